@@ -1,0 +1,78 @@
+//! Verifying a store without changing it.
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::time::Duration;
+
+use super::open::{check_length, read_ahead};
+use crate::error::{Error, Result};
+use crate::format::word::{Reason, State};
+use crate::os::file::StoreFile;
+use crate::os::locks::Byte;
+use crate::os::mapped::Mapped;
+use crate::protocol::audit::{Depth, Finding};
+use crate::protocol::survey::Stage;
+
+/// The most problems that a check spells out.
+const SHOWN: usize = 1000;
+/// How many more passes a finding must survive on a store that is in use.
+const CONFIRMATIONS: usize = 3;
+
+/// What [`Store::check`](crate::Store::check) found.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Check {
+    /// What is wrong, a line each, up to 1,000. Empty for a sound store.
+    pub problems: Vec<String>,
+    /// How many messages the store holds.
+    pub messages: u64,
+    /// How many of them are dead letters that were set aside as damaged earlier.
+    pub set_aside: u64,
+    /// Whether the store was open elsewhere.
+    pub in_use: bool,
+    /// Whether it has been copied, or the machine restarted, so that the next open rebuilds it.
+    pub awaits_rebuild: bool,
+}
+
+pub(crate) fn check(path: &Path, mut progress: impl FnMut(u64, u64)) -> Result<Check> {
+    let file = StoreFile::open(path, false)?;
+    let (preamble, site) = (file.preamble()?, file.site()?);
+    file.ensure_readable()?;
+    let core = Mapped::attach(file, &preamble, false)?;
+    check_length(&core)?;
+    let in_use = || core.mem.locks().others_hold(Byte::Mapped).map_err(Error::io("lock", path));
+    let was_in_use = in_use()?;
+    read_ahead(&core);
+
+    let total = u64::from(core.geo.slot_count());
+    let mut findings: Vec<Finding> = Vec::new();
+    let collect = |finding: Finding| {
+        if findings.len() < SHOWN {
+            findings.push(finding);
+        }
+    };
+    core.audit(Depth::Content, collect, |slot| {
+        if slot % 4096 == 0 {
+            progress(slot.into(), total);
+        }
+    });
+    let in_use = was_in_use || in_use()?;
+    for _ in 0..CONFIRMATIONS {
+        if !in_use || findings.is_empty() {
+            break;
+        }
+        std::thread::sleep(Duration::from_millis(50));
+        let suspected: HashSet<Finding> = findings.drain(..).collect();
+        core.audit(Depth::Content, |finding| findings.extend(suspected.get(&finding)), |_| {});
+    }
+    progress(total, total);
+
+    let count = |wanted: fn(State) -> bool| core.states().filter(|slot| wanted(slot.1)).count() as u64;
+    Ok(Check {
+        problems: findings.iter().map(Finding::to_string).collect(),
+        messages: count(|state| Stage::of(state).is_some()),
+        set_aside: count(|state| matches!(state, State::Dead { reason: Reason::Damaged, .. })),
+        in_use,
+        awaits_rebuild: !in_use && !core.lives_at(site),
+    })
+}

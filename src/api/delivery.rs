@@ -1,0 +1,333 @@
+//! Messages in flight, and the ways to settle them.
+
+use std::cell::RefCell;
+use std::fmt;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use super::encode::{after, note_bytes};
+use super::envelope::Envelope;
+use super::id::Id;
+use super::queue::Queue;
+use super::shared::{Seat, Shared};
+use super::store::Store;
+use super::transaction::{Revision, Transaction, forwarding};
+use crate::error::{Error, Result};
+use crate::format::word::{Reason, Tally};
+use crate::protocol::inflight::Actor;
+use crate::protocol::settle::{Claim, Route, Settlement};
+
+/// What a consumer's deliveries need of it.
+#[derive(Debug)]
+pub(crate) struct Hand {
+    pub shared: Arc<Shared>,
+    pub actor: RefCell<Actor>,
+    /// The most that it may hold. Without a cap, nothing is counted.
+    pub cap: Option<usize>,
+    pub seat: Arc<Seat>,
+    pub store: Store,
+}
+
+/// A message in flight, borrowed from its consumer. It dereferences to an [`Envelope`], whose body lies in the mapping.
+///
+/// | To settle it | It goes | A failure? |
+/// |---|---|---|
+/// | [`finish`](Self::finish), [`finish_with`](Self::finish_with), [`commit`](Self::commit) | away | |
+/// | [`requeue`](Self::requeue), [`requeue_after`](Self::requeue_after), [`retry_after`](Self::retry_after) | to the back of its level | yes |
+/// | [`requeue_silent`](Self::requeue_silent), [`postpone`](Self::postpone) | to the back of its level | no |
+/// | [`release`](Self::release), [`update`](Self::update) | to its old place | no |
+/// | [`fail`](Self::fail), [`fail_with`](Self::fail_with), dropping it, dying | to its old place | yes |
+/// | [`forward`](Self::forward) | to another queue | no |
+/// | [`dead_letter`](Self::dead_letter) | to the dead letters | |
+///
+/// Each gives [`Error::Lost`], and changes nothing, if the message has been taken from this holder.
+/// The body stays readable even then.
+///
+/// ```
+/// # let dir = tempfile::tempdir()?;
+/// # let queue = quoit::Queue::open_or_create(dir.path().join("q"))?;
+/// queue.producer()?.push("flaky")?;
+/// let consumer = queue.consumer("worker")?;
+///
+/// drop(consumer.take()?);
+/// let again = consumer.take()?;
+/// assert_eq!((again.delivery_count(), again.requeue_count()), (2, 1));
+/// again.finish()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[must_use = "dropping a delivery counts as a failure; finish it"]
+pub struct Delivery<'a> {
+    envelope: Envelope<'a>,
+    hand: &'a Hand,
+    /// `None` once it is settled.
+    claim: Option<Claim>,
+}
+
+/// A [`Delivery`] that is `Send` and `'static`, with a copy of the body. It may outlive its consumer.
+///
+/// ```
+/// # let dir = tempfile::tempdir()?;
+/// # let queue = quoit::Queue::open_or_create(dir.path().join("q"))?;
+/// queue.producer()?.push("job")?;
+/// let job = queue.consumer("worker")?.take()?.into_owned();
+/// std::thread::spawn(move || job.finish()).join().unwrap()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[must_use = "dropping a delivery counts as a failure; finish it"]
+pub struct OwnedDelivery {
+    envelope: Envelope<'static>,
+    seat: Arc<Seat>,
+    counted: bool,
+    claim: Option<Claim>,
+    /// Keeps the janitor running.
+    _store: Store,
+}
+
+impl<'a> Delivery<'a> {
+    /// `envelope` may borrow the content that `claim` protects: it is never read once the claim is settled.
+    #[inline(always)]
+    pub(crate) fn new(envelope: Envelope<'a>, hand: &'a Hand, claim: Claim) -> Self {
+        Self { envelope, hand, claim: Some(claim) }
+    }
+
+    /// Copies the body, and frees the delivery from its consumer's thread. The message stays in flight.
+    pub fn into_owned(mut self) -> OwnedDelivery {
+        let Hand { seat, actor, cap, store, .. } = self.hand;
+        let envelope = self.envelope.detach();
+        let handed =
+            self.claim.take().map(|claim| seat.roving(|core, to| core.hand_over(&mut actor.borrow_mut(), to, claim)));
+        OwnedDelivery {
+            envelope,
+            seat: seat.clone(),
+            counted: cap.is_some(),
+            claim: handed.and_then(Result::ok),
+            _store: store.clone(),
+        }
+    }
+
+    /// Copies the message, and finishes it.
+    pub(crate) fn into_untracked(mut self) -> Result<Envelope<'static>> {
+        let envelope = self.envelope.detach();
+        self.finish().map(|()| envelope)
+    }
+
+    #[inline(always)]
+    fn parts(&mut self) -> (Parts<'_>, &Envelope<'a>, &mut Option<Claim>) {
+        (Parts::Own(self.hand), &self.envelope, &mut self.claim)
+    }
+
+    fn shared_parts(&self) -> Parts<'_> {
+        Parts::Own(self.hand)
+    }
+}
+
+impl OwnedDelivery {
+    fn parts(&mut self) -> (Parts<'_>, &Envelope<'static>, &mut Option<Claim>) {
+        (Parts::Roving(&self.seat, self.counted), &self.envelope, &mut self.claim)
+    }
+
+    fn shared_parts(&self) -> Parts<'_> {
+        Parts::Roving(&self.seat, self.counted)
+    }
+}
+
+/// The actor that holds a delivery.
+#[derive(Clone, Copy)]
+enum Parts<'a> {
+    Own(&'a Hand),
+    /// With whether the delivery counts against a cap.
+    Roving(&'a Seat, bool),
+}
+
+impl Parts<'_> {
+    #[inline(always)]
+    fn act<T>(self, work: impl FnOnce(&Shared, &mut Actor) -> Result<T>) -> Result<T> {
+        match self {
+            Self::Own(hand) => {
+                hand.shared.core()?;
+                work(&hand.shared, &mut hand.actor.borrow_mut())
+            }
+            Self::Roving(seat, _) => seat.roving(|_, actor| work(&seat.shared, actor))?,
+        }
+    }
+
+    /// Runs `work`, which settles the claim by taking it, or refuses and leaves it.
+    #[inline(always)]
+    fn settle<T>(
+        self,
+        claim: &mut Option<Claim>,
+        work: impl FnOnce(&Shared, &mut Actor, &mut Option<Claim>) -> Result<T>,
+    ) -> Result<T> {
+        let (seat, counted) = match self {
+            Self::Own(hand) => (&*hand.seat, hand.cap.is_some()),
+            Self::Roving(seat, counted) => (seat, counted),
+        };
+        self.act(|shared, actor| {
+            let settled = work(shared, actor, claim);
+            if counted && claim.is_none() {
+                seat.held.fetch_sub(1, Ordering::Relaxed);
+            }
+            settled
+        })
+    }
+
+    #[inline(never)]
+    fn send(self, claim: &mut Option<Claim>, settlement: &Settlement<'_>) -> Result<()> {
+        let size = settlement.update.map_or(0, |content| content.body.len() + content.extension.len());
+        self.settle(claim, |shared, actor, claim| {
+            shared
+                .core
+                .settle(actor, claim.take().ok_or(Error::Lost)?, settlement)
+                .map_err(|fault| shared.error(fault, size))
+        })
+    }
+}
+
+const FAILURE: Settlement<'_> = Settlement::new(Route::Place, Tally::Failure);
+
+/// The back of the level, at once or after `delay`.
+fn back_after(delay: Duration, tally: Tally) -> Settlement<'static> {
+    Settlement {
+        renew: true,
+        ..Settlement::new(if delay.is_zero() { Route::Back } else { Route::Delay(after(delay)) }, tally)
+    }
+}
+
+/// Both kinds of delivery have the same verbs.
+macro_rules! verbs {
+    ($delivery:ty, $lifetime:lifetime $(, $generic:lifetime)?) => {
+        impl<$($generic)?> $delivery {
+            fn send(mut self, settlement: &Settlement<'_>) -> Result<()> {
+                let (parts, _, claim) = self.parts();
+                parts.send(claim, settlement)
+            }
+
+            /// The work is done, and the message is gone. This is not synced: after a power cut, it may come back.
+            #[inline(always)]
+            pub fn finish(mut self) -> Result<()> {
+                let (parts, _, claim) = self.parts();
+                parts.settle(claim, |shared, actor, claim| {
+                    shared.core.finish(actor, claim.take().ok_or(Error::Lost)?).map_err(|fault| shared.error(fault, 0))
+                })
+            }
+
+            /// Finishes, and gives `result` to the message's [tickets](crate::Ticket).
+            ///
+            /// A result needs room in the heap. With none, the message goes back to its place and this gives [`Error::Full`].
+            pub fn finish_with(mut self, result: impl AsRef<[u8]>) -> Result<()> {
+                let result = result.as_ref();
+                let (parts, _, claim) = self.parts();
+                parts.settle(claim, |shared, actor, claim| {
+                    let finished = shared.core.finish_with(actor, claim.take().ok_or(Error::Lost)?, Some(result));
+                    finished.map_err(|fault| shared.error(fault, result.len()))
+                })
+            }
+
+            /// Settles the message and pushes the transaction's outputs in one step, and returns their ids.
+            ///
+            /// It never waits for room. With none, nothing is pushed, the message goes back to its place
+            /// with no failure counted, and this gives [`Error::Full`].
+            pub fn commit(mut self, transaction: &Transaction) -> Result<Vec<Id>> {
+                let (parts, envelope, claim) = self.parts();
+                parts.settle(claim, |shared, actor, claim| transaction.commit(shared, actor, claim, envelope))
+            }
+
+            /// To the back of its level, as a failure, with a new queue time.
+            pub fn requeue(self) -> Result<()> {
+                self.requeue_after(Duration::ZERO)
+            }
+
+            /// To the back of its level once `delay` has passed, as a failure.
+            pub fn requeue_after(self, delay: Duration) -> Result<()> {
+                self.send(&back_after(delay, Tally::Failure))
+            }
+
+            /// Like [`requeue_after`](Self::requeue_after), with a [note](Envelope::note), but the queue's
+            /// `max_attempts` does not apply. For callers that keep a retry schedule of their own.
+            pub fn retry_after(self, delay: Duration, note: &str) -> Result<()> {
+                self.send(&Settlement { note: Some(note_bytes(note)).filter(|note| !note.is_empty()), ..back_after(delay, Tally::Retry) })
+            }
+
+            /// To the back of its level, with its failure count and times untouched.
+            pub fn requeue_silent(self) -> Result<()> {
+                self.send(&Settlement::new(Route::Back, Tally::Same))
+            }
+
+            /// To the back of its level once `delay` has passed, not as a failure.
+            pub fn postpone(self, delay: Duration) -> Result<()> {
+                self.send(&back_after(delay, Tally::Same))
+            }
+
+            /// To its old place, not as a failure.
+            pub fn release(self) -> Result<()> {
+                self.send(&Settlement::new(Route::Place, Tally::Same))
+            }
+
+            /// To its old place, as a failure. Dropping it does the same.
+            pub fn fail(self) -> Result<()> {
+                self.send(&FAILURE)
+            }
+
+            /// Like [`fail`](Self::fail), with a [note](Envelope::note) that says why.
+            pub fn fail_with(self, note: &str) -> Result<()> {
+                self.send(&Settlement { note: Some(note_bytes(note)), ..FAILURE })
+            }
+
+            /// To its old place with a new body, and the same id and headers. Not a failure.
+            ///
+            /// The body needs room in the heap. With none, the message goes back unchanged and this gives [`Error::Full`].
+            pub fn update(self, body: impl AsRef<[u8]>) -> Result<()> {
+                let revision = Revision::new(&self.envelope, body.as_ref(), &[])?;
+                self.send(&Settlement { update: Some(revision.content(body.as_ref())), ..Settlement::new(Route::Place, Tally::Same) })
+            }
+
+            /// To the back of another queue of the same store, where it starts with no failures. Nothing is copied.
+            pub fn forward(self, queue: &Queue) -> Result<()> {
+                let settlement = self.shared_parts().act(|shared, _| forwarding(shared, queue))?;
+                self.send(&settlement)
+            }
+
+            /// To the dead letters, with `reason` as its [note](Envelope::note). If even the heap's reserve is full, the text is left out.
+            pub fn dead_letter(self, reason: impl AsRef<str>) -> Result<()> {
+                let settlement = Settlement::new(Route::Dead(Reason::Rejected), Tally::Same);
+                self.send(&Settlement { note: Some(note_bytes(reason.as_ref())), ..settlement })
+            }
+
+            /// Says that the work goes on, which renews the lease.
+            pub fn progress(&self) -> Result<()> {
+                self.shared_parts().act(|shared, actor| {
+                    shared.core.progress(actor, self.claim.as_ref().ok_or(Error::Lost)?).map_err(|fault| shared.error(fault, 0))
+                })
+            }
+        }
+
+        impl<$($generic)?> Deref for $delivery {
+            type Target = Envelope<$lifetime>;
+
+            #[inline(always)]
+            fn deref(&self) -> &Self::Target {
+                &self.envelope
+            }
+        }
+
+        impl<$($generic)?> Drop for $delivery {
+            #[inline(always)]
+            fn drop(&mut self) {
+                if let (parts, _, Some(claim)) = self.parts() {
+                    _ = parts.send(&mut Some(*claim), &FAILURE);
+                }
+            }
+        }
+
+        impl<$($generic)?> fmt::Debug for $delivery {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.envelope.fmt(f)
+            }
+        }
+    };
+}
+
+verbs!(Delivery<'a>, 'a, 'a);
+verbs!(OwnedDelivery, 'static);

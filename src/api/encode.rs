@@ -1,0 +1,179 @@
+//! Turning a [`Message`] into what the protocol stores, and compressed bodies back into plain ones.
+
+use super::limits;
+use super::message::{Extras, Message};
+use super::options::millis;
+use super::shared::Shared;
+use super::value::Value;
+use crate::error::{Error, Result};
+use crate::format::extension::{self, BORN_HOST, BORN_TIME, CORRELATION_ID, DELAY, EXPIRES_AT, KEY, TRACE_ID};
+use crate::format::record::{Counts, EXPIRES, Facts, PERSISTENT};
+use crate::format::word::DEFAULT_LEVEL;
+use crate::os::clock;
+use crate::os::file::host_name;
+use crate::protocol::content::Content;
+use crate::protocol::push::Draft;
+
+/// LZ4 cannot shrink anything by more than this factor.
+const BEST_RATIO: usize = 255;
+/// Scratch space beyond this is given back, so that one large message does not swell a handle for good.
+const KEPT_SCRATCH: usize = 256 << 10;
+
+/// Compresses `body` into `out`. Returns false if that does not make it smaller.
+pub(crate) fn compress(body: &[u8], out: &mut Vec<u8>) -> Result<bool> {
+    Error::limit("a body to compress", body.len(), limits::DECOMPRESSED)?;
+    out.clear();
+    out.extend_from_slice(&(body.len() as u32).to_le_bytes());
+    out.resize(4 + lz4_flex::block::get_maximum_output_size(body.len()), 0);
+    let len = lz4_flex::block::compress_into(body, &mut out[4..]).map_or(usize::MAX, |len| len + 4);
+    out.truncate(len);
+    Ok(len < body.len())
+}
+
+/// The plain bytes of a compressed body, or `None` if it is damaged. The claimed size is checked before it is allocated.
+pub(crate) fn decompress(stored: &[u8]) -> Option<Vec<u8>> {
+    let (len, block) = stored.split_first_chunk()?;
+    let len = u32::from_le_bytes(*len) as usize;
+    if len > limits::DECOMPRESSED.min(BEST_RATIO * block.len()) {
+        return None;
+    }
+    let mut plain = vec![0; len];
+    (lz4_flex::block::decompress_into(block, &mut plain).ok()? == len).then_some(plain)
+}
+
+/// Appends properties to an extension, and checks its length.
+pub(crate) fn append_properties(out: &mut Vec<u8>, properties: &[(String, Value)]) -> Result<()> {
+    for (name, value) in properties {
+        Error::limit("a property's name", name.len(), limits::PROPERTY_NAME)?;
+        if let Value::String(text) = value {
+            Error::limit("a property's value", text.len(), limits::HEADERS)?;
+        }
+        value.encode(name, out);
+        Error::limit("the headers and properties", out.len(), limits::HEADERS)?;
+    }
+    Ok(())
+}
+
+/// `text`, cut to the limit on notes.
+pub(crate) fn note_bytes(text: &str) -> &[u8] {
+    let end = (0..=text.len().min(limits::NOTE)).rev().find(|&end| text.is_char_boundary(end)).unwrap_or(0);
+    &text.as_bytes()[..end]
+}
+
+/// The Unix millisecond by which `span` from now has surely passed.
+pub(crate) fn after(span: std::time::Duration) -> u64 {
+    // The clock is rounded down, hence the one.
+    clock::wall().saturating_add(millis(span)).saturating_add(1)
+}
+
+/// What a queue demands of a message.
+#[derive(Clone, Debug)]
+pub(crate) struct Rules {
+    /// The queue's name, if it is a FIFO queue.
+    pub fifo: Option<String>,
+    pub max_body: usize,
+}
+
+/// Scratch space for encoding one message at a time.
+#[derive(Debug)]
+pub(crate) struct Encoder {
+    rules: Rules,
+    /// The entry for this host, or nothing if it is the store's own.
+    host: Vec<u8>,
+    extension: Vec<u8>,
+    compressed: Vec<u8>,
+}
+
+impl Encoder {
+    pub fn new(shared: &Shared, rules: Rules) -> Self {
+        let (mut host, name) = (Vec::new(), host_name());
+        if name != shared.home_host {
+            extension::append(&mut host, BORN_HOST, &[name.as_bytes()]);
+        }
+        Self { rules, host, extension: Vec::with_capacity(1024), compressed: Vec::new() }
+    }
+
+    #[inline(always)]
+    pub fn max_body(&self) -> usize {
+        self.rules.max_body
+    }
+
+    /// Checks a message against the limits, and says what to store.
+    #[inline(always)]
+    pub fn encode<'a>(&'a mut self, shared: &Shared, message: &'a Message<'_>) -> Result<(Draft, Content<'a>)> {
+        if (message.priority != 0 && self.rules.fifo.is_some()) || (message.persistent && !shared.core.on_disk) {
+            return Err(self.refusal(shared, message.persistent));
+        }
+        let facts = Facts {
+            flags: if message.persistent { PERSISTENT } else { 0 },
+            priority: if message.priority == 0 { DEFAULT_LEVEL } else { message.priority },
+            born: clock::wall_coarse(),
+            ..Facts::default()
+        };
+        let max_body = self.rules.max_body;
+        let (draft, content) = match &message.extras {
+            None => (
+                Draft { facts, ..Draft::default() },
+                Content { body: &message.body, extension: &self.host, compressed: false },
+            ),
+            Some(extras) => self.encode_extras(facts, &message.body, extras)?,
+        };
+        Error::limit("the body", content.body.len(), max_body)?;
+        Ok((draft, content))
+    }
+
+    #[cold]
+    fn refusal(&self, shared: &Shared, persistent: bool) -> Error {
+        match &self.rules.fifo {
+            Some(queue) if !persistent || shared.core.on_disk => Error::Conflict {
+                queue: queue.clone(),
+                detail: "is a fifo queue, so its messages cannot have a priority".into(),
+            },
+            _ => Error::NotDurable { path: shared.core.mem.file().path.clone() },
+        }
+    }
+
+    #[inline(never)]
+    fn encode_extras<'a>(&'a mut self, facts: Facts, body: &'a [u8], extras: &Extras) -> Result<(Draft, Content<'a>)> {
+        let counts = Counts { deliveries: extras.deliveries, failures: extras.failures, ..Counts::default() }.encode();
+        let mut draft = Draft { facts: Facts { counts, ..facts }, ..Draft::default() };
+        let out = &mut self.extension;
+        out.clear();
+        for (tag, what, text) in [
+            (KEY, "the key", &extras.key),
+            (CORRELATION_ID, "the correlation id", &extras.correlation_id),
+            (TRACE_ID, "the trace id", &extras.trace_id),
+            (BORN_HOST, "the born host", &extras.born_host),
+        ] {
+            if let Some(text) = text {
+                Error::limit(what, text.len(), limits::KEY)?;
+                extension::append(out, tag, &[text.as_bytes()]);
+            }
+        }
+        if extras.born_host.is_none() {
+            out.extend_from_slice(&self.host);
+        }
+        if let Some(born) = extras.born_timestamp {
+            extension::append(out, BORN_TIME, &[&born.to_le_bytes()]);
+        }
+        if !extras.delay.is_zero() {
+            draft.due = after(extras.delay);
+            extension::append(out, DELAY, &[&millis(extras.delay).to_le_bytes()]);
+        }
+        if let Some(ttl) = extras.ttl {
+            (draft.expiry, draft.facts.flags) = (after(ttl), facts.flags | EXPIRES);
+            extension::append(out, EXPIRES_AT, &[&draft.expiry.to_le_bytes()]);
+        }
+        append_properties(out, &extras.properties)?;
+        let compressed = extras.compress && compress(body, &mut self.compressed)?;
+        Ok((draft, Content { body: if compressed { &self.compressed } else { body }, extension: out, compressed }))
+    }
+
+    /// Frees scratch space that a large message needed.
+    #[inline]
+    pub fn trim(&mut self) {
+        if self.compressed.capacity() > KEPT_SCRATCH {
+            self.compressed = Vec::new();
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Housekeeping, and the thread that does it.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use super::shared::{Seat, lock};
+use crate::error::{Error, Result};
+use crate::os::clock;
+use crate::os::threads::spawn_background;
+use crate::protocol::bell::Bell;
+use crate::protocol::inflight::Actor;
+use crate::protocol::moving::SOON;
+
+/// The longest time between two rounds, and so about the longest that a death goes unnoticed.
+const ROUND: Duration = Duration::from_millis(100);
+/// The shortest. Timers that fall due closer together than this are served together.
+const REST: Duration = Duration::from_millis(2);
+const _: () = assert!(ROUND.as_millis() < SOON as u128, "a timer that rings no bell must be seen in time");
+
+/// An open store's own seat. The even actor keeps house, and the odd one browses and manages.
+#[derive(Debug)]
+pub(crate) struct Housekeeper {
+    pub seat: Seat,
+    actor: Mutex<Actor>,
+    /// Release in `Janitor::drop` pairs with acquire in `run`.
+    closing: AtomicBool,
+}
+
+impl Housekeeper {
+    pub fn new(seat: Seat, actor: Actor) -> Self {
+        Self { seat, actor: Mutex::new(actor), closing: AtomicBool::new(false) }
+    }
+
+    /// One round of everything.
+    pub fn maintain(&self) -> Result<()> {
+        let core = self.seat.shared.core()?;
+        let mut actor = lock(&self.actor);
+        core.sweep_peers(&mut actor);
+        core.sweep_timers(&mut actor);
+        Ok(())
+    }
+
+    fn run(&self) {
+        let core = &self.seat.shared.core;
+        let mut next_round = Instant::now();
+        while !self.closing.load(Ordering::Acquire) {
+            if Instant::now() >= next_round {
+                let lease = core.sweep_peers(&mut lock(&self.actor));
+                next_round =
+                    Instant::now() + lease.map_or(ROUND, |lease| Duration::from_millis(lease / 4).clamp(REST, ROUND));
+            }
+            let mut timer = core.next_timer();
+            let worked = timer.is_some_and(|when| when <= clock::wall());
+            if worked {
+                core.sweep_timers(&mut lock(&self.actor));
+                std::thread::sleep(REST);
+                timer = core.next_timer();
+            }
+            let until_timer = timer.map_or(ROUND, |when| Duration::from_millis(when.saturating_sub(clock::wall())));
+            let nap = until_timer.min(next_round.saturating_duration_since(Instant::now()));
+            core.sleep(&[Bell::JANITOR], nap, || {
+                (self.closing.load(Ordering::Acquire) || core.next_timer() != timer).then_some(())
+            });
+        }
+    }
+}
+
+/// The thread. Dropping this ends it.
+#[derive(Debug)]
+pub(crate) struct Janitor {
+    housekeeper: Arc<Housekeeper>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Janitor {
+    pub fn start(housekeeper: &Arc<Housekeeper>) -> Result<Self> {
+        let theirs = housekeeper.clone();
+        let path = &housekeeper.seat.shared.core.mem.file().path;
+        let thread =
+            spawn_background("quoit-janitor", move || theirs.run()).map_err(Error::io("start the janitor of", path))?;
+        Ok(Self { housekeeper: housekeeper.clone(), thread: Some(thread) })
+    }
+}
+
+impl Drop for Janitor {
+    fn drop(&mut self) {
+        let Some(thread) = self.thread.take() else { return };
+        match self.housekeeper.seat.shared.core() {
+            Ok(core) => {
+                self.housekeeper.closing.store(true, Ordering::Release);
+                core.interrupt(Bell::JANITOR);
+                _ = thread.join();
+            }
+            // The thread does not exist in a forked child.
+            Err(_) => std::mem::forget(thread),
+        }
+    }
+}

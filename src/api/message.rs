@@ -1,0 +1,218 @@
+//! Messages on their way in.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::time::Duration;
+
+use super::value::Value;
+use crate::error::{Error, Result};
+use crate::format::word::{Reason, TOP_LEVEL};
+
+/// Why a message is a dead letter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum DeadReason {
+    /// It failed as often as its queue's `max_attempts` allows.
+    MaxAttempts,
+    /// Its holder made it one.
+    Rejected,
+    /// Its stored bytes are not those that were pushed. It has no body.
+    Damaged,
+}
+
+impl DeadReason {
+    pub(crate) const fn decode(reason: Reason) -> Self {
+        match reason {
+            Reason::Attempts => Self::MaxAttempts,
+            Reason::Rejected => Self::Rejected,
+            Reason::Damaged => Self::Damaged,
+        }
+    }
+
+    /// An imported message is whole, whatever its past.
+    pub(crate) const fn encode(self) -> Reason {
+        if matches!(self, Self::MaxAttempts) { Reason::Attempts } else { Reason::Rejected }
+    }
+}
+
+impl fmt::Display for DeadReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::MaxAttempts => "reached max_attempts",
+            Self::Rejected => "rejected by its consumer",
+            Self::Damaged => "damaged in the store",
+        })
+    }
+}
+
+/// The headers that most messages do without.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Extras {
+    pub key: Option<String>,
+    pub correlation_id: Option<String>,
+    pub trace_id: Option<String>,
+    pub born_host: Option<String>,
+    pub born_timestamp: Option<u64>,
+    pub delay: Duration,
+    pub ttl: Option<Duration>,
+    pub compress: bool,
+    pub properties: Vec<(String, Value)>,
+    pub deliveries: u32,
+    pub failures: u32,
+    pub dead: Option<(DeadReason, Option<String>)>,
+}
+
+/// Sets a property in a list, replacing one of the same name.
+pub(crate) fn set_property(properties: &mut Vec<(String, Value)>, name: String, value: Value) {
+    match properties.iter_mut().find(|property| property.0 == name) {
+        Some(property) => property.1 = value,
+        None => properties.push((name, value)),
+    }
+}
+
+/// A body and its headers, ready to push. Plain bytes and strings convert into one.
+///
+/// Building one allocates nothing unless it has more than a priority and persistence.
+/// [Limits](crate::limits) are checked by the push.
+///
+/// ```
+/// use std::time::Duration;
+/// use quoit::Message;
+/// # let dir = tempfile::tempdir()?;
+/// # let queue = quoit::Queue::open_or_create(dir.path().join("q"))?;
+///
+/// let message = Message::new("cat.png").priority(8).key("user-7").property("width", 640).ttl(Duration::from_secs(60));
+/// queue.producer()?.push(message)?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Message<'a> {
+    pub(crate) body: Cow<'a, [u8]>,
+    /// Zero if unset.
+    pub(crate) priority: u8,
+    pub(crate) persistent: bool,
+    pub(crate) extras: Option<Box<Extras>>,
+}
+
+impl<'a> Message<'a> {
+    /// A message that borrows its body.
+    #[inline]
+    pub fn new<B: AsRef<[u8]> + ?Sized>(body: &'a B) -> Self {
+        Self { body: Cow::Borrowed(body.as_ref()), priority: 0, persistent: false, extras: None }
+    }
+
+    /// Copies the body if it is borrowed.
+    pub fn into_owned(self) -> Message<'static> {
+        Message {
+            body: Cow::Owned(self.body.into_owned()),
+            priority: self.priority,
+            persistent: self.persistent,
+            extras: self.extras,
+        }
+    }
+
+    /// From 1, the lowest, to 10. It is 5 if unset, and a value outside the range is ignored.
+    #[inline]
+    pub fn priority(mut self, priority: i32) -> Self {
+        if (1..=TOP_LEVEL.into()).contains(&priority) {
+            self.priority = priority as u8;
+        }
+        self
+    }
+
+    /// The push returns only once the message is on the disk. An error on tmpfs.
+    #[inline]
+    pub fn persistent(mut self) -> Self {
+        self.persistent = true;
+        self
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Extras)) -> Self {
+        change(self.extras.get_or_insert_default());
+        self
+    }
+
+    /// The producer's own name for the message. Several messages may share one.
+    pub fn key(self, key: impl Into<String>) -> Self {
+        self.with(|extras| extras.key = Some(key.into()))
+    }
+
+    /// Ties it to another message, such as the request that it answers.
+    pub fn correlation_id(self, id: impl Into<String>) -> Self {
+        self.with(|extras| extras.correlation_id = Some(id.into()))
+    }
+
+    /// Ties it to a distributed trace.
+    pub fn trace_id(self, id: impl Into<String>) -> Self {
+        self.with(|extras| extras.trace_id = Some(id.into()))
+    }
+
+    /// Sets a property, replacing one of the same name.
+    pub fn property(self, name: impl Into<String>, value: impl Into<Value>) -> Self {
+        self.with(|extras| set_property(&mut extras.properties, name.into(), value.into()))
+    }
+
+    /// It is not delivered until this long after the push is called, by the wall clock.
+    pub fn delay(self, delay: Duration) -> Self {
+        self.with(|extras| extras.delay = delay)
+    }
+
+    /// Its time to live: from this long after the push is called, it is dropped rather than delivered.
+    pub fn ttl(self, ttl: Duration) -> Self {
+        self.with(|extras| extras.ttl = Some(ttl))
+    }
+
+    /// Stores the body compressed with LZ4, if that makes it smaller. Receivers get the plain bytes.
+    pub fn compress(self) -> Self {
+        self.with(|extras| extras.compress = true)
+    }
+
+    /// For importing: when it was first pushed, in Unix milliseconds.
+    pub fn born_timestamp(self, unix_ms: u64) -> Self {
+        self.with(|extras| extras.born_timestamp = Some(unix_ms))
+    }
+
+    /// For importing: where it was first pushed.
+    pub fn born_host(self, host: impl Into<String>) -> Self {
+        self.with(|extras| extras.born_host = Some(host.into()))
+    }
+
+    /// For importing: how often it has been delivered, and how often that failed.
+    pub fn counts(self, delivery_count: u32, requeue_count: u32) -> Self {
+        self.with(|extras| (extras.deliveries, extras.failures) = (delivery_count, requeue_count))
+    }
+
+    /// For importing: it arrives as a dead letter. Only the `push` calls accept this.
+    pub fn dead(self, reason: DeadReason, note: Option<&str>) -> Self {
+        self.with(|extras| extras.dead = Some((reason, note.map(String::from))))
+    }
+
+    #[inline(always)]
+    pub(crate) fn as_dead(&self) -> Option<&(DeadReason, Option<String>)> {
+        self.extras.as_ref()?.dead.as_ref()
+    }
+
+    pub(crate) fn refuse_dead(&self, user: &str) -> Result<()> {
+        self.as_dead().map_or(Ok(()), |_| Err(Error::Invalid(format!("{user} cannot push a dead letter"))))
+    }
+}
+
+impl<'a, B: AsRef<[u8]> + ?Sized> From<&'a B> for Message<'a> {
+    #[inline]
+    fn from(body: &'a B) -> Self {
+        Self::new(body)
+    }
+}
+
+impl From<Vec<u8>> for Message<'_> {
+    fn from(body: Vec<u8>) -> Self {
+        Self { body: Cow::Owned(body), ..Self::default() }
+    }
+}
+
+impl From<String> for Message<'_> {
+    fn from(body: String) -> Self {
+        body.into_bytes().into()
+    }
+}

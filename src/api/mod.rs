@@ -1,0 +1,71 @@
+//! The public types. Each module uses only those in the groups above it.
+
+mod id;
+mod options;
+mod value;
+
+mod filter;
+mod message;
+mod open;
+
+mod check;
+mod shared;
+
+mod encode;
+mod envelope;
+mod janitor;
+mod stats;
+mod wait;
+
+mod store;
+
+mod queue;
+
+mod browse;
+mod ticket;
+mod transaction;
+
+mod delivery;
+mod manage;
+mod producer;
+
+mod consumer;
+mod reservation;
+
+pub use browse::{Holder, Orphaned, Snapshot};
+pub use check::Check;
+pub use consumer::Consumer;
+pub use delivery::{Delivery, OwnedDelivery};
+pub use envelope::Envelope;
+pub use filter::Filter;
+pub use id::Id;
+pub use message::{DeadReason, Message};
+pub use open::Recovery;
+pub use options::{QueueOptions, StoreOptions};
+pub use producer::Producer;
+pub use queue::Queue;
+pub use reservation::Reservation;
+pub use stats::{State, Stats};
+pub use store::Store;
+pub use ticket::{Outcome, Ticket};
+pub use transaction::Transaction;
+pub use value::Value;
+pub use wait::{Idle, Stopper};
+
+/// Limits on size. Past one, a call fails at once with [`Error::TooLarge`](crate::Error::TooLarge).
+///
+/// The limit on a body depends on the store: see [`Store::max_body`].
+pub mod limits {
+    /// Bytes in the name of a queue or a consumer.
+    pub const NAME: usize = crate::format::directory::MAX_NAME;
+    /// Bytes in a key, a correlation id, a trace id or a born host.
+    pub const KEY: usize = 1024;
+    /// Bytes in the name of a property.
+    pub const PROPERTY_NAME: usize = 255;
+    /// Bytes in all of a message's optional headers and properties, with three or four for each on top.
+    pub const HEADERS: usize = crate::format::record::MAX_EXTENSION;
+    /// Bytes in a compressed body once it is decompressed.
+    pub const DECOMPRESSED: usize = 256 << 20;
+    /// Bytes in a note or a dead letter's reason. Longer text is cut, not refused.
+    pub const NOTE: usize = 4000;
+}

@@ -1,0 +1,161 @@
+//! Making a store's file, and attaching to one: rebuilding it first if it needs that.
+
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::time::Duration;
+
+use rustix::io::Errno;
+
+use super::options::{QueueOptions, StoreOptions, check_name};
+use crate::error::{Error, Result};
+use crate::format::bits::unpack;
+use crate::format::directory::{MAX_NAME, Settings};
+use crate::format::header::Preamble;
+use crate::os::create::{Unlinked, write_pages};
+use crate::os::file::{StoreFile, host_name, random};
+use crate::os::locks::Byte;
+use crate::os::mapped::Mapped;
+use crate::protocol::Core;
+use crate::protocol::audit::Depth;
+use crate::protocol::directory::Unmade;
+use crate::protocol::rebuild::{Rebuilt, Site};
+
+/// What opening a store had to put right. See [`Store::recovery`](crate::Store::recovery).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Recovery {
+    /// Whether the store was rebuilt from its slots: after a reboot, a copy, a failed sync or damage.
+    pub rebuilt: bool,
+    /// Whole messages that the rebuild found.
+    pub kept: u64,
+    /// Those of them that had been in flight, and went back to their places.
+    pub returned: u64,
+    /// Records that were not whole. After a reboot they are dropped, as pushes that a power cut interrupted;
+    /// otherwise they become dead letters.
+    pub damaged: u64,
+    /// Dead peers whose messages were given back.
+    pub dead_peers: u64,
+}
+
+pub(crate) fn sync_failed(errno: i32) -> Error {
+    Error::SyncFailed { cause: io::Error::from_raw_os_error(errno) }
+}
+
+/// Finds or makes a queue, and checks it against the settings that were given.
+pub(crate) fn declare_queue(core: &Core<Mapped>, actor: u16, name: &str, options: QueueOptions) -> Result<u8> {
+    check_name("a queue's name", name)?;
+    let queue = core.create_queue(actor, name, options.over(Settings::default())?).map_err(|unmade| match unmade {
+        Unmade::TooMany => Error::TooManyQueues { limit: core.geo.sizes().queues as usize },
+        Unmade::Area(errno) => {
+            let needed = 8 * (core.geo.file_words(1) - core.geo.file_words(0));
+            core.mem.file().allocation_error(Errno::from_raw_os_error(errno), needed as u64)
+        }
+        Unmade::Sync(errno) => sync_failed(errno),
+    })?;
+    let (found, wanted) = (core.settings(queue), options.over(core.settings(queue))?);
+    let or = |value: u64, unit: &str, zero: &str| if value == 0 { zero.into() } else { format!("{value}{unit}") };
+    let detail = if found.fifo != wanted.fifo {
+        format!("is a {} queue, and cannot be declared the other way", if found.fifo { "fifo" } else { "priority" })
+    } else if found.max_attempts != wanted.max_attempts {
+        format!("has max_attempts {}, which cannot be changed", or(found.max_attempts.into(), "", "unlimited"))
+    } else if found.lease != wanted.lease {
+        format!("has lease {}, which cannot be changed", or(found.lease, " ms", "none"))
+    } else {
+        return Ok(queue);
+    };
+    Err(Error::Conflict { queue: name.into(), detail })
+}
+
+/// Makes a whole store at `path`, or nothing.
+pub(crate) fn create(path: &Path, options: &StoreOptions) -> Result<()> {
+    let geometry = options.geometry()?;
+    let (unlinked, file) = Unlinked::new(path, options.mode)?;
+    let on_disk = file.is_on_disk()?;
+    let mut names: Vec<&String> = options.queues.iter().map(|queue| &queue.0).collect();
+    names.sort();
+    names.dedup();
+    let len = 8 * geometry.file_words(names.len().min(geometry.sizes().queues as usize)) as u64;
+    file.allocate_whole(len)?;
+
+    let host = Some(host_name()).filter(|host| host.len() <= MAX_NAME).unwrap_or_default();
+    let preamble = Preamble { store_id: random().map_err(Error::io("create", path))?, geometry, host };
+    let written = if on_disk { write_pages(&file.file, len) } else { Ok(()) };
+    written.and_then(|()| file.file.write_all_at(&unpack(&preamble.encode()), 0)).map_err(Error::io("write", path))?;
+
+    let site = file.site()?;
+    // Linking syncs everything once, so the steps before it need not.
+    let core = Core { on_disk: false, ..Mapped::attach(file, &preamble, true)? };
+    core.settle_in(site);
+    for (name, options) in &options.queues {
+        declare_queue(&core, 0, name, *options)?;
+    }
+    unlinked.link(core.mem.file())
+}
+
+/// Maps the store at `path`. The file is not written unless it is a store that this release understands.
+pub(crate) fn attach(path: &Path) -> Result<(Core<Mapped>, Preamble, Recovery)> {
+    let file = StoreFile::open(path, true)?;
+    let preamble = file.preamble()?;
+    let (site, len) = (file.site()?, file.len().map_err(Error::io("inspect", path))?);
+    let core = Mapped::attach(file, &preamble, true)?;
+    // A copy may have holes.
+    core.mem.file().allocate_whole(len)?;
+    check_length(&core)?;
+    let rebuilt = admit(&core, site)?;
+    let Rebuilt { kept, returned, damaged } = rebuilt.unwrap_or_default();
+    Ok((core, preamble, Recovery { rebuilt: rebuilt.is_some(), kept, returned, damaged, dead_peers: 0 }))
+}
+
+/// Refuses a file that has been cut off within its queues' areas.
+pub(crate) fn check_length(core: &Core<Mapped>) -> Result<()> {
+    let needed = core.areas_needed();
+    if core.mem.count_areas() >= needed {
+        return Ok(());
+    }
+    let file = core.mem.file();
+    Err(Error::Truncated {
+        path: file.path.clone(),
+        found: file.len().unwrap_or(0),
+        expected: 8 * core.geo.file_words(needed) as u64,
+    })
+}
+
+/// Joins those who have the store mapped. The first of them checks it, and rebuilds it if need be.
+///
+/// Only a rebuild excludes anyone, so an opener that is paused at any other point holds nobody up.
+fn admit(core: &Core<Mapped>, site: Site) -> Result<Option<Rebuilt>> {
+    let (locks, path) = (core.mem.locks(), &core.mem.file().path);
+    let rebuilt = loop {
+        locks.share(Byte::Mapped).map_err(Error::io("lock", path))?;
+        // Others are at work, so the page cache is whole, whatever this process makes of the file's identity.
+        if locks.others_hold(Byte::Serving).map_err(Error::io("lock", path))? {
+            break None;
+        }
+        read_ahead(core);
+        let mut sound = core.lives_at(site);
+        if sound {
+            core.audit(Depth::Structure, |_| sound = false, |_| {});
+        }
+        if sound {
+            break None;
+        }
+        if locks.try_own(Byte::Mapped) {
+            let rebuilt = core.rebuild(site, |_| {}).map_err(|_| sync_failed(core.sync_error()))?;
+            break Some(rebuilt);
+        }
+        // Another opener has come to the same point. Step aside for a random time, so that one of us is alone.
+        locks.release(Byte::Mapped);
+        std::thread::sleep(Duration::from_micros(random().unwrap_or(0) % 10_000));
+    };
+    locks.share(Byte::Serving).and_then(|()| locks.share(Byte::Mapped)).map_err(Error::io("lock", path))?;
+    Ok(rebuilt)
+}
+
+/// Has the kernel fetch what an audit or a rebuild will read, rather than fault it in page by page.
+pub(crate) fn read_ahead(core: &Core<Mapped>) {
+    if core.on_disk {
+        core.mem.mapping.read_ahead(0..core.geo.block(0));
+        core.mem.mapping.read_ahead(core.geo.file_words(0)..core.geo.file_words(core.mem.count_areas()));
+    }
+}

@@ -1,0 +1,122 @@
+//! Writing a body straight into the store.
+
+use std::ops::{Deref, DerefMut};
+use std::time::Duration;
+
+use super::id::Id;
+use super::message::Message;
+use super::producer::{Patience, Pen, Producer};
+use crate::error::{Error, Result};
+use crate::format::record::Shape;
+use crate::protocol::Memory;
+use crate::protocol::push::{Batch, Draft, Room};
+
+/// Room for one body, to be filled in place. It dereferences to the bytes, which start as whatever
+/// an earlier message left there. Dropping it without a [`commit`](Self::commit) gives the room back.
+///
+/// ```
+/// # let dir = tempfile::tempdir()?;
+/// # let queue = quoit::Queue::open_or_create(dir.path().join("q"))?;
+/// let mut producer = queue.producer()?;
+/// let mut room = producer.reserve(5)?;
+/// room.copy_from_slice(b"hello");
+/// room.commit()?;
+/// assert_eq!(queue.consumer("reader")?.take()?.body(), b"hello");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug)]
+#[must_use = "dropping a reservation aborts it; commit it"]
+pub struct Reservation<'a> {
+    pen: &'a mut Pen,
+    room: Room,
+    draft: Draft,
+    committed: bool,
+}
+
+impl Producer {
+    /// Waits for room for a body of `len` bytes, and lends it.
+    #[inline]
+    pub fn reserve(&mut self, len: usize) -> Result<Reservation<'_>> {
+        self.lend(len, &Message::default(), Patience::Until(None))
+    }
+
+    /// Like [`Producer::reserve`], if there is room now.
+    #[inline]
+    pub fn try_reserve(&mut self, len: usize) -> Result<Reservation<'_>> {
+        self.lend(len, &Message::default(), Patience::None)
+    }
+
+    /// Like [`Producer::reserve`], waiting at most `timeout`.
+    pub fn reserve_timeout(&mut self, len: usize, timeout: Duration) -> Result<Reservation<'_>> {
+        self.lend(len, &Message::default(), Patience::Until(Some(timeout)))
+    }
+
+    /// Like [`Producer::reserve`], with the headers of `headers`, waiting at most `timeout` if one is given.
+    /// The body of `headers` must be empty, and it cannot ask for compression.
+    pub fn reserve_with(
+        &mut self,
+        len: usize,
+        headers: &Message<'_>,
+        timeout: Option<Duration>,
+    ) -> Result<Reservation<'_>> {
+        headers.refuse_dead("a reservation")?;
+        if !headers.body.is_empty() || headers.extras.as_ref().is_some_and(|extras| extras.compress) {
+            return Err(Error::Invalid("the headers of a reservation cannot have a body, or compression".into()));
+        }
+        self.lend(len, headers, Patience::Until(timeout))
+    }
+
+    #[inline(always)]
+    fn lend(&mut self, len: usize, headers: &Message<'_>, patience: Patience) -> Result<Reservation<'_>> {
+        let pen = &mut self.pen;
+        Error::limit("the body", len, self.encoder.max_body())?;
+        let (draft, content) = self.encoder.encode(&pen.shared, headers)?;
+        let shape = Shape { body: len as u32, extension: content.extension.len() as u16, compressed: false };
+        let room = pen.room(shape, &draft, patience, &mut Batch::default())?;
+        if !content.extension.is_empty() {
+            pen.shared.core.mem.write(room.extent.at, len, content.extension);
+        }
+        Ok(Reservation { pen, room, draft, committed: false })
+    }
+}
+
+impl Reservation<'_> {
+    /// Makes the bytes a message, and returns its id.
+    #[inline]
+    pub fn commit(mut self) -> Result<Id> {
+        self.pen.shared.core()?;
+        self.committed = true;
+        let mut batch = Batch::default();
+        let id = self.pen.publish(&self.room, &self.draft, false, &mut batch);
+        self.pen.complete(batch).map(|()| id)
+    }
+}
+
+impl Deref for Reservation<'_> {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the slot is `Writing` for this producer until `self` is consumed, and writing needs `&mut self`.
+        unsafe { self.pen.shared.core.mem.borrow(self.room.extent.at, self.room.extent.shape.body as usize) }
+    }
+}
+
+impl DerefMut for Reservation<'_> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: the slot is `Writing` for this producer until `self` is consumed, and nobody reads a slot in that state.
+        unsafe { self.pen.shared.core.mem.borrow_mut(self.room.extent.at, self.room.extent.shape.body as usize) }
+    }
+}
+
+impl Drop for Reservation<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.committed
+            && let Ok(core) = self.pen.shared.core()
+        {
+            core.abort(&mut self.pen.actor, &self.room);
+        }
+    }
+}

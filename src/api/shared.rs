@@ -1,0 +1,116 @@
+//! What all handles to one open store share, and a handle's seat in the peer table.
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use super::open::sync_failed;
+use super::options::check_name;
+use crate::error::{Error, Result};
+use crate::format::directory::Role;
+use crate::os::fork::Generation;
+use crate::os::mapped::Mapped;
+use crate::protocol::inflight::Actor;
+use crate::protocol::{Core, Fault};
+
+/// Heap bytes that a body must leave, so that the largest still fits with a born host or as an update.
+const HEADROOM: usize = 128;
+
+/// An attachment to a store.
+#[derive(Debug)]
+pub(crate) struct Shared {
+    pub core: Core<Mapped>,
+    pub generation: Generation,
+    /// The born host of messages that do not name one.
+    pub home_host: String,
+}
+
+impl Shared {
+    /// The protocol, unless this process is a forked child.
+    #[inline(always)]
+    pub fn core(&self) -> Result<&Core<Mapped>> {
+        if self.generation.is_inherited() { Err(Error::Forked) } else { Ok(&self.core) }
+    }
+
+    pub fn max_body(&self) -> usize {
+        let geo = &self.core.geo;
+        geo.heap_bytes().saturating_sub(HEADROOM).max(geo.inline_bytes()).min(u32::MAX as usize)
+    }
+
+    /// The error for a fault in storing `size` bytes.
+    #[cold]
+    pub fn error(&self, fault: Fault, size: usize) -> Error {
+        match fault {
+            Fault::Full => Error::Full,
+            Fault::Lost => Error::Lost,
+            Fault::TooLarge => Error::TooLarge { what: "the message", size, limit: self.max_body() },
+            Fault::Sync(errno) => sync_failed(errno),
+        }
+    }
+
+    /// Whether both are attached to one file. A copy has the same store id, but gets a new epoch.
+    pub fn is_same_file(&self, other: &Self) -> bool {
+        let mark = |shared: &Self| (shared.core.store_id, shared.core.epoch());
+        mark(self) == mark(other)
+    }
+
+    /// Fails if the file has been deleted or replaced. Costs system calls.
+    pub fn still_there(&self) -> Result<()> {
+        let file = self.core.mem.file();
+        if file.is_replaced() { Err(Error::Replaced { path: file.path.clone() }) } else { Ok(()) }
+    }
+}
+
+/// Locks a mutex whose contents are whole between any two statements.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// An entry of the peer table. Dropping it gives back whatever its actors still hold.
+#[derive(Debug)]
+pub(crate) struct Seat {
+    pub shared: Arc<Shared>,
+    peer: u16,
+    /// The odd actor, for work from any thread.
+    roving: Mutex<Actor>,
+    /// Deliveries that count against a consumer's cap. Relaxed: it guards no data.
+    pub held: AtomicUsize,
+}
+
+impl Seat {
+    /// Joins the peer table. Also returns the even actor, for the handle's own thread.
+    pub fn join(shared: &Arc<Shared>, role: Role, name: &str) -> Result<(Self, Actor)> {
+        check_name("a consumer's name", name)?;
+        let core = shared.core()?;
+        let limit = core.geo.sizes().peers as usize;
+        let peer = core.join(role, name, std::process::id()).ok_or(Error::TooManyPeers { limit })?;
+        let seat = Self {
+            shared: shared.clone(),
+            peer,
+            roving: Mutex::new(core.actor(2 * peer + 1)),
+            held: AtomicUsize::new(0),
+        };
+        if core.on_disk && role != Role::Listener {
+            core.mem.prepare_sync(peer)?;
+        }
+        Ok((seat, core.actor(2 * peer)))
+    }
+
+    /// The number of the odd actor.
+    pub const fn roving_number(&self) -> u16 {
+        2 * self.peer + 1
+    }
+
+    /// Runs `work` as the odd actor. It must not call the user's code.
+    pub fn roving<T>(&self, work: impl FnOnce(&Core<Mapped>, &mut Actor) -> T) -> Result<T> {
+        let core = self.shared.core()?;
+        Ok(work(core, &mut lock(&self.roving)))
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        if let Ok(core) = self.shared.core() {
+            core.part(self.peer);
+        }
+    }
+}

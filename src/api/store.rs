@@ -1,0 +1,166 @@
+//! A store: one file, and the queues in it.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::check::{Check, check};
+use super::janitor::{Housekeeper, Janitor};
+use super::open::{self, Recovery, declare_queue};
+use super::options::StoreOptions;
+use super::shared::{Seat, Shared};
+use super::stats::{Stats, count};
+use crate::error::{Error, Result};
+use crate::format::directory::Role;
+use crate::os::fork::Generation;
+
+#[derive(Debug)]
+struct Inner {
+    _janitor: Option<Janitor>,
+    housekeeper: Arc<Housekeeper>,
+    recovery: Recovery,
+}
+
+/// An open store: one file, whose named queues share its slots and heap.
+///
+/// Cloning is cheap. The file is closed when the last clone, and the last handle made from it, is dropped.
+///
+/// ```
+/// use quoit::Store;
+/// # let dir = tempfile::tempdir()?;
+/// # let path = dir.path().join("jobs.quoit");
+///
+/// let store = Store::options().capacity(65_536).open_or_create(&path)?;
+/// store.create_queue("thumbnails")?.producer()?.push("cat.png")?;
+///
+/// let again = Store::open(&path)?;
+/// assert_eq!(again.queue("thumbnails")?.stats()?.ready, 1);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Store(Arc<Inner>);
+
+impl StoreOptions {
+    /// Opens an existing store, and adds any of the queues given that it lacks.
+    pub fn open(&self, path: impl AsRef<Path>) -> Result<Store> {
+        let path = path.as_ref();
+        let (core, preamble, mut recovery) = open::attach(path)?;
+        recovery.dead_peers = core.recover_dead() as u64;
+        let shared = Arc::new(Shared { core, generation: Generation::current(), home_host: preamble.host });
+        let (seat, actor) = Seat::join(&shared, Role::Store, "store")?;
+        let core = &shared.core;
+        for (name, options) in &self.queues {
+            declare_queue(core, actor.number(), name, *options)?;
+        }
+        let words = core.geo.file_words(core.mem.count_areas());
+        if self.prefault {
+            core.mem.mapping.prefault(words, !core.on_disk);
+        }
+        if self.mlock {
+            core.mem.mapping.lock(words).map_err(Error::io("lock in memory (see `ulimit -l`)", path))?;
+        }
+        let housekeeper = Arc::new(Housekeeper::new(seat, actor));
+        housekeeper.maintain()?;
+        let janitor = self.janitor.then(|| Janitor::start(&housekeeper)).transpose()?;
+        Ok(Store(Arc::new(Inner { _janitor: janitor, housekeeper, recovery })))
+    }
+
+    /// Makes a new store. The file appears whole or not at all, and never replaces another.
+    pub fn create(&self, path: impl AsRef<Path>) -> Result<Store> {
+        open::create(path.as_ref(), self)?;
+        self.open(path)
+    }
+
+    /// Opens the store, making it if there is no such file. Any number of processes may do this at once.
+    pub fn open_or_create(&self, path: impl AsRef<Path>) -> Result<Store> {
+        let path = path.as_ref();
+        match self.open(path) {
+            Err(Error::NotFound { .. }) => match self.create(path) {
+                Err(Error::AlreadyExists { .. }) => self.open(path),
+                created => created,
+            },
+            opened => opened,
+        }
+    }
+}
+
+impl Store {
+    /// The default options, to change before opening or making a store.
+    pub fn options() -> StoreOptions {
+        StoreOptions::default()
+    }
+
+    /// Opens an existing store.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::options().open(path)
+    }
+
+    /// Opens a store, making it with the default sizes and no queues if there is no such file.
+    pub fn open_or_create(path: impl AsRef<Path>) -> Result<Self> {
+        Self::options().open_or_create(path)
+    }
+
+    /// Verifies every invariant and checksum of the store at `path`, without writing to it.
+    /// `progress` is told how many slots are done, of how many.
+    pub fn check(path: impl AsRef<Path>, progress: impl FnMut(u64, u64)) -> Result<Check> {
+        check(path.as_ref(), progress)
+    }
+
+    pub(crate) fn seat(&self) -> &Seat {
+        &self.0.housekeeper.seat
+    }
+
+    pub(crate) fn shared(&self) -> &Arc<Shared> {
+        &self.seat().shared
+    }
+
+    /// The path that it was opened by.
+    pub fn path(&self) -> &Path {
+        &self.shared().core.mem.file().path
+    }
+
+    /// How many messages fit, in all queues and states together.
+    pub fn capacity(&self) -> usize {
+        self.shared().core.geo.capacity() as usize
+    }
+
+    /// Bytes in a slot.
+    pub fn slot_size(&self) -> usize {
+        self.shared().core.geo.sizes().slot_size as usize
+    }
+
+    /// Bytes in the heap.
+    pub fn heap_size(&self) -> usize {
+        self.shared().core.geo.heap_bytes()
+    }
+
+    /// The largest body that can be pushed: a little under the heap's size. Headers take from it.
+    pub fn max_body(&self) -> usize {
+        self.shared().max_body()
+    }
+
+    /// Whether the file is on a disk, so that it accepts persistent messages.
+    pub fn is_durable(&self) -> bool {
+        self.shared().core.on_disk
+    }
+
+    /// What opening had to put right.
+    pub fn recovery(&self) -> Recovery {
+        self.0.recovery
+    }
+
+    /// The sizes of all queues together. It reads every slot.
+    pub fn stats(&self) -> Result<Stats> {
+        Ok(count(self.shared().core()?, |_| true))
+    }
+
+    /// Does the janitor's work now: gives back dead peers' messages, ends leases, and serves timers.
+    pub fn maintain(&self) -> Result<()> {
+        self.0.housekeeper.maintain()
+    }
+
+    /// Puts everything on the disk, finishes included. It does nothing on tmpfs.
+    pub fn sync(&self) -> Result<()> {
+        let shared = self.shared();
+        shared.core()?.sync(self.seat().roving_number(), None).map_err(|fault| shared.error(fault, 0))
+    }
+}

@@ -1,0 +1,113 @@
+//! Waiting for what becomes of a message.
+
+use std::time::Duration;
+
+use super::id::Id;
+use super::message::DeadReason;
+use super::queue::Queue;
+use super::store::Store;
+use super::wait::{Stopper, Waiter};
+use crate::error::Result;
+use crate::format::word::{Ending, State};
+use crate::protocol::Memory;
+use crate::protocol::bell::Bell;
+
+/// What became of a message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// It was finished, with this result. A plain `finish` gives an empty one.
+    Finished(Vec<u8>),
+    /// It was removed.
+    Removed,
+    /// Its time to live ran out.
+    Expired,
+    /// It is a dead letter, for this reason and with this note.
+    Dead(DeadReason, Option<String>),
+}
+
+/// A claim on a message's [`Outcome`], from whichever process settles it and whichever queue it ends in.
+///
+/// The message's slot stays in use until its tickets are dropped, so drop them.
+///
+/// ```
+/// use quoit::Outcome;
+/// # let dir = tempfile::tempdir()?;
+/// # let queue = quoit::Queue::open_or_create(dir.path().join("q"))?;
+///
+/// let ticket = queue.producer()?.submit("6 * 7")?;
+/// queue.consumer("worker")?.take()?.finish_with("42")?;
+/// assert_eq!(ticket.wait()?, Outcome::Finished(b"42".to_vec()));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug)]
+pub struct Ticket {
+    store: Store,
+    id: Id,
+    waiter: Waiter,
+}
+
+impl Queue {
+    /// A ticket for a message that is in this queue now, or `None` if there is no such message.
+    pub fn ticket(&self, id: Id) -> Result<Option<Ticket>> {
+        let pinned = self.with_id(id, |core, actor, slot| core.hold_ticket(actor, slot))?;
+        Ok(pinned.map(|()| Ticket::new(self.store(), id)))
+    }
+}
+
+impl Ticket {
+    /// Takes over a pin that the store's roving actor has.
+    pub(crate) fn new(store: &Store, id: Id) -> Self {
+        Self { store: store.clone(), id, waiter: Waiter::new(store.shared(), Bell::OUTCOME, 4) }
+    }
+
+    /// The message's id.
+    pub fn id(&self) -> Id {
+        self.id
+    }
+
+    /// The outcome, if there is one yet.
+    pub fn try_wait(&self) -> Result<Option<Outcome>> {
+        let (core, slot) = (self.store.shared().core()?, self.id.identity().slot);
+        let read = |attachment: u32| {
+            let extent = core.attachment(slot, core.head(slot), attachment)?;
+            Some(core.mem.read(extent.at, extent.shape.total(), <[u8]>::to_vec))
+        };
+        Ok(match core.word(slot).state() {
+            State::Retired { ending: Ending::Finished, result, .. } => {
+                Some(Outcome::Finished(read(result).unwrap_or_default()))
+            }
+            State::Retired { ending: Ending::Expired, .. } => Some(Outcome::Expired),
+            State::Dead { reason, .. } => {
+                let note = read(core.head(slot).counts().note);
+                Some(Outcome::Dead(
+                    DeadReason::decode(reason),
+                    note.map(|note| String::from_utf8_lossy(&note).into_owned()),
+                ))
+            }
+            state if state.queue().is_some() => None,
+            _ => Some(Outcome::Removed),
+        })
+    }
+
+    /// Waits for the outcome.
+    pub fn wait(&self) -> Result<Outcome> {
+        self.waiter.until(self.store.shared(), None, || self.try_wait())
+    }
+
+    /// Waits for the outcome for at most `timeout`, and then gives [`TimedOut`](crate::Error::TimedOut).
+    pub fn wait_timeout(&self, timeout: Duration) -> Result<Outcome> {
+        self.waiter.until(self.store.shared(), Some(timeout), || self.try_wait())
+    }
+
+    /// Stops this ticket's waits from another thread.
+    pub fn stopper(&self) -> Stopper {
+        self.waiter.stopper.clone()
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        _ = self.store.seat().roving(|core, actor| core.unpin(actor, self.id.identity().slot));
+    }
+}

@@ -1,0 +1,178 @@
+//! Settling a delivery and pushing its outputs as one step.
+
+use super::encode::{Encoder, append_properties, compress, note_bytes};
+use super::envelope::Envelope;
+use super::id::Id;
+use super::message::{Message, set_property};
+use super::queue::Queue;
+use super::shared::Shared;
+use super::value::Value;
+use crate::error::{Error, Result};
+use crate::format::extension;
+use crate::format::word::Tally;
+use crate::protocol::content::Content;
+use crate::protocol::inflight::Actor;
+use crate::protocol::settle::{Claim, Route, Settlement};
+use crate::protocol::transaction::{Fate, Output};
+
+/// Messages to push, and what to do with a delivery, all in one step. See [`Delivery::commit`](crate::Delivery::commit).
+///
+/// Nothing touches the store before the commit. After a kill or a power cut, either all of it has
+/// happened or none. The outputs of a persistent input are persistent too.
+///
+/// ```
+/// use quoit::{Store, Transaction};
+/// # let dir = tempfile::tempdir()?;
+/// # let store = Store::open_or_create(dir.path().join("q"))?;
+///
+/// let (lines, words) = (store.create_queue("lines")?, store.create_queue("words")?);
+/// lines.producer()?.push("two words")?;
+///
+/// let consumer = lines.consumer("splitter")?;
+/// let job = consumer.take()?;
+/// let mut transaction = Transaction::new();
+/// for word in job.body().split(|&byte| byte == b' ') {
+///     transaction.push(&words, word);
+/// }
+/// job.commit(&transaction)?;
+/// assert_eq!((lines.stats()?.ready, words.stats()?.ready), (0, 2));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Transaction {
+    outputs: Vec<(Queue, Message<'static>)>,
+    result: Option<Vec<u8>>,
+    forward: Option<Queue>,
+    body: Option<Vec<u8>>,
+    properties: Vec<(String, Value)>,
+    note: Option<String>,
+}
+
+/// New content for a message that keeps its other headers.
+#[derive(Debug, Default)]
+pub(crate) struct Revision {
+    extension: Vec<u8>,
+    compressed: Option<Vec<u8>>,
+}
+
+impl Revision {
+    pub fn new(input: &Envelope<'_>, body: &[u8], properties: &[(String, Value)]) -> Result<Self> {
+        let mut revision = Self::default();
+        for entry in extension::entries(input.extension()) {
+            if Value::name_in(entry).is_none_or(|name| properties.iter().all(|property| property.0 != name)) {
+                extension::append(&mut revision.extension, entry.0, &[entry.1]);
+            }
+        }
+        append_properties(&mut revision.extension, properties)?;
+        let mut packed = Vec::new();
+        if input.is_compressed() && compress(body, &mut packed)? {
+            revision.compressed = Some(packed);
+        }
+        Ok(revision)
+    }
+
+    pub fn content<'a>(&'a self, body: &'a [u8]) -> Content<'a> {
+        Content {
+            body: self.compressed.as_deref().unwrap_or(body),
+            extension: &self.extension,
+            compressed: self.compressed.is_some(),
+        }
+    }
+}
+
+/// The settlement that sends a message to another queue, where it starts with no failures.
+pub(crate) fn forwarding<'a>(shared: &Shared, queue: &Queue) -> Result<Settlement<'a>> {
+    Ok(Settlement { renew: true, ..Settlement::new(Route::Queue(queue.number_in(shared)?), Tally::Reset) })
+}
+
+impl Transaction {
+    /// A transaction that just finishes its input.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds an output for any queue of the input's store. The body is copied.
+    pub fn push<'m>(&mut self, queue: &Queue, message: impl Into<Message<'m>>) -> &mut Self {
+        self.outputs.push((queue.clone(), message.into().into_owned()));
+        self
+    }
+
+    /// Leaves `result` for the input's tickets, if it is finished.
+    pub fn result(&mut self, result: impl Into<Vec<u8>>) -> &mut Self {
+        self.result = Some(result.into());
+        self
+    }
+
+    /// Forwards the input to `queue` instead of finishing it.
+    pub fn forward(&mut self, queue: &Queue) -> &mut Self {
+        self.forward = Some(queue.clone());
+        self
+    }
+
+    /// Replaces the input's body, if it is forwarded.
+    pub fn set_body(&mut self, body: impl Into<Vec<u8>>) -> &mut Self {
+        self.body = Some(body.into());
+        self
+    }
+
+    /// Sets a property of the input, if it is forwarded.
+    pub fn set_property(&mut self, name: impl Into<String>, value: impl Into<Value>) -> &mut Self {
+        set_property(&mut self.properties, name.into(), value.into());
+        self
+    }
+
+    /// Replaces the input's [note](Envelope::note), if it is forwarded.
+    pub fn set_note(&mut self, note: impl Into<String>) -> &mut Self {
+        self.note = Some(note.into());
+        self
+    }
+
+    /// Commits. If this refuses before the protocol has the claim, the claim is left in place.
+    pub(crate) fn commit(
+        &self,
+        shared: &Shared,
+        actor: &mut Actor,
+        claim: &mut Option<Claim>,
+        input: &Envelope<'_>,
+    ) -> Result<Vec<Id>> {
+        let mut encoders: Vec<Encoder> =
+            self.outputs.iter().map(|(queue, _)| Encoder::new(shared, queue.rules())).collect();
+        let mut outputs = Vec::with_capacity(encoders.len());
+        for (encoder, (queue, message)) in encoders.iter_mut().zip(&self.outputs) {
+            message.refuse_dead("a transaction")?;
+            let (draft, content) = encoder.encode(shared, message)?;
+            outputs.push(Output { queue: queue.number_in(shared)?, draft, content });
+        }
+        let body = self.body.as_deref().unwrap_or(input.body());
+        let edited = self.forward.is_some() && (self.body.is_some() || !self.properties.is_empty());
+        let revision = edited.then(|| Revision::new(input, body, &self.properties)).transpose()?;
+        let fate = match &self.forward {
+            None => Fate::Finish(self.result.as_deref()),
+            Some(queue) => Fate::Settle(Settlement {
+                note: self.note.as_deref().map(note_bytes),
+                update: revision.as_ref().map(|revision| revision.content(body)),
+                ..forwarding(shared, queue)?
+            }),
+        };
+        let (core, claim, mut rooms) = (&shared.core, claim.take().ok_or(Error::Lost)?, Vec::new());
+        let size =
+            outputs.iter().map(|output| output.content.body.len() + output.content.extension.len()).sum::<usize>();
+        let size = size.max(self.result.as_ref().map_or(0, Vec::len)).max(if edited { body.len() } else { 0 });
+        let committed = match fate {
+            Fate::Finish(result) if outputs.is_empty() => core.finish_with(actor, claim, result),
+            Fate::Settle(settlement) if outputs.is_empty() => core.settle(actor, claim, &settlement),
+            _ => core.commit(actor, claim, &fate, &outputs, &mut rooms),
+        };
+        match committed {
+            Ok(()) => Ok(rooms.iter().map(|room| Id::new(room.identity)).collect()),
+            Err(crate::protocol::Fault::TooLarge) if outputs.len() > core.geo.capacity() as usize => {
+                Err(Error::Invalid(format!(
+                    "the transaction has {} outputs, and the store holds {}",
+                    outputs.len(),
+                    core.geo.capacity()
+                )))
+            }
+            Err(fault) => Err(shared.error(fault, size)),
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! Waiting: spinning, sleeping, timing out and being stopped.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use crossbeam_utils::CachePadded;
+
+use super::shared::Shared;
+use crate::error::{Error, Result};
+use crate::protocol::bell::Bell;
+
+/// The longest sleep. It bounds the wait after a waker has died, or the file has been replaced.
+const LONGEST_SLEEP: Duration = Duration::from_millis(250);
+/// Looks between two readings of the clock.
+const LOOKS: u32 = 64;
+/// Times that a waiter offers its core to others before it sleeps.
+const YIELDS: u32 = 4;
+
+/// What a blocked call does while there is nothing for it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Idle {
+    /// Spin for a few microseconds, and then sleep until woken. It costs nothing while idle.
+    #[default]
+    Sleep,
+    /// Spin, offering the core to other threads in between. It never sleeps.
+    Yield,
+    /// Only spin. This has the lowest latency, and needs a core to itself.
+    Spin,
+}
+
+#[derive(Debug)]
+struct Signal {
+    /// Relaxed: it guards no data, and the bell that follows a stop orders it for sleepers.
+    stopped: CachePadded<AtomicBool>,
+    shared: Weak<Shared>,
+    bells: Vec<Bell>,
+}
+
+/// Stops a handle's blocking calls from another thread.
+///
+/// Once it is used, they return [`Error::Stopped`] at once, until [`Stopper::reset`]. The `try_` calls
+/// and settling still work.
+///
+/// ```
+/// # let dir = tempfile::tempdir()?;
+/// # let queue = quoit::Queue::open_or_create(dir.path().join("q"))?;
+/// let consumer = queue.consumer("worker")?;
+/// let stopper = consumer.stopper();
+/// std::thread::spawn(move || stopper.stop());
+/// assert!(matches!(consumer.take(), Err(quoit::Error::Stopped)));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Stopper(Arc<Signal>);
+
+impl Stopper {
+    /// A stopper for a handle that may sleep on any of `bells`.
+    pub(crate) fn new(shared: &Arc<Shared>, bells: Vec<Bell>) -> Self {
+        Self(Arc::new(Signal { stopped: CachePadded::default(), shared: Arc::downgrade(shared), bells }))
+    }
+
+    /// Stops the call that is blocked now, and later ones.
+    pub fn stop(&self) {
+        self.0.stopped.store(true, Ordering::Relaxed);
+        if let Some(shared) = self.0.shared.upgrade()
+            && let Ok(core) = shared.core()
+        {
+            self.0.bells.iter().for_each(|&bell| core.interrupt(bell));
+        }
+    }
+
+    /// Lets calls block again.
+    pub fn reset(&self) {
+        self.0.stopped.store(false, Ordering::Relaxed);
+    }
+
+    /// Whether calls are stopped.
+    #[inline(always)]
+    pub fn is_stopped(&self) -> bool {
+        self.0.stopped.load(Ordering::Relaxed)
+    }
+}
+
+/// Spins `count` times.
+#[inline]
+pub(crate) fn pause(count: u32) {
+    (0..count).for_each(|_| std::hint::spin_loop());
+}
+
+/// How one handle waits.
+#[derive(Debug)]
+pub(crate) struct Waiter {
+    pub idle: Idle,
+    pub stopper: Stopper,
+    /// What to sleep on. They share a futex.
+    pub bells: Vec<Bell>,
+    /// Spins between two looks.
+    pub gap: u32,
+}
+
+impl Waiter {
+    /// A waiter for a handle that sleeps on `bell`.
+    pub fn new(shared: &Arc<Shared>, bell: Bell, gap: u32) -> Self {
+        Self { idle: Idle::default(), stopper: Stopper::new(shared, vec![bell]), bells: vec![bell], gap }
+    }
+
+    #[inline(always)]
+    pub fn check(&self) -> Result<()> {
+        if self.stopper.is_stopped() { Err(Error::Stopped) } else { Ok(()) }
+    }
+
+    /// Repeats `look` until it finds something or fails. `look` always has the last word before a
+    /// time-out, so a sleeper that was woken does not waste the wake-up.
+    #[inline]
+    pub fn until<T>(
+        &self,
+        shared: &Shared,
+        timeout: Option<Duration>,
+        mut look: impl FnMut() -> Result<Option<T>>,
+    ) -> Result<T> {
+        let mut look = || self.check().and_then(|()| look()).transpose();
+        if timeout == Some(Duration::ZERO) {
+            return look().unwrap_or(Err(Error::TimedOut));
+        }
+        // The clock is first read after a round of spinning, which a short wait does not outlast.
+        let mut times: Option<(Instant, Instant)> = None;
+        let mut rounds = 0_u32;
+        loop {
+            let sleeps = self.idle == Idle::Sleep && rounds > YIELDS;
+            let looks = if self.idle == Idle::Spin || rounds == 0 { LOOKS.div_ceil(self.gap) } else { 1 };
+            for _ in 0..looks {
+                pause(self.gap);
+                if let Some(found) = look() {
+                    return found;
+                }
+            }
+            let now = Instant::now();
+            let (start, checked) = times.get_or_insert((now, now));
+            let left = timeout.map_or(LONGEST_SLEEP, |timeout| timeout.saturating_sub(now - *start));
+            if now - *checked >= LONGEST_SLEEP || left.is_zero() {
+                shared.still_there()?;
+                *checked = now;
+            }
+            if left.is_zero() {
+                return Err(Error::TimedOut);
+            }
+            if sleeps {
+                if let Some(found) = shared.core.sleep(&self.bells, left.min(LONGEST_SLEEP), &mut look) {
+                    return found;
+                }
+            } else if self.idle != Idle::Spin {
+                std::thread::yield_now();
+            }
+            rounds = rounds.saturating_add(1);
+        }
+    }
+}

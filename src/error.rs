@@ -1,0 +1,141 @@
+//! Everything that can go wrong.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+/// The result of a Quoit call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed. Names and paths are shown quoted, with control characters escaped.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's message explains its fields")]
+pub enum Error {
+    /// There is no free slot, or no room in the heap.
+    #[error("the queue is full")]
+    Full,
+    /// It could never fit, however long the caller waited.
+    #[error("{what} is too large: {size} bytes, and the limit is {limit}")]
+    #[non_exhaustive]
+    TooLarge { what: &'static str, size: usize, limit: usize },
+    /// The time-out passed first.
+    #[error("timed out")]
+    TimedOut,
+    /// The handle's [`Stopper`](crate::Stopper) was used.
+    #[error("stopped")]
+    Stopped,
+    /// The caller no longer holds the message: its lease ended, or it was moved or removed.
+    #[error("the message is no longer held by this consumer")]
+    Lost,
+    /// The consumer holds as many messages as it may.
+    #[error("this consumer already holds {limit} messages, which is its cap")]
+    #[non_exhaustive]
+    InFlightCap { limit: usize },
+    /// The handle was inherited through `fork`.
+    #[error("this handle belongs to the parent process; open the store again after a fork")]
+    Forked,
+    /// The file was deleted, or its path now names another file.
+    #[error("{path:?} was deleted or replaced; open it again")]
+    #[non_exhaustive]
+    Replaced { path: PathBuf },
+
+    /// There is no such file.
+    #[error("there is no store at {path:?}; make one with: quoit create {}", shell_word(&path.to_string_lossy()))]
+    #[non_exhaustive]
+    NotFound { path: PathBuf },
+    /// A store is never created over an existing file.
+    #[error("{path:?} already exists, and was left as it is")]
+    #[non_exhaustive]
+    AlreadyExists { path: PathBuf },
+    /// The file has no bytes.
+    #[error("{path:?} is not a Quoit store: it is empty (0 bytes), and a store starts with a header")]
+    #[non_exhaustive]
+    EmptyFile { path: PathBuf },
+    /// The file is the start of a store.
+    #[error("{path:?} is too short: it has {found} bytes, and at least {expected} were expected")]
+    #[non_exhaustive]
+    Truncated { path: PathBuf, found: u64, expected: u64 },
+    /// The file is something else.
+    #[error("{path:?} is not a Quoit store: found {found}, and expected a file that starts with \"\\x89QUOIT\\r\\n\"")]
+    #[non_exhaustive]
+    NotAStore { path: PathBuf, found: String },
+    /// The file is of a format, or has features, that this release does not know.
+    #[error("{path:?} needs a newer Quoit: it has {found}, and this release supports {supported}")]
+    #[non_exhaustive]
+    Unsupported { path: PathBuf, found: String, supported: String },
+    /// The file's header contradicts itself.
+    #[error("{path:?} is damaged: {detail}")]
+    #[non_exhaustive]
+    Damaged { path: PathBuf, detail: String },
+    /// The filesystem cannot hold the file.
+    #[error("there is no space for {path:?}: it needs {needed} bytes, and its filesystem has {available} free")]
+    #[non_exhaustive]
+    NoSpace { path: PathBuf, needed: u64, available: u64 },
+    /// Memory is not shared between the hosts of a network filesystem.
+    #[error("{path:?} is on a network filesystem ({kind}), where processes cannot share it safely")]
+    #[non_exhaustive]
+    NetworkFilesystem { path: PathBuf, kind: &'static str },
+    /// A persistent message was pushed to a store in memory.
+    #[error("{path:?} is on tmpfs, where a persistent message would not survive a power cut")]
+    #[non_exhaustive]
+    NotDurable { path: PathBuf },
+    /// A sync failed, now or earlier. What was being synced may still be delivered, but may not be on the disk.
+    #[error(
+        "a sync to disk failed ({cause}); pushes are refused until every process has closed the store and it is opened again"
+    )]
+    #[non_exhaustive]
+    SyncFailed { cause: io::Error },
+
+    /// The store has no such queue.
+    #[error("there is no queue {name:?}; the store has {}", list_names(existing))]
+    #[non_exhaustive]
+    NoSuchQueue { name: String, existing: Vec<String> },
+    /// Every entry of the peer table belongs to a live handle.
+    #[error("all {limit} peers of this store are in use: each open store, producer, consumer and listener takes one")]
+    #[non_exhaustive]
+    TooManyPeers { limit: usize },
+    /// The queue directory is full.
+    #[error("a store holds at most {limit} queues")]
+    #[non_exhaustive]
+    TooManyQueues { limit: usize },
+    /// The request contradicts how the queue was declared.
+    #[error("queue {queue:?} {detail}")]
+    #[non_exhaustive]
+    Conflict { queue: String, detail: String },
+    /// An argument is out of range or malformed.
+    #[error("{0}")]
+    Invalid(String),
+    /// The operating system refused.
+    #[error("cannot {action} {path:?}: {cause}")]
+    #[non_exhaustive]
+    Io { action: &'static str, path: PathBuf, cause: io::Error },
+}
+
+impl Error {
+    /// Wraps an error of the operating system.
+    pub(crate) fn io<E: Into<io::Error>>(action: &'static str, path: &Path) -> impl FnOnce(E) -> Self {
+        move |cause| Self::Io { action, path: path.into(), cause: cause.into() }
+    }
+
+    /// Refuses `size` bytes of `what` if that is over `limit`.
+    #[inline(always)]
+    pub(crate) fn limit(what: &'static str, size: usize, limit: usize) -> Result<()> {
+        if size > limit { Err(Self::TooLarge { what, size, limit }) } else { Ok(()) }
+    }
+}
+
+fn list_names(names: &[String]) -> String {
+    match names {
+        [] => "no queues".into(),
+        _ => names.iter().map(|name| format!("{name:?}")).collect::<Vec<_>>().join(", "),
+    }
+}
+
+/// `text` as one word that is safe to paste into a shell and to show in a terminal.
+fn shell_word(text: &str) -> String {
+    if !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || "/._-+:@".contains(c)) {
+        return text.into();
+    }
+    let shown: String = text.chars().map(|c| if c.is_control() { '?' } else { c }).collect();
+    format!("'{}'", shown.replace('\'', r"'\''"))
+}

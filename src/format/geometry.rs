@@ -1,0 +1,420 @@
+//! The sizes of a store, and the address of everything in it.
+//!
+//! ```text
+//! header | directory | peers | free hints | due hints | times | slots | rows | events | owners | heap | queue 0 | ...
+//! a queue = head and tail hints | parked log | parked bitmap | ten rings
+//! ```
+
+use super::directory::{peer, queue};
+use super::header;
+use super::record::HEAD_WORDS;
+
+/// The most slots, and the most heap blocks: both are named in 24 bits.
+pub const MAX_INDEX: u64 = (1 << 24) - 1;
+/// The most peers. Each has two actors, which are named in 12 bits.
+pub const MAX_PEERS: u64 = 2048;
+/// The most queues.
+pub const MAX_QUEUES: u64 = 256;
+/// The largest slot, in bytes.
+pub const MAX_SLOT: u64 = 1 << 20;
+/// Words in an event.
+pub const EVENT_WORDS: usize = 40;
+/// Slots that a word of the parked bitmap covers. Its other half is a counter.
+pub const PARKED_PER_WORD: u32 = 32;
+
+/// Hints that different cores write stand this many words apart: processors fetch lines in pairs.
+const APART: usize = 16;
+
+/// The numbers from which a store's layout follows. They stand in the file's header.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sizes {
+    /// Slots that any push may use.
+    pub capacity: u64,
+    /// Further slots, for transactions.
+    pub spare_slots: u64,
+    /// Further slots, for priority 10.
+    pub urgent_slots: u64,
+    /// Bytes in a slot: a multiple of 64.
+    pub slot_size: u64,
+    /// Slots that share a hint: a power of two.
+    pub group: u64,
+    /// Cells in a ring: a power of two.
+    pub ring: u64,
+    /// Positions between updates of a head or tail hint: a power of two.
+    pub hint_every: u64,
+    /// Entries in a parked log: a power of two.
+    pub log: u64,
+    /// Heap blocks that any push may use.
+    pub blocks: u64,
+    /// Further blocks, for transactions, results and notes.
+    pub spare_blocks: u64,
+    /// Bytes in a block: a power of two, 64 or more.
+    pub block_size: u64,
+    /// Entries in the peer table.
+    pub peers: u64,
+    /// Entries in the queue directory.
+    pub queues: u64,
+    /// Entries in the event ring: a power of two.
+    pub events: u64,
+    /// Bytes that each region is aligned to: a power of two, 64 or more.
+    pub align: u64,
+}
+
+impl Sizes {
+    /// Words that the sizes take in the header.
+    pub const WORDS: usize = 15;
+
+    /// The sizes of a real store. Slot and heap are rounded up to whole lines and blocks.
+    pub fn standard(capacity: u64, slot_size: u64, heap: u64, peers: u64) -> Self {
+        let block_size = (heap >> 23).next_power_of_two().max(1024);
+        let blocks = heap.div_ceil(block_size);
+        let ring = capacity.min(MAX_INDEX).next_power_of_two();
+        Self {
+            capacity,
+            spare_slots: 128,
+            urgent_slots: 16,
+            slot_size: slot_size.div_ceil(64).saturating_mul(64),
+            group: 64,
+            ring: ring.max(64),
+            hint_every: 32,
+            log: 1024,
+            blocks,
+            spare_blocks: (blocks / 8).max(32),
+            block_size,
+            peers,
+            queues: MAX_QUEUES,
+            events: (4 * ring).clamp(1024, 8192),
+            align: 4096,
+        }
+    }
+
+    /// The words that stand in the header.
+    pub const fn encode(self) -> [u64; Self::WORDS] {
+        [
+            self.capacity,
+            self.spare_slots,
+            self.urgent_slots,
+            self.slot_size,
+            self.group,
+            self.ring,
+            self.hint_every,
+            self.log,
+            self.blocks,
+            self.spare_blocks,
+            self.block_size,
+            self.peers,
+            self.queues,
+            self.events,
+            self.align,
+        ]
+    }
+
+    /// The inverse of [`Sizes::encode`].
+    pub const fn decode(words: [u64; Self::WORDS]) -> Self {
+        let [
+            capacity,
+            spare_slots,
+            urgent_slots,
+            slot_size,
+            group,
+            ring,
+            hint_every,
+            log,
+            blocks,
+            spare_blocks,
+            block_size,
+            peers,
+            queues,
+            events,
+            align,
+        ] = words;
+        Self {
+            capacity,
+            spare_slots,
+            urgent_slots,
+            slot_size,
+            group,
+            ring,
+            hint_every,
+            log,
+            blocks,
+            spare_blocks,
+            block_size,
+            peers,
+            queues,
+            events,
+            align,
+        }
+    }
+
+    fn validate(&self) -> Result<(), String> {
+        let within = |name: &str, value: u64, low: u64, high: u64| {
+            if (low..=high).contains(&value) {
+                Ok(())
+            } else {
+                Err(format!("{name} is {value}, and must be from {low} to {high}"))
+            }
+        };
+        within("the transaction reserve", self.spare_slots, 0, 1 << 16)?;
+        within("the priority reserve", self.urgent_slots, 0, 1 << 16)?;
+        within("capacity", self.capacity, 1, MAX_INDEX - self.spare_slots - self.urgent_slots)?;
+        within("slot size", self.slot_size, 64, MAX_SLOT)?;
+        within("the number of heap blocks", self.blocks, 0, MAX_INDEX)?;
+        within("the heap reserve", self.spare_blocks, 0, MAX_INDEX - self.blocks)?;
+        within("the number of peers", self.peers, 2, MAX_PEERS)?;
+        within("the number of queues", self.queues, 1, MAX_QUEUES)?;
+        for (name, value, low, high) in [
+            ("the group size", self.group, 1, 1 << 12),
+            ("the ring size", self.ring, 1, 1 << 24),
+            ("the hint interval", self.hint_every, 1, 1 << 12),
+            ("the log size", self.log, 1, 1 << 16),
+            ("the heap block size", self.block_size, 64, 1 << 17),
+            ("the number of events", self.events, 1, 1 << 20),
+            ("the alignment", self.align, 64, 1 << 16),
+        ] {
+            within(name, value, low, high)?;
+            if !value.is_power_of_two() {
+                return Err(format!("{name} is {value}, and must be a power of two"));
+            }
+        }
+        if !self.slot_size.is_multiple_of(64) {
+            return Err(format!("slot size is {}, and must be a multiple of 64", self.slot_size));
+        }
+        Ok(())
+    }
+}
+
+/// Checked sizes, and the addresses that follow from them.
+#[derive(Clone, Debug)]
+pub struct Geometry {
+    sizes: Sizes,
+    slot_count: u32,
+    slot_words: usize,
+    group_shift: u32,
+    ring_shift: u32,
+    row_words: usize,
+    peers: usize,
+    free_hints: usize,
+    due_hints: usize,
+    times: usize,
+    slots: usize,
+    rows: usize,
+    events: usize,
+    owners: usize,
+    heap: usize,
+    areas: usize,
+    area_bitmap: usize,
+    area_rings: usize,
+    area_words: usize,
+}
+
+impl Geometry {
+    const AREA_LOG: usize = 20 * APART;
+
+    /// Lays out a store, or says which size is out of range.
+    pub fn new(sizes: Sizes) -> Result<Self, String> {
+        sizes.validate()?;
+        let slot_count = (sizes.capacity + sizes.spare_slots + sizes.urgent_slots) as usize;
+        let block_count = (sizes.blocks + sizes.spare_blocks) as usize;
+        let groups = slot_count.div_ceil(sizes.group as usize);
+        let slot_words = sizes.slot_size as usize / 8;
+        let align = sizes.align as usize / 8;
+        let row_words = slot_count.div_ceil(64).next_multiple_of(APART.min(align));
+
+        let mut end = 0;
+        let mut region = |words: usize| {
+            let start = end;
+            end = (start + words).next_multiple_of(align);
+            start
+        };
+        region(header::WORDS + sizes.queues as usize * queue::WORDS);
+        let area_bitmap = Self::AREA_LOG + sizes.log as usize;
+        let area_rings = (area_bitmap + slot_count.div_ceil(PARKED_PER_WORD as usize)).next_multiple_of(align);
+        Ok(Self {
+            sizes,
+            slot_count: slot_count as u32,
+            slot_words,
+            group_shift: sizes.group.trailing_zeros(),
+            ring_shift: sizes.ring.trailing_zeros(),
+            row_words,
+            peers: region(sizes.peers as usize * peer::WORDS),
+            free_hints: region(groups),
+            due_hints: region(groups),
+            times: region(2 * slot_count),
+            slots: region(slot_count * slot_words),
+            rows: region(2 * sizes.peers as usize * row_words),
+            events: region(sizes.events as usize * EVENT_WORDS),
+            owners: region(block_count),
+            heap: region(block_count * (sizes.block_size as usize / 8)),
+            areas: region(0),
+            area_bitmap,
+            area_rings,
+            area_words: (area_rings + 10 * sizes.ring as usize).next_multiple_of(align),
+        })
+    }
+
+    /// The sizes that this was made from.
+    #[inline(always)]
+    pub const fn sizes(&self) -> &Sizes {
+        &self.sizes
+    }
+
+    /// All slots, the reserves included.
+    #[inline(always)]
+    pub const fn slot_count(&self) -> u32 {
+        self.slot_count
+    }
+
+    /// Slots that any push may use. They come first.
+    #[inline(always)]
+    pub const fn capacity(&self) -> u32 {
+        self.sizes.capacity as u32
+    }
+
+    /// All heap blocks, the reserve included.
+    pub const fn block_count(&self) -> u32 {
+        (self.sizes.blocks + self.sizes.spare_blocks) as u32
+    }
+
+    /// Bytes of content that fit in a slot.
+    #[inline(always)]
+    pub const fn inline_bytes(&self) -> usize {
+        8 * (self.slot_words - HEAD_WORDS)
+    }
+
+    /// Bytes of content that fit in the heap, without its reserve.
+    pub const fn heap_bytes(&self) -> usize {
+        (self.sizes.blocks * self.sizes.block_size) as usize
+    }
+
+    /// Blocks that `bytes` need.
+    pub const fn blocks_for(&self, bytes: usize) -> usize {
+        bytes.div_ceil(self.sizes.block_size as usize)
+    }
+
+    /// Words in a file with `queues` queues.
+    pub const fn file_words(&self, queues: usize) -> usize {
+        self.areas + queues * self.area_words
+    }
+
+    /// How many queue areas fit in a file of `words`.
+    pub fn areas_in(&self, words: usize) -> usize {
+        (words.saturating_sub(self.areas) / self.area_words).min(self.sizes.queues as usize)
+    }
+
+    /// Words at the start of the file that hold every futex.
+    pub const fn bell_words(&self) -> usize {
+        self.peers
+    }
+
+    /// A queue's directory entry.
+    #[inline(always)]
+    pub const fn queue(&self, queue: u8) -> usize {
+        header::WORDS + queue as usize * queue::WORDS
+    }
+
+    /// A peer's entry.
+    pub const fn peer(&self, peer: u16) -> usize {
+        self.peers + peer as usize * peer::WORDS
+    }
+
+    /// A slot's state word. Its header and inline content follow.
+    #[inline(always)]
+    pub const fn slot(&self, slot: u32) -> usize {
+        self.slots + slot as usize * self.slot_words
+    }
+
+    /// The end of a slot's time to live.
+    pub const fn expiry(&self, slot: u32) -> usize {
+        self.times + 2 * slot as usize
+    }
+
+    /// The due time of a slot that is on its way to being delayed.
+    pub const fn due(&self, slot: u32) -> usize {
+        self.expiry(slot) + 1
+    }
+
+    /// The group that a slot is in.
+    #[inline(always)]
+    pub const fn group_of(&self, slot: u32) -> u32 {
+        slot >> self.group_shift
+    }
+
+    /// The groups that cover the first `slots` slots.
+    pub const fn groups(&self, slots: u32) -> u32 {
+        slots.div_ceil(self.sizes.group as u32)
+    }
+
+    /// The slots of a group that lie below `limit`.
+    pub fn group_slots(&self, group: u32, limit: u32) -> std::ops::Range<u32> {
+        group << self.group_shift..((group + 1) << self.group_shift).min(limit)
+    }
+
+    /// A group's "may have a free slot" hint.
+    #[inline(always)]
+    pub const fn free_hint(&self, group: u32) -> usize {
+        self.free_hints + group as usize
+    }
+
+    /// A group's earliest-due hint.
+    pub const fn due_hint(&self, group: u32) -> usize {
+        self.due_hints + group as usize
+    }
+
+    /// An actor's row of the in-flight bitmap.
+    pub const fn row(&self, actor: u16) -> usize {
+        self.rows + actor as usize * self.row_words
+    }
+
+    /// The event with this sequence number.
+    pub const fn event(&self, sequence: u64) -> usize {
+        self.events + (sequence & (self.sizes.events - 1)) as usize * EVENT_WORDS
+    }
+
+    /// A heap block's owner word.
+    pub const fn owner(&self, block: u32) -> usize {
+        self.owners + block as usize
+    }
+
+    /// A heap block's first word.
+    pub const fn block(&self, block: u32) -> usize {
+        self.heap + block as usize * (self.sizes.block_size as usize / 8)
+    }
+
+    /// A ring's head hint: no position below it is live.
+    pub const fn head_hint(&self, queue: u8, level: u8) -> usize {
+        self.file_words(queue as usize) + 2 * APART * (level as usize - 1)
+    }
+
+    /// A ring's tail hint: every position below it is written.
+    pub const fn tail_hint(&self, queue: u8, level: u8) -> usize {
+        self.head_hint(queue, level) + APART
+    }
+
+    /// The entry of a queue's parked log for `version`.
+    pub const fn log(&self, queue: u8, version: u64) -> usize {
+        self.file_words(queue as usize) + Self::AREA_LOG + (version & (self.sizes.log - 1)) as usize
+    }
+
+    /// The word of a queue's parked bitmap that covers `slot`.
+    pub const fn parked(&self, queue: u8, slot: u32) -> usize {
+        self.file_words(queue as usize) + self.area_bitmap + (slot / PARKED_PER_WORD) as usize
+    }
+
+    /// A ring's first cell.
+    pub const fn ring(&self, queue: u8, level: u8) -> usize {
+        self.file_words(queue as usize) + self.area_rings + ((level as usize - 1) << self.ring_shift)
+    }
+
+    /// The cell for `position` in the ring that starts at `ring`.
+    #[inline(always)]
+    pub const fn cell(&self, ring: usize, position: u64) -> usize {
+        ring + (position & (self.sizes.ring - 1)) as usize
+    }
+
+    /// The lap that a cell shows once `position` is written. It counts from one, so a zeroed ring is empty.
+    #[inline(always)]
+    pub const fn lap(&self, position: u64) -> u64 {
+        (position >> self.ring_shift).wrapping_add(1)
+    }
+}

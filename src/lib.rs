@@ -1,0 +1,45 @@
+//! A lock-free, memory-mapped, persistent work queue that processes share through one file.
+//!
+//! ```
+//! use quoit::{Message, Queue};
+//! # let dir = tempfile::tempdir()?;
+//! # let path = dir.path().join("jobs.quoit");
+//!
+//! let queue = Queue::open_or_create(path)?;
+//! let mut producer = queue.producer()?;
+//! producer.push(b"hello")?;
+//! producer.push(Message::new(b"urgent").priority(9))?;
+//!
+//! let consumer = queue.consumer("worker-1")?;
+//! let job = consumer.take()?;
+//! assert_eq!(job.body(), b"urgent");
+//! job.finish()?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! A [`Store`] is one file, with named [`Queue`]s. A [`Producer`] pushes [`Message`]s. A [`Consumer`]
+//! takes [`Delivery`]s, and each stays in flight until it is settled. If its holder dies first, it goes
+//! back to its place. There is no daemon, and any process may be killed or paused at any instruction.
+
+#[cfg(not(all(target_os = "linux", target_pointer_width = "64", target_endian = "little")))]
+compile_error!("Quoit needs 64-bit little-endian Linux");
+
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod format;
+#[cfg(not(feature = "internals"))]
+mod format;
+
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod protocol;
+#[cfg(not(feature = "internals"))]
+mod protocol;
+
+mod error;
+mod os;
+
+mod api;
+
+pub use api::*;
+pub use error::{Error, Result};

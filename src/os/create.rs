@@ -1,0 +1,103 @@
+//! Making a file appear whole or not at all.
+
+use std::fs::{File, OpenOptions, Permissions};
+use std::io;
+use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use rustix::fs::{AtFlags, CWD, FlockOperation, flock, linkat};
+
+use super::file::{StoreFile, random};
+use crate::error::{Error, Result};
+
+/// How long a creator waits for another in the same directory, before it goes ahead anyway.
+const PATIENCE: Duration = Duration::from_secs(2);
+const PAGE: usize = 4096;
+/// How much of a new file is written as well as allocated.
+const WRITTEN: u64 = 1 << 30;
+
+/// A file that has no name yet, or only a temporary one. Dropping it leaves nothing behind.
+#[derive(Debug)]
+pub struct Unlinked {
+    directory: Option<File>,
+    temporary: Option<PathBuf>,
+}
+
+impl Unlinked {
+    /// Starts a file that will be `path`, with exactly `mode`.
+    pub fn new(path: &Path, mode: u32) -> Result<(Self, StoreFile)> {
+        let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let directory = OpenOptions::new().read(true).custom_flags(libc::O_DIRECTORY).open(parent).ok();
+        let mut unlinked = Self { directory, temporary: None };
+        unlinked.take_turn(path)?;
+
+        let mut options = OpenOptions::new();
+        options.read(true).write(true).mode(0o600);
+        // A nameless file leaves no litter when its creator is killed. Naming it later needs /proc.
+        let nameless =
+            Path::new("/proc/self/fd").exists().then(|| options.clone().custom_flags(libc::O_TMPFILE).open(parent));
+        let file = match nameless {
+            Some(Ok(file)) => file,
+            _ => {
+                let name = parent.join(format!(".quoit-{:016x}.tmp", random().map_err(Error::io("create", path))?));
+                let file = options.create_new(true).open(&name).map_err(Error::io("create", path))?;
+                unlinked.temporary = Some(name);
+                file
+            }
+        };
+        file.set_permissions(Permissions::from_mode(mode)).map_err(Error::io("set the mode of", path))?;
+        Ok((unlinked, StoreFile::new(file, path, true)))
+    }
+
+    /// Lets creators go one at a time, so that a crowd of them does not fill a small filesystem with copies.
+    /// Only space depends on this.
+    fn take_turn(&self, path: &Path) -> Result<()> {
+        let start = Instant::now();
+        loop {
+            let waits = self.directory.as_ref().is_some_and(|directory| {
+                flock(directory, FlockOperation::NonBlockingLockExclusive) == Err(rustix::io::Errno::WOULDBLOCK)
+            });
+            if path.symlink_metadata().is_ok() {
+                return Err(Error::AlreadyExists { path: path.into() });
+            }
+            if !waits || start.elapsed() > PATIENCE {
+                return Ok(());
+            }
+            std::thread::sleep(Duration::from_millis(2));
+        }
+    }
+
+    /// Syncs `file` and gives it its name, unless that is taken.
+    pub fn link(self, file: &StoreFile) -> Result<()> {
+        let path = &file.path;
+        file.file.sync_all().map_err(Error::io("sync", path))?;
+        let source = self.temporary.clone().unwrap_or_else(|| file.proc_path().into());
+        match linkat(CWD, source, CWD, path, AtFlags::SYMLINK_FOLLOW) {
+            Err(rustix::io::Errno::EXIST) => return Err(Error::AlreadyExists { path: path.clone() }),
+            linked => linked.map_err(Error::io("create", path))?,
+        }
+        // With no permission to read the directory, only a sync of the whole filesystem reaches it.
+        let synced = self.directory.as_ref().map_or_else(|| Ok(rustix::fs::syncfs(&file.file)?), File::sync_all);
+        synced.map_err(Error::io("sync the directory of", path))
+    }
+}
+
+impl Drop for Unlinked {
+    fn drop(&mut self) {
+        if let Some(name) = &self.temporary {
+            _ = std::fs::remove_file(name);
+        }
+        if let Some(directory) = &self.directory {
+            // Closing would not unlock it while a child that was forked meanwhile has it open.
+            _ = flock(directory, FlockOperation::Unlock);
+        }
+    }
+}
+
+/// Writes zeros over the start of a new file on a disk, a page at a time.
+///
+/// A sync then has no extent to convert, and a store dirties 4 KiB rather than a large folio.
+pub fn write_pages(file: &File, len: u64) -> io::Result<()> {
+    (0..len.min(WRITTEN) / PAGE as u64).try_for_each(|page| file.write_all_at(&[0; PAGE], page * PAGE as u64))
+}

@@ -1,0 +1,95 @@
+//! Forks. A child must not keep its parent's locks alive, nor act as its parent's peers.
+
+use std::cell::RefCell;
+use std::fs::File;
+use std::io;
+use std::os::fd::{IntoRawFd, RawFd};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+
+/// How many forks lie behind this process. Relaxed: it changes only while the process has one thread.
+static FORKS: AtomicU64 = AtomicU64::new(0);
+/// The descriptors to close in a child.
+static PRIVATE: Mutex<Vec<RawFd>> = Mutex::new(Vec::new());
+
+thread_local! {
+    static FORKING: RefCell<Option<MutexGuard<'static, Vec<RawFd>>>> = const { RefCell::new(None) };
+}
+
+fn private() -> MutexGuard<'static, Vec<RawFd>> {
+    PRIVATE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+extern "C" fn before_fork() {
+    _ = FORKING.try_with(|held| held.replace(Some(private())));
+}
+
+extern "C" fn in_parent() {
+    _ = FORKING.try_with(RefCell::take);
+}
+
+extern "C" fn in_child() {
+    FORKS.fetch_add(1, Ordering::Relaxed);
+    if let Ok(Some(mut descriptors)) = FORKING.try_with(RefCell::take) {
+        for fd in descriptors.drain(..) {
+            // SAFETY: a `PrivateFd` owns `fd`, and it now counts as inherited, so it will not use or close it.
+            unsafe { libc::close(fd) };
+        }
+    }
+}
+
+/// The process in which something was made.
+#[derive(Clone, Copy, Debug)]
+pub struct Generation(u64);
+
+impl Generation {
+    /// This process.
+    pub fn current() -> Self {
+        static HANDLERS: Once = Once::new();
+        HANDLERS.call_once(|| {
+            // SAFETY: the handlers are plain functions that do not unwind, and the child's neither allocates nor blocks.
+            unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
+        });
+        Self(FORKS.load(Ordering::Relaxed))
+    }
+
+    /// Whether this is a child of that process.
+    #[inline(always)]
+    pub fn is_inherited(self) -> bool {
+        FORKS.load(Ordering::Relaxed) != self.0
+    }
+}
+
+/// A descriptor that is closed in the child of a fork.
+#[derive(Debug)]
+pub struct PrivateFd {
+    fd: RawFd,
+    generation: Generation,
+}
+
+impl PrivateFd {
+    /// Calls `open` while no fork can happen.
+    pub fn new(open: impl FnOnce() -> io::Result<File>) -> io::Result<Self> {
+        let generation = Generation::current();
+        let mut descriptors = private();
+        let fd = open()?.into_raw_fd();
+        descriptors.push(fd);
+        Ok(Self { fd, generation })
+    }
+
+    /// The descriptor, or -1 in a child.
+    pub fn raw(&self) -> RawFd {
+        if self.generation.is_inherited() { -1 } else { self.fd }
+    }
+}
+
+impl Drop for PrivateFd {
+    fn drop(&mut self) {
+        if !self.generation.is_inherited() {
+            let mut descriptors = private();
+            descriptors.retain(|&fd| fd != self.fd);
+            // SAFETY: this value owns the descriptor, and no child can close it now that it is off the list.
+            unsafe { libc::close(self.fd) };
+        }
+    }
+}

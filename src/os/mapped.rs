@@ -1,0 +1,247 @@
+//! The protocol's memory and host, for a real file.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering, compiler_fence, fence};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use memmap2::{MmapOptions, MmapRaw};
+
+use super::clock;
+use super::file::StoreFile;
+use super::locks::Locks;
+use super::mapping::Mapping;
+use crate::error::{Error, Result};
+use crate::format::geometry::Geometry;
+use crate::format::header::Preamble;
+use crate::protocol::memory::{Barrier, Pair};
+use crate::protocol::{Core, Host, Memory};
+
+/// A description for one peer's syncs. An I/O error is reported once to each description, so peers
+/// that shared one could each take another's error for their own success.
+#[derive(Debug)]
+struct Syncer {
+    file: File,
+    /// Never touched. `msync` on it is the only way to ask for `fdatasync` of a range.
+    window: MmapRaw,
+}
+
+/// The parts that the hot path does not need.
+#[derive(Debug)]
+struct Cold {
+    file: StoreFile,
+    locks: Locks,
+    geo: Geometry,
+    /// Queue areas that the file is known to hold. Relaxed: it only saves a system call.
+    areas: AtomicUsize,
+    syncers: Box<[Mutex<Option<Syncer>>]>,
+}
+
+/// A mapped store.
+#[derive(Debug)]
+pub struct Mapped {
+    pub mapping: Mapping,
+    cold: Box<Cold>,
+}
+
+impl Mapped {
+    /// Maps `file`, which is at least as long as `preamble` says.
+    pub fn attach(file: StoreFile, preamble: &Preamble, writable: bool) -> Result<Core<Self>> {
+        let geo = preamble.geometry.clone();
+        let (peers, on_disk) = (geo.sizes().peers, file.is_on_disk()?);
+        let mapping = Mapping::new(&file.file, geo.file_words(geo.sizes().queues as usize), geo.bell_words(), writable)
+            .map_err(Error::io("map", &file.path))?;
+        let locks = Locks::new(&file, peers).map_err(Error::io("open", &file.path))?;
+        let syncers = (0..peers).map(|_| Mutex::new(None)).collect();
+        let cold = Box::new(Cold { file, locks, geo: geo.clone(), areas: AtomicUsize::new(0), syncers });
+        Ok(Core { mem: Self { mapping, cold }, geo, store_id: preamble.store_id, on_disk })
+    }
+
+    pub fn file(&self) -> &StoreFile {
+        &self.cold.file
+    }
+
+    pub fn locks(&self) -> &Locks {
+        &self.cold.locks
+    }
+
+    /// How many queue areas the file holds now.
+    pub fn count_areas(&self) -> usize {
+        let areas = self.cold.geo.areas_in(self.file().len().unwrap_or(0) as usize / 8);
+        self.cold.areas.fetch_max(areas, Ordering::Relaxed).max(areas)
+    }
+
+    fn syncer(&self, peer: u16) -> (MutexGuard<'_, Option<Syncer>>, io::Result<()>) {
+        let mut syncer = self.cold.syncers[usize::from(peer)].lock().unwrap_or_else(PoisonError::into_inner);
+        let mut open = || {
+            if syncer.is_none() {
+                let file = self.file().reopen()?;
+                let window = MmapOptions::new().len(8 * self.cold.geo.row(0)).map_raw_read_only(&file)?;
+                *syncer = Some(Syncer { file, window });
+            }
+            Ok(())
+        };
+        let opened = open();
+        (syncer, opened)
+    }
+
+    /// Opens a peer's description for syncs. One that is opened after an error may never hear of it.
+    pub fn prepare_sync(&self, peer: u16) -> Result<()> {
+        self.syncer(peer).1.map_err(Error::io("open", &self.file().path))
+    }
+
+    /// Borrows content.
+    ///
+    /// # Safety
+    /// Nobody may write the bytes while the slice lives: the caller holds or has pinned their message.
+    #[inline(always)]
+    pub unsafe fn borrow(&self, at: usize, len: usize) -> &[u8] {
+        // SAFETY: `bytes` checks the bounds, and the caller rules out writers.
+        unsafe { std::slice::from_raw_parts(self.mapping.bytes(at, 0, len), len) }
+    }
+
+    /// Borrows room to write in.
+    ///
+    /// # Safety
+    /// Nobody else may use the bytes while the slice lives: the caller has reserved them.
+    #[inline(always)]
+    #[allow(clippy::mut_from_ref, reason = "the protocol, not the borrow, makes it exclusive")]
+    pub unsafe fn borrow_mut(&self, at: usize, len: usize) -> &mut [u8] {
+        // SAFETY: `bytes` checks the bounds, and the caller rules out other users.
+        unsafe { std::slice::from_raw_parts_mut(self.mapping.bytes(at, 0, len), len) }
+    }
+}
+
+/// `ordering` for a labelled access. The label names its partner.
+#[inline(always)]
+const fn order(pair: Pair, ordering: Ordering) -> Ordering {
+    if matches!(pair, Pair::Relaxed) { Ordering::Relaxed } else { ordering }
+}
+
+impl Memory for Mapped {
+    #[inline(always)]
+    fn load(&self, at: usize, pair: Pair) -> u64 {
+        self.mapping.words::<1>(at)[0].load(order(pair, Ordering::Acquire))
+    }
+
+    #[inline(always)]
+    fn store(&self, at: usize, value: u64, pair: Pair) {
+        self.mapping.words::<1>(at)[0].store(value, order(pair, Ordering::Release));
+    }
+
+    #[inline(always)]
+    fn cas(&self, at: usize, current: u64, new: u64, pair: Pair) -> Result<(), u64> {
+        let (success, failure) = (order(pair, Ordering::AcqRel), order(pair, Ordering::Acquire));
+        self.mapping.words::<1>(at)[0].compare_exchange(current, new, success, failure).map(drop)
+    }
+
+    #[inline(always)]
+    fn add(&self, at: usize, amount: u64, pair: Pair) -> u64 {
+        self.mapping.words::<1>(at)[0].fetch_add(amount, order(pair, Ordering::AcqRel))
+    }
+
+    #[inline(always)]
+    fn barrier(&self, _name: Barrier) {
+        // Pairs with the other fences of the same name.
+        fence(Ordering::SeqCst);
+    }
+
+    #[inline(always)]
+    fn barrier_after_cas(&self, name: Barrier) {
+        if cfg!(target_arch = "x86_64") {
+            // A locked instruction is a full fence already; only the compiler must be held back.
+            compiler_fence(Ordering::SeqCst);
+        } else {
+            self.barrier(name);
+        }
+    }
+
+    #[inline(always)]
+    fn load_many<const N: usize>(&self, at: usize) -> [u64; N] {
+        let words = self.mapping.words::<N>(at);
+        let mut values = [0; N];
+        for index in 0..N {
+            values[index] = words[index].load(Ordering::Relaxed);
+        }
+        values
+    }
+
+    #[inline(always)]
+    fn store_many<const N: usize>(&self, at: usize, values: [u64; N]) {
+        for (word, value) in self.mapping.words::<N>(at).iter().zip(values) {
+            word.store(value, Ordering::Relaxed);
+        }
+    }
+
+    #[inline(always)]
+    fn write(&self, at: usize, skip: usize, bytes: &[u8]) {
+        // SAFETY: the target is inside the mapping. The protocol writes only room that it has just
+        // claimed, which no slice covers: so it is not `bytes` either, even if that is a borrowed body.
+        unsafe { self.mapping.bytes(at, skip, bytes.len()).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) }
+    }
+
+    #[inline(always)]
+    fn read<R>(&self, at: usize, len: usize, view: impl FnOnce(&[u8]) -> R) -> R {
+        // SAFETY: the protocol reads content only as its writer, as its holder or under a pin.
+        view(unsafe { self.borrow(at, len) })
+    }
+
+    #[inline(always)]
+    fn prefetch(&self, at: usize, write: bool) {
+        self.mapping.prefetch(at, write);
+    }
+}
+
+impl Host for Mapped {
+    #[inline(always)]
+    fn wall(&self) -> u64 {
+        clock::wall()
+    }
+
+    #[inline(always)]
+    fn wall_coarse(&self) -> u64 {
+        clock::wall_coarse()
+    }
+
+    #[inline(always)]
+    fn monotonic(&self) -> u64 {
+        clock::monotonic_coarse()
+    }
+
+    fn wait(&self, at: usize, seen: u32, limit: Duration) {
+        self.mapping.wait(at, seen, limit);
+    }
+
+    fn wake(&self, at: usize, count: u32) -> u32 {
+        self.mapping.wake(at, count)
+    }
+
+    fn lock_peer(&self, peer: u16) -> bool {
+        self.locks().lock_peer(peer)
+    }
+
+    fn unlock_peer(&self, peer: u16) {
+        self.locks().unlock_peer(peer);
+    }
+
+    fn sync(&self, peer: u16, words: Option<Range<usize>>) -> Result<(), i32> {
+        let synced = match (&*self.syncer(peer).0, words) {
+            (Some(syncer), Some(words)) => syncer.window.flush_range(8 * words.start, 8 * words.len()),
+            (Some(syncer), None) => syncer.file.sync_data(),
+            // A recoverer that is out of descriptors. The file's first description has heard of no error yet.
+            (None, _) => self.file().file.sync_data(),
+        };
+        synced.map_err(|error| error.raw_os_error().unwrap_or(libc::EIO))
+    }
+
+    fn has_area(&self, queue: u8) -> bool {
+        usize::from(queue) < self.cold.areas.load(Ordering::Relaxed) || usize::from(queue) < self.count_areas()
+    }
+
+    fn make_area(&self, queue: u8) -> Result<(), i32> {
+        let (start, end) = (self.cold.geo.file_words(queue.into()), self.cold.geo.file_words(usize::from(queue) + 1));
+        self.file().allocate(8 * start as u64, 8 * (end - start) as u64).map_err(|errno| errno.raw_os_error())
+    }
+}

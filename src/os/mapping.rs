@@ -1,0 +1,131 @@
+//! The file as shared memory. Every access is checked against the mapping's bounds.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::time::Duration;
+
+use memmap2::{Advice, MmapOptions, MmapRaw};
+use rustix::thread::futex;
+
+/// A mapping with room for every queue that the store could have. The file backs only those that it has.
+#[derive(Debug)]
+pub struct Mapping {
+    map: MmapRaw,
+    words: usize,
+    /// The futex words again, read-only: waiting through a writable mapping would dirty their page.
+    bells: MmapRaw,
+}
+
+#[cold]
+#[inline(never)]
+fn out_of_bounds() -> ! {
+    panic!("an address is outside the store's mapping");
+}
+
+impl Mapping {
+    /// Maps `words` of `file`, of which the first `bell_words` hold futexes.
+    /// Nothing may be stored through a mapping that is not `writable`.
+    pub fn new(file: &File, words: usize, bell_words: usize, writable: bool) -> io::Result<Self> {
+        let mut options = MmapOptions::new();
+        options.len(8 * words);
+        let map = if writable { options.map_raw(file)? } else { options.map_raw_read_only(file)? };
+        // Read-ahead would cache the file in large folios, and each store would then dirty a whole one.
+        _ = map.advise(Advice::Random);
+        Ok(Self { map, words, bells: options.len(8 * bell_words).map_raw_read_only(file)? })
+    }
+
+    /// `N` consecutive words.
+    #[inline(always)]
+    pub fn words<const N: usize>(&self, at: usize) -> &[AtomicU64; N] {
+        if at >= self.words || self.words - at < N {
+            out_of_bounds();
+        }
+        // SAFETY: the words are inside the mapping, which is page-aligned and lives as long as `self`.
+        // Any bits are a valid `AtomicU64`, and other threads and processes may share it.
+        unsafe { &*self.map.as_ptr().cast::<AtomicU64>().add(at).cast() }
+    }
+
+    /// A pointer to `len` bytes that start `skip` bytes after word `at`.
+    #[inline(always)]
+    pub fn bytes(&self, at: usize, skip: usize, len: usize) -> *mut u8 {
+        if at > self.words || skip.saturating_add(len) > 8 * (self.words - at) {
+            out_of_bounds();
+        }
+        self.map.as_mut_ptr().wrapping_add(8 * at + skip)
+    }
+
+    /// Hints that the line of `at` will be needed. Any address will do.
+    #[inline(always)]
+    pub fn prefetch(&self, at: usize, write: bool) {
+        let line = self.map.as_ptr().wrapping_add(at.wrapping_mul(8));
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch changes nothing that a program can see, and never faults.
+        unsafe {
+            if write {
+                std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+            } else {
+                std::arch::asm!("prefetcht0 [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+            }
+        }
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: as above.
+        unsafe {
+            if write {
+                std::arch::asm!("prfm pstl1keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+            } else {
+                std::arch::asm!("prfm pldl1keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+            }
+        }
+        _ = (line, write);
+    }
+
+    fn futex(&self, at: usize) -> &AtomicU32 {
+        if at >= self.bells.len() / 8 {
+            out_of_bounds();
+        }
+        // SAFETY: the word is inside the mapping and aligned. Only the kernel reads through this reference.
+        unsafe { &*self.bells.as_ptr().add(8 * at).cast() }
+    }
+
+    /// Sleeps while the low half of word `at` is `seen`. Every way of returning means "look again".
+    pub fn wait(&self, at: usize, seen: u32, limit: Duration) {
+        let limit = futex::Timespec { tv_sec: limit.as_secs().min(3600) as i64, tv_nsec: limit.subsec_nanos().into() };
+        _ = futex::wait(self.futex(at), futex::Flags::empty(), seen, Some(&limit));
+    }
+
+    /// Wakes up to `count` sleepers on word `at`, in any process.
+    pub fn wake(&self, at: usize, count: u32) -> u32 {
+        // The kernel reads the count as signed.
+        futex::wake(self.futex(at), futex::Flags::empty(), count.min(i32::MAX as u32)).map_or(0, |woken| woken as u32)
+    }
+
+    /// Starts reading `words` from the disk, in steps small enough to keep folios small.
+    pub fn read_ahead(&self, words: Range<usize>) {
+        const STEP: usize = 128 << 10;
+        for offset in (8 * words.start..8 * words.end).step_by(STEP) {
+            _ = self.map.advise_range(Advice::WillNeed, offset, STEP.min(8 * words.end - offset));
+        }
+    }
+
+    /// Fills the page tables for the first `words`, changing no byte. For `write`, the pages become dirty.
+    pub fn prefault(&self, words: usize, write: bool) {
+        self.read_ahead(0..words);
+        let advice = if write { Advice::PopulateWrite } else { Advice::PopulateRead };
+        if self.map.advise_range(advice, 0, 8 * words).is_err() {
+            // Before Linux 5.14 there is no such advice.
+            for at in (0..words).step_by(512) {
+                // SAFETY: `bytes` checks the bounds, and a volatile read of a mapped byte changes nothing.
+                unsafe { self.bytes(at, 0, 1).read_volatile() };
+            }
+        }
+    }
+
+    /// Keeps the first `words` in memory.
+    pub fn lock(&self, words: usize) -> io::Result<()> {
+        // SAFETY: the range is inside the mapping, and locking changes none of its bytes.
+        let failed = unsafe { libc::mlock(self.bytes(0, 0, 8 * words).cast(), 8 * words) } != 0;
+        if failed { Err(io::Error::last_os_error()) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,11 @@
+//! Linux. All system calls are here, and nearly all `unsafe`.
+
+pub mod clock;
+pub mod file;
+pub mod fork;
+pub mod locks;
+pub mod mapping;
+pub mod threads;
+
+pub mod create;
+pub mod mapped;

@@ -1,0 +1,170 @@
+//! Actors, and their rows of the in-flight bitmap.
+//!
+//! Each peer has two actors under one lock. The even one belongs to the handle's own thread. The odd
+//! one serves whatever outlives a call or leaves the thread, such as owned deliveries and tickets.
+//! One thread at a time is an actor, so a row is written with plain stores.
+
+use std::collections::BTreeMap;
+
+use super::core::Core;
+use super::memory::{Host, Memory, Pair, Rule};
+use crate::format::header;
+
+/// An actor's uses of a slot that it has entered more than once.
+#[derive(Clone, Copy, Debug)]
+struct Uses {
+    count: u64,
+    /// The turn of the latest take. Earlier takes have lost the message.
+    turn: u64,
+}
+
+/// Where an actor looks next in one end of the heap.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct HeapCursor {
+    pub next: u32,
+    /// The cursor wraps here. It stays near the end for as long as that is enough.
+    pub reach: u32,
+    /// Whether this lap met a block in use.
+    pub crowded: bool,
+}
+
+/// One writer of one row, and its private cursors.
+#[derive(Debug)]
+pub struct Actor {
+    number: u16,
+    row: usize,
+    repeats: BTreeMap<u32, Uses>,
+    pub(super) epoch: u64,
+    pub(super) next_slot: u32,
+    pub(super) heap: [HeapCursor; 2],
+}
+
+impl Actor {
+    /// The number that stands in state words.
+    #[inline(always)]
+    pub const fn number(&self) -> u16 {
+        self.number
+    }
+
+    /// Whether each of its bits stands for one use.
+    #[inline(always)]
+    pub(super) fn has_no_repeats(&self) -> bool {
+        self.repeats.is_empty()
+    }
+
+    /// Whether it uses `slot` just once.
+    pub(super) fn uses_once(&self, slot: u32) -> bool {
+        self.repeats.get(&slot).is_none_or(|uses| uses.count == 1)
+    }
+
+    /// Starts a new turn, after a successful take of `slot`.
+    #[inline(always)]
+    pub(super) fn next_turn(&mut self, slot: u32) -> u64 {
+        if self.repeats.is_empty() {
+            return 0;
+        }
+        self.repeats.get_mut(&slot).map_or(0, |uses| {
+            uses.turn += 1;
+            uses.turn
+        })
+    }
+
+    /// The turn of its latest take of `slot`.
+    pub(super) fn turn(&self, slot: u32) -> u64 {
+        self.repeats.get(&slot).map_or(0, |uses| uses.turn)
+    }
+
+    #[cold]
+    fn repeat(&mut self, slot: u32) {
+        self.repeats.entry(slot).or_insert(Uses { count: 1, turn: 0 }).count += 1;
+    }
+
+    /// Ends one use of `slot`, and says whether it was the last.
+    #[cold]
+    fn end_use(&mut self, slot: u32) -> bool {
+        let Some(uses) = self.repeats.get_mut(&slot) else { return true };
+        uses.count -= 1;
+        uses.count == 0 && self.repeats.remove(&slot).is_some()
+    }
+}
+
+#[inline(always)]
+const fn locate(row: usize, slot: u32) -> (usize, u64) {
+    (row + slot as usize / 64, 1 << (slot % 64))
+}
+
+impl<M: Memory + Host> Core<M> {
+    /// Becomes actor `number`. The caller has its peer's lock.
+    pub fn actor(&self, number: u16) -> Actor {
+        Actor {
+            number,
+            row: self.geo.row(number),
+            repeats: BTreeMap::new(),
+            epoch: self.epoch(),
+            next_slot: 0,
+            heap: [HeapCursor::default(); 2],
+        }
+    }
+
+    /// Begins a use of `slot`. The CAS on its word that follows publishes the bit.
+    #[inline(always)]
+    pub(super) fn enter(&self, actor: &mut Actor, slot: u32) {
+        let (at, bit) = locate(actor.row, slot);
+        let bits = self.mem.load(at, Pair::Relaxed);
+        if bits & bit != 0 {
+            if self.mem.obeys(Rule::CountTurns) {
+                actor.repeat(slot);
+            }
+        } else if self.mem.obeys(Rule::BitBeforeWord) {
+            // A release, because it also carries the bits cleared before it.
+            self.mem.store(at, bits | bit, Pair::Row);
+        }
+    }
+
+    /// Ends a use of `slot`, without checking whether it is retired: allocators do that too.
+    #[inline(always)]
+    pub(super) fn leave(&self, actor: &mut Actor, slot: u32) {
+        if actor.has_no_repeats() || actor.end_use(slot) {
+            let (at, bit) = locate(actor.row, slot);
+            self.mem.store(at, self.mem.load(at, Pair::Relaxed) & !bit, Pair::Row);
+        }
+    }
+
+    /// How many peer entries may be in use.
+    pub fn peers_seen(&self) -> u16 {
+        self.mem.load(header::PEERS_SEEN, Pair::Directory).min(self.geo.sizes().peers) as u16
+    }
+
+    /// Whether `actor` has the bit of `slot`.
+    pub(super) fn has_bit(&self, actor: u16, slot: u32) -> bool {
+        let (at, bit) = locate(self.geo.row(actor), slot);
+        self.mem.load(at, Pair::Row) & bit != 0
+    }
+
+    /// The actors that have the bit of `slot`, dead ones included.
+    ///
+    /// A use passes only from an even actor to the odd one after it, which sets its bit first. So
+    /// a scan in rising order cannot miss it.
+    pub(super) fn users(&self, slot: u32) -> impl Iterator<Item = u16> {
+        (0..2 * self.peers_seen()).filter(move |&actor| self.has_bit(actor, slot))
+    }
+
+    /// The slots whose bits `actor` has.
+    pub fn slots_of(&self, actor: u16) -> impl Iterator<Item = u32> {
+        let (row, count) = (self.geo.row(actor), self.geo.slot_count());
+        (0..count.div_ceil(64))
+            .flat_map(move |word| {
+                set_bits(self.mem.load(row + word as usize, Pair::Row)).map(move |bit| 64 * word + bit)
+            })
+            .filter(move |&slot| slot < count)
+    }
+}
+
+/// The positions of the ones in `bits`, lowest first.
+pub(super) fn set_bits(mut bits: u64) -> impl Iterator<Item = u32> {
+    std::iter::from_fn(move || {
+        let bit = (bits != 0).then(|| bits.trailing_zeros())?;
+        bits &= bits - 1;
+        Some(bit)
+    })
+}

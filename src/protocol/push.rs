@@ -1,0 +1,257 @@
+//! Pushing: reserve room, fill it, seal the header, publish.
+
+use std::ops::Range;
+
+use super::content::{Content, Extent};
+use super::core::{Core, Fault};
+use super::events::Kind;
+use super::heap::owner;
+use super::inflight::Actor;
+use super::memory::{Host, Memory, Pair, Rule};
+use super::moving::Unrecorded;
+use super::ring::Tail;
+use super::slots::Admission;
+use crate::format::checksum::UNCHECKED;
+use crate::format::record::{BIRTH, EXPIRES, Facts, HEAD_WORDS, Head, Identity, LIFE, PERSISTENT, Shape};
+use crate::format::word::{ASIDE, Move, Reason, State, TIME, Verb, Word};
+
+/// How many slots ahead a producer asks for cache lines.
+const PREFETCH_AHEAD: u32 = 8;
+
+/// A slot that is being written, and the place for its content.
+#[derive(Clone, Copy, Debug)]
+pub struct Room {
+    /// The id that the message will have.
+    pub identity: Identity,
+    /// Where its content goes.
+    pub extent: Extent,
+    /// Its first heap block, counting from one, or zero.
+    block: u32,
+}
+
+/// Everything about a new message but its content.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Draft {
+    /// What goes in the header. The `EXPIRES` flag says whether `expiry` counts.
+    pub facts: Facts,
+    /// Unix milliseconds before which it must not be delivered, or zero.
+    pub due: u64,
+    /// Unix milliseconds from which it must not be delivered.
+    pub expiry: u64,
+}
+
+impl Draft {
+    /// Whether it must reach the disk.
+    #[inline(always)]
+    pub const fn is_persistent(&self) -> bool {
+        self.facts.flags & PERSISTENT != 0
+    }
+}
+
+/// Pushes that have been published, but not yet announced or synced.
+#[derive(Debug, Default)]
+#[must_use]
+pub struct Batch {
+    count: u32,
+    /// The slots that must reach the disk, as words.
+    dirty: Option<Range<usize>>,
+    /// Whether anything outside those slots must, too.
+    scattered: bool,
+}
+
+impl Batch {
+    /// Adds a published message.
+    #[inline(always)]
+    pub fn add(&mut self, room: &Room, draft: &Draft) {
+        self.count = self.count.saturating_add(1);
+        if draft.is_persistent() {
+            // An inline message is whole in its slot; cells, rows and hints can be rebuilt.
+            self.scattered |= room.block != 0 || draft.facts.flags & EXPIRES != 0;
+            let words = room.extent.at - HEAD_WORDS..room.extent.at + room.extent.shape.total().div_ceil(8);
+            let dirty = self.dirty.take().unwrap_or(words.clone());
+            self.dirty = Some(dirty.start.min(words.start)..dirty.end.max(words.end));
+        }
+    }
+}
+
+impl<M: Memory + Host> Core<M> {
+    /// Claims a slot, and heap blocks if content of `shape` needs them.
+    #[inline(always)]
+    pub fn reserve(&self, actor: &mut Actor, shape: Shape, admission: Admission) -> Result<Room, Fault> {
+        self.healthy()?;
+        if shape.total() > self.geo.inline_bytes() {
+            return self.reserve_in_heap(actor, shape, admission);
+        }
+        let slot = self.claim_slot(actor, admission).ok_or(Fault::Full)?;
+        let ahead = self.geo.slot(slot + PREFETCH_AHEAD);
+        self.mem.prefetch(ahead, true);
+        self.mem.prefetch(ahead + HEAD_WORDS, true);
+        let extent = Extent { at: self.geo.slot(slot) + HEAD_WORDS, shape };
+        Ok(Room { identity: self.next_identity(actor, slot), extent, block: 0 })
+    }
+
+    #[inline(always)]
+    fn next_identity(&self, actor: &Actor, slot: u32) -> Identity {
+        let birth = BIRTH.get(self.mem.load(self.geo.slot(slot) + LIFE, Pair::Relaxed).wrapping_add(1));
+        Identity { epoch: actor.epoch, birth, slot }
+    }
+
+    #[inline(never)]
+    fn reserve_in_heap(&self, actor: &mut Actor, shape: Shape, admission: Admission) -> Result<Room, Fault> {
+        if shape.total() > self.geo.heap_bytes() {
+            return Err(Fault::TooLarge);
+        }
+        let slot = self.claim_slot(actor, admission).ok_or(Fault::Full)?;
+        let identity = self.next_identity(actor, slot);
+        self.begin_claiming(actor, identity);
+        let count = self.geo.blocks_for(shape.total()) as u32;
+        let Some(first) = self.claim_blocks(actor, owner(slot, identity.birth), count, admission) else {
+            // No bell: two producers that wait for blocks would keep waking each other.
+            self.discard_quietly(slot, self.word(slot));
+            self.leave(actor, slot);
+            return Err(Fault::Full);
+        };
+        Ok(Room { identity, extent: Extent { at: self.geo.block(first), shape }, block: first + 1 })
+    }
+
+    /// Stores the new birth, and only then says that blocks which name it are owned.
+    fn begin_claiming(&self, actor: &Actor, identity: Identity) {
+        let at = self.geo.slot(identity.slot);
+        if self.mem.obeys(Rule::BirthBeforeBlocks) {
+            self.mem.store(at + LIFE, identity.birth, Pair::Block);
+        }
+        self.mem.store(at, State::Writing { actor: actor.number(), claiming: true }.word().0, Pair::Word);
+    }
+
+    /// Gives up a room that was not published.
+    pub fn abort(&self, actor: &mut Actor, room: &Room) {
+        let slot = room.identity.slot;
+        self.discard(slot, self.word(slot));
+        self.leave(actor, slot);
+    }
+
+    /// Copies content into a room that was reserved for its shape.
+    #[inline(always)]
+    pub fn fill(&self, room: &Room, content: &Content<'_>) {
+        self.write_content(room.extent.at, content);
+    }
+
+    /// Writes the header of a filled room.
+    #[inline(always)]
+    pub fn seal(&self, room: &Room, draft: &Draft) {
+        let slot = room.identity.slot;
+        if draft.facts.flags & EXPIRES != 0 {
+            self.mem.store(self.geo.expiry(slot), draft.expiry, Pair::Relaxed);
+        }
+        let mut head = Head::new(room.identity, &draft.facts, room.extent.shape, room.block);
+        head.set_checksum(if self.on_disk { self.checksum(slot, head, room.extent) } else { UNCHECKED });
+        let [life, rest @ ..] = head.0;
+        self.mem.store(self.geo.slot(slot) + LIFE, life, Pair::Block);
+        self.mem.store_many(self.geo.slot(slot) + LIFE + 1, rest);
+    }
+
+    /// Makes a sealed room a message of the ring that `tail` is in. `pinned` is for a ticket from [`Core::hold_ticket`].
+    ///
+    /// The caller then adds it to a [`Batch`], and completes that.
+    #[inline(always)]
+    pub fn publish(&self, actor: &mut Actor, tail: &mut Tail, room: &Room, draft: &Draft, pinned: bool) {
+        let slot = room.identity.slot;
+        let flag = if pinned { Word::FREE.pinned() } else { Word::FREE };
+        let event = self.begin_event(Kind::Push, tail.queue(), slot, 0);
+        if draft.due == 0 {
+            self.list(tail, slot, |ready| {
+                self.mem.store(self.geo.slot(slot), ready.pinned_like(flag).0, Pair::Word);
+                true
+            });
+        } else {
+            self.publish_delayed(slot, tail.queue(), draft.due, flag);
+        }
+        if draft.facts.flags & EXPIRES != 0 {
+            self.arm(slot, draft.expiry);
+        }
+        self.end_event(event, true);
+        self.leave(actor, slot);
+    }
+
+    #[cold]
+    fn publish_delayed(&self, slot: u32, queue: u8, due: u64, flag: Word) {
+        self.stamp_place(slot, queue, ASIDE);
+        self.mem.store(
+            self.geo.slot(slot),
+            State::Delayed { queue, due: due.min(TIME.max()) }.word().pinned_like(flag).0,
+            Pair::Word,
+        );
+        self.arm(slot, due);
+    }
+
+    /// Makes a sealed room a dead letter of `queue`, with `note` if there is room for it. This is how one is imported.
+    pub fn publish_dead(
+        &self,
+        actor: &mut Actor,
+        queue: u8,
+        room: &Room,
+        reason: Reason,
+        note: Option<&[u8]>,
+    ) -> Result<(), Fault> {
+        let slot = room.identity.slot;
+        let writing = State::Writing { actor: actor.number(), claiming: true };
+        self.mem.store(self.geo.slot(slot), writing.word().0, Pair::Word);
+        let note = note.and_then(|note| self.attach(actor, slot, &Content::plain(note)).ok());
+        let plan = Move::new(actor.number(), queue, Verb::Dead(reason));
+        let synced = self.relocate(actor, slot, writing.word(), plan, Unrecorded { note, ..Unrecorded::default() });
+        self.leave(actor, slot);
+        synced
+    }
+
+    /// Gives `keeper` a pin of its own on a slot that it has pinned, or that is about to be published pinned.
+    pub fn hold_ticket(&self, keeper: &mut Actor, slot: u32) {
+        self.enter(keeper, slot);
+    }
+
+    /// Wakes consumers of `queue` for a batch, and puts its persistent messages on the disk with one sync.
+    #[inline(always)]
+    pub fn complete(&self, actor: &Actor, queue: u8, batch: Batch) -> Result<(), Fault> {
+        if batch.count != 0 {
+            self.announce(queue, batch.count);
+        }
+        match batch.dirty {
+            Some(words) if self.mem.obeys(Rule::SyncPush) => {
+                self.sync(actor.number(), (!batch.scattered).then_some(words))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Reserves, fills, seals and publishes one message of `batch`.
+    #[inline(always)]
+    pub fn push_into(
+        &self,
+        actor: &mut Actor,
+        tail: &mut Tail,
+        draft: &Draft,
+        content: &Content<'_>,
+        batch: &mut Batch,
+    ) -> Result<Identity, Fault> {
+        let room = self.reserve(actor, content.shape()?, Admission::push(draft.facts.priority))?;
+        self.fill(&room, content);
+        self.seal(&room, draft);
+        self.publish(actor, tail, &room, draft, false);
+        batch.add(&room, draft);
+        Ok(room.identity)
+    }
+
+    /// Pushes one message.
+    #[inline(always)]
+    pub fn push(
+        &self,
+        actor: &mut Actor,
+        tail: &mut Tail,
+        draft: &Draft,
+        content: &Content<'_>,
+    ) -> Result<Identity, Fault> {
+        let mut batch = Batch::default();
+        let identity = self.push_into(actor, tail, draft, content, &mut batch)?;
+        self.complete(actor, tail.queue(), batch)?;
+        Ok(identity)
+    }
+}

@@ -1,0 +1,230 @@
+//! What a holder can do with a message.
+
+use super::content::Content;
+use super::core::{Core, Fault};
+use super::events::Kind;
+use super::inflight::Actor;
+use super::memory::{Host, Memory, Pair, Rule};
+use super::moving::Unrecorded;
+use crate::format::header;
+use crate::format::record::PERSISTENT;
+use crate::format::word::{Count, Ending, Move, Place, Reason, State, Tally, Verb, Word};
+
+/// The turn of a claim that was already lost when it was handed over.
+const LOST_TURN: u64 = u64::MAX;
+
+/// One take of one message. The actor keeps the slot's bit until it settles the claim, lost or not.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Claim {
+    /// The slot.
+    pub slot: u32,
+    /// The word that the take wrote, without the pinned flag.
+    pub(super) held: Word,
+    /// The word that the take replaced.
+    pub(super) source: Word,
+    pub(super) turn: u64,
+}
+
+impl Claim {
+    /// The queue that it was taken from.
+    #[inline(always)]
+    pub const fn queue(&self) -> u8 {
+        Place::decode(self.source.0).queue
+    }
+}
+
+/// Where a holder sends a message that it does not finish.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    /// To its old place.
+    Place,
+    /// To the back of its level.
+    Back,
+    /// Aside until this time, and then to the back.
+    Delay(u64),
+    /// To the back of another queue.
+    Queue(u8),
+    /// To the dead letters.
+    Dead(Reason),
+}
+
+/// A holder's whole decision.
+#[derive(Clone, Copy, Debug)]
+pub struct Settlement<'a> {
+    /// Where the message goes.
+    pub route: Route,
+    /// What happens to its failure count.
+    pub tally: Tally,
+    /// Whether its queue time becomes now.
+    pub renew: bool,
+    /// Text that replaces its note, if there is room.
+    pub note: Option<&'a [u8]>,
+    /// Content that replaces its own. Not with [`Route::Delay`].
+    pub update: Option<Content<'a>>,
+}
+
+impl Settlement<'_> {
+    /// A settlement that changes no time, note or content.
+    pub const fn new(route: Route, tally: Tally) -> Self {
+        Self { route, tally, renew: false, note: None, update: None }
+    }
+}
+
+impl<M: Memory + Host> Core<M> {
+    /// The slot's word, if the claim still holds it.
+    pub(super) fn holding(&self, actor: &Actor, claim: &Claim) -> Result<Word, Fault> {
+        let word = self.word(claim.slot);
+        let mine = matches!(word.state(), State::Held { actor: holder, .. } if holder == actor.number());
+        if mine && claim.turn == actor.turn(claim.slot) { Ok(word) } else { Err(Fault::Lost) }
+    }
+
+    /// Finishes a message.
+    #[inline(always)]
+    pub fn finish(&self, actor: &mut Actor, claim: Claim) -> Result<(), Fault> {
+        // An unpinned word cannot be a later take's: revoking pins it.
+        if !self.has_listeners() && self.swap_word(claim.slot, claim.held, Word::FREE).is_ok() {
+            self.vacated(claim.slot);
+            self.leave(actor, claim.slot);
+            return Ok(());
+        }
+        self.finish_with(actor, claim, None)
+    }
+
+    /// Finishes a message, and leaves `result` for its tickets. If that does not fit, the message goes back to its place.
+    #[inline(never)]
+    pub fn finish_with(&self, actor: &mut Actor, claim: Claim, result: Option<&[u8]>) -> Result<(), Fault> {
+        let finished = self.attach_result(actor, &claim, result).and_then(|result| {
+            let event = self.begin_event(Kind::Finish, claim.queue(), claim.slot, 0);
+            let ended = self
+                .holding(actor, &claim)
+                .and_then(|word| self.end(claim.slot, word, Ending::Finished, result).map_err(|_| Fault::Lost));
+            self.end_event(event, ended.is_ok());
+            self.detach_if(ended.is_err(), claim.slot, result);
+            ended
+        });
+        self.conclude(actor, claim, finished)
+    }
+
+    /// Stores a result, unless the slot is not pinned: then no ticket exists.
+    pub(super) fn attach_result(&self, actor: &mut Actor, claim: &Claim, result: Option<&[u8]>) -> Result<u32, Fault> {
+        let word = self.holding(actor, claim)?;
+        match result {
+            Some(result) if word.is_pinned() && !result.is_empty() => {
+                self.attach(actor, claim.slot, &Content::plain(result))
+            }
+            _ => Ok(0),
+        }
+    }
+
+    pub(super) fn detach_if(&self, unused: bool, slot: u32, attachment: u32) {
+        if unused && attachment != 0 {
+            self.detach(self.head(slot).identity(slot), attachment);
+        }
+    }
+
+    /// Ends a claim. If its settlement was refused, the message first goes back to its place: as a
+    /// failure if trying again could never help.
+    pub(super) fn conclude(&self, actor: &mut Actor, claim: Claim, outcome: Result<(), Fault>) -> Result<(), Fault> {
+        if let Err(fault) = outcome {
+            let tally = if fault == Fault::TooLarge { Tally::Failure } else { Tally::Same };
+            _ = self.send(actor, &claim, &Settlement::new(Route::Place, tally));
+        }
+        self.unpin(actor, claim.slot);
+        outcome
+    }
+
+    /// Sends a message on its way. If its update does not fit, it goes back to its place unchanged.
+    pub fn settle(&self, actor: &mut Actor, claim: Claim, settlement: &Settlement<'_>) -> Result<(), Fault> {
+        let sent = self.send(actor, &claim, settlement);
+        self.conclude(actor, claim, sent)
+    }
+
+    fn send(&self, actor: &mut Actor, claim: &Claim, settlement: &Settlement<'_>) -> Result<(), Fault> {
+        let slot = claim.slot;
+        let word = self.holding(actor, claim)?;
+        let (plan, extra) = self.prepare(actor, claim, settlement)?;
+        let durable = plan.attachment != 0 && self.head(slot).has(PERSISTENT);
+        let started = self
+            .sync_if(durable, actor.number(), Rule::SyncBeforeUpdate)
+            .and_then(|()| self.change(slot, word, State::Moving(plan).word()).map_err(|_| Fault::Lost));
+        self.unprepare_if(started.is_err(), slot, plan, extra);
+        started?;
+        self.move_on(actor, slot, claim.queue(), plan, extra)
+    }
+
+    /// Completes a holder's move. Listeners hear a change of queue as a push to the new one.
+    pub(super) fn move_on(
+        &self,
+        actor: &Actor,
+        slot: u32,
+        from: u8,
+        plan: Move,
+        extra: Unrecorded,
+    ) -> Result<(), Fault> {
+        let event =
+            if plan.queue == from { None } else { self.begin_event(Kind::Push, plan.queue, slot, plan.attachment) };
+        let moved = self.carry_out(actor, slot, plan, extra);
+        self.end_event(event, true);
+        moved
+    }
+
+    /// Stores what a settlement attaches, and plans its move.
+    pub(super) fn prepare(
+        &self,
+        actor: &mut Actor,
+        claim: &Claim,
+        settlement: &Settlement<'_>,
+    ) -> Result<(Move, Unrecorded), Fault> {
+        let (queue, verb, due) = match settlement.route {
+            Route::Place => (claim.queue(), Verb::Return, None),
+            Route::Back => (claim.queue(), Verb::Back, None),
+            Route::Delay(due) => (claim.queue(), Verb::Return, Some(due)),
+            Route::Queue(queue) => (queue, Verb::Back, None),
+            Route::Dead(reason) => (claim.queue(), Verb::Dead(reason), None),
+        };
+        let attachment = match &settlement.update {
+            Some(content) => self.attach(actor, claim.slot, content)?,
+            None => 0,
+        };
+        let note = settlement.note.map(|note| self.attach(actor, claim.slot, &Content::plain(note)).unwrap_or(0));
+        let Settlement { tally, renew, .. } = *settlement;
+        let plan = Move { actor: actor.number(), queue, verb, attachment, count: Count::Owed, tally, renew };
+        Ok((plan, Unrecorded { position: Some(Place::decode(claim.source.0)), due, note }))
+    }
+
+    pub(super) fn unprepare_if(&self, unused: bool, slot: u32, plan: Move, extra: Unrecorded) {
+        self.detach_if(unused, slot, plan.attachment);
+        self.detach_if(unused, slot, extra.note.unwrap_or(0));
+    }
+
+    /// Makes a dead letter of a message whose bytes are not what was pushed, and counts it.
+    #[cold]
+    pub fn set_aside(&self, actor: &mut Actor, claim: Claim) {
+        if self.settle(actor, claim, &Settlement::new(Route::Dead(Reason::Damaged), Tally::Same)) != Err(Fault::Lost) {
+            self.mem.add(header::DAMAGED, 1, Pair::Relaxed);
+        }
+    }
+
+    /// Renews the lease.
+    pub fn progress(&self, actor: &Actor, claim: &Claim) -> Result<(), Fault> {
+        let word = self.holding(actor, claim)?;
+        let held = State::Held { actor: actor.number(), queue: claim.queue(), report: self.mem.monotonic() };
+        self.change(claim.slot, word, held.word()).map(drop).map_err(|_| Fault::Lost)
+    }
+
+    /// Passes a claim from a peer's even actor to its odd one.
+    pub fn hand_over(&self, from: &mut Actor, to: &mut Actor, claim: Claim) -> Claim {
+        let slot = claim.slot;
+        self.enter(to, slot);
+        let handed = self.holding(from, &claim).ok().and_then(|word| {
+            let State::Held { queue, report, .. } = word.state() else { return None };
+            self.change(slot, word, State::Held { actor: to.number(), queue, report }.word()).ok()
+        });
+        self.leave(from, slot);
+        match handed {
+            Some(held) => Claim { held: held.unpinned(), turn: to.next_turn(slot), ..claim },
+            None => Claim { turn: LOST_TURN, ..claim },
+        }
+    }
+}
