@@ -1,3 +1,37 @@
-//! The `quoit` command.
+//! The `quoit` command. Each subcommand is a module of `commands`; the other modules are what they share.
 
-fn main() {}
+mod commands;
+mod exit;
+mod json;
+mod output;
+mod signals;
+mod target;
+mod terminal;
+mod units;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// A work queue that processes share through one file, with no daemon
+#[derive(Debug, Parser)]
+#[command(name = "quoit", version, after_help = OVERVIEW)]
+struct Cli {
+    #[command(subcommand)]
+    command: commands::Command,
+}
+
+const OVERVIEW: &str = "\
+Example:
+  quoit create /dev/shm/jobs.quoit
+  quoit push /dev/shm/jobs.quoit hello
+  quoit take /dev/shm/jobs.quoit
+
+Exit status: 0 done, 1 error, 2 usage, 3 nothing to take, 4 full, 5 not a store or damaged.";
+
+fn main() -> ExitCode {
+    match Cli::try_parse() {
+        Ok(cli) => exit::report(cli.command.run()),
+        Err(error) => exit::report_usage(error),
+    }
+}

@@ -1,0 +1,62 @@
+//! The store and queue that a command works on.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use quoit::{Queue, State, Store};
+
+use crate::terminal::{count, note};
+
+// `FILE [-q NAME]`, to flatten into a command's arguments.
+#[derive(Debug, clap::Args)]
+pub struct Target {
+    /// The store
+    #[arg(value_name = "FILE")]
+    pub store: PathBuf,
+    /// The queue
+    #[arg(short, long, value_name = "NAME", default_value = Queue::DEFAULT)]
+    pub queue: String,
+}
+
+impl Target {
+    pub fn open(&self) -> Result<Queue> {
+        Ok(open_store(&self.store)?.queue(&self.queue)?)
+    }
+}
+
+/// Opens an existing store, and says so on standard error if that took a rebuild.
+pub fn open_store(path: &Path) -> Result<Store> {
+    let store = Store::open(path)?;
+    let recovery = store.recovery();
+    if recovery.rebuilt {
+        note(format_args!(
+            "rebuilt {path:?} after a restart, a copy or damage: {} kept, {} of them back from flight; {} damaged",
+            count(recovery.kept as usize, "message"),
+            recovery.returned,
+            recovery.damaged,
+        ));
+    }
+    Ok(store)
+}
+
+/// The state with this name.
+pub fn state_named(name: &str) -> Option<State> {
+    State::ALL.iter().copied().find(|state| state.to_string() == name)
+}
+
+/// Parses `--state`, which may be any of `names`.
+pub fn state_among(names: &'static [&'static str]) -> impl TypedValueParser<Value = State> {
+    PossibleValuesParser::new(names).try_map(|name| state_named(&name).ok_or("there is no such state"))
+}
+
+/// Parses `--state`.
+pub fn any_state() -> impl TypedValueParser<Value = State> {
+    state_among(&["ready", "delayed", "in-flight", "dead"])
+}
+
+/// Parses `K=V`. The value may hold more `=` signs.
+pub fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').filter(|pair| !pair.0.is_empty()).ok_or("expected NAME=VALUE")?;
+    Ok((name.into(), value.into()))
+}
