@@ -40,6 +40,8 @@ mod error;
 mod os;
 
 mod api;
+mod runtime;
 
 pub use api::*;
 pub use error::{Error, Result};
+pub use runtime::*;

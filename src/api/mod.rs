@@ -45,6 +45,7 @@ pub use options::{QueueOptions, StoreOptions};
 pub use producer::Producer;
 pub use queue::Queue;
 pub use reservation::Reservation;
+pub(crate) use shared::lock;
 pub use stats::{State, Stats};
 pub use store::Store;
 pub use ticket::{Outcome, Ticket};

@@ -53,6 +53,20 @@ impl Shared {
         mark(self) == mark(other)
     }
 
+    /// Touches every page of the file, locks it in memory, both or neither.
+    pub fn warm(&self, prefault: bool, mlock: bool) -> Result<()> {
+        let core = self.core()?;
+        let words = core.geo.file_words(core.mem.count_areas());
+        if prefault {
+            core.mem.mapping.prefault(words, !core.on_disk);
+        }
+        if mlock {
+            let path = &core.mem.file().path;
+            core.mem.mapping.lock(words).map_err(Error::io("lock in memory (see `ulimit -l`)", path))?;
+        }
+        Ok(())
+    }
+
     /// Fails if the file has been deleted or replaced. Costs system calls.
     pub fn still_there(&self) -> Result<()> {
         let file = self.core.mem.file();

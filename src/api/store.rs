@@ -51,13 +51,7 @@ impl StoreOptions {
         for (name, options) in &self.queues {
             declare_queue(core, actor.number(), name, *options)?;
         }
-        let words = core.geo.file_words(core.mem.count_areas());
-        if self.prefault {
-            core.mem.mapping.prefault(words, !core.on_disk);
-        }
-        if self.mlock {
-            core.mem.mapping.lock(words).map_err(Error::io("lock in memory (see `ulimit -l`)", path))?;
-        }
+        shared.warm(self.prefault, self.mlock)?;
         let housekeeper = Arc::new(Housekeeper::new(seat, actor));
         housekeeper.maintain()?;
         let janitor = self.janitor.then(|| Janitor::start(&housekeeper)).transpose()?;

@@ -33,6 +33,23 @@ pub fn unpin() {
     }
 }
 
+/// The processors that the process started with, in order, whatever the calling thread is pinned to.
+pub fn allowed() -> Vec<usize> {
+    process_mask().map_or_else(Vec::new, members)
+}
+
+fn members(mask: &CpuSet) -> Vec<usize> {
+    (0..CpuSet::MAX_CPU).filter(|&cpu| mask.is_set(cpu)).collect()
+}
+
+/// Pins the calling thread to `cpu`, and says whether that took effect.
+pub fn pin(cpu: usize) -> bool {
+    // `core_affinity` would leave the process's mask if asked to, and aborts on a number past the mask's end.
+    allowed().contains(&cpu)
+        && core_affinity::set_for_current(core_affinity::CoreId { id: cpu })
+        && sched_getaffinity(None).is_ok_and(|mask| members(&mask) == [cpu])
+}
+
 /// Starts a thread that is not pinned, and to which no signal is delivered.
 pub fn spawn_background<T: Send + 'static>(
     name: &str,

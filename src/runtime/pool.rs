@@ -1,0 +1,327 @@
+//! A pool of consumer threads.
+
+use std::sync::{Arc, mpsc};
+use std::thread::{Builder, JoinHandle};
+
+use super::failure::{Failure, Mishap};
+use super::gate::{Gate, Mode};
+use super::meter::{Meter, Sample, WorkerStats};
+use super::pinning::{Pinning, settle_on};
+use crate::api::{Consumer, Delivery, Envelope, Filter, Idle, Queue};
+use crate::error::{Error, Result};
+use crate::os::fork::Generation;
+
+/// How to start a [`Pool`]. Begin with [`Pool::options`].
+///
+/// ```
+/// use quoit::{Idle, Pinning, Pool};
+/// # let dir = tempfile::tempdir()?;
+/// # let queue = quoit::Queue::open_or_create(dir.path().join("q"))?;
+///
+/// let options = Pool::options(&queue).name("resize").threads(4).pin(Pinning::Off).idle(Idle::Yield).prefault(true);
+/// assert_eq!(options.start(|_| Ok(()))?.shutdown()?.len(), 4);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct PoolOptions {
+    queue: Queue,
+    name: String,
+    threads: Option<usize>,
+    pinning: Pinning,
+    idle: Idle,
+    filter: Filter,
+    prefault: bool,
+    mlock: bool,
+}
+
+impl PoolOptions {
+    /// Listings show the workers as `NAME-0`, `NAME-1` and so on. The default is `worker`.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.name = name.into();
+        self
+    }
+
+    /// How many workers. The default is one for each listed processor, or else for each allowed one.
+    /// Each takes one of the store's peers.
+    pub fn threads(mut self, threads: usize) -> Self {
+        self.threads = Some(threads);
+        self
+    }
+
+    /// Where the workers run. The default is [`Pinning::Auto`].
+    pub fn pin(mut self, pinning: Pinning) -> Self {
+        self.pinning = pinning;
+        self
+    }
+
+    /// What a worker does while the queue is empty. The default is [`Idle::Sleep`].
+    pub fn idle(mut self, idle: Idle) -> Self {
+        self.idle = idle;
+        self
+    }
+
+    /// Makes the workers take only the messages that pass `filter`.
+    pub fn filter(mut self, filter: Filter) -> Self {
+        self.filter = filter;
+        self
+    }
+
+    /// Whether to touch every page of the store first, so that no message waits for a page's first use.
+    pub fn prefault(mut self, prefault: bool) -> Self {
+        self.prefault = prefault;
+        self
+    }
+
+    /// Whether to lock the store in memory until it is closed. `RLIMIT_MEMLOCK` must allow that.
+    pub fn mlock(mut self, mlock: bool) -> Self {
+        self.mlock = mlock;
+        self
+    }
+
+    /// Starts the workers. `Ok` from `handler` finishes the message. An error or a panic sends it back to
+    /// its place as one failure, with the text as its [note](Envelope::note).
+    pub fn start(
+        &self,
+        handler: impl Fn(&Envelope<'_>) -> Result<(), Failure> + Send + Sync + 'static,
+    ) -> Result<Pool> {
+        let handler = Arc::new(handler);
+        self.launch(|_, _| {
+            let handler = handler.clone();
+            #[inline(always)]
+            move |job: Delivery<'_>| match Mishap::catch(|| handler(&job)) {
+                Ok(()) => Ok(job.finish()?),
+                Err(mishap) => {
+                    _ = job.fail_with(&mishap.note());
+                    Err(mishap)
+                }
+            }
+        })
+    }
+
+    /// Starts workers that each have a handler of their own, made by `make` from the worker's number.
+    ///
+    /// The handler settles the delivery as it likes. One that it drops, by an error or a panic too, counts as a failure.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// # let queue = quoit::Queue::open_or_create(dir.path().join("q"))?;
+    /// use quoit::{Delivery, Pool};
+    ///
+    /// let pool = Pool::options(&queue).start_with(|_worker| {
+    ///     let mut seen = 0;
+    ///     move |job: Delivery<'_>| {
+    ///         seen += 1;
+    ///         Ok(job.finish_with(format!("number {seen}"))?)
+    ///     }
+    /// })?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn start_with<H>(&self, mut make: impl FnMut(usize) -> H) -> Result<Pool>
+    where
+        H: FnMut(Delivery<'_>) -> Result<(), Failure> + Send + 'static,
+    {
+        self.launch(|worker, _| {
+            let mut handler = make(worker);
+            #[inline(always)]
+            move |job: Delivery<'_>| Mishap::catch(|| handler(job))
+        })
+    }
+
+    fn launch<H: Handler>(&self, make: impl FnMut(usize, &Arc<Gate>) -> H) -> Result<Pool> {
+        let pool = self.prepare(make)?;
+        pool.resume();
+        Ok(pool)
+    }
+
+    /// Starts the workers paused, so that a pool which fails to start has taken nothing.
+    pub(super) fn prepare<H: Handler>(&self, mut make: impl FnMut(usize, &Arc<Gate>) -> H) -> Result<Pool> {
+        let cpus = self.pinning.cpus()?;
+        let count = self.threads.unwrap_or(if cpus.is_empty() { Pinning::allowed().len().max(1) } else { cpus.len() });
+        if count == 0 {
+            return Err(Error::Invalid("a pool needs at least one thread".into()));
+        }
+        self.queue.shared().warm(self.prefault, self.mlock)?;
+        let consumer =
+            |number| self.queue.consumer(&self.worker_name(number))?.idle(self.idle).filter(self.filter.clone());
+        let consumers = (0..count).map(consumer).collect::<Result<Vec<_>>>()?;
+        let gate = Arc::new(Gate::new(consumers.iter().map(Consumer::stopper).collect()));
+        let mut pool = Pool { gate, meters: Vec::new(), threads: Vec::new(), generation: Generation::current() };
+        for (number, consumer) in consumers.into_iter().enumerate() {
+            let cpu = cpus.iter().copied().cycle().nth(number);
+            let meter = Arc::new(Meter::new(cpu));
+            pool.meters.push(meter.clone());
+            let (worker, handler) =
+                (Worker { number, consumer, gate: pool.gate.clone(), meter }, make(number, &pool.gate));
+            let (report, placed) = mpsc::channel();
+            let thread = Builder::new().name(self.worker_name(number)).spawn(move || {
+                _ = report.send(settle_on(cpu));
+                worker.run(handler).inspect_err(|_| worker.gate.set(Mode::Stop))
+            });
+            pool.threads.push(thread.map_err(Error::io("start a worker for", self.queue.store().path()))?);
+            placed.recv().unwrap_or(Err(Error::Stopped))?;
+        }
+        Ok(pool)
+    }
+
+    /// The name is cut if the number would not fit after it.
+    fn worker_name(&self, number: usize) -> String {
+        let (mut name, suffix) = (self.name.clone(), format!("-{number}"));
+        while name.len() + suffix.len() > crate::limits::NAME {
+            name.pop();
+        }
+        name + &suffix
+    }
+}
+
+/// Settles a delivery, and does not panic.
+pub(super) trait Handler: FnMut(Delivery<'_>) -> Result<(), Mishap> + Send + 'static {}
+impl<H: FnMut(Delivery<'_>) -> Result<(), Mishap> + Send + 'static> Handler for H {}
+
+struct Worker {
+    number: usize,
+    consumer: Consumer,
+    gate: Arc<Gate>,
+    meter: Arc<Meter>,
+}
+
+impl Worker {
+    fn run(&self, mut handler: impl Handler) -> Result<()> {
+        loop {
+            let ended = match self.gate.pass(self.number) {
+                Mode::Stop => return Ok(()),
+                Mode::Drain => self.serve(&mut handler, |consumer| consumer.take_timeout(std::time::Duration::ZERO)),
+                _ => self.serve(&mut handler, Consumer::take),
+            };
+            match ended {
+                Error::Stopped => {}
+                Error::TimedOut => return Ok(()),
+                error => return Err(error),
+            }
+        }
+    }
+
+    /// Handles messages until a take fails.
+    #[inline(never)]
+    fn serve(&self, handler: &mut impl Handler, take: impl Fn(&Consumer) -> Result<Delivery<'_>>) -> Error {
+        let (consumer, meter) = (&self.consumer, &*self.meter);
+        let mut stride = 1;
+        loop {
+            // The last message of each stride is timed.
+            let mut sample = None;
+            for left in (0..stride).rev() {
+                let job = match take(consumer) {
+                    Ok(job) => job,
+                    Err(error) => return error,
+                };
+                if left == 0 {
+                    sample = Some(Sample::start(job.queue_timestamp()));
+                }
+                meter.count(handler(job));
+            }
+            stride = sample.map_or(1, |sample| sample.end(meter, stride));
+        }
+    }
+}
+
+/// Threads that take from a queue and call a handler: by default one for each core, pinned to it.
+///
+/// Dropping it is a [`shutdown`](Pool::shutdown). A handler's panic costs its message one failure, and the worker goes on.
+///
+/// ```
+/// use quoit::Pool;
+/// # let dir = tempfile::tempdir()?;
+/// # let queue = quoit::Queue::open_or_create(dir.path().join("q"))?;
+///
+/// let pool = Pool::options(&queue).start(|job| {
+///     println!("{}", std::str::from_utf8(job.body())?);
+///     Ok(())
+/// })?;
+/// queue.producer()?.push("hello")?;
+/// let workers = pool.drain()?;
+/// assert_eq!(workers.iter().map(|worker| worker.handled).sum::<u64>(), 1);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug)]
+#[must_use = "dropping a pool shuts it down"]
+pub struct Pool {
+    pub(super) gate: Arc<Gate>,
+    meters: Vec<Arc<Meter>>,
+    threads: Vec<JoinHandle<Result<()>>>,
+    generation: Generation,
+}
+
+impl Pool {
+    /// The default options for a pool that serves `queue`.
+    pub fn options(queue: &Queue) -> PoolOptions {
+        PoolOptions {
+            queue: queue.clone(),
+            name: "worker".into(),
+            threads: None,
+            pinning: Pinning::Auto,
+            idle: Idle::Sleep,
+            filter: Filter::new(),
+            prefault: false,
+            mlock: false,
+        }
+    }
+
+    /// Each worker's counts and latencies so far.
+    pub fn stats(&self) -> Vec<WorkerStats> {
+        self.meters.iter().map(|meter| meter.read()).collect()
+    }
+
+    /// Tells the workers to take nothing more until [`Pool::resume`]. It does not wait for those that are busy.
+    pub fn pause(&self) {
+        self.gate.set(Mode::Pause);
+    }
+
+    /// Ends a pause.
+    pub fn resume(&self) {
+        self.gate.set(Mode::Run);
+    }
+
+    /// Whether every worker has ended. By themselves they end only when the store fails them, as when
+    /// its file is deleted; [`Pool::shutdown`] then gives the error.
+    pub fn is_finished(&self) -> bool {
+        self.threads.iter().all(JoinHandle::is_finished)
+    }
+
+    /// Lets each worker settle the message that it holds, and ends them. The rest stay in the queue.
+    pub fn shutdown(self) -> Result<Vec<WorkerStats>> {
+        self.gate.set(Mode::Stop);
+        self.join()
+    }
+
+    /// Lets the workers go on until no message is ready, and ends them. Delayed messages stay in the queue.
+    pub fn drain(self) -> Result<Vec<WorkerStats>> {
+        self.gate.set(Mode::Drain);
+        self.join()
+    }
+
+    /// Serves until the store fails the workers. For a `main` that has nothing else to do.
+    pub fn join(mut self) -> Result<Vec<WorkerStats>> {
+        self.join_all().map(|()| self.stats())
+    }
+
+    fn join_all(&mut self) -> Result<()> {
+        let threads = std::mem::take(&mut self.threads);
+        if self.generation.is_inherited() {
+            // The threads do not exist in a forked child.
+            std::mem::forget(threads);
+            return Err(Error::Forked);
+        }
+        // Only dropping a handler can panic outside its guard, and by then the work is done.
+        let ended: Vec<_> = threads.into_iter().filter_map(|thread| thread.join().ok()).collect();
+        ended.into_iter().collect()
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        if !self.generation.is_inherited() {
+            self.gate.set(Mode::Stop);
+        }
+        _ = self.join_all();
+    }
+}

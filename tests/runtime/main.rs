@@ -1,0 +1,5 @@
+//! The pool, processors, listeners and the resequencer.
+
+mod support;
+
+mod pool;
