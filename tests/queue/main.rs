@@ -1,0 +1,6 @@
+//! What the queue does when nothing goes wrong, and what it says to bad input.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod hot_path;

@@ -1,0 +1,70 @@
+//! What the integration tests share: scratch stores, child processes and a watch on system calls.
+//!
+//! Include it with `#[path = "../support/mod.rs"] mod support;`.
+
+#![allow(dead_code, unused_imports, unused_macros, reason = "each test binary uses a part of this")]
+
+pub mod calls;
+pub mod child;
+mod stores;
+
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+pub use child::{Child, Role, argument, hear, linger, say, spawn};
+pub use stores::*;
+
+/// How long a test waits for something that must happen. Only a failing test waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
+pub const fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+/// Waits until `holds`.
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < PATIENCE, "waited in vain until {what}");
+        std::thread::sleep(ms(1));
+    }
+}
+
+/// Requires that one of three trials measures less than `bound`. A busy machine can spoil any single one.
+#[track_caller]
+pub fn assert_within(bound: Duration, mut trial: impl FnMut() -> Duration) {
+    let slow: Vec<Duration> = (0..3).map(|_| trial()).take_while(|took| *took >= bound).collect();
+    assert!(slow.len() < 3, "the bound is {bound:?}, and the trials took {slow:?}");
+}
+
+/// How long `work` takes.
+pub fn timed(work: impl FnOnce()) -> Duration {
+    let start = Instant::now();
+    work();
+    start.elapsed()
+}
+
+/// Writes a line to standard error, past the test harness's capture.
+pub fn announce(line: &str) {
+    _ = std::io::stderr().write_all(format!("\n{line}\n").as_bytes());
+}
+
+/// Says that this machine cannot run the current test.
+pub fn not_tested(why: &str) {
+    announce(&format!("!!! NOT TESTED: {}: {why}", std::thread::current().name().unwrap_or("a test")));
+}
+
+/// Requires an error that matches a pattern, and whose text has each of the given parts.
+macro_rules! assert_error {
+    ($result:expr, $pattern:pat $(, $part:expr)* $(,)?) => {
+        match $result {
+            Err(error) => {
+                assert!(matches!(error, $pattern), "expected {}, found {error:?}", stringify!($pattern));
+                $(assert!(error.to_string().contains(&$part.to_string()), "{:?} is not in: {error}", $part);)*
+            }
+            Ok(_) => panic!("expected {}, and the call succeeded", stringify!($pattern)),
+        }
+    };
+}
+pub(crate) use assert_error;
