@@ -11,7 +11,7 @@ use super::message::DeadReason;
 use super::queue::Queue;
 use super::stats::State;
 use crate::error::Result;
-use crate::format::word::{Reason, State as Word};
+use crate::format::word::{PROMOTED, Reason, State as Word};
 use crate::os::clock;
 use crate::os::mapped::Mapped;
 use crate::protocol::content::Extent;
@@ -64,6 +64,7 @@ pub struct Snapshot {
     holder: Option<Holder>,
     due: Option<u64>,
     reason: Option<DeadReason>,
+    promoted: bool,
 }
 
 impl Snapshot {
@@ -80,6 +81,11 @@ impl Snapshot {
     /// When it is due, in Unix milliseconds, if it is delayed.
     pub fn due_at(&self) -> Option<u64> {
         self.due
+    }
+
+    /// Whether it is ready, and has been put ahead of every priority by [`Queue::promote`].
+    pub fn is_promoted(&self) -> bool {
+        self.promoted
     }
 
     /// Why it is a dead letter, if it is one. Its holder's own words are in [`Envelope::note`].
@@ -173,13 +179,20 @@ impl Queue {
         {
             return None;
         }
-        let mut snapshot =
-            Snapshot { envelope, state: State::from_stage(stage), holder: None, due: None, reason: None };
+        let mut snapshot = Snapshot {
+            envelope,
+            state: State::from_stage(stage),
+            holder: None,
+            due: None,
+            reason: None,
+            promoted: false,
+        };
         match word {
             Word::Held { actor, report, .. } => {
                 let silent_for = Duration::from_millis(core.silence(report));
                 snapshot.holder = core.describe(actor).map(|(name, pid)| Holder { name, pid, silent_for });
             }
+            Word::Parked(place) => snapshot.promoted = place.level == PROMOTED,
             Word::Delayed { due, .. } => snapshot.due = Some(due),
             Word::Dead { reason, .. } => snapshot.reason = Some(DeadReason::decode(reason)),
             _ => {}

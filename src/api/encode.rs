@@ -160,8 +160,9 @@ impl Encoder {
             draft.due = after(extras.delay);
             extension::append(out, DELAY, &[&millis(extras.delay).to_le_bytes()]);
         }
-        if let Some(ttl) = extras.ttl {
-            (draft.expiry, draft.facts.flags) = (after(ttl), facts.flags | EXPIRES);
+        draft.due = extras.due_at.unwrap_or(draft.due);
+        if let Some(expiry) = extras.expires_at.or_else(|| extras.ttl.map(after)) {
+            (draft.expiry, draft.facts.flags) = (expiry, facts.flags | EXPIRES);
             extension::append(out, EXPIRES_AT, &[&draft.expiry.to_le_bytes()]);
         }
         append_properties(out, &extras.properties)?;

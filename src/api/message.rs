@@ -55,6 +55,8 @@ pub(crate) struct Extras {
     pub born_timestamp: Option<u64>,
     pub delay: Duration,
     pub ttl: Option<Duration>,
+    pub due_at: Option<u64>,
+    pub expires_at: Option<u64>,
     pub compress: bool,
     pub properties: Vec<(String, Value)>,
     pub deliveries: u32,
@@ -176,6 +178,16 @@ impl<'a> Message<'a> {
     /// For importing: where it was first pushed.
     pub fn born_host(self, host: impl Into<String>) -> Self {
         self.with(|extras| extras.born_host = Some(host.into()))
+    }
+
+    /// For importing: when it is due, in Unix milliseconds, or zero for at once. A [delay](Self::delay) is then only a header.
+    pub fn due_at(self, unix_ms: u64) -> Self {
+        self.with(|extras| extras.due_at = Some(unix_ms))
+    }
+
+    /// For importing: the end of its time to live, in Unix milliseconds. This overrides [`Message::ttl`].
+    pub fn expires_at(self, unix_ms: u64) -> Self {
+        self.with(|extras| extras.expires_at = Some(unix_ms))
     }
 
     /// For importing: how often it has been delivered, and how often that failed.
