@@ -81,3 +81,8 @@ pub fn report_usage(mut error: clap::Error) -> ExitCode {
     _ = error.print();
     if error.use_stderr() { ExitCode::from(Status::Usage as u8) } else { ExitCode::SUCCESS }
 }
+
+/// An error with the status of `error`, and another text.
+pub fn reword(error: &anyhow::Error, message: impl fmt::Display) -> anyhow::Error {
+    Status::of(error).because(message)
+}

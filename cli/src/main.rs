@@ -1,8 +1,12 @@
 //! The `quoit` command. Each subcommand is a module of `commands`; the other modules are what they share.
 
+mod archive;
 mod commands;
 mod exit;
+mod feed;
+mod input;
 mod json;
+mod manage;
 mod output;
 mod signals;
 mod target;

@@ -1,6 +1,16 @@
 //! The subcommands. Each module has an `Args`, whose doc comment is its help, and a `run`.
 
+mod check;
 mod create;
+mod dump;
+mod list;
+mod load;
+mod promote;
+mod push;
+mod remove;
+mod requeue;
+mod stats;
+mod take;
 
 use anyhow::Result;
 use clap::Subcommand;
@@ -9,12 +19,32 @@ use clap::Subcommand;
 #[derive(Debug, Subcommand)]
 pub enum Command {
     Create(create::Args),
+    Push(push::Args),
+    Take(take::Args),
+    List(list::Args),
+    Stats(stats::Args),
+    Remove(remove::Args),
+    Promote(promote::Args),
+    Requeue(requeue::Args),
+    Check(check::Args),
+    Dump(dump::Args),
+    Load(load::Args),
 }
 
 impl Command {
     pub fn run(self) -> Result<()> {
         match self {
             Self::Create(args) => create::run(args),
+            Self::Push(args) => push::run(args),
+            Self::Take(args) => take::run(args),
+            Self::List(args) => list::run(args),
+            Self::Stats(args) => stats::run(args),
+            Self::Remove(args) => remove::run(args),
+            Self::Promote(args) => promote::run(args),
+            Self::Requeue(args) => requeue::run(args),
+            Self::Check(args) => check::run(args),
+            Self::Dump(args) => dump::run(args),
+            Self::Load(args) => load::run(args),
         }
     }
 }

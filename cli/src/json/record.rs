@@ -1,11 +1,18 @@
 //! A message as a JSON object.
 
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use quoit::{DeadReason, Envelope, Snapshot};
+use quoit::{DeadReason, Envelope, Message, Snapshot, State};
 use serde::{Deserialize, Serialize};
 
 use super::properties::Properties;
+use crate::target::state_named;
+
+/// What every message without a priority shows, even in a FIFO queue, which refuses to be given one.
+const DEFAULT_PRIORITY: i64 = 5;
 
 /// What `--json` and `dump` print for a message, and what `push --jsonl` and `load` read.
 ///
@@ -106,6 +113,7 @@ impl Record {
                 _ => Cause::Rejected,
             }),
             due_at: message.due_at(),
+            promoted: message.is_promoted().then_some(true),
             ..Self::of(message)
         }
     }
@@ -116,6 +124,54 @@ impl Record {
             (DeadReason::Rejected, Some(note)) => note.into(),
             (reason, Some(note)) => format!("{reason}: {note}"),
             (reason, None) => reason.to_string(),
+        })
+    }
+
+    /// A new message with the body and the headers. `defaults` sets headers first, so that the record's own win.
+    pub fn to_message(&self, defaults: impl FnOnce(Message<'static>) -> Message<'static>) -> Result<Message<'static>> {
+        let body = match (&self.body, &self.body_base64) {
+            (Some(text), None) => text.clone().into_bytes(),
+            (None, Some(encoded)) => {
+                BASE64_STANDARD.decode(encoded).map_err(|cause| anyhow!("\"body_base64\" is not base64: {cause}"))?
+            }
+            (None, None) => bail!("it has neither \"body\" nor \"body_base64\""),
+            (Some(_), Some(_)) => bail!("it has both \"body\" and \"body_base64\""),
+        };
+        let mut message = defaults(body.into());
+        let priority = self.priority.filter(|&priority| priority != DEFAULT_PRIORITY);
+        message = priority.and_then(|priority| priority.try_into().ok()).into_iter().fold(message, Message::priority);
+        if self.persistent == Some(true) {
+            message = message.persistent();
+        }
+        if self.compressed == Some(true) {
+            message = message.compress();
+        }
+        message = self.key.iter().fold(message, Message::key);
+        message = self.correlation_id.iter().fold(message, Message::correlation_id);
+        message = self.trace_id.iter().fold(message, Message::trace_id);
+        message = self.born_host.iter().fold(message, Message::born_host);
+        message = self.born_timestamp.into_iter().fold(message, Message::born_timestamp);
+        message = self.expires_at.into_iter().fold(message, Message::expires_at);
+        message = self.due_at.into_iter().fold(message, Message::due_at);
+        Ok(self.properties.0.iter().fold(message, |message, (name, value)| message.property(name, value.clone())))
+    }
+
+    /// The message as it was listed, with its counts and state too. One that was in flight is ready.
+    pub fn restore(&self) -> Result<Message<'static>> {
+        let mut message = self.to_message(|message| message)?;
+        if let Some(delay) = self.original_delay_ms {
+            message = message.delay(Duration::from_millis(delay)).due_at(self.due_at.unwrap_or(0));
+        }
+        message = message.counts(self.delivery_count.unwrap_or(0), self.requeue_count.unwrap_or(0));
+        let state = self.state.as_deref().unwrap_or("ready");
+        if state_named(state).with_context(|| format!("there is no state {state:?}"))? != State::Dead {
+            return Ok(message);
+        }
+        let note = self.note.as_deref();
+        Ok(match self.cause {
+            Some(Cause::MaxAttempts) => message.dead(DeadReason::MaxAttempts, note),
+            Some(Cause::Rejected) => message.dead(DeadReason::Rejected, note),
+            _ => message.dead(DeadReason::Rejected, self.reason.as_ref().and_then(Option::as_deref).or(note)),
         })
     }
 }

@@ -1,0 +1,37 @@
+//! The lines of a dump that are not messages. A dump is a store, its queues, the messages, and an end.
+
+use serde::{Deserialize, Serialize};
+
+/// The version of the dump's form.
+pub const VERSION: u32 = 1;
+
+/// An object with one field, which is named after its variant. No message has a field of such a name.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Frame {
+    /// `messages` was counted beforehand, and serves only to show progress.
+    Store {
+        version: u32,
+        capacity: usize,
+        slot_size: usize,
+        heap: usize,
+        messages: u64,
+    },
+    Queue {
+        name: String,
+        fifo: bool,
+        max_attempts: Option<u32>,
+        lease_ms: Option<u64>,
+    },
+    /// Without this, the dump was cut short.
+    End {
+        messages: u64,
+    },
+}
+
+impl Frame {
+    /// Whether `line` is meant as a frame, by the name of its first field.
+    pub fn starts(line: &[u8]) -> bool {
+        line.splitn(3, |&byte| byte == b'"').nth(1).is_some_and(|name| matches!(name, b"store" | b"queue" | b"end"))
+    }
+}

@@ -1,0 +1,65 @@
+//! `quoit list`.
+
+use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
+
+use anyhow::Result;
+use quoit::{Snapshot, State};
+
+use crate::json::{self, Record};
+use crate::output;
+use crate::target::{Target, any_state};
+use crate::terminal::{escape, preview};
+use crate::units::{now_ms, show_duration};
+
+/// The most characters shown of a body or a reason.
+const WIDTH: usize = 100;
+
+/// Show messages in delivery order, without taking them
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:\n  quoit list jobs.quoit\n  quoit list jobs.quoit --state dead --json")]
+pub struct Args {
+    #[command(flatten)]
+    target: Target,
+    /// Show only this state [default: all four, in this order]
+    #[arg(long, value_parser = any_state())]
+    state: Option<State>,
+    /// Print a JSON object a line, with whole bodies and all headers
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let queue = args.target.open()?;
+    let mut needs_heading = io::stdout().is_terminal();
+    output::show(|out| {
+        for &state in State::ALL.iter().filter(|&&state| args.state.is_none_or(|wanted| wanted == state)) {
+            for message in queue.list(state)? {
+                if args.json {
+                    json::write_line(out, &Record::listed(&message))?;
+                    continue;
+                }
+                if std::mem::take(&mut needs_heading) {
+                    writeln!(out, "{:32}  STATE      PRI  FAILS  BODY", "ID")?;
+                }
+                let (id, priority, failures) = (message.id(), message.priority(), message.requeue_count());
+                write!(out, "{id}  {state:9}  {priority:3}  {failures:5}  {}", preview(message.body(), WIDTH))?;
+                writeln!(out, "{}", remarks(&message))?;
+            }
+        }
+        Ok(())
+    })
+}
+
+/// What else there is to say of a message, in brackets.
+fn remarks(message: &Snapshot) -> String {
+    let until = |time: u64| show_duration(Duration::from_millis(time.saturating_sub(now_ms())));
+    let remarks = [
+        message.key().map(|key| format!("key {}", preview(key, WIDTH))),
+        message.is_promoted().then(|| "promoted".into()),
+        message.due_at().map(|due| format!("due in {}", until(due))),
+        message.holder().map(|holder| format!("held by {}, pid {}", escape(&holder.name), holder.pid)),
+        Record::reason(message).map(|reason| preview(reason.trim_end(), WIDTH)),
+    ];
+    remarks.into_iter().flatten().map(|remark| format!("  [{remark}]")).collect()
+}

@@ -1,0 +1,215 @@
+//! `quoit load`.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use quoit::{Error, Id, Queue, QueueOptions, Store, limits};
+
+use super::create::Shape;
+use crate::archive::{Frame, VERSION};
+use crate::exit::reword;
+use crate::feed::{Feed, Numbered, check_priority};
+use crate::input::Input;
+use crate::json::{self, Record};
+use crate::target::open_store;
+use crate::terminal::{Progress, count, note, warn};
+use crate::units;
+
+/// The limit on a line in any store: a compressed body can be far larger than the heap.
+const LINE: usize = 2 * limits::DECOMPRESSED;
+
+/// Add the queues and messages of a dump to a store, which is made if it is missing
+#[derive(Debug, clap::Args)]
+#[command(after_help = "A new store has the sizes of the dumped one, unless they are given.
+
+Example:
+  quoit dump jobs.quoit | quoit load larger.quoit --capacity 1000000")]
+pub struct Args {
+    /// The store
+    #[arg(value_name = "FILE")]
+    store: PathBuf,
+    /// Read the dump from this file [default: standard input]
+    #[arg(long, value_name = "PATH")]
+    file: Option<PathBuf>,
+    /// Put every message in this queue [default: the one that it came from]
+    #[arg(short, long, value_name = "NAME")]
+    queue: Option<String>,
+    /// Leave out the first N messages, to go on with a load that stopped
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    skip: u64,
+    /// Wait this long for room for each message
+    #[arg(long, value_name = "D", value_parser = units::duration, default_value = "0s")]
+    timeout: Duration,
+    #[command(flatten)]
+    shape: Shape,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let mut lines = Input::open(args.file.as_deref())?.lines(LINE);
+    let store = args.store.exists().then(|| open_store(&args.store)).transpose()?;
+    if let Some(store) = &store {
+        args.shape.compare(store);
+    }
+    let mut loader = Loader::new(&args, store);
+    let mut read = || {
+        while lines.fill()? {
+            lines.limit = LINE.max(json::longest_line(loader.store.as_ref().map_or(0, Store::max_body)));
+            let parsed = lines.each_buffered(|number, line| loader.line(number, line));
+            loader.flush()?;
+            parsed?;
+        }
+        Ok(())
+    };
+    let read: Result<()> = read();
+    let (line, loaded) = (loader.refused.unwrap_or(lines.number()), loader.loaded);
+    let unended = loader.expected.is_some();
+    loader.finish()?;
+
+    let tally = format!("loaded {}", count(loaded as usize, "message"));
+    let resume = format!("{tally}, and none from there on; `--skip {}` loads the rest", args.skip + loaded);
+    match read {
+        Err(error) => Err(reword(&error, format_args!("line {line}: {error:#}; {resume}"))),
+        Ok(()) if unended => bail!("the dump is cut short after line {line}: {resume}"),
+        Ok(()) if !args.store.exists() => bail!("the input is empty, so {:?} was not made", args.store),
+        Ok(()) => {
+            note(tally);
+            Ok(())
+        }
+    }
+}
+
+struct Loader<'a> {
+    args: &'a Args,
+    /// A missing store is made once the dump has said how large.
+    store: Option<Store>,
+    feed: Option<Feed>,
+    /// Messages for `feed` that have been read, and not yet pushed.
+    batch: Vec<Numbered>,
+    /// The lines of promoted messages, in order, and the ids of those that have been pushed.
+    promoted: (Vec<u64>, Vec<(Queue, Id)>),
+    /// Between a dump's first line and its last: `seen` at the start, and about how many it has.
+    expected: Option<(u64, u64)>,
+    seen: u64,
+    loaded: u64,
+    /// The line of the message that could not be pushed.
+    refused: Option<u64>,
+    progress: Progress,
+}
+
+impl<'a> Loader<'a> {
+    fn new(args: &'a Args, store: Option<Store>) -> Self {
+        let (batch, promoted, progress) = (Vec::new(), Default::default(), Progress::new("loading"));
+        Self { args, store, feed: None, batch, promoted, expected: None, seen: 0, loaded: 0, refused: None, progress }
+    }
+
+    /// The store, made with the sizes that were given, or else those of `dumped`.
+    fn store(&mut self, dumped: Shape) -> Result<&Store> {
+        let store = match self.store.take() {
+            Some(store) => store,
+            None => make(&self.args.store, self.args.shape, dumped)?,
+        };
+        Ok(self.store.insert(store))
+    }
+
+    fn line(&mut self, number: u64, line: &[u8]) -> Result<()> {
+        if Frame::starts(line) {
+            self.flush()?;
+            json::parse_line(line)?.map_or(Ok(()), |frame| self.frame(frame))
+        } else {
+            json::parse_line(line)?.map_or(Ok(()), |record| self.message(number, &record))
+        }
+    }
+
+    fn frame(&mut self, frame: Frame) -> Result<()> {
+        match frame {
+            Frame::Store { version, .. } if version != VERSION => {
+                bail!("the dump has version {version}, and this release reads version {VERSION}")
+            }
+            Frame::Store { .. } if self.expected.is_some() => bail!("a dump starts before the last one has ended"),
+            Frame::Store { capacity, slot_size, heap, messages, .. } => {
+                let (capacity, slot_size, heap) = (Some(capacity), Some(slot_size), Some(heap));
+                self.store(Shape { capacity, slot_size, heap, ..Shape::default() })?;
+                self.expected = Some((self.seen, messages));
+            }
+            Frame::Queue { .. } if self.args.queue.is_some() => {}
+            Frame::Queue { name, fifo, max_attempts, lease_ms } => {
+                let options = QueueOptions::new().fifo(fifo).max_attempts(max_attempts);
+                let options = options.lease(lease_ms.map(Duration::from_millis));
+                match self.store(Shape::default())?.create_queue_with(&name, options) {
+                    Err(conflict @ Error::Conflict { .. }) => {
+                        warn(format_args!("{conflict}; it keeps its own settings, not the dump's"));
+                    }
+                    made => drop(made?),
+                }
+            }
+            Frame::End { messages } => {
+                let found = self.expected.take().map_or(messages, |(start, _)| self.seen - start);
+                if found != messages {
+                    warn(format_args!("the dump was written with {messages} messages, and now has {found}"));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn message(&mut self, number: u64, record: &Record) -> Result<()> {
+        self.seen += 1;
+        if self.seen <= self.args.skip {
+            return Ok(());
+        }
+        let message = record.restore()?;
+        record.priority.inspect(|&priority| _ = check_priority(priority, Some(number)));
+        let name = self.args.queue.as_deref().or(record.destination.as_deref()).unwrap_or(Queue::DEFAULT);
+        if self.feed.as_ref().is_none_or(|feed| feed.producer.queue().name() != name) {
+            self.flush()?;
+            self.feed = None;
+            let producer = self.store(Shape::default())?.create_queue(name)?.producer()?;
+            self.feed = Some(Feed { producer, timeout: Some(self.args.timeout) });
+        }
+        if record.promoted == Some(true) {
+            self.promoted.0.push(number);
+        }
+        self.batch.push((number, message));
+        Ok(())
+    }
+
+    /// Pushes the batch.
+    fn flush(&mut self) -> Result<()> {
+        let Some(feed) = &mut self.feed else { return Ok(()) };
+        let (batch, mut ids, mut pushed) = (std::mem::take(&mut self.batch), Vec::new(), Ok(()));
+        while ids.len() < batch.len() && pushed.is_ok() {
+            pushed = feed.push_some(&batch[ids.len()..], &mut ids);
+        }
+        for ((number, _), &id) in batch.iter().zip(&ids) {
+            if self.promoted.0.binary_search(number).is_ok() {
+                self.promoted.1.push((feed.producer.queue().clone(), id));
+            }
+        }
+        self.loaded += ids.len() as u64;
+        self.refused = self.refused.or(batch.get(ids.len()).map(|refused| refused.0));
+        if let Some((start, total)) = self.expected {
+            self.progress.show(self.seen - start, total);
+        }
+        pushed
+    }
+
+    /// Restores the promotions, and puts everything on the disk, since the old store may be deleted next.
+    fn finish(self) -> Result<()> {
+        // The latest promotion goes first.
+        for (queue, id) in self.promoted.1.iter().rev() {
+            queue.promote(*id)?;
+        }
+        Ok(self.store.map_or(Ok(()), |store| store.sync())?)
+    }
+}
+
+fn make(path: &Path, given: Shape, dumped: Shape) -> Result<Store> {
+    let shape = Shape {
+        capacity: given.capacity.or(dumped.capacity),
+        slot_size: given.slot_size.or(dumped.slot_size),
+        heap: given.heap.or(dumped.heap),
+        ..given
+    };
+    Ok(shape.options().open_or_create(path)?)
+}

@@ -1,0 +1,148 @@
+//! `quoit push`: turning arguments and input into messages.
+
+mod sender;
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use quoit::{Message, limits};
+
+use self::sender::{Reply, Sender};
+use crate::feed::{Feed, Numbered, check_priority};
+use crate::input::{Input, Lines, is_utf16};
+use crate::json::{self, Record};
+use crate::target::{Target, pair};
+use crate::terminal::warn;
+use crate::units;
+
+/// Add messages, and print the id of each
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:
+  quoit push jobs.quoit -p 9 --prop user=7 'resize cat.png'
+  find . -name '*.png' | quoit push jobs.quoit
+  quoit push jobs.quoit --file cat.png --result > small.png")]
+pub struct Args {
+    #[command(flatten)]
+    target: Target,
+    /// A message each. With none, each non-empty line of standard input is one
+    #[arg(conflicts_with_all = ["file", "jsonl"])]
+    body: Vec<OsString>,
+    /// Push this file's exact bytes as one message; `-` is standard input
+    #[arg(long, value_name = "PATH")]
+    file: Option<PathBuf>,
+    /// Read a JSON object a line, as `--json` prints them. The flags fill in what a line leaves out
+    #[arg(long)]
+    jsonl: bool,
+    #[command(flatten)]
+    headers: Headers,
+    /// Give up after waiting this long for room, or for a result [default: wait for ever]
+    #[arg(long, value_name = "D", value_parser = units::duration)]
+    timeout: Option<Duration>,
+    /// Wait for the worker's result, and print that instead of the id
+    #[arg(long)]
+    result: bool,
+}
+
+#[derive(Debug, clap::Args)]
+struct Headers {
+    /// From 1, the lowest, to 10 [default: 5]
+    #[arg(short, long, value_name = "1..10", allow_negative_numbers = true)]
+    priority: Option<i64>,
+    /// Print an id only once its message is on the disk
+    #[arg(long)]
+    persistent: bool,
+    /// Deliver no sooner than this
+    #[arg(long, value_name = "D", value_parser = units::duration)]
+    delay: Option<Duration>,
+    /// Drop the message if it has not been taken by then
+    #[arg(long, value_name = "D", value_parser = units::duration)]
+    ttl: Option<Duration>,
+    /// Your own name for the message
+    #[arg(long, value_name = "K")]
+    key: Option<String>,
+    /// A text property; repeat it for several
+    #[arg(long, value_name = "K=V", value_parser = pair)]
+    prop: Vec<(String, String)>,
+    /// Store the body compressed; takers get the plain bytes
+    #[arg(long)]
+    compress: bool,
+}
+
+impl Headers {
+    /// Sets all but the priority.
+    fn apply(&self, mut message: Message<'static>) -> Message<'static> {
+        if self.persistent {
+            message = message.persistent();
+        }
+        if self.compress {
+            message = message.compress();
+        }
+        message = self.delay.into_iter().fold(message, Message::delay);
+        message = self.ttl.into_iter().fold(message, Message::ttl);
+        message = self.key.iter().fold(message, Message::key);
+        self.prop.iter().fold(message, |message, (name, value)| message.property(name, value.as_str()))
+    }
+
+    fn plain(&self, body: Vec<u8>) -> Message<'static> {
+        self.priority.iter().fold(self.apply(body.into()), |message, &priority| message.priority(priority as i32))
+    }
+
+    fn json(&self, number: u64, line: &[u8]) -> Result<Option<Message<'static>>> {
+        let Some(mut record) = json::parse_line::<Record>(line)? else { return Ok(None) };
+        record.priority = record.priority.filter(|&own| check_priority(own, Some(number))).or(self.priority);
+        record.to_message(|message| self.apply(message)).map(Some)
+    }
+}
+
+pub fn run(Args { target, body, file, jsonl, mut headers, timeout, result }: Args) -> Result<()> {
+    headers.priority = headers.priority.filter(|&priority| check_priority(priority, None));
+    let queue = target.open()?;
+    let limit = if headers.compress { limits::DECOMPRESSED } else { queue.store().max_body() };
+    let by_lines = jsonl || (file.is_none() && body.is_empty());
+    let reply = match (result, &file) {
+        (false, _) => Reply::Id,
+        (true, Some(_)) if !jsonl => Reply::ExactResult,
+        (true, _) => Reply::ResultLine,
+    };
+    let unit = if by_lines { Some("line") } else { (body.len() > 1).then_some("body") };
+    let mut sender = Sender::new(Feed { producer: queue.producer()?, timeout }, reply, unit);
+
+    if jsonl {
+        let lines = Input::open(file.as_deref())?.lines(json::longest_line(limit));
+        send_lines(&mut sender, lines, |number, line| headers.json(number, line))?;
+    } else if by_lines {
+        send_lines(&mut sender, Input::open(None)?.lines(limit), |number, line| {
+            if number == 1 && is_utf16(line) {
+                warn("the input looks like UTF-16, but is split and pushed as plain bytes");
+            }
+            Ok(Some(headers.plain(line.into())))
+        })?;
+    } else if file.is_some() {
+        sender.send(&[(1, headers.plain(Input::open(file.as_deref())?.read_all(limit)?))])?;
+    } else {
+        sender.send(&(1..).zip(body.into_iter().map(|body| headers.plain(body.into_vec()))).collect::<Vec<_>>())?;
+    }
+    sender.finish()
+}
+
+/// Sends whatever has arrived as one batch, before it waits for more.
+fn send_lines(
+    sender: &mut Sender,
+    mut lines: Lines,
+    parse: impl Fn(u64, &[u8]) -> Result<Option<Message<'static>>>,
+) -> Result<()> {
+    let mut batch: Vec<Numbered> = Vec::new();
+    while lines.fill().map_err(|error| sender.stopped_at(lines.number() + 1, error))? {
+        let parsed = lines.each_buffered(|number, line| {
+            batch.extend(parse(number, line)?.map(|message| (number, message)));
+            Ok(())
+        });
+        sender.send(&batch)?;
+        batch.clear();
+        parsed.map_err(|error| sender.stopped_at(lines.number(), error))?;
+    }
+    Ok(())
+}

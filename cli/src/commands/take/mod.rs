@@ -1,0 +1,179 @@
+//! `quoit take`.
+
+mod outlet;
+
+use std::io::{self, IsTerminal};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use quoit::{Consumer, Delivery, Envelope, Error, Filter, Queue};
+
+use self::outlet::Outlet;
+use crate::exit::Status;
+use crate::json::{self, Record};
+use crate::target::{Target, pair};
+use crate::terminal::{count, escape, warn};
+use crate::{signals, units};
+
+/// The most messages, and about the most bytes, that are held for one write.
+const BATCH: (usize, usize) = (64, 4096);
+/// How often a wait looks whether the reader of the output has gone.
+const GLANCE: Duration = Duration::from_millis(250);
+
+/// Print messages, and finish each once it is written
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:
+  quoit take jobs.quoit --timeout 5s
+  quoit take jobs.quoit --all --json > saved.jsonl
+  quoit take jobs.quoit --follow --match user=7")]
+pub struct Args {
+    #[command(flatten)]
+    target: Target,
+    /// Take up to this many [default: 1]
+    #[arg(short, value_name = "N", group = "amount", value_parser = clap::value_parser!(u64).range(1..))]
+    n: Option<u64>,
+    /// Take all that are ready
+    #[arg(long, group = "amount")]
+    all: bool,
+    /// Go on taking until SIGINT or SIGTERM
+    #[arg(long, group = "amount")]
+    follow: bool,
+    /// Wait up to this long for each message [default: not at all; with --follow, for ever]
+    #[arg(long, value_name = "D", value_parser = units::duration)]
+    timeout: Option<Duration>,
+    /// Take only messages with this property; repeat it to demand several
+    #[arg(long = "match", value_name = "K=V", value_parser = pair)]
+    matches: Vec<(String, String)>,
+    /// Take only messages with this key
+    #[arg(long, value_name = "K")]
+    key: Option<String>,
+    /// Print a JSON object a line, with the headers
+    #[arg(long)]
+    json: bool,
+    /// Print the exact bytes, with no newline
+    #[arg(long, conflicts_with = "json")]
+    raw: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Format {
+    Line,
+    /// For a terminal.
+    EscapedLine,
+    Json,
+    Raw,
+}
+
+impl Format {
+    fn append(self, message: &Envelope<'_>, text: &mut Vec<u8>) {
+        match self {
+            Self::Raw => text.extend_from_slice(message.body()),
+            Self::Line => {
+                text.extend_from_slice(message.body());
+                text.push(b'\n');
+            }
+            Self::EscapedLine => text.extend((escape(message.body()) + "\n").bytes()),
+            // Writing to memory cannot fail.
+            Self::Json => _ = json::write_line(text, &Record::of(message)),
+        }
+    }
+}
+
+impl Args {
+    fn format(&self) -> Format {
+        match (self.json, self.raw) {
+            (true, _) => Format::Json,
+            (_, true) => Format::Raw,
+            _ if io::stdout().is_terminal() => Format::EscapedLine,
+            _ => Format::Line,
+        }
+    }
+
+    fn filter(&self) -> Filter {
+        let filter = self.key.iter().fold(Filter::new(), Filter::key);
+        self.matches.iter().fold(filter, |filter, (name, value)| filter.property_text(name, value))
+    }
+
+    fn limit(&self, queue: &Queue) -> Result<usize> {
+        Ok(match self.n {
+            Some(n) => n as usize,
+            // A bound lets `take --all | push` feed the same queue, and still end.
+            None if self.all && self.timeout.is_none() => queue.stats()?.ready.max(1),
+            None if self.all || self.follow => usize::MAX,
+            None => 1,
+        })
+    }
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let queue = args.target.open()?;
+    let consumer = queue.consumer("quoit take")?.filter(args.filter())?;
+    let stopper = consumer.stopper();
+    signals::on_stop(move |_| stopper.stop())?;
+    let (format, limit, outlet) = (args.format(), args.limit(&queue)?, Outlet::new(queue.lease()));
+    let patience = args.timeout.unwrap_or(if args.follow { Duration::MAX } else { Duration::ZERO });
+
+    let (mut taken, mut text, mut batch) = (0, Vec::new(), Vec::new());
+    while taken < limit
+        && let Some(first) = wait(&queue, &consumer, patience, &outlet)?
+    {
+        let mut next = Some(first);
+        while let Some(message) = next.take() {
+            format.append(&message, &mut text);
+            batch.push((message, text.len()));
+            if batch.len() < BATCH.0.min(limit - taken) && text.len() < BATCH.1 {
+                // An error comes again at the next wait, when nothing is held.
+                next = consumer.try_take().unwrap_or(None);
+            }
+        }
+        let (written, outcome) = outlet.write(&text, || batch.iter().for_each(|held| _ = held.0.progress()));
+        for (message, end) in batch.drain(..) {
+            let id = message.id();
+            if end > written || (written == 0 && outcome.is_err()) {
+                _ = message.release();
+                continue;
+            }
+            taken += 1;
+            if let Err(cause) = message.finish() {
+                warn(format_args!("message {id} was written, but may be delivered again: {cause}"));
+            }
+        }
+        text.clear();
+        outcome
+            .map_err(|cause| anyhow!("{cause}; took {}, and the rest stay in the queue", count(taken, "message")))?;
+    }
+
+    if !args.follow {
+        signals::die_if_stopping();
+    }
+    if taken == 0 && !signals::stopping() {
+        let what = if args.filter() == Filter::new() { "ready" } else { "matching" };
+        return Err(
+            Status::Empty.because(format_args!("nothing to take: queue {:?} has no {what} message", queue.name()))
+        );
+    }
+    Ok(())
+}
+
+/// The next message. `None` after `patience`, or once there is a signal or nobody left to read.
+fn wait<'a>(
+    queue: &Queue,
+    consumer: &'a Consumer,
+    patience: Duration,
+    outlet: &Outlet,
+) -> Result<Option<Delivery<'a>>> {
+    let start = Instant::now();
+    loop {
+        match consumer.take_timeout(patience.saturating_sub(start.elapsed()).min(GLANCE)) {
+            Err(Error::Stopped) => return Ok(None),
+            Err(Error::TimedOut) if start.elapsed() >= patience => {
+                // A dead peer's messages, or one that has just fallen due, must not be missed.
+                queue.store().maintain()?;
+                return Ok(consumer.try_take()?);
+            }
+            Err(Error::TimedOut) if outlet.is_abandoned() => return Ok(None),
+            Err(Error::TimedOut) => {}
+            taken => return Ok(Some(taken?)),
+        }
+    }
+}
