@@ -1,0 +1,261 @@
+//! The processes that the storm kills and pauses. Each checks what it sees, and panics if that is wrong.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::atomic::Ordering::SeqCst;
+
+use fastrand::Rng;
+use quoit::{DeadReason, Delivery, Envelope, Error, Filter, Message, Queue, Result, State, Store, Transaction};
+
+use super::ledger::Ledger;
+use crate::support::*;
+
+/// A queue with no lease, whose messages nobody moves: a holder keeps its message, and order is exact.
+pub const CALM: &str = "calm";
+/// A queue with a short lease, whose messages are promoted, requeued and removed under their holders.
+pub const ROUGH: &str = "rough";
+
+type Job = fn(&mut Worker);
+
+/// What each seat's workers do.
+pub const JOBS: [Job; 9] = [
+    Worker::produce,
+    Worker::produce,
+    Worker::produce,
+    Worker::consume,
+    Worker::consume,
+    Worker::consume,
+    Worker::consume,
+    Worker::manage,
+    Worker::recover,
+];
+
+/// A body is its serial number, its producer, its length, and then a pattern that follows from those.
+fn body(serial: u64, producer: u64, len: usize) -> Vec<u8> {
+    let mut body = [serial, producer, len as u64].map(u64::to_le_bytes).concat();
+    body.extend((24..len).map(|at| (serial as usize).wrapping_mul(31).wrapping_add(at / 8) as u8));
+    body
+}
+
+/// The serial number and producer of a message, which must be whole.
+pub fn verify(message: &Envelope<'_>) -> (u64, u64) {
+    let word = |at: usize| u64::from_le_bytes(message.body()[8 * at..][..8].try_into().unwrap());
+    let (serial, producer) = (word(0), word(1));
+    assert!(message.body() == body(serial, producer, message.body().len()), "message {serial} is torn");
+    assert!(message.key().is_none_or(|key| key == serial.to_string()), "message {serial} has another's key");
+    (serial, producer)
+}
+
+pub struct Worker {
+    /// Never repeated, and never zero.
+    number: u64,
+    seat: usize,
+    random: Rng,
+    ledger: Ledger,
+    store: Store,
+    calm: Queue,
+    rough: Queue,
+}
+
+/// The body of a child, whose argument is its seat, its number and a seed.
+pub fn run(path: &Path) {
+    let words: Vec<u64> = argument::<String>().split(' ').map(|word| word.parse().unwrap()).collect();
+    let (seat, number, mut random) = (words[0] as usize, words[1], Rng::with_seed(words[2]));
+    let ledger = Ledger::beside(path, false);
+    light_fuse(&ledger, seat, random.i64(1..1_000_000));
+    let store = Store::options().janitor(random.bool()).open(path).unwrap();
+    let (calm, rough) = (store.queue(CALM).unwrap(), store.queue(ROUGH).unwrap());
+    ledger.started(seat).store(number, SeqCst);
+    JOBS[seat](&mut Worker { number, seat, random, ledger, store, calm, rough });
+}
+
+/// If the storm has asked for it, has the kernel signal this process in `nanos`.
+///
+/// A signal from outside mostly finds a process waiting for a core. This one finds it at work.
+fn light_fuse(ledger: &Ledger, seat: usize, nanos: i64) {
+    if ledger.fuse(seat).load(SeqCst) == 0 {
+        return;
+    }
+    // SAFETY: both structures are plain data, for which zeros are valid, and each pointer outlives its call.
+    unsafe {
+        let (mut event, mut when): (libc::sigevent, libc::itimerspec) = std::mem::zeroed();
+        (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_SIGNAL, ledger.fuse(seat).swap(0, SeqCst) as i32);
+        when.it_value.tv_nsec = nanos;
+        let mut timer = std::ptr::null_mut();
+        if libc::timer_create(libc::CLOCK_MONOTONIC, &raw mut event, &raw mut timer) == 0 {
+            libc::timer_settime(timer, 0, &raw const when, std::ptr::null_mut());
+        }
+    }
+}
+
+/// Whether a settlement happened. Only a holder in the rough queue may lose its message.
+fn held<T>(settled: Result<T>, calm: bool) -> bool {
+    match settled {
+        Ok(_) => true,
+        Err(Error::Lost) if !calm => false,
+        Err(Error::Full) => false,
+        Err(error) => panic!("settling failed: {error}"),
+    }
+}
+
+impl Worker {
+    fn next_step(&mut self) -> u8 {
+        light_fuse(&self.ledger, self.seat, self.random.i64(1..40_000));
+        self.random.u8(..100)
+    }
+
+    fn new_body(&mut self) -> (u64, Vec<u8>) {
+        let len = match self.random.u8(..100) {
+            0 => self.random.usize(3000..20_000),
+            1..15 => self.random.usize(190..3000),
+            _ => self.random.usize(24..190),
+        };
+        let serial = self.ledger.issue();
+        (serial, body(serial, self.number, len))
+    }
+
+    fn new_message(&mut self, calm: bool) -> (u64, Message<'static>) {
+        let (serial, body) = self.new_body();
+        let message = Message::from(body).priority(self.random.i32(0..=10));
+        let message = match self.random.u8(..20) {
+            0 => message.compress(),
+            1 => message.key(serial.to_string()),
+            2 if !calm => message.delay(ms(self.random.u64(1..5))),
+            3..6 => message.property("marked", 1),
+            _ => message,
+        };
+        (serial, message)
+    }
+
+    fn produce(&mut self) {
+        let mut producers = [self.rough.producer().unwrap(), self.calm.producer().unwrap()];
+        let mut ticket = None;
+        loop {
+            let calm = self.random.bool();
+            let producer = &mut producers[usize::from(calm)];
+            match self.next_step() {
+                0..10 => {
+                    let (serials, batch): (Vec<_>, Vec<_>) = (0..8).map(|_| self.new_message(calm)).unzip();
+                    producer.push_batch(batch, &mut Vec::new()).unwrap();
+                    serials.into_iter().for_each(|serial| self.ledger.accept(serial));
+                }
+                10..20 => {
+                    let (serial, body) = self.new_body();
+                    let mut room = producer.reserve(body.len()).unwrap();
+                    room.copy_from_slice(&body);
+                    room.commit().unwrap();
+                    self.ledger.accept(serial);
+                }
+                20..22 => drop(producer.reserve(self.random.usize(..5000)).unwrap()),
+                22..25 => {
+                    let (serial, message) = self.new_message(calm);
+                    let earlier = ticket.replace((serial, producer.submit(message).unwrap()));
+                    self.ledger.accept(serial);
+                    if let Some((serial, ticket)) = earlier
+                        && let Some(quoit::Outcome::Finished(result)) = ticket.try_wait().unwrap()
+                    {
+                        assert!(result.is_empty() || result == serial.to_le_bytes(), "{serial} has another's result");
+                    }
+                }
+                _ => {
+                    let (serial, message) = self.new_message(calm);
+                    producer.push(message).unwrap();
+                    self.ledger.accept(serial);
+                }
+            }
+        }
+    }
+
+    fn consume(&mut self) {
+        let both = self.store.consumer("both", &[&self.calm, &self.rough]).unwrap();
+        let (calm, rough) = (self.calm.consumer("calm").unwrap(), self.rough.consumer("rough").unwrap());
+        let picky = self.rough.consumer("picky").unwrap().filter(Filter::new().property("marked", 1)).unwrap();
+        // The last first delivery from each producer, at each priority.
+        let mut latest = HashMap::new();
+        loop {
+            let (mut batch, limit) = (Vec::new(), self.random.usize(1..6));
+            let taken = match self.next_step() {
+                0..25 => calm.take_batch_timeout(limit, &mut batch, ms(1)),
+                25..50 => rough.try_take_batch(limit, &mut batch),
+                50..55 => picky.try_take_batch(limit, &mut batch),
+                _ => both.take_batch_timeout(limit, &mut batch, ms(5)),
+            };
+            assert!(matches!(taken, Ok(_) | Err(Error::TimedOut)), "{taken:?}");
+            for job in batch.iter().filter(|job| job.destination() == CALM) {
+                let (serial, producer) = verify(job);
+                self.ledger.hold(serial, self.number);
+                assert!(!self.ledger.has_ended(serial), "message {serial} came again after its finish");
+                if job.delivery_count() == 1 {
+                    let before = latest.insert((producer, job.priority()), serial);
+                    assert!(before < Some(serial), "message {serial} came after {before:?}");
+                }
+            }
+            batch.into_iter().for_each(|job| self.settle(job));
+        }
+    }
+
+    fn settle(&mut self, job: Delivery<'_>) {
+        let ((serial, _), calm, step) = (verify(&job), job.destination() == CALM, self.next_step());
+        if calm {
+            self.ledger.hold(serial, 0);
+        } else if self.ledger.has_ended(serial) {
+            assert_error!(job.progress(), Error::Lost);
+        }
+        match step {
+            0..3 => _ = held(job.requeue(), calm),
+            3..5 => _ = held(job.requeue_silent(), calm),
+            5..7 => _ = held(job.requeue_after(ms(2)), calm),
+            7..10 => _ = held(job.release(), calm),
+            10..12 => drop(job),
+            12 => _ = held(job.fail_with("a note"), calm),
+            13..16 => _ = held(job.forward(&self.rough), calm),
+            16 if !calm => _ = held(job.dead_letter("a reason"), calm),
+            17..19 => {
+                let same = job.body().to_vec();
+                held(job.update(same), calm);
+            }
+            19..22 => {
+                let (output, message) = self.new_message(false);
+                let mut transaction = Transaction::new();
+                transaction.push(&self.rough, message);
+                self.ledger.end(serial, || {
+                    let committed = held(job.commit(&transaction), calm);
+                    if committed {
+                        self.ledger.accept(output);
+                    }
+                    committed
+                });
+            }
+            22..30 => self.ledger.end(serial, || held(job.finish_with(serial.to_le_bytes()), calm)),
+            30..35 => self.ledger.end(serial, || held(job.into_owned().finish(), calm)),
+            _ => self.ledger.end(serial, || held(job.finish(), calm)),
+        }
+    }
+
+    fn manage(&mut self) {
+        loop {
+            self.calm.peek_many(4, &Filter::new()).unwrap().iter().for_each(|message| _ = verify(message));
+            let state = self.random.choice(State::ALL).unwrap();
+            for message in self.rough.list(*state).unwrap().take(12) {
+                assert_ne!(message.reason(), Some(DeadReason::Damaged));
+                let ((serial, _), id) = (verify(&message), message.id());
+                match self.next_step() {
+                    0..35 => _ = self.rough.promote(id).unwrap(),
+                    35..70 => _ = self.rough.requeue(id).unwrap(),
+                    70..90 => self.ledger.end(serial, || self.rough.remove(id).unwrap()),
+                    _ => assert!(self.rough.get(id).unwrap().is_none_or(|again| verify(&again).0 == serial)),
+                }
+            }
+            self.rough.requeue_all(State::Dead).unwrap();
+            std::thread::sleep(ms(1) / 4);
+        }
+    }
+
+    fn recover(&mut self) {
+        loop {
+            self.next_step();
+            self.store.maintain().unwrap();
+            std::thread::sleep(ms(1));
+        }
+    }
+}
