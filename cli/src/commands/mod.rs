@@ -2,6 +2,7 @@
 
 mod check;
 mod create;
+mod demo;
 mod dump;
 mod list;
 mod load;
@@ -18,6 +19,7 @@ use clap::Subcommand;
 /// In the order that `--help` shows them.
 #[derive(Debug, Subcommand)]
 pub enum Command {
+    Demo(demo::Args),
     Create(create::Args),
     Push(push::Args),
     Take(take::Args),
@@ -34,6 +36,7 @@ pub enum Command {
 impl Command {
     pub fn run(self) -> Result<()> {
         match self {
+            Self::Demo(args) => demo::run(args),
             Self::Create(args) => create::run(args),
             Self::Push(args) => push::run(args),
             Self::Take(args) => take::run(args),
