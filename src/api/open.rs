@@ -121,6 +121,14 @@ pub(crate) fn check_length(core: &Core<Mapped>) -> Result<()> {
     })
 }
 
+/// The byte at which a cut-off area starts, if the file ends in one. No queue uses it, but the next
+/// one to be made would, and nothing checks what it holds.
+fn partial_area(core: &Core<Mapped>) -> Option<u64> {
+    let areas = core.mem.count_areas();
+    let start = 8 * core.geo.file_words(areas) as u64;
+    ((areas as u64) < core.geo.sizes().queues && core.mem.file().len().ok()? > start).then_some(start)
+}
+
 /// Joins those who have the store mapped. The first of them checks it, and rebuilds it if need be.
 ///
 /// Only a rebuild excludes anyone, so an opener that is paused at any other point holds nobody up.
@@ -133,7 +141,7 @@ fn admit(core: &Core<Mapped>, site: Site) -> Result<Option<Rebuilt>> {
             break None;
         }
         read_ahead(core);
-        let mut sound = core.lives_at(site);
+        let mut sound = core.lives_at(site) && partial_area(core).is_none();
         if sound {
             core.audit(Depth::Structure, |_| sound = false, |_| {});
         }
@@ -141,6 +149,9 @@ fn admit(core: &Core<Mapped>, site: Site) -> Result<Option<Rebuilt>> {
             break None;
         }
         if locks.try_own(Byte::Mapped) {
+            if let Some(start) = partial_area(core) {
+                core.mem.file().file.set_len(start).map_err(Error::io("trim", path))?;
+            }
             let rebuilt = core.rebuild(site, |_| {}).map_err(|_| sync_failed(core.sync_error()))?;
             break Some(rebuilt);
         }

@@ -12,7 +12,7 @@ use super::moving::NO_TIMER;
 use crate::format::directory::{claim, queue};
 use crate::format::header;
 use crate::format::record::Head;
-use crate::format::word::{Place, Reason, State, TIME, TOP_LEVEL, Verb, Word};
+use crate::format::word::{Place, RANK, Reason, State, TIME, TOP_LEVEL, Verb, Word};
 
 /// What a finding is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -64,6 +64,8 @@ fn require(holds: bool, fault: &'static str) -> Verdict {
 
 /// Positions from here on cannot be reached, and would not sort.
 const POSITION_LIMIT: u64 = 1 << 59;
+/// How many laps a hint may lag. At twice this, a cursor that starts from it misreads the laps of cells.
+const LAP_LAG: u64 = 1 << 38;
 
 impl<M: Memory + Host> Core<M> {
     /// Reports each broken invariant to `found`, and each slot passed to `progress`.
@@ -85,7 +87,9 @@ impl<M: Memory + Host> Core<M> {
         let mut ends = vec![[None; 16]; self.geo.sizes().queues as usize];
         for queue in self.queue_numbers() {
             check(Subject::Queue(queue), self.audit_queue(queue));
-            for level in (1..=TOP_LEVEL).filter(|_| self.has_queue(queue)) {
+            // An area with no queue counts too: the next queue to be made moves into it as it is.
+            let has_area = self.mem.has_area(queue);
+            for level in (1..=TOP_LEVEL).filter(|_| has_area) {
                 let end = self.audit_ring(queue, level);
                 ends[usize::from(queue)][usize::from(level)] = end.ok();
                 check(Subject::Ring { queue, level }, end.map(drop));
@@ -130,7 +134,8 @@ impl<M: Memory + Host> Core<M> {
     fn audit_ring(&self, queue: u8, level: u8) -> Result<u64, &'static str> {
         let (ring, cells) = (self.geo.ring(queue, level), self.geo.sizes().ring);
         let head = self.mem.load(self.geo.head_hint(queue, level), Pair::Cursor);
-        let mut end = self.mem.load(self.geo.tail_hint(queue, level), Pair::Cursor);
+        let tail = self.mem.load(self.geo.tail_hint(queue, level), Pair::Cursor);
+        let mut end = tail;
         require(end < POSITION_LIMIT, "its tail hint is out of range")?;
         end = end.saturating_add((self.cell(ring, end).1.max(0) as u64).saturating_mul(cells)).min(POSITION_LIMIT);
         end += (end..end + cells).take_while(|&position| self.cell(ring, position).1 == 0).count() as u64;
@@ -139,6 +144,7 @@ impl<M: Memory + Host> Core<M> {
             "its cells are out of sequence",
         )?;
         require(head <= end, "its head hint is past its tail")?;
+        require(end - head.min(tail) < (LAP_LAG * cells).min(RANK.max() / 4), "its hints are too far behind")?;
         require(end == 0 || self.levels(queue) & 1 << level != 0, "it is in use, but not marked so")?;
         Ok(end)
     }
@@ -165,6 +171,7 @@ impl<M: Memory + Host> Core<M> {
             }
             State::Ready(place) => {
                 require(place.in_ring(), "its level has no ring")?;
+                require(self.levels(place.queue) & 1 << place.level != 0, "its ring is not marked as in use")?;
                 let (place, Some(end)) = (self.widen(place), end_of(place)) else { return Ok(()) };
                 if !self.is_listed(slot, place) {
                     return require(place.rank <= end && in_hand(), "it is ready, but no cell names it");
