@@ -44,6 +44,15 @@ impl<'a> Content<'a> {
     }
 }
 
+/// What an attachment is for. Its checksum covers this, so a damaged index cannot pass a note off as the body.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Purpose {
+    /// Content that replaces the message's own.
+    Update,
+    /// A note or a result.
+    Remark,
+}
+
 /// Where some content lies. It is inside the slot or the heap.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Extent {
@@ -117,26 +126,30 @@ impl<M: Memory + Host> Core<M> {
     }
 
     /// An attachment's checksum covers the fixed header too, since it may replace the pushed content.
-    fn attachment_checksum(&self, slot: u32, head: &Head, extent: Extent) -> u64 {
-        self.fold_head(slot, head, self.digest(extent) ^ extent.shape.encode().rotate_left(1)).into()
+    fn attachment_checksum(&self, slot: u32, head: &Head, extent: Extent, purpose: Purpose) -> u64 {
+        self.fold_head(slot, head, self.digest(extent) ^ (extent.shape.encode() << 1 | purpose as u64)).into()
     }
 
     /// Where a message's content lies, if it is in range and its checksum holds.
     #[inline(always)]
     pub fn verify(&self, slot: u32, head: &Head) -> Option<Extent> {
         if head.is_updated() {
-            return self.attachment(slot, *head, head.block());
+            return self.verify_attachment(slot, *head, head.block(), Purpose::Update);
         }
         let extent = self.locate(slot, head)?;
         (head.checksum() == UNCHECKED || head.checksum() == self.checksum(slot, *head, extent)).then_some(extent)
     }
 
-    /// Where an attachment's content lies, if it is this message's and it is whole.
-    #[inline(never)]
+    /// Where a note or a result lies, if it is this message's and it is whole.
     pub fn attachment(&self, slot: u32, head: Head, attachment: u32) -> Option<Extent> {
+        self.verify_attachment(slot, head, attachment, Purpose::Remark)
+    }
+
+    #[inline(never)]
+    fn verify_attachment(&self, slot: u32, head: Head, attachment: u32, purpose: Purpose) -> Option<Extent> {
         let (extent, run) = self.locate_attachment(attachment)?;
         let whole = self.owns_blocks(run, owner(slot, head.identity(slot).birth))
-            && self.mem.load(extent.at - 1, Pair::Relaxed) == self.attachment_checksum(slot, &head, extent);
+            && self.mem.load(extent.at - 1, Pair::Relaxed) == self.attachment_checksum(slot, &head, extent, purpose);
         whole.then_some(extent)
     }
 
@@ -148,8 +161,19 @@ impl<M: Memory + Host> Core<M> {
         }
     }
 
+    /// Stores a note or a result as an attachment.
+    pub(super) fn attach_remark(&self, actor: &mut Actor, slot: u32, bytes: &[u8]) -> Result<u32, Fault> {
+        self.attach(actor, slot, &Content::plain(bytes), Purpose::Remark)
+    }
+
     /// Stores `content` as an attachment of a message that the actor writes, holds, or has lost but still uses.
-    pub(super) fn attach(&self, actor: &mut Actor, slot: u32, content: &Content<'_>) -> Result<u32, Fault> {
+    pub(super) fn attach(
+        &self,
+        actor: &mut Actor,
+        slot: u32,
+        content: &Content<'_>,
+        purpose: Purpose,
+    ) -> Result<u32, Fault> {
         let shape = content.shape()?;
         let count = self.geo.blocks_for(ATTACHMENT_OVERHEAD + shape.total());
         let sizes = self.geo.sizes();
@@ -161,7 +185,10 @@ impl<M: Memory + Host> Core<M> {
         let first = self.claim_blocks(actor, owner, count as u32, Admission::ATTACHMENT).ok_or(Fault::Full)?;
         let extent = Extent { at: self.geo.block(first) + PREFIX_WORDS, shape };
         self.write_content(extent.at, content);
-        self.mem.store_many(self.geo.block(first), [shape.encode(), self.attachment_checksum(slot, &head, extent)]);
+        self.mem.store_many(
+            self.geo.block(first),
+            [shape.encode(), self.attachment_checksum(slot, &head, extent, purpose)],
+        );
         Ok(first + 1)
     }
 

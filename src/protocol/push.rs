@@ -196,7 +196,7 @@ impl<M: Memory + Host> Core<M> {
         let slot = room.identity.slot;
         let writing = State::Writing { actor: actor.number(), claiming: true };
         self.mem.store(self.geo.slot(slot), writing.word().0, Pair::Word);
-        let note = note.and_then(|note| self.attach(actor, slot, &Content::plain(note)).ok());
+        let note = note.and_then(|note| self.attach_remark(actor, slot, note).ok());
         let plan = Move::new(actor.number(), queue, Verb::Dead(reason));
         let synced = self.relocate(actor, slot, writing.word(), plan, Unrecorded { note, ..Unrecorded::default() });
         self.leave(actor, slot);

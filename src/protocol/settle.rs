@@ -1,6 +1,6 @@
 //! What a holder can do with a message.
 
-use super::content::Content;
+use super::content::{Content, Purpose};
 use super::core::{Core, Fault};
 use super::events::Kind;
 use super::inflight::Actor;
@@ -110,9 +110,7 @@ impl<M: Memory + Host> Core<M> {
     pub(super) fn attach_result(&self, actor: &mut Actor, claim: &Claim, result: Option<&[u8]>) -> Result<u32, Fault> {
         let word = self.holding(actor, claim)?;
         match result {
-            Some(result) if word.is_pinned() && !result.is_empty() => {
-                self.attach(actor, claim.slot, &Content::plain(result))
-            }
+            Some(result) if word.is_pinned() && !result.is_empty() => self.attach_remark(actor, claim.slot, result),
             _ => Ok(0),
         }
     }
@@ -184,10 +182,10 @@ impl<M: Memory + Host> Core<M> {
             Route::Dead(reason) => (claim.queue(), Verb::Dead(reason), None),
         };
         let attachment = match &settlement.update {
-            Some(content) => self.attach(actor, claim.slot, content)?,
+            Some(content) => self.attach(actor, claim.slot, content, Purpose::Update)?,
             None => 0,
         };
-        let note = settlement.note.map(|note| self.attach(actor, claim.slot, &Content::plain(note)).unwrap_or(0));
+        let note = settlement.note.map(|note| self.attach_remark(actor, claim.slot, note).unwrap_or(0));
         let Settlement { tally, renew, .. } = *settlement;
         let plan = Move { actor: actor.number(), queue, verb, attachment, count: Count::Owed, tally, renew };
         Ok((plan, Unrecorded { position: Some(Place::decode(claim.source.0)), due, note }))
