@@ -169,9 +169,9 @@ impl Queue {
         };
         // Damaged bytes are never shown.
         let whole = core.verify(slot, &head).filter(|_| !matches!(word, Word::Dead { reason: Reason::Damaged, .. }));
-        let envelope = match whole.and_then(read) {
-            Some(envelope) => envelope,
-            None if stage == Stage::Dead => read(Extent::default())?,
+        let (envelope, damaged) = match whole.and_then(read) {
+            Some(envelope) => (envelope, false),
+            None if stage == Stage::Dead => (read(Extent::default())?, true),
             None => return None,
         };
         if matches!(stage, Stage::Ready | Stage::Delayed)
@@ -194,6 +194,7 @@ impl Queue {
             }
             Word::Parked(place) => snapshot.promoted = place.level == PROMOTED,
             Word::Delayed { due, .. } => snapshot.due = Some(due),
+            Word::Dead { .. } if damaged => snapshot.reason = Some(DeadReason::Damaged),
             Word::Dead { reason, .. } => snapshot.reason = Some(DeadReason::decode(reason)),
             _ => {}
         }
