@@ -1,1 +1,4 @@
 //! The shipped protocol over simulated memory.
+
+pub mod damage;
+pub mod model;

@@ -1,0 +1,111 @@
+//! The ways in which an input damages a store's words.
+
+use quoit::format::bits::unpack;
+use quoit::format::geometry::{Geometry, Sizes};
+use quoit::format::header::{self, PREAMBLE_WORDS, Preamble};
+use quoit::format::record::{HEAD_WORDS, SIZE};
+use quoit::format::word::Word;
+
+use crate::model::input::Input;
+
+/// The longest file that is made to fit a header with other sizes, in words.
+const LONGEST: usize = 32 * 1024;
+
+/// A store that is being damaged.
+pub struct Victim<'a> {
+    geo: &'a Geometry,
+    words: Vec<u64>,
+    /// Bytes to cut from the end.
+    cut: usize,
+    /// Whether the input has chosen a word that may be a checksum. A fuzzer can learn the right one from the comparison.
+    pub forged: bool,
+}
+
+impl<'a> Victim<'a> {
+    pub fn new(geo: &'a Geometry, words: Vec<u64>) -> Self {
+        Self { geo, words, cut: 0, forged: false }
+    }
+
+    pub fn bytes(&self) -> Vec<u8> {
+        let mut bytes = unpack(&self.words);
+        bytes.truncate(bytes.len().saturating_sub(self.cut));
+        bytes
+    }
+
+    /// A word, from a region that is chosen first: the small ones matter as much as the large.
+    fn target(&self, input: &mut Input<'_>) -> usize {
+        let geo = self.geo;
+        let slot = |input: &mut Input<'_>| geo.slot(input.below(geo.slot_count() as usize) as u32);
+        let region = match input.below(11) {
+            0 => return slot(input),
+            1 => return slot(input) + input.below(HEAD_WORDS),
+            2 => return geo.block(input.below(geo.block_count() as usize) as u32) + input.below(2),
+            3 => PREAMBLE_WORDS..header::WORDS,
+            4 => header::WORDS..geo.free_hint(0),
+            5 => geo.free_hint(0)..geo.slot(0),
+            6 => geo.row(0)..geo.event(0),
+            7 => geo.owner(0)..geo.block(0),
+            8 => {
+                let (queue, level) = (input.below(2) as u8, 1 + input.below(10) as u8);
+                return input.pick(&[geo.head_hint(queue, level), geo.tail_hint(queue, level)]);
+            }
+            9 => {
+                let queue = input.below(2) as u8;
+                geo.log(queue, 0)..geo.file_words(usize::from(queue) + 1)
+            }
+            _ => 0..self.words.len(),
+        };
+        region.start + input.below(region.len())
+    }
+
+    fn may_be_checksum(&self, at: usize) -> bool {
+        let geo = self.geo;
+        (0..geo.slot_count()).any(|slot| geo.slot(slot) + SIZE == at)
+            || (0..geo.block_count()).any(|block| geo.block(block) + 1 == at)
+    }
+
+    /// Does one piece of damage.
+    pub fn harm(&mut self, input: &mut Input<'_>) {
+        let at = self.target(input);
+        let old = self.words[at];
+        self.words[at] = match input.below(12) {
+            0 | 1 => old ^ 1 << input.below(64),
+            2 => old.wrapping_add((input.byte() as i8 as u64) << input.below(64)),
+            3 => u64::MAX.unbounded_shr(input.below(65) as u32).wrapping_sub(input.below(4) as u64),
+            4 => input.byte().into(),
+            5 => self.words[self.target(input)],
+            6 => {
+                self.forged |= self.may_be_checksum(at);
+                input.word()
+            }
+            // A well-formed state, mostly with small numbers in its fields.
+            7 => Word(input.word() & 0xf81f_8387_ff00_003f).state().word().0,
+            8 => fastrand::Rng::with_seed(input.byte().into()).u64(..),
+            9 => return self.words[at & !7..][..8].fill(input.pick(&[0, u64::MAX])),
+            10 => {
+                let from = self.target(input) & !7;
+                return self.words.copy_within(from..from + 8, at & !7);
+            }
+            _ if input.one_in(4) => return self.cut = 8 * (self.words.len() - at) - input.below(8),
+            _ => return self.reseal(input),
+        };
+    }
+
+    /// Changes one of the sizes in the header, and makes its checksum hold again.
+    fn reseal(&mut self, input: &mut Input<'_>) {
+        let preamble: &mut [u64; PREAMBLE_WORDS] = self.words.first_chunk_mut().unwrap();
+        let size = &mut preamble[8 + input.below(Sizes::WORDS)];
+        *size = match input.below(3) {
+            0 => input.byte().into(),
+            1 => 1 << input.below(64),
+            _ => input.word(),
+        };
+        Preamble::seal(preamble);
+        if let Ok(Preamble { geometry, .. }) = Preamble::decode(&unpack(preamble)) {
+            let needed = geometry.file_words(2);
+            if (self.words.len()..LONGEST).contains(&needed) {
+                self.words.resize(needed, 0);
+            }
+        }
+    }
+}

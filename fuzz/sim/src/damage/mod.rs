@@ -1,0 +1,187 @@
+//! Opening and using arbitrary files, and stores that an input has damaged.
+//!
+//! A file is either refused with an error that names the cause, or it opens and works: nothing torn is
+//! shown, new messages come back whole, and once it is emptied it is sound and has all its room.
+
+mod harm;
+mod tape;
+mod template;
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::Path;
+use std::sync::LazyLock;
+
+use quoit::format::bits::pack;
+use quoit::format::header;
+use quoit::{DeadReason, Envelope, Error, Filter, Id, Queue, State, Store, Transaction};
+
+use self::harm::Victim;
+use self::template::{KEY, NOTE, SIZES, Template};
+use crate::model::input::{Input, noise};
+use crate::model::scratch::{self, require_all_room};
+
+static CHECKED: LazyLock<Template> = LazyLock::new(|| Template::record(true));
+static UNCHECKED: LazyLock<Template> = LazyLock::new(|| Template::record(false));
+
+/// Runs one input.
+///
+/// # Panics
+/// If Quoit breaks a promise.
+pub fn run(bytes: &[u8]) {
+    let input = &mut Input(bytes);
+    let directory = scratch::directory();
+    let path = &directory.path().join("store");
+    let (template, checksums) = match input.below(8) {
+        0..5 => (&*CHECKED, true),
+        5 | 6 => (&*UNCHECKED, false),
+        _ => {
+            fs::write(path, input.0).unwrap();
+            return exercise(path, None, 0);
+        }
+    };
+    let mut words = template.image(input.below(template.steps()));
+    scratch::write_empty(path, SIZES);
+    // The store is found after a reboot, as a copy, or in its own place, where only damage makes it rebuild.
+    let kept = input.pick(&[&[header::BOOT, header::RESIDENCE][..], &[header::BOOT], &[]]);
+    if !kept.is_empty() {
+        drop(scratch::options().open(path).unwrap());
+        let local: [u64; header::WORDS] = pack(&fs::read(path).unwrap());
+        kept.iter().for_each(|&at| words[at] = local[at]);
+    }
+
+    let (style, harmed) = (input.byte(), !input.is_empty());
+    let mut victim = Victim::new(&template.geo, words);
+    while !input.is_empty() {
+        victim.harm(input);
+    }
+    scratch::overwrite(path, &victim.bytes());
+    if !harmed {
+        assert_eq!(Store::check(path, |_, _| {}).unwrap().problems, [""; 0], "a kill is not damage");
+    }
+    exercise(path, (!harmed || (checksums && !victim.forged)).then_some(template), style);
+}
+
+/// Knows what each message must hold.
+struct Witness<'a> {
+    /// `None` if nothing vouches for the messages that were in the file.
+    template: Option<&'a Template>,
+    pushed: HashMap<Id, Vec<u8>>,
+}
+
+impl Witness<'_> {
+    fn examine(&self, message: &Envelope<'_>) {
+        // This reads every header.
+        _ = (message.to_message(), message.delay(), message.queue_timestamp(), message.delivery_count());
+        if let Some(body) = self.pushed.get(&message.id()) {
+            assert_eq!(message.body(), body, "a new message is torn");
+        } else if let Some(template) = self.template {
+            let bodies = template.bodies.get(&message.id()).expect("a message that nobody pushed");
+            assert!(bodies.iter().any(|body| body == message.body()), "torn: {message:?} {:?}", message.body());
+            assert_eq!(message.key(), Some(KEY), "torn headers");
+            assert!(message.note().is_none_or(|note| note == NOTE), "a torn note: {:?}", message.note());
+        }
+    }
+
+    fn browse(&self, queue: &Queue) {
+        _ = (queue.stats().unwrap(), queue.estimate().unwrap());
+        for &state in State::ALL {
+            for message in queue.list(state).unwrap() {
+                match message.reason() {
+                    Some(DeadReason::Damaged) => assert_eq!(message.body(), b""),
+                    _ => self.examine(&message),
+                }
+            }
+            for id in queue.ids(state, &Filter::new().property("n", 1)).unwrap() {
+                _ = queue.ticket(id).unwrap().map(|ticket| ticket.try_wait().unwrap());
+            }
+        }
+        queue.peek_many(usize::MAX, &Filter::new()).unwrap().iter().for_each(|message| self.examine(message));
+    }
+
+    fn push(&mut self, queue: &Queue) {
+        let mut producer = queue.producer().unwrap();
+        for len in [3, 100, 300] {
+            let body = noise(len as u64, len);
+            match producer.try_push(&body) {
+                Ok(id) => _ = self.pushed.insert(id, body),
+                Err(Error::Full | Error::TooLarge { .. }) => {}
+                Err(error) => panic!("a push failed: {error}"),
+            }
+        }
+    }
+
+    /// Takes everything. The first few are settled in the ways that `style` picks, and the rest finished.
+    fn drain(&mut self, queue: &Queue, style: u8) {
+        let consumer = queue.consumer("drain").unwrap();
+        for turn in 0_usize.. {
+            let Some(job) = consumer.try_take().unwrap() else { break };
+            assert!(turn < 1 << 16, "the queue never drains");
+            self.examine(&job);
+            let (id, body) = (job.id(), job.body().to_vec());
+            let settled = match if turn < 8 && style >> turn & 1 != 0 { turn } else { 8 } {
+                0 => job.fail_with(NOTE),
+                1 => job.update(&body),
+                2 => job.requeue(),
+                3 => job.release(),
+                4 => job.dead_letter(NOTE),
+                5 => job.into_owned().forward(queue),
+                6 => job.commit(Transaction::new().push(queue, "output")).map(|outputs| {
+                    self.pushed.extend(outputs.into_iter().map(|id| (id, b"output".to_vec())));
+                    self.pushed.remove(&id);
+                }),
+                7 => job.release().and_then(|()| queue.promote(id)).map(drop),
+                _ => job.finish().map(|()| _ = self.pushed.remove(&id)),
+            };
+            assert!(matches!(settled, Ok(()) | Err(Error::Full | Error::TooLarge { .. })), "{settled:?}");
+        }
+    }
+}
+
+fn is_refusal(error: &Error) -> bool {
+    matches!(
+        error,
+        Error::EmptyFile { .. }
+            | Error::Truncated { .. }
+            | Error::NotAStore { .. }
+            | Error::Unsupported { .. }
+            | Error::Damaged { .. }
+    )
+}
+
+fn exercise(path: &Path, template: Option<&Template>, style: u8) {
+    let before = fs::read(path).unwrap();
+    let checked = Store::check(path, |_, _| {});
+    let store = match scratch::options().open(path) {
+        Ok(store) => store,
+        Err(error) => {
+            assert!(is_refusal(&error) && checked.is_err_and(|error| is_refusal(&error)), "{error}");
+            assert!(fs::read(path).unwrap() == before, "a file that was refused has changed");
+            return;
+        }
+    };
+    checked.expect("a store that opens can be checked");
+
+    let mut witness = Witness { template, pushed: HashMap::new() };
+    let extra = store.create_queue("extra");
+    assert!(matches!(extra, Ok(_) | Err(Error::TooManyQueues { .. })), "{extra:?}");
+    let queues = store.queues().unwrap();
+    for queue in &queues {
+        witness.browse(queue);
+        witness.push(queue);
+        witness.drain(queue, style);
+        for state in [State::Delayed, State::Dead] {
+            queue.requeue_all(state).unwrap();
+        }
+        witness.drain(queue, 0);
+    }
+    // A damaged max_attempts can make a dead letter at once, but those have been retried.
+    assert!(witness.pushed.is_empty(), "new messages were lost: {:?}", witness.pushed.keys());
+    for queue in &queues {
+        queue.remove_all().unwrap();
+    }
+    queues.first().into_iter().for_each(require_all_room);
+    drop((extra, queues, store));
+    let check = Store::check(path, |_, _| {}).unwrap();
+    assert_eq!((check.problems, check.messages), (vec![], 0), "an emptied store is not sound");
+}

@@ -1,0 +1,170 @@
+//! A recorded life of a small store. Each prefix of it is a valid store whose peers have all been killed.
+
+use std::collections::HashMap;
+
+use quoit::Id;
+use quoit::format::directory::{Role, Settings};
+use quoit::format::extension;
+use quoit::format::geometry::{Geometry, Sizes};
+use quoit::format::record::{EXPIRES, Facts, Identity, PERSISTENT};
+use quoit::format::word::{Reason, TIME, Tally};
+use quoit::protocol::content::Content;
+use quoit::protocol::inflight::Actor;
+use quoit::protocol::push::Draft;
+use quoit::protocol::rebuild::Site;
+use quoit::protocol::settle::{Claim, Route, Settlement};
+use quoit::protocol::transaction::{Fate, Output};
+use quoit::protocol::{Core, Memory};
+
+use super::tape::{NOW, Tape};
+use crate::model::input::noise;
+use crate::model::scratch::{TINY, preamble};
+
+/// The key of every recorded message.
+pub const KEY: &str = "k";
+/// The only note that is recorded.
+pub const NOTE: &str = "it went wrong";
+pub const SIZES: Sizes = Sizes { capacity: 20, ring: 4, queues: 3, ..TINY };
+/// Queues that the recording makes. The directory has room for one more.
+const QUEUES: usize = 2;
+
+pub struct Template {
+    pub geo: Geometry,
+    /// Each write since the store was empty.
+    writes: Vec<(usize, u64)>,
+    /// How many of them it took to make the store.
+    made: usize,
+    /// Each body that each message ever had.
+    pub bodies: HashMap<Id, Vec<Vec<u8>>>,
+}
+
+impl Template {
+    /// Records a store with checksums, as on a disk, or without, as on tmpfs.
+    pub fn record(checksums: bool) -> Self {
+        let preamble = preamble(SIZES);
+        let (geo, mem) = (preamble.geometry.clone(), Tape::new(preamble.geometry.file_words(QUEUES)));
+        let core = Core { mem, geo: geo.clone(), store_id: preamble.store_id, on_disk: checksums };
+        core.mem.store_many(0, preamble.encode());
+        core.settle_in(Site { boot: 1, residence: 1, epoch: 1 });
+        core.create_queue(0, "jobs", Settings { max_attempts: 3, ..Settings::default() }).unwrap();
+        core.create_queue(0, "ordered", Settings { fifo: true, ..Settings::default() }).unwrap();
+        let made = core.mem.writes.borrow().len();
+
+        let mut headers = Vec::new();
+        extension::append(&mut headers, extension::KEY, &[KEY.as_bytes()]);
+        extension::append(&mut headers, extension::INTEGER, &[b"\x01n", &1_i64.to_le_bytes()]);
+        let mut script = Script { core: &core, headers: &headers, bodies: HashMap::new() };
+        script.play();
+        Self { geo, writes: core.mem.writes.take(), made, bodies: script.bodies }
+    }
+
+    /// How many steps can be cut from the end.
+    pub fn steps(&self) -> usize {
+        self.writes.len() - self.made
+    }
+
+    /// The store's words, `cut` steps before the end.
+    pub fn image(&self, cut: usize) -> Vec<u64> {
+        let mut words = vec![0; self.geo.file_words(QUEUES)];
+        self.writes[..self.writes.len() - cut].iter().for_each(|&(at, value)| words[at] = value);
+        words
+    }
+}
+
+struct Script<'a> {
+    core: &'a Core<Tape>,
+    headers: &'a [u8],
+    bodies: HashMap<Id, Vec<Vec<u8>>>,
+}
+
+fn draft(priority: u8) -> Draft {
+    Draft { facts: Facts { flags: PERSISTENT, priority, born: NOW, ..Facts::default() }, ..Draft::default() }
+}
+
+impl<'a> Script<'a> {
+    fn content<'b>(&self, body: &'b [u8]) -> Content<'b>
+    where
+        'a: 'b,
+    {
+        Content { body, extension: self.headers, compressed: false }
+    }
+
+    fn remember(&mut self, identity: Identity, body: &[u8]) {
+        self.bodies.entry(Id::from_bytes(identity.encode().to_be_bytes())).or_default().push(body.into());
+    }
+
+    fn push(&mut self, actor: &mut Actor, queue: u8, draft: Draft, len: usize) -> Identity {
+        let body = noise(self.bodies.len() as u64, len);
+        let mut tail = self.core.tail(queue, draft.facts.priority);
+        let identity = self.core.push(actor, &mut tail, &draft, &self.content(&body)).unwrap();
+        self.remember(identity, &body);
+        identity
+    }
+
+    /// Pushes a message that goes first, and takes it.
+    fn hold(&mut self, producer: &mut Actor, consumer: &mut Actor, len: usize) -> (Identity, Claim) {
+        let identity = self.push(producer, 0, draft(7), len);
+        (identity, self.take(consumer))
+    }
+
+    fn take(&self, consumer: &mut Actor) -> Claim {
+        self.core.take(consumer, &mut self.core.taker(0)).unwrap().claim
+    }
+
+    fn play(&mut self) {
+        let core = self.core;
+        let join = |role: Role| core.actor(2 * core.join(role, "peer", 1).unwrap());
+        let [keeper, producer, consumer] = &mut [Role::Store, Role::Producer, Role::Consumer].map(join);
+        let noted = |route, tally| Settlement { note: Some(NOTE.as_bytes()), ..Settlement::new(route, tally) };
+
+        // More than a ring holds, so that some are parked.
+        for len in [0, 30, 200, 8, 70, 3] {
+            self.push(producer, 1, draft(5), len);
+        }
+        // A length, and an LZ4 block: one literal, a match that repeats it, and five more literals.
+        let packed = Content { compressed: true, ..self.content(b"\x64\0\0\0\x1fa\x01\0\x4b\x50aaaaa") };
+        let identity = core.push(producer, &mut core.tail(0, 2), &draft(2), &packed).unwrap();
+        self.remember(identity, &[b'a'; 100]);
+        for time in [NOW + 1, TIME.max()] {
+            self.push(producer, 0, Draft { due: time, ..draft(2) }, 9);
+            let facts = Facts { flags: EXPIRES, ..draft(2).facts };
+            self.push(producer, 0, Draft { facts, due: 0, expiry: time }, 90);
+        }
+
+        let (_, claim) = self.hold(producer, consumer, 100);
+        core.settle(consumer, claim, &noted(Route::Dead(Reason::Rejected), Tally::Same)).unwrap();
+        let (_, claim) = self.hold(producer, consumer, 10);
+        core.settle(consumer, claim, &noted(Route::Delay(TIME.max()), Tally::Failure)).unwrap();
+
+        let (identity, claim) = self.hold(producer, consumer, 20);
+        let body = noise(100, 80);
+        let update = Settlement { update: Some(self.content(&body)), ..noted(Route::Place, Tally::Same) };
+        core.settle(consumer, claim, &update).unwrap();
+        self.remember(identity, &body);
+        let claim = self.take(consumer);
+        core.settle(consumer, claim, &Settlement::new(Route::Queue(1), Tally::Reset)).unwrap();
+
+        // A ticket keeps this one retired, with its result.
+        let (identity, claim) = self.hold(producer, consumer, 5);
+        core.pin_id(keeper, identity).unwrap();
+        core.finish_with(consumer, claim, Some(b"a result")).unwrap();
+
+        // These stay in flight.
+        _ = self.hold(producer, consumer, 150);
+        let (_, claim) = self.hold(producer, consumer, 12);
+        let (_, input) = self.hold(producer, consumer, 40);
+        core.progress(consumer, &claim).unwrap();
+
+        let bodies = [noise(101, 120), noise(102, 4)];
+        let outputs =
+            [0, 1].map(|queue| Output { queue, draft: draft(5), content: self.content(&bodies[usize::from(queue)]) });
+        let mut rooms = Vec::new();
+        core.commit(consumer, input, &Fate::Finish(None), &outputs, &mut rooms).unwrap();
+        rooms.iter().zip(&bodies).for_each(|(room, body)| self.remember(room.identity, body));
+
+        let identity = self.push(producer, 0, draft(2), 6);
+        core.pin_id(keeper, identity).unwrap();
+        assert!(core.promote(keeper, identity.slot));
+        core.unpin(keeper, identity.slot);
+    }
+}

@@ -1,0 +1,157 @@
+//! Every way to push.
+
+use std::time::Duration;
+
+use quoit::{DeadReason, Error, Id, Message, Outcome, Producer};
+
+use super::letter::{self, Letter};
+use super::reference::{Life, QUEUES};
+use super::session::Session;
+
+/// Long enough for a timer of one millisecond, or none, to be due.
+const NAP: Duration = Duration::from_millis(3);
+
+impl Session<'_, '_> {
+    /// Lends one of the producers, and says which queue it is for.
+    fn with_producer(&mut self, work: impl FnOnce(&mut Self, &mut Producer, usize)) {
+        let queue = self.pick_queue();
+        let seat = 2 * queue + self.input.below(2);
+        let mut producer = self.producers[seat].take().unwrap_or_else(|| self.queue(queue).producer().unwrap());
+        work(self, &mut producer, queue);
+        self.producers[seat] = Some(producer);
+    }
+
+    pub fn drop_producer(&mut self) {
+        self.producers[self.input.below(self.producers.len())] = None;
+    }
+
+    /// Whether no store of this size could accept `letter` for `queue`.
+    pub fn is_unacceptable(&self, queue: usize, letter: &Letter) -> bool {
+        (QUEUES[queue].fifo && letter.priority.is_some())
+            || (!letter.compress && letter.body.len() > self.stores[0].max_body())
+    }
+
+    /// Checks the store's answer to a push. `None` is a success.
+    fn judge_push(&self, queue: usize, letter: &Letter, error: Option<&Error>) {
+        let blocks = self.model.content_blocks(letter.size_bound());
+        let right = match error {
+            None => !self.is_unacceptable(queue, letter) && !self.model.surely_full(letter.priority == Some(10)),
+            Some(Error::Conflict { .. }) => QUEUES[queue].fifo && letter.priority.is_some(),
+            Some(Error::TooLarge { .. }) => letter.size_bound() > self.stores[0].max_body(),
+            Some(Error::Full | Error::TimedOut) => {
+                !self.is_unacceptable(queue, letter) && !self.model.surely_fits(1, &[blocks])
+            }
+            Some(_) => false,
+        };
+        assert!(right, "pushing {letter:?} to queue {queue} gave {error:?}");
+    }
+
+    fn record_push(&mut self, queue: usize, letter: Letter, pushed: Result<Id, Error>) -> Option<usize> {
+        self.judge_push(queue, &letter, pushed.as_ref().err());
+        Some(self.model.push(pushed.ok()?, queue, letter))
+    }
+
+    pub fn push(&mut self) {
+        self.with_producer(|session, producer, queue| {
+            let letter = session.letter(queue);
+            let fits = session.model.surely_fits(1, &[session.model.content_blocks(letter.size_bound())]);
+            let pushed = match session.input.below(3) {
+                1 => producer.push_timeout(letter.message(), Duration::ZERO),
+                2 if fits => producer.push(letter.message()),
+                _ => producer.try_push(letter.message()),
+            };
+            session.record_push(queue, letter, pushed);
+        });
+    }
+
+    pub fn push_batch(&mut self) {
+        self.with_producer(|session, producer, queue| {
+            let kinds = [session.letter(queue), session.letter(queue)];
+            let letters = || kinds.iter().cycle();
+            let (count, mut ids) = (session.input.below(10), Vec::new());
+            let messages = letters().take(count).map(Letter::message);
+            let ended = match session.input.below(2) {
+                0 => producer.try_push_batch(messages, &mut ids),
+                _ => producer.push_batch_timeout(messages, &mut ids, Duration::ZERO),
+            };
+            assert!(ids.len() <= count && ended.is_ok() == (ids.len() == count), "{ended:?} after {ids:?}");
+            for (pushed, letter) in ids.into_iter().map(Ok).chain(ended.err().map(Err)).zip(letters()) {
+                session.record_push(queue, letter.clone(), pushed);
+            }
+        });
+    }
+
+    /// Reserves, perhaps lets another producer overtake, and then commits or aborts.
+    pub fn reserve(&mut self) {
+        self.with_producer(|session, producer, queue| {
+            // A delay would count from here, and so fall due before that of a message which overtakes.
+            let letter = Letter { compress: false, delay: Duration::ZERO, ..session.letter(queue) };
+            let headers = Letter { body: Vec::new(), ..letter.clone() };
+            let room = producer.reserve_with(letter.body.len(), &headers.message(), Some(Duration::ZERO));
+            session.judge_push(queue, &letter, room.as_ref().err());
+            let Ok(mut room) = room else { return };
+            room.copy_from_slice(&letter.body);
+            if letter.priority != Some(10) && session.input.one_in(2) {
+                session.model.reserved = Some(session.model.content_blocks(letter.size_bound()));
+                session.push();
+                session.model.reserved = None;
+            }
+            if !session.input.one_in(3) {
+                session.model.push(room.commit().unwrap(), queue, letter);
+            }
+        });
+    }
+
+    pub fn submit(&mut self) {
+        self.with_producer(|session, producer, queue| {
+            let letter = session.letter(queue);
+            let submitted = producer.try_submit(letter.message());
+            session.judge_push(queue, &letter, submitted.as_ref().err());
+            if let Ok(ticket) = submitted {
+                let index = session.model.push(ticket.id(), queue, letter);
+                session.keep_ticket(ticket, index);
+            }
+        });
+    }
+
+    /// Pushes a message with a past, as loading a dump does.
+    pub fn import(&mut self) {
+        self.with_producer(|session, producer, queue| {
+            let letter = session.letter(queue);
+            let (deliveries, failures) = (session.input.below(9) as u32, session.input.below(4) as u32);
+            let dead = session.input.pick(&[None, Some(DeadReason::MaxAttempts), Some(DeadReason::Rejected)]);
+            let note = letter::note(session.input);
+            let message = letter.message().counts(deliveries, failures);
+            let pushed = producer.try_push(dead.into_iter().fold(message, |it, why| it.dead(why, Some(&note))));
+            let Some(index) = session.record_push(queue, letter, pushed) else { return };
+            let record = &mut session.model.records[index];
+            (record.deliveries, record.failures) = (deliveries, failures);
+            if let Some(reason) = dead {
+                session.model.bury(index, reason);
+                session.record_note(index, note);
+            }
+        });
+    }
+
+    /// Pushes a message whose delay or time to live is over at once, and waits for that.
+    pub fn lapse(&mut self) {
+        let Some(naps) = self.naps.checked_sub(1) else { return };
+        self.naps = naps;
+        self.with_producer(|session, producer, queue| {
+            let expires = session.input.one_in(2);
+            let letter = Letter { delay: Duration::from_millis((!expires).into()), expires, ..Letter::default() };
+            let message = Message::new("").delay(letter.delay);
+            let submitted = producer.try_submit(if expires { message.ttl(Duration::ZERO) } else { message });
+            session.judge_push(queue, &letter, submitted.as_ref().err());
+            let Ok(ticket) = submitted else { return };
+            let index = session.model.push(ticket.id(), queue, letter);
+            session.keep_ticket(ticket, index);
+            std::thread::sleep(NAP);
+            session.stores[0].maintain().unwrap();
+            session.model.send_back(index, Duration::ZERO);
+            if expires {
+                session.model.records[index].life = Life::Over(Outcome::Expired);
+            }
+        });
+    }
+}

@@ -1,0 +1,263 @@
+//! The reference: a list of messages, and the documented effect of each operation on it.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use quoit::format::geometry::Sizes;
+use quoit::{DeadReason, Envelope, Id, Outcome, State};
+
+use super::letter::{Letter, Sieve};
+
+/// A queue's name and settings.
+pub struct Rules {
+    pub name: &'static str,
+    pub fifo: bool,
+    pub max_attempts: Option<u32>,
+}
+
+pub const QUEUES: [Rules; 3] = [
+    Rules { name: "jobs", fifo: false, max_attempts: Some(3) },
+    Rules { name: "ordered", fifo: true, max_attempts: None },
+    Rules { name: "fragile", fifo: false, max_attempts: Some(1) },
+];
+
+/// Sorts into delivery order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Place {
+    Promoted(Reverse<u64>),
+    Level(Reverse<u8>, u64),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Life {
+    Ready,
+    Delayed(Duration),
+    /// With the consumer of this number, by the take with this stamp.
+    InFlight(usize, u64),
+    Dead(DeadReason),
+    Over(Outcome),
+}
+
+/// Where a holder sends a message.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Route {
+    Place,
+    /// To the back of its level, after a delay that may be zero.
+    Back(Duration),
+    Queue(usize),
+    Dead,
+}
+
+/// Whether a delivery counts as a failure.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Blame {
+    None,
+    Failure,
+    /// A failure to which `max_attempts` does not apply.
+    Retry,
+}
+
+#[derive(Clone, Debug)]
+pub struct Record {
+    pub id: Id,
+    pub letter: Letter,
+    pub queue: usize,
+    pub life: Life,
+    pub place: Place,
+    /// When it was last delayed or made a dead letter.
+    pub aside: u64,
+    /// Deliveries that have ended.
+    pub deliveries: u32,
+    pub failures: u32,
+    pub note: Option<String>,
+    /// Tickets and unsettled deliveries. They keep its room in use after it is over.
+    pub users: usize,
+    /// The length of each run of blocks that it may own.
+    pub runs: Vec<usize>,
+    /// Whether it may sit in a slot that is reserved for priority 10.
+    pub urgent: bool,
+}
+
+impl Record {
+    pub fn state(&self) -> Option<State> {
+        match self.life {
+            Life::Ready => Some(State::Ready),
+            Life::Delayed(_) => Some(State::Delayed),
+            Life::InFlight(..) => Some(State::InFlight),
+            Life::Dead(_) => Some(State::Dead),
+            Life::Over(_) => None,
+        }
+    }
+
+    pub fn outcome(&self) -> Option<Outcome> {
+        match &self.life {
+            Life::Over(outcome) => Some(outcome.clone()),
+            Life::Dead(reason) => Some(Outcome::Dead(*reason, self.note.clone())),
+            _ => None,
+        }
+    }
+
+    /// Checks that `found` is this message.
+    pub fn require(&self, found: &Envelope<'_>) {
+        assert_eq!((found.id(), found.destination()), (self.id, QUEUES[self.queue].name), "expected {self:?}");
+        self.letter.require(found);
+        let deliveries = self.deliveries + u32::from(matches!(self.life, Life::InFlight(..)));
+        assert_eq!((found.delivery_count(), found.requeue_count()), (deliveries, self.failures), "{self:?}");
+        assert_eq!(found.note(), self.note.as_deref(), "{self:?}");
+    }
+}
+
+/// Every message that was ever pushed. An index into `records` names one.
+pub struct Reference {
+    pub sizes: Sizes,
+    pub records: Vec<Record>,
+    /// The run of blocks of a reservation that is open.
+    pub reserved: Option<usize>,
+    clock: u64,
+}
+
+impl Reference {
+    pub fn new(sizes: Sizes) -> Self {
+        Self { sizes, records: Vec::new(), reserved: None, clock: 0 }
+    }
+
+    pub fn stamp(&mut self) -> u64 {
+        self.clock += 1;
+        self.clock
+    }
+
+    /// The messages of `queue` in `state`, in the order of a listing.
+    pub fn listing(&self, queue: usize, state: State, sieve: &Sieve) -> Vec<usize> {
+        let wanted =
+            |record: &Record| record.queue == queue && record.state() == Some(state) && sieve.passes(&record.letter);
+        let mut found: Vec<usize> = (0..self.records.len()).filter(|&index| wanted(&self.records[index])).collect();
+        found.sort_by_key(|&index| match &self.records[index] {
+            Record { life: Life::Delayed(delay), aside, .. } => (*delay, *aside, None),
+            Record { life: Life::Dead(_), aside, .. } => (Duration::ZERO, *aside, None),
+            record => (Duration::ZERO, 0, Some(record.place)),
+        });
+        found
+    }
+
+    pub fn push(&mut self, id: Id, queue: usize, letter: Letter) -> usize {
+        assert!(self.records.iter().all(|record| record.id != id), "{id} was given out twice");
+        let (index, delay) = (self.records.len(), letter.delay);
+        self.records.push(Record {
+            id,
+            queue,
+            life: Life::Ready,
+            place: Place::Level(Reverse(0), 0),
+            aside: 0,
+            deliveries: 0,
+            failures: 0,
+            note: None,
+            users: 0,
+            runs: vec![self.content_blocks(letter.size_bound())],
+            urgent: letter.priority == Some(10),
+            letter,
+        });
+        self.send_back(index, delay);
+        index
+    }
+
+    /// To the back of its level, after `delay`.
+    pub fn send_back(&mut self, index: usize, delay: Duration) {
+        let (stamp, record) = (self.stamp(), &mut self.records[index]);
+        let level = record.letter.priority.filter(|_| !QUEUES[record.queue].fifo).unwrap_or(5);
+        (record.place, record.aside) = (Place::Level(Reverse(level), stamp), stamp);
+        record.life = if delay.is_zero() { Life::Ready } else { Life::Delayed(delay) };
+    }
+
+    pub fn bury(&mut self, index: usize, reason: DeadReason) {
+        let (stamp, record) = (self.stamp(), &mut self.records[index]);
+        (record.life, record.aside) = (Life::Dead(reason), stamp);
+    }
+
+    /// Ends a delivery that does not finish its message.
+    pub fn settle(&mut self, index: usize, route: Route, blame: Blame) {
+        let record = &mut self.records[index];
+        record.deliveries += 1;
+        record.failures += u32::from(blame != Blame::None);
+        if blame == Blame::Failure && QUEUES[record.queue].max_attempts.is_some_and(|limit| record.failures >= limit) {
+            return self.bury(index, DeadReason::MaxAttempts);
+        }
+        match route {
+            Route::Place => record.life = Life::Ready,
+            Route::Back(delay) => self.send_back(index, delay),
+            Route::Queue(queue) => {
+                (record.queue, record.failures) = (queue, 0);
+                self.send_back(index, Duration::ZERO);
+            }
+            Route::Dead => self.bury(index, DeadReason::Rejected),
+        }
+    }
+
+    pub fn promote(&mut self, index: usize) -> bool {
+        let (stamp, record) = (self.stamp(), &mut self.records[index]);
+        let waits = matches!(record.life, Life::Ready | Life::Delayed(_));
+        if waits {
+            (record.life, record.place) = (Life::Ready, Place::Promoted(Reverse(stamp)));
+        }
+        waits
+    }
+
+    pub fn requeue(&mut self, index: usize) -> bool {
+        let record = &mut self.records[index];
+        match record.life {
+            Life::InFlight(..) => record.deliveries += 1,
+            Life::Dead(_) => record.failures = 0,
+            Life::Delayed(_) => {}
+            Life::Ready | Life::Over(_) => return false,
+        }
+        self.send_back(index, Duration::ZERO);
+        true
+    }
+
+    pub fn remove(&mut self, index: usize) -> bool {
+        let present = self.records[index].state().is_some();
+        if present {
+            self.records[index].life = Life::Over(Outcome::Removed);
+        }
+        present
+    }
+
+    // Room. The reserves and fragmentation leave a band in which either answer is right.
+
+    pub fn inline(&self) -> usize {
+        self.sizes.slot_size as usize - 64
+    }
+
+    pub fn content_blocks(&self, bytes: usize) -> usize {
+        if bytes <= self.inline() { 0 } else { bytes.div_ceil(self.sizes.block_size as usize) }
+    }
+
+    /// Blocks for an update, a result or a note.
+    pub fn attachment_blocks(&self, bytes: usize) -> usize {
+        (bytes + 16).div_ceil(self.sizes.block_size as usize)
+    }
+
+    fn residents(&self) -> impl Iterator<Item = &Record> {
+        self.records.iter().filter(|record| record.state().is_some() || record.users != 0)
+    }
+
+    /// Whether `slots` more messages, and each of `runs`, must be given room, however the heap is fragmented.
+    pub fn surely_fits(&self, slots: usize, runs: &[usize]) -> bool {
+        let used = self.residents().count() + usize::from(self.reserved.is_some());
+        let owned = self.residents().flat_map(|record| &record.runs).chain(&self.reserved);
+        let mut taken: Vec<usize> = owned.copied().filter(|&run| run != 0).collect();
+        (slots == 0 || used + slots <= self.sizes.capacity as usize)
+            && runs.iter().all(|&run| {
+                let gap = (self.sizes.blocks as usize).saturating_sub(taken.iter().sum()).div_ceil(taken.len() + 1);
+                taken.push(run);
+                run <= gap
+            })
+    }
+
+    /// Whether a push must be refused for want of a slot.
+    pub fn surely_full(&self, urgent: bool) -> bool {
+        let ordinary = self.residents().filter(|record| !record.urgent).count() + usize::from(self.reserved.is_some());
+        let Sizes { capacity, urgent_slots, spare_slots, .. } = self.sizes;
+        (!urgent && ordinary >= capacity as usize)
+            || self.residents().count() >= (capacity + urgent_slots + spare_slots) as usize
+    }
+}

@@ -1,0 +1,197 @@
+//! Every way to settle a delivery, borrowed or owned.
+
+use std::time::Duration;
+
+use quoit::{Delivery, Error, Id, Outcome, OwnedDelivery, Transaction, Value};
+
+use super::letter::{self, Letter};
+use super::reference::{Blame, Life, Route};
+use super::session::{Claim, Session};
+
+pub enum Job<'a> {
+    Borrowed(Delivery<'a>),
+    Owned(OwnedDelivery),
+}
+
+/// Runs the same code on either kind of delivery.
+macro_rules! either {
+    ($job:expr, $name:ident => $call:expr) => {
+        match $job {
+            Job::Borrowed($name) => $call,
+            Job::Owned($name) => $call,
+        }
+    };
+}
+
+/// What a settlement does if it succeeds.
+#[derive(Debug, Default)]
+struct Plan {
+    /// `None` finishes the message.
+    route: Option<(Route, Blame)>,
+    result: Vec<u8>,
+    note: Option<String>,
+    body: Option<Vec<u8>>,
+    property: Option<Value>,
+    outputs: Vec<(usize, Letter)>,
+}
+
+impl Session<'_, '_> {
+    pub fn progress(&self, job: &Job<'_>, claim: Claim) {
+        match (either!(job, job => job.progress()), self.holds(claim)) {
+            (Ok(()), true) => either!(job, job => self.model.records[claim.index].require(job)),
+            (Err(Error::Lost), false) => {}
+            (answer, holds) => panic!("progress gave {answer:?}; holds: {holds}"),
+        }
+    }
+
+    /// Settles a delivery in the way that the input says. Past the end of the input, that is by dropping it.
+    pub fn settle(&mut self, job: Job<'_>, claim: Claim) {
+        let (mut plan, mut ids, now) = (Plan::default(), Vec::new(), Route::Back(Duration::ZERO));
+        let mut to = |route: Route, blame: Blame| plan.route = Some((route, blame));
+        let answer = match self.input.below(20) {
+            0 => {
+                to(Route::Place, Blame::Failure);
+                drop(job);
+                if self.holds(claim) { Ok(()) } else { Err(Error::Lost) }
+            }
+            1 => {
+                to(Route::Place, Blame::Failure);
+                either!(job, job => job.fail())
+            }
+            2 => {
+                to(Route::Place, Blame::Failure);
+                either!(job, job => job.fail_with(plan.note.insert(letter::note(self.input))))
+            }
+            3 | 4 => {
+                to(Route::Place, Blame::None);
+                either!(job, job => job.release())
+            }
+            5 => {
+                to(Route::Place, Blame::None);
+                either!(job, job => job.update(plan.body.insert(self.body())))
+            }
+            6 => {
+                to(now, Blame::Failure);
+                either!(job, job => job.requeue())
+            }
+            7 => {
+                to(now, Blame::None);
+                either!(job, job => job.requeue_silent())
+            }
+            kind @ 8..=10 => {
+                let (delay, note) = (letter::delay(self.input), letter::note(self.input));
+                to(Route::Back(delay), [Blame::None, Blame::Failure, Blame::Retry][kind - 8]);
+                plan.note = Some(note.clone()).filter(|note| kind == 10 && !note.is_empty());
+                match kind {
+                    8 => either!(job, job => job.postpone(delay)),
+                    9 => either!(job, job => job.requeue_after(delay)),
+                    _ => either!(job, job => job.retry_after(delay, &note)),
+                }
+            }
+            11 => {
+                let queue = self.pick_queue();
+                to(Route::Queue(queue), Blame::None);
+                either!(job, job => job.forward(&self.queue(queue)))
+            }
+            12 => {
+                to(Route::Dead, Blame::None);
+                either!(job, job => job.dead_letter(plan.note.insert(letter::note(self.input))))
+            }
+            13 => {
+                plan.result = self.body();
+                either!(job, job => job.finish_with(&plan.result))
+            }
+            14..17 => {
+                let transaction = self.transaction(&mut plan);
+                either!(job, job => job.commit(&transaction)).map(|outputs| ids = outputs)
+            }
+            _ => either!(job, job => job.finish()),
+        };
+        self.judge_settlement(claim, plan, answer.map(|()| ids));
+        self.end_claim(claim);
+    }
+
+    fn transaction(&mut self, plan: &mut Plan) -> Transaction {
+        let mut transaction = Transaction::new();
+        for _ in 0..self.input.below(4) {
+            let queue = self.pick_queue();
+            let letter = self.letter(queue);
+            transaction.push(&self.queue(queue), letter.message());
+            plan.outputs.push((queue, letter));
+        }
+        if !self.input.one_in(2) {
+            plan.result = self.body();
+            transaction.result(plan.result.clone());
+            return transaction;
+        }
+        let queue = self.pick_queue();
+        plan.route = Some((Route::Queue(queue), Blame::None));
+        transaction.forward(&self.queue(queue));
+        if self.input.one_in(2) {
+            transaction.set_body(plan.body.insert(self.body()).clone());
+        }
+        if self.input.one_in(2) {
+            transaction.set_property("p", plan.property.insert(letter::value(self.input)).clone());
+        }
+        if self.input.one_in(2) {
+            transaction.set_note(plan.note.insert(letter::note(self.input)).clone());
+        }
+        transaction
+    }
+
+    fn judge_settlement(&mut self, claim: Claim, plan: Plan, answer: Result<Vec<Id>, Error>) {
+        let (index, model) = (claim.index, &*self.model);
+        let mut edited = model.records[index].letter.clone();
+        plan.body.iter().for_each(|body| edited.body.clone_from(body));
+        plan.property.iter().for_each(|value| edited.set_property("p", value.clone()));
+        let attached = match (plan.body.is_some() || plan.property.is_some(), plan.result.len()) {
+            (true, _) => model.attachment_blocks(edited.size_bound()),
+            (false, 0) => 0,
+            (false, result) => model.attachment_blocks(result),
+        };
+        let outputs = plan.outputs.iter().map(|output| model.content_blocks(output.1.size_bound()));
+        let runs: Vec<usize> = outputs.chain([attached]).collect();
+        let unacceptable = plan.outputs.iter().any(|(queue, letter)| self.is_unacceptable(*queue, letter));
+        let oversized = plan.outputs.len() as u64 > model.sizes.capacity
+            || runs.iter().sum::<usize>() as u64 > model.sizes.blocks
+            || plan.outputs.iter().any(|output| output.1.size_bound() > self.stores[0].max_body());
+
+        let holds = self.holds(claim);
+        let refusal = match &answer {
+            Ok(ids) if holds && !unacceptable && ids.len() == plan.outputs.len() => None,
+            Err(Error::Lost) if !holds => return,
+            Err(Error::Full) if holds && !model.surely_fits(plan.outputs.len(), &runs) => Some(Blame::None),
+            Err(Error::Conflict { .. }) if unacceptable => Some(Blame::Failure),
+            Err(Error::TooLarge { .. } | Error::Invalid(_)) if oversized => Some(Blame::Failure),
+            _ => panic!("{plan:?} gave {answer:?} for {:?}; holds: {holds}", model.records[index]),
+        };
+        if let Some(blame) = refusal {
+            if holds {
+                self.model.settle(index, Route::Place, blame);
+            }
+            return;
+        }
+        for (id, (queue, letter)) in answer.into_iter().flatten().zip(plan.outputs) {
+            self.model.push(id, queue, letter);
+        }
+        let record = &mut self.model.records[index];
+        record.letter = edited;
+        record.runs.push(attached);
+        match plan.route {
+            Some((route, blame)) => self.model.settle(index, route, blame),
+            None => record.life = Life::Over(Outcome::Finished(plan.result)),
+        }
+        plan.note.into_iter().for_each(|note| self.record_note(index, note));
+    }
+
+    /// A message has been given `note`. That is left out if the heap has no room for it.
+    pub fn record_note(&mut self, index: usize, note: String) {
+        let blocks = self.model.attachment_blocks(note.len());
+        let record = &self.model.records[index];
+        let kept = self.model.surely_fits(0, &[blocks])
+            || self.queue(record.queue).get(record.id).unwrap().is_some_and(|found| found.note().is_some());
+        let record = &mut self.model.records[index];
+        record.runs.push(blocks);
+        record.note = kept.then_some(note);
+    }
+}
