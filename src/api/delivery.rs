@@ -113,6 +113,23 @@ impl<'a> Delivery<'a> {
         self.finish().map(|()| envelope)
     }
 
+    /// Like [`Delivery::commit`], but a refusal for want of room, or of a bad output, leaves the message held.
+    pub(crate) fn try_commit(&mut self, transaction: &Transaction) -> Result<Vec<Id>> {
+        let (parts, envelope, claim) = self.parts();
+        parts.settle(claim, |shared, actor, claim| transaction.commit(shared, actor, claim, envelope, true))
+    }
+
+    /// Like [`Delivery::dead_letter`], but it counts as a failure.
+    pub(crate) fn give_up(self, note: &str) -> Result<()> {
+        let settlement = Settlement::new(Route::Dead(Reason::Rejected), Tally::Retry);
+        self.send(&Settlement { note: Some(note_bytes(note)), ..settlement })
+    }
+
+    /// Whether a ticket waits for it. Someone who is reading it at this moment counts too.
+    pub(crate) fn is_awaited(&self) -> bool {
+        self.claim.is_some_and(|claim| self.hand.shared.core.is_awaited(&self.hand.actor.borrow(), &claim))
+    }
+
     #[inline(always)]
     fn parts(&mut self) -> (Parts<'_>, &Envelope<'a>, &mut Option<Claim>) {
         (Parts::Own(self.hand), &self.envelope, &mut self.claim)
@@ -231,7 +248,7 @@ macro_rules! verbs {
             /// with no failure counted, and this gives [`Error::Full`].
             pub fn commit(mut self, transaction: &Transaction) -> Result<Vec<Id>> {
                 let (parts, envelope, claim) = self.parts();
-                parts.settle(claim, |shared, actor, claim| transaction.commit(shared, actor, claim, envelope))
+                parts.settle(claim, |shared, actor, claim| transaction.commit(shared, actor, claim, envelope, false))
             }
 
             /// To the back of its level, as a failure, with a new queue time.

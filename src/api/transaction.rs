@@ -10,6 +10,7 @@ use super::value::Value;
 use crate::error::{Error, Result};
 use crate::format::extension;
 use crate::format::word::Tally;
+use crate::protocol::Fault;
 use crate::protocol::content::Content;
 use crate::protocol::inflight::Actor;
 use crate::protocol::settle::{Claim, Route, Settlement};
@@ -128,12 +129,14 @@ impl Transaction {
     }
 
     /// Commits. If this refuses before the protocol has the claim, the claim is left in place.
+    /// With `keep`, it is also left if the outputs do not fit.
     pub(crate) fn commit(
         &self,
         shared: &Shared,
         actor: &mut Actor,
         claim: &mut Option<Claim>,
         input: &Envelope<'_>,
+        keep: bool,
     ) -> Result<Vec<Id>> {
         let mut encoders: Vec<Encoder> =
             self.outputs.iter().map(|(queue, _)| Encoder::new(shared, queue.rules())).collect();
@@ -154,24 +157,22 @@ impl Transaction {
                 ..forwarding(shared, queue)?
             }),
         };
-        let (core, claim, mut rooms) = (&shared.core, claim.take().ok_or(Error::Lost)?, Vec::new());
+        let (core, held, mut rooms) = (&shared.core, claim.ok_or(Error::Lost)?, Vec::new());
         let size =
             outputs.iter().map(|output| output.content.body.len() + output.content.extension.len()).sum::<usize>();
         let size = size.max(self.result.as_ref().map_or(0, Vec::len)).max(if edited { body.len() } else { 0 });
-        let committed = match fate {
-            Fate::Finish(result) if outputs.is_empty() => core.finish_with(actor, claim, result),
-            Fate::Settle(settlement) if outputs.is_empty() => core.settle(actor, claim, &settlement),
-            _ => core.commit(actor, claim, &fate, &outputs, &mut rooms),
-        };
+        let mut committed = core.attempt(actor, &held, &fate, &outputs, &mut rooms);
+        if !(keep && matches!(committed, Err(Fault::Full | Fault::TooLarge))) {
+            *claim = None;
+            committed = core.conclude(actor, held, committed);
+        }
         match committed {
             Ok(()) => Ok(rooms.iter().map(|room| Id::new(room.identity)).collect()),
-            Err(crate::protocol::Fault::TooLarge) if outputs.len() > core.geo.capacity() as usize => {
-                Err(Error::Invalid(format!(
-                    "the transaction has {} outputs, and the store holds {}",
-                    outputs.len(),
-                    core.geo.capacity()
-                )))
-            }
+            Err(Fault::TooLarge) if outputs.len() > core.geo.capacity() as usize => Err(Error::Invalid(format!(
+                "the transaction has {} outputs, and the store holds {}",
+                outputs.len(),
+                core.geo.capacity()
+            ))),
             Err(fault) => Err(shared.error(fault, size)),
         }
     }

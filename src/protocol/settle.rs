@@ -94,16 +94,20 @@ impl<M: Memory + Host> Core<M> {
     /// Finishes a message, and leaves `result` for its tickets. If that does not fit, the message goes back to its place.
     #[inline(never)]
     pub fn finish_with(&self, actor: &mut Actor, claim: Claim, result: Option<&[u8]>) -> Result<(), Fault> {
-        let finished = self.attach_result(actor, &claim, result).and_then(|result| {
+        let finished = self.try_finish(actor, &claim, result);
+        self.conclude(actor, claim, finished)
+    }
+
+    pub(super) fn try_finish(&self, actor: &mut Actor, claim: &Claim, result: Option<&[u8]>) -> Result<(), Fault> {
+        self.attach_result(actor, claim, result).and_then(|result| {
             let event = self.begin_event(Kind::Finish, claim.queue(), claim.slot, 0);
             let ended = self
-                .holding(actor, &claim)
+                .holding(actor, claim)
                 .and_then(|word| self.end(claim.slot, word, Ending::Finished, result).map_err(|_| Fault::Lost));
             self.end_event(event, ended.is_ok());
             self.detach_if(ended.is_err(), claim.slot, result);
             ended
-        });
-        self.conclude(actor, claim, finished)
+        })
     }
 
     /// Stores a result, unless the slot is not pinned: then no ticket exists.
@@ -123,7 +127,7 @@ impl<M: Memory + Host> Core<M> {
 
     /// Ends a claim. If its settlement was refused, the message first goes back to its place: as a
     /// failure if trying again could never help.
-    pub(super) fn conclude(&self, actor: &mut Actor, claim: Claim, outcome: Result<(), Fault>) -> Result<(), Fault> {
+    pub fn conclude(&self, actor: &mut Actor, claim: Claim, outcome: Result<(), Fault>) -> Result<(), Fault> {
         if let Err(fault) = outcome {
             let tally = if fault == Fault::TooLarge { Tally::Failure } else { Tally::Same };
             _ = self.send(actor, &claim, &Settlement::new(Route::Place, tally));
@@ -138,7 +142,7 @@ impl<M: Memory + Host> Core<M> {
         self.conclude(actor, claim, sent)
     }
 
-    fn send(&self, actor: &mut Actor, claim: &Claim, settlement: &Settlement<'_>) -> Result<(), Fault> {
+    pub(super) fn send(&self, actor: &mut Actor, claim: &Claim, settlement: &Settlement<'_>) -> Result<(), Fault> {
         let slot = claim.slot;
         let word = self.holding(actor, claim)?;
         let (plan, extra) = self.prepare(actor, claim, settlement)?;
@@ -202,6 +206,11 @@ impl<M: Memory + Host> Core<M> {
         if self.settle(actor, claim, &Settlement::new(Route::Dead(Reason::Damaged), Tally::Same)) != Err(Fault::Lost) {
             self.mem.add(header::DAMAGED, 1, Pair::Relaxed);
         }
+    }
+
+    /// Whether anyone but the holder uses the message now, as a ticket does.
+    pub fn is_awaited(&self, actor: &Actor, claim: &Claim) -> bool {
+        self.word(claim.slot).is_pinned() && self.users(claim.slot).any(|user| user != actor.number())
     }
 
     /// Renews the lease.

@@ -47,13 +47,42 @@ impl<M: Memory + Host> Core<M> {
         outputs: &[Output<'_>],
         rooms: &mut Vec<Room>,
     ) -> Result<(), Fault> {
+        let outcome = self.try_commit(actor, &claim, fate, outputs, rooms);
+        self.conclude(actor, claim, outcome)
+    }
+
+    /// A commit up to its [conclusion](Core::conclude). After `Full` or `TooLarge` nothing has changed, and
+    /// the holder may go on with the claim instead of concluding it.
+    pub fn attempt(
+        &self,
+        actor: &mut Actor,
+        claim: &Claim,
+        fate: &Fate<'_>,
+        outputs: &[Output<'_>],
+        rooms: &mut Vec<Room>,
+    ) -> Result<(), Fault> {
+        match fate {
+            Fate::Finish(result) if outputs.is_empty() => self.try_finish(actor, claim, *result),
+            Fate::Settle(settlement) if outputs.is_empty() => self.send(actor, claim, settlement),
+            _ => self.try_commit(actor, claim, fate, outputs, rooms),
+        }
+    }
+
+    fn try_commit(
+        &self,
+        actor: &mut Actor,
+        claim: &Claim,
+        fate: &Fate<'_>,
+        outputs: &[Output<'_>],
+        rooms: &mut Vec<Room>,
+    ) -> Result<(), Fault> {
         rooms.clear();
         let head = self.head(claim.slot);
         let durable = head.has(PERSISTENT) || outputs.iter().any(|output| output.draft.is_persistent());
         let committed = self
-            .stage(actor, &claim, &head, fate, outputs, rooms)
-            .and_then(|()| self.decide_commit(actor, &claim, fate, durable));
-        let outcome = match committed {
+            .stage(actor, claim, &head, fate, outputs, rooms)
+            .and_then(|()| self.decide_commit(actor, claim, fate, durable));
+        match committed {
             Ok((plan, extra)) => {
                 let outputs = rooms.iter().map(|room| room.identity.slot);
                 let listed = self.roll_forward(actor, outputs, durable);
@@ -63,8 +92,7 @@ impl<M: Memory + Host> Core<M> {
                 rooms.drain(..).for_each(|room| self.abort(actor, &room));
                 Err(fault)
             }
-        };
-        self.conclude(actor, claim, outcome)
+        }
     }
 
     fn stage(
