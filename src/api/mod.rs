@@ -22,6 +22,7 @@ mod store;
 mod queue;
 
 mod browse;
+mod listener;
 mod ticket;
 mod transaction;
 
@@ -39,8 +40,10 @@ pub use delivery::{Delivery, OwnedDelivery};
 pub use envelope::Envelope;
 pub use filter::Filter;
 pub use id::Id;
+pub use listener::{Event, EventKind, Listener, Notice};
 pub use message::{DeadReason, Message};
 pub use open::Recovery;
+pub(crate) use options::check_name;
 pub use options::{QueueOptions, StoreOptions};
 pub use producer::Producer;
 pub use queue::Queue;

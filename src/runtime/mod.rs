@@ -2,12 +2,30 @@
 
 mod failure;
 mod gate;
-mod meter;
 mod pinning;
+mod resequencer;
+mod schedule;
+
+mod job;
+mod meter;
+mod subscription;
 
 mod pool;
+mod processor;
+
+mod stage;
+mod supervisor;
+
+mod pipeline;
 
 pub use failure::Failure;
+pub use job::{Job, Verdict};
 pub use meter::{Latencies, WorkerStats};
 pub use pinning::Pinning;
+pub use pipeline::Pipeline;
 pub use pool::{Pool, PoolOptions};
+pub use processor::Processor;
+pub use resequencer::{Refused, Resequencer, Turn};
+pub use schedule::Schedule;
+pub use subscription::Subscription;
+pub use supervisor::Running;

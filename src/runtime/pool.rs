@@ -246,7 +246,7 @@ impl Worker {
 #[must_use = "dropping a pool shuts it down"]
 pub struct Pool {
     pub(super) gate: Arc<Gate>,
-    meters: Vec<Arc<Meter>>,
+    pub(super) meters: Vec<Arc<Meter>>,
     threads: Vec<JoinHandle<Result<()>>>,
     generation: Generation,
 }

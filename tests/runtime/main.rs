@@ -2,4 +2,11 @@
 
 mod support;
 
+mod control;
+mod full;
+mod listener;
 mod pool;
+mod processor;
+mod resequencer;
+mod schedule;
+mod storm;

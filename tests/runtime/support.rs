@@ -3,7 +3,7 @@
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use quoit::{Queue, State, Store, StoreOptions};
+use quoit::{Pipeline, Queue, Running, State, Store, StoreOptions};
 use tempfile::TempDir;
 
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -60,4 +60,20 @@ pub fn child(argument: &str) -> Command {
     command.args(["--exact", std::thread::current().name().unwrap(), "--nocapture"]);
     command.env(CHILD, argument).stdout(Stdio::null());
     command
+}
+
+/// Runs `pipeline` until its queues are empty. A pipeline that never gets there fails the test.
+pub fn run_until_empty(pipeline: Pipeline, store: &Store) {
+    ends(&pipeline.until_empty(true).start(store).unwrap()).unwrap();
+}
+
+/// Waits for a pipeline to end by itself.
+pub fn ends(running: &Running) -> quoit::Result<()> {
+    std::thread::scope(|scope| {
+        let (tell, told) = std::sync::mpsc::channel();
+        scope.spawn(move || tell.send(running.wait()));
+        let ended = told.recv_timeout(PATIENCE);
+        running.stop();
+        ended.expect("the pipeline did not end")
+    })
 }
