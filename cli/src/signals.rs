@@ -11,8 +11,13 @@ static RECEIVED: AtomicI32 = AtomicI32::new(0);
 
 /// From now on SIGINT and SIGTERM do not end the process. Each calls `react` on an ordinary thread,
 /// with how many have come so far, counting from 1.
-pub fn on_stop(mut react: impl FnMut(usize) + Send + 'static) -> Result<()> {
-    let mut signals = Signals::new([SIGINT, SIGTERM]).context("cannot handle signals")?;
+pub fn on_stop(react: impl FnMut(usize) + Send + 'static) -> Result<()> {
+    on_any(&[SIGINT, SIGTERM], react)
+}
+
+/// Like [`on_stop`], for these signals.
+pub fn on_any(signals: &[i32], mut react: impl FnMut(usize) + Send + 'static) -> Result<()> {
+    let mut signals = Signals::new(signals).context("cannot handle signals")?;
     let watch = move || {
         for (index, signal) in signals.forever().enumerate() {
             if index == 0 {

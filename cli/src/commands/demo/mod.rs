@@ -49,7 +49,7 @@ pub fn run(args: Args) -> Result<()> {
     if let (Some(seat), Some(store)) = (args.seat, &args.store) {
         return roles::play(seat, store);
     }
-    signals::on_stop(|_| {})?;
+    signals::on_any(&[libc::SIGINT, libc::SIGTERM, libc::SIGHUP], |_| {})?;
     let outcome = demonstrate(&args);
     signals::die_if_stopping();
     outcome

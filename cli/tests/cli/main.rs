@@ -1,0 +1,11 @@
+//! The `quoit` binary, run as users run it.
+
+mod archive;
+mod bad_input;
+mod create;
+mod demo;
+mod inspect;
+mod manage;
+mod push;
+mod rig;
+mod take;
