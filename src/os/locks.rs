@@ -19,6 +19,8 @@ pub enum Byte {
     Serving,
     /// Exclusive to the peer with this number.
     Peer(u16),
+    /// All of them, for unlocking.
+    Every,
 }
 
 /// One process's locks on one store.
@@ -37,13 +39,13 @@ impl Locks {
 
     /// Returns the type of lock that the kernel left in the request.
     fn request(&self, command: libc::c_int, kind: libc::c_int, byte: Byte) -> io::Result<libc::c_int> {
-        let l_start = match byte {
-            Byte::Mapped => 0,
-            Byte::Serving => 2,
-            Byte::Peer(peer) => 16 + i64::from(peer),
+        let (l_start, l_len) = match byte {
+            Byte::Mapped => (0, 1),
+            Byte::Serving => (2, 1),
+            Byte::Peer(peer) => (16 + i64::from(peer), 1),
+            Byte::Every => (0, 0),
         };
-        let mut lock =
-            libc::flock { l_type: kind as i16, l_whence: libc::SEEK_SET as i16, l_start, l_len: 1, l_pid: 0 };
+        let mut lock = libc::flock { l_type: kind as i16, l_whence: libc::SEEK_SET as i16, l_start, l_len, l_pid: 0 };
         loop {
             // SAFETY: the three OFD commands take a pointer to a `flock`, and `lock` outlives the call.
             if unsafe { libc::fcntl(self.fd.raw(), command, &raw mut lock) } == 0 {
@@ -94,5 +96,12 @@ impl Locks {
     pub fn unlock_peer(&self, peer: u16) {
         self.release(Byte::Peer(peer));
         self.peers[usize::from(peer)].store(false, Ordering::Release);
+    }
+}
+
+impl Drop for Locks {
+    fn drop(&mut self) {
+        // Closing is not enough: a program that another thread is starting shares the description until its `exec`.
+        self.release(Byte::Every);
     }
 }
