@@ -22,6 +22,8 @@ use crate::protocol::slots::Admission;
 
 /// Spins between a blocked producer's looks. Letting consumers get well ahead keeps it off their cache lines.
 const GAP: u32 = 64;
+/// Claims that a blocked producer just tries. After these it reads first, so that a long wait writes nothing.
+const EAGER_CLAIMS: u32 = 4;
 
 /// How long a call may wait for room.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,10 +72,16 @@ impl Pen {
         let (Fault::Full, Patience::Until(timeout)) = (fault, patience) else {
             return Err(shared.error(fault, shape.total()));
         };
-        waiter.until(shared, timeout, || match shared.core.reserve(actor, shape, admission) {
-            Ok(room) => Ok(Some(room)),
-            Err(Fault::Full) => Ok(None),
-            Err(fault) => Err(shared.error(fault, shape.total())),
+        let mut claims = 0..EAGER_CLAIMS;
+        waiter.until(shared, timeout, || {
+            if claims.next().is_none() && shared.core.is_full_for(shape, admission) {
+                return Ok(None);
+            }
+            match shared.core.reserve(actor, shape, admission) {
+                Ok(room) => Ok(Some(room)),
+                Err(Fault::Full) => Ok(None),
+                Err(fault) => Err(shared.error(fault, shape.total())),
+            }
         })
     }
 

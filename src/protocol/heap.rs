@@ -86,6 +86,17 @@ impl<M: Memory + Host> Core<M> {
         Some(first)
     }
 
+    /// Whether a push could claim `count` consecutive blocks now.
+    pub(super) fn has_blocks_for(&self, count: u32, admission: Admission) -> bool {
+        let (mut verdicts, mut run) = (Verdicts::default(), 0);
+        let ends_run = |block| {
+            run = if self.free_block(block, &mut verdicts).is_some() { run + 1 } else { 0 };
+            run == count
+        };
+        (0..self.spare_blocks().start).any(ends_run)
+            && (!self.is_raised(header::HEAP_DEBT) || self.admits_blocks(count, admission))
+    }
+
     fn admits_blocks(&self, count: u32, admission: Admission) -> bool {
         let needed = admission.floor(self.geo.sizes().spare_blocks) + count as usize;
         let mut verdicts = Verdicts::default();

@@ -90,6 +90,13 @@ impl<M: Memory + Host> Core<M> {
         Ok(Room { identity: self.next_identity(actor, slot), extent, block: 0 })
     }
 
+    /// Whether [`Core::reserve`] would give a push [`Fault::Full`]. Unlike a failed claim, this dirties no page.
+    pub fn is_full_for(&self, shape: Shape, admission: Admission) -> bool {
+        let blocks = || self.has_blocks_for(self.geo.blocks_for(shape.total()) as u32, admission);
+        self.healthy().is_ok()
+            && !(self.has_slot_for(admission) && (shape.total() <= self.geo.inline_bytes() || blocks()))
+    }
+
     #[inline(always)]
     fn next_identity(&self, actor: &Actor, slot: u32) -> Identity {
         let birth = BIRTH.get(self.mem.load(self.geo.slot(slot) + LIFE, Pair::Relaxed).wrapping_add(1));

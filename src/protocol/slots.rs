@@ -111,6 +111,15 @@ impl<M: Memory + Host> Core<M> {
         if admission.urgent { self.claim_among(actor, spare.end..self.geo.slot_count()) } else { None }
     }
 
+    /// Whether a push could claim a slot now. It writes nothing unless it can reclaim one.
+    pub(super) fn has_slot_for(&self, admission: Admission) -> bool {
+        let capacity = self.geo.capacity();
+        let mut groups = (0..self.geo.groups(capacity)).filter(|&group| self.may_have_free(group));
+        let general = groups.any(|group| self.geo.group_slots(group, capacity).any(|slot| self.is_vacant(slot)));
+        (general && (!self.is_raised(header::SLOT_DEBT) || self.admits(admission)))
+            || (admission.urgent && (self.spare_slots().end..self.geo.slot_count()).any(|slot| self.is_vacant(slot)))
+    }
+
     /// Whether more slots are free than `admission` must leave.
     fn admits(&self, admission: Admission) -> bool {
         let capacity = self.geo.capacity();
