@@ -3,4 +3,10 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod damage;
+mod death;
+mod durability;
+mod files;
+mod liveness;
 mod storm;
+mod waiting;

@@ -4,6 +4,11 @@
 mod support;
 
 mod bad_input;
+mod fifo;
 mod forms;
+mod headers;
 mod hot_path;
+mod results;
+mod scale;
 mod settling;
+mod tracking;

@@ -18,7 +18,7 @@ use std::process::{Command, ExitStatus, Stdio};
 use std::str::FromStr;
 use std::sync::mpsc::{Receiver, channel};
 
-use super::{PATIENCE, eventually, not_tested};
+use super::{PATIENCE, eventually, not_tested, state_of};
 
 /// What a child does, given a path. A closure that captures nothing will do.
 pub type Body = fn(&Path);
@@ -164,21 +164,16 @@ impl Child {
         }
     }
 
-    /// The letter for the state of its first thread, as in proc_pid_stat(5).
-    fn state(&self) -> Option<char> {
-        std::fs::read_to_string(format!("/proc/{}/stat", self.pid())).ok()?.rsplit_once(") ")?.1.chars().next()
-    }
-
     /// Waits until it has been stopped by a signal.
     #[track_caller]
     pub fn wait_until_stopped(&self) {
-        eventually("the child is stopped", || self.state() == Some('T'));
+        eventually("the child is stopped", || state_of(self.pid()) == Some('T'));
     }
 
     /// Waits until its first thread sleeps.
     #[track_caller]
     pub fn wait_until_asleep(&self) {
-        eventually("the child sleeps", || self.state() == Some('S'));
+        eventually("the child sleeps", || state_of(self.pid()) == Some('S'));
     }
 
     /// Sends SIGSTOP, and waits for it to take effect.

@@ -31,6 +31,23 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
+/// The letter for the state of a thread or process, as in proc_pid_stat(5).
+fn state_of(id: impl std::fmt::Display) -> Option<char> {
+    std::fs::read_to_string(format!("/proc/{id}/stat")).ok()?.rsplit_once(") ")?.1.chars().next()
+}
+
+/// Starts a blocking call on a new thread, and waits until that sleeps.
+pub fn asleep<T: Send + 'static>(call: impl FnOnce() -> T + Send + 'static) -> std::thread::JoinHandle<T> {
+    let id = std::sync::Arc::new(std::sync::OnceLock::new());
+    let theirs = id.clone();
+    let thread = std::thread::spawn(move || {
+        theirs.get_or_init(|| rustix::thread::gettid().as_raw_nonzero());
+        call()
+    });
+    eventually("the thread sleeps", || id.get().and_then(state_of) == Some('S'));
+    thread
+}
+
 /// Requires that one of three trials measures less than `bound`. A busy machine can spoil any single one.
 #[track_caller]
 pub fn assert_within(bound: Duration, mut trial: impl FnMut() -> Duration) {

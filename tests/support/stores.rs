@@ -126,3 +126,25 @@ pub fn assert_all_room_is_back(queue: &Queue) {
     producer.push_timeout(vec![0; store.max_body()], PATIENCE).expect("the whole heap is free");
     assert_eq!(drain_messages(queue).len(), 1);
 }
+
+/// The body of a child that takes one message, says its text, and holds it until it is killed or hears "finish".
+pub fn hold_one(path: &Path) {
+    let consumer = open(path).consumer("holder").unwrap();
+    let job = take(&consumer);
+    super::say(text(&job));
+    assert_eq!(super::hear(), "finish");
+    super::say(format!("{:?}", job.finish()));
+}
+
+/// Starts [`hold_one`], and waits until it holds `body`.
+#[track_caller]
+pub fn holder_of(path: &Path, body: &str) -> super::Child {
+    let mut holder = super::spawn(path, hold_one);
+    holder.expect(body);
+    holder
+}
+
+/// The layout of the store at `path`.
+pub fn geometry(path: &Path) -> quoit::format::geometry::Geometry {
+    quoit::format::header::Preamble::decode(&std::fs::read(path).unwrap()).unwrap().geometry
+}

@@ -141,6 +141,9 @@ fn a_storm_of_kills_and_pauses_loses_nothing() {
         }
         storm.require_progress(CAPACITY as u64);
         storm.audit();
+        if counts.kills / 1000 > (end - ROUND) / 1000 {
+            announce(&format!("{} kills in {:.1?}", counts.kills, start.elapsed()));
+        }
     }
     let Counts { kills, stops, totals: Totals { accepted, cut_pushes, cut_endings }, .. } = counts;
     announce(&format!(
