@@ -128,6 +128,8 @@ impl<'a> Loader<'a> {
             }
             Frame::Store { .. } if self.expected.is_some() => bail!("a dump starts before the last one has ended"),
             Frame::Store { capacity, slot_size, heap, messages, .. } => {
+                // Priority 10 can fill a store a little past its capacity.
+                let capacity = capacity.max(messages as usize);
                 let (capacity, slot_size, heap) = (Some(capacity), Some(slot_size), Some(heap));
                 self.store(Shape { capacity, slot_size, heap, ..Shape::default() })?;
                 self.expected = Some((self.seen, messages));

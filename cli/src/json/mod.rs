@@ -33,16 +33,24 @@ pub fn parse_line<T: DeserializeOwned>(line: &[u8]) -> Result<Option<T>> {
         Some(_) => bail!("expected a JSON object like {{\"body\":\"text\"}}, and found: {}", preview(line, 40)),
     }
     let text = str::from_utf8(line).map_err(|cause| anyhow!("byte {} is not UTF-8", cause.valid_up_to() + 1))?;
-    serde_json::from_str(text).map(Some).map_err(|cause| {
-        if cause.is_eof() {
-            return anyhow!("the JSON object is cut short; each must be whole on one line");
-        }
-        // The parser sees one line at a time, so its own line number would mislead.
-        let full = cause.to_string();
-        let what = full.rsplit_once(" at line ").map_or(&*full, |parts| parts.0);
-        let what = what.split_once(", expected one of").map_or(what, |parts| parts.0);
-        anyhow!("{} (column {})", preview(what, 200), cause.column())
-    })
+    serde_json::from_str(text).map(Some).map_err(|cause| anyhow!(explain(line, &cause)))
+}
+
+/// Says what is wrong with `line`. The parser sees one line at a time, so its own line number would mislead.
+fn explain(line: &[u8], cause: &serde_json::Error) -> String {
+    let (full, column) = (cause.to_string(), cause.column());
+    let what = full.rsplit_once(" at line ").map_or(&*full, |parts| parts.0);
+    if cause.is_eof() {
+        "the JSON object is cut short; each must be whole on one line".into()
+    } else if cause.is_syntax() {
+        // Starting a little early shows a stray CR or comma.
+        let near = preview(line.get(column.saturating_sub(2)..).unwrap_or_default(), 20);
+        format!("invalid JSON at column {column}: {what}, near `{near}`")
+    } else if let Some((unknown, _)) = what.split_once(", expected one of") {
+        format!("{}; your own data belongs in \"body\" or \"properties\"", preview(unknown, 200))
+    } else {
+        format!("{} (column {column})", preview(what, 200))
+    }
 }
 
 /// The longest line that a message with a body of `max_body` bytes can need: JSON spends up to six bytes on one.

@@ -55,6 +55,9 @@ impl<'de> Visitor<'de> for Properties {
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
         while let Some((name, json)) = map.next_entry::<String, Json>()? {
+            if json.is_null() {
+                continue;
+            }
             let wrong = || A::Error::custom(format!("property {name:?} must be a string, a 64-bit integer or a float"));
             let value = from_json(json).ok_or_else(wrong)?;
             // Each takes at least four bytes of the headers.

@@ -6,7 +6,9 @@ use anyhow::{Context, Result, anyhow, bail};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use quoit::{DeadReason, Envelope, Message, Snapshot, State};
-use serde::{Deserialize, Serialize};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value as Json;
 
 use super::properties::Properties;
 use crate::target::state_named;
@@ -20,17 +22,22 @@ const DEFAULT_PRIORITY: i64 = 5;
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Record {
-    pub id: Option<serde_json::Value>,
+    pub id: Option<Json>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub body: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub body_base64: Option<String>,
+    #[serde(deserialize_with = "whole")]
     pub priority: Option<i64>,
     pub destination: Option<String>,
+    #[serde(deserialize_with = "whole")]
     pub born_timestamp: Option<u64>,
     pub born_host: Option<String>,
+    #[serde(deserialize_with = "whole")]
     pub queue_timestamp: Option<u64>,
+    #[serde(deserialize_with = "whole")]
     pub delivery_count: Option<u32>,
+    #[serde(deserialize_with = "whole")]
     pub requeue_count: Option<u32>,
     pub persistent: Option<bool>,
     pub key: Option<String>,
@@ -41,9 +48,9 @@ pub struct Record {
     pub trace_id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub compressed: Option<bool>,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "whole")]
     pub original_delay_ms: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "whole")]
     pub expires_at: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
@@ -51,13 +58,13 @@ pub struct Record {
     pub state: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub holder: Option<Option<String>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "whole")]
     pub holder_pid: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<Option<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cause: Option<Cause>,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "whole")]
     pub due_at: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub promoted: Option<bool>,
@@ -70,6 +77,19 @@ pub enum Cause {
     MaxAttempts,
     Rejected,
     Damaged,
+}
+
+/// Reads a whole number, also as data frames and spreadsheets write one: `9.0` or `"9"`.
+fn whole<'de, D: Deserializer<'de>, T: TryFrom<i128>>(deserializer: D) -> Result<Option<T>, D::Error> {
+    let json = Json::deserialize(deserializer)?;
+    let number = match &json {
+        Json::Null => return Ok(None),
+        Json::Number(number) => number.as_i128().or(number.as_f64().filter(|n| n.fract() == 0.0).map(|n| n as i128)),
+        Json::String(text) => text.parse().ok(),
+        _ => None,
+    };
+    let number = number.and_then(|number| T::try_from(number).ok());
+    number.map(Some).ok_or_else(|| D::Error::custom(format!("expected a whole number in range, and found {json}")))
 }
 
 impl Record {

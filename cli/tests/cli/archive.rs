@@ -57,6 +57,13 @@ fn a_message_in_flight_is_ready_at_its_old_place() {
 }
 
 #[test]
+fn a_store_filled_into_its_reserve_fits_its_copy() {
+    let rig = Rig::with("--capacity 3 --heap 1KiB");
+    rig.shell("$QUOIT push q a b c && $QUOIT push q -p 10 --timeout 0 urgent && $QUOIT dump q | $QUOIT load new").ok();
+    assert_eq!(rig.bodies("new"), ["urgent", "a", "b", "c"]);
+}
+
+#[test]
 fn a_load_that_does_not_fit_says_how_to_go_on() {
     let rig = Rig::new();
     rig.feed("push q", numbers(10)).ok();

@@ -142,6 +142,17 @@ fn json_lines_are_read_as_people_save_them() {
 }
 
 #[test]
+fn numbers_and_gaps_are_read_as_data_frames_write_them() {
+    let rig = Rig::new();
+    let input = r#"{"body":"a","priority":9.0,"born_timestamp":"12","key":null,"properties":{"gap":null,"n":1.0}}"#;
+    rig.feed("push q --jsonl", input).ok();
+    let taken = &rig.run("take q --json").json()[0];
+    let found = ["priority", "born_timestamp", "key", "properties"].map(|field| &taken[field]);
+    assert_eq!(json!(found), json!([9, 12, null, {"n": 1.0}]));
+    rig.feed("push q", "a\rb\r").ends(0, "CR alone");
+}
+
+#[test]
 fn a_bad_json_line_is_named_and_ends_the_push() {
     let rig = Rig::new();
     let long_key = format!(r#"{{"body":"x","key":"{}"}}"#, "k".repeat(2000));
@@ -149,6 +160,8 @@ fn a_bad_json_line_is_named_and_ends_the_push() {
         (&br#"{"body":"x""#[..], "cut short"),
         (b"plain text", "expected a JSON object"),
         (b"[1]", "array"),
+        (br#"{"body":"x","priority":NaN}"#, "invalid JSON at column 24: expected value, near `:NaN}`"),
+        (br#"{"body":"x","priority":1.5}"#, "expected a whole number"),
         (b"{}", "neither"),
         (br#"{"body":"x","body_base64":""}"#, "both"),
         (br#"{"body_base64":"!"}"#, "not base64"),

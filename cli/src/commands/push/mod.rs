@@ -117,6 +117,8 @@ pub fn run(Args { target, body, file, jsonl, mut headers, timeout, result }: Arg
         send_lines(&mut sender, Input::open(None)?.lines(limit), |number, line| {
             if number == 1 && is_utf16(line) {
                 warn("the input looks like UTF-16, but is split and pushed as plain bytes");
+            } else if number == 1 && line.ends_with(b"\r") {
+                warn("the input seems to end its lines with CR alone, but is split only at LF");
             }
             Ok(Some(headers.plain(line.into())))
         })?;
