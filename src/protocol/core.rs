@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::memory::{Barrier, Host, Memory, Pair, Rule};
 use crate::format::geometry::Geometry;
 use crate::format::header;
-use crate::format::record::{CONTENT, COUNTS, Head, LIFE};
+use crate::format::record::{CONTENT, COUNTS, Head, Identity, LIFE};
 use crate::format::word::{State, Word};
 
 /// Why an operation did not happen.
@@ -82,6 +82,12 @@ impl<M: Memory + Host> Core<M> {
         let counts = self.mem.load(at + COUNTS, Pair::Attachment);
         let content = self.mem.load(at + CONTENT, Pair::Attachment);
         Head([life, origin, born, size, place, counts, content])
+    }
+
+    /// The id in a slot's header. It is the current message's only for a holder or under a pin.
+    pub(super) fn identity(&self, slot: u32) -> Identity {
+        let [life, origin] = self.mem.load_many(self.geo.slot(slot) + LIFE);
+        Head([life, origin, 0, 0, 0, 0, 0]).identity(slot)
     }
 
     /// The epoch of new ids. Only a rebuild changes it.

@@ -10,8 +10,11 @@ use crate::format::word::{Count, Ending, Move, State, Tally, Verb, Word};
 impl<M: Memory + Host> Core<M> {
     /// Pins a slot if it holds a message and `wanted` likes its state. End the pin with [`Core::unpin`].
     pub fn pin(&self, actor: &mut Actor, slot: u32, wanted: impl Fn(State) -> bool) -> Option<Word> {
-        let pinnable =
-            |word: Word| word.state().queue().is_some_and(|queue| self.has_queue(queue)) && wanted(word.state());
+        let pinnable = |word: Word| match word.state() {
+            // It was finished with no ticket, so its result was not kept.
+            State::Committed(plan) if plan.verb == Verb::Finish && !word.is_pinned() => false,
+            state => state.queue().is_some_and(|queue| self.has_queue(queue)) && wanted(state),
+        };
         let mut word = self.word(slot);
         if !pinnable(word) {
             return None;
@@ -31,7 +34,7 @@ impl<M: Memory + Host> Core<M> {
 
     /// Pins the message with this id, if it has not ended.
     pub fn pin_id(&self, actor: &mut Actor, id: Identity) -> Option<Word> {
-        let is_it = || self.head(id.slot).identity(id.slot) == id;
+        let is_it = || self.identity(id.slot) == id;
         if id.slot >= self.geo.slot_count() || !is_it() {
             return None;
         }

@@ -214,14 +214,18 @@ impl<M: Memory + Host> Core<M> {
     /// Ends the message in a slot whose word is `from`, pinned or not. The actor has the slot's bit.
     pub(super) fn end(&self, slot: u32, mut from: Word, ending: Ending, result: u32) -> Result<(), Word> {
         loop {
-            let birth = self.head(slot).identity(slot).birth;
-            let over = if from.is_pinned() { State::Retired { ending, result, birth } } else { State::Free };
-            match self.swap_word(slot, from, over.word()) {
-                Ok(()) => break,
+            match self.end_exactly(slot, from, ending, result) {
                 Err(found) if found.unpinned() == from.unpinned() => from = found,
-                Err(found) => return Err(found),
+                ended => return ended,
             }
         }
+    }
+
+    /// The same, but it fails if the slot has been pinned since `from` was read.
+    pub(super) fn end_exactly(&self, slot: u32, from: Word, ending: Ending, result: u32) -> Result<(), Word> {
+        let birth = self.identity(slot).birth;
+        let over = if from.is_pinned() { State::Retired { ending, result, birth } } else { State::Free };
+        self.swap_word(slot, from, over.word())?;
         self.vacated(slot);
         if from.is_pinned() {
             self.announce_outcome();

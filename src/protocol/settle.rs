@@ -99,29 +99,37 @@ impl<M: Memory + Host> Core<M> {
     }
 
     pub(super) fn try_finish(&self, actor: &mut Actor, claim: &Claim, result: Option<&[u8]>) -> Result<(), Fault> {
-        self.attach_result(actor, claim, result).and_then(|result| {
+        loop {
+            let word = self.holding(actor, claim)?;
+            let result = self.attach_result(actor, claim.slot, word, result)?;
             let event = self.begin_event(Kind::Finish, claim.queue(), claim.slot, 0);
-            let ended = self
-                .holding(actor, claim)
-                .and_then(|word| self.end(claim.slot, word, Ending::Finished, result).map_err(|_| Fault::Lost));
-            self.end_event(event, ended.is_ok());
-            self.detach_if(ended.is_err(), claim.slot, result);
-            ended
-        })
+            let ended = self.end_exactly(claim.slot, word, Ending::Finished, result).is_ok();
+            self.end_event(event, ended);
+            if ended {
+                return Ok(());
+            }
+            self.detach_if(true, claim.slot, result);
+        }
     }
 
-    /// Stores a result, unless the slot is not pinned: then no ticket exists.
-    pub(super) fn attach_result(&self, actor: &mut Actor, claim: &Claim, result: Option<&[u8]>) -> Result<u32, Fault> {
-        let word = self.holding(actor, claim)?;
+    /// Stores a result, unless `word` is not pinned: then no ticket exists. So the CAS that follows must
+    /// replace exactly that word, or a ticket that is made meanwhile would get no result.
+    pub(super) fn attach_result(
+        &self,
+        actor: &mut Actor,
+        slot: u32,
+        word: Word,
+        result: Option<&[u8]>,
+    ) -> Result<u32, Fault> {
         match result {
-            Some(result) if word.is_pinned() && !result.is_empty() => self.attach_remark(actor, claim.slot, result),
+            Some(result) if word.is_pinned() && !result.is_empty() => self.attach_remark(actor, slot, result),
             _ => Ok(0),
         }
     }
 
     pub(super) fn detach_if(&self, unused: bool, slot: u32, attachment: u32) {
         if unused && attachment != 0 {
-            self.detach(self.head(slot).identity(slot), attachment);
+            self.detach(self.identity(slot), attachment);
         }
     }
 

@@ -150,19 +150,25 @@ impl<M: Memory + Host> Core<M> {
         fate: &Fate<'_>,
         durable: bool,
     ) -> Result<(Move, Unrecorded), Fault> {
-        let (plan, extra) = match fate {
-            Fate::Settle(settlement) => self.prepare(actor, claim, settlement)?,
-            Fate::Finish(result) => {
-                let attachment = self.attach_result(actor, claim, *result)?;
-                (Move { attachment, ..Move::new(actor.number(), claim.queue(), Verb::Finish) }, Unrecorded::default())
+        // A second round follows only a first pin, which may be a ticket's.
+        loop {
+            let word = self.holding(actor, claim)?;
+            let (plan, extra) = match fate {
+                Fate::Settle(settlement) => self.prepare(actor, claim, settlement)?,
+                Fate::Finish(result) => {
+                    let attachment = self.attach_result(actor, claim.slot, word, *result)?;
+                    let plan = Move { attachment, ..Move::new(actor.number(), claim.queue(), Verb::Finish) };
+                    (plan, Unrecorded::default())
+                }
+            };
+            let synced = self.sync_if(durable, actor.number(), Rule::SyncStaged);
+            let committed = State::Committed(plan).word().pinned_like(word);
+            if synced.is_ok() && self.swap_word(claim.slot, word, committed).is_ok() {
+                return Ok((plan, extra));
             }
-        };
-        let committed = self
-            .sync_if(durable, actor.number(), Rule::SyncStaged)
-            .and_then(|()| self.holding(actor, claim))
-            .and_then(|word| self.change(claim.slot, word, State::Committed(plan).word()).map_err(|_| Fault::Lost));
-        self.unprepare_if(committed.is_err(), claim.slot, plan, extra);
-        committed.map(|_| (plan, extra))
+            self.unprepare_if(true, claim.slot, plan, extra);
+            synced?;
+        }
     }
 
     /// Lists the staged `outputs` of a transaction that has committed, and clears their bits.
