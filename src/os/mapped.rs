@@ -32,6 +32,7 @@ struct Syncer {
 #[derive(Debug)]
 struct Cold {
     file: StoreFile,
+    writable: bool,
     locks: Locks,
     geo: Geometry,
     /// Queue areas that the file is known to hold. Relaxed: it only saves a system call.
@@ -55,7 +56,7 @@ impl Mapped {
             .map_err(Error::io("map", &file.path))?;
         let locks = Locks::new(&file, peers).map_err(Error::io("open", &file.path))?;
         let syncers = (0..peers).map(|_| Mutex::new(None)).collect();
-        let cold = Box::new(Cold { file, locks, geo: geo.clone(), areas: AtomicUsize::new(0), syncers });
+        let cold = Box::new(Cold { file, writable, locks, geo: geo.clone(), areas: AtomicUsize::new(0), syncers });
         Ok(Core { mem: Self { mapping, cold }, geo, store_id: preamble.store_id, on_disk })
     }
 
@@ -90,6 +91,17 @@ impl Mapped {
     /// Opens a peer's description for syncs. One that is opened after an error may never hear of it.
     pub fn prepare_sync(&self, peer: u16) -> Result<()> {
         self.syncer(peer).1.map_err(Error::io("open", &self.file().path))
+    }
+
+    /// Copies content that may be changing. A read-only attachment cannot pin, so it must not borrow.
+    #[cold]
+    fn copy(&self, at: usize, len: usize) -> Vec<u8> {
+        let mut bytes = vec![0; len.next_multiple_of(8)];
+        for (index, word) in bytes.chunks_exact_mut(8).enumerate() {
+            word.copy_from_slice(&self.load(at + index, Pair::Relaxed).to_le_bytes());
+        }
+        bytes.truncate(len);
+        bytes
     }
 
     /// Borrows content.
@@ -184,8 +196,14 @@ impl Memory for Mapped {
 
     #[inline(always)]
     fn read<R>(&self, at: usize, len: usize, view: impl FnOnce(&[u8]) -> R) -> R {
-        // SAFETY: the protocol reads content only as its writer, as its holder or under a pin.
-        view(unsafe { self.borrow(at, len) })
+        let copy;
+        view(if self.cold.writable {
+            // SAFETY: the protocol reads content only as its writer, as its holder or under a pin.
+            unsafe { self.borrow(at, len) }
+        } else {
+            copy = self.copy(at, len);
+            &copy
+        })
     }
 
     #[inline(always)]

@@ -52,7 +52,7 @@ impl fmt::Display for Finding {
 pub enum Depth {
     /// Words and headers. Safe while others use the store.
     Structure,
-    /// Content too, which is read without a pin. Only for a store that this process does not write.
+    /// Content too, which is read without a pin. Only through memory whose `read` makes a copy, or at rest.
     Content,
 }
 
