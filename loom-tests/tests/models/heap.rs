@@ -1,0 +1,98 @@
+//! Claiming and reusing heap blocks, and replacing content.
+
+use quoit::format::geometry::Sizes;
+use quoit::format::word::Tally;
+use quoit::protocol::content::Content;
+use quoit::protocol::settle::{Route, Settlement};
+use quoit_loom::{Peer, Run, SMALL, Store, models};
+
+/// Slots with no room for a body.
+const fn heap_of(blocks: u64) -> Sizes {
+    Sizes { slot_size: 64, blocks, ..SMALL }
+}
+
+models! {
+    two_claims_for_one_block(2) {
+        fails_unless_the_birth_is_stored_first: Rule::BirthBeforeBlocks,
+        fails_with_relaxed_owner_words: Pair::Block,
+    }
+    block_reuse(2) { fails_with_relaxed_words: Pair::Word }
+    overlapping_runs(1) { fails_unless_a_partial_run_is_given_back: Rule::GiveBackPartialRun }
+    update_against_peek(2) {
+        fails_unless_readers_are_checked: Rule::UpdateChecksReaders,
+        fails_without_the_barrier: Barrier::Update,
+        fails_with_a_relaxed_content_word: Pair::Attachment,
+    }
+    update_against_reuse(2) { fails_with_relaxed_owner_words: Pair::Block }
+}
+
+/// A block has one owner.
+fn two_claims_for_one_block(run: &Run) {
+    let store = Store::new(run, heap_of(1));
+    let [one, other] = store.peers();
+    let [mut one, other] =
+        store.race([one.runs(|peer| peer.won = peer.try_push('a')), other.runs(|peer| peer.won = peer.try_push('b'))]);
+    assert_ne!(one.won, other.won);
+    assert_eq!(one.drain(), if other.won { "b" } else { "a" });
+}
+
+/// A finish frees the body's block, but only after the holder's reads.
+fn block_reuse(run: &Run) {
+    let store = Store::new(run, heap_of(1));
+    let [mut producer, consumer] = store.peers();
+    producer.push("a");
+    let [mut producer, mut consumer] = store
+        .race([producer.runs(|peer| peer.won = peer.try_push('b')), consumer.runs(|peer| assert!(peer.consume()))]);
+    if !producer.won {
+        producer.push("b");
+    }
+    assert_eq!(consumer.drain(), "ab");
+}
+
+/// A claim that is cut short keeps none of its blocks.
+fn overlapping_runs(run: &Run) {
+    let store = Store::new(run, heap_of(6));
+    let [one, other] = store.peers();
+    let push = |letter: char, blocks: usize| move |peer: &mut Peer| _ = peer.offer(letter, 64 * blocks, 0);
+    let [mut peer, _] = store.race([one.runs(push('a', 3)), other.runs(push('b', 2))]);
+    peer.push("c");
+    assert!(peer.drain().ends_with('c'));
+}
+
+/// Replaces the held message's body with "A".
+fn update(peer: &mut Peer) {
+    let settlement = Settlement { update: Some(Content::plain(b"A")), ..Settlement::new(Route::Place, Tally::Same) };
+    peer.core.settle(&mut peer.actor, peer.held.remove(0).claim, &settlement).unwrap();
+}
+
+/// A reader gets the old body or the new one, and the old one's block is not reused under it.
+fn update_against_peek(run: &Run) {
+    let store = Store::new(run, heap_of(2));
+    let [mut holder, reader] = store.peers();
+    let id = holder.push("a");
+    holder.take();
+    let [holder, mut reader] = store.race([
+        holder.runs(|peer| {
+            update(peer);
+            peer.won = peer.try_push('b');
+        }),
+        reader.runs(move |peer| assert!(matches!(peer.peek(id), Some('a' | 'A')))),
+    ]);
+    assert_eq!(reader.drain(), if holder.won { "Ab" } else { "A" });
+}
+
+/// A block that an update frees is written again only after the holder's reads.
+fn update_against_reuse(run: &Run) {
+    let store = Store::new(run, Sizes { spare_blocks: 1, ..heap_of(1) });
+    let [mut holder, mut producer] = store.peers();
+    producer.push("a");
+    holder.take();
+    let [mut holder, producer] = store.race([
+        holder.runs(|peer| {
+            assert_eq!(peer.read(peer.held[0].extent), 'a');
+            update(peer);
+        }),
+        producer.runs(|peer| peer.won = peer.try_push('b')),
+    ]);
+    assert_eq!(holder.drain(), if producer.won { "aAb" } else { "aA" });
+}

@@ -1,0 +1,97 @@
+//! Hints and flags that one actor lowers while another has cause to raise them.
+
+use quoit::format::directory::Role;
+use quoit::format::geometry::Sizes;
+use quoit::protocol::Host;
+use quoit::protocol::events::Heard;
+use quoit_loom::{Peer, Run, SMALL, Store, models};
+
+models! {
+    marking_full_against_finish(3) {
+        fails_unless_the_group_is_rescanned: Rule::CheckBeforeLowering,
+        fails_without_the_barrier: Barrier::Hint,
+    }
+    arm_against_rearm(2) {
+        fails_unless_the_hint_is_swapped_in: Rule::CheckBeforeLowering,
+        fails_without_the_barrier: Barrier::Hint,
+    }
+    arm_against_sweep(2) { fails_with_relaxed_hints: Pair::Hint }
+    two_janitors(2) {}
+    new_listener_against_the_last_leaving(3) { fails_without_the_barrier: Barrier::Hint }
+}
+
+fn sweep(peer: &mut Peer) {
+    peer.core.sweep_timers(&mut peer.actor);
+}
+
+/// Pushes a message that is due `after` some milliseconds.
+fn delay(peer: &mut Peer, letter: char, after: u64) {
+    peer.offer(letter, 1, peer.core.mem.wall() + after).unwrap();
+}
+
+/// A group is never left marked full while it has a free slot.
+fn marking_full_against_finish(run: &Run) {
+    let store = Store::new(run, Sizes { capacity: 1, ..SMALL });
+    let [mut producer, mut holder] = store.peers();
+    producer.push("a");
+    holder.take();
+    let [mut producer, _] =
+        store.race([producer.runs(|peer| _ = peer.try_push('b')), holder.runs(|peer| assert!(peer.finish()))]);
+    producer.drain();
+    producer.refill();
+}
+
+/// A timer that is set while a janitor works out the group's next one still fires, and not early.
+fn arm_against_rearm(run: &Run) {
+    let store = Store::new(run, SMALL);
+    let [mut producer, janitor] = store.peers();
+    delay(&mut producer, 'a', 0);
+    let [_, mut janitor] = store.race([producer.runs(|peer| delay(peer, 'b', 1000)), janitor.runs(sweep)]);
+    sweep(&mut janitor);
+    assert_eq!(janitor.drain(), "a");
+    store.advance(1000);
+    sweep(&mut janitor);
+    assert_eq!(janitor.drain(), "ab");
+}
+
+/// A janitor that sees a hint sees the message behind it, so one sweep is enough.
+fn arm_against_sweep(run: &Run) {
+    let store = Store::new(run, SMALL);
+    let [producer, janitor] = store.peers();
+    store.race([
+        producer.runs(|peer| delay(peer, 'a', 0)),
+        janitor.runs(|peer| {
+            if peer.core.next_timer().is_some() {
+                sweep(peer);
+                assert!(peer.take());
+            }
+        }),
+    ]);
+}
+
+/// Two janitors release a message once, and keep the timer of one that is not due.
+fn two_janitors(run: &Run) {
+    let store = Store::new(run, SMALL);
+    let [mut one, other] = store.peers();
+    delay(&mut one, 'a', 0);
+    delay(&mut one, 'b', 1000);
+    let [mut janitor, _] = store.race([one.runs(sweep), other.runs(sweep)]);
+    assert_eq!(janitor.drain(), "a");
+    store.advance(1000);
+    sweep(&mut janitor);
+    assert_eq!(janitor.drain(), "ab");
+}
+
+/// Events stay on for a listener that joins as the last one leaves.
+fn new_listener_against_the_last_leaving(run: &Run) {
+    let store = Store::new(run, Sizes { peers: 4, ..SMALL });
+    let [leaver, joiner] = store.peers();
+    let [spare, old] = [Role::Store, Role::Listener].map(|role| leaver.core.join(role, "", 0).unwrap());
+    leaver.core.part(spare);
+    let [mut producer, _] = store.race([
+        leaver.runs(move |peer| peer.core.part(old)),
+        joiner.runs(move |peer| assert_eq!(peer.core.join(Role::Listener, "", 0), Some(spare))),
+    ]);
+    producer.push("a");
+    assert!(matches!(producer.core.hear(&mut 0), Heard::Event(_)));
+}

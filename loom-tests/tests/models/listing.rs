@@ -1,0 +1,137 @@
+//! Listing in a ring, and taking from it.
+
+use quoit::format::directory::Settings;
+use quoit::format::geometry::Sizes;
+use quoit::format::record::Identity;
+use quoit::protocol::settle::Route;
+use quoit_loom::{Peer, Run, SMALL, Store, models};
+
+use crate::sorted;
+
+/// The id that the first message of a store gets.
+const FIRST: Identity = Identity { epoch: 0, birth: 1, slot: 0 };
+
+models! {
+    push_against_take(3) { fails_with_relaxed_cells: Pair::Cell }
+    two_listers(3) { fails_unless_given_back_by_position: Rule::ReturnToPosition }
+    two_takers(3) {}
+    take_against_reuse(2) {}
+    slot_reuse(3) { fails_with_relaxed_words: Pair::Word }
+    helped_lister(2) { fails_unless_a_moved_word_is_followed: Rule::FollowMovedWord }
+    promote_against_listing(2) { fails_unless_the_listing_is_finished_first: Rule::FinishListingFirst }
+    queue_creation(2) { fails_with_a_relaxed_directory: Pair::Directory }
+}
+
+/// A taker gets whole messages in order, and passes none that is live.
+fn push_against_take(run: &Run) {
+    let store = Store::new(run, SMALL);
+    let [producer, consumer] = store.peers();
+    let [_, mut consumer] = store.race([
+        producer.runs(|peer| _ = peer.push("ab")),
+        consumer.runs(|peer| {
+            if peer.look() {
+                assert!(peer.take());
+            }
+            peer.take();
+        }),
+    ]);
+    assert_eq!(consumer.drain(), "ab");
+}
+
+/// Both are listed once, and the one that lost its first cell still regains its place when it is given back.
+fn two_listers(run: &Run) {
+    let store = Store::new(run, Sizes { hint_every: 1, ..SMALL });
+    let [one, other] = store.peers();
+    let [mut peer, _] = store.race([one.runs(|peer| _ = peer.push("a")), other.runs(|peer| _ = peer.push("b"))]);
+    while peer.take() {}
+    let order = std::mem::take(&mut peer.seen);
+    assert_eq!(sorted(&order), "ab");
+    assert!(peer.send(Route::Place) && peer.send(Route::Place));
+    assert_eq!(peer.drain(), order);
+}
+
+/// Each message has one holder, each taker sees them in order, and neither finds the queue empty too soon.
+fn two_takers(run: &Run) {
+    let store = Store::new(run, Sizes { hint_every: 1, ..SMALL });
+    let [mut one, other] = store.peers();
+    one.push("abc");
+    let [one, other] =
+        store.race([one.runs(|peer| assert!(peer.take() && peer.take())), other.runs(|peer| assert!(peer.take()))]);
+    assert_eq!(one.seen, sorted(&one.seen));
+    assert_eq!(sorted(&(one.seen + &other.seen)), "abc");
+}
+
+/// A slot is filled again only after its last holder's reads.
+fn slot_reuse(run: &Run) {
+    let store = Store::new(run, Sizes { capacity: 1, ..SMALL });
+    let [mut producer, consumer] = store.peers();
+    producer.push("a");
+    let [producer, mut consumer] = store
+        .race([producer.runs(|peer| peer.won = peer.try_push('b')), consumer.runs(|peer| assert!(peer.consume()))]);
+    assert_eq!(consumer.drain(), if producer.won { "ab" } else { "a" });
+    consumer.refill();
+}
+
+/// A taker whose cell has become a tombstone never takes the slot's next message out of turn, or twice.
+fn take_against_reuse(run: &Run) {
+    let store = Store::new(run, Sizes { capacity: 1, ring: 1, ..SMALL });
+    let [mut one, other] = store.peers();
+    one.push("a");
+    let work = |peer: &mut Peer| peer.won = peer.consume() && peer.try_push('b');
+    let [mut one, other] = store.race([one.runs(work), other.runs(|peer| _ = peer.consume())]);
+    let expected = if one.won { "ab" } else { "a" };
+    assert_eq!(sorted(&(other.seen + one.drain())), expected);
+}
+
+/// A push returns only once its message is listed, even if a helper has moved its word: so the next is behind it.
+fn helped_lister(run: &Run) {
+    let store = Store::new(run, SMALL);
+    let [producer, mut helper] = store.peers();
+    // A push and a finish take the helper past the slot that the producer will use.
+    helper.push("x");
+    helper.consume();
+    let id = Identity { birth: 2, ..FIRST };
+    let [mut producer, _] = store.race([
+        producer.runs(|peer| _ = peer.push("ac")),
+        helper.runs(move |peer| {
+            peer.push("b");
+            // This finishes the listing, and then declines to do anything.
+            peer.pinning(id, |peer| peer.core.requeue(&peer.actor, id.slot, |_| false));
+        }),
+    ]);
+    assert_eq!(producer.drain().replace('b', ""), "ac");
+}
+
+/// A message that is promoted, taken and sent to the back while its push is under way is not lost.
+fn promote_against_listing(run: &Run) {
+    let store = Store::new(run, SMALL);
+    let [producer, manager] = store.peers();
+    let [mut producer, _] = store.race([
+        producer.runs(|peer| {
+            peer.push("a");
+            peer.look();
+        }),
+        manager.runs(|peer| {
+            if peer.promote(FIRST) && peer.take() {
+                assert!(peer.send(Route::Back));
+            }
+        }),
+    ]);
+    assert_eq!(producer.drain(), "a");
+}
+
+/// Two creators of one name get one queue, and see the same settings.
+fn queue_creation(run: &Run) {
+    let store = Store::new(run, Sizes { queues: 2, ring: 1, ..SMALL });
+    let [one, other] = store.peers();
+    let create = |fifo: bool| {
+        move |peer: &mut Peer| {
+            assert_eq!(peer.core.create_queue(0, "r", Settings { fifo, ..Settings::default() }), Ok(1));
+            let settings = peer.core.settings(1);
+            assert_eq!(settings.max_attempts, Settings::default().max_attempts);
+            peer.won = settings.fifo == fifo;
+        }
+    };
+    let [one, other] = store.race([one.runs(create(true)), other.runs(create(false))]);
+    assert_ne!(one.won, other.won);
+}

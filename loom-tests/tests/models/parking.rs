@@ -1,0 +1,116 @@
+//! The parked set: entries that a lap overwrites, and messages that are given back.
+//!
+//! A taker scans the set at its first look, and trusts the version from then on. So most models look once before the race.
+
+use quoit::format::geometry::Sizes;
+use quoit::protocol::Memory;
+use quoit::protocol::memory::Pair;
+use quoit::protocol::settle::Route;
+use quoit_loom::{Run, SMALL, Store, models};
+
+/// The third push overwrites the first's cell.
+const LAPPING: Sizes = Sizes { ring: 2, ..SMALL };
+
+models! {
+    lap_against_take(3) {
+        fails_unless_the_overwritten_is_parked: Rule::ParkOverwritten,
+        fails_unless_the_version_is_read_last: Rule::VersionAfterRing,
+        fails_with_relaxed_cells: Pair::Cell,
+    }
+    new_taker_against_the_head_hint(1) { fails_with_relaxed_hints: Pair::Cursor }
+    give_back_against_take(3) {
+        fails_unless_pending_words_are_reread: Rule::RereadPending,
+        fails_with_a_relaxed_parked_set: Pair::Parked,
+    }
+    give_back_against_clearing(2) {
+        fails_unless_the_version_always_rises: Rule::AlwaysBumpVersion,
+        fails_unless_sets_are_counted: Rule::CountBitmapSets,
+    }
+    two_parkers(2) {}
+    parked_ahead_of_the_cursor(2) { fails_unless_the_taker_scans_on: Rule::ScanOnPastRank }
+}
+
+/// A message whose cell is overwritten keeps its place.
+fn lap_against_take(run: &Run) {
+    let store = Store::new(run, LAPPING);
+    let [mut producer, mut consumer] = store.peers();
+    producer.push("ab");
+    consumer.look();
+    let [_, mut consumer] =
+        store.race([producer.runs(|peer| _ = peer.push("c")), consumer.runs(|peer| assert!(peer.take()))]);
+    assert_eq!(consumer.drain(), "abc");
+}
+
+/// A taker that starts from the head hint finds what was parked behind it.
+fn new_taker_against_the_head_hint(run: &Run) {
+    let store = Store::new(run, Sizes { hint_every: 1, ..SMALL });
+    let [mut holder, consumer] = store.peers();
+    holder.push("abc");
+    holder.take();
+    let [_, consumer] = store.race([
+        holder.runs(|peer| {
+            assert!(peer.send(Route::Place));
+            // It passes what it gave back, and takes the next: that moves the hint.
+            peer.core.browse(&mut peer.actor, &mut peer.taker);
+            peer.take();
+        }),
+        consumer.runs(|peer| {
+            peer.taker = peer.core.taker(0);
+            peer.take();
+        }),
+    ]);
+    assert!(["a", "b"].contains(&consumer.seen.as_str()));
+}
+
+/// A taker that looks at any moment of a give-back finds the message in the end.
+fn give_back_against_take(run: &Run) {
+    let store = Store::new(run, SMALL);
+    let [mut holder, mut consumer] = store.peers();
+    holder.push("a");
+    holder.take();
+    consumer.look();
+    let [_, mut consumer] =
+        store.race([holder.runs(|peer| assert!(peer.send(Route::Place))), consumer.runs(|peer| _ = peer.take())]);
+    assert_eq!(consumer.drain(), "a");
+}
+
+/// Clearing a stale bit does not hide a parking that sets it again.
+fn give_back_against_clearing(run: &Run) {
+    let store = Store::new(run, SMALL);
+    let [mut holder, consumer] = store.peers();
+    let slot = holder.push("a").slot;
+    holder.take();
+    // A lister leaves this when it tries to park a message that is taken first.
+    holder.core.mem.store(holder.core.geo.parked(0, slot), 1 << slot, Pair::Parked);
+    let [_, mut consumer] =
+        store.race([holder.runs(|peer| assert!(peer.send(Route::Place))), consumer.runs(|peer| _ = peer.look())]);
+    assert_eq!(consumer.drain(), "a");
+}
+
+/// The log has no gap when two parkers want the same version.
+fn two_parkers(run: &Run) {
+    let store = Store::new(run, SMALL);
+    let [mut one, mut other, mut consumer] = store.peers();
+    one.push("abc");
+    assert!(one.take() && other.take());
+    consumer.look();
+    store.race([one, other].map(|holder| holder.runs(|peer| assert!(peer.send(Route::Place)))));
+    assert_eq!(consumer.drain(), "abc");
+}
+
+/// A message that is pushed and parked after a taker found the ring empty does not overtake an earlier one.
+fn parked_ahead_of_the_cursor(run: &Run) {
+    let store = Store::new(run, SMALL);
+    let [producer, mut consumer] = store.peers();
+    consumer.look();
+    let [_, mut consumer] = store.race([
+        producer.runs(|peer| {
+            peer.push("a");
+            peer.offer('b', 2, 0).unwrap();
+            let second = peer.core.take_matching(&mut peer.actor, &mut peer.taker, false, |at| at.shape.body == 2);
+            assert!(peer.hold(second) && peer.send(Route::Place));
+        }),
+        consumer.runs(|peer| _ = peer.take()),
+    ]);
+    assert_eq!(consumer.drain(), "ab");
+}

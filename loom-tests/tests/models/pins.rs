@@ -1,0 +1,80 @@
+//! Reading a message that someone else may end.
+
+use quoit::format::geometry::Sizes;
+use quoit::format::record::Identity;
+use quoit::format::word::Word;
+use quoit_loom::{Run, SMALL, Store, models};
+
+const ONE_SLOT: Sizes = Sizes { capacity: 1, ..SMALL };
+
+models! {
+    peek_against_reuse(2) {
+        fails_unless_the_flag_is_kept: Rule::KeepPinned,
+        fails_unless_the_id_is_checked: Rule::CheckIdAfterPin,
+        fails_unless_rows_are_checked: Rule::ReclaimChecksRows,
+        fails_unless_the_bit_is_set: Rule::BitBeforeWord,
+        fails_with_relaxed_rows: Pair::Row,
+        fails_with_relaxed_words: Pair::Word,
+    }
+    last_two_readers(3) { fails_without_the_barrier: Barrier::Unpin }
+    ended_during_its_push(2) { fails_unless_allocators_reclaim: Rule::ReclaimOnAllocation }
+    hand_over_against_reuse(3) { fails_with_relaxed_rows: Pair::Row }
+}
+
+/// A reader gets the message that it asked for, whole, or nothing.
+fn peek_against_reuse(run: &Run) {
+    let store = Store::new(run, ONE_SLOT);
+    let [mut worker, reader] = store.peers();
+    let id = worker.push("a");
+    let [mut worker, _] = store.race([
+        worker.runs(|peer| {
+            assert!(peer.consume());
+            peer.try_push('b');
+        }),
+        reader.runs(move |peer| assert!(matches!(peer.peek(id), None | Some('a')))),
+    ]);
+    worker.drain();
+    worker.refill();
+}
+
+/// Of two readers that leave a retired slot together, one frees it.
+fn last_two_readers(run: &Run) {
+    let store = Store::new(run, ONE_SLOT);
+    let [mut one, mut other] = store.peers();
+    let id = one.push("a");
+    for reader in [&mut one, &mut other] {
+        reader.core.pin_id(&mut reader.actor, id).unwrap();
+    }
+    one.consume();
+    let [one, _] =
+        store.race([one, other].map(|reader| reader.runs(move |peer| peer.core.unpin(&mut peer.actor, id.slot))));
+    assert_eq!(one.core.word(id.slot), Word::FREE);
+}
+
+/// A slot comes back even if its last user is the producer, which does not look whether it is retired.
+fn ended_during_its_push(run: &Run) {
+    let store = Store::new(run, ONE_SLOT);
+    let [producer, manager] = store.peers();
+    let [mut producer, manager] = store.race([
+        producer.runs(|peer| _ = peer.push("a")),
+        manager.runs(|peer| peer.won = peer.remove(Identity { epoch: 0, birth: 1, slot: 0 })),
+    ]);
+    assert_eq!(producer.drain(), if manager.won { "" } else { "a" });
+    producer.refill();
+}
+
+/// While a lost message passes from a peer's one row to its other, no scan of the rows misses both.
+fn hand_over_against_reuse(run: &Run) {
+    let store = Store::new(run, ONE_SLOT);
+    let [mut holder, mut producer] = store.peers();
+    let id = holder.push("a");
+    assert!(holder.take() && producer.remove(id));
+    store.race([
+        holder.runs(|peer| {
+            let (taken, mut roving) = (peer.held[0], peer.core.actor(peer.actor.number() + 1));
+            _ = peer.core.hand_over(&mut peer.actor, &mut roving, taken.claim);
+            assert_eq!(peer.read(taken.extent), 'a');
+        }),
+        producer.runs(|peer| assert!(!peer.try_push('b'))),
+    ]);
+}
