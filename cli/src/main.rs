@@ -1,6 +1,7 @@
 //! The `quoit` command. Each subcommand is a module of `commands`; the other modules are what they share.
 
 mod archive;
+mod child;
 mod commands;
 mod exit;
 mod feed;

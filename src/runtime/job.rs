@@ -92,11 +92,17 @@ pub(super) struct Staged {
 #[derive(Debug)]
 pub struct Job<'a> {
     pub(super) delivery: &'a Delivery<'a>,
+    pub(super) queue: &'a Queue,
     pub(super) directory: &'a Directory,
     pub(super) staged: Staged,
 }
 
 impl Job<'_> {
+    /// The queue that it was taken from.
+    pub fn queue(&self) -> &Queue {
+        self.queue
+    }
+
     /// The body, as last set.
     pub fn body(&self) -> &[u8] {
         self.staged.body.as_deref().unwrap_or(self.delivery.body())
@@ -134,6 +140,12 @@ impl Job<'_> {
     /// Stages a new message for a processor, alias or queue of the pipeline.
     pub fn push<'m>(&mut self, to: &str, message: impl Into<Message<'m>>) -> Result<()> {
         let (queue, message) = (self.directory.find(to)?, message.into());
+        if self.staged.outputs >= queue.store().capacity() {
+            return Err(Error::Invalid(format!(
+                "there are more outputs than the {} that the store holds",
+                self.staged.outputs
+            )));
+        }
         self.staged.outputs += 1;
         self.staged.bytes += message.body.len();
         self.staged.transaction.push(queue, message);

@@ -91,7 +91,8 @@ impl Stage {
 
     fn decide(&self, delivery: &Delivery<'_>) -> Decision {
         let Processor { steps, on_error, fall_through, .. } = &self.processor;
-        let mut job = Job { delivery, directory: &self.common.directory, staged: Staged::default() };
+        let mut job =
+            Job { delivery, queue: &self.queue, directory: &self.common.directory, staged: Staged::default() };
         let mut mishap = None;
         for step in steps {
             let before = (*on_error == Verdict::Next).then(|| job.staged.clone());

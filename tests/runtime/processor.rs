@@ -100,7 +100,10 @@ fn an_error_or_a_panic_can_go_to_a_named_processor_with_its_text() {
         (|_| Ok(Verdict::forward("nowhere")), "there is no processor, alias or queue \"nowhere\""),
         (|job| Ok(job.push("nowhere", "x").map(|()| Verdict::Finish)?), "there is no processor, alias or queue"),
         (|job| Ok(job.push("out", vec![0; 2 << 20]).map(|()| Verdict::Finish)?), "is too large"),
-        (|job| Ok((0..3000).try_for_each(|_| job.push("out", "x")).map(|()| Verdict::Finish)?), "3001 outputs"),
+        (
+            |job| Ok((0..3000).try_for_each(|_| job.push("out", "x")).map(|()| Verdict::Finish)?),
+            "more outputs than the 2048",
+        ),
     ];
     for (step, note) in steps {
         let (_dir, store) = store();

@@ -10,8 +10,11 @@ mod promote;
 mod push;
 mod remove;
 mod requeue;
+mod run;
 mod stats;
 mod take;
+mod watch;
+mod work;
 
 use anyhow::Result;
 use clap::Subcommand;
@@ -28,6 +31,9 @@ pub enum Command {
     Remove(remove::Args),
     Promote(promote::Args),
     Requeue(requeue::Args),
+    Work(work::Args),
+    Run(run::Args),
+    Watch(watch::Args),
     Check(check::Args),
     Dump(dump::Args),
     Load(load::Args),
@@ -45,6 +51,9 @@ impl Command {
             Self::Remove(args) => remove::run(args),
             Self::Promote(args) => promote::run(args),
             Self::Requeue(args) => requeue::run(args),
+            Self::Work(args) => work::run(args),
+            Self::Run(args) => run::run(args),
+            Self::Watch(args) => watch::run(args),
             Self::Check(args) => check::run(args),
             Self::Dump(args) => dump::run(args),
             Self::Load(args) => load::run(args),

@@ -10,6 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::ser::{Formatter, Serializer};
 
+pub use properties::Properties;
 pub use record::Record;
 
 use crate::input::{BOM, is_utf16};

@@ -8,4 +8,7 @@ mod inspect;
 mod manage;
 mod push;
 mod rig;
+mod run;
 mod take;
+mod watch;
+mod work;

@@ -1,0 +1,157 @@
+use std::fs;
+use std::path::Path;
+
+use rustix::process::Signal;
+
+use crate::rig::{Ran, Rig, until};
+
+fn run_file(rig: &Rig, text: impl AsRef<[u8]>) -> Ran {
+    fs::write(rig.path("p.toml"), text).unwrap();
+    rig.run("run p.toml --until-empty")
+}
+
+fn sorted(rig: &Rig, words: &str) -> Vec<String> {
+    let mut bodies = rig.bodies(words);
+    bodies.sort();
+    bodies
+}
+
+#[test]
+fn the_mail_example_routes_retries_and_bounces() {
+    let rig = Rig::with("-q inbox");
+    for (to, body) in [
+        ("postmaster@local", "hello"),
+        ("postmaster@local", "LOTTERY"),
+        ("a@up.example", "at-once"),
+        ("b@busy.example", "third-try"),
+        ("c@down.example", "never"),
+        ("nobody", "no-address"),
+    ] {
+        rig.run(&format!("push q -q inbox --prop to={to} {body}")).ok();
+    }
+    let example = Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples/mail/pipeline.toml");
+    let ran = Ran::of(rig.command("run --store q --until-empty").arg(example), b"");
+    ran.ends(0, "gets retry 2 in 200ms: busy.example does not answer");
+    assert_eq!(sorted(&rig, "q -q mailboxes"), ["X-Delivered: local\nhello"]);
+    assert_eq!(sorted(&rig, "q -q junk"), ["LOTTERY"]);
+    assert_eq!(sorted(&rig, "q -q sent"), ["at-once", "third-try"]);
+    assert_eq!(sorted(&rig, "q -q errors"), ["never", "no-address"]);
+    let bounces = ["Undeliverable: down.example does not answer", "Undeliverable: the recipient is not an address"];
+    assert_eq!(sorted(&rig, "q -q bounces"), bounces);
+    assert_eq!(ran.stderr.matches("in 200ms: down.example").count(), 2);
+}
+
+#[test]
+fn the_example_in_the_help_works_as_a_windows_editor_saves_it() {
+    let rig = Rig::empty();
+    let help = rig.run("run --help").ok();
+    let text = help.split_once("holds:\n").unwrap().1.replace('\n', "\r\n");
+    run_file(&rig, format!("\u{feff}{text}")).ends(1, "quoit create jobs.quoit");
+    rig.run("create jobs.quoit --capacity 10 --heap 1MiB").ok();
+    rig.run("push jobs.quoit quiet").ok();
+    rig.run("run p.toml --until-empty").ok();
+    assert_eq!(rig.bodies("jobs.quoit -q done"), ["QUIET"]);
+}
+
+#[test]
+fn outputs_appear_only_when_the_whole_chain_succeeds() {
+    let rig = Rig::new();
+    rig.run("push q --key k --prop n=1 a,b,,c fail,x reject,y").ok();
+    let text = r#"
+        store = "q"
+        queues = ["words"]
+        [processor.default]
+        retry = "10"
+        retries = 2
+        fall_through = "finish"
+        [[processor.default.step]]
+        run = ["tr", ",", "\n"]
+        match = { n = 1 }
+        output = { lines = "words" }
+        [[processor.default.step]]
+        run = ["sh", "-c", "case $(cat) in fail*) exit 1;; reject*) echo unwanted >&2; exit 4;; esac"]
+        exit = { 4 = "dead" }
+    "#;
+    run_file(&rig, text).ok();
+    assert_eq!(rig.bodies("q -q words"), ["a", "b", "c"]);
+    let word = rig.run("take q -q words --json").json().remove(0);
+    assert_eq!((word["key"].as_str(), word["properties"].as_object().unwrap().len()), (Some("k"), 1));
+    let dead = rig.run("list q --state dead --json").json();
+    let mut dead: Vec<_> = dead.iter().map(|dead| (dead["delivery_count"].as_u64(), dead["reason"].as_str())).collect();
+    dead.sort_unstable();
+    assert_eq!(dead, [(Some(1), Some("unwanted")), (Some(3), Some("exit status 1"))]);
+}
+
+#[test]
+fn control_messages_and_results_reach_it_from_the_command_line() {
+    let rig = Rig::with("-q default -q control --capacity 100 --heap 1MiB");
+    let text = "store = 'q'\ncontrol = 'control'\n[processor.default]\n\
+                step = [{ run = ['wc', '-c'], output = 'result', then = 'finish' }]";
+    fs::write(rig.path("p.toml"), text).unwrap();
+    let mut running = rig.start("run p.toml");
+    assert_eq!(rig.run("push q four --result").ok().trim(), "4");
+    rig.run("push q -q control pause --result").ok();
+    rig.run("push q a b").ok();
+    until(|| rig.queue().stats().unwrap().ready == 2);
+    rig.run("push q -q control drain").ok();
+    assert!(running.wait().success() && rig.bodies("q").is_empty());
+
+    let mut running = rig.start("run p.toml");
+    rig.run("push q ready? --result").ok();
+    running.signal(Signal::TERM);
+    assert!(running.wait().success());
+}
+
+#[test]
+fn mistakes_are_refused_at_start_with_line_and_cause() {
+    let rig = Rig::new();
+    rig.run("push q a").ok();
+    let step = "[[processor.default.step]]";
+    // Each follows two good lines.
+    for (text, line, cause) in [
+        ("threads = ", 3, ""),
+        ("treads = 2", 3, "unknown field `treads`"),
+        ("threads = 0", 3, "nonzero"),
+        ("threads = 'two'", 3, "invalid type"),
+        ("\nretry = '1s,2*'", 4, "\"2*\" in a retry schedule"),
+        ("retries = 3", 3, "needs a `retry` schedule"),
+        ("pin = '1023'", 3, "cannot pin to CPU 1023"),
+        ("on_error = 'nowhere'", 3, "there is no processor, alias or queue \"nowhere\""),
+        ("on_error = 'default'", 2, "its errors go to itself"),
+        ("on_exhausted = 'finish'", 3, "must be \"dead\" or a name"),
+        ("[aliases]\na = 'a'", 4, "the aliases form a loop"),
+        ("[aliases]\na = 'b'\nb = 'a'", 5, "the aliases form a loop"),
+        ("[aliases]\na = 'nowhere'", 4, "\"nowhere\""),
+        ("[aliases]\ndefault = 'x'", 4, "declared twice"),
+        ("[processor.default]", 3, "duplicate"),
+        ("[processor.finish]", 3, "is a verdict"),
+        ("[processor.a]\nqueue = 'default'", 3, "shares queue"),
+        ("[processor.'']", 3, "cannot be empty"),
+        ("STEP", 3, "does nothing"),
+        ("STEP\noutput = 'body'", 3, "nothing to `run`"),
+        ("STEP\nrun = []", 4, "`run` is empty"),
+        ("STEP\nrun = 'true'", 4, "expected a sequence"),
+        ("STEP\nrun = ['no-such-program']", 4, "no such program in PATH"),
+        ("STEP\nrun = ['./p.toml']", 4, "not an executable file"),
+        ("STEP\nrun = ['true']\nthen = 'nowhere'", 5, "\"nowhere\""),
+        ("STEP\nrun = ['true']\nexit = { 3 = 'nowhere' }", 5, "\"nowhere\""),
+        ("STEP\nrun = ['true']\nexit = { 0 = 'finish' }", 5, "from 1 to 255"),
+        ("STEP\nrun = ['true']\noutput = { push = 'nowhere' }", 5, "\"nowhere\""),
+        ("STEP\nrun = ['true']\noutput = 'file'", 5, "unknown variant `file`"),
+        ("STEP\nrun = ['true']\ntime_limit = '5'", 5, "with its unit"),
+        ("STEP\nthen = 'finish'\nmatch = { a = [] }", 5, "a string or a number"),
+    ] {
+        let ran = run_file(&rig, format!("store = 'q'\n[processor.default]\n{}\n", text.replace("STEP", step)));
+        ran.ends(1, &format!("\"p.toml\", line {line}: ")).ends(1, cause);
+    }
+    run_file(&rig, "").ends(1, "there is no processor");
+    run_file(&rig, "[processor.a]").ends(1, "no store is named");
+    run_file(&rig, b"\n# caf\xe9").ends(1, "line 2: this is not UTF-8");
+    rig.run("run /dev/zero").ends(1, "the limit is 1 MiB");
+    rig.run("run missing.toml").ends(1, "cannot read \"missing.toml\"");
+
+    fs::write(rig.path("p.toml"), "store = 'q'\n[processor.default]\n[processor.new]").unwrap();
+    rig.run("run p.toml --check").ok();
+    assert_eq!(rig.queue().store().queues().unwrap().len(), 1);
+    assert_eq!(rig.queue().peek().unwrap().unwrap().delivery_count(), 0);
+}
