@@ -69,6 +69,9 @@ impl<M: Memory + Host> Core<M> {
         // With no power cut to explain it, a bad record is damage, and worth keeping as a dead letter.
         let keep_damaged = self.mem.load(header::BOOT, Pair::Relaxed) == site.boot;
         self.put(header::RESIDENCE, if self.mem.obeys(Rule::ResidenceLast) { 0 } else { site.residence });
+        if self.healthy().is_err() {
+            self.dirty_every_page();
+        }
         self.rebuild_directory();
         self.reset_shared_words();
 
@@ -87,6 +90,14 @@ impl<M: Memory + Host> Core<M> {
     fn put(&self, at: usize, value: u64) {
         if self.mem.load(at, Pair::Relaxed) != value {
             self.mem.store(at, value, Pair::Relaxed);
+        }
+    }
+
+    /// Linux may count a page that it failed to write as clean. The rebuild would trust it, and no sync would write it.
+    fn dirty_every_page(&self) {
+        const PAGE_WORDS: usize = 512;
+        for at in (0..self.geo.file_words(0)).step_by(PAGE_WORDS) {
+            self.mem.store(at, self.mem.load(at, Pair::Relaxed), Pair::Relaxed);
         }
     }
 

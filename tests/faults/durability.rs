@@ -88,6 +88,28 @@ fn a_failed_sync_is_reported_and_pushes_are_refused_until_a_rebuild() {
 }
 
 #[test]
+fn the_rebuild_after_a_failed_sync_writes_clean_pages_again() {
+    let dirtied = || {
+        let counts = std::fs::read_to_string("/proc/thread-self/io").ok()?;
+        counts.lines().find_map(|line| line.strip_prefix("write_bytes: ")?.parse::<usize>().ok())
+    };
+    let (scratch, start) = (Scratch::disk(), dirtied());
+    let queue = scratch.queue(1024);
+    if dirtied() == start {
+        return not_tested("the kernel does not count a thread's writes to this filesystem");
+    }
+    let Some(failed) = calls::intercept(fail_once(), || queue.store().sync()) else { return };
+    assert_error!(failed, Error::SyncFailed { .. });
+    drop(queue);
+    // A real failure leaves the pages clean too.
+    std::fs::File::open(&scratch.path).unwrap().sync_all().unwrap();
+
+    let before = dirtied().unwrap();
+    assert!(open(&scratch.path).store().recovery().rebuilt);
+    assert!(dirtied().unwrap() - before >= 8 * geometry(&scratch.path).file_words(0));
+}
+
+#[test]
 fn a_store_whose_first_sync_fails_is_not_created() {
     let scratch = Scratch::disk();
     let Some(made) = calls::intercept(fail_once(), || small(4).janitor(false).create(&scratch.path)) else { return };
