@@ -116,7 +116,13 @@ impl<'a> Delivery<'a> {
     /// Like [`Delivery::commit`], but a refusal for want of room, or of a bad output, leaves the message held.
     pub(crate) fn try_commit(&mut self, transaction: &Transaction) -> Result<Vec<Id>> {
         let (parts, envelope, claim) = self.parts();
-        parts.settle(claim, |shared, actor, claim| transaction.commit(shared, actor, claim, envelope, true))
+        let committed =
+            parts.settle(claim, |shared, actor, claim| transaction.commit(shared, actor, claim, envelope, true));
+        if self.claim.is_none() {
+            // The delivery outlives its claim, and the slot may be another message's already.
+            self.envelope.forget_borrowed();
+        }
+        committed
     }
 
     /// Like [`Delivery::dead_letter`], but it counts as a failure.

@@ -111,6 +111,11 @@ impl<'a> Envelope<'a> {
         Envelope { head, slot, current, compressed, body: &[], extension: &[], address: None, copied: Some(copied) }
     }
 
+    /// Lets go of the bytes in the mapping.
+    pub(crate) fn forget_borrowed(&mut self) {
+        (self.body, self.extension) = (&[], &[]);
+    }
+
     pub(crate) fn extension(&self) -> &[u8] {
         self.copied.as_ref().and_then(|copied| copied.extension.as_deref()).unwrap_or(self.extension)
     }
