@@ -48,6 +48,11 @@ impl Run {
         self.census.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Whether loom has seen every shared access of this pass so far. If not, its outcomes mean nothing.
+    pub fn is_current(&self) -> bool {
+        !self.census().outdated
+    }
+
     /// Explores with the places known to be shared. It stops early if there are more.
     fn pass(&mut self, model: fn(&Run), preemptions: usize) -> Result<(), String> {
         let usage = self.census().usage.clone();
@@ -64,7 +69,7 @@ impl Run {
         let execute = move || {
             run.census().executions += 1;
             model(&run);
-            if run.census().outdated {
+            if !run.is_current() {
                 resume_unwind(Box::new("more is shared"));
             }
         };
@@ -88,7 +93,7 @@ pub fn explore(model: fn(&Run), bound: usize, flaw: Option<Flaw>) -> Result<(), 
     for preemptions in 0..=bound + depth {
         let mut verdict = run.pass(model, preemptions);
         // A failure means nothing while an ordering may have gone through plain memory.
-        while run.census().outdated {
+        while !run.is_current() {
             verdict = run.pass(model, preemptions);
         }
         let executions = run.census().executions;

@@ -13,7 +13,7 @@ use quoit::protocol::content::{Content, Extent};
 use quoit::protocol::inflight::Actor;
 use quoit::protocol::push::Draft;
 use quoit::protocol::ring::Tail;
-use quoit::protocol::settle::{Route, Settlement};
+use quoit::protocol::settle::{Claim, Route, Settlement};
 use quoit::protocol::take::{Taken, Taker};
 use quoit::protocol::{Core, Fault, Memory};
 
@@ -178,6 +178,13 @@ impl Peer {
     /// Sends on the oldest message that it holds, and says whether it still had it.
     pub fn send(&mut self, route: Route) -> bool {
         self.core.settle(&mut self.actor, self.held.remove(0).claim, &Settlement::new(route, Tally::Same)).is_ok()
+    }
+
+    /// Passes the oldest message that it holds to its odd actor, as for an owned delivery.
+    pub fn hand_over(&mut self) -> (Actor, Claim) {
+        let mut roving = self.core.actor(self.actor.number() + 1);
+        let claim = self.core.hand_over(&mut self.actor, &mut roving, self.held[0].claim);
+        (roving, claim)
     }
 
     /// Takes and finishes the next message, if there is one.

@@ -4,7 +4,7 @@ use quoit::format::geometry::Sizes;
 use quoit::format::word::Tally;
 use quoit::protocol::content::Content;
 use quoit::protocol::settle::{Route, Settlement};
-use quoit_loom::{Peer, Run, SMALL, Store, models};
+use quoit_loom::{LEASE, Peer, Run, SMALL, Store, models};
 
 /// Slots with no room for a body.
 const fn heap_of(blocks: u64) -> Sizes {
@@ -23,6 +23,7 @@ models! {
         fails_without_the_barrier: Barrier::Update,
         fails_with_a_relaxed_content_word: Pair::Attachment,
     }
+    update_against_a_lost_holder(2) { fails_unless_readers_are_checked: Rule::UpdateChecksReaders }
     update_against_reuse(2) { fails_with_relaxed_owner_words: Pair::Block }
 }
 
@@ -79,6 +80,27 @@ fn update_against_peek(run: &Run) {
         reader.runs(move |peer| assert!(matches!(peer.peek(id), Some('a' | 'A')))),
     ]);
     assert_eq!(reader.drain(), if holder.won { "Ab" } else { "A" });
+}
+
+/// A holder that has lost a message can read its old body, even as it hands over and the next holder updates.
+fn update_against_a_lost_holder(run: &Run) {
+    let store = Store::new(run, heap_of(2));
+    let [mut loser, mut holder] = store.peers();
+    let slot = loser.push("a").slot;
+    loser.take();
+    store.advance(2 * LEASE);
+    holder.core.revoke_if_silent(&mut holder.actor, slot);
+    assert!(holder.take());
+    store.race([
+        loser.runs(|peer| {
+            _ = peer.hand_over();
+            assert_eq!(peer.read(peer.held[0].extent), 'a');
+        }),
+        holder.runs(|peer| {
+            update(peer);
+            peer.try_push('b');
+        }),
+    ]);
 }
 
 /// A block that an update frees is written again only after the holder's reads.

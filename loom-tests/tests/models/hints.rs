@@ -16,7 +16,7 @@ models! {
         fails_without_the_barrier: Barrier::Hint,
     }
     arm_against_sweep(2) { fails_with_relaxed_hints: Pair::Hint }
-    two_janitors(2) {}
+    two_janitors(2) { fails_unless_the_hint_is_swapped_in: Rule::CheckBeforeLowering }
     new_listener_against_the_last_leaving(3) { fails_without_the_barrier: Barrier::Hint }
 }
 
@@ -69,13 +69,16 @@ fn arm_against_sweep(run: &Run) {
     ]);
 }
 
-/// Two janitors release a message once, and keep the timer of one that is not due.
+/// Two janitors release a message once, and keep a timer that one of them sets afterwards.
 fn two_janitors(run: &Run) {
     let store = Store::new(run, SMALL);
     let [mut one, other] = store.peers();
     delay(&mut one, 'a', 0);
-    delay(&mut one, 'b', 1000);
-    let [mut janitor, _] = store.race([one.runs(sweep), other.runs(sweep)]);
+    let sweep_and_delay = |peer: &mut Peer| {
+        sweep(peer);
+        delay(peer, 'b', 1000);
+    };
+    let [mut janitor, _] = store.race([one.runs(sweep_and_delay), other.runs(sweep)]);
     assert_eq!(janitor.drain(), "a");
     store.advance(1000);
     sweep(&mut janitor);
@@ -84,7 +87,7 @@ fn two_janitors(run: &Run) {
 
 /// Events stay on for a listener that joins as the last one leaves.
 fn new_listener_against_the_last_leaving(run: &Run) {
-    let store = Store::new(run, Sizes { peers: 4, ..SMALL });
+    let store = Store::new(run, SMALL);
     let [leaver, joiner] = store.peers();
     let [spare, old] = [Role::Store, Role::Listener].map(|role| leaver.core.join(role, "", 0).unwrap());
     leaver.core.part(spare);

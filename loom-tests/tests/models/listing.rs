@@ -14,8 +14,9 @@ const FIRST: Identity = Identity { epoch: 0, birth: 1, slot: 0 };
 models! {
     push_against_take(3) { fails_with_relaxed_cells: Pair::Cell }
     two_listers(3) { fails_unless_given_back_by_position: Rule::ReturnToPosition }
-    two_takers(3) {}
-    take_against_reuse(2) {}
+    two_listers_and_a_taker(1) { fails_with_relaxed_cells: Pair::Cell }
+    two_takers(3) { fails_unless_the_bit_is_set: Rule::BitBeforeWord }
+    take_against_reuse(3) { fails_with_relaxed_cells: Pair::Cell }
     slot_reuse(3) { fails_with_relaxed_words: Pair::Word }
     helped_lister(2) { fails_unless_a_moved_word_is_followed: Rule::FollowMovedWord }
     promote_against_listing(2) { fails_unless_the_listing_is_finished_first: Rule::FinishListingFirst }
@@ -50,6 +51,18 @@ fn two_listers(run: &Run) {
     assert_eq!(peer.drain(), order);
 }
 
+/// A taker passes neither of two messages that compete for a cell.
+fn two_listers_and_a_taker(run: &Run) {
+    let store = Store::new(run, SMALL);
+    let [one, other, consumer] = store.peers();
+    let [_, _, mut consumer] = store.race([
+        one.runs(|peer| _ = peer.push("a")),
+        other.runs(|peer| _ = peer.push("b")),
+        consumer.runs(|peer| _ = peer.look() && peer.take()),
+    ]);
+    assert_eq!(sorted(consumer.drain()), "ab");
+}
+
 /// Each message has one holder, each taker sees them in order, and neither finds the queue empty too soon.
 fn two_takers(run: &Run) {
     let store = Store::new(run, Sizes { hint_every: 1, ..SMALL });
@@ -78,9 +91,9 @@ fn take_against_reuse(run: &Run) {
     let [mut one, other] = store.peers();
     one.push("a");
     let work = |peer: &mut Peer| peer.won = peer.consume() && peer.try_push('b');
-    let [mut one, other] = store.race([one.runs(work), other.runs(|peer| _ = peer.consume())]);
+    let [one, mut other] = store.race([one.runs(work), other.runs(|peer| _ = peer.look() && peer.consume())]);
     let expected = if one.won { "ab" } else { "a" };
-    assert_eq!(sorted(&(other.seen + one.drain())), expected);
+    assert_eq!(sorted(&(one.seen + other.drain())), expected);
 }
 
 /// A push returns only once its message is listed, even if a helper has moved its word: so the next is behind it.

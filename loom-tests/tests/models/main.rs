@@ -3,6 +3,7 @@
 mod heap;
 mod hints;
 mod listing;
+mod litmus;
 mod moving;
 mod parking;
 mod pins;

@@ -10,7 +10,7 @@ models! {
     requeue_against_remove(2) { fails_unless_rows_are_checked: Rule::ReclaimChecksRows }
     promote_against_take(2) { fails_with_a_relaxed_parked_set: Pair::Parked }
     revoke_against_finish(2) { fails_unless_revoking_pins: Rule::RevokePins }
-    revoke_against_progress(3) {}
+    revoke_against_progress(3) { fails_unless_the_bit_is_set: Rule::BitBeforeWord }
     revoke_against_retake(2) { fails_unless_turns_are_counted: Rule::CountTurns }
     revoke_against_hand_over(2) { fails_unless_revoking_pins: Rule::RevokePins }
 }
@@ -122,9 +122,8 @@ fn revoke_against_hand_over(run: &Run) {
     let (store, _, [holder, janitor]) = overdue(run);
     let [mut holder, mut janitor] = store.race([
         holder.runs(|peer| {
-            let (taken, mut roving) = (peer.held[0], peer.core.actor(peer.actor.number() + 1));
-            assert_eq!(peer.read(taken.extent), 'a');
-            let claim = peer.core.hand_over(&mut peer.actor, &mut roving, taken.claim);
+            assert_eq!(peer.read(peer.held[0].extent), 'a');
+            let (mut roving, claim) = peer.hand_over();
             peer.won = peer.core.finish(&mut roving, claim).is_ok();
         }),
         janitor.runs(revoke_and_reuse),

@@ -6,7 +6,7 @@ use quoit::format::geometry::Sizes;
 use quoit::protocol::Memory;
 use quoit::protocol::memory::Pair;
 use quoit::protocol::settle::Route;
-use quoit_loom::{Run, SMALL, Store, models};
+use quoit_loom::{Peer, Run, SMALL, Store, models};
 
 /// The third push overwrites the first's cell.
 const LAPPING: Sizes = Sizes { ring: 2, ..SMALL };
@@ -26,8 +26,14 @@ models! {
         fails_unless_the_version_always_rises: Rule::AlwaysBumpVersion,
         fails_unless_sets_are_counted: Rule::CountBitmapSets,
     }
-    two_parkers(2) {}
+    two_parkers(3) { fails_unless_the_version_always_rises: Rule::AlwaysBumpVersion }
     parked_ahead_of_the_cursor(2) { fails_unless_the_taker_scans_on: Rule::ScanOnPastRank }
+}
+
+/// Sets the parked bit of the held message, as a lister does that tries to park it and loses to the take.
+fn leave_stale_bit(holder: &Peer) {
+    let slot = holder.held[0].claim.slot;
+    holder.core.mem.store(holder.core.geo.parked(0, slot), 1 << slot, Pair::Parked);
 }
 
 /// A message whose cell is overwritten keeps its place.
@@ -78,22 +84,22 @@ fn give_back_against_take(run: &Run) {
 fn give_back_against_clearing(run: &Run) {
     let store = Store::new(run, SMALL);
     let [mut holder, consumer] = store.peers();
-    let slot = holder.push("a").slot;
+    holder.push("a");
     holder.take();
-    // A lister leaves this when it tries to park a message that is taken first.
-    holder.core.mem.store(holder.core.geo.parked(0, slot), 1 << slot, Pair::Parked);
+    leave_stale_bit(&holder);
     let [_, mut consumer] =
         store.race([holder.runs(|peer| assert!(peer.send(Route::Place))), consumer.runs(|peer| _ = peer.look())]);
     assert_eq!(consumer.drain(), "a");
 }
 
-/// The log has no gap when two parkers want the same version.
+/// The log has no gap when two parkers want the same version, even if one's bit was already set.
 fn two_parkers(run: &Run) {
     let store = Store::new(run, SMALL);
     let [mut one, mut other, mut consumer] = store.peers();
     one.push("abc");
     assert!(one.take() && other.take());
     consumer.look();
+    leave_stale_bit(&one);
     store.race([one, other].map(|holder| holder.runs(|peer| assert!(peer.send(Route::Place)))));
     assert_eq!(consumer.drain(), "abc");
 }

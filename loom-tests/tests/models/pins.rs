@@ -71,9 +71,8 @@ fn hand_over_against_reuse(run: &Run) {
     assert!(holder.take() && producer.remove(id));
     store.race([
         holder.runs(|peer| {
-            let (taken, mut roving) = (peer.held[0], peer.core.actor(peer.actor.number() + 1));
-            _ = peer.core.hand_over(&mut peer.actor, &mut roving, taken.claim);
-            assert_eq!(peer.read(taken.extent), 'a');
+            _ = peer.hand_over();
+            assert_eq!(peer.read(peer.held[0].extent), 'a');
         }),
         producer.runs(|peer| assert!(!peer.try_push('b'))),
     ]);

@@ -22,7 +22,7 @@ models! {
         fails_with_a_relaxed_stamp: Pair::Event,
         fails_without_the_barrier: Barrier::Sleep,
     }
-    events_keep_their_order(2) {}
+    events_keep_their_order(3) { fails_with_relaxed_cells: Pair::Cell }
 }
 
 /// A store, the holder of its message "a", and another peer.
@@ -162,7 +162,7 @@ fn listener_against_push(run: &Run) {
 fn events_keep_their_order(run: &Run) {
     let (store, [producer, consumer]) = listened_to(run);
     let [_, mut consumer] =
-        store.race([producer.runs(|peer| _ = peer.push("a")), consumer.runs(|peer| _ = peer.take())]);
+        store.race([producer.runs(|peer| _ = peer.push("a")), consumer.runs(|peer| _ = peer.look() && peer.take())]);
     consumer.take();
     assert_eq!([hear(&consumer, 0), hear(&consumer, 1)], [Some(Kind::Push), Some(Kind::Take)]);
 }
