@@ -14,7 +14,7 @@ use std::sync::LazyLock;
 
 use quoit::format::bits::pack;
 use quoit::format::header;
-use quoit::{DeadReason, Envelope, Error, Filter, Id, Queue, State, Store, Transaction};
+use quoit::{DeadReason, Envelope, Error, EventKind, Filter, Id, Listener, Notice, Queue, State, Store, Transaction};
 
 use self::harm::Victim;
 use self::template::{KEY, NOTE, SIZES, Template};
@@ -67,6 +67,8 @@ struct Witness<'a> {
     /// `None` if nothing vouches for the messages that were in the file.
     template: Option<&'a Template>,
     pushed: HashMap<Id, Vec<u8>>,
+    /// Only sometimes, because it takes every finish off the fast path.
+    listener: Option<Listener>,
 }
 
 impl Witness<'_> {
@@ -80,6 +82,15 @@ impl Witness<'_> {
             assert!(bodies.iter().any(|body| body == message.body()), "torn: {message:?} {:?}", message.body());
             assert_eq!(message.key(), Some(KEY), "torn headers");
             assert!(message.note().is_none_or(|note| note == NOTE), "a torn note: {:?}", message.note());
+        }
+    }
+
+    fn listen(&mut self) {
+        while let Some(notice) = self.listener.as_mut().and_then(|listener| listener.try_recv().unwrap()) {
+            match notice {
+                Notice::Event(event) if event.body().is_some() && event.has_all_headers() => self.examine(&event),
+                _ => {}
+            }
         }
     }
 
@@ -118,6 +129,7 @@ impl Witness<'_> {
             let Some(job) = consumer.try_take().unwrap() else { break };
             assert!(turn < 1 << 16, "the queue never drains");
             self.examine(&job);
+            self.listen();
             let (id, body) = (job.id(), job.body().to_vec());
             let settled = match if turn < 8 && style >> turn & 1 != 0 { turn } else { 8 } {
                 0 => job.fail_with(NOTE),
@@ -162,7 +174,10 @@ fn exercise(path: &Path, template: Option<&Template>, style: u8) {
     };
     checked.expect("a store that opens can be checked");
 
-    let mut witness = Witness { template, pushed: HashMap::new() };
+    // With the smallest peer table, a listener would leave no room for a consumer.
+    let listener = (style % 4 == 1).then(|| store.listener().unwrap().kinds(&[EventKind::Push, EventKind::Take]));
+    let mut witness =
+        Witness { template, pushed: HashMap::new(), listener: listener.filter(|_| store.listener().is_ok()) };
     let extra = store.create_queue("extra");
     assert!(matches!(extra, Ok(_) | Err(Error::TooManyQueues { .. })), "{extra:?}");
     let queues = store.queues().unwrap();
@@ -181,7 +196,7 @@ fn exercise(path: &Path, template: Option<&Template>, style: u8) {
         queue.remove_all().unwrap();
     }
     queues.first().into_iter().for_each(require_all_room);
-    drop((extra, queues, store));
+    drop((witness, extra, queues, store));
     let check = Store::check(path, |_, _| {}).unwrap();
     assert_eq!((check.problems, check.messages), (vec![], 0), "an emptied store is not sound");
 }

@@ -15,6 +15,10 @@ impl Session<'_, '_> {
         for (snapshot, record) in found.iter().zip(expected.iter().map(|&index| &self.model.records[index])) {
             record.require(snapshot);
             assert_eq!(Some(snapshot.state()), record.state());
+            assert_eq!(
+                snapshot.is_promoted(),
+                matches!((&record.life, record.place), (Life::Ready, Place::Promoted(_)))
+            );
             let holder = snapshot.holder().map(|holder| holder.name.as_str());
             match (&record.life, holder, snapshot.due_at(), snapshot.reason()) {
                 (Life::Ready, None, None, None) | (Life::Delayed(_), None, Some(_), None) => {}

@@ -68,7 +68,6 @@ pub fn run(bytes: &[u8]) {
             unsettled: Vec::new(),
             owned: Vec::new(),
             tickets: Vec::new(),
-            naps: usize::from(last.is_none()),
         };
         last = session.run(path);
         require_sound(path, model);

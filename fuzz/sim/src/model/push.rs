@@ -2,14 +2,11 @@
 
 use std::time::Duration;
 
-use quoit::{DeadReason, Error, Id, Message, Outcome, Producer};
+use quoit::{DeadReason, Error, Id, Outcome, Producer, Ticket};
 
 use super::letter::{self, Letter};
 use super::reference::{Life, QUEUES};
 use super::session::Session;
-
-/// Long enough for a timer of one millisecond, or none, to be due.
-const NAP: Duration = Duration::from_millis(3);
 
 impl Session<'_, '_> {
     /// Lends one of the producers, and says which queue it is for.
@@ -49,6 +46,14 @@ impl Session<'_, '_> {
     fn record_push(&mut self, queue: usize, letter: Letter, pushed: Result<Id, Error>) -> Option<usize> {
         self.judge_push(queue, &letter, pushed.as_ref().err());
         Some(self.model.push(pushed.ok()?, queue, letter))
+    }
+
+    fn record_submission(&mut self, queue: usize, letter: Letter, submitted: Result<Ticket, Error>) -> Option<usize> {
+        self.judge_push(queue, &letter, submitted.as_ref().err());
+        let ticket = submitted.ok()?;
+        let index = self.model.push(ticket.id(), queue, letter);
+        self.keep_ticket(ticket, index);
+        Some(index)
     }
 
     pub fn push(&mut self) {
@@ -106,11 +111,7 @@ impl Session<'_, '_> {
         self.with_producer(|session, producer, queue| {
             let letter = session.letter(queue);
             let submitted = producer.try_submit(letter.message());
-            session.judge_push(queue, &letter, submitted.as_ref().err());
-            if let Ok(ticket) = submitted {
-                let index = session.model.push(ticket.id(), queue, letter);
-                session.keep_ticket(ticket, index);
-            }
+            session.record_submission(queue, letter, submitted);
         });
     }
 
@@ -133,20 +134,15 @@ impl Session<'_, '_> {
         });
     }
 
-    /// Pushes a message whose delay or time to live is over at once, and waits for that.
+    /// Pushes a message whose delay or time to live ended long ago, and serves the timers.
     pub fn lapse(&mut self) {
-        let Some(naps) = self.naps.checked_sub(1) else { return };
-        self.naps = naps;
         self.with_producer(|session, producer, queue| {
             let expires = session.input.one_in(2);
-            let letter = Letter { delay: Duration::from_millis((!expires).into()), expires, ..Letter::default() };
-            let message = Message::new("").delay(letter.delay);
-            let submitted = producer.try_submit(if expires { message.ttl(Duration::ZERO) } else { message });
-            session.judge_push(queue, &letter, submitted.as_ref().err());
-            let Ok(ticket) = submitted else { return };
-            let index = session.model.push(ticket.id(), queue, letter);
-            session.keep_ticket(ticket, index);
-            std::thread::sleep(NAP);
+            let mut letter = session.letter(queue);
+            letter.expires |= expires;
+            let message = if expires { letter.message().expires_at(1) } else { letter.message().due_at(1) };
+            let submitted = producer.try_submit(message);
+            let Some(index) = session.record_submission(queue, letter, submitted) else { return };
             session.stores[0].maintain().unwrap();
             session.model.send_back(index, Duration::ZERO);
             if expires {

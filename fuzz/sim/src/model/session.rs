@@ -43,8 +43,6 @@ pub struct Session<'a, 'b> {
     pub unsettled: Vec<usize>,
     pub owned: Vec<(OwnedDelivery, Claim)>,
     pub tickets: Vec<(Ticket, usize)>,
-    /// How many more times this session may wait for a timer.
-    pub naps: usize,
 }
 
 impl Session<'_, '_> {
