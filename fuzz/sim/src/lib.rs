@@ -1,4 +1,5 @@
 //! The shipped protocol over simulated memory.
 
+pub mod crash;
 pub mod damage;
 pub mod model;

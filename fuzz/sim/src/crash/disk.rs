@@ -1,0 +1,100 @@
+//! A disk on which each 64-byte line may hold any value that it had since its last completed sync.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use fastrand::Rng;
+
+/// Words in a line.
+pub const LINE: usize = 8;
+/// The error number of a failed sync.
+pub const EIO: i32 = 5;
+
+#[derive(Clone, Debug, Default)]
+struct Line {
+    /// The step, word and value of each write that may not be on the disk, oldest first.
+    writes: Vec<(u64, usize, u64)>,
+    /// Whether a failed sync has marked it clean, as Linux does, so that later ones pass over it.
+    dropped: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Disk {
+    synced: Vec<u64>,
+    synced_areas: u8,
+    lines: BTreeMap<usize, Line>,
+    /// How many more syncs succeed before one fails.
+    pub fails_after: Option<u64>,
+    /// Once a sync has failed, the processes that have been told. Each is told once.
+    pub told: Option<BTreeSet<usize>>,
+}
+
+impl Disk {
+    pub fn new(synced: Vec<u64>, synced_areas: u8) -> Self {
+        Self { synced, synced_areas, lines: BTreeMap::new(), fails_after: None, told: None }
+    }
+
+    pub fn write(&mut self, now: u64, at: usize, value: u64) {
+        let line = self.lines.entry(at / LINE).or_default();
+        line.writes.push((now, at, value));
+        line.dropped = false;
+    }
+
+    /// Completes a sync that began at step `began`, when the file had `areas`.
+    pub fn sync(&mut self, process: usize, began: u64, words: Option<Range<usize>>, areas: u8) -> Result<(), i32> {
+        let fails = self.fails_after == Some(0);
+        self.fails_after = self.fails_after.and_then(|left| left.checked_sub(1));
+        if fails {
+            self.told = Some(BTreeSet::new());
+        } else if words.is_none() {
+            self.synced_areas = self.synced_areas.max(areas);
+        }
+        let covered = words.map_or(0..usize::MAX, |words| words.start / LINE..words.end.div_ceil(LINE));
+        for (_, line) in self.lines.range_mut(covered) {
+            line.dropped |= fails;
+            let count = if line.dropped { 0 } else { line.writes.partition_point(|write| write.0 <= began) };
+            line.writes.drain(..count).for_each(|(_, at, value)| self.synced[at] = value);
+        }
+        self.lines.retain(|_, line| !line.writes.is_empty());
+        if self.told.as_mut().is_some_and(|told| told.insert(process)) { Err(EIO) } else { Ok(()) }
+    }
+
+    /// What a power cut leaves of the words and of `areas`.
+    ///
+    /// Seed 0 loses every unsynced write, and seed 1 none. The others mix, with a bias of their own.
+    pub fn cut(&self, seed: u64, areas: u8, rng: &mut Rng) -> (Vec<u64>, u8) {
+        let (oldest, newest) = match seed {
+            0 => (8, 0),
+            1 => (0, 8),
+            _ => [(0, 0), (4, 4), (1, 6), (6, 1), (0, 6), (2, 3)][rng.usize(..6)],
+        };
+        let mut survivors = |written: usize| match rng.u8(..8) {
+            draw if draw < oldest => 0,
+            draw if draw < oldest + newest => written,
+            _ => rng.usize(..=written),
+        };
+        let mut words = self.synced.clone();
+        for line in self.lines.values() {
+            line.writes[..survivors(line.writes.len())].iter().for_each(|&(_, at, value)| words[at] = value);
+        }
+        (words, self.synced_areas + survivors((areas - self.synced_areas).into()) as u8)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_holds_any_value_since_the_last_sync_that_covered_it() {
+        let mut disk = Disk::new(vec![0; 2 * LINE], 0);
+        for value in 1..=3 {
+            disk.write(value, 0, value);
+            disk.write(value, LINE, value);
+        }
+        disk.sync(0, 2, Some(0..1), 0).unwrap();
+        let images = (0..500).map(|seed| disk.cut(seed, 0, &mut Rng::with_seed(seed)).0);
+        let found: BTreeSet<_> = images.map(|words| (words[0], words[LINE])).collect();
+        assert_eq!(found, (2..=3).flat_map(|first| (0..=3).map(move |second| (first, second))).collect());
+    }
+}

@@ -1,0 +1,473 @@
+//! What ought to be true of each message, kept outside the store.
+//!
+//! Processes say what they are about to do, and the machine reports each change of a state word. A
+//! change that nobody had the right to make ends the trial at that very step.
+
+use quoit::format::cell::Cell;
+use quoit::format::record::{Head, Identity, LIFE};
+use quoit::format::word::{Ending, Move, PROMOTED, Reason, State, Tally, Verb};
+
+use super::machine::{Machine, fail, require};
+use super::script::{SETTINGS, Spec};
+
+/// The step of something that has not happened.
+pub const NEVER: u64 = u64::MAX;
+/// The most processes in a trial.
+pub const PROCESSES: usize = 10;
+
+/// Bytes that no other `salt` gives.
+pub fn noise(salt: u64, len: usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    fastrand::Rng::with_seed(salt).fill(&mut bytes);
+    bytes
+}
+
+/// Whether a body passes the filter.
+pub fn is_marked(body: &[u8]) -> bool {
+    body.first() == Some(&1)
+}
+
+/// A message's place in line, as the steps between which it got that place.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Standing {
+    pub level: u8,
+    pub from: u64,
+    pub until: u64,
+    /// When its listing began. A message that is taken from its holder may return as far forward as this.
+    pub began: u64,
+}
+
+impl Standing {
+    fn is_ahead_of(self, other: Self) -> bool {
+        let earlier = if self.level == PROMOTED { other.until < self.from } else { self.until < other.from };
+        self.level > other.level || (self.level == other.level && earlier)
+    }
+}
+
+/// What a power cut must leave of a message.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Promised {
+    pub kept: bool,
+    pub gone: bool,
+    pub dead: bool,
+    /// The oldest version of its body.
+    pub version: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct Message {
+    pub spec: Spec,
+    /// Known once it is published or staged.
+    pub id: Option<Identity>,
+    /// Each body that it has had.
+    pub bodies: Vec<Vec<u8>>,
+    pub state: State,
+    pub queue: u8,
+    pub standing: Standing,
+    /// When its first push began.
+    pub born: u64,
+    /// Since when takers must be able to find it.
+    pub findable: u64,
+    /// When its latest move began, and the plan.
+    pub moved: (u64, Option<Move>),
+    /// How often it has been moved to anywhere but its old place.
+    pub reshuffles: u32,
+    /// The process that last set out to list it or to arm its timer, until its operation returns.
+    pub lister: Option<usize>,
+    /// When that operation returned.
+    pub armed: u64,
+    pub due: Option<u64>,
+    pub expiry: Option<u64>,
+    pub deliveries: u32,
+    pub failures: u32,
+    /// Its latest delivery.
+    pub turn: usize,
+    pub ending: Option<Ending>,
+    pub result: Vec<u8>,
+    /// The commit that it is an output of.
+    pub commit: Option<usize>,
+    pub promised: Promised,
+}
+
+impl Message {
+    pub fn body(&self) -> &[u8] {
+        &self.bodies[self.bodies.len() - 1]
+    }
+}
+
+/// One delivery.
+#[derive(Clone, Debug)]
+pub struct Turn {
+    pub message: usize,
+    pub holder: usize,
+    /// The monotonic time of the last report, or earlier.
+    pub reported: u64,
+    /// The state that ended it, and whether that was the holder's own settlement.
+    pub closed: Option<(State, bool)>,
+    /// The state in which its move ended.
+    pub landed: Option<State>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Commit {
+    pub input: usize,
+    pub outputs: Vec<usize>,
+    pub durable: bool,
+    /// Whether the input goes to another queue.
+    pub forwards: bool,
+    /// What becomes of the input, once that is decided.
+    pub decided: Option<Move>,
+    /// Whether the caller was told that it succeeded.
+    pub returned: bool,
+}
+
+/// What a process is doing.
+#[derive(Clone, Debug, Default)]
+pub struct Intent {
+    /// The step and the monotonic time at which it began.
+    pub began: (u64, u64),
+    /// When it last claimed a slot.
+    pub claimed: u64,
+    /// Messages that it is about to publish or stage, last first.
+    pub drafts: Vec<usize>,
+    /// It takes, and whether only marked messages.
+    pub takes: Option<bool>,
+    /// The turn that it acts on.
+    pub turn: Option<usize>,
+    pub update: Option<Vec<u8>>,
+    pub result: Option<Vec<u8>>,
+    pub due: Option<u64>,
+    pub commit: Option<usize>,
+    /// The message that it removes, promotes or requeues.
+    pub target: Option<usize>,
+    /// Whether it has changed its target.
+    pub hit: bool,
+    pub reports: bool,
+    pub parts: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Ledger {
+    pub messages: Vec<Message>,
+    pub turns: Vec<Turn>,
+    pub commits: Vec<Commit>,
+    /// By slot, the message that is there.
+    pub slots: Vec<Option<usize>>,
+    pub intents: [Intent; PROCESSES],
+    pub killed: [bool; PROCESSES],
+    /// Queues whose creation has returned.
+    pub queues: Vec<(&'static str, u8)>,
+    /// The latest that the wall clock has been before a step back.
+    pub latest_wall: u64,
+    /// Sleeps that found work only by timing out.
+    pub rescues: u32,
+    /// Events that listeners have heard.
+    pub heard: u32,
+}
+
+impl Ledger {
+    /// Notes a message that `process` is about to push, after any that it has drafted already.
+    pub fn draft(&mut self, machine: &Machine, process: usize, spec: Spec) -> usize {
+        let (number, wall) = (self.messages.len(), machine.wall.get());
+        let mut body = noise(number as u64, spec.len);
+        if let Some(first) = body.first_mut() {
+            *first = spec.marked.into();
+        }
+        self.messages.push(Message {
+            spec,
+            id: None,
+            bodies: vec![body],
+            state: State::Free,
+            queue: spec.queue,
+            standing: Standing::default(),
+            born: machine.now.get(),
+            findable: NEVER,
+            moved: (0, None),
+            reshuffles: 0,
+            lister: None,
+            armed: NEVER,
+            due: (spec.delay != 0).then_some(wall + spec.delay),
+            expiry: (spec.life != 0).then_some(wall + spec.life),
+            deliveries: 0,
+            failures: 0,
+            turn: 0,
+            ending: None,
+            result: Vec::new(),
+            commit: None,
+            promised: Promised::default(),
+        });
+        self.intents[process].drafts.insert(0, number);
+        number
+    }
+
+    /// The messages that are in slots.
+    pub fn present(&self) -> impl Iterator<Item = (usize, &Message)> {
+        self.slots.iter().flatten().map(|&number| (number, &self.messages[number]))
+    }
+
+    /// The messages of `queue` that a taker must see, since they have waited from before its operation began.
+    pub fn findable(&self, process: usize, queue: u8) -> impl Iterator<Item = (usize, &Message)> {
+        let intent = &self.intents[process];
+        self.present().filter(move |(_, message)| {
+            message.queue == queue
+                && message.findable <= intent.began.0
+                && (intent.takes != Some(true) || is_marked(message.body()))
+        })
+    }
+
+    /// Checks the end of an operation: what it has set out to list is listed.
+    pub fn returned(&mut self, process: usize, now: u64) {
+        for &number in self.slots.iter().flatten() {
+            let message = &mut self.messages[number];
+            if message.lister.take_if(|lister| *lister == process).is_some() {
+                let hidden = matches!(message.state, State::Ready(_)) && message.findable == NEVER;
+                require!(!hidden, "p{process} returned before message {number} was listed");
+                message.armed = now;
+            }
+        }
+    }
+
+    pub fn cell_written(&mut self, machine: &Machine, at: usize, value: u64) {
+        let Some(&Some(number)) = self.slots.get(Cell(value).slot() as usize) else { return };
+        let (message, geo, now) = (&mut self.messages[number], &machine.build.geo, machine.now.get());
+        if let State::Ready(place) = message.state
+            && at == geo.cell(geo.ring(place.queue, place.level), place.rank)
+            && message.findable == NEVER
+        {
+            (message.findable, message.standing.from, message.standing.until) = (now, now, now);
+        }
+    }
+
+    pub fn word_changed(&mut self, machine: &Machine, process: usize, slot: u32, old: State, new: State) {
+        match (old, new) {
+            (State::Free, State::Writing { .. }) => return self.intents[process].claimed = machine.now.get(),
+            (State::Writing { .. }, State::Writing { .. }) | (State::Retired { .. }, State::Free) => return,
+            (State::Writing { actor, .. }, State::Free) => {
+                let holder = machine.locks.borrow()[usize::from(actor / 2)];
+                return require!(holder == Some(process), "p{process} frees slot {slot} under its writer");
+            }
+            (State::Writing { .. }, _) => self.publish(machine, process, slot),
+            _ => {}
+        }
+        let Some(number) = self.slots[slot as usize] else {
+            fail(format!("slot {slot} holds no message, but goes from {old:?} to {new:?}"))
+        };
+        self.messages[number].state = new;
+        match (old, new) {
+            (State::Held { .. }, State::Held { .. }) => self.report(process, number, old != new),
+            _ if old == new => {}
+            (State::Ready(_), State::Ready(_) | State::Parked(_)) | (State::Moving(_), State::Moving(_)) => {}
+            (State::Writing { .. }, State::Staged(_)) => {}
+            (State::Ready(_) | State::Parked(_), State::Held { .. }) => self.take(process, number),
+            (_, State::Free | State::Retired { .. }) => {
+                self.slots[slot as usize] = None;
+                self.end(machine, process, number, old);
+            }
+            (State::Held { .. }, State::Moving(plan) | State::Committed(plan)) => {
+                self.leave_holder(machine, process, number, plan);
+            }
+            (State::Committed(_), State::Moving(_)) => self.require_outputs_listed(number),
+            (_, State::Moving(plan)) => self.begin_move(machine, process, number, old, plan),
+            (State::Writing { .. } | State::Moving(_) | State::Staged(_), _) => {
+                self.land(machine, process, number, old);
+            }
+            _ => fail(format!("message {number} goes from {old:?} to {new:?}")),
+        }
+    }
+
+    fn publish(&mut self, machine: &Machine, process: usize, slot: u32) {
+        let (geo, intent) = (&machine.build.geo, &mut self.intents[process]);
+        let Some(number) = intent.drafts.pop() else { fail(format!("p{process} publishes what it did not push")) };
+        let id = Head(std::array::from_fn(|index| machine.peek(geo.slot(slot) + LIFE + index))).identity(slot);
+        require!(self.messages.iter().all(|other| other.id != Some(id)), "message {number} repeats the id {id:?}");
+        let message = &mut self.messages[number];
+        (message.id, message.moved.0) = (Some(id), intent.claimed);
+        self.slots[slot as usize] = Some(number);
+
+        let owner = Cell::new(id.birth, slot + 1).0;
+        let owned = (0..geo.block_count()).filter(|&block| machine.peek(geo.owner(block)) == owner).count();
+        let needed = if message.spec.len > geo.inline_bytes() { geo.blocks_for(message.spec.len) } else { 0 };
+        let has_note = matches!(machine.word(slot).state(), State::Moving(_));
+        require!(owned == needed || has_note, "message {number} owns {owned} blocks, and needs {needed}");
+    }
+
+    fn take(&mut self, process: usize, number: usize) {
+        let message = &self.messages[number];
+        require!(self.intents[process].takes.is_some(), "p{process} takes message {number} unasked");
+        for (other, waiting) in self.findable(process, message.queue) {
+            let overtakes = other != number && waiting.standing.is_ahead_of(message.standing);
+            require!(!overtakes, "message {number} overtakes message {other}");
+        }
+        let message = &mut self.messages[number];
+        (message.findable, message.turn) = (NEVER, self.turns.len());
+        let reported = self.intents[process].began.1;
+        self.intents[process].turn = Some(message.turn);
+        self.turns.push(Turn { message: number, holder: process, reported, closed: None, landed: None });
+    }
+
+    fn report(&mut self, process: usize, number: usize, changed: bool) {
+        let (turn, intent) = (self.messages[number].turn, &self.intents[process]);
+        require!(!changed || intent.turn == Some(turn), "p{process} reports on message {number}, which it has lost");
+        if changed && intent.reports {
+            self.turns[turn].reported = intent.began.1;
+        }
+    }
+
+    /// Ends the current delivery of a message, and says whether that is its holder's doing.
+    fn close_turn(&mut self, process: usize, number: usize) -> bool {
+        let message = &self.messages[number];
+        let by_holder = self.intents[process].turn == Some(message.turn);
+        self.turns[message.turn].closed = Some((message.state, by_holder));
+        by_holder
+    }
+
+    /// Whether `process` has been told to do something to this message. If so, it has now done it.
+    fn hits_target(&mut self, process: usize, number: usize) -> bool {
+        let intent = &mut self.intents[process];
+        intent.hit |= intent.target == Some(number);
+        intent.target == Some(number)
+    }
+
+    fn leave_holder(&mut self, machine: &Machine, process: usize, number: usize, plan: Move) {
+        let by_holder = self.close_turn(process, number);
+        let requeued = self.hits_target(process, number);
+        let (message, intent) = (&mut self.messages[number], &self.intents[process]);
+        require!(plan.verb != Verb::Dead(Reason::Damaged), "message {number} is torn");
+        if !by_holder && !requeued {
+            let (turn, lease) = (&self.turns[message.turn], SETTINGS[usize::from(message.queue)].lease);
+            let gone = self.killed[turn.holder] || (intent.parts && turn.holder == process);
+            let silent = lease != 0 && machine.monotonic.get() - turn.reported > lease;
+            require!(gone || silent, "p{process} takes message {number} from a holder that is in its rights");
+            require!(plan.tally == Tally::Failure && plan.verb == Verb::Return, "taking back does {plan:?}");
+        }
+        message.deliveries += 1;
+        message.failures += u32::from(matches!(plan.tally, Tally::Failure | Tally::Retry));
+        message.reshuffles += u32::from(plan.verb != Verb::Return || intent.due.is_some());
+        (message.moved, message.queue) = ((machine.now.get(), Some(plan)), plan.queue);
+        if plan.attachment != 0 && plan.verb != Verb::Finish {
+            message.bodies.extend(intent.update.clone());
+        }
+        if let (State::Committed(_), Some(commit)) = (message.state, intent.commit) {
+            message.result = intent.result.clone().unwrap_or_default();
+            self.commits[commit].decided = Some(plan);
+        }
+    }
+
+    fn begin_move(&mut self, machine: &Machine, process: usize, number: usize, old: State, plan: Move) {
+        let asked = self.hits_target(process, number);
+        match old {
+            State::Staged(_) => self.require_committed(number),
+            State::Writing { .. } => {}
+            State::Delayed { due, .. } if !asked => self.require_due(machine, process, number, due),
+            _ => require!(asked, "p{process} moves message {number} unasked"),
+        }
+        let message = &mut self.messages[number];
+        match old {
+            State::Dead { .. } => (message.failures, message.promised.dead) = (0, false),
+            State::Delayed { .. } => message.due = None,
+            _ => {}
+        }
+        message.reshuffles += u32::from(!matches!(old, State::Staged(_)));
+        (message.moved, message.findable) = ((machine.now.get(), Some(plan)), NEVER);
+    }
+
+    /// A timer fires neither early, nor before one that was due sooner.
+    fn require_due(&self, machine: &Machine, process: usize, number: usize, due: u64) {
+        require!(due <= machine.wall.get().max(self.latest_wall), "message {number} is released early");
+        let (message, began) = (&self.messages[number], self.intents[process].began.0);
+        for (other, waiting) in self.present() {
+            let State::Delayed { due: its_due, .. } = waiting.state else { continue };
+            let armed = waiting.armed <= began;
+            let sooner = its_due < due || (its_due == due && waiting.standing.until < message.standing.from);
+            require!(!(armed && sooner), "message {number} is released before message {other}");
+        }
+    }
+
+    fn require_committed(&self, number: usize) {
+        let Some(commit) = self.messages[number].commit.map(|commit| &self.commits[commit]) else { return };
+        require!(commit.decided.is_some(), "output {number} appears, though its transaction did not commit");
+        let mut earlier = commit.outputs.iter().take_while(|&&output| output != number);
+        let in_order = earlier.all(|&output| !matches!(self.messages[output].state, State::Staged(_)));
+        require!(in_order, "output {number} appears out of order");
+    }
+
+    fn require_outputs_listed(&self, input: usize) {
+        for commit in self.commits.iter().filter(|commit| commit.input == input && commit.decided.is_some()) {
+            let staged = commit.outputs.iter().any(|&output| matches!(self.messages[output].state, State::Staged(_)));
+            require!(!staged, "input {input} is settled before its outputs appear");
+        }
+    }
+
+    /// A push or a move has put a message where it waits.
+    fn land(&mut self, machine: &Machine, process: usize, number: usize, old: State) {
+        if matches!(old, State::Staged(_)) {
+            self.require_committed(number);
+        }
+        let (message, intent, now) = (&mut self.messages[number], &self.intents[process], machine.now.get());
+        let (new, settings, (began, plan)) = (message.state, SETTINGS[usize::from(message.queue)], message.moved);
+        let mut turn = self.turns.get_mut(message.turn).filter(|turn| turn.message == number && turn.landed.is_none());
+        let by_holder = turn.is_some() && intent.turn == Some(message.turn);
+        turn.iter_mut().for_each(|turn| turn.landed = Some(new));
+
+        let limit = settings.max_attempts;
+        let spent = plan.is_some_and(|plan| plan.tally == Tally::Failure) && limit != 0 && message.failures >= limit;
+        let verb = if spent { Verb::Dead(Reason::Attempts) } else { plan.map_or(Verb::Back, |plan| plan.verb) };
+        let fresh = |level: u8, until: u64| Standing { level, from: began, until, began };
+        let fits = match (new, verb) {
+            (State::Ready(_), Verb::Back) => {
+                message.standing = fresh(settings.level(message.spec.priority), NEVER);
+                message.due.is_none()
+            }
+            (State::Parked(_), Verb::Promote) => {
+                (message.standing, message.findable) = (fresh(PROMOTED, now), now);
+                true
+            }
+            (State::Parked(_), Verb::Return) => {
+                message.findable = now;
+                if !by_holder {
+                    message.standing.from = message.standing.began;
+                }
+                !by_holder || intent.due.is_none()
+            }
+            (State::Delayed { due, .. }, Verb::Back | Verb::Return) => {
+                message.standing = fresh(0, now);
+                // Only a live holder can say what it asked for.
+                let asked = if verb == Verb::Back || by_holder { message.due.or(intent.due) } else { Some(due) };
+                message.due = Some(due);
+                asked == Some(due)
+            }
+            (State::Dead { reason, .. }, Verb::Dead(planned)) => reason == planned,
+            _ => false,
+        };
+        require!(fits && new.queue() == Some(message.queue), "message {number} lands as {new:?} after {plan:?}");
+        (message.lister, message.armed) = (Some(process), NEVER);
+    }
+
+    fn end(&mut self, machine: &Machine, process: usize, number: usize, old: State) {
+        let by_holder = matches!(old, State::Held { .. }) && self.close_turn(process, number);
+        let removed = self.hits_target(process, number);
+        if matches!(old, State::Committed(_)) {
+            self.require_outputs_listed(number);
+        }
+        let (message, intent) = (&mut self.messages[number], &self.intents[process]);
+        let expired = message.expiry.is_some_and(|expiry| expiry <= machine.wall.get().max(self.latest_wall));
+        let ending = match old {
+            State::Staged(_) => {
+                let committed = message.commit.is_some_and(|commit| self.commits[commit].decided.is_some());
+                return require!(!committed, "output {number} of a committed transaction is lost");
+            }
+            State::Committed(plan) if plan.verb == Verb::Finish => Ending::Finished,
+            _ if by_holder && intent.result.is_some() => {
+                message.result = intent.result.clone().unwrap_or_default();
+                Ending::Finished
+            }
+            _ if removed => Ending::Removed,
+            _ if expired && (by_holder || old.owner().is_none()) => Ending::Expired,
+            _ => fail(format!("message {number} is lost: p{process} ends it from {old:?}")),
+        };
+        if let State::Retired { ending: recorded, .. } = message.state {
+            require!(recorded == ending, "message {number} is marked {recorded:?}, but was {ending:?}");
+        }
+        (message.ending, message.findable) = (Some(ending), NEVER);
+    }
+}

@@ -1,0 +1,41 @@
+//! A deterministic simulator that kills, freezes and cuts the power to the shipped protocol.
+//!
+//! A [`Scenario`] gives a few processes a script each. A [`Trial`] runs them as coroutines over
+//! sequentially consistent memory, and strikes one with a [`Fault`] at a chosen step. A ledger outside
+//! the store judges every change of a state word. Afterwards every message must come out, whole and
+//! in order, and every slot and block must be free.
+
+// Each module uses only those above it, but the machine reports to the ledger.
+mod disk;
+mod script;
+
+mod ledger;
+mod machine;
+
+mod ages;
+mod client;
+mod holder;
+
+mod world;
+
+mod power;
+mod scenarios;
+
+mod random;
+
+mod trial;
+
+mod rules;
+
+pub use ages::AGES;
+pub use rules::CASES;
+pub use scenarios::{Scenario, all as scenarios};
+pub use trial::{Failure, Fault, Passed, Trial, VARIANTS};
+
+/// The scenario called `name`. The one called `random` is made up from `seed`.
+pub fn scenario(name: &str, seed: u64) -> Option<Scenario> {
+    if name == random::NAME {
+        return Some(random::scenario(seed));
+    }
+    scenarios().into_iter().find(|scenario| scenario.name == name)
+}

@@ -1,0 +1,169 @@
+//! Power cuts, and what a rebuild must make of them.
+
+use fastrand::Rng;
+use quoit::format::word::{Reason, State, Verb};
+use quoit::protocol::audit::Depth;
+use quoit::protocol::rebuild::Site;
+
+use super::client::read;
+use super::disk::Disk;
+use super::ledger::{Commit, Ledger, Message, NEVER, Promised, Standing};
+use super::machine::{Machine, Sim, fail, require};
+use super::script::SETTINGS;
+use super::world::{KEEPER, World, site};
+
+/// Opens the store as the library does: it is rebuilt if it has moved, or if it is unsound.
+fn open(sim: &Sim<'_>, site: Site) {
+    let mut sound = sim.lives_at(site);
+    if sound {
+        sim.audit(Depth::Structure, |_| sound = false, |_| {});
+    }
+    require!(sound || sim.rebuild(site, |_| {}).is_ok(), "the rebuild fails");
+}
+
+impl World {
+    /// Starts to keep track of the disk, which holds everything so far.
+    pub fn track_disk(&self) {
+        let words = self.machine.words.iter().map(|word| word.get()).collect();
+        *self.machine.disk.borrow_mut() = Some(Disk::new(words, self.machine.areas.get()));
+    }
+
+    /// Cuts the power, and boots. `seed` and `rng` choose what the disk holds. Nobody has opened the store yet.
+    pub fn cut_power(&mut self, seed: u64, rng: &mut Rng) {
+        let old = &self.machine;
+        old.say(format_args!("the power is cut"));
+        let disk = old.disk.take().expect("the disk is tracked");
+        let (words, areas) = disk.cut(seed, old.areas.get(), rng);
+        let mut ledger = old.ledger.take();
+        if disk.told.is_some() {
+            // A disk that drops writes cannot keep a commit whole. The caller has been told.
+            ledger.commits.iter_mut().for_each(|commit| commit.durable &= commit.returned);
+        }
+        let machine = Machine::new(old.build.clone(), words, ledger);
+        machine.areas.set(areas);
+        machine.now.set(old.now.get() + 1);
+        machine.wall.set(old.wall.get());
+        machine.watched.set(false);
+        *self = Self::new(machine, self.boot + 1);
+        self.track_disk();
+    }
+
+    /// Starts to open the store, and stops after so many changes. Says whether there were more to come.
+    pub fn begin_opening(&mut self, changes: u64) -> bool {
+        let site = site(self.boot, 1);
+        self.spawn(KEEPER, move |sim, _| open(sim, site));
+        self.run_coarsely(KEEPER, changes)
+    }
+
+    /// Opens the store, checks what it holds against what was promised, and has the ledger go on from there.
+    pub fn reopen(&self) {
+        let (sim, machine) = (self.observer(), &self.machine);
+        open(&sim, site(self.boot, 2));
+        self.audit();
+        let mut ledger = machine.ledger.take();
+        for &(name, queue) in &ledger.queues {
+            let whole = sim.find_queue(name) == Some(queue) && sim.settings(queue) == SETTINGS[usize::from(queue)];
+            require!(whole, "queue {name} is lost");
+        }
+        let mut found: Vec<Option<State>> = vec![None; ledger.messages.len()];
+        for (slot, state) in sim.states() {
+            let id = sim.head(slot).identity(slot);
+            let number = ledger.messages.iter().position(|message| message.id == Some(id));
+            ledger.slots[slot as usize] = match (state, number) {
+                (State::Free, _) => None,
+                (State::Dead { reason: Reason::Damaged, .. }, _) => fail(format!("slot {slot} is kept, though torn")),
+                (State::Ready(_) | State::Parked(_) | State::Delayed { .. } | State::Dead { .. }, Some(number)) => {
+                    found[number] = Some(state);
+                    Some(number)
+                }
+                _ => fail(format!("the rebuild leaves slot {slot} in {state:?}")),
+            };
+        }
+        ledger.messages.iter().zip(&found).enumerate().for_each(|(number, (message, &found))| {
+            require_promises(number, message, found);
+        });
+        ledger.commits.iter().for_each(|commit| require_all_or_nothing(&ledger, commit, &found));
+
+        let commits = std::mem::take(&mut ledger.commits);
+        for (number, message) in ledger.messages.iter_mut().enumerate() {
+            let in_doubt = message.commit.take().is_some_and(|at| !(commits[at].durable && commits[at].returned));
+            message.reshuffles += u32::from(in_doubt);
+            adopt(&sim, number, message, found[number]);
+        }
+        ledger.turns.iter_mut().for_each(|turn| turn.landed = Some(State::Free));
+        ledger.killed = Default::default();
+        *machine.ledger.borrow_mut() = ledger;
+        machine.watched.set(true);
+    }
+}
+
+fn require_promises(number: usize, message: &Message, found: Option<State>) {
+    let (promised, persistent) = (message.promised, message.spec.persistent);
+    let Some(state) = found else {
+        return require!(!(persistent && promised.kept && message.ending.is_none()), "message {number} is lost");
+    };
+    require!(!promised.gone, "message {number} is back, though it was gone for good");
+    require!(!(persistent && promised.dead) || matches!(state, State::Dead { .. }), "dead letter {number} lives");
+    let waits = message.due.is_some() && message.reshuffles == 0;
+    require!(!waits || matches!(state, State::Delayed { .. }), "message {number} has lost its delay");
+}
+
+fn require_all_or_nothing(ledger: &Ledger, commit: &Commit, found: &[Option<State>]) {
+    let (number, input) = (commit.input, &ledger.messages[commit.input]);
+    let appeared = commit.outputs.iter().any(|&output| found[output].is_some());
+    let Some(plan) = commit.decided else {
+        return require!(!appeared, "a transaction on message {number} has outputs, though it did not commit");
+    };
+    if !commit.durable {
+        return;
+    }
+    let was_safe = input.spec.persistent && input.promised.kept;
+    // An input that stays in its queue looks the same either way.
+    let (settled, unsettled) = match found[number] {
+        None => (was_safe && plan.verb == Verb::Finish, false),
+        Some(_) if plan.verb == Verb::Finish => (false, true),
+        Some(state) => (commit.forwards && state.queue() == Some(plan.queue), state.queue() != Some(plan.queue)),
+    };
+    let is_over = |output: usize| ledger.messages[output].ending.is_some();
+    if commit.returned || appeared || settled || commit.outputs.iter().any(|&output| is_over(output)) {
+        let whole = commit.outputs.iter().all(|&output| found[output].is_some() || is_over(output));
+        require!(whole, "a transaction on message {number} has lost outputs");
+        let undone = unsettled && (commit.forwards || plan.verb == Verb::Finish);
+        require!(!undone, "a transaction on message {number} has taken effect, but its input is back");
+    }
+}
+
+/// Makes the ledger's entry say what the store now holds, and keeps all that is known of the order.
+fn adopt(sim: &Sim<'_>, number: usize, message: &mut Message, found: Option<State>) {
+    let (Some(state), Some(id)) = (found, message.id) else {
+        (message.state, message.promised) = (State::Free, Promised { gone: true, ..Promised::default() });
+        return;
+    };
+    let (head, now) = (sim.head(id.slot), sim.mem.machine.now.get());
+    let body = sim.verify(id.slot, &head).map(|extent| read(sim, extent));
+    let oldest = if message.spec.persistent { message.promised.version } else { 0 };
+    let Some(body) = body.filter(|body| message.bodies[oldest..].contains(body)) else {
+        fail(format!("message {number} is torn, or has lost an update"))
+    };
+    let place = if let State::Ready(place) | State::Parked(place) = state { Some(place) } else { None };
+    let (from, until) = match message.reshuffles {
+        0 => (message.standing.began, message.standing.until.min(now)),
+        _ => (message.born, now),
+    };
+    *message = Message {
+        bodies: vec![body],
+        state,
+        queue: state.queue().unwrap_or(message.queue),
+        standing: Standing { level: place.map_or(0, |place| place.level), from, until, began: from },
+        findable: place.map_or(NEVER, |_| now),
+        reshuffles: 0,
+        lister: None,
+        armed: now,
+        due: if let State::Delayed { due, .. } = state { Some(due) } else { None },
+        deliveries: head.counts().deliveries,
+        failures: head.counts().failures,
+        ending: None,
+        promised: Promised { kept: true, dead: matches!(state, State::Dead { .. }), ..Promised::default() },
+        ..message.clone()
+    };
+}

@@ -1,0 +1,96 @@
+//! Scenarios that a seed makes up.
+
+use fastrand::Rng;
+use quoit::format::geometry::Sizes;
+use quoit::format::word::Tally;
+
+use super::scenarios::{Scenario, TINY};
+use super::script::{How, LEASE, MAIN, NEXT, Op, Send, Spec, To};
+
+/// The name of every such scenario.
+pub const NAME: &str = "random";
+
+/// Two to four processes that do anything, in a store of a few slots.
+pub fn scenario(seed: u64) -> Scenario {
+    let rng = &mut Rng::with_seed(!seed);
+    let sizes = Sizes {
+        capacity: rng.u64(2..=6),
+        ring: 1 << rng.u32(1..=3),
+        group: 1 << rng.u32(..3),
+        hint_every: 1 << rng.u32(..3),
+        log: 1 << rng.u32(..3),
+        ..TINY
+    };
+    let setup = vec![(0, (0..rng.usize(..4)).map(|_| Op::Push(spec(rng))).collect())];
+    Scenario { name: NAME, sizes, setup, race: (0..rng.usize(2..=4)).map(|_| script(rng)).collect() }
+}
+
+pub fn script(rng: &mut Rng) -> Vec<Op> {
+    (0..rng.usize(2..8)).flat_map(|_| phrase(rng)).collect()
+}
+
+fn one_in(rng: &mut Rng, chances: u8) -> bool {
+    rng.u8(..chances) == 0
+}
+
+fn pick<T: Copy, const N: usize>(rng: &mut Rng, choices: [T; N]) -> T {
+    choices[rng.usize(..N)]
+}
+
+fn spec(rng: &mut Rng) -> Spec {
+    Spec {
+        queue: if one_in(rng, 8) { NEXT } else { MAIN },
+        priority: pick(rng, [5, 5, 5, 5, 5, 5, 9, 10]),
+        len: pick(rng, [0, 9, 70, 128, 129, 200]),
+        persistent: !one_in(rng, 4),
+        delay: pick(rng, [0, 0, 0, 0, 0, 0, 40, 90]),
+        life: pick(rng, [0, 0, 0, 0, 0, 0, 0, 70]),
+        marked: rng.bool(),
+    }
+}
+
+fn send(rng: &mut Rng, may_delay: bool) -> Send {
+    let to = pick(rng, [To::Place, To::Place, To::Place, To::Back, To::Next, To::Dead, To::Delay(40)]);
+    let send = Send {
+        to: if to == To::Delay(40) && !may_delay { To::Next } else { to },
+        tally: pick(rng, [Tally::Same, Tally::Failure, Tally::Failure, Tally::Retry]),
+        note: pick(rng, [0, 0, 20]),
+        update: pick(rng, [0, 0, 30, 100]),
+    };
+    if send.to == To::Delay(40) { send.update(0) } else { send }
+}
+
+fn settlement(rng: &mut Rng) -> Op {
+    match rng.u8(..10) {
+        0..3 => Op::Finish,
+        3 => Op::FinishWith(30),
+        4..8 => Op::Settle(send(rng, true)),
+        _ => Op::Commit(rng.bool().then(|| send(rng, false)), (0..rng.usize(..3)).map(|_| spec(rng)).collect()),
+    }
+}
+
+fn phrase(rng: &mut Rng) -> Vec<Op> {
+    let (message, queue) = (rng.usize(..6), if one_in(rng, 6) { NEXT } else { MAIN });
+    let take = Op::Take(queue, pick(rng, [How::Plain, How::Plain, How::Plain, How::Unfailed, How::Matching]));
+    match rng.u8(..32) {
+        0..6 => vec![Op::Push(spec(rng))],
+        6 => vec![Op::Batch(vec![spec(rng).to(queue), spec(rng).to(queue)])],
+        7 => vec![if rng.bool() { Op::Abort(spec(rng)) } else { Op::Import(spec(rng)) }],
+        8 => vec![Op::Submit(spec(rng))],
+        9..17 => vec![take, settlement(rng)],
+        17 => vec![take, if rng.bool() { Op::Progress } else { Op::HandOver }, settlement(rng)],
+        18 => vec![take],
+        19 => vec![settlement(rng)],
+        20 => vec![Op::Take(queue, How::Waiting), Op::Finish],
+        21 => vec![Op::Browse(queue)],
+        22 => vec![Op::Pin(message), Op::Unpin],
+        23 => vec![Op::Remove(message)],
+        24 => vec![Op::Promote(message)],
+        25 => vec![Op::Requeue(message)],
+        26 => vec![Op::Tick(2 * LEASE), Op::Sweep],
+        27 | 28 => vec![Op::Tick(50), Op::Timers],
+        29 => vec![Op::Pin(message)],
+        30 => vec![if rng.bool() { Op::Part } else { Op::Listen }],
+        _ => vec![Op::Hear],
+    }
+}

@@ -1,0 +1,225 @@
+//! The written scenarios: every operation, alone and against its rivals. A new operation gets one here.
+
+use quoit::format::geometry::Sizes;
+use quoit::format::word::Tally;
+
+use super::script::Op::*;
+use super::script::{How, LARGE, LEASE, MAIN, MARKED, NEXT, Op, SMALL, Send, To};
+
+/// A store of four slots and eight blocks, and its reserves.
+pub const TINY: Sizes = Sizes {
+    capacity: 4,
+    spare_slots: 2,
+    urgent_slots: 1,
+    slot_size: 192,
+    group: 2,
+    ring: 4,
+    hint_every: 2,
+    log: 2,
+    blocks: 8,
+    spare_blocks: 4,
+    block_size: 64,
+    peers: 8,
+    queues: 3,
+    events: 4,
+    align: 64,
+};
+
+/// What some processes do.
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    /// One word.
+    pub name: &'static str,
+    pub(super) sizes: Sizes,
+    /// What happens first, with no faults, and which process does it.
+    pub(super) setup: Vec<(usize, Vec<Op>)>,
+    /// What each process then does.
+    pub(super) race: Vec<Vec<Op>>,
+}
+
+impl Scenario {
+    fn new(name: &'static str) -> Self {
+        Self { name, sizes: TINY, setup: Vec::new(), race: Vec::new() }
+    }
+
+    fn after(mut self, process: usize, ops: impl Into<Vec<Op>>) -> Self {
+        self.setup.push((process, ops.into()));
+        self
+    }
+
+    fn with(mut self, ops: impl Into<Vec<Op>>) -> Self {
+        self.race.push(ops.into());
+        self
+    }
+
+    fn ring(mut self, cells: u64) -> Self {
+        self.sizes.ring = cells;
+        self
+    }
+
+    /// How many processes race in it.
+    pub fn processes(&self) -> usize {
+        self.race.len()
+    }
+}
+
+const TAKE: Op = Take(MAIN, How::Plain);
+const RELEASE: Op = Settle(Send::to(To::Place));
+const FAIL: Send = Send::to(To::Place).tally(Tally::Failure);
+const UPDATE: Send = Send::to(To::Place).update(100);
+const SILENCE: Op = Tick(2 * LEASE);
+const HOUR: i64 = 3_600_000;
+
+/// Process 0 holds a large message, and a small one waits behind it.
+fn holding(name: &'static str) -> Scenario {
+    Scenario::new(name).after(0, [Push(LARGE), Push(SMALL), TAKE])
+}
+
+/// Every slot is in use, and process 0 holds the first message.
+fn full(name: &'static str) -> Scenario {
+    Scenario::new(name).after(0, [Batch(vec![SMALL; 4]), Push(SMALL), Refused, TAKE])
+}
+
+/// Every written scenario.
+pub fn all() -> Vec<Scenario> {
+    [pushes(), takes(), settlements(), management(), housekeeping(), transactions(), sleeps()].concat()
+}
+
+fn pushes() -> Vec<Scenario> {
+    let new = Scenario::new;
+    vec![
+        new("push").with([Push(SMALL), Push(SMALL.volatile())]).with([Push(SMALL), TAKE, Finish]),
+        new("push-heap").with([Push(LARGE)]).with([Push(LARGE)]),
+        new("push-reused")
+            .after(0, [Batch(vec![LARGE, LARGE, SMALL, SMALL]), TAKE, Finish, TAKE, Finish])
+            .with([Push(LARGE)]),
+        new("push-timed").with([Push(SMALL.delay(50)), Push(SMALL.life(50))]).with([Tick(60), Timers]),
+        new("push-ticket").with([Submit(LARGE), Unpin]).with([TAKE, FinishWith(30)]),
+        new("push-batch").with([Batch(vec![SMALL, LARGE, SMALL.priority(9)])]).with([TAKE]),
+        new("push-abort").with([Abort(LARGE), Abort(SMALL)]),
+        new("push-dead").with([Import(LARGE)]).with([Requeue(0)]),
+        full("push-full").with([Finish]).with([Push(SMALL), Push(SMALL.priority(10))]),
+        new("push-overwrite").ring(2).after(0, [Push(SMALL), Push(SMALL)]).with([Push(SMALL)]).with([TAKE, TAKE]),
+        new("push-rivals").with([Push(SMALL)]).with([Push(SMALL)]).with([Promote(0)]),
+        new("push-return")
+            .with([Push(SMALL)])
+            .with([Push(SMALL), Push(SMALL)])
+            .with([TAKE, TAKE, TAKE, RELEASE, RELEASE]),
+    ]
+}
+
+fn takes() -> Vec<Scenario> {
+    let three = |name| Scenario::new(name).after(0, [Batch(vec![SMALL, MARKED, LARGE])]);
+    vec![
+        three("take").with([TAKE, Finish]).with([TAKE, Finish]),
+        three("take-batch").with([TAKE, Take(MAIN, How::Unfailed), Finish, Finish]).with([TAKE, Settle(FAIL)]),
+        three("take-matching").with([Take(MAIN, How::Matching), Finish]).with([
+            TAKE,
+            TAKE,
+            Settle(UPDATE),
+            Settle(UPDATE),
+        ]),
+        three("take-parked").after(1, [TAKE, RELEASE]).with([TAKE, TAKE]).with([TAKE, RELEASE]),
+        three("browse").with([Browse(MAIN)]).with([TAKE, Finish, TAKE, RELEASE]),
+        Scenario::new("take-expired")
+            .after(0, [Submit(LARGE.life(50)), Push(SMALL), Tick(50)])
+            .with([TAKE])
+            .with([Timers]),
+        Scenario::new("take-late").after(0, [TAKE, Refused]).with([TAKE]).with([
+            Push(SMALL),
+            Push(SMALL),
+            TAKE,
+            TAKE,
+            RELEASE,
+            RELEASE,
+        ]),
+    ]
+}
+
+fn settlements() -> Vec<Scenario> {
+    let settle = |name, send: Send| holding(name).with([Settle(send)]);
+    vec![
+        holding("finish").with([Finish]).with([Pin(0), Unpin]),
+        holding("finish-result").with([FinishWith(30)]).with([Pin(0), Await, Unpin]),
+        holding("release").with([RELEASE]).with([TAKE, RELEASE, TAKE]),
+        settle("fail", FAIL.note(20)).with([TAKE, Settle(FAIL.note(20))]),
+        holding("fail-last").after(0, [Settle(FAIL), TAKE, Settle(FAIL), TAKE]).with([Settle(FAIL)]),
+        settle("requeue", Send::to(To::Back).tally(Tally::Failure)).with([Push(SMALL)]),
+        settle("retry", Send::to(To::Delay(50)).tally(Tally::Retry)).with([Tick(50), Timers]),
+        settle("forward", Send::to(To::Next).update(30)).with([Take(NEXT, How::Plain), Finish]),
+        settle("reject", Send::to(To::Dead).note(20)),
+        settle("update", UPDATE).with([Pin(0), Push(LARGE), Push(LARGE), Unpin]),
+        holding("update-again").after(0, [Settle(UPDATE), TAKE]).with([Settle(UPDATE), Push(LARGE)]),
+        holding("update-no-room").after(0, [Push(LARGE)]).with([Settle(UPDATE.update(300))]),
+        holding("progress").after(0, [SILENCE]).with([Progress, Finish]).with([Sweep]),
+        holding("hand-over").with([HandOver, Finish]).with([Requeue(0), TAKE, Finish]),
+        full("settle-full").with([Settle(Send::to(To::Back)), TAKE, Settle(Send::to(To::Dead))]),
+    ]
+}
+
+fn management() -> Vec<Scenario> {
+    vec![
+        holding("pin").with([Pin(1), Unpin]).with([Pin(1), TAKE, Finish, Unpin]),
+        holding("remove").with([Settle(UPDATE)]).with([Remove(0), Remove(1)]),
+        Scenario::new("remove-unlisted").with([Push(SMALL)]).with([Remove(0), Push(SMALL), TAKE]),
+        holding("promote").after(0, [Push(SMALL.delay(50))]).with([Promote(2), Promote(1)]).with([TAKE, RELEASE]),
+        holding("requeue-id").after(0, [Push(SMALL.delay(50)), Import(SMALL)]).with([Finish]).with([
+            Requeue(0),
+            Requeue(2),
+            Requeue(3),
+        ]),
+        Scenario::new("create-queue").with([CreateQueue("third")]).with([CreateQueue("third")]),
+        Scenario::new("create-rivals").with([CreateQueue("third")]).with([CreateQueue("other")]),
+        holding("part").after(0, [Pin(1)]).with([Part, TAKE]).with([Part, Sweep]),
+        Scenario::new("events").after(1, [Listen]).with([Push(SMALL), TAKE, Finish]).with([Hear, Listen, Hear]),
+    ]
+}
+
+fn housekeeping() -> Vec<Scenario> {
+    let delayed = [SMALL.delay(30), SMALL.delay(20), SMALL.delay(20), SMALL.delay(20)];
+    vec![
+        holding("revoke").after(0, [SILENCE]).with([Settle(UPDATE)]).with([Sweep, TAKE, Finish]),
+        holding("retake").after(0, [SILENCE]).after(1, [Sweep]).with([TAKE, Finish, Finish]).with([Pin(0), Unpin]),
+        Scenario::new("timers").after(0, [Batch(delayed.into()), Tick(30)]).with([Timers]).with([Timers]),
+        Scenario::new("timers-armed")
+            .after(0, [Push(SMALL.delay(20)), Tick(20)])
+            .with([Push(SMALL.delay(500))])
+            .with([Timers]),
+        holding("expiry").after(0, [Submit(SMALL.life(20)), Push(LARGE.life(20).delay(90)), Tick(20)]).with([Timers]),
+        holding("clock-forward")
+            .after(1, [StepWall(HOUR), Sweep, TAKE, TAKE, Refused])
+            .with([Progress, Finish])
+            .with([Sweep, StepWall(HOUR), Sweep]),
+        holding("clock-back")
+            .after(1, [TAKE, Finish, Push(SMALL.delay(50)), StepWall(-HOUR), SILENCE, Timers, TAKE, Refused])
+            .after(1, [Sweep, TAKE, Succeeded, StepWall(HOUR)])
+            .with([Timers])
+            .with([StepWall(-HOUR), Timers, Push(SMALL.delay(50)), StepWall(HOUR), Timers]),
+    ]
+}
+
+fn transactions() -> Vec<Scenario> {
+    let out = SMALL.to(NEXT);
+    let exchange = [Commit(None, vec![out]), Succeeded, Push(SMALL), TAKE];
+    vec![
+        holding("commit").with([Commit(None, vec![out, LARGE.to(NEXT)])]).with([Take(NEXT, How::Plain), Finish]),
+        holding("commit-result").with([Commit(None, vec![out])]).with([Pin(0), Await, Unpin]),
+        holding("commit-forward").with([Commit(Some(Send::to(To::Next).update(30)), vec![out])]),
+        holding("commit-timed").with([Commit(None, vec![out.delay(50), out.life(50)])]).with([Tick(50), Timers]),
+        holding("commit-lost").with([Commit(None, vec![out])]).with([Requeue(0), TAKE, Commit(None, vec![out])]),
+        holding("commit-removed").with([Commit(Some(Send::to(To::Next)), vec![out])]).with([Remove(0)]),
+        full("commit-full").with([Commit(None, vec![out])]).with([Push(SMALL), TAKE, Commit(None, vec![out])]),
+        full("commit-no-room").with([Commit(None, vec![out; 3])]),
+        full("commit-reserve").after(0, exchange.clone()).after(0, exchange.clone()).after(0, exchange).with([Finish]),
+    ]
+}
+
+fn sleeps() -> Vec<Scenario> {
+    let wait = [Take(MAIN, How::Waiting), Finish];
+    vec![
+        Scenario::new("wake").with([Push(SMALL)]).with(wait.clone()),
+        Scenario::new("wake-batch").with([Batch(vec![SMALL; 2])]).with(wait.clone()).with(wait.clone()),
+        Scenario::new("wake-release").after(0, [Push(SMALL), TAKE]).with([RELEASE]).with(wait),
+        full("wake-room").with([Finish]).with([PushWaiting(SMALL)]),
+    ]
+}

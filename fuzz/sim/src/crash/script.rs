@@ -1,0 +1,178 @@
+//! What a simulated process can be told to do.
+
+use quoit::format::directory::Settings;
+use quoit::format::word::Tally;
+
+/// The queue that most scenarios use.
+pub const MAIN: u8 = 0;
+/// The queue that messages are forwarded to.
+pub const NEXT: u8 = 1;
+/// The lease of [`MAIN`], in milliseconds.
+pub const LEASE: u64 = 100;
+/// The settings of [`MAIN`], of [`NEXT`], and of any queue that a scenario makes.
+pub const SETTINGS: [Settings; 3] = [
+    Settings { fifo: false, max_attempts: 3, lease: LEASE },
+    Settings { fifo: true, max_attempts: 0, lease: 0 },
+    Settings { fifo: false, max_attempts: 7, lease: 0 },
+];
+
+/// A message to push.
+#[derive(Clone, Copy, Debug)]
+pub struct Spec {
+    pub queue: u8,
+    pub priority: u8,
+    /// Bytes of body.
+    pub len: usize,
+    pub persistent: bool,
+    /// Milliseconds, or zero.
+    pub delay: u64,
+    /// Milliseconds to live, or zero.
+    pub life: u64,
+    /// Whether it passes the filter of [`How::Matching`]. Each update turns that round.
+    pub marked: bool,
+}
+
+/// A message that fits its slot, in two lines.
+pub const SMALL: Spec = Spec { queue: MAIN, priority: 5, len: 70, persistent: true, delay: 0, life: 0, marked: false };
+/// A message that takes three heap blocks.
+pub const LARGE: Spec = Spec { len: 150, ..SMALL };
+/// A message that passes the filter.
+pub const MARKED: Spec = Spec { marked: true, ..SMALL };
+
+impl Spec {
+    pub const fn to(self, queue: u8) -> Self {
+        Self { queue, ..self }
+    }
+
+    pub const fn priority(self, priority: u8) -> Self {
+        Self { priority, ..self }
+    }
+
+    pub const fn delay(self, delay: u64) -> Self {
+        Self { delay, ..self }
+    }
+
+    pub const fn life(self, life: u64) -> Self {
+        Self { life, ..self }
+    }
+
+    pub const fn volatile(self) -> Self {
+        Self { persistent: false, ..self }
+    }
+}
+
+/// A way to take.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum How {
+    Plain,
+    /// As the later messages of a batch are.
+    Unfailed,
+    /// Only marked messages.
+    Matching,
+    /// Sleeping until there is one.
+    Waiting,
+}
+
+/// Where a holder sends a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum To {
+    Place,
+    Back,
+    /// Aside for this many milliseconds.
+    Delay(u64),
+    /// To [`NEXT`].
+    Next,
+    Dead,
+}
+
+/// A settlement.
+#[derive(Clone, Copy, Debug)]
+pub struct Send {
+    pub to: To,
+    pub tally: Tally,
+    /// Bytes of note, or zero.
+    pub note: usize,
+    /// Bytes of new body, or zero.
+    pub update: usize,
+}
+
+impl Send {
+    pub const fn to(to: To) -> Self {
+        Self { to, tally: Tally::Same, note: 0, update: 0 }
+    }
+
+    pub const fn tally(self, tally: Tally) -> Self {
+        Self { tally, ..self }
+    }
+
+    pub const fn note(self, note: usize) -> Self {
+        Self { note, ..self }
+    }
+
+    pub const fn update(self, update: usize) -> Self {
+        Self { update, ..self }
+    }
+}
+
+/// One operation.
+///
+/// A holder's operations act on its oldest claim, and do nothing if it has none. Messages are named
+/// by the order in which their pushes began, from zero.
+#[derive(Clone, Debug)]
+pub enum Op {
+    Push(Spec),
+    /// Pushes, and sleeps while the store is full.
+    PushWaiting(Spec),
+    Batch(Vec<Spec>),
+    /// Reserves and fills a room, and gives it up.
+    Abort(Spec),
+    /// Pushes a dead letter, with a note.
+    Import(Spec),
+    /// Pushes, and keeps a ticket.
+    Submit(Spec),
+
+    Take(u8, How),
+    /// Reads the first messages of a queue.
+    Browse(u8),
+
+    Finish,
+    /// Finishes with a result of this many bytes.
+    FinishWith(usize),
+    Settle(Send),
+    Progress,
+    HandOver,
+    /// Commits these outputs. The input is settled so, or else finished with a result.
+    Commit(Option<Send>, Vec<Spec>),
+
+    /// Pins a message, reads it, and keeps the pin.
+    Pin(usize),
+    /// Sleeps until the message under the oldest pin has an outcome.
+    Await,
+    /// Reads what is under the oldest pin again, and ends the pin.
+    Unpin,
+    Remove(usize),
+    Promote(usize),
+    Requeue(usize),
+
+    /// Recovers dead peers, and ends leases.
+    Sweep,
+    Timers,
+    /// Lets this many milliseconds pass.
+    Tick(u64),
+    /// Moves the wall clock alone.
+    StepWall(i64),
+
+    /// Leaves the peer table, whatever it holds. Its next operation joins again.
+    Part,
+    /// Joins again, as a listener.
+    Listen,
+    /// Reads all the events that there are.
+    Hear,
+    /// Makes a queue of this name, and pushes to it.
+    CreateQueue(&'static str),
+    Sync,
+    /// Fails the trial if the operation before was refused, or found nothing.
+    Succeeded,
+    /// Fails the trial if it was not.
+    Refused,
+}

@@ -1,0 +1,258 @@
+//! Processes on one machine: running, stopping and killing them, and what must hold afterwards.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use corosensei::Coroutine;
+use corosensei::stack::DefaultStack;
+use quoit::format::directory::Role;
+use quoit::format::record::Shape;
+use quoit::format::word::State;
+use quoit::protocol::audit::Depth;
+use quoit::protocol::rebuild::Site;
+use quoit::protocol::slots::Admission;
+
+use super::ages::age;
+use super::client::{Client, begin};
+use super::ledger::{Ledger, PROCESSES};
+use super::machine::{Build, Machine, Sim, fail, require};
+use super::script::{How, LARGE, LEASE, MAIN, MARKED, Op, SETTINGS, Spec};
+
+/// The process that keeps house. Scenarios use those below it.
+pub const JANITOR: usize = 5;
+/// The process that works on while others are stopped.
+pub const BYSTANDER: usize = 6;
+/// The process that makes, opens and finally empties the store.
+pub const KEEPER: usize = 7;
+
+thread_local! {
+    /// Mapping a stack would cost more than most trials.
+    static STACKS: RefCell<Vec<DefaultStack>> = const { RefCell::new(Vec::new()) };
+}
+
+/// The site of the store in its nth boot.
+pub const fn site(boot: u64, opener: u64) -> Site {
+    Site { boot, residence: boot << 8, epoch: boot << 8 | opener }
+}
+
+#[derive(Default)]
+struct Process {
+    client: Rc<RefCell<Client>>,
+    task: Option<Coroutine<(), (), (), DefaultStack>>,
+}
+
+impl Process {
+    /// Unwinds its stack. Nothing in the protocol has a `Drop`, so the store sees no more of it.
+    fn end_task(&mut self) {
+        if let Some(mut task) = self.task.take() {
+            task.force_unwind();
+            STACKS.with_borrow_mut(|stacks| stacks.push(task.into_stack()));
+        }
+    }
+}
+
+pub struct World {
+    pub machine: Rc<Machine>,
+    pub boot: u64,
+    processes: [Process; PROCESSES],
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        self.processes.iter_mut().for_each(Process::end_task);
+    }
+}
+
+impl World {
+    pub fn new(machine: Machine, boot: u64) -> Self {
+        Self { machine: Rc::new(machine), boot, processes: Default::default() }
+    }
+
+    /// A store with two empty queues.
+    pub fn create(build: Build, years: u64) -> Self {
+        let words = vec![0; build.geo.file_words(build.geo.sizes().queues as usize)];
+        let ledger = Ledger { slots: vec![None; build.geo.slot_count() as usize], ..Ledger::default() };
+        let world = Self::new(Machine::new(build, words, ledger), 1);
+        let sim = world.observer();
+        sim.settle_in(site(1, 0));
+        for (name, settings) in ["main", "next"].into_iter().zip(SETTINGS) {
+            let queue = sim.create_queue(0, name, settings).expect("a new store has room for two queues");
+            world.machine.ledger.borrow_mut().queues.push((name, queue));
+        }
+        age(&world.machine, years);
+        world
+    }
+
+    pub fn observer(&self) -> Sim<'_> {
+        self.machine.attach(KEEPER, None)
+    }
+
+    /// Runs `ops` with nobody else moving, and says whether the last succeeded.
+    pub fn perform(&self, process: usize, ops: &[Op]) -> bool {
+        let (sim, mut client) = (self.machine.attach(process, None), self.processes[process].client.borrow_mut());
+        ops.iter().for_each(|op| client.run(&sim, op));
+        client.succeeded
+    }
+
+    pub fn join(&self, process: usize) {
+        self.processes[process].client.borrow_mut().join(&self.machine.attach(process, None), Role::Consumer);
+    }
+
+    /// Gives a process work, which it does when it is run.
+    pub fn spawn(&mut self, process: usize, work: impl FnOnce(&Sim<'_>, &mut Client) + 'static) {
+        let (machine, client) = (self.machine.clone(), self.processes[process].client.clone());
+        let stack = STACKS.with_borrow_mut(Vec::pop).unwrap_or_default();
+        let task = Coroutine::with_stack(stack, move |yielder, ()| {
+            work(&machine.attach(process, Some(yielder)), &mut client.borrow_mut());
+        });
+        self.processes[process].task = Some(task);
+    }
+
+    pub fn start(&mut self, process: usize, ops: Vec<Op>) {
+        self.spawn(process, move |sim, client| ops.iter().for_each(|op| client.run(sim, op)));
+    }
+
+    pub fn is_runnable(&self, process: usize) -> bool {
+        self.processes[process].task.is_some() && !self.machine.is_asleep(process)
+    }
+
+    /// Runs a process for `steps`, and says whether it could have gone on.
+    pub fn run(&mut self, process: usize, steps: u64) -> bool {
+        if self.is_runnable(process) {
+            self.machine.fuel.set(steps);
+            let process = &mut self.processes[process];
+            if process.task.as_mut().is_some_and(|task| task.resume(()).as_return().is_some()) {
+                process.end_task();
+            }
+        }
+        self.is_runnable(process)
+    }
+
+    /// The same, counting only the steps that change something.
+    pub fn run_coarsely(&mut self, process: usize, changes: u64) -> bool {
+        self.machine.coarse.set(true);
+        let stopped = self.run(process, changes);
+        self.machine.coarse.set(false);
+        stopped
+    }
+
+    /// Runs all but the `frozen` until each is done or asleep.
+    pub fn run_others(&mut self, frozen: &[usize]) {
+        while let Some(next) = (0..PROCESSES).find(|process| !frozen.contains(process) && self.is_runnable(*process)) {
+            self.run(next, u64::MAX);
+        }
+    }
+
+    pub fn kill(&mut self, process: usize) {
+        self.machine.say(format_args!("p{process} is killed"));
+        self.processes[process].end_task();
+        self.processes[process].client = Rc::default();
+        self.machine.rouse(process);
+        self.machine.ledger.borrow_mut().killed[process] = true;
+        for lock in self.machine.locks.borrow_mut().iter_mut() {
+            lock.take_if(|holder| *holder == process);
+        }
+    }
+
+    /// The store's own invariants hold between any two steps.
+    pub fn audit(&self) {
+        self.observer().audit(Depth::Content, |finding| fail(format!("the audit finds: {finding}")), |_| {});
+    }
+
+    /// Sends the ring round more than twice. `greedy` laps finish every message, and the others only their own.
+    pub fn laps(&self, greedy: bool) {
+        let geo = &self.machine.build.geo;
+        let how = if greedy { How::Plain } else { How::Matching };
+        let drain = || {
+            while self.perform(BYSTANDER, &[Op::Take(MAIN, how)]) {
+                self.perform(BYSTANDER, &[Op::Finish]);
+            }
+        };
+        if greedy {
+            self.perform(BYSTANDER, &[Op::Tick(2 * LEASE), Op::Sweep, Op::Timers]);
+            drain();
+        }
+        for lap in 0..=2 * geo.sizes().ring {
+            let large = lap % 2 == 1 && self.perform(BYSTANDER, &[Op::Push(Spec { marked: true, ..LARGE })]);
+            if !large && !self.perform(BYSTANDER, &[Op::Push(MARKED)]) {
+                // A stopped process may hide the one slot that it has just freed.
+                let killed = self.machine.ledger.borrow().killed;
+                let stopped = (0..PROCESSES).filter(|&process| killed[process] || self.is_runnable(process)).count();
+                let free = (0..geo.capacity() + geo.sizes().spare_slots as u32)
+                    .filter(|&slot| self.machine.word(slot).state() == State::Free)
+                    .count();
+                require!(
+                    free <= geo.sizes().spare_slots as usize + stopped,
+                    "a push is refused with {free} slots free"
+                );
+            }
+            drain();
+        }
+    }
+
+    /// Lets everyone finish. A sleep that nobody ends times out.
+    pub fn run_out(&mut self) {
+        loop {
+            self.run_others(&[]);
+            let Some(&(sleeper, _)) = self.machine.sleepers.borrow().first() else { return };
+            self.machine.say(format_args!("p{sleeper} times out"));
+            self.machine.timed_out.set(Some(sleeper));
+            self.machine.rouse(sleeper);
+        }
+    }
+
+    /// With the faults over, requires that every message comes out, and that the store is as good as new.
+    pub fn conclude(&mut self) {
+        self.run_out();
+        self.perform(KEEPER, &[Op::Sweep]);
+        self.audit();
+        let seated: Vec<usize> =
+            (0..PROCESSES).filter(|&at| self.processes[at].client.borrow().seat.is_some()).collect();
+        for &process in &seated {
+            self.processes[process].client.borrow_mut().let_go(&self.machine.attach(process, None));
+        }
+        // The first taker is a survivor, since what it remembers may be stale.
+        self.drain(seated[0]);
+        let left: Vec<usize> = self.machine.ledger.borrow().present().map(|found| found.0).collect();
+        if !left.is_empty() {
+            self.perform(KEEPER, &[Op::Tick(1 << 23), Op::Timers]);
+            for number in left {
+                if matches!(self.machine.ledger.borrow().messages[number].state, State::Dead { .. }) {
+                    self.perform(KEEPER, &[Op::Requeue(number), Op::Succeeded]);
+                }
+            }
+            self.drain(KEEPER);
+        }
+        if let Some((number, message)) = self.machine.ledger.borrow().present().next() {
+            fail(format!("message {number} is stuck in {:?}", message.state));
+        }
+        self.require_all_room();
+    }
+
+    fn drain(&self, process: usize) {
+        for queue in self.observer().queues() {
+            while self.perform(process, &[Op::Take(queue, How::Plain)]) {
+                self.perform(process, &[Op::Finish, Op::Succeeded]);
+            }
+        }
+    }
+
+    fn require_all_room(&self) {
+        let (sim, mut client) = (self.observer(), self.processes[KEEPER].client.borrow_mut());
+        let actor = &mut client.join(&sim, Role::Consumer).actors[0];
+        begin(&sim);
+        let mut reserve = |body: usize, admission: Admission| {
+            sim.reserve(actor, Shape { body: body as u32, ..Shape::default() }, admission).is_ok()
+        };
+        require!(reserve(sim.geo.heap_bytes(), Admission::push(5)), "part of the heap is lost");
+        let sizes = sim.geo.sizes();
+        for (admission, slots) in [
+            (Admission::push(5), sizes.capacity - 1),
+            (Admission::push(10), sizes.urgent_slots),
+            (Admission::EXCHANGE, sizes.spare_slots),
+        ] {
+            let found = (0..=slots).take_while(|_| reserve(0, admission)).count() as u64;
+            require!(found == slots, "{admission:?} finds {found} slots, not {slots}");
+        }
+    }
+}
