@@ -25,6 +25,8 @@ const ORDINAL: u64 = (1 << 60) - 1;
 pub struct Entry {
     /// Sorts by level, and then by rank.
     pub key: u64,
+    /// Orders entries whose keys are equal.
+    pub tie: u32,
     /// The slot.
     pub slot: u32,
 }
@@ -33,7 +35,7 @@ impl Entry {
     /// The entry for `slot` at `place`, whose rank has been widened.
     pub(super) const fn new(place: Place, slot: u32) -> Self {
         let ordinal = if place.level == PROMOTED { !place.rank } else { place.rank };
-        Self { key: (15 - place.level as u64) << 60 | ordinal & ORDINAL, slot }
+        Self { key: (15 - place.level as u64) << 60 | ordinal & ORDINAL, tie: 0, slot }
     }
 
     /// Its place in `queue`, with the widened rank.

@@ -89,9 +89,9 @@ impl<M: Memory + Host> Core<M> {
         };
         let place = self.widen(place);
         match state {
-            // Twenty bits of the order stamp break ties within a millisecond.
+            // The order stamp breaks ties within a millisecond.
             State::Delayed { due, .. } if delayed == DelayedOrder::Due => {
-                Entry { key: due << 20 | place.rank & 0xf_ffff, slot }
+                Entry { key: due << 20 | place.rank >> 32 & 0xf_ffff, tie: place.rank as u32, slot }
             }
             State::Delayed { .. } | State::Dead { .. } => Entry::new(Place { level: ASIDE, ..place }, slot),
             _ => Entry::new(place, slot),
