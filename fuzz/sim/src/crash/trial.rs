@@ -144,6 +144,7 @@ impl<'a> Trial<'a> {
     ///
     /// A second fault strikes at one step in `stride`, starting from a different one each time.
     pub fn explore(mut self, stride: u64, mut passed: impl FnMut(Passed)) -> Result<(), Failure> {
+        let stride = if matches!(self.fault, Fault::KillTwice | Fault::Race | Fault::CutTwice) { stride } else { 1 };
         let victims = if self.fault == Fault::Shuffle { 1 } else { self.scenario.race.len().max(1) };
         for victim in 0..victims {
             for first in 0.. {
