@@ -118,6 +118,9 @@ impl<M: Memory + Host> Core<M> {
         if self.on_disk
             && let Err(errno) = self.mem.sync(actor / 2, words)
         {
+            if !self.mem.obeys(Rule::RememberFailedSync) {
+                return Err(Fault::Sync(errno));
+            }
             self.mem.store(header::SYNC_ERROR, errno.max(1) as u64, Pair::Relaxed);
         }
         self.healthy()

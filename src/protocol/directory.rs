@@ -1,7 +1,7 @@
 //! The queue directory. Entries are only ever added, and creators of one name help each other.
 
 use super::core::Core;
-use super::memory::{Host, Memory, Pair};
+use super::memory::{Host, Memory, Pair, Rule};
 use crate::format::bits::{pack, unpack_text};
 use crate::format::directory::{NAME_WORDS, Settings, claim, queue};
 
@@ -69,7 +69,7 @@ impl<M: Memory + Host> Core<M> {
             self.mem.store_many(at + queue::NAME, pack::<NAME_WORDS>(name.as_bytes()));
             // The name reaches the disk before the settings, and both before any message: a rebuild
             // opens every entry that has settings.
-            let sync = || self.sync(actor, None).map_err(|_| Unmade::Sync(self.sync_error()));
+            let sync = || self.sync_if(true, actor, Rule::SyncQueue).map_err(|_| Unmade::Sync(self.sync_error()));
             sync()?;
             _ = self.mem.cas(at + queue::SETTINGS, 0, settings.encode(), Pair::Directory);
             sync()?;

@@ -13,6 +13,7 @@ impl<M: Memory + Host> Core<M> {
         let pinnable = |word: Word| match word.state() {
             // It was finished with no ticket, so its result was not kept.
             State::Committed(plan) if plan.verb == Verb::Finish && !word.is_pinned() => false,
+            state if !self.mem.obeys(Rule::PinOnlyMessages) => wanted(state),
             state => state.queue().is_some_and(|queue| self.has_queue(queue)) && wanted(state),
         };
         let mut word = self.word(slot);
@@ -69,7 +70,8 @@ impl<M: Memory + Host> Core<M> {
             let word = self.listed_word(slot);
             let state = word.state();
             // Only its owner may take an input out of `Committed`: the outputs hang on it.
-            let Some(queue) = state.queue().filter(|_| wanted(state) && !matches!(state, State::Committed(_))) else {
+            let committed = matches!(state, State::Committed(_)) && self.mem.obeys(Rule::CommittedStays);
+            let Some(queue) = state.queue().filter(|_| wanted(state) && !committed) else {
                 return false;
             };
             if self.end(slot, word, ending, 0).is_ok() {

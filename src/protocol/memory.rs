@@ -74,6 +74,10 @@ pub enum Rule {
     ScanOnPastRank,
     /// Every set raises the bitmap word's counter.
     CountBitmapSets,
+    /// A parked bit is not cleared while its slot may be about to be parked.
+    KeepPendingBits,
+    /// Only a slot that holds an accepted message is pinned.
+    PinOnlyMessages,
     /// A change of word keeps the pinned flag.
     KeepPinned,
     /// The id is checked once the slot is pinned.
@@ -82,12 +86,20 @@ pub enum Rule {
     RevokePins,
     /// A retired slot is freed only when no row has its bit.
     ReclaimChecksRows,
+    /// Whoever ends a pin looks whether the slot can be freed.
+    ReclaimAfterUnpin,
     /// Allocators reclaim the retired slots that they meet.
     ReclaimOnAllocation,
     /// An actor counts its uses of one slot, and only its latest take can settle.
     CountTurns,
     /// A redone move counts its delivery once.
     CountOnce,
+    /// A joiner recovers an entry before it reuses it.
+    JoinerRecovers,
+    /// A recoverer rolls commits forward before it frees anything that is staged.
+    RecoverCommitsFirst,
+    /// Only its owner takes an input out of `Committed`.
+    CommittedStays,
     /// A recoverer clears a bit only after the repair.
     ClearBitAfterRepair,
     /// A recoverer frees the entry last.
@@ -108,6 +120,12 @@ pub enum Rule {
     LookAgain,
     /// A waker bumps the futex word before it wakes.
     BumpBeforeWake,
+    /// A take verifies the checksum.
+    VerifyOnTake,
+    /// A failed sync is recorded, and every later one repeats it.
+    RememberFailedSync,
+    /// A queue is on the disk before it is opened.
+    SyncQueue,
     /// A persistent push syncs before it returns.
     SyncPush,
     /// Removing or dead-lettering a persistent message syncs.

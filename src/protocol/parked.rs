@@ -150,7 +150,10 @@ impl<M: Memory + Host> Core<M> {
     pub(super) fn clear_parked_bit(&self, queue: u8, slot: u32) {
         let at = self.geo.parked(queue, slot);
         let mut bits = self.mem.load(at, Pair::Parked);
-        while bits & bit(slot) != 0 && !may_be_parked(self.word(slot).state(), queue) {
+        let keeps = |state: State| {
+            may_be_parked(state, queue) && (self.mem.obeys(Rule::KeepPendingBits) || matches!(state, State::Parked(_)))
+        };
+        while bits & bit(slot) != 0 && !keeps(self.word(slot).state()) {
             match self.mem.cas(at, bits, bits & !bit(slot), Pair::Parked) {
                 Ok(()) => return,
                 Err(found) => bits = found,

@@ -29,7 +29,9 @@ impl<M: Memory + Host> Core<M> {
                 .err()
                 .unwrap_or(u64::MAX);
         }
-        self.recover(number);
+        if self.mem.obeys(Rule::JoinerRecovers) {
+            self.recover(number);
+        }
         let at = self.geo.peer(number);
         self.mem.store(at + peer::PID, pid.into(), Pair::Relaxed);
         self.mem.store_many(at + peer::NAME, pack::<NAME_WORDS>(name.as_bytes()));
@@ -95,6 +97,7 @@ impl<M: Memory + Host> Core<M> {
         // A commit goes first: any output that is still staged after that was never committed.
         for slot in self.slots_of(number) {
             if let State::Committed(plan) = self.word(slot).state()
+                && self.mem.obeys(Rule::RecoverCommitsFirst)
                 && plan.actor == number
                 && self.has_queue(plan.queue)
             {

@@ -243,6 +243,8 @@ impl<M: Memory + Host> Core<M> {
     pub fn unpin(&self, actor: &mut Actor, slot: u32) {
         self.leave(actor, slot);
         self.mem.barrier(Barrier::Unpin);
-        self.reclaim(slot, self.word(slot));
+        if self.mem.obeys(Rule::ReclaimAfterUnpin) {
+            self.reclaim(slot, self.word(slot));
+        }
     }
 }

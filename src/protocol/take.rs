@@ -204,7 +204,9 @@ impl<M: Memory + Host> Core<M> {
     #[inline(always)]
     fn deliverable(&self, actor: &mut Actor, claim: Claim) -> Option<Taken> {
         let head = self.head(claim.slot);
-        let Some(extent) = self.verify(claim.slot, &head) else {
+        let verifies = self.mem.obeys(Rule::VerifyOnTake);
+        let Some(extent) = (if verifies { self.verify(claim.slot, &head) } else { self.locate(claim.slot, &head) })
+        else {
             self.set_aside(actor, claim);
             return None;
         };

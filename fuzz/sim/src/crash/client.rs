@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use quoit::format::directory::Role;
-use quoit::format::record::{EXPIRES, Facts, Identity, PERSISTENT};
+use quoit::format::record::{EXPIRES, Facts, HEAD_WORDS, Identity, PERSISTENT};
 use quoit::format::word::{Ending, Reason, State};
 use quoit::protocol::bell::Bell;
 use quoit::protocol::content::{Content, Extent};
@@ -114,6 +114,13 @@ impl Client {
                 ledger.latest_wall = ledger.latest_wall.max(wall);
                 machine.wall.set(wall.saturating_add_signed(by));
             }
+            Op::Damage(message) => {
+                let id = ledger(sim).messages[message].id;
+                if let Some(at) = id.filter(|_| sim.on_disk).map(|id| sim.geo.slot(id.slot) + HEAD_WORDS) {
+                    ledger(sim).messages[message].damaged = true;
+                    machine.words[at].set(machine.peek(at) ^ 1 << 20);
+                }
+            }
             Op::Part => self.part(sim),
             Op::Listen => {
                 self.part(sim);
@@ -148,6 +155,16 @@ impl Client {
         if let Some(seat) = self.seat.take() {
             intent(sim).parts = true;
             sim.part(seat.actors[0].number() / 2);
+        }
+    }
+
+    /// Requires each taker, whatever it remembers, to see the messages that wait.
+    pub fn look(&mut self, sim: &Sim<'_>) {
+        let takers = self.seat.iter_mut().flat_map(|seat| &mut seat.takers);
+        for (&(queue, _), taker) in takers.filter(|found| !found.0.1) {
+            begin(sim);
+            let waits = ledger(sim).findable(sim.mem.process, queue).next().is_some();
+            require!(sim.has_ready(taker) == waits, "p{} is wrong on whether a message waits", sim.mem.process);
         }
     }
 
@@ -305,7 +322,7 @@ impl Seat {
 fn read_pinned(sim: &Sim<'_>, message: usize, id: Identity) -> Pin {
     let read = sim.verify(id.slot, &sim.head(id.slot)).map(|extent| (extent, read(sim, extent)));
     let whole = read.as_ref().is_some_and(|read| ledger(sim).messages[message].bodies.contains(&read.1));
-    require!(whole, "message {message} is torn under a pin");
+    require!(whole != ledger(sim).messages[message].damaged, "message {message} is torn under a pin");
     Pin { message, id, read }
 }
 

@@ -61,6 +61,8 @@ pub struct Message {
     pub id: Option<Identity>,
     /// Each body that it has had.
     pub bodies: Vec<Vec<u8>>,
+    /// Whether its bytes have been damaged on purpose.
+    pub damaged: bool,
     pub state: State,
     pub queue: u8,
     pub standing: Standing,
@@ -177,6 +179,7 @@ impl Ledger {
             spec,
             id: None,
             bodies: vec![body],
+            damaged: false,
             state: State::Free,
             queue: spec.queue,
             standing: Standing::default(),
@@ -207,10 +210,14 @@ impl Ledger {
 
     /// The messages of `queue` that a taker must see, since they have waited from before its operation began.
     pub fn findable(&self, process: usize, queue: u8) -> impl Iterator<Item = (usize, &Message)> {
+        self.findable_since(process, queue, self.intents[process].began.0)
+    }
+
+    fn findable_since(&self, process: usize, queue: u8, step: u64) -> impl Iterator<Item = (usize, &Message)> {
         let intent = &self.intents[process];
         self.present().filter(move |(_, message)| {
             message.queue == queue
-                && message.findable <= intent.began.0
+                && message.findable <= step
                 && (intent.takes != Some(true) || is_marked(message.body()))
         })
     }
@@ -294,8 +301,13 @@ impl Ledger {
     fn take(&mut self, process: usize, number: usize) {
         let message = &self.messages[number];
         require!(self.intents[process].takes.is_some(), "p{process} takes message {number} unasked");
-        for (other, waiting) in self.findable(process, message.queue) {
-            let overtakes = other != number && waiting.standing.is_ahead_of(message.standing);
+        let began = self.intents[process].began.0;
+        for (other, waiting) in
+            self.findable_since(process, message.queue, began.max(message.standing.until.min(message.findable)))
+        {
+            // Across levels the order is best effort, for messages that come during the take.
+            let counts = waiting.findable <= began || waiting.standing.level == message.standing.level;
+            let overtakes = other != number && counts && waiting.standing.is_ahead_of(message.standing);
             require!(!overtakes, "message {number} overtakes message {other}");
         }
         let message = &mut self.messages[number];
@@ -332,7 +344,7 @@ impl Ledger {
         let by_holder = self.close_turn(process, number);
         let requeued = self.hits_target(process, number);
         let (message, intent) = (&mut self.messages[number], &self.intents[process]);
-        require!(plan.verb != Verb::Dead(Reason::Damaged), "message {number} is torn");
+        require!(plan.verb != Verb::Dead(Reason::Damaged) || message.damaged, "message {number} is torn");
         if !by_holder && !requeued {
             let (turn, lease) = (&self.turns[message.turn], SETTINGS[usize::from(message.queue)].lease);
             let gone = self.killed[turn.holder] || (intent.parts && turn.holder == process);

@@ -131,7 +131,11 @@ fn require_all_or_nothing(ledger: &Ledger, commit: &Commit, found: &[Option<Stat
     };
     let is_over = |output: usize| is_over(&ledger.messages[output]);
     if commit.returned || appeared || settled || commit.outputs.iter().any(|&output| is_over(output)) {
-        let whole = commit.outputs.iter().all(|&output| found[output].is_some() || is_over(output));
+        // An update of a message that is not persistent waits for no disk.
+        let is_exposed = |output: &Message| !output.spec.persistent && output.bodies.len() > 1;
+        let is_lost =
+            |&output: &usize| found[output].is_none() && !is_over(output) && !is_exposed(&ledger.messages[output]);
+        let whole = !commit.outputs.iter().any(is_lost);
         require!(whole, "a transaction on message {number} has lost outputs");
         let undone = unsettled && (commit.forwards || plan.verb == Verb::Finish);
         require!(!undone, "a transaction on message {number} has taken effect, but its input is back");

@@ -4,7 +4,7 @@ use quoit::format::geometry::Sizes;
 use quoit::format::word::Tally;
 
 use super::script::Op::*;
-use super::script::{How, LARGE, LEASE, MAIN, MARKED, NEXT, Op, SMALL, Send, To};
+use super::script::{How, LARGE, LEASE, MAIN, MARKED, NEXT, Op, SMALL, Send, Spec, To};
 
 /// A store of four slots and eight blocks, and its reserves.
 pub const TINY: Sizes = Sizes {
@@ -80,6 +80,11 @@ fn full(name: &'static str) -> Scenario {
     Scenario::new(name).after(0, [Batch(vec![SMALL; 4]), Push(SMALL), Refused, TAKE])
 }
 
+/// One message is parked, and process 1 has seen it there.
+fn parked(name: &'static str) -> Scenario {
+    Scenario::new(name).after(1, [Push(SMALL), Push(SMALL), TAKE, TAKE, RELEASE, RELEASE, TAKE, Finish])
+}
+
 /// Every written scenario.
 pub fn all() -> Vec<Scenario> {
     [pushes(), takes(), settlements(), management(), housekeeping(), transactions(), sleeps()].concat()
@@ -89,7 +94,7 @@ fn pushes() -> Vec<Scenario> {
     let new = Scenario::new;
     vec![
         new("push").with([Push(SMALL), Push(SMALL.volatile())]).with([Push(SMALL), TAKE, Finish]),
-        new("push-heap").with([Push(LARGE)]).with([Push(LARGE)]),
+        new("push-heap").with([Push(Spec { len: 200, ..LARGE })]).with([Push(LARGE)]),
         new("push-reused")
             .after(0, [Batch(vec![LARGE, LARGE, SMALL, SMALL]), TAKE, Finish, TAKE, Finish])
             .with([Push(LARGE)]),
@@ -100,11 +105,9 @@ fn pushes() -> Vec<Scenario> {
         new("push-dead").with([Import(LARGE)]).with([Requeue(0)]),
         full("push-full").with([Finish]).with([Push(SMALL), Push(SMALL.priority(10))]),
         new("push-overwrite").ring(2).after(0, [Push(SMALL), Push(SMALL)]).with([Push(SMALL)]).with([TAKE, TAKE]),
-        new("push-rivals").with([Push(SMALL)]).with([Push(SMALL)]).with([Promote(0)]),
-        new("push-return")
-            .with([Push(SMALL)])
-            .with([Push(SMALL), Push(SMALL)])
-            .with([TAKE, TAKE, TAKE, RELEASE, RELEASE]),
+        new("push-helped").with([Push(SMALL)]).with([Push(SMALL), Promote(0)]),
+        new("push-relisted").with([Push(SMALL), TAKE]).with([Promote(0), TAKE, Settle(Send::to(To::Back))]),
+        new("push-return").with([Push(SMALL), TAKE, TAKE, RELEASE, RELEASE]).with([Push(SMALL)]),
     ]
 }
 
@@ -127,12 +130,17 @@ fn takes() -> Vec<Scenario> {
             .with([Timers]),
         Scenario::new("take-late").after(0, [TAKE, Refused]).with([TAKE]).with([
             Push(SMALL),
-            Push(SMALL),
-            TAKE,
-            TAKE,
-            RELEASE,
+            Push(MARKED),
+            Take(MAIN, How::Matching),
             RELEASE,
         ]),
+        Scenario::new("take-lapped")
+            .ring(2)
+            .after(0, [Push(SMALL), TAKE, Finish, Push(SMALL)])
+            .with([TAKE])
+            .with([Push(SMALL), Push(SMALL)]),
+        parked("take-pending").with([TAKE, RELEASE]).with([TAKE]),
+        Scenario::new("take-damaged").after(0, [Push(SMALL), Push(SMALL), Damage(0), TAKE, Remove(0)]).with([Finish]),
     ]
 }
 
@@ -161,6 +169,7 @@ fn management() -> Vec<Scenario> {
     vec![
         holding("pin").with([Pin(1), Unpin]).with([Pin(1), TAKE, Finish, Unpin]),
         holding("remove").with([Settle(UPDATE)]).with([Remove(0), Remove(1)]),
+        full("remove-reused").with([Finish, Push(SMALL)]).with([Remove(0)]),
         Scenario::new("remove-unlisted").with([Push(SMALL)]).with([Remove(0), Push(SMALL), TAKE]),
         holding("promote").after(0, [Push(SMALL.delay(50))]).with([Promote(2), Promote(1)]).with([TAKE, RELEASE]),
         holding("requeue-id").after(0, [Push(SMALL.delay(50)), Import(SMALL)]).with([Finish]).with([
@@ -180,6 +189,7 @@ fn housekeeping() -> Vec<Scenario> {
     vec![
         holding("revoke").after(0, [SILENCE]).with([Settle(UPDATE)]).with([Sweep, TAKE, Finish]),
         holding("retake").after(0, [SILENCE]).after(1, [Sweep]).with([TAKE, Finish, Finish]).with([Pin(0), Unpin]),
+        parked("revoke-parked").with([TAKE]).with([TAKE]).with([SILENCE, Sweep]),
         Scenario::new("timers").after(0, [Batch(delayed.into()), Tick(30)]).with([Timers]).with([Timers]),
         Scenario::new("timers-armed")
             .after(0, [Push(SMALL.delay(20)), Tick(20)])
@@ -220,6 +230,7 @@ fn sleeps() -> Vec<Scenario> {
         Scenario::new("wake").with([Push(SMALL)]).with(wait.clone()),
         Scenario::new("wake-batch").with([Batch(vec![SMALL; 2])]).with(wait.clone()).with(wait.clone()),
         Scenario::new("wake-release").after(0, [Push(SMALL), TAKE]).with([RELEASE]).with(wait),
+        full("wake-unpin").after(0, [Pin(0), Finish]).with([Unpin]).with([PushWaiting(SMALL)]),
         full("wake-room").with([Finish]).with([PushWaiting(SMALL)]),
     ]
 }

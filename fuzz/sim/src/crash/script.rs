@@ -162,6 +162,9 @@ pub enum Op {
     /// Moves the wall clock alone.
     StepWall(i64),
 
+    /// Flips a bit of a small message's body, if the store has checksums.
+    Damage(usize),
+
     /// Leaves the peer table, whatever it holds. Its next operation joins again.
     Part,
     /// Joins again, as a listener.

@@ -211,8 +211,10 @@ impl World {
         for &process in &seated {
             self.processes[process].client.borrow_mut().let_go(&self.machine.attach(process, None));
         }
-        // The first taker is a survivor, since what it remembers may be stale.
-        self.drain(seated[0]);
+        for &process in &seated {
+            self.processes[process].client.borrow_mut().look(&self.machine.attach(process, None));
+        }
+        self.drain(seated[self.machine.now.get() as usize % seated.len()]);
         let left: Vec<usize> = self.machine.ledger.borrow().present().map(|found| found.0).collect();
         if !left.is_empty() {
             self.perform(KEEPER, &[Op::Tick(1 << 23), Op::Timers]);

@@ -1,0 +1,143 @@
+//! The crash simulator's short run. `simulate soak` goes on through more seeds.
+
+use std::collections::BTreeSet;
+
+use quoit_sim::crash::{AGES, CASES, Fault, Passed, Scenario, Trial, VARIANTS, scenario, scenarios};
+
+fn named(name: &str) -> Scenario {
+    scenario(name, 0).unwrap_or_else(|| panic!("there is no scenario {name}"))
+}
+
+fn explore(scenario: &Scenario, fault: Fault, seed: u64, stride: u64, passed: impl FnMut(Passed)) {
+    Trial::new(scenario, fault, seed).explore(stride, passed).unwrap_or_else(|failure| panic!("{failure}"));
+}
+
+/// Explores every scenario with the seeds that `seeds` gives for its number.
+fn explore_all<I: IntoIterator<Item = u64>>(fault: Fault, stride: u64, seeds: impl Fn(u64) -> I) {
+    let mut struck = 0;
+    for (number, scenario) in scenarios().iter().enumerate() {
+        for seed in seeds(number as u64) {
+            explore(scenario, fault, seed, stride, |passed| struck += u32::from(passed.struck[0]));
+        }
+    }
+    println!("{fault:?} struck {struck} times");
+    assert!(struck > 0);
+}
+
+/// A seed for each variant. Their ages differ, and change with the scenario.
+fn each_variant(number: u64) -> impl Iterator<Item = u64> {
+    (0..VARIANTS).map(move |variant| (number + variant) * VARIANTS + variant)
+}
+
+#[test]
+fn a_kill_at_any_step_loses_nothing() {
+    explore_all(Fault::Kill, 1, each_variant);
+}
+
+#[test]
+fn a_freeze_at_any_step_stalls_nobody() {
+    explore_all(Fault::Freeze, 1, each_variant);
+}
+
+#[test]
+fn a_recoverer_may_be_killed_or_frozen_at_any_step() {
+    explore_all(Fault::KillTwice, 4, |number| [number]);
+}
+
+#[test]
+fn two_processes_may_stop_anywhere() {
+    explore_all(Fault::Race, 48, |number| [number]);
+}
+
+#[test]
+fn a_power_cut_at_any_step_keeps_every_promise() {
+    explore_all(Fault::Cut, 1, |_| 0..5 * VARIANTS);
+}
+
+#[test]
+fn a_rebuild_may_be_cut_short() {
+    explore_all(Fault::CutTwice, 24, |number| [2 * VARIANTS + number]);
+}
+
+#[test]
+fn a_failed_sync_is_reported_and_never_turns_into_success() {
+    explore_all(Fault::FailSync, 1, |_| (0..6).map(|draw| draw * VARIANTS));
+}
+
+#[test]
+fn random_interleavings_keep_every_promise() {
+    let mut deliveries = 0;
+    for seed in 0..10_000 {
+        let random = scenario("random", seed).unwrap();
+        explore(&random, Fault::Shuffle, seed, 1, |passed| deliveries += passed.deliveries.len());
+    }
+    for written in scenarios() {
+        (0..50).for_each(|seed| explore(&written, Fault::Shuffle, seed, 1, drop));
+    }
+    assert!(deliveries > 10_000);
+}
+
+#[test]
+fn counters_at_their_limits_change_nothing() {
+    for scenario in scenarios() {
+        let run = |age: u64| {
+            let trial = Trial { steps: [u64::MAX, 0], ..Trial::new(&scenario, Fault::Freeze, 2 * age * VARIANTS + 3) };
+            trial.run(false).unwrap_or_else(|failure| panic!("{failure}"))
+        };
+        // Even draws are all on a disk, and go through every age.
+        (1..AGES).for_each(|age| assert_eq!(run(age), run(0), "{}", scenario.name));
+    }
+}
+
+#[test]
+fn a_sleeper_outlives_a_producer_killed_between_listing_and_waking() {
+    let mut rescues = 0;
+    explore(&named("wake"), Fault::Kill, 0, 1, |passed| rescues += passed.rescues);
+    assert!(rescues > 0, "no kill fell between the listing and the wake-up");
+}
+
+#[test]
+fn a_listener_hears_a_push_a_take_and_a_finish() {
+    let scenario = named("events");
+    let trial = Trial { steps: [u64::MAX, 0], ..Trial::new(&scenario, Fault::Freeze, 0) };
+    assert_eq!(trial.run(false).map(|passed| passed.heard), Ok(3));
+}
+
+#[test]
+fn each_rule_has_a_case_that_fails_without_it() {
+    let mut unnoticed = Vec::new();
+    for &(rule, name, fault) in CASES {
+        let scenario = named(name);
+        let seeds = if fault == Fault::Cut { 40 * VARIANTS } else { VARIANTS };
+        let search = |seed| {
+            let trial = Trial { without: Some(rule), ..Trial::new(&scenario, fault, seed) };
+            trial.explore(1, drop).err()
+        };
+        let Some(failure) = (0..seeds).find_map(search) else {
+            unnoticed.push(rule);
+            continue;
+        };
+        println!("{}: {}", failure.trial, failure.complaint);
+
+        // The command that it prints fails in the same way, and passes with the rule.
+        let replay = |arguments: &[&str]| {
+            std::process::Command::new(env!("CARGO_BIN_EXE_simulate")).arg("replay").args(arguments).output().unwrap()
+        };
+        let arguments: Vec<&str> = failure.trial.split(' ').collect();
+        assert!(String::from_utf8_lossy(&replay(&arguments).stderr).contains(&failure.complaint), "{failure}");
+        assert!(replay(&arguments[..arguments.len() - 1]).status.success(), "with the rule too: {failure}");
+    }
+    assert_eq!(unnoticed, []);
+}
+
+#[test]
+fn no_rule_lacks_a_case() {
+    let source = include_str!("../../../src/protocol/memory.rs");
+    let lines = source.lines().skip_while(|line| *line != "pub enum Rule {").skip(1).take_while(|line| *line != "}");
+    let declared: BTreeSet<String> = lines
+        .map(str::trim)
+        .filter(|line| !line.starts_with("//"))
+        .filter_map(|line| Some(line.strip_suffix(',')?.into()))
+        .collect();
+    assert_eq!(declared, CASES.iter().map(|case| format!("{:?}", case.0)).collect());
+}
