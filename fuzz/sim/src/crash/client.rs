@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use quoit::format::directory::Role;
-use quoit::format::record::{EXPIRES, Facts, HEAD_WORDS, Identity, PERSISTENT};
+use quoit::format::record::{EXPIRES, Facts, HEAD_WORDS, Identity, PERSISTENT, Shape};
 use quoit::format::word::{Ending, Reason, State};
 use quoit::protocol::bell::Bell;
 use quoit::protocol::content::{Content, Extent};
@@ -180,7 +180,11 @@ impl Seat {
     fn run(&mut self, sim: &Sim<'_>, op: &Op) -> bool {
         match *op {
             Op::Push(spec) => self.push(sim, &[spec]),
-            Op::PushWaiting(spec) => until(sim, Bell::ROOM, || self.push(sim, &[spec]).then_some(())).is_some(),
+            Op::PushWaiting(spec) => {
+                let shape = Shape { body: spec.len as u32, ..Shape::default() };
+                let is_full = || sim.is_full_for(shape, Admission::push(spec.priority));
+                until(sim, Bell::ROOM, || (!is_full() && self.push(sim, &[spec])).then_some(())).is_some()
+            }
             Op::Batch(ref specs) => self.push(sim, specs),
             Op::Abort(spec) | Op::Import(spec) | Op::Submit(spec) => self.push_by_hand(sim, spec, op).is_ok(),
             Op::Take(queue, how) => self.take(sim, queue, how),
@@ -269,7 +273,7 @@ impl Seat {
     fn pin(&mut self, sim: &Sim<'_>, message: usize) -> Option<Pin> {
         let (id, was) = ledger(sim).messages.get(message).and_then(|found| Some((found.id?, found.state)))?;
         if sim.pin_id(&mut self.actors[1], id).is_none() {
-            let absent = was.queue().is_none() || ledger(sim).messages[message].state.queue().is_none();
+            let absent = was.queue().is_none() || ledger(sim).messages[message].is_over();
             require!(absent, "message {message} is not found by its id");
             return None;
         }

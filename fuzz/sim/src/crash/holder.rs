@@ -113,7 +113,16 @@ impl Seat {
             }
             Op::FinishWith(len) => (sim.finish_with(actor, claim, Some(&result(sim, &holding, len))), None),
             Op::Settle(send) => (sim.settle(actor, claim, &Parcel::new(sim, &holding, send).settlement()), Some(send)),
-            Op::Commit(send, ref specs) => (self.commit(sim, &holding, send, specs), send),
+            Op::Commit(send, ref specs) => (self.commit(sim, &holding, send, specs, true), send),
+            Op::Attempt(ref specs) => match self.commit(sim, &holding, None, specs, false) {
+                Err(Fault::Full) => {
+                    let kept = !matches!(ledger(sim).turns[holding.turn].closed, Some((_, true)));
+                    require!(kept, "a refused attempt settles message {number}");
+                    self.held.push_front(holding);
+                    return false;
+                }
+                outcome => (sim.conclude(&mut self.actors[holding.actor], claim, outcome), None),
+            },
             Op::Progress => {
                 let was_held = ledger(sim).turns[holding.turn].closed.is_none();
                 intent(sim).reports = true;
@@ -136,7 +145,14 @@ impl Seat {
         outcome.is_ok()
     }
 
-    fn commit(&mut self, sim: &Sim<'_>, holding: &Holding, send: Option<Send>, specs: &[Spec]) -> Result<(), Fault> {
+    fn commit(
+        &mut self,
+        sim: &Sim<'_>,
+        holding: &Holding,
+        send: Option<Send>,
+        specs: &[Spec],
+        concludes: bool,
+    ) -> Result<(), Fault> {
         let inherited = ledger(sim).messages[holding.message].spec.persistent;
         let drafts: Vec<_> = specs.iter().map(|&spec| draft(sim, spec)).collect();
         let commit = ledger(sim).commits.len();
@@ -161,8 +177,12 @@ impl Seat {
         let parcel = send.map(|send| Parcel::new(sim, holding, send));
         let result = send.is_none().then(|| result(sim, holding, 20));
         let fate = parcel.as_ref().map_or(Fate::Finish(result.as_deref()), |parcel| Fate::Settle(parcel.settlement()));
-        let outcome =
-            sim.commit(&mut self.actors[holding.actor], holding.taken.claim, &fate, &outputs, &mut Vec::new());
+        let (actor, claim, rooms) = (&mut self.actors[holding.actor], holding.taken.claim, &mut Vec::new());
+        let outcome = if concludes {
+            sim.commit(actor, claim, &fate, &outputs, rooms)
+        } else {
+            sim.attempt(actor, &claim, &fate, &outputs, rooms)
+        };
 
         let mut ledger = ledger(sim);
         let decided = ledger.commits[commit].decided.is_some();

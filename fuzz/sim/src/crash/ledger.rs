@@ -92,6 +92,11 @@ pub struct Message {
 }
 
 impl Message {
+    /// Whether it has ended, or is bound to.
+    pub fn is_over(&self) -> bool {
+        self.ending.is_some() || matches!(self.state, State::Committed(plan) if plan.verb == Verb::Finish)
+    }
+
     pub fn body(&self) -> &[u8] {
         &self.bodies[self.bodies.len() - 1]
     }

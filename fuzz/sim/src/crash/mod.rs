@@ -4,6 +4,10 @@
 //! sequentially consistent memory, and strikes one with a [`Fault`] at a chosen step. A ledger outside
 //! the store judges every change of a state word. Afterwards every message must come out, whole and
 //! in order, and every slot and block must be free.
+//!
+//! `cargo test -p quoit-sim --test crash` is the short run, and
+//! `cargo run -p quoit-sim --bin simulate -- soak 600` goes on through more seeds for ten minutes.
+//! A failure prints the command that replays it step by step.
 
 // Each module uses only those above it, but the machine reports to the ledger.
 mod disk;

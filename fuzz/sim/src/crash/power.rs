@@ -97,15 +97,10 @@ impl World {
     }
 }
 
-/// Whether it had ended before the cut, or was bound to.
-fn is_over(message: &Message) -> bool {
-    message.ending.is_some() || matches!(message.state, State::Committed(plan) if plan.verb == Verb::Finish)
-}
-
 fn require_promises(number: usize, message: &Message, found: Option<State>) {
     let (promised, persistent) = (message.promised, message.spec.persistent);
     let Some(state) = found else {
-        return require!(!(persistent && promised.kept) || is_over(message), "message {number} is lost");
+        return require!(!(persistent && promised.kept) || message.is_over(), "message {number} is lost");
     };
     require!(!promised.gone, "message {number} is back, though it was gone for good");
     require!(!(persistent && promised.dead) || matches!(state, State::Dead { .. }), "dead letter {number} lives");
@@ -129,7 +124,7 @@ fn require_all_or_nothing(ledger: &Ledger, commit: &Commit, found: &[Option<Stat
         Some(_) if plan.verb == Verb::Finish => (false, true),
         Some(state) => (commit.forwards && state.queue() == Some(plan.queue), state.queue() != Some(plan.queue)),
     };
-    let is_over = |output: usize| is_over(&ledger.messages[output]);
+    let is_over = |output: usize| ledger.messages[output].is_over();
     if commit.returned || appeared || settled || commit.outputs.iter().any(|&output| is_over(output)) {
         // An update of a message that is not persistent waits for no disk.
         let is_exposed = |output: &Message| !output.spec.persistent && output.bodies.len() > 1;

@@ -65,6 +65,7 @@ fn settlement(rng: &mut Rng) -> Op {
         0..3 => Op::Finish,
         3 => Op::FinishWith(30),
         4..8 => Op::Settle(send(rng, true)),
+        8 if one_in(rng, 3) => Op::Attempt(vec![spec(rng), spec(rng)]),
         _ => Op::Commit(rng.bool().then(|| send(rng, false)), (0..rng.usize(..3)).map(|_| spec(rng)).collect()),
     }
 }

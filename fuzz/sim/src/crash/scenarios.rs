@@ -103,6 +103,7 @@ fn pushes() -> Vec<Scenario> {
         new("push-batch").with([Batch(vec![SMALL, LARGE, SMALL.priority(9)])]).with([TAKE]),
         new("push-abort").with([Abort(LARGE), Abort(SMALL)]),
         new("push-dead").with([Import(LARGE)]).with([Requeue(0)]),
+        new("push-fills").after(0, [Batch(vec![SMALL; 4]), TAKE]).with([Finish]).with([Push(SMALL)]),
         full("push-full").with([Finish]).with([Push(SMALL), Push(SMALL.priority(10))]),
         new("push-overwrite").ring(2).after(0, [Push(SMALL), Push(SMALL)]).with([Push(SMALL)]).with([TAKE, TAKE]),
         new("push-helped").with([Push(SMALL)]).with([Push(SMALL), Promote(0)]),
@@ -161,6 +162,7 @@ fn settlements() -> Vec<Scenario> {
         holding("update-no-room").after(0, [Push(LARGE)]).with([Settle(UPDATE.update(300))]),
         holding("progress").after(0, [SILENCE]).with([Progress, Finish]).with([Sweep]),
         holding("hand-over").with([HandOver, Finish]).with([Requeue(0), TAKE, Finish]),
+        full("finish-full").with([Finish]),
         full("settle-full").with([Settle(Send::to(To::Back)), TAKE, Settle(Send::to(To::Dead))]),
     ]
 }
@@ -220,6 +222,7 @@ fn transactions() -> Vec<Scenario> {
         holding("commit-removed").with([Commit(Some(Send::to(To::Next)), vec![out])]).with([Remove(0)]),
         full("commit-full").with([Commit(None, vec![out])]).with([Push(SMALL), TAKE, Commit(None, vec![out])]),
         full("commit-no-room").with([Commit(None, vec![out; 3])]),
+        full("commit-later").with([Attempt(vec![out; 2]), Attempt(vec![out; 2])]).with([TAKE, Finish, TAKE, Finish]),
         full("commit-reserve").after(0, exchange.clone()).after(0, exchange.clone()).after(0, exchange).with([Finish]),
     ]
 }
@@ -231,6 +234,7 @@ fn sleeps() -> Vec<Scenario> {
         Scenario::new("wake-batch").with([Batch(vec![SMALL; 2])]).with(wait.clone()).with(wait.clone()),
         Scenario::new("wake-release").after(0, [Push(SMALL), TAKE]).with([RELEASE]).with(wait),
         full("wake-unpin").after(0, [Pin(0), Finish]).with([Unpin]).with([PushWaiting(SMALL)]),
+        holding("wake-heap").after(0, [Push(LARGE)]).with([Finish]).with([PushWaiting(LARGE)]),
         full("wake-room").with([Finish]).with([PushWaiting(SMALL)]),
     ]
 }

@@ -144,6 +144,9 @@ pub enum Op {
     /// Commits these outputs. The input is settled so, or else finished with a result.
     Commit(Option<Send>, Vec<Spec>),
 
+    /// Commits these outputs and finishes, but keeps the claim if there is no room.
+    Attempt(Vec<Spec>),
+
     /// Pins a message, reads it, and keeps the pin.
     Pin(usize),
     /// Sleeps until the message under the oldest pin has an outcome.
