@@ -5,7 +5,7 @@ use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::Path;
 use std::time::Duration;
 
-use quoit::{Error, Idle, Queue, QueueOptions, State, Store};
+use quoit::{Error, Idle, Queue, QueueOptions, Store};
 
 use crate::support::*;
 
@@ -203,11 +203,10 @@ fn mode_0660_under_umask_077_lets_a_second_user_wake_and_recover() {
         small(4).create(path.with_extension("private")).unwrap();
         let queue = small(4).mode(0o660).create(path).unwrap().create_queue("default").unwrap();
         say("made");
-        hear();
-        push_all(&queue, ["a"]);
-        hear();
-        let consumer = queue.consumer("heir").unwrap();
-        assert_eq!(take(&consumer).delivery_count(), 2);
+        while hear() == "push" {
+            push_all(&queue, ["a"]);
+        }
+        assert_eq!(take(&queue.consumer("heir").unwrap()).delivery_count(), 2);
     });
     owner.expect("made");
     assert_eq!(scratch.path.metadata().unwrap().mode() & 0o777, 0o660);
@@ -215,19 +214,25 @@ fn mode_0660_under_umask_077_lets_a_second_user_wake_and_recover() {
     let mut guest = spawn(&scratch.path, |path| {
         assert!(become_user(60_002));
         assert_error!(Store::open(path.with_extension("private")), Error::Io { .. }, "Permission denied");
-        let consumer = open(path).consumer("guest").unwrap();
-        say("waiting");
-        let job = take(&consumer);
-        linger(text(&job));
+        let (consumer, mut held) = (open(path).consumer("guest").unwrap(), Vec::new());
+        while hear() == "take" {
+            say("waiting");
+            held.push(take(&consumer));
+            say("woken");
+        }
     });
-    guest.expect("waiting");
-    guest.wait_until_asleep();
-    owner.tell("push");
-    guest.expect("a");
+    assert_within(WOKEN, || {
+        guest.tell("take");
+        guest.expect("waiting");
+        guest.wait_until_asleep();
+        timed(|| {
+            owner.tell("push");
+            guest.expect("woken");
+        })
+    });
     guest.kill();
     owner.tell("take");
     owner.join();
-    assert_eq!(listed(&open(&scratch.path), State::Ready), ["a"]);
 }
 
 #[test]

@@ -96,9 +96,6 @@ fn four_producers_and_four_consumers_on_one_core_do_not_collapse() {
     assert_all_room_is_back(&queue);
 }
 
-/// A sleep ends by itself after 250 ms, so only a shorter wait shows a wake-up.
-const WOKEN: Duration = ms(150);
-
 #[test]
 fn a_batch_wakes_as_many_sleepers_as_it_has_messages() {
     let (scratch, queue) = fresh(8);

@@ -180,6 +180,13 @@ fn no_delay_means_now_and_a_delay_of_centuries_is_counted_listed_and_removable()
 }
 
 #[test]
+fn a_due_time_in_the_past_means_now() {
+    let (_scratch, queue) = fresh_with(small(3).janitor(false), QueueOptions::new());
+    push_all(&queue, [Message::new("a").due_at(unix_ms() - 1000), Message::new("b").due_at(1), "c".into()]);
+    assert_eq!(drain(&queue), ["a", "b", "c"]);
+}
+
+#[test]
 fn cancelling_delays_releases_messages_in_push_order_on_a_full_store() {
     let (_scratch, queue) = fresh(3);
     // Push order is not slot order.

@@ -17,6 +17,9 @@ pub use stores::*;
 /// How long a test waits for something that must happen. Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(30);
 
+/// A sleep ends by itself after 250 ms, so only a shorter wait shows a wake-up.
+pub const WOKEN: Duration = ms(150);
+
 pub const fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
 }

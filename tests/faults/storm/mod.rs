@@ -95,25 +95,36 @@ impl Storm<'_> {
         });
     }
 
-    /// Kills everyone. What they leave must be sound as it is, and must hold all that the ledger is owed.
+    /// Kills everyone. What they leave must be sound as it is, and must hold all that the ledger is owed,
+    /// whether it is recovered in place or rebuilt from a copy.
     fn audit(mut self) {
         (0..JOBS.len()).for_each(|seat| self.ledger.occupant(seat).store(0, SeqCst));
         (0..JOBS.len()).for_each(|seat| self.count_death(seat));
         assert_sound(self.path);
+        let copy = Scratch::memory();
+        std::fs::copy(self.path, &copy.path).unwrap();
 
         let store = Store::options().janitor(false).open(self.path).unwrap();
         assert!(!store.recovery().rebuilt, "kills alone called for a rebuild");
-        let stats = store.stats().unwrap();
-        assert_eq!((stats.in_flight, stats.damaged), (0, 0));
-        let queues = store.queues().unwrap();
-        for queue in &queues {
-            queue.requeue_all(State::Delayed).unwrap();
-            queue.requeue_all(State::Dead).unwrap();
-            drain_messages(queue).iter().for_each(|message| self.ledger.end(worker::verify(message).0, || true));
-        }
+        let left = empty(&store);
+        left.iter().for_each(|&serial| self.ledger.end(serial, || true));
         self.ledger.balance(&mut self.counts.totals);
-        assert_all_room_is_back(&queues[0]);
+        assert_eq!(empty(&Store::options().janitor(false).open(&copy.path).unwrap()), left, "a rebuild disagrees");
     }
+}
+
+/// Takes everything from a store that nobody else uses, and returns the serial numbers, sorted.
+fn empty(store: &Store) -> Vec<u64> {
+    let (stats, mut serials) = (store.stats().unwrap(), Vec::new());
+    assert_eq!((stats.in_flight, stats.damaged), (0, 0));
+    for queue in store.queues().unwrap() {
+        queue.requeue_all(State::Delayed).unwrap();
+        queue.requeue_all(State::Dead).unwrap();
+        serials.extend(drain_messages(&queue).iter().map(|message| worker::verify(message).0));
+    }
+    assert_all_room_is_back(&store.queue(CALM).unwrap());
+    serials.sort_unstable();
+    serials
 }
 
 fn setting(name: &str, default: u64) -> u64 {
@@ -121,10 +132,19 @@ fn setting(name: &str, default: u64) -> u64 {
 }
 
 #[test]
-fn a_storm_of_kills_and_pauses_loses_nothing() {
+fn in_memory_kills_and_pauses_lose_nothing() {
+    rage(&Scratch::memory(), 3 * ROUND);
+}
+
+#[test]
+fn on_disk_kills_and_pauses_lose_nothing() {
+    rage(&Scratch::disk(), ROUND);
+}
+
+fn rage(scratch: &Scratch, kills: u64) {
     const CAPACITY: usize = 250;
-    let (kills, seed) = (setting("QUOIT_STORM_KILLS", 3 * ROUND), setting("QUOIT_STORM_SEED", 1));
-    let (scratch, start) = (Scratch::memory(), Instant::now());
+    let (kills, seed) = (setting("QUOIT_STORM_KILLS", kills), setting("QUOIT_STORM_SEED", 1));
+    let start = Instant::now();
     let options = small(CAPACITY).heap(1 << 20).queue(CALM, QueueOptions::new().max_attempts(None));
     options.queue(ROUGH, QueueOptions::new().lease(ms(10)).max_attempts(4)).create(&scratch.path).unwrap();
 

@@ -121,6 +121,7 @@ impl Worker {
             0 => message.compress(),
             1 => message.key(serial.to_string()),
             2 if !calm => message.delay(ms(self.random.u64(1..5))),
+            6 if self.store.is_durable() && self.random.u8(..20) == 0 => message.persistent(),
             3..6 => message.property("marked", 1),
             _ => message,
         };
