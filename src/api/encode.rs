@@ -160,7 +160,7 @@ impl Encoder {
             draft.due = after(extras.delay);
             extension::append(out, DELAY, &[&millis(extras.delay).to_le_bytes()]);
         }
-        draft.due = extras.due_at.unwrap_or(draft.due);
+        draft.due = extras.due_at.map_or(draft.due, |due| if due > clock::wall() { due } else { 0 });
         if let Some(expiry) = extras.expires_at.or_else(|| extras.ttl.map(after)) {
             (draft.expiry, draft.facts.flags) = (expiry, facts.flags | EXPIRES);
             extension::append(out, EXPIRES_AT, &[&draft.expiry.to_le_bytes()]);
