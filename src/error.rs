@@ -9,6 +9,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Why a call failed. Names and paths are shown quoted, with control characters escaped.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
+// A whole word for the tag keeps the results of hot calls out of byte-wise copies.
+#[repr(usize)]
 #[allow(missing_docs, reason = "each variant's message explains its fields")]
 pub enum Error {
     /// There is no free slot, or no room in the heap.

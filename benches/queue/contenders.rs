@@ -71,7 +71,8 @@ pub struct Quoit {
 impl Quoit {
     pub fn new() -> quoit::Result<Self> {
         let directory = tempfile::tempdir_in("/dev/shm").expect("cannot make a directory in /dev/shm");
-        let open = |name: &str| Store::options().capacity(CAPACITY).create(directory.path().join(name))?.create_queue(name);
+        let open =
+            |name: &str| Store::options().capacity(CAPACITY).create(directory.path().join(name))?.create_queue(name);
         Ok(Self { queues: [open("there")?, open("back")?], _directory: directory })
     }
 

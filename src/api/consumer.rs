@@ -5,22 +5,35 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use crossbeam_utils::CachePadded;
+
 use super::browse::passes;
 use super::delivery::{Delivery, Hand};
-use super::envelope::Envelope;
+use super::envelope::{Envelope, Home};
 use super::filter::Filter;
 use super::queue::Queue;
 use super::shared::Seat;
 use super::store::Store;
-use super::wait::{Idle, Stopper, Waiter};
+use super::wait::{Idle, Stopper, Waiter, pause};
 use crate::error::{Error, Result};
 use crate::format::directory::Role;
-use crate::protocol::take::{Taken, Taker};
+use crate::format::record::COUNTS;
+use crate::os::mapped::Mapped;
+use crate::protocol::Core;
+use crate::protocol::inflight::Actor;
+use crate::protocol::settle::Claim;
+use crate::protocol::take::{Taken, Taker, Tried};
+
+/// The most spins for which a consumer lets a busy producer get ahead.
+const LONGEST_PAUSE: u64 = 256;
+/// Quick looks before a wait begins in earnest.
+const POLLS: u32 = 64;
 
 /// A queue that a consumer takes from, and its cursors there.
 #[derive(Debug)]
 struct Source {
     queue: Queue,
+    home: Home,
     taker: RefCell<Taker>,
 }
 
@@ -28,7 +41,8 @@ impl Source {
     fn new(queue: &Queue) -> Self {
         let mut taker = queue.shared().core.taker(queue.number);
         taker.preallocate();
-        Self { queue: queue.clone(), taker: RefCell::new(taker) }
+        let home = Home { shared: queue.shared().clone(), address: queue.address.clone() };
+        Self { queue: queue.clone(), home, taker: RefCell::new(taker) }
     }
 }
 
@@ -55,10 +69,13 @@ pub struct Consumer {
     others: Vec<Source>,
     /// The source to try first, counting `first` as zero.
     turn: Cell<usize>,
+    /// How far it had come when it last found nothing.
+    progress: Cell<u64>,
     filter: Option<Filter>,
     /// Whether it has one queue, no filter and no cap.
     simple: bool,
-    waiter: Waiter,
+    /// The padding keeps another thread's handle off this one's cache lines.
+    waiter: CachePadded<Waiter>,
 }
 
 impl Queue {
@@ -91,7 +108,17 @@ impl Store {
             seat: Arc::new(seat),
             store: self.clone(),
         };
-        Ok(Consumer { hand, first, others, turn: Cell::new(0), filter: None, simple: true, waiter }.configured())
+        Ok(Consumer {
+            hand,
+            first,
+            others,
+            turn: Cell::new(0),
+            progress: Cell::new(0),
+            filter: None,
+            simple: true,
+            waiter: waiter.into(),
+        }
+        .configured())
     }
 }
 
@@ -147,7 +174,7 @@ impl Consumer {
     /// lock, allocates nothing and makes no system call.
     #[inline]
     pub fn try_take(&self) -> Result<Option<Delivery<'_>>> {
-        self.next(false)
+        self.next::<false>()
     }
 
     /// Takes the next message, waiting for one.
@@ -210,20 +237,47 @@ impl Consumer {
     #[inline(always)]
     fn take_within(&self, timeout: Option<Duration>) -> Result<Delivery<'_>> {
         self.waiter.check()?;
-        loop {
-            let (taken, source) = match self.seize(false)? {
-                Some(seized) => seized,
-                None => self.wait(timeout)?,
-            };
-            if let Some(delivery) = self.deliver(taken, source) {
-                return Ok(delivery);
-            }
+        let first = if self.first.taker.borrow().is_crowding() { First::Empty } else { self.try_head::<false>() };
+        match first {
+            First::Plain(plain) => Ok(self.wrap(plain)),
+            first => self.wait(first.claim(), timeout).map(Delivery::unshared),
         }
     }
 
+    /// Polls for a moment, with the cheapest look that there is.
+    ///
+    /// After an unbroken run of messages it first keeps off the producer's cache lines for a while, so that
+    /// the next run is longer. The pause is short enough to die out below several million messages a second.
+    #[inline(always)]
+    fn linger(&self) {
+        let (core, taker) = (&self.hand.shared.core, &mut *self.first.taker.borrow_mut());
+        let progress = taker.progress();
+        let run = progress.wrapping_sub(self.progress.replace(progress));
+        if run > 2 {
+            pause(run.saturating_mul(4).min(LONGEST_PAUSE) as u32);
+        }
+        for _ in 0..POLLS {
+            if core.may_have_ready(taker) {
+                return;
+            }
+            pause(1);
+        }
+    }
+
+    #[cold]
     #[inline(never)]
-    fn wait(&self, timeout: Option<Duration>) -> Result<(Taken, &Source)> {
-        self.waiter.until(&self.hand.shared, timeout, || self.seize(false))
+    fn wait(&self, mut claim: Option<Claim>, timeout: Option<Duration>) -> Result<Delivery<'_>> {
+        if claim.is_none() && self.simple && timeout != Some(Duration::ZERO) && self.hand.shared.core().is_ok() {
+            self.linger();
+            match self.try_head::<false>() {
+                First::Plain(plain) => return Ok(self.wrap(plain)),
+                first => claim = first.claim(),
+            }
+        }
+        match self.decide(claim, false)? {
+            Some(delivery) => Ok(delivery),
+            None => self.waiter.until(&self.hand.shared, timeout, || self.try_take()),
+        }
     }
 
     #[inline(always)]
@@ -239,7 +293,7 @@ impl Consumer {
         let mut count = 1;
         // Reaching the cap just ends the batch.
         while count < limit
-            && let Ok(Some(delivery)) = self.next(true)
+            && let Ok(Some(delivery)) = self.next::<true>()
         {
             batch.push(delivery);
             count += 1;
@@ -248,33 +302,47 @@ impl Consumer {
     }
 
     #[inline(always)]
-    fn next(&self, unfailed: bool) -> Result<Option<Delivery<'_>>> {
-        while let Some((taken, source)) = self.seize(unfailed)? {
-            if let Some(delivery) = self.deliver(taken, source) {
+    fn next<const UNFAILED: bool>(&self) -> Result<Option<Delivery<'_>>> {
+        match self.try_head::<UNFAILED>() {
+            First::Plain(plain) => Ok(Some(self.wrap(plain))),
+            First::Empty => Ok(None),
+            first => Ok(self.decide(first.claim(), UNFAILED)?.map(Delivery::unshared)),
+        }
+    }
+
+    #[inline(always)]
+    fn try_head<const UNFAILED: bool>(&self) -> First<'_> {
+        let Hand { shared, actor, .. } = &self.hand;
+        if !self.simple || shared.generation.is_inherited() {
+            return First::Undecided;
+        }
+        try_head::<UNFAILED>(&shared.core, &mut actor.borrow_mut(), &mut self.first.taker.borrow_mut())
+    }
+
+    #[inline(always)]
+    fn wrap<'a>(&'a self, Plain { claim, counts, body_len, content }: Plain<'a>) -> Delivery<'a> {
+        Delivery::new(Envelope::held(claim.slot(), counts, body_len, content, &self.first.home), &self.hand, claim)
+    }
+
+    /// Goes on from a first try that did not give a plain message, but may have seized one.
+    #[cold]
+    #[inline(never)]
+    fn decide(&self, claim: Option<Claim>, unfailed: bool) -> Result<Option<Delivery<'_>>> {
+        let core = self.hand.shared.core()?;
+        if let Some(claim) = claim {
+            let taken = core.deliverable(&mut self.hand.actor.borrow_mut(), claim);
+            if let Some(delivery) = taken.and_then(|taken| self.deliver(&taken, &self.first)) {
+                return Ok(Some(delivery));
+            }
+        }
+        while let Some((taken, source)) = self.seize_in_turn(unfailed)? {
+            if let Some(delivery) = self.deliver(&taken, source) {
                 return Ok(Some(delivery));
             }
         }
         Ok(None)
     }
 
-    #[inline(always)]
-    fn seize(&self, unfailed: bool) -> Result<Option<(Taken, &Source)>> {
-        self.hand.shared.core()?;
-        if self.simple {
-            Ok(self.seize_any(&self.first, unfailed).map(|taken| (taken, &self.first)))
-        } else {
-            self.seize_in_turn(unfailed)
-        }
-    }
-
-    #[inline(always)]
-    fn seize_any(&self, source: &Source, unfailed: bool) -> Option<Taken> {
-        let (core, actor, taker) =
-            (&self.hand.shared.core, &mut *self.hand.actor.borrow_mut(), &mut *source.taker.borrow_mut());
-        if unfailed { core.take_unfailed(actor, taker) } else { core.take(actor, taker) }
-    }
-
-    #[inline(never)]
     fn seize_in_turn(&self, unfailed: bool) -> Result<Option<(Taken, &Source)>> {
         let Hand { shared, actor, cap, seat, .. } = &self.hand;
         if let Some(limit) = cap.filter(|&limit| seat.held.load(Ordering::Relaxed) >= limit) {
@@ -282,13 +350,11 @@ impl Consumer {
         }
         let (core, count) = (&shared.core, 1 + self.others.len());
         for (index, source) in self.sources().enumerate().cycle().skip(self.turn.get()).take(count) {
+            let (actor, taker) = (&mut *actor.borrow_mut(), &mut *source.taker.borrow_mut());
             let taken = match &self.filter {
-                None => self.seize_any(source, unfailed),
-                Some(filter) => {
-                    core.take_matching(&mut actor.borrow_mut(), &mut source.taker.borrow_mut(), unfailed, |extent| {
-                        passes(core, filter, extent)
-                    })
-                }
+                None if unfailed => core.take_unfailed(actor, taker),
+                None => core.take(actor, taker),
+                Some(filter) => core.take_matching(actor, taker, unfailed, |extent| passes(core, filter, extent)),
             };
             if let Some(taken) = taken {
                 self.turn.set((index + 1) % count);
@@ -302,22 +368,64 @@ impl Consumer {
     }
 
     /// Wraps what was taken. `None` if it does not decompress, and has been set aside.
-    #[inline(always)]
-    fn deliver<'a>(&'a self, Taken { claim, head, extent }: Taken, source: &'a Source) -> Option<Delivery<'a>> {
-        let shared = &*self.hand.shared;
-        // SAFETY: this consumer's bit keeps the slot and its blocks from being reused until the claim is
-        // settled, even if the message is revoked, updated or removed. The slice goes only into the
-        // delivery, which lends it for no longer than itself, and settling consumes the delivery.
-        let content = unsafe { shared.core.mem.borrow(extent.at, extent.shape.total()) };
-        let mut envelope = Envelope::new(claim.slot, head, extent, content, &source.queue.address, true);
-        if envelope.is_packed() {
-            let Some(unpacked) = envelope.unpack(shared) else {
-                shared.core.set_aside(&mut self.hand.actor.borrow_mut(), claim);
-                self.hand.seat.held.fetch_sub(self.hand.cap.is_some().into(), Ordering::Relaxed);
-                return None;
-            };
-            envelope = unpacked;
+    fn deliver<'a>(&'a self, taken: &Taken, source: &'a Source) -> Option<Delivery<'a>> {
+        let (Taken { claim, head, extent }, shared) = (*taken, &*self.hand.shared);
+        let content = content(&shared.core, taken);
+        if !extent.shape.compressed && head.counts().note == 0 {
+            let envelope = Envelope::held(claim.slot(), head.word(COUNTS), extent.shape.body, content, &source.home);
+            return Some(Delivery::new(envelope, &self.hand, claim));
         }
+        let packed = Envelope::new(claim.slot(), head, extent, content, &source.queue.address, true);
+        let Some(envelope) = packed.unpack(shared) else {
+            shared.core.set_aside(&mut self.hand.actor.borrow_mut(), claim);
+            self.hand.seat.held.fetch_sub(self.hand.cap.is_some().into(), Ordering::Relaxed);
+            return None;
+        };
         Some(Delivery::new(envelope, &self.hand, claim))
+    }
+}
+
+/// The content of a message that the caller has just taken.
+#[inline(always)]
+fn content<'a>(core: &'a Core<Mapped>, taken: &Taken) -> &'a [u8] {
+    // SAFETY: the consumer's bit keeps the slot and its blocks from being reused until the claim is
+    // settled, even if the message is revoked, updated or removed. The slice goes only into the
+    // delivery, which lends it for no longer than itself, and settling consumes the delivery.
+    unsafe { core.mem.borrow(taken.extent.at, taken.extent.shape.total()) }
+}
+
+/// A taken message that needs no checking.
+struct Plain<'a> {
+    claim: Claim,
+    counts: u64,
+    body_len: u32,
+    content: &'a [u8],
+}
+
+/// What the first try at a take came to.
+enum First<'a> {
+    Plain(Plain<'a>),
+    Unchecked(Claim),
+    Empty,
+    Undecided,
+}
+
+impl First<'_> {
+    #[inline(always)]
+    fn claim(self) -> Option<Claim> {
+        if let Self::Unchecked(claim) = self { Some(claim) } else { None }
+    }
+}
+
+/// A function of its own, so that the compiler knows that nothing else changes the geometry or the cursors.
+#[inline(never)]
+fn try_head<'a, const UNFAILED: bool>(core: &'a Core<Mapped>, actor: &mut Actor, taker: &mut Taker) -> First<'a> {
+    match core.try_head(actor, taker, UNFAILED) {
+        Tried::Empty => First::Empty,
+        Tried::Undecided => First::Undecided,
+        Tried::Seized(claim) => core.plain(claim).map_or(First::Unchecked(claim), |taken| {
+            let (counts, body_len) = (taken.head.word(COUNTS), taken.extent.shape.body);
+            First::Plain(Plain { claim, counts, body_len, content: content(core, &taken) })
+        }),
     }
 }

@@ -2,13 +2,14 @@
 
 use std::cell::RefCell;
 use std::fmt;
+use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::encode::{after, note_bytes};
-use super::envelope::Envelope;
+use super::envelope::{Copied, Envelope};
 use super::id::Id;
 use super::queue::Queue;
 use super::shared::{Seat, Shared};
@@ -16,6 +17,8 @@ use super::store::Store;
 use super::transaction::{Revision, Transaction, forwarding};
 use crate::error::{Error, Result};
 use crate::format::word::{Reason, Tally};
+use crate::os::mapped::Mapped;
+use crate::protocol::Core;
 use crate::protocol::inflight::Actor;
 use crate::protocol::settle::{Claim, Route, Settlement};
 
@@ -59,7 +62,8 @@ pub(crate) struct Hand {
 /// ```
 #[must_use = "dropping a delivery counts as a failure; finish it"]
 pub struct Delivery<'a> {
-    envelope: Envelope<'a>,
+    /// Dropped by `abandon`.
+    envelope: ManuallyDrop<Envelope<'a>>,
     hand: &'a Hand,
     /// `None` once it is settled.
     claim: Option<Claim>,
@@ -89,7 +93,28 @@ impl<'a> Delivery<'a> {
     /// `envelope` may borrow the content that `claim` protects: it is never read once the claim is settled.
     #[inline(always)]
     pub(crate) fn new(envelope: Envelope<'a>, hand: &'a Hand, claim: Claim) -> Self {
-        Self { envelope, hand, claim: Some(claim) }
+        Self { envelope: ManuallyDrop::new(envelope), hand, claim: Some(claim) }
+    }
+
+    /// Moves a delivery that a cold call wrote to memory, a field at a time. A plain move would let that
+    /// call write the caller's variable directly, and then the hot path could not keep it in registers.
+    #[inline(always)]
+    pub(crate) fn unshared(self) -> Self {
+        let mut this = ManuallyDrop::new(self);
+        Self { envelope: ManuallyDrop::new(this.envelope.unshared()), hand: this.hand, claim: this.claim }
+    }
+
+    /// The work is done, and the message is gone. This is not synced: after a power cut, it may come back.
+    #[inline(always)]
+    pub fn finish(self) -> Result<()> {
+        let mut this = ManuallyDrop::new(self);
+        let (hand, copied) = (this.hand, this.envelope.take_copied());
+        let Some(claim) = this.claim else { return Err(Error::Lost) };
+        let quick = hand.cap.is_none() && !hand.shared.generation.is_inherited();
+        if copied.is_none() && quick && finish_unpinned(&hand.shared.core, &mut hand.actor.borrow_mut(), claim) {
+            return Ok(());
+        }
+        finish_in_full(hand, claim, copied)
     }
 
     /// Copies the body, and frees the delivery from its consumer's thread. The message stays in flight.
@@ -141,12 +166,56 @@ impl<'a> Delivery<'a> {
         (Parts::Own(self.hand), &self.envelope, &mut self.claim)
     }
 
+    #[inline(always)]
     fn shared_parts(&self) -> Parts<'_> {
         Parts::Own(self.hand)
     }
 }
 
+/// A function of its own, so that the compiler knows that nothing else changes the geometry.
+#[inline(never)]
+fn finish_unpinned(core: &Core<Mapped>, actor: &mut Actor, claim: Claim) -> bool {
+    core.finish_unpinned(actor, claim)
+}
+
+#[cold]
+#[inline(never)]
+fn finish_in_full(hand: &Hand, claim: Claim, _: Option<Box<Copied>>) -> Result<()> {
+    Parts::Own(hand).finish(claim)
+}
+
+impl Drop for Delivery<'_> {
+    /// One call with its arguments in registers, and one that does not unwind, as the C ABI says. That is
+    /// small enough to be inlined into landing pads, so they do not force a delivery into memory.
+    #[inline(always)]
+    fn drop(&mut self) {
+        #[cold]
+        #[inline(never)]
+        #[allow(improper_ctypes_definitions, reason = "only Rust calls it")]
+        extern "C" fn abandon(hand: &Hand, mut claim: Option<Claim>, _: Option<Box<Copied>>) {
+            if claim.is_some() {
+                _ = Parts::Own(hand).send(&mut claim, &FAILURE);
+            }
+        }
+        abandon(self.hand, self.claim, self.envelope.take_copied());
+    }
+}
+
+impl Drop for OwnedDelivery {
+    fn drop(&mut self) {
+        if let (parts, _, claim @ Some(_)) = self.parts() {
+            _ = parts.send(claim, &FAILURE);
+        }
+    }
+}
+
 impl OwnedDelivery {
+    /// The work is done, and the message is gone. This is not synced: after a power cut, it may come back.
+    pub fn finish(mut self) -> Result<()> {
+        let claim = self.claim.take().ok_or(Error::Lost)?;
+        self.shared_parts().finish(claim)
+    }
+
     fn parts(&mut self) -> (Parts<'_>, &Envelope<'static>, &mut Option<Claim>) {
         (Parts::Roving(&self.seat, self.counted), &self.envelope, &mut self.claim)
     }
@@ -197,6 +266,14 @@ impl Parts<'_> {
     }
 
     #[inline(never)]
+    fn finish(self, claim: Claim) -> Result<()> {
+        self.settle(&mut Some(claim), |shared, actor, unsettled| {
+            *unsettled = None;
+            shared.core.finish(actor, claim).map_err(|fault| shared.error(fault, 0))
+        })
+    }
+
+    #[inline(never)]
     fn send(self, claim: &mut Option<Claim>, settlement: &Settlement<'_>) -> Result<()> {
         let size = settlement.update.map_or(0, |content| content.body.len() + content.extension.len());
         self.settle(claim, |shared, actor, claim| {
@@ -225,15 +302,6 @@ macro_rules! verbs {
             fn send(mut self, settlement: &Settlement<'_>) -> Result<()> {
                 let (parts, _, claim) = self.parts();
                 parts.send(claim, settlement)
-            }
-
-            /// The work is done, and the message is gone. This is not synced: after a power cut, it may come back.
-            #[inline(always)]
-            pub fn finish(mut self) -> Result<()> {
-                let (parts, _, claim) = self.parts();
-                parts.settle(claim, |shared, actor, claim| {
-                    shared.core.finish(actor, claim.take().ok_or(Error::Lost)?).map_err(|fault| shared.error(fault, 0))
-                })
             }
 
             /// Finishes, and gives `result` to the message's [tickets](crate::Ticket).
@@ -332,15 +400,6 @@ macro_rules! verbs {
             #[inline(always)]
             fn deref(&self) -> &Self::Target {
                 &self.envelope
-            }
-        }
-
-        impl<$($generic)?> Drop for $delivery {
-            #[inline(always)]
-            fn drop(&mut self) {
-                if let (parts, _, Some(claim)) = self.parts() {
-                    _ = parts.send(&mut Some(*claim), &FAILURE);
-                }
             }
         }
 

@@ -98,6 +98,12 @@ impl Encoder {
         self.rules.max_body
     }
 
+    /// The extension of a message with no extras.
+    #[inline(always)]
+    pub fn host(&self) -> &[u8] {
+        &self.host
+    }
+
     /// Checks a message against the limits, and says what to store.
     #[inline(always)]
     pub fn encode<'a>(&'a mut self, shared: &Shared, message: &'a Message<'_>) -> Result<(Draft, Content<'a>)> {

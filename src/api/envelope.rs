@@ -10,7 +10,7 @@ use super::message::Message;
 use super::shared::Shared;
 use super::value::Value;
 use crate::format::extension::{self, BORN_HOST, BORN_TIME, CORRELATION_ID, DELAY, EXPIRES_AT, KEY, TRACE_ID};
-use crate::format::record::{Head, PERSISTENT};
+use crate::format::record::{COUNTS, Counts, Head, PERSISTENT, Shape};
 use crate::os::clock;
 use crate::protocol::Memory;
 use crate::protocol::content::Extent;
@@ -22,13 +22,23 @@ pub(crate) struct Address {
     pub home_host: String,
 }
 
-/// The parts of a message that are not borrowed from the mapping.
-#[derive(Debug, Default)]
-struct Copied {
+/// Where a delivery's header is read from, when someone asks for it.
+#[derive(Debug)]
+pub(crate) struct Home {
+    pub shared: Arc<Shared>,
+    pub address: Arc<Address>,
+}
+
+/// The parts of a message that are not read from the mapping.
+#[derive(Debug)]
+pub(crate) struct Copied {
+    head: Head,
+    in_flight: bool,
+    compressed: bool,
+    address: Arc<Address>,
     body: Option<Vec<u8>>,
     extension: Option<Vec<u8>>,
     note: Option<String>,
-    address: Option<Arc<Address>>,
 }
 
 /// A stored message's body and headers. Deliveries and snapshots dereference to one.
@@ -47,93 +57,122 @@ struct Copied {
 /// ```
 // It must never be `Clone`, nor lend anything for `'a`: that would outlive the claim that protects the bytes.
 pub struct Envelope<'a> {
-    head: Head,
+    /// The stored body, and then the extension.
+    content: &'a [u8],
+    body_len: u32,
     slot: u32,
-    /// One while it is in flight: a take writes no count.
-    current: u16,
-    compressed: bool,
-    body: &'a [u8],
-    extension: &'a [u8],
-    address: Option<&'a Arc<Address>>,
+    /// The counts word as of the take. The rest of the header is not copied, since few callers want it.
+    counts: u64,
+    /// `None` if the header has been copied.
+    home: Option<&'a Home>,
     copied: Option<Box<Copied>>,
 }
 
 impl<'a> Envelope<'a> {
-    /// An envelope over `content`, which is the stored body and then the extension.
+    /// An envelope over a message that the caller holds. It allocates nothing.
     #[inline(always)]
+    pub(crate) fn held(slot: u32, counts: u64, body_len: u32, content: &'a [u8], home: &'a Home) -> Self {
+        Self { content, body_len, slot, counts, home: Some(home), copied: None }
+    }
+
+    /// An envelope over `content`, with a copy of the header.
     pub(crate) fn new(
         slot: u32,
         head: Head,
         extent: Extent,
         content: &'a [u8],
-        address: &'a Arc<Address>,
+        address: &Arc<Address>,
         in_flight: bool,
     ) -> Self {
-        let (body, extension) = content.split_at(extent.shape.body as usize);
-        let compressed = extent.shape.compressed;
-        Self {
-            head,
-            slot,
-            current: in_flight.into(),
-            compressed,
-            body,
-            extension,
-            address: Some(address),
-            copied: None,
-        }
+        let (compressed, address) = (extent.shape.compressed, address.clone());
+        let copied = Copied { head, in_flight, compressed, address, body: None, extension: None, note: None };
+        let copied = Some(Box::new(copied));
+        Self { content, body_len: extent.shape.body, slot, counts: head.word(COUNTS), home: None, copied }
     }
 
-    /// Whether [`Envelope::unpack`] has anything to do.
+    /// Takes what needs dropping.
     #[inline(always)]
-    pub(crate) fn is_packed(&self) -> bool {
-        self.compressed || self.head.counts().note != 0
+    pub(crate) fn take_copied(&mut self) -> Option<Box<Copied>> {
+        self.copied.take()
     }
 
-    /// Decompresses the body and fetches the note, while the message is held or pinned. `None` if the body is damaged.
-    #[cold]
+    /// Moves the envelope out a field at a time. See `Delivery::unshared`.
+    #[inline(always)]
+    pub(crate) fn unshared(&mut self) -> Self {
+        Self { copied: self.copied.take(), ..*self }
+    }
+
+    #[inline(always)]
+    fn copied(&self) -> Option<&Copied> {
+        self.copied.as_deref()
+    }
+
+    /// Decompresses the body and fetches the note of an envelope from [`Envelope::new`], while the
+    /// message is held or pinned. `None` if the body is damaged.
     pub(crate) fn unpack(mut self, shared: &Shared) -> Option<Self> {
-        let core = &shared.core;
-        let note = core.attachment(self.slot, self.head, self.head.counts().note);
-        let note = note
+        let (core, stored) = (&shared.core, self.stored_body());
+        let copied = self.copied.as_mut()?;
+        copied.note = core
+            .attachment(self.slot, copied.head, copied.head.counts().note)
             .map(|note| core.mem.read(note.at, note.shape.total(), |text| String::from_utf8_lossy(text).into_owned()));
-        let body = if self.compressed { Some(decompress(self.body)?) } else { None };
-        self.copied = Some(Box::new(Copied { body, note, ..Copied::default() }));
+        if copied.compressed {
+            copied.body = Some(decompress(stored)?);
+        }
         Some(self)
     }
 
     /// Copies whatever is borrowed.
     pub(crate) fn detach(&mut self) -> Envelope<'static> {
-        let mut copied = self.copied.take().unwrap_or_default();
-        copied.body.get_or_insert_with(|| self.body.into());
-        copied.extension.get_or_insert_with(|| self.extension.into());
-        copied.address = copied.address.or(self.address.cloned());
-        let Self { head, slot, current, compressed, .. } = *self;
-        Envelope { head, slot, current, compressed, body: &[], extension: &[], address: None, copied: Some(copied) }
+        if let Some(home) = self.home {
+            let extent = Extent { at: 0, shape: Shape { body: self.body_len, ..Shape::default() } };
+            *self = Self::new(self.slot, self.head(), extent, self.content, &home.address, true);
+        }
+        let (body, extension) = self.content.split_at(self.body_len as usize);
+        let mut copied = self.copied.take();
+        if let Some(copied) = copied.as_mut() {
+            copied.body.get_or_insert_with(|| body.into());
+            copied.extension.get_or_insert_with(|| extension.into());
+        }
+        Envelope { content: &[], body_len: 0, slot: self.slot, counts: self.counts, home: None, copied }
+    }
+
+    #[inline]
+    fn head(&self) -> Head {
+        let Some(home) = self.home else { return self.copied().map_or_else(Head::default, |copied| copied.head) };
+        let mut head = home.shared.core.head(self.slot);
+        head.0[COUNTS - 1] = self.counts;
+        head
+    }
+
+    #[inline(always)]
+    fn stored_body(&self) -> &'a [u8] {
+        &self.content[..self.body_len as usize]
     }
 
     /// Lets go of the bytes in the mapping.
     pub(crate) fn forget_borrowed(&mut self) {
-        (self.body, self.extension) = (&[], &[]);
+        (self.content, self.body_len) = (&[], 0);
     }
 
     pub(crate) fn extension(&self) -> &[u8] {
-        self.copied.as_ref().and_then(|copied| copied.extension.as_deref()).unwrap_or(self.extension)
+        let copied = self.copied().and_then(|copied| copied.extension.as_deref());
+        copied.unwrap_or_else(|| &self.content[self.body_len as usize..])
     }
 
     fn address(&self) -> Option<&Address> {
-        self.address.or_else(|| self.copied.as_ref()?.address.as_ref()).map(Arc::as_ref)
+        self.home.map(|home| &*home.address).or_else(|| Some(&self.copied()?.address))
     }
 
     /// The body, as it was pushed or last updated.
     #[inline(always)]
     pub fn body(&self) -> &[u8] {
-        self.copied.as_ref().and_then(|copied| copied.body.as_deref()).unwrap_or(self.body)
+        self.copied().and_then(|copied| copied.body.as_deref()).unwrap_or_else(|| self.stored_body())
     }
 
     /// The id that the push returned.
     #[inline]
     pub fn id(&self) -> Id {
-        Id::new(self.head.identity(self.slot))
+        Id::new(self.head().identity(self.slot))
     }
 
     /// The name of the queue that it is in now.
@@ -144,22 +183,22 @@ impl<'a> Envelope<'a> {
     /// From 1 to 10.
     #[inline]
     pub fn priority(&self) -> u8 {
-        self.head.priority()
+        self.head().priority()
     }
 
     /// Whether its push waited for the disk.
     pub fn is_persistent(&self) -> bool {
-        self.head.has(PERSISTENT)
+        self.head().has(PERSISTENT)
     }
 
     /// Whether the body is stored compressed.
     pub fn is_compressed(&self) -> bool {
-        self.compressed
+        self.copied().is_some_and(|copied| copied.compressed)
     }
 
     /// When it was first pushed, in Unix milliseconds. This can be a few milliseconds early.
     pub fn born_timestamp(&self) -> u64 {
-        extension::number(self.extension(), BORN_TIME).unwrap_or(self.head.born())
+        extension::number(self.extension(), BORN_TIME).unwrap_or(self.head().born())
     }
 
     /// The name of the host that first pushed it.
@@ -170,19 +209,19 @@ impl<'a> Envelope<'a> {
 
     /// When it was pushed, requeued, forwarded or released from a delay, in Unix milliseconds.
     pub fn queue_timestamp(&self) -> u64 {
-        self.head.queued()
+        self.head().queued()
     }
 
     /// How often it has been delivered, counting a delivery in progress. It stops at about a million.
     #[inline]
     pub fn delivery_count(&self) -> u32 {
-        self.head.counts().deliveries + u32::from(self.current)
+        Counts::decode(self.counts).deliveries + u32::from(self.copied().is_none_or(|copied| copied.in_flight))
     }
 
     /// How often it has failed in this queue.
     #[inline]
     pub fn requeue_count(&self) -> u32 {
-        self.head.counts().failures
+        Counts::decode(self.counts).failures
     }
 
     /// The producer's own name for it.
@@ -222,7 +261,7 @@ impl<'a> Envelope<'a> {
 
     /// The text that a holder last left with it: the reason for a failure or a dead letter.
     pub fn note(&self) -> Option<&str> {
-        self.copied.as_ref()?.note.as_deref()
+        self.copied()?.note.as_deref()
     }
 
     /// A new message with the same body, key, ids, properties, born time and host, priority,
@@ -239,7 +278,7 @@ impl<'a> Envelope<'a> {
         extras.trace_id = self.trace_id().map(String::from);
         extras.properties = self.properties().map(|(name, value)| (name.into(), value)).collect();
         extras.ttl = self.expires_at().map(|end| Duration::from_millis(end.saturating_sub(clock::wall())));
-        extras.compress = self.compressed;
+        extras.compress = self.is_compressed();
         message
     }
 }

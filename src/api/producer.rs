@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crossbeam_utils::CachePadded;
+
 use super::encode::{Encoder, note_bytes};
 use super::id::Id;
 use super::message::Message;
@@ -12,16 +14,20 @@ use super::ticket::Ticket;
 use super::wait::{Idle, Stopper, Waiter};
 use crate::error::{Error, Result};
 use crate::format::directory::Role;
-use crate::format::record::Shape;
-use crate::protocol::Fault;
+use crate::format::record::{Facts, Identity, Shape};
+use crate::format::word::DEFAULT_LEVEL;
+use crate::os::clock;
+use crate::os::mapped::Mapped;
 use crate::protocol::bell::Bell;
+use crate::protocol::content::Content;
 use crate::protocol::inflight::Actor;
 use crate::protocol::push::{Batch, Draft, Room};
 use crate::protocol::ring::Tail;
 use crate::protocol::slots::Admission;
+use crate::protocol::{Core, Fault};
 
 /// Spins between a blocked producer's looks. Letting consumers get well ahead keeps it off their cache lines.
-const GAP: u32 = 64;
+const GAP: u32 = 256;
 /// Claims that a blocked producer just tries. After these it reads first, so that a long wait writes nothing.
 const EAGER_CLAIMS: u32 = 4;
 
@@ -32,13 +38,46 @@ pub(crate) enum Patience {
     Until(Option<Duration>),
 }
 
+const NO_SLOT: u32 = u32::MAX;
+
+/// Where the messages of one priority are listed.
+#[derive(Clone, Copy, Debug)]
+struct Lane {
+    tail: Tail,
+    priority: u8,
+}
+
+/// Pushes content that fits in a slot, if the next is free. Returns its birth and slot, or [`NO_SLOT`].
+///
+/// A function of its own, so that the compiler knows that nothing else changes the geometry or the cursors.
+#[inline(never)]
+fn push_inline<const ANNOUNCE: bool, const AT_HOME: bool>(
+    core: &Core<Mapped>,
+    actor: &mut Actor,
+    lane: &mut Lane,
+    body: &[u8],
+    encoder: &Encoder,
+) -> (u64, u32) {
+    let facts = Facts { born: clock::wall_coarse(), priority: lane.priority, ..Facts::default() };
+    let draft = Draft { facts, ..Draft::default() };
+    let content = &Content { body, extension: if AT_HOME { &[] } else { encoder.host() }, compressed: false };
+    let Some(room) = content.shape().ok().and_then(|shape| core.try_reserve(actor, shape)) else { return (0, NO_SLOT) };
+    core.fill(&room, content);
+    core.seal(&room, &draft);
+    core.publish(actor, &mut lane.tail, &room, &draft, false);
+    if ANNOUNCE {
+        core.announce(lane.tail.queue(), 1);
+    }
+    (room.identity.birth, room.identity.slot)
+}
+
 /// A producer's protocol state.
 #[derive(Debug)]
 pub(crate) struct Pen {
     pub shared: Arc<Shared>,
     pub actor: Actor,
-    /// By level.
-    tails: [Option<Tail>; 16],
+    /// By the priority that a message asks for, with zero for none. Each is made at its first use.
+    lanes: [Option<Lane>; 16],
     pub queue: Queue,
     waiter: Waiter,
 }
@@ -89,8 +128,11 @@ impl Pen {
     #[inline(always)]
     pub fn publish(&mut self, room: &Room, draft: &Draft, pinned: bool, batch: &mut Batch) -> Id {
         let core = &self.shared.core;
-        let (queue, level) = (self.queue.number, self.queue.settings.level(draft.facts.priority));
-        let tail = self.tails[usize::from(level) & 15].get_or_insert_with(|| core.tail(queue, level));
+        let (Queue { number, settings, .. }, priority) = (&self.queue, draft.facts.priority);
+        // A FIFO queue has only the lane for no priority, so a message with one never takes the short way.
+        let asked = if priority == DEFAULT_LEVEL { 0 } else { usize::from(priority) & 15 };
+        let Lane { tail, .. } = self.lanes[asked]
+            .get_or_insert_with(|| Lane { tail: core.tail(*number, settings.level(priority)), priority });
         core.seal(room, draft);
         core.publish(&mut self.actor, tail, room, draft, pinned);
         batch.add(room, draft);
@@ -126,7 +168,8 @@ impl Pen {
 pub struct Producer {
     pub(crate) pen: Pen,
     pub(crate) encoder: Encoder,
-    _seat: Seat,
+    /// The padding keeps another thread's handle off this one's cache lines.
+    _seat: CachePadded<Seat>,
 }
 
 impl Queue {
@@ -135,8 +178,8 @@ impl Queue {
         let shared = self.shared();
         let (seat, actor) = Seat::join(shared, Role::Producer, "producer")?;
         let waiter = Waiter::new(shared, Bell::ROOM, GAP);
-        let pen = Pen { shared: shared.clone(), actor, tails: [None; 16], queue: self.clone(), waiter };
-        Ok(Producer { pen, encoder: Encoder::new(shared, self.rules()), _seat: seat })
+        let pen = Pen { shared: shared.clone(), actor, lanes: [None; 16], queue: self.clone(), waiter };
+        Ok(Producer { pen, encoder: Encoder::new(shared, self.rules()), _seat: seat.into() })
     }
 }
 
@@ -161,19 +204,19 @@ impl Producer {
     /// Pushes a message, waiting for room, and returns its id.
     #[inline]
     pub fn push<'m>(&mut self, message: impl Into<Message<'m>>) -> Result<Id> {
-        self.push_one(&message.into(), Patience::Until(None))
+        self.push_one(message.into(), Patience::Until(None))
     }
 
     /// Pushes a message if there is room now. Unless it is persistent or someone sleeps, this takes no lock and makes no system call.
     #[inline]
     pub fn try_push<'m>(&mut self, message: impl Into<Message<'m>>) -> Result<Id> {
-        self.push_one(&message.into(), Patience::None)
+        self.push_one(message.into(), Patience::None)
     }
 
     /// Pushes a message, waiting at most `timeout` for room.
     #[inline]
     pub fn push_timeout<'m>(&mut self, message: impl Into<Message<'m>>, timeout: Duration) -> Result<Id> {
-        self.push_one(&message.into(), Patience::Until(Some(timeout)))
+        self.push_one(message.into(), Patience::Until(Some(timeout)))
     }
 
     /// Pushes messages in order, waiting for room, and appends the id of each to `ids`.
@@ -184,7 +227,7 @@ impl Producer {
         messages: impl IntoIterator<Item: Into<Message<'m>>>,
         ids: &mut Vec<Id>,
     ) -> Result<()> {
-        self.push_many(messages, ids, || Patience::Until(None))
+        self.push_many(messages, ids, Patience::Until(None))
     }
 
     /// Like [`Producer::push_batch`], but it stops at the first message for which there is no room.
@@ -193,18 +236,17 @@ impl Producer {
         messages: impl IntoIterator<Item: Into<Message<'m>>>,
         ids: &mut Vec<Id>,
     ) -> Result<()> {
-        self.push_many(messages, ids, || Patience::None)
+        self.push_many(messages, ids, Patience::None)
     }
 
-    /// Like [`Producer::push_batch`], but it waits at most `timeout` in all.
+    /// Like [`Producer::push_batch`], but it waits at most `timeout` for each message.
     pub fn push_batch_timeout<'m>(
         &mut self,
         messages: impl IntoIterator<Item: Into<Message<'m>>>,
         ids: &mut Vec<Id>,
         timeout: Duration,
     ) -> Result<()> {
-        let start = std::time::Instant::now();
-        self.push_many(messages, ids, || Patience::Until(Some(timeout.saturating_sub(start.elapsed()))))
+        self.push_many(messages, ids, Patience::Until(Some(timeout)))
     }
 
     /// Pushes a message, waiting for room, and returns a ticket for its result.
@@ -233,20 +275,8 @@ impl Producer {
         Ok((room, draft))
     }
 
-    #[inline(always)]
-    fn add(&mut self, message: &Message<'_>, patience: Patience, batch: &mut Batch) -> Result<Id> {
-        if message.extras.is_some() {
-            let mut moved = std::mem::take(batch);
-            let added = self.add_with_extras(message, patience, &mut moved);
-            *batch = moved;
-            return added;
-        }
-        let (room, draft) = self.write(message, patience, batch)?;
-        Ok(self.pen.publish(&room, &draft, false, batch))
-    }
-
     #[inline(never)]
-    fn add_with_extras(&mut self, message: &Message<'_>, patience: Patience, batch: &mut Batch) -> Result<Id> {
+    fn add(&mut self, message: &Message<'_>, patience: Patience, batch: &mut Batch) -> Result<Id> {
         let written = self.write(message, patience, batch);
         self.encoder.trim();
         let (room, draft) = written?;
@@ -259,9 +289,45 @@ impl Producer {
     }
 
     #[inline(always)]
-    fn push_one(&mut self, message: &Message<'_>, patience: Patience) -> Result<Id> {
+    fn may_push(&self, patience: Patience) -> bool {
+        patience == Patience::None || !self.pen.waiter.stopper.is_stopped()
+    }
+
+    /// The common case of a push: a small body with at most a priority, and room for it. Otherwise nothing changes.
+    #[inline(always)]
+    fn push_plain<const ANNOUNCE: bool>(&mut self, message: &Message<'_>) -> Option<Id> {
+        let Pen { shared, actor, lanes, queue, .. } = &mut self.pen;
+        if message.extras.is_some() || message.persistent || shared.generation.is_inherited() {
+            return None;
+        }
+        let default = message.priority == DEFAULT_LEVEL && !queue.settings.fifo;
+        let lane = lanes[if default { 0 } else { usize::from(message.priority) & 15 }].as_mut()?;
+        let (birth, slot) = if self.encoder.host().is_empty() {
+            push_inline::<ANNOUNCE, true>(&shared.core, actor, lane, &message.body, &self.encoder)
+        } else {
+            push_inline::<ANNOUNCE, false>(&shared.core, actor, lane, &message.body, &self.encoder)
+        };
+        (slot != NO_SLOT).then_some(Id::new(Identity { epoch: actor.epoch(), birth, slot }))
+    }
+
+    #[inline(always)]
+    fn push_one(&mut self, message: Message<'_>, patience: Patience) -> Result<Id> {
+        if self.may_push(patience)
+            && let Some(id) = self.push_plain::<true>(&message)
+        {
+            // Taking it apart lets the compiler see that there are no extras to drop.
+            let Message { body, extras, .. } = message;
+            std::mem::forget(extras);
+            drop(body);
+            return Ok(id);
+        }
+        self.push_in_full(message, patience)
+    }
+
+    #[inline(never)]
+    fn push_in_full(&mut self, message: Message<'_>, patience: Patience) -> Result<Id> {
         let mut batch = Batch::default();
-        let id = self.add(message, patience, &mut batch)?;
+        let id = self.add(&message, patience, &mut batch)?;
         self.pen.complete(batch)?;
         Ok(id)
     }
@@ -271,12 +337,15 @@ impl Producer {
         &mut self,
         messages: impl IntoIterator<Item: Into<Message<'m>>>,
         ids: &mut Vec<Id>,
-        patience: impl Fn() -> Patience,
+        patience: Patience,
     ) -> Result<()> {
         let mut batch = Batch::default();
         let mut pushed: Result<(), Error> = Ok(());
         for message in messages {
-            match self.add(&message.into(), patience(), &mut batch) {
+            let message = message.into();
+            let quick = if self.may_push(patience) { self.push_plain::<false>(&message) } else { None };
+            batch.add_unsynced(quick.is_some());
+            match quick.map_or_else(|| self.add(&message, patience, &mut batch), Ok) {
                 Ok(id) => ids.push(id),
                 Err(error) => {
                     pushed = Err(error);

@@ -106,7 +106,7 @@ impl DerefMut for Reservation<'_> {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
         // SAFETY: the slot is `Writing` for this producer until `self` is consumed, and nobody reads a slot in that state.
-        unsafe { self.pen.shared.core.mem.borrow_mut(self.room.extent.at, self.room.extent.shape.body as usize) }
+        unsafe { self.pen.shared.core.mem.borrow_mut(self.room.extent.at, 0, self.room.extent.shape.body as usize) }
     }
 }
 

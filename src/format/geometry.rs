@@ -190,6 +190,9 @@ pub struct Geometry {
     sizes: Sizes,
     slot_count: u32,
     slot_words: usize,
+    inline_bytes: usize,
+    ring_mask: u64,
+    hint_mask: u64,
     group_shift: u32,
     ring_shift: u32,
     row_words: usize,
@@ -234,6 +237,9 @@ impl Geometry {
             sizes,
             slot_count: slot_count as u32,
             slot_words,
+            inline_bytes: 8 * (slot_words - HEAD_WORDS),
+            ring_mask: sizes.ring - 1,
+            hint_mask: sizes.hint_every - 1,
             group_shift: sizes.group.trailing_zeros(),
             ring_shift: sizes.ring.trailing_zeros(),
             row_words,
@@ -279,7 +285,7 @@ impl Geometry {
     /// Bytes of content that fit in a slot.
     #[inline(always)]
     pub const fn inline_bytes(&self) -> usize {
-        8 * (self.slot_words - HEAD_WORDS)
+        self.inline_bytes
     }
 
     /// Bytes of content that fit in the heap, without its reserve.
@@ -409,7 +415,13 @@ impl Geometry {
     /// The cell for `position` in the ring that starts at `ring`.
     #[inline(always)]
     pub const fn cell(&self, ring: usize, position: u64) -> usize {
-        ring + (position & (self.sizes.ring - 1)) as usize
+        ring + (position & self.ring_mask) as usize
+    }
+
+    /// Whether a cursor that reaches `position` should be published as a hint.
+    #[inline(always)]
+    pub const fn is_milestone(&self, position: u64) -> bool {
+        position & self.hint_mask == 0
     }
 
     /// The lap that a cell shows once `position` is written. It counts from one, so a zeroed ring is empty.

@@ -11,6 +11,7 @@
 //! ```
 
 use super::bits::Field;
+use super::checksum::UNCHECKED;
 use super::word::{Place, TIME};
 
 /// Words from the start of a slot to its inline content.
@@ -201,6 +202,14 @@ impl Head {
     #[inline(always)]
     pub const fn has(&self, flags: u8) -> bool {
         FLAGS.get(self.0[1]) as u8 & flags != 0
+    }
+
+    /// Whether it is inline and not compressed, with no checksum, time to live or note: so a take has nothing to check.
+    #[inline(always)]
+    pub const fn is_plain(&self) -> bool {
+        let flags = self.0[1] & FLAGS.put((COMPRESSED | EXPIRES) as u64);
+        let blocks = self.0[5] & NOTE.put(u64::MAX) | self.0[6] & (BLOCK.put(u64::MAX) | UPDATED.put(1));
+        flags | blocks == 0 && self.checksum() == UNCHECKED
     }
 
     /// The shape of the content that was pushed.

@@ -367,6 +367,19 @@ impl Word {
         !matches!(self.state(), State::Invalid) && self.state().word().0 == self.unpinned().0
     }
 
+    /// This `Ready` or `Parked` word, whose rank is zero, with `rank`.
+    #[inline(always)]
+    pub const fn ranked(self, rank: u64) -> Self {
+        Self(self.0 | RANK.put(rank))
+    }
+
+    /// Whether this is `Held` by `actor`, and not pinned.
+    #[inline(always)]
+    pub const fn is_held_unpinned(self, actor: u16) -> bool {
+        let held = State::Held { actor, queue: 0, report: 0 }.word();
+        self.0 & !(QUEUE.put(u64::MAX) | REPORT.put(u64::MAX)) == held.0
+    }
+
     /// Whether someone other than the owner may be reading the slot.
     #[inline(always)]
     pub const fn is_pinned(self) -> bool {

@@ -1,27 +1,31 @@
-//! Clocks, in milliseconds. All are read through the vDSO, with no system call.
-
-use rustix::time::{ClockId, clock_gettime};
+//! Clocks, in milliseconds. The C library reads them through the vDSO, with no system call.
 
 #[inline(always)]
-fn millis(clock: ClockId) -> u64 {
-    let time = clock_gettime(clock);
-    time.tv_sec.max(0) as u64 * 1000 + u64::from(time.tv_nsec as u32 / 1_000_000)
+fn millis(clock: libc::clockid_t) -> u64 {
+    let mut time = std::mem::MaybeUninit::uninit();
+    // SAFETY: `time` is a valid place for the result. Every kernel has these clocks, so the call fills it.
+    let time = unsafe {
+        libc::clock_gettime(clock, time.as_mut_ptr());
+        time.assume_init()
+    };
+    // Linux does not let a clock be set before 1970.
+    (time.tv_sec as u64).wrapping_mul(1000).wrapping_add(u64::from(time.tv_nsec as u32 / 1_000_000))
 }
 
 /// Unix time.
 #[inline(always)]
 pub fn wall() -> u64 {
-    millis(ClockId::Realtime)
+    millis(libc::CLOCK_REALTIME)
 }
 
 /// Unix time as of the last tick.
 #[inline(always)]
 pub fn wall_coarse() -> u64 {
-    millis(ClockId::RealtimeCoarse)
+    millis(libc::CLOCK_REALTIME_COARSE)
 }
 
 /// Monotonic time as of the last tick.
 #[inline(always)]
 pub fn monotonic_coarse() -> u64 {
-    millis(ClockId::MonotonicCoarse)
+    millis(libc::CLOCK_MONOTONIC_COARSE)
 }

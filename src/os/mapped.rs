@@ -120,9 +120,32 @@ impl Mapped {
     /// Nobody else may use the bytes while the slice lives: the caller has reserved them.
     #[inline(always)]
     #[allow(clippy::mut_from_ref, reason = "the protocol, not the borrow, makes it exclusive")]
-    pub unsafe fn borrow_mut(&self, at: usize, len: usize) -> &mut [u8] {
+    pub unsafe fn borrow_mut(&self, at: usize, skip: usize, len: usize) -> &mut [u8] {
         // SAFETY: `bytes` checks the bounds, and the caller rules out other users.
-        unsafe { std::slice::from_raw_parts_mut(self.mapping.bytes(at, 0, len), len) }
+        unsafe { std::slice::from_raw_parts_mut(self.mapping.bytes(at, skip, len), len) }
+    }
+}
+
+/// Copies between slices of one length. Up to a cache line, a call would cost more than the copy.
+#[inline(always)]
+fn copy(to: &mut [u8], from: &[u8]) {
+    /// Covers any length from `N` to `2 * N` with two moves, which may overlap.
+    #[inline(always)]
+    fn ends<const N: usize>(to: &mut [u8], from: &[u8]) {
+        let last = from.len() - N;
+        to[..N].copy_from_slice(&from[..N]);
+        to[last..][..N].copy_from_slice(&from[last..]);
+    }
+    #[cold]
+    #[inline(never)]
+    fn by_call(to: &mut [u8], from: &[u8]) {
+        to.copy_from_slice(from);
+    }
+    match from.len() {
+        32..=64 => ends::<32>(to, from),
+        16..32 => ends::<16>(to, from),
+        8..16 => ends::<8>(to, from),
+        _ => by_call(to, from),
     }
 }
 
@@ -191,7 +214,8 @@ impl Memory for Mapped {
     fn write(&self, at: usize, skip: usize, bytes: &[u8]) {
         // SAFETY: the target is inside the mapping. The protocol writes only room that it has just
         // claimed, which no slice covers: so it is not `bytes` either, even if that is a borrowed body.
-        unsafe { self.mapping.bytes(at, skip, bytes.len()).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) }
+        let target = unsafe { self.borrow_mut(at, skip, bytes.len()) };
+        copy(target, bytes);
     }
 
     #[inline(always)]

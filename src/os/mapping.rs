@@ -9,6 +9,11 @@ use std::time::Duration;
 use memmap2::{Advice, MmapOptions, MmapRaw};
 use rustix::thread::futex;
 
+use crate::format::header;
+
+/// Words mapped beyond the end, so that a short run needs only its start checked.
+const SLACK: usize = 64;
+
 /// A mapping with room for every queue that the store could have. The file backs only those that it has.
 #[derive(Debug)]
 pub struct Mapping {
@@ -28,8 +33,9 @@ impl Mapping {
     /// Maps `words` of `file`, of which the first `bell_words` hold futexes.
     /// Nothing may be stored through a mapping that is not `writable`.
     pub fn new(file: &File, words: usize, bell_words: usize, writable: bool) -> io::Result<Self> {
+        assert!(words >= header::WORDS, "every store has a header");
         let mut options = MmapOptions::new();
-        options.len(8 * words);
+        options.len(8 * (words + SLACK));
         let map = if writable { options.map_raw(file)? } else { options.map_raw_read_only(file)? };
         // Read-ahead would cache the file in large folios, and each store would then dirty a whole one.
         _ = map.advise(Advice::Random);
@@ -39,10 +45,13 @@ impl Mapping {
     /// `N` consecutive words.
     #[inline(always)]
     pub fn words<const N: usize>(&self, at: usize) -> &[AtomicU64; N] {
-        if at >= self.words || self.words - at < N {
+        const { assert!(N <= SLACK) };
+        // SAFETY: `new` checks this. It lets the compiler drop the test below for words of the header.
+        unsafe { std::hint::assert_unchecked(self.words >= header::WORDS) };
+        if at >= self.words {
             out_of_bounds();
         }
-        // SAFETY: the words are inside the mapping, which is page-aligned and lives as long as `self`.
+        // SAFETY: the words are inside the mapping or its slack, which is page-aligned and lives as long as `self`.
         // Any bits are a valid `AtomicU64`, and other threads and processes may share it.
         unsafe { &*self.map.as_ptr().cast::<AtomicU64>().add(at).cast() }
     }

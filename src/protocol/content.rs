@@ -11,7 +11,7 @@ use super::inflight::Actor;
 use super::memory::{Host, Memory, Pair};
 use super::slots::Admission;
 use crate::format::checksum::{UNCHECKED, digest, fold};
-use crate::format::record::{EXPIRES, HEAD_WORDS, Head, Identity, MAX_EXTENSION, Shape};
+use crate::format::record::{EXPIRES, HEAD_WORDS, Head, Identity, MAX_EXTENSION, SIZE, Shape};
 
 const PREFIX_WORDS: usize = 2;
 /// Bytes that an attachment needs beyond its content.
@@ -74,11 +74,15 @@ impl<M: Memory + Host> Core<M> {
     #[inline(always)]
     pub fn locate(&self, slot: u32, head: &Head) -> Option<Extent> {
         let shape = head.shape();
-        if head.block() == 0 {
-            (shape.total() <= self.geo.inline_bytes()).then(|| Extent { at: self.geo.slot(slot) + HEAD_WORDS, shape })
-        } else {
-            self.locate_in_heap(head.block(), head.is_updated(), shape)
+        match head.block() {
+            0 => self.locate_inline(slot, shape),
+            block => self.locate_in_heap(block, head.is_updated(), shape),
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn locate_inline(&self, slot: u32, shape: Shape) -> Option<Extent> {
+        (shape.total() <= self.geo.inline_bytes()).then(|| Extent { at: self.geo.slot(slot) + HEAD_WORDS, shape })
     }
 
     #[inline(never)]
@@ -114,9 +118,19 @@ impl<M: Memory + Host> Core<M> {
     }
 
     /// The checksum of a message's fixed header, and of its pushed content at `extent`.
+    fn checksum(&self, slot: u32, head: &Head, extent: Extent) -> u32 {
+        self.fold_head(slot, head, self.digest(extent))
+    }
+
+    /// Stores the checksum of a message that nobody else can see yet.
+    #[cold]
     #[inline(never)]
-    pub(super) fn checksum(&self, slot: u32, head: Head, extent: Extent) -> u32 {
-        self.fold_head(slot, &head, self.digest(extent))
+    pub(super) fn add_checksum(&self, slot: u32) {
+        let mut head = self.head(slot);
+        if let Some(extent) = self.locate(slot, &head) {
+            head.set_checksum(self.checksum(slot, &head, extent));
+            self.mem.store(self.geo.slot(slot) + SIZE, head.word(SIZE), Pair::Relaxed);
+        }
     }
 
     fn fold_head(&self, slot: u32, head: &Head, content: u64) -> u32 {
@@ -137,7 +151,7 @@ impl<M: Memory + Host> Core<M> {
             return self.verify_attachment(slot, *head, head.block(), Purpose::Update);
         }
         let extent = self.locate(slot, head)?;
-        (head.checksum() == UNCHECKED || head.checksum() == self.checksum(slot, *head, extent)).then_some(extent)
+        (head.checksum() == UNCHECKED || head.checksum() == self.checksum(slot, head, extent)).then_some(extent)
     }
 
     /// Where a note or a result lies, if it is this message's and it is whole.

@@ -9,13 +9,14 @@ use std::collections::BTreeMap;
 use super::core::Core;
 use super::memory::{Host, Memory, Pair, Rule};
 use crate::format::header;
+use crate::format::word::{State, Word};
 
 /// An actor's uses of a slot that it has entered more than once.
 #[derive(Clone, Copy, Debug)]
 struct Uses {
     count: u64,
     /// The turn of the latest take. Earlier takes have lost the message.
-    turn: u64,
+    turn: u32,
 }
 
 /// Where an actor looks next in one end of the heap.
@@ -34,7 +35,9 @@ pub struct Actor {
     number: u16,
     row: usize,
     repeats: BTreeMap<u32, Uses>,
-    pub(super) epoch: u64,
+    /// The word of a slot that it has just claimed.
+    pub(super) writing: Word,
+    epoch: u64,
     pub(super) next_slot: u32,
     pub(super) heap: [HeapCursor; 2],
 }
@@ -44,6 +47,12 @@ impl Actor {
     #[inline(always)]
     pub const fn number(&self) -> u16 {
         self.number
+    }
+
+    /// The epoch of the ids that it makes.
+    #[inline(always)]
+    pub const fn epoch(&self) -> u64 {
+        self.epoch
     }
 
     /// Whether each of its bits stands for one use.
@@ -59,18 +68,21 @@ impl Actor {
 
     /// Starts a new turn, after a successful take of `slot`.
     #[inline(always)]
-    pub(super) fn next_turn(&mut self, slot: u32) -> u64 {
-        if self.repeats.is_empty() {
-            return 0;
-        }
+    pub(super) fn next_turn(&mut self, slot: u32) -> u32 {
+        if self.repeats.is_empty() { 0 } else { self.next_repeated_turn(slot) }
+    }
+
+    #[cold]
+    fn next_repeated_turn(&mut self, slot: u32) -> u32 {
         self.repeats.get_mut(&slot).map_or(0, |uses| {
-            uses.turn += 1;
+            // The top value marks a lost claim. A stale claim would have to outlast four billion retakes to be mistaken.
+            uses.turn = (uses.turn + 1) % u32::MAX;
             uses.turn
         })
     }
 
     /// The turn of its latest take of `slot`.
-    pub(super) fn turn(&self, slot: u32) -> u64 {
+    pub(super) fn turn(&self, slot: u32) -> u32 {
         self.repeats.get(&slot).map_or(0, |uses| uses.turn)
     }
 
@@ -101,6 +113,7 @@ impl<M: Memory + Host> Core<M> {
             row: self.geo.row(number),
             repeats: BTreeMap::new(),
             epoch: self.epoch(),
+            writing: State::Writing { actor: number, claiming: false }.word(),
             next_slot: 0,
             heap: [HeapCursor::default(); 2],
         }

@@ -60,6 +60,12 @@ pub struct Batch {
 }
 
 impl Batch {
+    /// Counts a message that needs no sync, if it was `published`.
+    #[inline(always)]
+    pub fn add_unsynced(&mut self, published: bool) {
+        self.count = self.count.saturating_add(published.into());
+    }
+
     /// Adds a published message.
     #[inline(always)]
     pub fn add(&mut self, room: &Room, draft: &Draft) {
@@ -83,11 +89,26 @@ impl<M: Memory + Host> Core<M> {
             return self.reserve_in_heap(actor, shape, admission);
         }
         let slot = self.claim_slot(actor, admission).ok_or(Fault::Full)?;
+        Ok(self.inline_room(actor, slot, shape))
+    }
+
+    /// The common case of [`Core::reserve`]: content that fits in the slot at the actor's cursor. Otherwise nothing changes.
+    #[inline(always)]
+    pub fn try_reserve(&self, actor: &mut Actor, shape: Shape) -> Option<Room> {
+        if shape.total() > self.geo.inline_bytes() || self.healthy().is_err() {
+            return None;
+        }
+        let slot = self.claim_next_slot(actor)?;
+        Some(self.inline_room(actor, slot, shape))
+    }
+
+    #[inline(always)]
+    fn inline_room(&self, actor: &Actor, slot: u32, shape: Shape) -> Room {
         let ahead = self.geo.slot(slot + PREFETCH_AHEAD);
         self.mem.prefetch(ahead, true);
         self.mem.prefetch(ahead + HEAD_WORDS, true);
         let extent = Extent { at: self.geo.slot(slot) + HEAD_WORDS, shape };
-        Ok(Room { identity: self.next_identity(actor, slot), extent, block: 0 })
+        Room { identity: self.next_identity(actor, slot), extent, block: 0 }
     }
 
     /// Whether [`Core::reserve`] would give a push [`Fault::Full`]. Unlike a failed claim, this dirties no page.
@@ -100,7 +121,7 @@ impl<M: Memory + Host> Core<M> {
     #[inline(always)]
     fn next_identity(&self, actor: &Actor, slot: u32) -> Identity {
         let birth = BIRTH.get(self.mem.load(self.geo.slot(slot) + LIFE, Pair::Relaxed).wrapping_add(1));
-        Identity { epoch: actor.epoch, birth, slot }
+        Identity { epoch: actor.epoch(), birth, slot }
     }
 
     #[inline(never)]
@@ -151,10 +172,13 @@ impl<M: Memory + Host> Core<M> {
             self.mem.store(self.geo.expiry(slot), draft.expiry, Pair::Relaxed);
         }
         let mut head = Head::new(room.identity, &draft.facts, room.extent.shape, room.block);
-        head.set_checksum(if self.on_disk { self.checksum(slot, head, room.extent) } else { UNCHECKED });
+        head.set_checksum(UNCHECKED);
         let [life, rest @ ..] = head.0;
         self.mem.store(self.geo.slot(slot) + LIFE, life, Pair::Block);
         self.mem.store_many(self.geo.slot(slot) + LIFE + 1, rest);
+        if self.on_disk {
+            self.add_checksum(slot);
+        }
     }
 
     /// Makes a sealed room a message of the ring that `tail` is in. `pinned` is for a ticket from [`Core::hold_ticket`].

@@ -14,7 +14,7 @@ use crate::format::checksum::UNCHECKED;
 use crate::format::directory::{NAME_WORDS, Settings, claim, peer, queue};
 use crate::format::geometry::PARKED_PER_WORD;
 use crate::format::header;
-use crate::format::record::{COUNTS, Counts, EPOCH, Head, LIFE, SIZE};
+use crate::format::record::{COUNTS, Counts, EPOCH, Head, LIFE};
 use crate::format::word::{Move, Place, RANK, Reason, State, TOP_LEVEL, Verb, Word};
 
 /// Where and when a rebuild runs.
@@ -218,7 +218,7 @@ impl<M: Memory + Host> Core<M> {
         self.put(self.geo.slot(slot), word.0);
     }
 
-    fn keep_record(&self, slot: u32, word: Word, mut head: Head, used: &mut [bool]) {
+    fn keep_record(&self, slot: u32, word: Word, head: Head, used: &mut [bool]) {
         let at = self.geo.slot(slot);
         let counts = head.counts();
         let note = self.attachment(slot, head, counts.note).and_then(|_| self.attachment_blocks(counts.note));
@@ -229,13 +229,8 @@ impl<M: Memory + Host> Core<M> {
             used[run.start as usize..run.end as usize].fill(true);
         }
         // A store that was copied from tmpfs to a disk gets its checksums here.
-        if self.on_disk
-            && head.checksum() == UNCHECKED
-            && !head.is_updated()
-            && let Some(extent) = self.locate(slot, &head)
-        {
-            head.set_checksum(self.checksum(slot, head, extent));
-            self.put(at + SIZE, head.word(SIZE));
+        if self.on_disk && head.checksum() == UNCHECKED && !head.is_updated() {
+            self.add_checksum(slot);
         }
         let state = match word.state() {
             // The due time is in another line, and may be an earlier message's. The delay had not

@@ -14,6 +14,8 @@ use crate::format::word::{Place, RANK, State, Word};
 #[derive(Clone, Copy, Debug)]
 pub struct Tail {
     ring: usize,
+    /// `Ready` in this ring, with no rank.
+    ready: Word,
     /// The ring, and a position below which every cell is written.
     place: Place,
     /// Positions below this overwrite only tombstones.
@@ -32,7 +34,12 @@ impl<M: Memory + Host> Core<M> {
     /// The levels of `queue` that were ever listed in, as a bit each.
     #[inline(always)]
     pub(super) fn levels(&self, queue: u8) -> u32 {
-        self.mem.load(self.geo.queue(queue) + queue::LEVELS, Pair::Cell) as u32 & 0b111_1111_1110
+        self.levels_at(self.geo.queue(queue))
+    }
+
+    #[inline(always)]
+    pub(super) fn levels_at(&self, entry: usize) -> u32 {
+        self.mem.load(entry + queue::LEVELS, Pair::Cell) as u32 & 0b111_1111_1110
     }
 
     /// A cursor for listing at `level`, from 1 to 10, of a queue that exists.
@@ -47,7 +54,8 @@ impl<M: Memory + Host> Core<M> {
 
     fn tail_from_hint(&self, queue: u8, level: u8) -> Tail {
         let rank = self.mem.load(self.geo.tail_hint(queue, level), Pair::Cursor);
-        Tail { ring: self.geo.ring(queue, level), place: Place { queue, level, rank }, clear_until: 0 }
+        let ready = State::Ready(Place { queue, level, rank: 0 }).word();
+        Tail { ring: self.geo.ring(queue, level), ready, place: Place { queue, level, rank }, clear_until: 0 }
     }
 
     /// The first unwritten position of a ring.
@@ -70,6 +78,7 @@ impl<M: Memory + Host> Core<M> {
     }
 
     /// Moves the cursor to the first unwritten position, and returns the cell that is there.
+    #[cold]
     #[inline(never)]
     fn seek_end(&self, tail: &mut Tail) -> Cell {
         let Place { queue, level, .. } = tail.place;
@@ -102,6 +111,7 @@ impl<M: Memory + Host> Core<M> {
     }
 
     /// Parks the entry of the previous lap if it is still live. So a ring is never full.
+    #[cold]
     #[inline(never)]
     fn park_overwritten(&self, tail: &mut Tail, old: Cell) {
         let Place { queue, level, rank } = tail.place;
@@ -125,13 +135,14 @@ impl<M: Memory + Host> Core<M> {
             return false;
         }
         tail.place.rank = position.wrapping_add(1);
-        if tail.place.rank & (self.geo.sizes().hint_every - 1) == 0 {
+        if self.geo.is_milestone(tail.place.rank) {
             self.publish_hint(self.geo.tail_hint(tail.place.queue, tail.place.level), tail.place.rank);
         }
         true
     }
 
     /// Raises a head or tail hint. A race can lower it instead, which costs only time.
+    #[cold]
     #[inline(never)]
     pub(super) fn publish_hint(&self, at: usize, position: u64) {
         if self.mem.load(at, Pair::Relaxed) < position {
@@ -143,8 +154,9 @@ impl<M: Memory + Host> Core<M> {
     #[inline(always)]
     pub(super) fn list(&self, tail: &mut Tail, slot: u32, set_word: impl FnOnce(Word) -> bool) -> bool {
         let old = self.make_way(tail);
-        let ready = State::Ready(tail.place).word();
-        self.mem.store(self.geo.slot(slot) + PLACE, tail.place.encode(), Pair::Relaxed);
+        let ready = tail.ready.ranked(tail.place.rank);
+        // Decoding a place ignores the tag above it.
+        self.mem.store(self.geo.slot(slot) + PLACE, ready.0, Pair::Relaxed);
         if !set_word(ready) {
             return false;
         }
@@ -155,6 +167,7 @@ impl<M: Memory + Host> Core<M> {
     }
 
     /// Goes on from `word` until the slot is no longer `Ready`, or its cell names it. Anyone may do this.
+    #[cold]
     #[inline(never)]
     pub(super) fn finish_listing(&self, slot: u32, mut word: Word) {
         while let State::Ready(place) = word.state() {

@@ -1,5 +1,7 @@
 //! What a holder can do with a message.
 
+use std::num::NonZeroU64;
+
 use super::content::{Content, Purpose};
 use super::core::{Core, Fault};
 use super::events::Kind;
@@ -11,26 +13,48 @@ use crate::format::record::PERSISTENT;
 use crate::format::word::{Count, Ending, Move, Place, Reason, State, Tally, Verb, Word};
 
 /// The turn of a claim that was already lost when it was handed over.
-const LOST_TURN: u64 = u64::MAX;
+const LOST_TURN: u32 = u32::MAX;
 
 /// One take of one message. The actor keeps the slot's bit until it settles the claim, lost or not.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Claim {
-    /// The slot.
-    pub slot: u32,
-    /// The word that the take wrote, without the pinned flag.
-    pub(super) held: Word,
-    /// The word that the take replaced.
-    pub(super) source: Word,
-    pub(super) turn: u64,
+    // Exactly two words, so that a claim, optional or not, travels in registers.
+    slot_and_turn: u64,
+    /// The word that the take replaced, shifted over a set bit.
+    source: NonZeroU64,
 }
 
 impl Claim {
+    #[inline(always)]
+    pub(super) fn new(slot: u32, turn: u32, source: Word) -> Self {
+        Self { slot_and_turn: u64::from(turn) << 32 | u64::from(slot), source: NonZeroU64::MIN | source.0 << 1 }
+    }
+
+    /// The slot.
+    #[inline(always)]
+    pub const fn slot(&self) -> u32 {
+        self.slot_and_turn as u32
+    }
+
+    const fn turn(&self) -> u32 {
+        (self.slot_and_turn >> 32) as u32
+    }
+
+    fn with_turn(self, turn: u32) -> Self {
+        Self::new(self.slot(), turn, Word(self.source.get() >> 1))
+    }
+
+    /// Where it was taken from.
+    #[inline(always)]
+    const fn place(&self) -> Place {
+        Place::decode(self.source.get() >> 1)
+    }
+
     /// The queue that it was taken from.
     #[inline(always)]
     pub const fn queue(&self) -> u8 {
-        Place::decode(self.source.0).queue
+        self.place().queue
     }
 }
 
@@ -74,21 +98,29 @@ impl Settlement<'_> {
 impl<M: Memory + Host> Core<M> {
     /// The slot's word, if the claim still holds it.
     pub(super) fn holding(&self, actor: &Actor, claim: &Claim) -> Result<Word, Fault> {
-        let word = self.word(claim.slot);
+        let word = self.word(claim.slot());
         let mine = matches!(word.state(), State::Held { actor: holder, .. } if holder == actor.number());
-        if mine && claim.turn == actor.turn(claim.slot) { Ok(word) } else { Err(Fault::Lost) }
+        if mine && claim.turn() == actor.turn(claim.slot()) { Ok(word) } else { Err(Fault::Lost) }
+    }
+
+    /// The common case of a finish. If it returns false nothing has changed, and [`Core::finish_with`] must decide.
+    #[inline(always)]
+    pub fn finish_unpinned(&self, actor: &mut Actor, claim: Claim) -> bool {
+        // An unpinned word cannot be a later take's: revoking pins it.
+        let word = self.word(claim.slot());
+        let finished = word.is_held_unpinned(actor.number())
+            && !self.has_listeners()
+            && self.swap_word(claim.slot(), word, Word::FREE).is_ok();
+        if finished {
+            self.vacated(claim.slot());
+            self.leave(actor, claim.slot());
+        }
+        finished
     }
 
     /// Finishes a message.
-    #[inline(always)]
     pub fn finish(&self, actor: &mut Actor, claim: Claim) -> Result<(), Fault> {
-        // An unpinned word cannot be a later take's: revoking pins it.
-        if !self.has_listeners() && self.swap_word(claim.slot, claim.held, Word::FREE).is_ok() {
-            self.vacated(claim.slot);
-            self.leave(actor, claim.slot);
-            return Ok(());
-        }
-        self.finish_with(actor, claim, None)
+        if self.finish_unpinned(actor, claim) { Ok(()) } else { self.finish_with(actor, claim, None) }
     }
 
     /// Finishes a message, and leaves `result` for its tickets. If that does not fit, the message goes back to its place.
@@ -101,14 +133,14 @@ impl<M: Memory + Host> Core<M> {
     pub(super) fn try_finish(&self, actor: &mut Actor, claim: &Claim, result: Option<&[u8]>) -> Result<(), Fault> {
         loop {
             let word = self.holding(actor, claim)?;
-            let result = self.attach_result(actor, claim.slot, word, result)?;
-            let event = self.begin_event(Kind::Finish, claim.queue(), claim.slot, 0);
-            let ended = self.end_exactly(claim.slot, word, Ending::Finished, result).is_ok();
+            let result = self.attach_result(actor, claim.slot(), word, result)?;
+            let event = self.begin_event(Kind::Finish, claim.queue(), claim.slot(), 0);
+            let ended = self.end_exactly(claim.slot(), word, Ending::Finished, result).is_ok();
             self.end_event(event, ended);
             if ended {
                 return Ok(());
             }
-            self.detach_if(true, claim.slot, result);
+            self.detach_if(true, claim.slot(), result);
         }
     }
 
@@ -140,7 +172,7 @@ impl<M: Memory + Host> Core<M> {
             let tally = if fault == Fault::TooLarge { Tally::Failure } else { Tally::Same };
             _ = self.send(actor, &claim, &Settlement::new(Route::Place, tally));
         }
-        self.unpin(actor, claim.slot);
+        self.unpin(actor, claim.slot());
         outcome
     }
 
@@ -151,7 +183,7 @@ impl<M: Memory + Host> Core<M> {
     }
 
     pub(super) fn send(&self, actor: &mut Actor, claim: &Claim, settlement: &Settlement<'_>) -> Result<(), Fault> {
-        let slot = claim.slot;
+        let slot = claim.slot();
         let word = self.holding(actor, claim)?;
         let (plan, extra) = self.prepare(actor, claim, settlement)?;
         let durable = plan.attachment != 0 && self.head(slot).has(PERSISTENT);
@@ -194,13 +226,13 @@ impl<M: Memory + Host> Core<M> {
             Route::Dead(reason) => (claim.queue(), Verb::Dead(reason), None),
         };
         let attachment = match &settlement.update {
-            Some(content) => self.attach(actor, claim.slot, content, Purpose::Update)?,
+            Some(content) => self.attach(actor, claim.slot(), content, Purpose::Update)?,
             None => 0,
         };
-        let note = settlement.note.map(|note| self.attach_remark(actor, claim.slot, note).unwrap_or(0));
+        let note = settlement.note.map(|note| self.attach_remark(actor, claim.slot(), note).unwrap_or(0));
         let Settlement { tally, renew, .. } = *settlement;
         let plan = Move { actor: actor.number(), queue, verb, attachment, count: Count::Owed, tally, renew };
-        Ok((plan, Unrecorded { position: Some(Place::decode(claim.source.0)), due, note }))
+        Ok((plan, Unrecorded { position: Some(claim.place()), due, note }))
     }
 
     pub(super) fn unprepare_if(&self, unused: bool, slot: u32, plan: Move, extra: Unrecorded) {
@@ -218,19 +250,19 @@ impl<M: Memory + Host> Core<M> {
 
     /// Whether anyone but the holder uses the message now, as a ticket does.
     pub fn is_awaited(&self, actor: &Actor, claim: &Claim) -> bool {
-        self.word(claim.slot).is_pinned() && self.users(claim.slot).any(|user| user != actor.number())
+        self.word(claim.slot()).is_pinned() && self.users(claim.slot()).any(|user| user != actor.number())
     }
 
     /// Renews the lease.
     pub fn progress(&self, actor: &Actor, claim: &Claim) -> Result<(), Fault> {
         let word = self.holding(actor, claim)?;
         let held = State::Held { actor: actor.number(), queue: claim.queue(), report: self.mem.monotonic() };
-        self.change(claim.slot, word, held.word()).map(drop).map_err(|_| Fault::Lost)
+        self.change(claim.slot(), word, held.word()).map(drop).map_err(|_| Fault::Lost)
     }
 
     /// Passes a claim from a peer's even actor to its odd one.
     pub fn hand_over(&self, from: &mut Actor, to: &mut Actor, claim: Claim) -> Claim {
-        let slot = claim.slot;
+        let slot = claim.slot();
         self.enter(to, slot);
         let handed = self.holding(from, &claim).ok().and_then(|word| {
             let State::Held { queue, report, .. } = word.state() else { return None };
@@ -238,8 +270,8 @@ impl<M: Memory + Host> Core<M> {
         });
         self.leave(from, slot);
         match handed {
-            Some(held) => Claim { held: held.unpinned(), turn: to.next_turn(slot), ..claim },
-            None => Claim { turn: LOST_TURN, ..claim },
+            Some(_) => claim.with_turn(to.next_turn(slot)),
+            None => claim.with_turn(LOST_TURN),
         }
     }
 }

@@ -59,21 +59,25 @@ impl<M: Memory + Host> Core<M> {
     }
 
     /// Makes a free slot `Writing`, with the actor's bit set.
-    #[inline(always)]
     pub(super) fn claim_slot(&self, actor: &mut Actor, admission: Admission) -> Option<u32> {
+        self.claim_next_slot(actor).or_else(|| self.search_slots(actor, admission))
+    }
+
+    /// The common case: the slot at the actor's cursor.
+    #[inline(always)]
+    pub(super) fn claim_next_slot(&self, actor: &mut Actor) -> Option<u32> {
         let slot = actor.next_slot;
-        if !self.is_raised(header::SLOT_DEBT) && self.try_claim(actor, slot) {
-            self.step_past(actor, slot);
-            return Some(slot);
+        if self.is_raised(header::SLOT_DEBT) || !self.try_claim(actor, slot) {
+            return None;
         }
-        self.search_slots(actor, admission)
+        self.step_past(actor, slot);
+        Some(slot)
     }
 
     #[inline(always)]
     fn try_claim(&self, actor: &mut Actor, slot: u32) -> bool {
         self.enter(actor, slot);
-        let writing = State::Writing { actor: actor.number(), claiming: false };
-        let claimed = self.swap_word(slot, Word::FREE, writing.word()).is_ok();
+        let claimed = self.swap_word(slot, Word::FREE, actor.writing).is_ok();
         if !claimed {
             self.leave(actor, slot);
         }
@@ -83,12 +87,6 @@ impl<M: Memory + Host> Core<M> {
     #[inline(always)]
     fn step_past(&self, actor: &mut Actor, slot: u32) {
         actor.next_slot = if slot + 1 < self.geo.capacity() { slot + 1 } else { 0 };
-    }
-
-    /// Whether the slot that this actor would claim next is free. A waiting producer polls this.
-    #[inline(always)]
-    pub fn next_slot_is_free(&self, actor: &Actor) -> bool {
-        self.word(actor.next_slot) == Word::FREE
     }
 
     #[inline(never)]

@@ -7,30 +7,61 @@ use super::inflight::Actor;
 use super::memory::{Host, Memory, Pair, Rule};
 use super::parked::{Entry, View};
 use super::settle::{Claim, Route, Settlement};
-use crate::format::record::{CONTENT, COUNTS, Counts, HEAD_WORDS, Head};
+use crate::format::record::{CONTENT, COUNTS, Counts, HEAD_WORDS, Head, LIFE};
 use crate::format::word::{Ending, PROMOTED, Place, State, TOP_LEVEL, Tally, Word};
 
 /// How many positions ahead a taker asks for cache lines.
 const PREFETCH_AHEAD: u64 = 6;
+/// The same, for the ring's own lines.
+const CELLS_AHEAD: u64 = 24;
+/// Positions between two chances to be found crowding.
+const CROWDING_EVERY: u64 = 256;
+/// How far ahead producers must be for that to leave their cache lines alone.
+const DEEP: u64 = 32;
 
 /// One consumer's private cursors in one queue.
 #[derive(Debug)]
 pub struct Taker {
     queue: u8,
+    /// The queue's directory entry.
+    entry: usize,
+    /// The levels in use, as last seen.
+    levels: u32,
+    /// By level: the next lower one in use, or zero.
+    lower: [u8; 16],
+    /// By level: `Ready` in that ring, with no rank.
+    ready: [Word; 16],
     /// By level: where the ring starts.
     rings: [usize; 16],
     /// By level: the first position that this taker has not passed.
     cursors: [u64; 16],
+    /// By level: below this position, the cells and slots just ahead are known to be left alone by producers.
+    deep_until: [u64; 16],
+    /// Whether it has been found close behind the producers, where each slows the other.
+    crowding: bool,
     /// Whether everything that it has passed was a tombstone, so its cursors are true head hints.
     shares_cursors: bool,
     parked: View,
 }
 
 impl Taker {
-    /// The queue.
+    /// Whether it has been found close behind the producers since the last [`Taker::progress`]. Pausing then helps both.
     #[inline(always)]
-    pub const fn queue(&self) -> u8 {
-        self.queue
+    pub const fn is_crowding(&self) -> bool {
+        self.crowding
+    }
+
+    /// How many ring positions it has passed, wrapping.
+    pub fn progress(&mut self) -> u64 {
+        self.crowding = false;
+        self.cursors.iter().fold(0, |sum, &cursor| sum.wrapping_add(cursor))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn chain(&mut self, levels: u32) {
+        self.levels = levels;
+        self.lower = std::array::from_fn(|level| (levels & ((1 << level) - 1)).checked_ilog2().unwrap_or(0) as u8);
     }
 
     /// Allocates now all that taking will ever need.
@@ -59,6 +90,17 @@ pub struct Taken {
     pub extent: Extent,
 }
 
+/// What the first try at a take came to.
+#[derive(Clone, Copy, Debug)]
+pub enum Tried {
+    /// The head of a ring. Unless [`Core::plain`] passes it, it must go through [`Core::deliverable`].
+    Seized(Claim),
+    /// There is nothing to take.
+    Empty,
+    /// Something is parked, or another taker won: [`Core::take`] must decide.
+    Undecided,
+}
+
 impl<M: Memory + Host> Core<M> {
     /// Cursors at the front of a queue that exists.
     pub fn taker(&self, queue: u8) -> Taker {
@@ -69,33 +111,56 @@ impl<M: Memory + Host> Core<M> {
                 cursors[usize::from(level)] = self.mem.load(self.geo.head_hint(queue, level), Pair::Cursor);
             }
         }
-        Taker { queue, rings, cursors, shares_cursors: true, parked: View::new(queue, self.geo.slot_count()) }
+        let ready = std::array::from_fn(|level| State::Ready(Place { queue, level: level as u8, rank: 0 }).word());
+        Taker {
+            queue,
+            entry: self.geo.queue(queue),
+            levels: 0,
+            lower: [0; 16],
+            ready,
+            rings,
+            cursors,
+            deep_until: [0; 16],
+            crowding: false,
+            shares_cursors: true,
+            parked: View::new(queue, self.geo.slot_count()),
+        }
     }
 
     /// The first written cell at the cursor of the highest level that has one.
     #[inline(always)]
     fn ring_head(&self, taker: &mut Taker) -> Option<Candidate> {
-        let mut levels = self.levels(taker.queue);
-        while levels != 0 {
-            let level = levels.ilog2() as usize & 15;
+        let levels = self.levels_at(taker.entry);
+        if levels != taker.levels {
+            taker.chain(levels);
+        }
+        let mut level = usize::from(taker.lower[15]) & 15;
+        while level != 0 {
             let rank = taker.cursors[level];
             let (cell, ahead) = self.cell(taker.rings[level], rank);
             if ahead < 0 {
-                levels ^= 1 << level;
+                level = usize::from(taker.lower[level]) & 15;
             } else if ahead == 0 && cell.slot() < self.geo.slot_count() {
-                let word = State::Ready(Place { queue: taker.queue, level: level as u8, rank }).word();
+                let word = taker.ready[level].ranked(rank);
                 return Some(Candidate { slot: cell.slot(), word, ring: level as u8 });
             } else {
-                // Lapped. Whatever was live in the overwritten cells has been parked.
-                let lapped = ((ahead as u64).max(1) - 1).wrapping_mul(self.geo.sizes().ring);
-                taker.cursors[level] = rank.wrapping_add(lapped).wrapping_add(1);
-                self.skip_tombstones(taker, level as u8);
+                self.skip_laps(taker, level, ahead);
             }
         }
         None
     }
 
+    /// Moves a cursor that has been lapped. Whatever was live in the overwritten cells has been parked.
+    #[cold]
+    #[inline(never)]
+    fn skip_laps(&self, taker: &mut Taker, level: usize, ahead: i64) {
+        let lapped = ((ahead as u64).max(1) - 1).wrapping_mul(self.geo.sizes().ring);
+        taker.cursors[level] = taker.cursors[level].wrapping_add(lapped).wrapping_add(1);
+        self.skip_tombstones(taker, level as u8);
+    }
+
     /// Catches up with other takers, by reading only.
+    #[cold]
     #[inline(never)]
     fn skip_tombstones(&self, taker: &mut Taker, level: u8) {
         let index = usize::from(level);
@@ -118,18 +183,38 @@ impl<M: Memory + Host> Core<M> {
     fn advance(&self, taker: &mut Taker, level: u8) {
         let cursor = &mut taker.cursors[usize::from(level) & 15];
         *cursor = cursor.wrapping_add(1);
-        if *cursor & (self.geo.sizes().hint_every - 1) == 0 && taker.shares_cursors {
-            self.publish_hint(self.geo.head_hint(taker.queue, level), *cursor);
+        if self.geo.is_milestone(*cursor) {
+            self.pass_milestone(taker, level);
         }
     }
 
-    /// The next message in delivery order. The version is read after the rings, so an entry that was
-    /// passed because it had been parked is found in the parked set.
+    /// Shares the cursor, and sees how far ahead the producers are if that is no longer known.
+    #[cold]
+    #[inline(never)]
+    fn pass_milestone(&self, taker: &mut Taker, level: u8) {
+        let (cursor, deep_until) = (taker.cursors[usize::from(level)], &mut taker.deep_until[usize::from(level)]);
+        if taker.shares_cursors {
+            self.publish_hint(self.geo.head_hint(taker.queue, level), cursor);
+        }
+        if cursor.saturating_add(self.geo.sizes().hint_every) > *deep_until && self.geo.sizes().ring > DEEP {
+            let end = self.mem.load(self.geo.tail_hint(taker.queue, level), Pair::Relaxed);
+            *deep_until = end.min(u64::MAX / 2).saturating_sub(DEEP);
+            taker.crowding |= cursor >= *deep_until && cursor.is_multiple_of(CROWDING_EVERY);
+        }
+    }
+
+    /// The version is read after the rings, so an entry that was passed because it had been parked is
+    /// found in the parked set.
     #[inline(always)]
-    fn next(&self, taker: &mut Taker) -> Option<Candidate> {
-        let early = if self.mem.obeys(Rule::VersionAfterRing) { None } else { Some(self.parked_version(taker.queue)) };
+    fn head_and_version(&self, taker: &mut Taker) -> (Option<Candidate>, u64) {
+        let early = if self.mem.obeys(Rule::VersionAfterRing) { None } else { Some(self.version_at(taker.entry)) };
         let head = self.ring_head(taker);
-        let version = early.unwrap_or_else(|| self.parked_version(taker.queue));
+        (head, early.unwrap_or_else(|| self.version_at(taker.entry)))
+    }
+
+    /// The next message in delivery order.
+    fn next(&self, taker: &mut Taker) -> Option<Candidate> {
+        let (head, version) = self.head_and_version(taker);
         if taker.parked.is_empty_at(version) { head } else { self.next_with_parked(taker, head, version) }
     }
 
@@ -149,7 +234,7 @@ impl<M: Memory + Host> Core<M> {
             // It was listed after the rings were scanned, and so may earlier messages have been.
             scanned_for = Some(entry);
             head = self.ring_head(taker);
-            version = self.parked_version(taker.queue);
+            version = self.version_at(taker.entry);
         }
     }
 
@@ -162,6 +247,7 @@ impl<M: Memory + Host> Core<M> {
         }
     }
 
+    #[cold]
     #[inline(never)]
     fn pass_parked(&self, taker: &mut Taker, slot: u32) {
         taker.parked.pop();
@@ -175,66 +261,118 @@ impl<M: Memory + Host> Core<M> {
         self.mem.prefetch(self.geo.slot(slot) + HEAD_WORDS, false);
         let held = State::Held { actor: actor.number(), queue: taker.queue, report: self.mem.monotonic() }.word();
         self.enter(actor, slot);
-        let seized = self.change(slot, source, held).is_ok();
-        self.pass(taker, candidate);
-        if !seized {
-            self.leave(actor, slot);
-            if ring != 0 {
-                self.skip_tombstones(taker, ring);
-            }
+        if let Err(found) = self.swap_word(slot, source, held)
+            && !self.seize_pinned(actor, taker, candidate, found, held)
+        {
             return None;
         }
+        self.pass(taker, candidate);
         if ring != 0 {
             self.prefetch_ahead(taker, usize::from(ring) & 15);
         }
-        Some(Claim { slot, held, source, turn: actor.next_turn(slot) })
+        Some(Claim::new(slot, actor.next_turn(slot), source))
+    }
+
+    /// Tries again if only the pinned flag was in the way. Otherwise gives up on the candidate, and passes it.
+    #[cold]
+    #[inline(never)]
+    fn seize_pinned(
+        &self,
+        actor: &mut Actor,
+        taker: &mut Taker,
+        candidate: Candidate,
+        found: Word,
+        held: Word,
+    ) -> bool {
+        if found.unpinned() == candidate.word && self.change(candidate.slot, found, held).is_ok() {
+            return true;
+        }
+        self.pass(taker, candidate);
+        self.leave(actor, candidate.slot);
+        if candidate.ring != 0 {
+            self.skip_tombstones(taker, candidate.ring);
+        }
+        false
     }
 
     #[inline(always)]
     fn prefetch_ahead(&self, taker: &Taker, level: usize) {
-        let (cell, ahead) = self.cell(taker.rings[level], taker.cursors[level].wrapping_add(PREFETCH_AHEAD));
-        if ahead == 0 {
-            let at = self.geo.slot(cell.slot());
-            self.mem.prefetch(at, true);
-            self.mem.prefetch(at + HEAD_WORDS, false);
+        let (ring, cursor) = (taker.rings[level], taker.cursors[level]);
+        if cursor < taker.deep_until[level] {
+            self.prefetch_slot(self.cell(ring, cursor + PREFETCH_AHEAD).0.slot());
+            self.mem.prefetch(self.geo.cell(ring, cursor + CELLS_AHEAD), false);
         }
     }
 
-    /// Checks a message that has just been seized. One that has expired or is damaged is settled here.
     #[inline(always)]
-    fn deliverable(&self, actor: &mut Actor, claim: Claim) -> Option<Taken> {
-        let head = self.head(claim.slot);
+    fn prefetch_slot(&self, slot: u32) {
+        self.mem.prefetch(self.geo.slot(slot), true);
+        self.mem.prefetch(self.geo.slot(slot) + HEAD_WORDS, false);
+    }
+
+    /// Checks a message that has just been seized. One that has expired or is damaged is settled here.
+    pub fn deliverable(&self, actor: &mut Actor, claim: Claim) -> Option<Taken> {
+        let head = self.head(claim.slot());
         let verifies = self.mem.obeys(Rule::VerifyOnTake);
-        let Some(extent) = (if verifies { self.verify(claim.slot, &head) } else { self.locate(claim.slot, &head) })
+        let Some(extent) = (if verifies { self.verify(claim.slot(), &head) } else { self.locate(claim.slot(), &head) })
         else {
             self.set_aside(actor, claim);
             return None;
         };
-        if self.expiry(claim.slot, &head).is_some_and(|expiry| self.mem.wall() >= expiry) {
+        if self.expiry(claim.slot(), &head).is_some_and(|expiry| self.mem.wall() >= expiry) {
             self.expire_taken(actor, claim);
             return None;
         }
-        self.end_event(self.begin_event(Kind::Take, claim.queue(), claim.slot, 0), true);
+        self.end_event(self.begin_event(Kind::Take, claim.queue(), claim.slot(), 0), true);
         Some(Taken { claim, head, extent })
     }
 
     #[cold]
     fn expire_taken(&self, actor: &mut Actor, claim: Claim) {
-        _ = self.end(claim.slot, claim.held, Ending::Expired, 0);
-        self.unpin(actor, claim.slot);
+        if let Ok(held) = self.holding(actor, &claim) {
+            _ = self.end(claim.slot(), held, Ending::Expired, 0);
+        }
+        self.unpin(actor, claim.slot());
+    }
+
+    /// The common case of a take, small enough to stay in registers. With `unfailed`, it leaves a message that has failed before.
+    #[inline(always)]
+    pub fn try_head(&self, actor: &mut Actor, taker: &mut Taker, unfailed: bool) -> Tried {
+        let (head, version) = self.head_and_version(taker);
+        match head {
+            _ if !taker.parked.is_empty_at(version) => Tried::Undecided,
+            None => Tried::Empty,
+            Some(head) if unfailed && self.has_failed(head) => Tried::Empty,
+            Some(head) => self.seize(actor, taker, head).map_or(Tried::Undecided, Tried::Seized),
+        }
+    }
+
+    /// A message that has just been seized, if there is nothing to check and nobody to tell.
+    #[inline(always)]
+    pub fn plain(&self, claim: Claim) -> Option<Taken> {
+        // Relaxed will do: no attachment is followed.
+        let head = Head(self.mem.load_many(self.geo.slot(claim.slot()) + LIFE));
+        let extent =
+            self.locate_inline(claim.slot(), head.shape()).filter(|_| head.is_plain() && !self.has_listeners())?;
+        Some(Taken { claim, head, extent })
+    }
+
+    /// Whether a take might find something. It is a few loads, for polling.
+    #[inline(always)]
+    pub fn may_have_ready(&self, taker: &mut Taker) -> bool {
+        let (head, version) = self.head_and_version(taker);
+        head.inspect(|head| self.prefetch_slot(head.slot)).is_some() || !taker.parked.is_empty_at(version)
     }
 
     /// Takes the next message.
-    #[inline(always)]
     pub fn take(&self, actor: &mut Actor, taker: &mut Taker) -> Option<Taken> {
-        self.take_unless(actor, taker, |_| false)
+        self.take_next(actor, taker, false)
     }
 
     /// Takes the next message, unless it has failed before. A batch stops there, so that a message which
     /// kills its worker takes no others down with it again.
-    #[inline(always)]
     pub fn take_unfailed(&self, actor: &mut Actor, taker: &mut Taker) -> Option<Taken> {
-        self.take_unless(actor, taker, |candidate| self.has_failed(candidate))
+        self.take_next(actor, taker, true)
     }
 
     #[inline(always)]
@@ -243,13 +381,17 @@ impl<M: Memory + Host> Core<M> {
             && self.word(slot).unpinned() == word
     }
 
-    #[inline(always)]
-    fn take_unless(&self, actor: &mut Actor, taker: &mut Taker, stop: impl Fn(Candidate) -> bool) -> Option<Taken> {
+    fn take_next(&self, actor: &mut Actor, taker: &mut Taker, unfailed: bool) -> Option<Taken> {
         loop {
-            let candidate = self.next(taker).filter(|&candidate| !stop(candidate))?;
-            if let Some(claim) = self.seize(actor, taker, candidate)
-                && let Some(taken) = self.deliverable(actor, claim)
-            {
+            let claim = match self.try_head(actor, taker, unfailed) {
+                Tried::Seized(claim) => Some(claim),
+                Tried::Empty => return None,
+                Tried::Undecided => {
+                    let candidate = self.next(taker).filter(|&candidate| !(unfailed && self.has_failed(candidate)))?;
+                    self.seize(actor, taker, candidate)
+                }
+            };
+            if let Some(taken) = claim.and_then(|claim| self.plain(claim).or_else(|| self.deliverable(actor, claim))) {
                 return Some(taken);
             }
         }

@@ -77,7 +77,7 @@ impl<M: Memory + Host> Core<M> {
         rooms: &mut Vec<Room>,
     ) -> Result<(), Fault> {
         rooms.clear();
-        let head = self.head(claim.slot);
+        let head = self.head(claim.slot());
         let durable = head.has(PERSISTENT) || outputs.iter().any(|output| output.draft.is_persistent());
         let committed = self
             .stage(actor, claim, &head, fate, outputs, rooms)
@@ -86,7 +86,7 @@ impl<M: Memory + Host> Core<M> {
             Ok((plan, extra)) => {
                 let outputs = rooms.iter().map(|room| room.identity.slot);
                 let listed = self.roll_forward(actor, outputs, durable);
-                listed.and(self.settle_committed(actor, claim.slot, claim.queue(), plan, extra))
+                listed.and(self.settle_committed(actor, claim.slot(), claim.queue(), plan, extra))
             }
             Err(fault) => {
                 rooms.drain(..).for_each(|room| self.abort(actor, &room));
@@ -105,8 +105,8 @@ impl<M: Memory + Host> Core<M> {
         rooms: &mut Vec<Room>,
     ) -> Result<(), Fault> {
         self.holding(actor, claim)?;
-        let admission = self.admission_for(claim.slot, head, fate, outputs)?;
-        let transaction = Transaction { actor: actor.number(), input: claim.slot, stamp: head.transaction_stamp() };
+        let admission = self.admission_for(claim.slot(), head, fate, outputs)?;
+        let transaction = Transaction { actor: actor.number(), input: claim.slot(), stamp: head.transaction_stamp() };
         for output in outputs {
             let mut draft = output.draft;
             draft.facts.depth = head.depth() + 1;
@@ -156,17 +156,17 @@ impl<M: Memory + Host> Core<M> {
             let (plan, extra) = match fate {
                 Fate::Settle(settlement) => self.prepare(actor, claim, settlement)?,
                 Fate::Finish(result) => {
-                    let attachment = self.attach_result(actor, claim.slot, word, *result)?;
+                    let attachment = self.attach_result(actor, claim.slot(), word, *result)?;
                     let plan = Move { attachment, ..Move::new(actor.number(), claim.queue(), Verb::Finish) };
                     (plan, Unrecorded::default())
                 }
             };
             let synced = self.sync_if(durable, actor.number(), Rule::SyncStaged);
             let committed = State::Committed(plan).word().pinned_like(word);
-            if synced.is_ok() && self.swap_word(claim.slot, word, committed).is_ok() {
+            if synced.is_ok() && self.swap_word(claim.slot(), word, committed).is_ok() {
                 return Ok((plan, extra));
             }
-            self.unprepare_if(true, claim.slot, plan, extra);
+            self.unprepare_if(true, claim.slot(), plan, extra);
             synced?;
         }
     }

@@ -32,7 +32,7 @@ models! {
 
 /// Sets the parked bit of the held message, as a lister does that tries to park it and loses to the take.
 fn leave_stale_bit(holder: &Peer) {
-    let slot = holder.held[0].claim.slot;
+    let slot = holder.held[0].claim.slot();
     holder.core.mem.store(holder.core.geo.parked(0, slot), 1 << slot, Pair::Parked);
 }
 

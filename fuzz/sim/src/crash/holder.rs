@@ -85,7 +85,7 @@ impl Seat {
         let ledger = ledger(sim);
         let number = ledger.turns[turn].message;
         let (message, counts) = (&ledger.messages[number], taken.head.counts());
-        require!(message.id == Some(taken.head.identity(taken.claim.slot)), "message {number} changes its id");
+        require!(message.id == Some(taken.head.identity(taken.claim.slot())), "message {number} changes its id");
         require!(message.bodies.contains(&body), "message {number} is delivered torn");
         let still_valid = |expiry: u64| wall.min(sim.mem.machine.wall.get()) < expiry || ledger.latest_wall != 0;
         require!(message.expiry.is_none_or(still_valid), "message {number} is delivered after it has expired");
