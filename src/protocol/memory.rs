@@ -140,6 +140,8 @@ pub enum Rule {
     SyncCommit,
     /// A transaction syncs its listed outputs before it frees the input.
     SyncListed,
+    /// A rebuild after a failed sync writes every page again.
+    RewriteAfterFailedSync,
     /// A rebuild keeps a message only if its checksum holds.
     RebuildChecksSums,
     /// A rebuild keeps a message only if all its blocks name it.

@@ -69,7 +69,7 @@ impl<M: Memory + Host> Core<M> {
         // With no power cut to explain it, a bad record is damage, and worth keeping as a dead letter.
         let keep_damaged = self.mem.load(header::BOOT, Pair::Relaxed) == site.boot;
         self.put(header::RESIDENCE, if self.mem.obeys(Rule::ResidenceLast) { 0 } else { site.residence });
-        if self.healthy().is_err() {
+        if self.healthy().is_err() && self.mem.obeys(Rule::RewriteAfterFailedSync) {
             self.dirty_every_page();
         }
         self.rebuild_directory();

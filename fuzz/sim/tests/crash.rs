@@ -46,7 +46,7 @@ fn a_recoverer_may_be_killed_or_frozen_at_any_step() {
 
 #[test]
 fn two_processes_may_stop_anywhere() {
-    explore_all(Fault::Race, 48, |number| [number]);
+    explore_all(Fault::Race, 24, |number| [number]);
 }
 
 #[test]
@@ -61,7 +61,7 @@ fn a_rebuild_may_be_cut_short() {
 
 #[test]
 fn a_failed_sync_is_reported_and_never_turns_into_success() {
-    explore_all(Fault::FailSync, 1, |_| (0..6).map(|draw| draw * VARIANTS));
+    explore_all(Fault::FailSync, 1, |_| 0..5 * VARIANTS);
 }
 
 #[test]

@@ -7,6 +7,8 @@ use fastrand::Rng;
 
 /// Words in a line.
 pub const LINE: usize = 8;
+/// Lines in a page.
+const PAGE: usize = 64;
 /// The error number of a failed sync.
 pub const EIO: i32 = 5;
 
@@ -14,7 +16,8 @@ pub const EIO: i32 = 5;
 struct Line {
     /// The step, word and value of each write that may not be on the disk, oldest first.
     writes: Vec<(u64, usize, u64)>,
-    /// Whether a failed sync has marked it clean, as Linux does, so that later ones pass over it.
+    /// Whether a failed sync has marked it clean, as Linux does, so that later ones pass over it
+    /// until its page is written again.
     dropped: bool,
 }
 
@@ -35,9 +38,11 @@ impl Disk {
     }
 
     pub fn write(&mut self, now: u64, at: usize, value: u64) {
-        let line = self.lines.entry(at / LINE).or_default();
-        line.writes.push((now, at, value));
-        line.dropped = false;
+        self.lines.entry(at / LINE).or_default().writes.push((now, at, value));
+        if self.told.is_some() {
+            let first = at / LINE / PAGE * PAGE;
+            self.lines.range_mut(first..first + PAGE).for_each(|(_, line)| line.dropped = false);
+        }
     }
 
     /// Completes a sync that began at step `began`, when the file had `areas`.

@@ -7,7 +7,7 @@ use quoit::protocol::rebuild::Site;
 
 use super::client::read;
 use super::disk::Disk;
-use super::ledger::{Commit, Ledger, Message, NEVER, Promised, Standing};
+use super::ledger::{Commit, Ledger, Message, NEVER, PROCESSES, Promised, Standing};
 use super::machine::{Machine, Sim, fail, require};
 use super::script::SETTINGS;
 use super::world::{KEEPER, World, site};
@@ -46,6 +46,15 @@ impl World {
         machine.watched.set(false);
         *self = Self::new(machine, self.boot + 1);
         self.track_disk();
+    }
+
+    /// Ends every process. Those that come later are not told of a sync that has failed.
+    pub fn close(&mut self) {
+        (0..PROCESSES).for_each(|process| self.kill(process));
+        self.machine.watched.set(false);
+        if let Some(told) = self.machine.disk.borrow_mut().as_mut().and_then(|disk| disk.told.as_mut()) {
+            told.extend(0..PROCESSES);
+        }
     }
 
     /// Starts to open the store, and stops after so many changes. Says whether there were more to come.

@@ -50,6 +50,7 @@ pub const CASES: &[(Rule, &str, Fault)] = &[
     (Rule::SyncStaged, "commit", Fault::Cut),
     (Rule::SyncCommit, "commit", Fault::Cut),
     (Rule::SyncListed, "commit", Fault::Cut),
+    (Rule::RewriteAfterFailedSync, "push-paged", Fault::FailSync),
     (Rule::RebuildChecksSums, "push", Fault::Cut),
     (Rule::RebuildChecksBlocks, "push-heap", Fault::Cut),
     (Rule::RebuildParks, "push-overwrite", Fault::Cut),

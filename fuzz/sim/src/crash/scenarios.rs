@@ -98,6 +98,7 @@ fn pushes() -> Vec<Scenario> {
         new("push-reused")
             .after(0, [Batch(vec![LARGE, LARGE, SMALL, SMALL]), TAKE, Finish, TAKE, Finish])
             .with([Push(LARGE)]),
+        Scenario { sizes: Sizes { align: 4096, ..TINY }, ..new("push-paged") }.with([Push(LARGE)]),
         new("push-timed").with([Push(SMALL.delay(50)), Push(SMALL.life(50))]).with([Tick(60), Timers]),
         new("push-ticket").with([Submit(LARGE), Unpin]).with([TAKE, FinishWith(30)]),
         new("push-batch").with([Batch(vec![SMALL, LARGE, SMALL.priority(9)])]).with([TAKE]),

@@ -9,7 +9,7 @@ use quoit::protocol::memory::Rule;
 
 use super::ages::AGES;
 use super::ledger::PROCESSES;
-use super::machine::{Build, require};
+use super::machine::Build;
 use super::random;
 use super::scenarios::Scenario;
 use super::script::{How, Op, SMALL};
@@ -271,7 +271,12 @@ impl<'a> Trial<'a> {
             // The disk reports an error once, and then success.
             let again = [Op::Sync, Op::Refused, Op::Sync, Op::Refused, Op::Push(SMALL), Op::Refused];
             world.perform(BYSTANDER, &again);
-            require!(!world.observer().lives_at(super::world::site(1, 0)), "the next opener would not rebuild");
+            if self.seed % 2 == 1 {
+                // Opened again with no reboot, the store promises all that it holds.
+                world.close();
+                world.reopen();
+                world.perform(BYSTANDER, &[Op::Sync, Op::Succeeded]);
+            }
         }
         world.cut_power(self.draw(), rng);
         world.reopen();
@@ -296,14 +301,15 @@ fn shuffle(world: &mut World, rng: &mut Rng) {
         world.start(JANITOR, vec![Op::Sweep; 4]);
     }
     interleave(world, rng, &mut kills, cuts);
-    while cuts {
+    let mut cuts_again = cuts;
+    while cuts_again {
         world.cut_power(rng.u64(..16), rng);
         world.reopen();
-        if rng.bool() {
-            break;
+        cuts_again = !rng.bool();
+        if cuts_again {
+            (0..3).for_each(|process| world.start(process, random::script(rng)));
+            interleave(world, rng, &mut kills, true);
         }
-        (0..3).for_each(|process| world.start(process, random::script(rng)));
-        interleave(world, rng, &mut kills, true);
     }
 }
 
