@@ -80,7 +80,7 @@ impl Run {
     }
 }
 
-/// Runs `model` in every way that needs at most `bound` preemptions, and returns its first failure.
+/// Runs `model` in every way that loom finds with at most `bound` preemptions, and returns its first failure.
 ///
 /// # Panics
 /// If an execution is too long for loom. That is no verdict, so it must not pass for a flaw that was noticed.

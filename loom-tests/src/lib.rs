@@ -1,8 +1,8 @@
 //! Runs Quoit's shipped protocol under [loom]. The models are in `tests/models`.
 //!
 //! A model makes a tiny [`Store`], prepares it, lets two or three [`Peer`]s [race](Store::race), and then
-//! checks the outcome. [`explore`] repeats that for every interleaving, and every stale read, within
-//! a bound on preemptions. With a [`Flaw`] the protocol runs weakened, and the model must fail.
+//! checks the outcome. [`explore`] repeats that for the interleavings and stale reads that loom finds
+//! within a bound on preemptions. With a [`Flaw`] the protocol runs weakened, and the model must fail.
 //!
 //! `QUOIT_LOOM_DEPTH=n` allows each model `n` more preemptions.
 

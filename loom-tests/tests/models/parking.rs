@@ -25,6 +25,7 @@ models! {
     give_back_against_clearing(2) {
         fails_unless_the_version_always_rises: Rule::AlwaysBumpVersion,
         fails_unless_sets_are_counted: Rule::CountBitmapSets,
+        fails_unless_pending_bits_are_kept: Rule::KeepPendingBits,
     }
     two_parkers(3) { fails_unless_the_version_always_rises: Rule::AlwaysBumpVersion }
     parked_ahead_of_the_cursor(2) { fails_unless_the_taker_scans_on: Rule::ScanOnPastRank }

@@ -16,7 +16,10 @@ models! {
         fails_with_relaxed_rows: Pair::Row,
         fails_with_relaxed_words: Pair::Word,
     }
-    last_two_readers(3) { fails_without_the_barrier: Barrier::Unpin }
+    last_two_readers(3) {
+        fails_without_the_barrier: Barrier::Unpin,
+        fails_unless_readers_reclaim: Rule::ReclaimAfterUnpin,
+    }
     ended_during_its_push(2) { fails_unless_allocators_reclaim: Rule::ReclaimOnAllocation }
     hand_over_against_reuse(3) { fails_with_relaxed_rows: Pair::Row }
 }
