@@ -15,9 +15,12 @@ pub(super) enum Mishap {
 
 impl Mishap {
     /// Calls the user's code. What a panic leaves of the user's own state is the user's affair, as it is with a thread.
-    #[inline(always)]
     pub fn catch<T>(call: impl FnOnce() -> Result<T, Failure>) -> Result<T, Self> {
-        catch_unwind(AssertUnwindSafe(call)).map_err(Self::Panic)?.map_err(Self::Error)
+        Self::catch_panic(call)?.map_err(Self::Error)
+    }
+
+    pub fn catch_panic<T>(call: impl FnOnce() -> T) -> Result<T, Self> {
+        catch_unwind(AssertUnwindSafe(call)).map_err(Self::Panic)
     }
 
     /// The words that travel with the message.

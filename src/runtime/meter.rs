@@ -123,15 +123,11 @@ impl Meter {
     }
 
     #[inline(always)]
-    pub fn count(&self, outcome: Result<(), Mishap>) {
-        match outcome {
-            Ok(()) => bump(&self.handled),
-            Err(mishap) => self.count_mishap(mishap),
-        }
+    pub fn count_handled(&self) {
+        bump(&self.handled);
     }
 
-    #[cold]
-    fn count_mishap(&self, mishap: Mishap) {
+    pub fn count_mishap(&self, mishap: &Mishap) {
         bump(&self.failed);
         if matches!(mishap, Mishap::Panic(_)) {
             bump(&self.panicked);
@@ -150,19 +146,24 @@ impl Meter {
 pub(super) struct Sample {
     started: Instant,
     waited: Duration,
+    weight: u32,
 }
 
 impl Sample {
-    /// Starts timing a message that was queued at this Unix millisecond.
+    /// Starts timing a message that was queued at this Unix millisecond, and stands for `weight` messages.
     #[cold]
-    pub fn start(queued: u64) -> Self {
-        Self { waited: Duration::from_millis(clock::wall_coarse().saturating_sub(queued)), started: Instant::now() }
+    pub fn start(queued: u64, weight: u32) -> Self {
+        Self {
+            waited: Duration::from_millis(clock::wall_coarse().saturating_sub(queued)),
+            started: Instant::now(),
+            weight,
+        }
     }
 
-    /// Records the sample as standing for `weight` messages, and says how many the next is to stand for.
+    /// Records the sample, and says how many messages the next is to stand for.
     #[cold]
-    pub fn end(self, meter: &Meter, weight: u32) -> u32 {
-        let took = self.started.elapsed();
+    pub fn end(self, meter: &Meter) -> u32 {
+        let (took, weight) = (self.started.elapsed(), self.weight);
         let [handling, waiting] = &mut *lock(&meter.latencies);
         handling.record(took, weight);
         waiting.record(self.waited, weight);

@@ -10,10 +10,12 @@ mod job;
 mod meter;
 mod subscription;
 
-mod pool;
 mod processor;
+mod worker;
 
+mod pool;
 mod stage;
+
 mod supervisor;
 
 mod pipeline;

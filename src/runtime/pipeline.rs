@@ -7,9 +7,9 @@ use super::job::{Directory, Verdict, unknown_name};
 use super::pinning::Pinning;
 use super::pool::Pool;
 use super::processor::Processor;
-use super::stage::{Common, Log, Stage};
+use super::stage::{Common, Hand, Log, Stage};
 use super::supervisor::Running;
-use crate::api::{Delivery, Store, check_name};
+use crate::api::{Store, check_name};
 use crate::error::{Error, Result};
 
 /// What a name stands for.
@@ -158,10 +158,7 @@ fn prepare(processor: Processor, common: &Arc<Common>) -> Result<(Arc<Stage>, Po
         options = options.threads(threads);
     }
     let stage = Arc::new(Stage::new(processor, queue, common.clone()));
-    let pool = options.prepare(|_, gate| {
-        let (stage, gate) = (stage.clone(), gate.clone());
-        move |delivery: Delivery<'_>| stage.handle(delivery, &gate)
-    })?;
+    let pool = options.prepare(|_, gate| Hand(stage.clone(), gate.clone()))?;
     Ok((stage, pool))
 }
 

@@ -3,10 +3,11 @@
 use std::sync::{Arc, mpsc};
 use std::thread::{Builder, JoinHandle};
 
-use super::failure::{Failure, Mishap};
+use super::failure::Failure;
 use super::gate::{Gate, Mode};
-use super::meter::{Meter, Sample, WorkerStats};
+use super::meter::{Meter, WorkerStats};
 use super::pinning::{Pinning, settle_on};
+use super::worker::{Finishing, Handler, Settling, Worker};
 use crate::api::{Consumer, Delivery, Envelope, Filter, Idle, Queue};
 use crate::error::{Error, Result};
 use crate::os::fork::Generation;
@@ -86,17 +87,7 @@ impl PoolOptions {
         handler: impl Fn(&Envelope<'_>) -> Result<(), Failure> + Send + Sync + 'static,
     ) -> Result<Pool> {
         let handler = Arc::new(handler);
-        self.launch(|_, _| {
-            let handler = handler.clone();
-            #[inline(always)]
-            move |job: Delivery<'_>| match Mishap::catch(|| handler(&job)) {
-                Ok(()) => Ok(job.finish()?),
-                Err(mishap) => {
-                    _ = job.fail_with(&mishap.note());
-                    Err(mishap)
-                }
-            }
-        })
+        self.launch(|_, _| Finishing(handler.clone()))
     }
 
     /// Starts workers that each have a handler of their own, made by `make` from the worker's number.
@@ -121,11 +112,7 @@ impl PoolOptions {
     where
         H: FnMut(Delivery<'_>) -> Result<(), Failure> + Send + 'static,
     {
-        self.launch(|worker, _| {
-            let mut handler = make(worker);
-            #[inline(always)]
-            move |job: Delivery<'_>| Mishap::catch(|| handler(job))
-        })
+        self.launch(|worker, _| Settling(make(worker)))
     }
 
     fn launch<H: Handler>(&self, make: impl FnMut(usize, &Arc<Gate>) -> H) -> Result<Pool> {
@@ -171,56 +158,6 @@ impl PoolOptions {
             name.pop();
         }
         name + &suffix
-    }
-}
-
-/// Settles a delivery, and does not panic.
-pub(super) trait Handler: FnMut(Delivery<'_>) -> Result<(), Mishap> + Send + 'static {}
-impl<H: FnMut(Delivery<'_>) -> Result<(), Mishap> + Send + 'static> Handler for H {}
-
-struct Worker {
-    number: usize,
-    consumer: Consumer,
-    gate: Arc<Gate>,
-    meter: Arc<Meter>,
-}
-
-impl Worker {
-    fn run(&self, mut handler: impl Handler) -> Result<()> {
-        loop {
-            let ended = match self.gate.pass(self.number) {
-                Mode::Stop => return Ok(()),
-                Mode::Drain => self.serve(&mut handler, |consumer| consumer.take_timeout(std::time::Duration::ZERO)),
-                _ => self.serve(&mut handler, Consumer::take),
-            };
-            match ended {
-                Error::Stopped => {}
-                Error::TimedOut => return Ok(()),
-                error => return Err(error),
-            }
-        }
-    }
-
-    /// Handles messages until a take fails.
-    #[inline(never)]
-    fn serve(&self, handler: &mut impl Handler, take: impl Fn(&Consumer) -> Result<Delivery<'_>>) -> Error {
-        let (consumer, meter) = (&self.consumer, &*self.meter);
-        let mut stride = 1;
-        loop {
-            // The last message of each stride is timed.
-            let mut sample = None;
-            for left in (0..stride).rev() {
-                let job = match take(consumer) {
-                    Ok(job) => job,
-                    Err(error) => return error,
-                };
-                if left == 0 {
-                    sample = Some(Sample::start(job.queue_timestamp()));
-                }
-                meter.count(handler(job));
-            }
-            stride = sample.map_or(1, |sample| sample.end(meter, stride));
-        }
     }
 }
 

@@ -9,6 +9,7 @@ use super::failure::Mishap;
 use super::gate::{Gate, Mode};
 use super::job::{Directory, Job, Staged, Verdict};
 use super::processor::Processor;
+use super::worker::Handler;
 use crate::api::{Delivery, Id, Queue, Transaction, lock};
 use crate::error::{Error, Result};
 
@@ -46,6 +47,15 @@ impl fmt::Debug for Stage {
     }
 }
 
+/// One of a stage's threads.
+pub(super) struct Hand(pub Arc<Stage>, pub Arc<Gate>);
+
+impl Handler for Hand {
+    fn handle<'a>(&mut self, job: Delivery<'a>, _: &mut Option<Delivery<'a>>) -> Result<(), Mishap> {
+        self.0.handle(job, &self.1)
+    }
+}
+
 /// What the steps came to.
 struct Decision {
     verdict: Verdict,
@@ -65,7 +75,7 @@ impl Stage {
         (self.begun.load(Ordering::SeqCst) == ended).then_some(ended)
     }
 
-    pub fn handle(&self, delivery: Delivery<'_>, gate: &Gate) -> Result<(), Mishap> {
+    fn handle(&self, delivery: Delivery<'_>, gate: &Gate) -> Result<(), Mishap> {
         self.begun.fetch_add(1, Ordering::SeqCst);
         // The take may have raced with a pause.
         let handled = if gate.mode() == Mode::Pause {
@@ -82,11 +92,8 @@ impl Stage {
     }
 
     fn log(&self, id: Id, text: fmt::Arguments<'_>) {
-        // A panic in the user's logger must not cost the worker.
-        _ = Mishap::catch(|| {
-            (self.common.log)(&format!("{}: {id} {text}", self.processor.name));
-            Ok(())
-        });
+        // A panic in the user's logger must not unsettle the count of deliveries.
+        _ = Mishap::catch_panic(|| (self.common.log)(&format!("{}: {id} {text}", self.processor.name)));
     }
 
     fn decide(&self, delivery: &Delivery<'_>) -> Decision {

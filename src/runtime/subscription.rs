@@ -56,10 +56,7 @@ impl Listener {
                         Ok(notice) => notice,
                         Err(error) => return error,
                     };
-                    _ = Mishap::catch(|| {
-                        handler(notice);
-                        Ok(())
-                    });
+                    _ = Mishap::catch_panic(|| handler(notice));
                 }
             });
             subscription.threads.push(thread.map_err(Error::io("start a listener for", &path))?);
