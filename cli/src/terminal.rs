@@ -69,11 +69,19 @@ impl Progress {
     }
 
     pub fn show(&mut self, done: u64, total: u64) {
-        if total < LARGE {
-            return;
+        if total >= LARGE {
+            self.draw(done, total, "{prefix} {wide_bar} {human_pos}/{human_len}");
         }
+    }
+
+    /// For work that is not counted in items. `part` goes from 0 to 1.
+    pub fn show_part(&mut self, part: f64) {
+        self.draw((100.0 * part) as u64, 100, "{prefix} {wide_bar} {percent}%");
+    }
+
+    fn draw(&mut self, done: u64, total: u64, template: &str) {
         let bar = self.bar.get_or_insert_with(|| {
-            let style = ProgressStyle::with_template("{prefix} {wide_bar} {human_pos}/{human_len}");
+            let style = ProgressStyle::with_template(template);
             let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
             ProgressBar::new(total).with_style(style).with_prefix(self.verb).with_finish(ProgressFinish::AndClear)
         });

@@ -1,5 +1,6 @@
 //! The subcommands. Each module has an `Args`, whose doc comment is its help, and a `run`.
 
+mod bench;
 mod check;
 mod create;
 mod demo;
@@ -37,6 +38,7 @@ pub enum Command {
     Check(check::Args),
     Dump(dump::Args),
     Load(load::Args),
+    Bench(bench::Args),
 }
 
 impl Command {
@@ -57,6 +59,7 @@ impl Command {
             Self::Check(args) => check::run(args),
             Self::Dump(args) => dump::run(args),
             Self::Load(args) => load::run(args),
+            Self::Bench(args) => bench::run(args),
         }
     }
 }

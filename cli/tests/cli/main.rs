@@ -2,6 +2,7 @@
 
 mod archive;
 mod bad_input;
+mod bench;
 mod create;
 mod demo;
 mod inspect;
