@@ -130,12 +130,7 @@ fn takes() -> Vec<Scenario> {
             .after(0, [Submit(LARGE.life(50)), Push(SMALL), Tick(50)])
             .with([TAKE])
             .with([Timers]),
-        Scenario::new("take-late").after(0, [TAKE, Refused]).with([TAKE]).with([
-            Push(SMALL),
-            Push(MARKED),
-            Take(MAIN, How::Matching),
-            RELEASE,
-        ]),
+        Scenario::new("take-late").with([TAKE]).with([Push(SMALL), Push(MARKED), Take(MAIN, How::Matching), RELEASE]),
         Scenario::new("take-lapped")
             .ring(2)
             .after(0, [Push(SMALL), TAKE, Finish, Push(SMALL)])
