@@ -90,11 +90,13 @@ pub fn lines(
     series: &[(String, Vec<f64>)],
     unit: fn(f64) -> String,
 ) -> Result<()> {
+    const HEIGHT: u32 = 420;
     let values = || series.iter().flat_map(|(_, values)| values).map(|value| value.max(1.0).log10());
     let low = values().reduce(f64::min).unwrap_or(0.0).floor();
     let high = values().fold(low + 1.0, f64::max).ceil();
-    draw(path, 440, |area| {
-        let mut chart = ChartBuilder::on(area)
+    draw(path, HEIGHT + 24 * series.len().div_ceil(3) as u32, |area| {
+        let above_legend = area.split_vertically(HEIGHT).0;
+        let mut chart = ChartBuilder::on(&above_legend)
             .caption(title, (FONT, 20))
             .margin(16)
             .margin_right(36)
@@ -110,15 +112,14 @@ pub fn lines(
             .x_label_formatter(&|&step| steps.get(step).cloned().unwrap_or_default())
             .y_label_formatter(&|&value| unit(value))
             .draw()?;
-        for ((name, values), colour) in series.iter().zip(COLOURS.into_iter().cycle()) {
+        let names = TextStyle::from((FONT, 16)).pos(Pos::new(HPos::Left, VPos::Center));
+        for (((name, values), colour), row) in series.iter().zip(COLOURS.into_iter().cycle()).zip(0..) {
             let line = LineSeries::new(values.iter().copied().enumerate(), colour.filled().stroke_width(2));
-            chart
-                .draw_series(line.point_size(3))?
-                .label(name)
-                .legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], colour.stroke_width(3)));
+            chart.draw_series(line.point_size(3))?;
+            let (x, y) = (100 + 250 * (row % 3), HEIGHT as i32 + 24 * (row / 3));
+            area.draw(&PathElement::new([(x, y), (x + 20, y)], colour.stroke_width(3)))?;
+            area.draw_text(name, &names, (x + 28, y))?;
         }
-        let mut legend = chart.configure_series_labels();
-        legend.position(SeriesLabelPosition::UpperLeft).background_style(WHITE.mix(0.85)).label_font((FONT, 16));
-        Ok(legend.draw()?)
+        Ok(())
     })
 }

@@ -9,6 +9,8 @@ use crate::seat::Report;
 
 /// A bare cache-line round trip of this many nanoseconds or more means that two cores share no cache.
 pub const FAR_NS: f64 = 280.0;
+/// No two cores are this far apart: one of the processes was waiting for its turn to run.
+const BUSY_NS: f64 = 5000.0;
 
 /// How far apart the first two processes were. In a virtual machine it can change from one second to the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -20,6 +22,8 @@ pub enum Placement {
     Far,
     /// It changed during the sample.
     Mixed,
+    /// Other work was using the cores.
+    Busy,
     /// There was one process, or one core.
     Single,
 }
@@ -29,10 +33,16 @@ impl Placement {
     pub fn of(probes_ns: &[f64], far_ns: f64) -> Self {
         match (probes_ns.len(), probes_ns.iter().filter(|&&nanos| nanos >= far_ns).count()) {
             (0, _) => Self::Single,
+            _ if probes_ns.iter().any(|&nanos| nanos >= BUSY_NS) => Self::Busy,
             (_, 0) => Self::Near,
             (all, far) if all == far => Self::Far,
             _ => Self::Mixed,
         }
+    }
+
+    /// Whether samples that have it can be compared with each other.
+    pub fn is_steady(self) -> bool {
+        !matches!(self, Self::Mixed | Self::Busy)
     }
 
     /// Its name in tables.
@@ -41,6 +51,7 @@ impl Placement {
             Self::Near => "near",
             Self::Far => "far",
             Self::Mixed => "mixed",
+            Self::Busy => "busy",
             Self::Single => "one core",
         }
     }
@@ -136,6 +147,7 @@ mod tests {
         assert_eq!(Latency::of([&sample]).unwrap().values(), [100, 100, 100, 100, 900, 2000]);
         let placements = [50.0, 280.0, 600.0].map(|far_ns| Placement::of(&sample.probes_ns, far_ns));
         assert_eq!(placements, [Placement::Far, Placement::Mixed, Placement::Near]);
+        assert_eq!(Placement::of(&[100.0, 2e6], FAR_NS), Placement::Busy);
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! Quoit as a contender: a store with default settings, and the blocking push, take and finish.
 
+use std::cell::RefCell;
+use std::collections::hash_map::{Entry, HashMap};
 use std::slice::ChunksExact;
 
 use anyhow::Result;
@@ -12,6 +14,15 @@ use crate::contender::{Contender, Lane, Receiver, Sender};
 #[derive(Debug)]
 pub struct Quoit;
 
+/// A process that both pushes and takes maps the store once, as a program would.
+fn open(lane: Lane) -> Result<Queue> {
+    thread_local!(static OPEN: RefCell<HashMap<usize, Queue>> = RefCell::default());
+    OPEN.with_borrow_mut(|open| match open.entry(lane.number) {
+        Entry::Occupied(known) => Ok(known.get().clone()),
+        Entry::Vacant(new) => Ok(new.insert(Queue::open(lane.file())?).clone()),
+    })
+}
+
 fn idle(lane: Lane) -> Idle {
     match lane.case.wait {
         Wait::Sleep => Idle::Sleep,
@@ -23,15 +34,16 @@ fn idle(lane: Lane) -> Idle {
 impl Contender for Quoit {
     fn create(lane: Lane) -> Result<impl Sized> {
         let options = Store::options().capacity(lane.case.capacity).queue(Queue::DEFAULT, QueueOptions::new());
-        Ok(options.create(lane.file())?)
+        options.create(lane.file())?;
+        Ok(())
     }
 
     fn receiver(lane: Lane) -> Result<impl Receiver> {
-        Ok(Queue::open(lane.file())?.consumer("bench")?.idle(idle(lane)))
+        Ok(open(lane)?.consumer("bench")?.idle(idle(lane)))
     }
 
     fn sender(lane: Lane) -> Result<impl Sender> {
-        let producer = Queue::open(lane.file())?.producer()?.idle(idle(lane));
+        let producer = open(lane)?.producer()?.idle(idle(lane));
         Ok(Pusher { producer, persistent: lane.case.persistent, ids: Vec::new() })
     }
 }

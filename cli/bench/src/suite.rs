@@ -111,15 +111,15 @@ impl Row {
             let messages_per_second = median(samples.iter().map(|sample| sample.rate))?;
             Some(Summary { placement, messages_per_second, latency_ns: Latency::of(&samples), samples })
         };
-        let placements = [Placement::Near, Placement::Far, Placement::Single, Placement::Mixed];
+        let placements = [Placement::Near, Placement::Far, Placement::Single, Placement::Mixed, Placement::Busy];
         let mut results: Vec<Summary> = placements.into_iter().filter_map(summary).collect();
-        results.sort_by_key(|result| (result.placement == Placement::Mixed, usize::MAX - result.samples.len()));
+        results.sort_by_key(|result| (!result.placement.is_steady(), usize::MAX - result.samples.len()));
         Self { group, name, case, results }
     }
 
-    /// Samples whose placement changed are shown only if there are no others.
+    /// Samples without a steady placement are shown only if there are no others.
     fn shown(&self) -> impl Iterator<Item = &Summary> {
-        let mut steady: Vec<_> = self.results.iter().filter(|result| result.placement != Placement::Mixed).collect();
+        let mut steady: Vec<_> = self.results.iter().filter(|result| result.placement.is_steady()).collect();
         steady.sort_by_key(|result| result.placement);
         if steady.is_empty() { self.results.iter().collect() } else { steady }.into_iter()
     }
@@ -187,6 +187,9 @@ impl Results {
             if let Some(nanos) = median(self.samples(placement).flat_map(|sample| sample.probes_ns.clone())) {
                 out += &format!("A bare cache line's round trip, {} cores: {}\n", placement.name(), text::time(nanos));
             }
+        }
+        if let busy @ 1.. = self.samples(Placement::Busy).count() {
+            out += &format!("Other work disturbed {busy} of the samples; an idle machine gives better figures.\n");
         }
         for rows in self.groups() {
             let timed = matches!(rows[0].group, Group::RoundTrip | Group::OneWay);
