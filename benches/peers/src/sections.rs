@@ -1,0 +1,227 @@
+//! What is measured, and the ratios that Quoit is held to.
+
+use quoit_bench::{Backlog, Case, Entrant, Pattern, Wait};
+use serde::{Deserialize, Serialize};
+
+use crate::peers::{ARRAY_QUEUE, BARE_COPY, BARE_SYNC, BOOST, ICEORYX, QUOIT, SHAQ, SOCKET, SQLITE};
+
+/// Contenders that are measured in turn, and so can be compared.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Section {
+    /// One to one, batches and priorities
+    Throughput,
+    /// There and back
+    RoundTrip,
+    /// Four producers and four consumers on two cores
+    Crowd,
+    /// 64 KiB bodies
+    Large,
+    /// With many messages waiting
+    Backlog,
+    /// Persistent messages on disk
+    Durable,
+}
+
+/// One contender with one waiting policy. Of those that share a name, the best counts.
+#[derive(Clone, Copy, Debug)]
+pub struct Entry {
+    pub name: &'static str,
+    pub entrant: Entrant,
+    pub case: Case,
+}
+
+/// A ratio to report: `ours` over the best of `theirs`.
+#[derive(Debug)]
+pub struct Ratio {
+    pub label: &'static str,
+    pub ours: &'static str,
+    pub theirs: &'static [&'static str],
+    pub must: Option<f64>,
+    pub goal: Option<f64>,
+    /// Whether it is a ratio of times, of which less is better.
+    pub of_times: bool,
+}
+
+impl Ratio {
+    fn new(label: &'static str, ours: &'static str, theirs: &'static [&'static str]) -> Self {
+        Self { label, ours, theirs, must: None, goal: None, of_times: false }
+    }
+
+    fn at_least(self, must: f64, goal: impl Into<Option<f64>>) -> Self {
+        Self { must: Some(must), goal: goal.into(), ..self }
+    }
+
+    fn at_most(self, must: f64, goal: f64) -> Self {
+        self.at_least(must, goal).times()
+    }
+
+    fn times(self) -> Self {
+        Self { of_times: true, ..self }
+    }
+}
+
+const AGAIN: &str = "Quoit, again";
+const DEFAULT: &[Wait] = &[Wait::Sleep];
+
+impl Section {
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Throughput => "One to one, 64 B",
+            Self::RoundTrip => "Round trip p50, 64 B",
+            Self::Crowd => "Four to four on two cores, 64 B",
+            Self::Large => "One to one, 64 KiB",
+            Self::Backlog => "Push, take and finish in one process, with others waiting",
+            Self::Durable => "Persistent, 64 B",
+        }
+    }
+
+    pub fn entries(self) -> Vec<Entry> {
+        use Wait::{Sleep, Spin, Yield};
+        let mut entries = Vec::new();
+        let mut add = |name, entrant, case: Case, waits: &[Wait]| {
+            entries.extend(waits.iter().map(|&wait| Entry { name, entrant, case: Case { wait, ..case } }));
+        };
+        let base = Case::default();
+        match self {
+            Self::Throughput => {
+                let (polling, batches) = (&[Spin(1), Spin(64), Spin(2048)], Case { batch: 64, ..base });
+                add("Quoit", QUOIT, base, DEFAULT);
+                add("ArrayQueue", ARRAY_QUEUE, base, polling);
+                add("Quoit, batches of 64", QUOIT, batches, DEFAULT);
+                add("Quoit, ten levels", QUOIT, Case { levels: 10, ..base }, DEFAULT);
+                add("shaq", SHAQ, base, &[Spin(1), Spin(64), Spin(2048), Sleep]);
+                add("shaq, batches of 64", SHAQ, batches, &polling[1..]);
+                add(AGAIN, QUOIT, base, DEFAULT);
+                add("iceoryx2", ICEORYX, base, &[Spin(1), Spin(2048), Sleep]);
+                add("Boost", BOOST, base, &[Spin(64), Spin(2048), Sleep]);
+                add("Unix socket", SOCKET, base, &[Spin(2048), Sleep]);
+                add("SQLite", SQLITE, base, DEFAULT);
+            }
+            Self::RoundTrip => {
+                let (trip, polling) =
+                    (Case { pattern: Pattern::RoundTrip, millis: 10, ..base }, &[Spin(0), Spin(1), Spin(4)]);
+                add("Quoit", QUOIT, trip, DEFAULT);
+                add("ArrayQueue", ARRAY_QUEUE, trip, polling);
+                add("shaq", SHAQ, trip, polling);
+                add(AGAIN, QUOIT, trip, DEFAULT);
+                add("iceoryx2", ICEORYX, trip, &polling[..2]);
+                add("Boost", BOOST, trip, &[Spin(4), Spin(32), Sleep]);
+                add("Unix socket", SOCKET, trip, &[Spin(1), Sleep]);
+                add("SQLite", SQLITE, trip, &[Yield]);
+            }
+            Self::Crowd => {
+                let crowd = Case { producers: 4, consumers: 4, millis: 50, ..base };
+                let pairs = Case { paired: true, capacity: base.capacity / 4, ..crowd };
+                add("Quoit", QUOIT, crowd, DEFAULT);
+                add("ArrayQueue", ARRAY_QUEUE, crowd, &[Yield, Sleep]);
+                add("shaq", SHAQ, crowd, &[Yield, Sleep]);
+                add("Boost", BOOST, crowd, &[Yield, Sleep]);
+                add(AGAIN, QUOIT, crowd, DEFAULT);
+                // Neither lets consumers share one queue.
+                add("iceoryx2, four pairs", ICEORYX, pairs, &[Yield]);
+                add("Unix socket, four pairs", SOCKET, pairs, &[Yield, Sleep]);
+                add("Quoit, four pairs", QUOIT, pairs, DEFAULT);
+            }
+            Self::Large => {
+                let large = Case { size: 64 << 10, millis: 50, ..base };
+                add("Quoit", QUOIT, large, DEFAULT);
+                // As many bytes as a new store's heap.
+                add("bare copy", BARE_COPY, Case { capacity: 256, ..large }, &[Spin(1), Spin(64)]);
+                add(AGAIN, QUOIT, large, DEFAULT);
+                add("Unix socket", SOCKET, large, &[Spin(64), Sleep]);
+            }
+            Self::Backlog => {
+                let empty = Case { pattern: Pattern::Cycle(32), consumers: 0, millis: 50, ..base };
+                let behind = |count| Case { backlog: Backlog::Ahead(count), capacity: count + base.capacity, ..empty };
+                add("empty", QUOIT, empty, DEFAULT);
+                add(
+                    "99% low priority",
+                    QUOIT,
+                    Case { backlog: Backlog::Below(base.capacity * 99 / 100), ..empty },
+                    DEFAULT,
+                );
+                add("100,000 waiting", QUOIT, behind(100_000), DEFAULT);
+                add("1,000,000 waiting", QUOIT, behind(1_000_000), DEFAULT);
+                add("empty, again", QUOIT, empty, DEFAULT);
+            }
+            Self::Durable => {
+                let push =
+                    Case { pattern: Pattern::Fill, consumers: 0, disk: true, persistent: true, millis: 80, ..base };
+                let (cycle, batches) = (Case { pattern: Pattern::Cycle(1), ..push }, Case { batch: 64, ..push });
+                // SQLite's writers sleep for their lock, and a sample lasts until the last has had its turn.
+                let eight = |case| Case { producers: 8, millis: 200, ..case };
+                add("Quoit, push", QUOIT, push, DEFAULT);
+                add("pwrite + fdatasync", BARE_SYNC, push, DEFAULT);
+                add("SQLite, push", SQLITE, push, DEFAULT);
+                add("Quoit, push, again", QUOIT, push, DEFAULT);
+                add("Quoit, cycle", QUOIT, cycle, DEFAULT);
+                add("SQLite, cycle", SQLITE, cycle, DEFAULT);
+                add("Quoit, 8 push", QUOIT, eight(push), DEFAULT);
+                add("SQLite, 8 push", SQLITE, eight(push), &[Sleep, Yield]);
+                add("Quoit, 8 cycle", QUOIT, eight(cycle), DEFAULT);
+                add("SQLite, 8 cycle", SQLITE, eight(cycle), &[Sleep, Yield]);
+                add("Quoit, batches of 64", QUOIT, batches, DEFAULT);
+                add("SQLite, batches of 64", SQLITE, batches, DEFAULT);
+            }
+        }
+        entries
+    }
+
+    pub fn ratios(self) -> Vec<Ratio> {
+        let quoit = |label, theirs| Ratio::new(label, "Quoit", theirs);
+        let batches = |label, theirs| Ratio::new(label, "Quoit, batches of 64", theirs);
+        match self {
+            Self::Throughput => vec![
+                quoit("One to one, against ArrayQueue", &["ArrayQueue"]).at_least(0.7, 1.2),
+                quoit("One to one, against shaq", &["shaq"]).at_least(2.0, 4.0),
+                quoit("One to one, against iceoryx2", &["iceoryx2"]).at_least(6.0, 15.0),
+                quoit("One to one, against Boost", &["Boost"]).at_least(6.0, 15.0),
+                batches("Batches of 64, against ArrayQueue", &["ArrayQueue"]).at_least(1.0, 2.0),
+                batches("Batches of 64, against shaq's batches", &["shaq, batches of 64"]),
+                Ratio::new("Ten levels in use, against one", "Quoit, ten levels", &["Quoit"]).at_least(0.7, 0.9),
+                quoit("One to one, against itself", &[AGAIN]),
+            ],
+            Self::RoundTrip => vec![
+                quoit("Round trip p50, against ArrayQueue", &["ArrayQueue"]).at_most(1.3, 0.9),
+                quoit("Round trip p50, against iceoryx2", &["iceoryx2"]).at_most(0.5, 0.3),
+                quoit("Round trip p50, against shaq", &["shaq"]).times(),
+                quoit("Round trip p50, against itself", &[AGAIN]).times(),
+            ],
+            Self::Crowd => vec![
+                quoit("Four to four, against the best cross-process queue", &["shaq", "Boost"]).at_least(4.0, 10.0),
+                quoit(
+                    "Four to four, against four separate pairs",
+                    &["iceoryx2, four pairs", "Unix socket, four pairs"],
+                ),
+                quoit("Four to four, against ArrayQueue", &["ArrayQueue"]),
+                quoit("Four to four, against itself", &[AGAIN]),
+            ],
+            Self::Large => vec![
+                quoit("64 KiB bodies, against a bare copy", &["bare copy"]).at_least(0.7, 0.9),
+                quoit("64 KiB bodies, against itself", &[AGAIN]),
+            ],
+            Self::Backlog => vec![
+                Ratio::new("Time with a million waiting, against 100,000", "1,000,000 waiting", &["100,000 waiting"])
+                    .at_most(1.3, 1.0),
+                Ratio::new("99% held by low priority, against empty", "99% low priority", &["empty"])
+                    .at_least(0.5, 0.9),
+                Ratio::new("Empty, against itself", "empty", &["empty, again"]),
+            ],
+            Self::Durable => vec![
+                Ratio::new("Persistent push, against pwrite + fdatasync", "Quoit, push", &["pwrite + fdatasync"])
+                    .at_least(0.8, None),
+                Ratio::new("Push, take and finish, against SQLite", "Quoit, cycle", &["SQLite, cycle"])
+                    .at_least(2.5, None),
+                Ratio::new("Eight writers' pushes, against SQLite's", "Quoit, 8 push", &["SQLite, 8 push"])
+                    .at_least(3.0, None),
+                Ratio::new("Eight writers' cycles, against SQLite's", "Quoit, 8 cycle", &["SQLite, 8 cycle"])
+                    .at_least(3.0, None),
+                batches("Persistent batches of 64, against SQLite's single pushes", &["SQLite, push"])
+                    .at_least(20.0, None),
+                batches("Persistent batches of 64, against SQLite's batches", &["SQLite, batches of 64"]),
+                Ratio::new("Persistent push, against itself", "Quoit, push", &["Quoit, push, again"]),
+            ],
+        }
+    }
+}
