@@ -24,9 +24,6 @@ pub const FLOAT: u8 = 17;
 /// A property: `name length: u8, name, UTF-8`.
 pub const STRING: u8 = 18;
 
-/// The bytes that an entry adds to its value.
-pub const ENTRY_OVERHEAD: usize = 3;
-
 /// Appends an entry made of `parts`. The caller refuses an extension that ends up too long,
 /// which covers an entry whose length does not fit.
 pub fn append(out: &mut Vec<u8>, tag: u8, parts: &[&[u8]]) {

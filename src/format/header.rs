@@ -20,6 +20,7 @@ pub const PREAMBLE_WORDS: usize = 32;
 /// The format version.
 pub const VERSION_AT: usize = 1;
 /// Feature bits that an older release may ignore.
+#[cfg(feature = "internals")]
 pub const COMPATIBLE: usize = 2;
 /// Feature bits that an older release must refuse.
 pub const INCOMPATIBLE: usize = 3;

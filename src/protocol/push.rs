@@ -254,6 +254,7 @@ impl<M: Memory + Host> Core<M> {
     }
 
     /// Reserves, fills, seals and publishes one message of `batch`.
+    #[cfg(feature = "internals")]
     #[inline(always)]
     pub fn push_into(
         &self,
@@ -272,6 +273,7 @@ impl<M: Memory + Host> Core<M> {
     }
 
     /// Pushes one message.
+    #[cfg(feature = "internals")]
     #[inline(always)]
     pub fn push(
         &self,

@@ -39,6 +39,7 @@ pub enum Fate<'a> {
 impl<M: Memory + Host> Core<M> {
     /// Pushes `outputs` and settles the input, or does neither and sends the input back to its place.
     /// Never waits for room. On success `rooms` says where the outputs went.
+    #[cfg(feature = "internals")]
     pub fn commit(
         &self,
         actor: &mut Actor,
