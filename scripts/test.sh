@@ -1,0 +1,91 @@
+#!/usr/bin/env bash
+# Runs every check. It needs Rust, and on Debian it installs whatever else is missing.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+# The most instructions that pushing, taking and finishing one message may cost on x86-64.
+readonly HOT_PATH_LIMIT=750
+
+step() {
+    printf '\n== %s (at %d s)\n' "$1" "$SECONDS"
+}
+
+apt_install() {
+    local run=(env DEBIAN_FRONTEND=noninteractive)
+    ((EUID == 0)) || run=(sudo "${run[@]}")
+    if ! { "${run[@]}" apt-get update -qq && "${run[@]}" apt-get install -qq --no-install-recommends "$@"; }; then
+        echo "could not install these Debian packages: $*" >&2
+        return 1
+    fi
+}
+
+install_tools() {
+    local packages=() components=()
+    command -v cc >/dev/null || packages+=(gcc libc6-dev)
+    command -v valgrind >/dev/null || packages+=(valgrind)
+    cargo fmt --version &>/dev/null || components+=(rustfmt)
+    cargo clippy --version &>/dev/null || components+=(clippy)
+    if ((${#components[@]})); then
+        if command -v rustup >/dev/null; then
+            rustup component add "${components[@]}"
+        else
+            packages+=("${components[@]/clippy/rust-clippy}")
+        fi
+    fi
+    ((${#packages[@]} == 0)) || apt_install "${packages[@]}"
+}
+
+# Prints how many instructions a command runs.
+instructions() {
+    local log
+    if log=$(valgrind --tool=callgrind --callgrind-out-file="$scratch/callgrind" "$@" 2>&1) &&
+        [[ $log =~ Collected\ :\ ([0-9]+) ]]; then
+        echo "${BASH_REMATCH[1]}"
+    else
+        printf 'callgrind could not count %s:\n%s\n' "$*" "$log" >&2
+        return 1
+    fi
+}
+
+check_hot_path() {
+    if [[ $(uname -m) != x86_64 ]]; then
+        echo "NOT TESTED: the limit is for x86-64"
+        return
+    fi
+    local bench few many each
+    bench=$(cargo bench --locked -p quoit --bench queue --no-run --message-format=json-render-diagnostics |
+        sed -n 's/.*"executable":"\([^"]*\)".*/\1/p')
+    # The difference between two runs leaves out the cost of starting.
+    few=$(instructions "$bench" cycle 1000)
+    many=$(instructions "$bench" cycle 101000)
+    each=$(((many - few) / 100000))
+    echo "$each instructions a message; the limit is $HOT_PATH_LIMIT"
+    ((each > 0 && each <= HOT_PATH_LIMIT))
+}
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+step "tools"
+install_tools
+
+step "rustfmt"
+for workspace in . fuzz benches/peers; do
+    (cd "$workspace" && cargo fmt --all --check)
+done
+
+step "clippy"
+cargo clippy --locked --workspace --all-targets -- -D warnings
+# The workspace turns on the `internals` feature. Users get the library without it.
+cargo clippy --locked -p quoit --lib -- -D warnings
+
+step "rustdoc"
+RUSTDOCFLAGS="-D warnings" cargo doc --locked --workspace --no-deps
+
+step "tests"
+cargo test --locked --workspace --no-fail-fast
+
+step "instructions on the hot path"
+check_hot_path
+
+step "all passed"
