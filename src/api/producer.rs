@@ -58,6 +58,8 @@ fn push_inline<const ANNOUNCE: bool, const AT_HOME: bool>(
     body: &[u8],
     encoder: &Encoder,
 ) -> (u64, u32) {
+    core.prefetch_tail(&lane.tail);
+    core.prefetch_next_slot(actor);
     let facts = Facts { born: clock::wall_coarse(), priority: lane.priority, ..Facts::default() };
     let draft = Draft { facts, ..Draft::default() };
     let content = &Content { body, extension: if AT_HOME { &[] } else { encoder.host() }, compressed: false };

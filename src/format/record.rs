@@ -173,8 +173,8 @@ impl Head {
     pub fn new(identity: Identity, facts: &Facts, shape: Shape, block: u32) -> Self {
         let flags = facts.flags | if shape.compressed { COMPRESSED } else { 0 };
         Self([
-            BIRTH.put(identity.birth) | EXTENSION_LEN.put(shape.extension.into()),
-            EPOCH.put(identity.epoch) | FLAGS.put(flags.into()),
+            identity.birth | EXTENSION_LEN.put(shape.extension.into()),
+            identity.epoch | FLAGS.put(flags.into()),
             TIME.put(facts.born)
                 | PRIORITY.put(facts.priority.into())
                 | DEPTH.put(u64::from(facts.depth).min(DEPTH.max()))

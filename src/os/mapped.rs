@@ -231,8 +231,8 @@ impl Memory for Mapped {
     }
 
     #[inline(always)]
-    fn prefetch(&self, at: usize, write: bool) {
-        self.mapping.prefetch(at, write);
+    fn prefetch<const BYTES: usize>(&self, at: usize, write: bool) {
+        self.mapping.prefetch::<BYTES>(at, write);
     }
 }
 

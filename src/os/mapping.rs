@@ -65,29 +65,30 @@ impl Mapping {
         self.map.as_mut_ptr().wrapping_add(8 * at + skip)
     }
 
-    /// Hints that the line of `at` will be needed. Any address will do.
+    /// Hints that the line `BYTES` after word `at` will be needed. Any address will do.
     #[inline(always)]
-    pub fn prefetch(&self, at: usize, write: bool) {
-        let line = self.map.as_ptr().wrapping_add(at.wrapping_mul(8));
+    pub fn prefetch<const BYTES: usize>(&self, at: usize, write: bool) {
+        let base = self.map.as_ptr();
         #[cfg(target_arch = "x86_64")]
         // SAFETY: a prefetch changes nothing that a program can see, and never faults.
         unsafe {
             if write {
-                std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+                std::arch::asm!("prefetchw [{} + 8 * {} + {}]", in(reg) base, in(reg) at, const BYTES, options(nostack, readonly, preserves_flags));
             } else {
-                std::arch::asm!("prefetcht0 [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+                std::arch::asm!("prefetcht0 [{} + 8 * {} + {}]", in(reg) base, in(reg) at, const BYTES, options(nostack, readonly, preserves_flags));
             }
         }
         #[cfg(target_arch = "aarch64")]
         // SAFETY: as above.
         unsafe {
+            let line = base.wrapping_add(at.wrapping_mul(8));
             if write {
-                std::arch::asm!("prfm pstl1keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+                std::arch::asm!("prfm pstl1keep, [{}, {}]", in(reg) line, const BYTES, options(nostack, readonly, preserves_flags));
             } else {
-                std::arch::asm!("prfm pldl1keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+                std::arch::asm!("prfm pldl1keep, [{}, {}]", in(reg) line, const BYTES, options(nostack, readonly, preserves_flags));
             }
         }
-        _ = (line, write);
+        _ = (base, at, write);
     }
 
     fn futex(&self, at: usize) -> &AtomicU32 {

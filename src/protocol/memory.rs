@@ -197,9 +197,9 @@ pub trait Memory {
     /// Shows `len` bytes of content to `view`. The caller has made sure that nobody writes them.
     fn read<R>(&self, at: usize, len: usize, view: impl FnOnce(&[u8]) -> R) -> R;
 
-    /// Asks for the line of `at` ahead of time, to write it or only to read it.
+    /// Asks for the line `BYTES` after word `at` ahead of time, to write it or only to read it.
     #[inline(always)]
-    fn prefetch(&self, _at: usize, _write: bool) {}
+    fn prefetch<const BYTES: usize>(&self, _at: usize, _write: bool) {}
 
     /// Whether `rule` is in force. Only checkers say no.
     #[inline(always)]

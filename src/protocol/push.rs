@@ -105,8 +105,8 @@ impl<M: Memory + Host> Core<M> {
     #[inline(always)]
     fn inline_room(&self, actor: &Actor, slot: u32, shape: Shape) -> Room {
         let ahead = self.geo.slot(slot + PREFETCH_AHEAD);
-        self.mem.prefetch(ahead, true);
-        self.mem.prefetch(ahead + HEAD_WORDS, true);
+        self.mem.prefetch::<0>(ahead, true);
+        self.mem.prefetch::<64>(ahead, true);
         let extent = Extent { at: self.geo.slot(slot) + HEAD_WORDS, shape };
         Room { identity: self.next_identity(actor, slot), extent, block: 0 }
     }

@@ -58,6 +58,13 @@ impl<M: Memory + Host> Core<M> {
         Tail { ring: self.geo.ring(queue, level), ready, place: Place { queue, level, rank }, clear_until: 0 }
     }
 
+    /// Asks for the cell that a listing is about to write. A consumer may be polling it, and then
+    /// fetching it takes as long as the rest of the push.
+    #[inline(always)]
+    pub fn prefetch_tail(&self, tail: &Tail) {
+        self.mem.prefetch::<0>(self.geo.cell(tail.ring, tail.place.rank), true);
+    }
+
     /// The first unwritten position of a ring.
     pub(super) fn ring_end(&self, queue: u8, level: u8) -> u64 {
         let mut tail = self.tail_from_hint(queue, level);

@@ -63,6 +63,13 @@ impl<M: Memory + Host> Core<M> {
         self.claim_next_slot(actor).or_else(|| self.search_slots(actor, admission))
     }
 
+    /// Asks for the slot at the actor's cursor. A consumer's processor may have fetched it on a guess.
+    #[inline(always)]
+    pub fn prefetch_next_slot(&self, actor: &Actor) {
+        self.mem.prefetch::<0>(self.geo.slot(actor.next_slot), true);
+        self.mem.prefetch::<64>(self.geo.slot(actor.next_slot), true);
+    }
+
     /// The common case: the slot at the actor's cursor.
     #[inline(always)]
     pub(super) fn claim_next_slot(&self, actor: &mut Actor) -> Option<u32> {

@@ -7,7 +7,7 @@ use super::inflight::Actor;
 use super::memory::{Host, Memory, Pair, Rule};
 use super::parked::{Entry, View};
 use super::settle::{Claim, Route, Settlement};
-use crate::format::record::{CONTENT, COUNTS, Counts, HEAD_WORDS, Head, LIFE};
+use crate::format::record::{CONTENT, COUNTS, Counts, Head, LIFE};
 use crate::format::word::{Ending, PROMOTED, Place, State, TOP_LEVEL, Tally, Word};
 
 /// How many positions ahead a taker asks for cache lines.
@@ -254,15 +254,21 @@ impl<M: Memory + Host> Core<M> {
         self.clear_parked_bit(taker.queue, slot);
     }
 
+    /// The word for a take that happens now.
+    #[inline(always)]
+    fn held_now(&self, actor: &Actor, taker: &Taker) -> Word {
+        let report = self.mem.monotonic();
+        State::Held { actor: actor.number(), queue: taker.queue, report }.word()
+    }
+
     /// Tries to take a candidate, and passes it either way.
     #[inline(always)]
-    fn seize(&self, actor: &mut Actor, taker: &mut Taker, candidate: Candidate) -> Option<Claim> {
+    fn seize(&self, actor: &mut Actor, taker: &mut Taker, candidate: Candidate, held: Word) -> Option<Claim> {
         let Candidate { slot, word: source, ring } = candidate;
-        self.mem.prefetch(self.geo.slot(slot) + HEAD_WORDS, false);
-        let held = State::Held { actor: actor.number(), queue: taker.queue, report: self.mem.monotonic() }.word();
+        self.mem.prefetch::<64>(self.geo.slot(slot), false);
         self.enter(actor, slot);
         if let Err(found) = self.swap_word(slot, source, held)
-            && !self.seize_pinned(actor, taker, candidate, found, held)
+            && !self.seize_pinned(actor, taker, (slot, ring), source, found, held)
         {
             return None;
         }
@@ -280,10 +286,12 @@ impl<M: Memory + Host> Core<M> {
         &self,
         actor: &mut Actor,
         taker: &mut Taker,
-        candidate: Candidate,
+        (slot, ring): (u32, u8),
+        word: Word,
         found: Word,
         held: Word,
     ) -> bool {
+        let candidate = Candidate { slot, word, ring };
         if found.unpinned() == candidate.word && self.change(candidate.slot, found, held).is_ok() {
             return true;
         }
@@ -300,14 +308,14 @@ impl<M: Memory + Host> Core<M> {
         let (ring, cursor) = (taker.rings[level], taker.cursors[level]);
         if cursor < taker.deep_until[level] {
             self.prefetch_slot(self.cell(ring, cursor + PREFETCH_AHEAD).0.slot());
-            self.mem.prefetch(self.geo.cell(ring, cursor + CELLS_AHEAD), false);
+            self.mem.prefetch::<0>(self.geo.cell(ring, cursor + CELLS_AHEAD), false);
         }
     }
 
     #[inline(always)]
     fn prefetch_slot(&self, slot: u32) {
-        self.mem.prefetch(self.geo.slot(slot), true);
-        self.mem.prefetch(self.geo.slot(slot) + HEAD_WORDS, false);
+        self.mem.prefetch::<0>(self.geo.slot(slot), true);
+        self.mem.prefetch::<64>(self.geo.slot(slot), false);
     }
 
     /// Checks a message that has just been seized. One that has expired or is damaged is settled here.
@@ -338,12 +346,14 @@ impl<M: Memory + Host> Core<M> {
     /// The common case of a take, small enough to stay in registers. With `unfailed`, it leaves a message that has failed before.
     #[inline(always)]
     pub fn try_head(&self, actor: &mut Actor, taker: &mut Taker, unfailed: bool) -> Tried {
+        // Reading the clock is a call, which costs least while nothing else is in registers.
+        let held = self.held_now(actor, taker);
         let (head, version) = self.head_and_version(taker);
         match head {
             _ if !taker.parked.is_empty_at(version) => Tried::Undecided,
             None => Tried::Empty,
             Some(head) if unfailed && self.has_failed(head) => Tried::Empty,
-            Some(head) => self.seize(actor, taker, head).map_or(Tried::Undecided, Tried::Seized),
+            Some(head) => self.seize(actor, taker, head, held).map_or(Tried::Undecided, Tried::Seized),
         }
     }
 
@@ -388,7 +398,7 @@ impl<M: Memory + Host> Core<M> {
                 Tried::Empty => return None,
                 Tried::Undecided => {
                     let candidate = self.next(taker).filter(|&candidate| !(unfailed && self.has_failed(candidate)))?;
-                    self.seize(actor, taker, candidate)
+                    self.seize(actor, taker, candidate, self.held_now(actor, taker))
                 }
             };
             if let Some(taken) = claim.and_then(|claim| self.plain(claim).or_else(|| self.deliverable(actor, claim))) {
@@ -451,7 +461,7 @@ impl<M: Memory + Host> Core<M> {
                 continue;
             }
             let stops = unfailed && self.has_failed(candidate);
-            let claim = if stops { None } else { self.seize(actor, taker, candidate) };
+            let claim = if stops { None } else { self.seize(actor, taker, candidate, self.held_now(actor, taker)) };
             self.unpin(actor, slot);
             if stops {
                 return None;
