@@ -237,10 +237,15 @@ impl Consumer {
     #[inline(always)]
     fn take_within(&self, timeout: Option<Duration>) -> Result<Delivery<'_>> {
         self.waiter.check()?;
-        let first = if self.first.taker.borrow().is_crowding() { First::Empty } else { self.try_head::<false>() };
-        match first {
-            First::Plain(plain) => Ok(self.wrap(plain)),
-            first => self.wait(first.claim(), timeout).map(Delivery::unshared),
+        let mut lingered = false;
+        loop {
+            let crowding = self.first.taker.borrow().is_crowding();
+            match if crowding && !lingered { First::Empty } else { self.try_head::<false>() } {
+                First::Plain(plain) => return Ok(self.wrap(plain)),
+                First::Empty if !lingered => self.linger(timeout != Some(Duration::ZERO)),
+                first => return self.wait(first.claim(), timeout).map(Delivery::unshared),
+            }
+            lingered = true;
         }
     }
 
@@ -248,11 +253,14 @@ impl Consumer {
     ///
     /// After an unbroken run of messages it first keeps off the producer's cache lines for a while, so that
     /// the next run is longer. The pause is short enough to die out below several million messages a second.
-    #[inline(always)]
-    fn linger(&self) {
+    #[inline(never)]
+    fn linger(&self, may_wait: bool) {
         let (core, taker) = (&self.hand.shared.core, &mut *self.first.taker.borrow_mut());
         let progress = taker.progress();
         let run = progress.wrapping_sub(self.progress.replace(progress));
+        if !may_wait || !self.simple || self.hand.shared.generation.is_inherited() {
+            return;
+        }
         if run > 2 {
             pause(run.saturating_mul(4).min(LONGEST_PAUSE) as u32);
         }
@@ -266,14 +274,7 @@ impl Consumer {
 
     #[cold]
     #[inline(never)]
-    fn wait(&self, mut claim: Option<Claim>, timeout: Option<Duration>) -> Result<Delivery<'_>> {
-        if claim.is_none() && self.simple && timeout != Some(Duration::ZERO) && self.hand.shared.core().is_ok() {
-            self.linger();
-            match self.try_head::<false>() {
-                First::Plain(plain) => return Ok(self.wrap(plain)),
-                first => claim = first.claim(),
-            }
-        }
+    fn wait(&self, claim: Option<Claim>, timeout: Option<Duration>) -> Result<Delivery<'_>> {
         match self.decide(claim, false)? {
             Some(delivery) => Ok(delivery),
             None => self.waiter.until(&self.hand.shared, timeout, || self.try_take()),

@@ -11,7 +11,7 @@ use super::message::Message;
 use super::queue::Queue;
 use super::shared::{Seat, Shared};
 use super::ticket::Ticket;
-use super::wait::{Idle, Stopper, Waiter};
+use super::wait::{Idle, Stopper, Waiter, pause};
 use crate::error::{Error, Result};
 use crate::format::directory::Role;
 use crate::format::record::{Facts, Identity, Shape};
@@ -37,6 +37,9 @@ pub(crate) enum Patience {
     None,
     Until(Option<Duration>),
 }
+
+/// Spins that a busy consumer needs, at most, to free a slot.
+const GLANCE: u32 = 8;
 
 const NO_SLOT: u32 = u32::MAX;
 
@@ -82,9 +85,24 @@ pub(crate) struct Pen {
     lanes: [Option<Lane>; 16],
     pub queue: Queue,
     waiter: Waiter,
+    /// Whether the last quick push found the slot at its cursor in use.
+    collided: bool,
 }
 
 impl Pen {
+    /// Drops back if a consumer is freeing the very slots that this producer wants next. Following
+    /// that closely, each would pull cache lines from under the other.
+    #[inline(never)]
+    fn keep_distance(&mut self, patience: Patience) {
+        // A claim also fails while the transaction reserve is in use, and then the slot may have been free all along.
+        if std::mem::take(&mut self.collided) && patience != Patience::None && !self.shared.core.is_in_debt() {
+            pause(GLANCE);
+            if self.shared.core.next_slot_is_free(&self.actor) {
+                pause(GAP);
+            }
+        }
+    }
+
     /// Claims room for a message. Before any wait, `batch` is completed, since its consumers may be the ones to make room.
     #[inline(always)]
     pub fn room(&mut self, shape: Shape, draft: &Draft, patience: Patience, batch: &mut Batch) -> Result<Room> {
@@ -180,7 +198,8 @@ impl Queue {
         let shared = self.shared();
         let (seat, actor) = Seat::join(shared, Role::Producer, "producer")?;
         let waiter = Waiter::new(shared, Bell::ROOM, GAP);
-        let pen = Pen { shared: shared.clone(), actor, lanes: [None; 16], queue: self.clone(), waiter };
+        let pen =
+            Pen { shared: shared.clone(), actor, lanes: [None; 16], queue: self.clone(), waiter, collided: false };
         Ok(Producer { pen, encoder: Encoder::new(shared, self.rules()), _seat: seat.into() })
     }
 }
@@ -298,7 +317,7 @@ impl Producer {
     /// The common case of a push: a small body with at most a priority, and room for it. Otherwise nothing changes.
     #[inline(always)]
     fn push_plain<const ANNOUNCE: bool>(&mut self, message: &Message<'_>) -> Option<Id> {
-        let Pen { shared, actor, lanes, queue, .. } = &mut self.pen;
+        let Pen { shared, actor, lanes, queue, collided, .. } = &mut self.pen;
         if message.extras.is_some() || message.persistent || shared.generation.is_inherited() {
             return None;
         }
@@ -309,7 +328,11 @@ impl Producer {
         } else {
             push_inline::<ANNOUNCE, false>(&shared.core, actor, lane, &message.body, &self.encoder)
         };
-        (slot != NO_SLOT).then_some(Id::new(Identity { epoch: actor.epoch(), birth, slot }))
+        if slot == NO_SLOT {
+            *collided = message.body.len() + self.encoder.host().len() <= shared.core.geo.inline_bytes();
+            return None;
+        }
+        Some(Id::new(Identity { epoch: actor.epoch(), birth, slot }))
     }
 
     #[inline(always)]
@@ -328,6 +351,7 @@ impl Producer {
 
     #[inline(never)]
     fn push_in_full(&mut self, message: Message<'_>, patience: Patience) -> Result<Id> {
+        self.pen.keep_distance(patience);
         let mut batch = Batch::default();
         let id = self.add(&message, patience, &mut batch)?;
         self.pen.complete(batch)?;
@@ -347,6 +371,9 @@ impl Producer {
             let message = message.into();
             let quick = if self.may_push(patience) { self.push_plain::<false>(&message) } else { None };
             batch.add_unsynced(quick.is_some());
+            if quick.is_none() {
+                self.pen.keep_distance(patience);
+            }
             match quick.map_or_else(|| self.add(&message, patience, &mut batch), Ok) {
                 Ok(id) => ids.push(id),
                 Err(error) => {

@@ -70,11 +70,22 @@ impl<M: Memory + Host> Core<M> {
         self.mem.prefetch::<64>(self.geo.slot(actor.next_slot), true);
     }
 
+    /// Whether the slot at the actor's cursor is free.
+    pub fn next_slot_is_free(&self, actor: &Actor) -> bool {
+        self.word(actor.next_slot) == Word::FREE
+    }
+
+    /// Whether a spare slot may be in use, so that every claim has to count what is free.
+    #[inline(always)]
+    pub fn is_in_debt(&self) -> bool {
+        self.is_raised(header::SLOT_DEBT)
+    }
+
     /// The common case: the slot at the actor's cursor.
     #[inline(always)]
     pub(super) fn claim_next_slot(&self, actor: &mut Actor) -> Option<u32> {
         let slot = actor.next_slot;
-        if self.is_raised(header::SLOT_DEBT) || !self.try_claim(actor, slot) {
+        if self.is_in_debt() || !self.try_claim(actor, slot) {
             return None;
         }
         self.step_past(actor, slot);
@@ -100,7 +111,7 @@ impl<M: Memory + Host> Core<M> {
     fn search_slots(&self, actor: &mut Actor, admission: Admission) -> Option<u32> {
         let spare = self.spare_slots();
         self.try_lower(header::SLOT_DEBT, actor.number(), || spare.clone().all(|slot| self.is_vacant(slot)));
-        let in_debt = self.is_raised(header::SLOT_DEBT);
+        let in_debt = self.is_in_debt();
         if !in_debt || self.admits(admission) {
             if let Some(slot) = self.search_groups(actor) {
                 return Some(slot);
