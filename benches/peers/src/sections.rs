@@ -147,10 +147,9 @@ impl Section {
             }
             Self::Durable => {
                 let push =
-                    Case { pattern: Pattern::Fill, consumers: 0, disk: true, persistent: true, millis: 80, ..base };
+                    Case { pattern: Pattern::Fill, consumers: 0, disk: true, persistent: true, millis: 200, ..base };
                 let (cycle, batches) = (Case { pattern: Pattern::Cycle(1), ..push }, Case { batch: 64, ..push });
-                // SQLite's writers sleep for their lock, and a sample lasts until the last has had its turn.
-                let eight = |case| Case { producers: 8, millis: 200, ..case };
+                let eight = |case| Case { producers: 8, ..case };
                 add("Quoit, push", QUOIT, push, DEFAULT);
                 add("pwrite + fdatasync", BARE_SYNC, push, DEFAULT);
                 add("SQLite, push", SQLITE, push, DEFAULT);
@@ -158,9 +157,9 @@ impl Section {
                 add("Quoit, cycle", QUOIT, cycle, DEFAULT);
                 add("SQLite, cycle", SQLITE, cycle, DEFAULT);
                 add("Quoit, 8 push", QUOIT, eight(push), DEFAULT);
-                add("SQLite, 8 push", SQLITE, eight(push), &[Sleep, Yield]);
+                add("SQLite, 8 push", SQLITE, eight(push), DEFAULT);
                 add("Quoit, 8 cycle", QUOIT, eight(cycle), DEFAULT);
-                add("SQLite, 8 cycle", SQLITE, eight(cycle), &[Sleep, Yield]);
+                add("SQLite, 8 cycle", SQLITE, eight(cycle), DEFAULT);
                 add("Quoit, batches of 64", QUOIT, batches, DEFAULT);
                 add("SQLite, batches of 64", SQLITE, batches, DEFAULT);
             }

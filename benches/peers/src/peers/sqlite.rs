@@ -27,7 +27,11 @@ impl Sqlite {
     fn open(lane: Lane) -> Result<Self> {
         let db = Connection::open(lane.file())?;
         match lane.case.wait {
-            Wait::Sleep => db.busy_timeout(Duration::from_secs(60))?,
+            // SQLite's own handler sleeps for up to 100 ms, which would leave the end of a short sample idle.
+            Wait::Sleep => db.busy_handler(Some(|_| {
+                std::thread::sleep(Duration::from_millis(1));
+                true
+            }))?,
             _ => db.busy_handler(Some(|_| {
                 std::thread::yield_now();
                 true
