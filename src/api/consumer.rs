@@ -235,7 +235,7 @@ impl Consumer {
     }
 
     #[inline(always)]
-    fn take_within(&self, timeout: Option<Duration>) -> Result<Delivery<'_>> {
+    pub(crate) fn take_within(&self, timeout: Option<Duration>) -> Result<Delivery<'_>> {
         self.waiter.check()?;
         let mut lingered = false;
         loop {

@@ -81,13 +81,15 @@ impl PoolOptions {
     }
 
     /// Starts the workers. `Ok` from `handler` finishes the message. An error or a panic sends it back to
-    /// its place as one failure, with the text as its [note](Envelope::note).
+    /// its place as one failure, with the text as its [note](Envelope::note). A panic leaves no note on a
+    /// message's first try, unless that is also its last.
     pub fn start(
         &self,
         handler: impl Fn(&Envelope<'_>) -> Result<(), Failure> + Send + Sync + 'static,
     ) -> Result<Pool> {
         let handler = Arc::new(handler);
-        self.launch(|_, _| Finishing(handler.clone()))
+        let careful_from = u32::from(self.queue.max_attempts() != Some(1));
+        self.launch(|_, _| Finishing { accept: handler.clone(), careful_from })
     }
 
     /// Starts workers that each have a handler of their own, made by `make` from the worker's number.

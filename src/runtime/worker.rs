@@ -15,34 +15,35 @@ pub(super) trait Handler: Send + 'static {
 }
 
 /// Finishes the messages that the user's function accepts.
-pub(super) struct Finishing<F>(pub Arc<F>);
-
-/// Moves a delivery that is still here out of the way of an early return or an unwinding.
-struct Rescue<'a, 'b> {
-    job: Option<Delivery<'a>>,
-    to: &'b mut Option<Delivery<'a>>,
+pub(super) struct Finishing<F> {
+    pub accept: Arc<F>,
+    /// From this many failures on, a delivery is put where it outlives a panic, and so gets its text as a note.
+    /// Doing that for every one would cost a quarter of the throughput.
+    pub careful_from: u32,
 }
 
-impl Drop for Rescue<'_, '_> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        if let Some(job) = self.job.take() {
-            *self.to = Some(job);
-        }
+impl<F: Fn(&Envelope<'_>) -> Result<(), Failure>> Finishing<F> {
+    #[cold]
+    #[inline(never)]
+    fn carefully<'a>(&self, job: Delivery<'a>, unsettled: &mut Option<Delivery<'a>>) -> Result<(), Mishap> {
+        (self.accept)(unsettled.insert(job)).map_err(Mishap::Error)?;
+        Ok(unsettled.take().map_or(Ok(()), Delivery::finish)?)
     }
 }
 
 impl<F: Fn(&Envelope<'_>) -> Result<(), Failure> + Send + Sync + 'static> Handler for Finishing<F> {
     #[inline(always)]
     fn handle<'a>(&mut self, job: Delivery<'a>, unsettled: &mut Option<Delivery<'a>>) -> Result<(), Mishap> {
-        let mut held = Rescue { job: Some(job), to: unsettled };
-        if let Some(job) = &held.job {
-            self.0(job).map_err(Mishap::Error)?;
+        if job.requeue_count() >= self.careful_from {
+            return self.carefully(job.unshared(), unsettled);
         }
-        if let Some(job) = held.job.take() {
-            job.finish()?;
+        match (self.accept)(&job) {
+            Ok(()) => Ok(job.finish()?),
+            Err(error) => {
+                *unsettled = Some(job.unshared());
+                Err(Mishap::Error(error))
+            }
         }
-        Ok(())
     }
 }
 
@@ -95,22 +96,43 @@ impl Worker {
         unsettled: &mut Option<Delivery<'a>>,
         sample: &mut Option<Sample>,
     ) -> Result<Error, Mishap> {
-        let (consumer, meter) = (&self.consumer, &*self.meter);
         let mut stride = 1;
         loop {
-            // The last message of each stride is timed.
-            for left in (0..stride).rev() {
-                let job = match if DRAIN { consumer.take_timeout(Duration::ZERO) } else { consumer.take() } {
-                    Ok(job) => job,
+            for _ in 1..stride {
+                match self.take::<DRAIN>() {
+                    Ok(job) => handler.handle(job, unsettled)?,
                     Err(error) => return Ok(error),
-                };
-                if left == 0 {
-                    *sample = Some(Sample::start(job.queue_timestamp(), stride));
                 }
-                handler.handle(job, unsettled)?;
-                meter.count_handled();
+                self.meter.count_handled();
             }
-            stride = sample.take().map_or(1, |sample| sample.end(meter));
+            if let Some(error) = self.serve_timed::<DRAIN>(handler, unsettled, sample, stride)? {
+                return Ok(error);
+            }
+            stride = sample.take().map_or(1, |sample| sample.end(&self.meter));
         }
+    }
+
+    /// The last message of a stride. Reading its queue time in the loop would force every delivery into memory.
+    #[inline(never)]
+    fn serve_timed<'a, const DRAIN: bool>(
+        &'a self,
+        handler: &mut impl Handler,
+        unsettled: &mut Option<Delivery<'a>>,
+        sample: &mut Option<Sample>,
+        stride: u32,
+    ) -> Result<Option<Error>, Mishap> {
+        let job = match self.take::<DRAIN>() {
+            Ok(job) => job,
+            Err(error) => return Ok(Some(error)),
+        };
+        *sample = Some(Sample::start(job.queue_timestamp(), stride));
+        handler.handle(job, unsettled)?;
+        self.meter.count_handled();
+        Ok(None)
+    }
+
+    #[inline(always)]
+    fn take<const DRAIN: bool>(&self) -> Result<Delivery<'_>> {
+        self.consumer.take_within(DRAIN.then_some(Duration::ZERO))
     }
 }
