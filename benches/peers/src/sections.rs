@@ -85,13 +85,13 @@ impl Section {
         let base = Case::default();
         match self {
             Self::Throughput => {
-                let (polling, batches) = (&[Spin(1), Spin(64), Spin(2048)], Case { batch: 64, ..base });
+                let (polling, batches) = (&[Spin(64), Spin(2048), Spin(8192)], Case { batch: 64, ..base });
                 add("Quoit", QUOIT, base, DEFAULT);
                 add("ArrayQueue", ARRAY_QUEUE, base, polling);
                 add("Quoit, batches of 64", QUOIT, batches, DEFAULT);
                 add("Quoit, ten levels", QUOIT, Case { levels: 10, ..base }, DEFAULT);
-                add("shaq", SHAQ, base, &[Spin(1), Spin(64), Spin(2048), Sleep]);
-                add("shaq, batches of 64", SHAQ, batches, &polling[1..]);
+                add("shaq", SHAQ, base, &[Spin(64), Spin(2048), Spin(8192), Sleep]);
+                add("shaq, batches of 64", SHAQ, batches, &polling[..2]);
                 add(AGAIN, QUOIT, base, DEFAULT);
                 add("iceoryx2", ICEORYX, base, &[Spin(1), Spin(2048), Sleep]);
                 add("Boost", BOOST, base, &[Spin(64), Spin(2048), Sleep]);
@@ -157,6 +157,7 @@ impl Section {
                 add("Quoit, cycle", QUOIT, cycle, DEFAULT);
                 add("SQLite, cycle", SQLITE, cycle, DEFAULT);
                 add("Quoit, 8 push", QUOIT, eight(push), DEFAULT);
+                add("8 pwrite + fdatasync", BARE_SYNC, eight(push), DEFAULT);
                 add("SQLite, 8 push", SQLITE, eight(push), DEFAULT);
                 add("Quoit, 8 cycle", QUOIT, eight(cycle), DEFAULT);
                 add("SQLite, 8 cycle", SQLITE, eight(cycle), DEFAULT);
@@ -214,6 +215,11 @@ impl Section {
                     .at_least(2.5, None),
                 Ratio::new("Eight writers' pushes, against SQLite's", "Quoit, 8 push", &["SQLite, 8 push"])
                     .at_least(3.0, None),
+                Ratio::new(
+                    "Eight writers' pushes, against pwrite + fdatasync",
+                    "Quoit, 8 push",
+                    &["8 pwrite + fdatasync"],
+                ),
                 Ratio::new("Eight writers' cycles, against SQLite's", "Quoit, 8 cycle", &["SQLite, 8 cycle"])
                     .at_least(3.0, None),
                 batches("Persistent batches of 64, against SQLite's single pushes", &["SQLite, push"])

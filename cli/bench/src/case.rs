@@ -81,7 +81,7 @@ pub struct Case {
     pub capacity: usize,
     /// What waits in it meanwhile.
     pub backlog: Backlog,
-    /// How long producers send, after a warm-up of half as long or 25 ms.
+    /// How long producers send, after a warm-up of as long, up to 25 ms.
     pub millis: u64,
 }
 

@@ -119,9 +119,12 @@ fn play<C: Contender>(job: &Job, number: usize) -> Result<Report> {
     };
     let backlog = sender.as_mut().map_or(Ok(0), |sender| seat.lay_backlog(sender))?;
     let (length, probes) = (case.millis * MILLISECOND, case.seats() > 1 && job.cpus.len() > 1);
-    seat.round(&mut sender, &mut receiver, LONGEST_WARM_UP.min(length / 2))?;
+    // At a fixed rate, the warm-up would not get once around the queue.
+    let warm_up =
+        if matches!(case.pattern, Pattern::Paced(_)) && !case.persistent { Pattern::Stream } else { case.pattern };
+    seat.round(warm_up, &mut sender, &mut receiver, LONGEST_WARM_UP.min(length))?;
     let before = probes.then(|| seat.control.probe(number));
-    let (timed, nanos) = seat.round(&mut sender, &mut receiver, length)?;
+    let (timed, nanos) = seat.round(case.pattern, &mut sender, &mut receiver, length)?;
     let after = probes.then(|| seat.control.probe(number));
     if let Some(receiver) = &mut receiver {
         seat.drain(receiver, backlog)?;
@@ -161,9 +164,10 @@ impl Seat {
         (0..count).try_for_each(|_| self.send_at(sender, priority)).map(|()| count as u64)
     }
 
-    /// Runs the pattern for `length` nanoseconds. Returns how many messages this seat sent, and when it was done.
+    /// Runs `pattern` for `length` nanoseconds. Returns how many messages this seat sent, and when it was done.
     fn round(
         &mut self,
+        pattern: Pattern,
         sender: &mut Option<impl Sender>,
         receiver: &mut Option<impl Receiver>,
         length: u64,
@@ -176,7 +180,7 @@ impl Seat {
         self.control.barrier();
         let start = self.control.page().start.0.load(SeqCst);
         let (end, sent_before) = (start + length, self.writer.sent.count);
-        match (self.case.pattern, sender, &mut *receiver) {
+        match (pattern, sender, &mut *receiver) {
             (Pattern::RoundTrip, Some(to), Some(from)) if self.number == 0 => self.ask(to, from, end),
             (Pattern::RoundTrip, Some(to), Some(from)) => self.reply(to, from),
             (Pattern::Cycle(burst), Some(to), Some(from)) => self.cycle(to, from, burst, end),
@@ -189,7 +193,7 @@ impl Seat {
         }?;
         let (nanos, sent) = (now() - start, self.writer.sent.count - sent_before);
         self.reader.verdict()?;
-        if self.case.pattern == Pattern::Fill {
+        if pattern == Pattern::Fill {
             self.control.page().left.0.fetch_add(sent, SeqCst);
             self.control.barrier();
             if let Some(receiver) = receiver {

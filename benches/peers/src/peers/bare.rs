@@ -1,5 +1,4 @@
 //! The limits: the least that moves bytes to another process, and the least that puts them on a disk.
-//! Each serves one producer and one consumer.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -21,7 +20,7 @@ struct Counts {
     read: CachePadded<AtomicUsize>,
 }
 
-/// A page of counts and then the slots, in shared memory.
+/// A page of counts and then the slots, in shared memory, for one producer and one consumer.
 pub struct Ring {
     map: MmapRaw,
     case: Case,
@@ -92,17 +91,18 @@ impl Receiver for Ring {
 pub struct Log {
     file: File,
     case: Case,
-    done: usize,
+    /// Only its counts are used, to hand out places. Relaxed: the harness orders writing and reading.
+    places: Ring,
 }
 
 impl Log {
     fn open(lane: Lane) -> Result<Self> {
-        Ok(Self { file: open(lane)?, case: lane.case, done: 0 })
+        let places = Ring::open(Lane { number: lane.number + 1, case: Case { capacity: 0, ..lane.case } })?;
+        Ok(Self { file: open(lane)?, case: lane.case, places })
     }
 
-    fn advance(&mut self) -> u64 {
-        self.done += 1;
-        ((self.done - 1) % self.case.capacity * self.case.size) as u64
+    fn advance(&self, count: &AtomicUsize) -> u64 {
+        (count.fetch_add(1, Ordering::Relaxed) % self.case.capacity * self.case.size) as u64
     }
 }
 
@@ -127,7 +127,7 @@ impl Contender for Log {
 
 impl Sender for Log {
     fn send(&mut self, body: &[u8], _: u8) -> Result<()> {
-        let offset = self.advance();
+        let offset = self.advance(&self.places.counts().written);
         self.file.write_all_at(body, offset)?;
         Ok(self.file.sync_data()?)
     }
@@ -136,7 +136,7 @@ impl Sender for Log {
 /// It does not wait: the harness reads the log only after writing it.
 impl Receiver for Log {
     fn receive(&mut self, read: impl FnOnce(&[u8]) -> bool) -> Result<bool> {
-        let (mut body, offset) = (vec![0; self.case.size], self.advance());
+        let (mut body, offset) = (vec![0; self.case.size], self.advance(&self.places.counts().read));
         self.file.read_exact_at(&mut body, offset)?;
         Ok(read(&body))
     }
