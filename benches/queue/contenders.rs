@@ -24,7 +24,7 @@ fn body(number: u64) -> Body {
 }
 
 #[inline(always)]
-fn verify(body: &[u8], number: u64) {
+fn verify(body: &Body, number: u64) {
     let sum = body.as_chunks().0.iter().fold(0_u64, |sum, word| sum.wrapping_add(u64::from_le_bytes(*word)));
     assert_eq!(sum, number.wrapping_mul(8), "a message was lost, reordered or torn");
 }
@@ -82,7 +82,7 @@ impl Quoit {
         let send = move |number: u64| _ = producer.push(&body(number)).expect("a push failed");
         let receive = move |number: u64| {
             let job = consumer.take().expect("a take failed");
-            verify(job.body(), number);
+            verify(job.body().try_into().expect("a body changed size"), number);
             job.finish().expect("a finish failed");
         };
         (send, receive)

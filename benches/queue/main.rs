@@ -14,8 +14,8 @@ use criterion::{Criterion, Throughput};
 
 /// A bare round trip above this many nanoseconds means cores that share no cache.
 const FAR: f64 = 250.0;
-/// `ArrayQueue` gets the best of these waiting policies: spins between tries.
-const PAUSES: [u32; 3] = [1, 16, 128];
+/// `ArrayQueue` is run with each of these waiting policies: spins between tries.
+const PAUSES: [u32; 3] = [1, 128, 1024];
 
 fn nanos_each(count: u64, run: impl FnOnce(u64) -> Duration) -> f64 {
     run(count).as_nanos() as f64 / count as f64
@@ -40,14 +40,20 @@ fn compare(title: &str, count: u64, quoit: &dyn Fn(u64) -> Duration, peer: &dyn 
     }
     for (placement, rounds) in ["near", "far"].iter().zip(rounds).filter(|found| !found.1.is_empty()) {
         let column = |index: usize| median(rounds.iter().map(|times| times[index]).collect());
-        let (ours, theirs) = (column(1), (2..2 + PAUSES.len()).map(column).fold(f64::MAX, f64::min));
+        let ours = column(1);
         println!(
-            "{title}, {placement} ({} samples, bare {:.0} ns): Quoit {ours:.1} ns, ArrayQueue {theirs:.1} ns; {:.2}x its time, {:.2}x its rate",
+            "{title}, {placement} ({} samples, bare round trip {:.0} ns): Quoit {ours:.1} ns",
             rounds.len(),
-            column(0),
-            ours / theirs,
-            theirs / ours
+            column(0)
         );
+        for (index, pause) in PAUSES.iter().enumerate() {
+            let theirs = column(2 + index);
+            println!(
+                "  ArrayQueue, {pause:>4} spins between tries: {theirs:7.1} ns; Quoit has {:.2}x its rate, {:.2}x its time",
+                theirs / ours,
+                ours / theirs
+            );
+        }
     }
 }
 
@@ -56,7 +62,7 @@ fn with_criterion(quoit: &Quoit) {
     let mut group = criterion.benchmark_group("one to one");
     group.throughput(Throughput::Elements(1));
     group.bench_function("Quoit", |bencher| bencher.iter_custom(|count| quoit.stream(count)));
-    group.bench_function("ArrayQueue", |bencher| bencher.iter_custom(|count| Crossbeam::new(128).stream(count)));
+    group.bench_function("ArrayQueue", |bencher| bencher.iter_custom(|count| Crossbeam::new(1024).stream(count)));
     group.finish();
     let mut group = criterion.benchmark_group("round trip");
     group.bench_function("Quoit", |bencher| bencher.iter_custom(|count| quoit.round_trips(count)));

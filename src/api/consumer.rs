@@ -258,13 +258,15 @@ impl Consumer {
         let (core, taker) = (&self.hand.shared.core, &mut *self.first.taker.borrow_mut());
         let progress = taker.progress();
         let run = progress.wrapping_sub(self.progress.replace(progress));
-        if !may_wait || !self.simple || self.hand.shared.generation.is_inherited() {
+        if self.hand.shared.generation.is_inherited() {
             return;
         }
-        if run > 2 {
+        let waits = may_wait && self.simple;
+        if waits && run > 2 {
             pause(run.saturating_mul(4).min(LONGEST_PAUSE) as u32);
         }
-        for _ in 0..POLLS {
+        core.end_crowding(taker);
+        for _ in 0..if waits { POLLS } else { 0 } {
             if core.may_have_ready(taker) {
                 return;
             }

@@ -173,7 +173,7 @@ impl<'a> Delivery<'a> {
 }
 
 /// A function of its own, so that the compiler knows that nothing else changes the geometry.
-#[inline(never)]
+#[inline]
 fn finish_unpinned(core: &Core<Mapped>, actor: &mut Actor, claim: Claim) -> bool {
     core.finish_unpinned(actor, claim)
 }

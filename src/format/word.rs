@@ -373,11 +373,16 @@ impl Word {
         Self(self.0 | RANK.put(rank))
     }
 
-    /// Whether this is `Held` by `actor`, and not pinned.
+    /// This `Held` word, which has no queue or report, with them.
     #[inline(always)]
-    pub const fn is_held_unpinned(self, actor: u16) -> bool {
-        let held = State::Held { actor, queue: 0, report: 0 }.word();
-        self.0 & !(QUEUE.put(u64::MAX) | REPORT.put(u64::MAX)) == held.0
+    pub const fn reported(self, queue: u8, report: u64) -> Self {
+        Self(self.0 | QUEUE.put(queue as u64) | REPORT.put(report))
+    }
+
+    /// The inverse of [`Word::reported`]. The pinned flag stays.
+    #[inline(always)]
+    pub const fn unreported(self) -> Self {
+        Self(self.0 & !(QUEUE.put(u64::MAX) | REPORT.put(u64::MAX)))
     }
 
     /// Whether someone other than the owner may be reading the slot.

@@ -25,10 +25,13 @@ pub(super) const fn owner(slot: u32, birth: u64) -> Cell {
     Cell::new(birth, slot + 1)
 }
 
-/// Remembers the last owner found to be over. Births do not repeat, so that stays true.
+/// Spares one search from asking about the same owner for each block of its run.
 #[derive(Default)]
 struct Verdicts {
+    /// The last owner found to be over. Births do not repeat, so that stays true.
     over: u64,
+    /// The last owner found not to be. If it ends meanwhile, its blocks wait for the next search.
+    alive: u64,
 }
 
 impl<M: Memory + Host> Core<M> {
@@ -41,7 +44,8 @@ impl<M: Memory + Host> Core<M> {
     fn free_block(&self, block: u32, verdicts: &mut Verdicts) -> Option<u64> {
         let word = self.mem.load(self.geo.owner(block), Pair::Block);
         if word != 0 && word != verdicts.over {
-            if self.still_owns(Cell(word)) {
+            if word == verdicts.alive || self.still_owns(Cell(word)) {
+                verdicts.alive = word;
                 return None;
             }
             verdicts.over = word;

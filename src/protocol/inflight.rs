@@ -37,6 +37,8 @@ pub struct Actor {
     repeats: BTreeMap<u32, Uses>,
     /// The word of a slot that it has just claimed.
     pub(super) writing: Word,
+    /// The word of a slot that it holds, with no queue or report.
+    pub(super) held: Word,
     epoch: u64,
     pub(super) next_slot: u32,
     pub(super) heap: [HeapCursor; 2],
@@ -114,6 +116,7 @@ impl<M: Memory + Host> Core<M> {
             repeats: BTreeMap::new(),
             epoch: self.epoch(),
             writing: State::Writing { actor: number, claiming: false }.word(),
+            held: State::Held { actor: number, queue: 0, report: 0 }.word(),
             next_slot: 0,
             heap: [HeapCursor::default(); 2],
         }

@@ -16,7 +16,7 @@ use crate::format::record::{BIRTH, EXPIRES, Facts, HEAD_WORDS, Head, Identity, L
 use crate::format::word::{ASIDE, Move, Reason, State, TIME, Verb, Word};
 
 /// How many slots ahead a producer asks for cache lines.
-const PREFETCH_AHEAD: u32 = 8;
+const PREFETCH_AHEAD: u32 = 12;
 
 /// A slot that is being written, and the place for its content.
 #[derive(Clone, Copy, Debug)]

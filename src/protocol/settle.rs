@@ -108,7 +108,7 @@ impl<M: Memory + Host> Core<M> {
     pub fn finish_unpinned(&self, actor: &mut Actor, claim: Claim) -> bool {
         // An unpinned word cannot be a later take's: revoking pins it.
         let word = self.word(claim.slot());
-        let finished = word.is_held_unpinned(actor.number())
+        let finished = word.unreported() == actor.held
             && !self.has_listeners()
             && self.swap_word(claim.slot(), word, Word::FREE).is_ok();
         if finished {

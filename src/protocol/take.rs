@@ -11,11 +11,11 @@ use crate::format::record::{CONTENT, COUNTS, Counts, Head, LIFE};
 use crate::format::word::{Ending, PROMOTED, Place, State, TOP_LEVEL, Tally, Word};
 
 /// How many positions ahead a taker asks for cache lines.
-const PREFETCH_AHEAD: u64 = 6;
+const PREFETCH_AHEAD: u64 = 10;
 /// The same, for the ring's own lines.
 const CELLS_AHEAD: u64 = 24;
-/// Positions between two chances to be found crowding.
-const CROWDING_EVERY: u64 = 256;
+/// The fewest and the most positions between two chances to be found crowding.
+const CROWDING_EVERY: (u64, u64) = (256, 1 << 16);
 /// How far ahead producers must be for that to leave their cache lines alone.
 const DEEP: u64 = 32;
 
@@ -37,23 +37,24 @@ pub struct Taker {
     cursors: [u64; 16],
     /// By level: below this position, the cells and slots just ahead are known to be left alone by producers.
     deep_until: [u64; 16],
-    /// Whether it has been found close behind the producers, where each slows the other.
-    crowding: bool,
+    /// The level at which it has been found close behind the producers, where each slows the other. Zero for none.
+    crowding: u8,
+    /// A power of two that grows while pausing does no good.
+    crowding_every: u64,
     /// Whether everything that it has passed was a tombstone, so its cursors are true head hints.
     shares_cursors: bool,
     parked: View,
 }
 
 impl Taker {
-    /// Whether it has been found close behind the producers since the last [`Taker::progress`]. Pausing then helps both.
+    /// Whether it has been found close behind the producers since the last [`Core::end_crowding`]. Pausing then helps both.
     #[inline(always)]
     pub const fn is_crowding(&self) -> bool {
-        self.crowding
+        self.crowding != 0
     }
 
     /// How many ring positions it has passed, wrapping.
-    pub fn progress(&mut self) -> u64 {
-        self.crowding = false;
+    pub fn progress(&self) -> u64 {
         self.cursors.iter().fold(0, |sum, &cursor| sum.wrapping_add(cursor))
     }
 
@@ -121,7 +122,8 @@ impl<M: Memory + Host> Core<M> {
             rings,
             cursors,
             deep_until: [0; 16],
-            crowding: false,
+            crowding: 0,
+            crowding_every: CROWDING_EVERY.0,
             shares_cursors: true,
             parked: View::new(queue, self.geo.slot_count()),
         }
@@ -199,7 +201,21 @@ impl<M: Memory + Host> Core<M> {
         if cursor.saturating_add(self.geo.sizes().hint_every) > *deep_until && self.geo.sizes().ring > DEEP {
             let end = self.mem.load(self.geo.tail_hint(taker.queue, level), Pair::Relaxed);
             *deep_until = end.min(u64::MAX / 2).saturating_sub(DEEP);
-            taker.crowding |= cursor >= *deep_until && cursor.is_multiple_of(CROWDING_EVERY);
+            if cursor >= *deep_until && cursor & (taker.crowding_every - 1) == 0 {
+                taker.crowding = level;
+            }
+        }
+    }
+
+    /// Follows a pause for crowding. If the producers did not get ahead, they are not at work, and the next pause comes later.
+    pub fn end_crowding(&self, taker: &mut Taker) {
+        let level = std::mem::take(&mut taker.crowding);
+        if level != 0 {
+            let end = self.mem.load(self.geo.tail_hint(taker.queue, level), Pair::Relaxed).min(u64::MAX / 2);
+            let deep_until = &mut taker.deep_until[usize::from(level)];
+            let helped = std::mem::replace(deep_until, end.saturating_sub(DEEP)) < end.saturating_sub(DEEP);
+            taker.crowding_every =
+                if helped { CROWDING_EVERY.0 } else { (2 * taker.crowding_every).min(CROWDING_EVERY.1) };
         }
     }
 
@@ -258,7 +274,7 @@ impl<M: Memory + Host> Core<M> {
     #[inline(always)]
     fn held_now(&self, actor: &Actor, taker: &Taker) -> Word {
         let report = self.mem.monotonic();
-        State::Held { actor: actor.number(), queue: taker.queue, report }.word()
+        actor.held.reported(taker.queue, report)
     }
 
     /// Tries to take a candidate, and passes it either way.
