@@ -172,19 +172,19 @@ impl Consumer {
 
     /// Takes the next message if there is one. Unless it is compressed or has a note, this takes no
     /// lock, allocates nothing and makes no system call.
-    #[inline]
+    #[inline(always)]
     pub fn try_take(&self) -> Result<Option<Delivery<'_>>> {
         self.next::<false>()
     }
 
     /// Takes the next message, waiting for one.
-    #[inline]
+    #[inline(always)]
     pub fn take(&self) -> Result<Delivery<'_>> {
         self.take_within(None)
     }
 
     /// Takes the next message, waiting at most `timeout`.
-    #[inline]
+    #[inline(always)]
     pub fn take_timeout(&self, timeout: Duration) -> Result<Delivery<'_>> {
         self.take_within(Some(timeout))
     }
