@@ -108,8 +108,8 @@ fn two_parkers(run: &Run) {
 /// A message that is pushed and parked after a taker found the ring empty does not overtake an earlier one.
 fn parked_ahead_of_the_cursor(run: &Run) {
     let store = Store::new(run, SMALL);
-    let [producer, mut consumer] = store.peers();
-    consumer.look();
+    // The consumer has not looked yet, so its take consults the parked set, whatever the first try finds.
+    let [producer, consumer] = store.peers();
     let [_, mut consumer] = store.race([
         producer.runs(|peer| {
             peer.push("a");
