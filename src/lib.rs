@@ -45,3 +45,12 @@ mod runtime;
 pub use api::*;
 pub use error::{Error, Result};
 pub use runtime::*;
+
+/// The manual's examples are compiled, and run where they can be, with the other doctests.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/runtime.md")]
+    struct Runtime;
+}
