@@ -13,11 +13,20 @@ use crate::protocol::bell::Bell;
 use crate::protocol::inflight::Actor;
 use crate::protocol::moving::SOON;
 
-/// The longest time between two rounds, and so about the longest that a death goes unnoticed.
+/// The time between two rounds while few have the store open.
 const ROUND: Duration = Duration::from_millis(100);
+/// The longest time between two rounds, and so about the longest that a death goes unnoticed.
+const SLOWEST: Duration = Duration::from_millis(500);
 /// The shortest. Timers that fall due closer together than this are served together.
 const REST: Duration = Duration::from_millis(2);
-const _: () = assert!(ROUND.as_millis() < SOON as u128, "a timer that rings no bell must be seen in time");
+const _: () = assert!(SLOWEST.as_millis() < SOON as u128, "a timer that rings no bell must be seen in time");
+
+/// The time until a janitor's next round. Every janitor probes every peer, so each does it less often when there
+/// are many of them. `lease` is the shortest of any queue, in milliseconds.
+fn interval(open_stores: usize, lease: Option<u64>) -> Duration {
+    let round = (ROUND * open_stores as u32 / 3).clamp(ROUND, SLOWEST);
+    lease.map_or(round, |lease| Duration::from_millis(lease / 4).clamp(REST, round))
+}
 
 /// An open store's own seat. The even actor keeps house, and the odd one browses and manages.
 #[derive(Debug)]
@@ -48,8 +57,7 @@ impl Housekeeper {
         while !self.closing.load(Ordering::Acquire) {
             if Instant::now() >= next_round {
                 let lease = core.sweep_peers(&mut lock(&self.actor));
-                next_round =
-                    Instant::now() + lease.map_or(ROUND, |lease| Duration::from_millis(lease / 4).clamp(REST, ROUND));
+                next_round = Instant::now() + interval(core.open_stores(), lease);
             }
             let mut timer = core.next_timer();
             let worked = timer.is_some_and(|when| when <= clock::wall());
@@ -58,7 +66,7 @@ impl Housekeeper {
                 std::thread::sleep(REST);
                 timer = core.next_timer();
             }
-            let until_timer = timer.map_or(ROUND, |when| Duration::from_millis(when.saturating_sub(clock::wall())));
+            let until_timer = timer.map_or(SLOWEST, |when| Duration::from_millis(when.saturating_sub(clock::wall())));
             let nap = until_timer.min(next_round.saturating_duration_since(Instant::now()));
             core.sleep(&[Bell::JANITOR], nap, || {
                 (self.closing.load(Ordering::Acquire) || core.next_timer() != timer).then_some(())
@@ -96,5 +104,17 @@ impl Drop for Janitor {
             // The thread does not exist in a forked child.
             Err(_) => std::mem::forget(thread),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rounds_slow_down_with_many_open_stores_but_keep_up_with_a_lease() {
+        let millis = |open_stores, lease| interval(open_stores, lease).as_millis();
+        assert_eq!([0, 3, 6, 15, 1000].map(|open_stores| millis(open_stores, None)), [100, 100, 200, 500, 500]);
+        assert_eq!([1, 200, 60_000].map(|lease| millis(16, Some(lease))), [2, 50, 500]);
     }
 }

@@ -13,7 +13,7 @@ use crate::format::record::{CONTENT, COUNTS, EXPIRES, Head, PERSISTENT, PLACE};
 use crate::format::word::{ASIDE, Count, Ending, Move, PROMOTED, Place, Reason, State, TIME, Tally, Verb, Word};
 
 /// A timer due within this many milliseconds wakes the janitors. Their rounds are closer together than this.
-pub const SOON: u64 = 200;
+pub const SOON: u64 = 600;
 /// The due hint of a group with no timer.
 pub(super) const NO_TIMER: u64 = 0;
 

@@ -57,6 +57,11 @@ impl<M: Memory + Host> Core<M> {
         (0..self.peers_seen()).filter(|&peer| self.role(peer) != 0)
     }
 
+    /// How many times the store is open, counting dead openers that nobody has recovered yet.
+    pub fn open_stores(&self) -> usize {
+        self.peers().filter(|&peer| self.role(peer) == Role::Store as u64).count()
+    }
+
     /// The name and process id of the peer that `actor` belongs to.
     pub fn describe(&self, actor: u16) -> Option<(String, u32)> {
         let at = self.geo.peer(Some(actor / 2).filter(|&peer| peer < self.peers_seen())?);
