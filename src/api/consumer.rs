@@ -323,8 +323,8 @@ impl Consumer {
     }
 
     #[inline(always)]
-    fn wrap<'a>(&'a self, Plain { claim, counts, body_len, content }: Plain<'a>) -> Delivery<'a> {
-        Delivery::new(Envelope::held(claim.slot(), counts, body_len, content, &self.first.home), &self.hand, claim)
+    fn wrap<'a>(&'a self, Plain { claim, body_len, content }: Plain<'a>) -> Delivery<'a> {
+        Delivery::new(Envelope::held(claim.slot(), 0, body_len, content, &self.first.home), &self.hand, claim)
     }
 
     /// Goes on from a first try that did not give a plain message, but may have seized one.
@@ -397,10 +397,9 @@ fn content<'a>(core: &'a Core<Mapped>, taken: &Taken) -> &'a [u8] {
     unsafe { core.mem.borrow(taken.extent.at, taken.extent.shape.total()) }
 }
 
-/// A taken message that needs no checking.
+/// A taken message that needs no checking, and whose counts are zero.
 struct Plain<'a> {
     claim: Claim,
-    counts: u64,
     body_len: u32,
     content: &'a [u8],
 }
@@ -427,8 +426,7 @@ fn try_head<'a, const UNFAILED: bool>(core: &'a Core<Mapped>, actor: &mut Actor,
         Tried::Empty => First::Empty,
         Tried::Undecided => First::Undecided,
         Tried::Seized(claim) => core.plain(claim).map_or(First::Unchecked(claim), |taken| {
-            let (counts, body_len) = (taken.head.word(COUNTS), taken.extent.shape.body);
-            First::Plain(Plain { claim, counts, body_len, content: content(core, &taken) })
+            First::Plain(Plain { claim, body_len: taken.extent.shape.body, content: content(core, &taken) })
         }),
     }
 }

@@ -204,12 +204,10 @@ impl Head {
         FLAGS.get(self.0[1]) as u8 & flags != 0
     }
 
-    /// Whether it is inline and not compressed, with no checksum, time to live or note: so a take has nothing to check.
+    /// Whether it is inline and as it was pushed, with no compression, checksum or time to live: so a take has nothing to check.
     #[inline(always)]
     pub const fn is_plain(&self) -> bool {
-        let flags = self.0[1] & FLAGS.put((COMPRESSED | EXPIRES) as u64);
-        let blocks = self.0[5] & NOTE.put(u64::MAX) | self.0[6] & (BLOCK.put(u64::MAX) | UPDATED.put(1));
-        flags | blocks == 0 && self.checksum() == UNCHECKED
+        self.0[5] | self.0[6] == 0 && !self.has(COMPRESSED | EXPIRES) && self.checksum() == UNCHECKED
     }
 
     /// The shape of the content that was pushed.
