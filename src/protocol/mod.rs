@@ -46,7 +46,6 @@ pub mod inspect;
 pub mod transaction;
 
 pub mod survey;
-#[cfg_attr(not(feature = "internals"), allow(dead_code, reason = "only the checkers call `has_ready`"))]
 pub mod take;
 
 // Repair.

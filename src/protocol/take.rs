@@ -424,6 +424,7 @@ impl<M: Memory + Host> Core<M> {
     }
 
     /// Whether a take would find something. It changes no message.
+    #[cfg(feature = "internals")]
     pub fn has_ready(&self, taker: &mut Taker) -> bool {
         while let Some(candidate) = self.next(taker) {
             if self.word(candidate.slot).unpinned() == candidate.word {
