@@ -24,8 +24,10 @@ impl Lane {
 
 /// A kind of queue. Lanes are created first, then all receivers are opened, and then all senders.
 pub trait Contender {
-    /// Makes the queue. What it returns is kept until the sample ends.
-    fn create(lane: Lane) -> Result<impl Sized>;
+    /// Makes the queue, unless opening an end does that. What it returns is kept until the sample ends.
+    fn create(_lane: Lane) -> Result<impl Sized> {
+        Ok(())
+    }
     /// Opens the receiving end.
     fn receiver(lane: Lane) -> Result<impl Receiver>;
     /// Opens the sending end.

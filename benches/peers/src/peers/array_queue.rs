@@ -22,10 +22,6 @@ impl Crossbeam {
 }
 
 impl Contender for Crossbeam {
-    fn create(lane: Lane) -> Result<impl Sized> {
-        Self::open(lane)
-    }
-
     fn receiver(lane: Lane) -> Result<impl Receiver> {
         Self::open(lane)
     }

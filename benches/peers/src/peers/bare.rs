@@ -48,10 +48,6 @@ impl Ring {
 }
 
 impl Contender for Ring {
-    fn create(lane: Lane) -> Result<impl Sized> {
-        Self::open(lane)
-    }
-
     fn receiver(lane: Lane) -> Result<impl Receiver> {
         Self::open(lane)
     }

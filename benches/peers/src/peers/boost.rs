@@ -54,10 +54,6 @@ impl Drop for Boost {
 }
 
 impl Contender for Boost {
-    fn create(lane: Lane) -> Result<impl Sized> {
-        Self::open(lane)
-    }
-
     fn receiver(lane: Lane) -> Result<impl Receiver> {
         Self::open(lane)
     }

@@ -46,10 +46,6 @@ impl Read for Polled {
 }
 
 impl Contender for Socket {
-    fn create(_: Lane) -> Result<impl Sized> {
-        Ok(())
-    }
-
     fn receiver(lane: Lane) -> Result<impl Receiver> {
         let listener = UnixListener::bind(lane.file())?;
         Ok(Listening { listener, stream: None, wait: lane.case.wait, buffer: vec![0; lane.case.size] })
