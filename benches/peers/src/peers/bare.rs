@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Result;
 use crossbeam_utils::CachePadded;
-use memmap2::MmapRaw;
+use memmap2::{MmapOptions, MmapRaw};
 use quoit_bench::{Case, Contender, Lane, Receiver, Sender};
 
 use super::open;
@@ -32,7 +32,7 @@ impl Ring {
     fn open(lane: Lane) -> Result<Self> {
         let file = open(lane)?;
         file.set_len((PAGE + lane.case.capacity * lane.case.size) as u64)?;
-        Ok(Self { map: MmapRaw::map_raw(&file)?, case: lane.case, done: 0 })
+        Ok(Self { map: MmapOptions::new().populate().map_raw(&file)?, case: lane.case, done: 0 })
     }
 
     fn counts(&self) -> &Counts {
