@@ -126,8 +126,10 @@ impl Section {
             Self::Large => {
                 let large = Case { size: 64 << 10, millis: 50, ..base };
                 add("Quoit", QUOIT, large, DEFAULT);
-                // As many bytes as a new store's heap.
-                add("bare copy", BARE_COPY, Case { capacity: 256, ..large }, &[Spin(1), Spin(64)]);
+                // From as many bytes as a new store's heap down to what stays in a cache.
+                for capacity in [256, 32, 4] {
+                    add("bare copy", BARE_COPY, Case { capacity, ..large }, &[Spin(1)]);
+                }
                 add(AGAIN, QUOIT, large, DEFAULT);
                 add("Unix socket", SOCKET, large, &[Spin(64), Sleep]);
             }
