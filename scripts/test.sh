@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 # The most instructions that pushing, taking and finishing one message may cost on x86-64.
-readonly HOT_PATH_LIMIT=750
+readonly HOT_PATH_LIMIT=700
 
 step() {
     printf '\n== %s (at %d s)\n' "$1" "$SECONDS"
