@@ -266,7 +266,10 @@ impl Consumer {
             pause(run.saturating_mul(4).min(LONGEST_PAUSE) as u32);
         }
         core.end_crowding(taker);
-        for _ in 0..if waits { POLLS } else { 0 } {
+        if !waits {
+            return;
+        }
+        for _ in 0..POLLS {
             if core.may_have_ready(taker) {
                 return;
             }

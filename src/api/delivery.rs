@@ -17,8 +17,6 @@ use super::store::Store;
 use super::transaction::{Revision, Transaction, forwarding};
 use crate::error::{Error, Result};
 use crate::format::word::{Reason, Tally};
-use crate::os::mapped::Mapped;
-use crate::protocol::Core;
 use crate::protocol::inflight::Actor;
 use crate::protocol::settle::{Claim, Route, Settlement};
 
@@ -111,7 +109,7 @@ impl<'a> Delivery<'a> {
         let (hand, copied) = (this.hand, this.envelope.take_copied());
         let Some(claim) = this.claim else { return Err(Error::Lost) };
         let quick = hand.cap.is_none() && !hand.shared.generation.is_inherited();
-        if copied.is_none() && quick && finish_unpinned(&hand.shared.core, &mut hand.actor.borrow_mut(), claim) {
+        if copied.is_none() && quick && hand.shared.core.finish_unpinned(&mut hand.actor.borrow_mut(), claim) {
             return Ok(());
         }
         finish_in_full(hand, claim, copied)
@@ -170,12 +168,6 @@ impl<'a> Delivery<'a> {
     fn shared_parts(&self) -> Parts<'_> {
         Parts::Own(self.hand)
     }
-}
-
-/// A function of its own, so that the compiler knows that nothing else changes the geometry.
-#[inline]
-fn finish_unpinned(core: &Core<Mapped>, actor: &mut Actor, claim: Claim) -> bool {
-    core.finish_unpinned(actor, claim)
 }
 
 #[cold]

@@ -132,7 +132,7 @@ impl<M: Memory + Host> Core<M> {
         let capacity = self.geo.capacity();
         let mut groups = (0..self.geo.groups(capacity)).filter(|&group| self.may_have_free(group));
         let general = groups.any(|group| self.geo.group_slots(group, capacity).any(|slot| self.is_vacant(slot)));
-        (general && (!self.is_raised(header::SLOT_DEBT) || self.admits(admission)))
+        (general && (!self.is_in_debt() || self.admits(admission)))
             || (admission.urgent && (self.spare_slots().end..self.geo.slot_count()).any(|slot| self.is_vacant(slot)))
     }
 
