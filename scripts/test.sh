@@ -2,22 +2,10 @@
 # Runs every check. It needs Rust, and on Debian it installs whatever else is missing.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+source scripts/common.sh
 
 # The most instructions that pushing, taking and finishing one message may cost on x86-64.
 readonly HOT_PATH_LIMIT=700
-
-step() {
-    printf '\n== %s (at %d s)\n' "$1" "$SECONDS"
-}
-
-apt_install() {
-    local run=(env DEBIAN_FRONTEND=noninteractive)
-    ((EUID == 0)) || run=(sudo "${run[@]}")
-    if ! { "${run[@]}" apt-get update -qq && "${run[@]}" apt-get install -qq --no-install-recommends "$@"; }; then
-        echo "could not install these Debian packages: $*" >&2
-        return 1
-    fi
-}
 
 install_tools() {
     local packages=() components=()

@@ -1,6 +1,7 @@
 //! The subcommands. Each module has an `Args`, whose doc comment is its help, and a `run`.
 
 mod bench;
+mod bridge;
 mod check;
 mod create;
 mod demo;
@@ -39,6 +40,7 @@ pub enum Command {
     Dump(dump::Args),
     Load(load::Args),
     Bench(bench::Args),
+    Bridge(bridge::Args),
 }
 
 impl Command {
@@ -60,6 +62,7 @@ impl Command {
             Self::Dump(args) => dump::run(args),
             Self::Load(args) => load::run(args),
             Self::Bench(args) => bench::run(args),
+            Self::Bridge(args) => bridge::run(args),
         }
     }
 }
