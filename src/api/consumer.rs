@@ -127,6 +127,11 @@ impl Consumer {
         std::iter::once(&self.first).chain(&self.others)
     }
 
+    /// The queues that it takes from. There is at least one.
+    pub(crate) fn queues(&self) -> impl Iterator<Item = &Queue> {
+        self.sources().map(|source| &source.queue)
+    }
+
     fn configured(mut self) -> Self {
         let core = &self.hand.shared.core;
         let takes_anything = self.others.is_empty() && self.filter.is_none();
