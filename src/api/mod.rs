@@ -20,6 +20,7 @@ mod wait;
 mod store;
 
 mod queue;
+mod relay;
 
 mod browse;
 mod listener;
@@ -33,6 +34,8 @@ mod producer;
 mod consumer;
 mod reservation;
 
+mod pollable;
+
 pub use browse::{Holder, Orphaned, Snapshot};
 pub use check::Check;
 pub use consumer::Consumer;
@@ -45,6 +48,7 @@ pub use message::{DeadReason, Message};
 pub use open::Recovery;
 pub(crate) use options::check_name;
 pub use options::{QueueOptions, StoreOptions};
+pub use pollable::Pollable;
 pub use producer::Producer;
 pub use queue::Queue;
 pub use reservation::Reservation;

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::id::Id;
 use super::message::DeadReason;
 use super::queue::Queue;
+use super::relay::{Interest, Want};
 use super::store::Store;
 use super::wait::{Stopper, Waiter};
 use crate::error::Result;
@@ -103,6 +104,10 @@ impl Ticket {
     /// Stops this ticket's waits from another thread.
     pub fn stopper(&self) -> Stopper {
         self.waiter.stopper.clone()
+    }
+
+    pub(crate) fn interest(&self) -> Result<Interest> {
+        Interest::new(&self.store, self.stopper(), Want::Outcome(self.id.identity().slot))
     }
 }
 

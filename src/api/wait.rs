@@ -1,17 +1,18 @@
 //! Waiting: spinning, sleeping, timing out and being stopped.
 
+use std::any::Any;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
 
-use super::shared::Shared;
+use super::shared::{Shared, lock};
 use crate::error::{Error, Result};
 use crate::protocol::bell::Bell;
 
 /// The longest sleep. It bounds the wait after a waker has died, or the file has been replaced.
-const LONGEST_SLEEP: Duration = Duration::from_millis(250);
+pub(crate) const LONGEST_SLEEP: Duration = Duration::from_millis(250);
 /// Looks between two readings of the clock.
 const LOOKS: u32 = 64;
 /// Times that a waiter offers its core to others before it sleeps.
@@ -36,9 +37,11 @@ struct Signal {
     stopped: CachePadded<AtomicBool>,
     shared: Weak<Shared>,
     bells: Vec<Bell>,
+    /// What the handle keeps alive from one wait to the next. It goes with the handle, not with its last stopper.
+    kept: Mutex<Option<Arc<dyn Any + Send + Sync>>>,
 }
 
-/// Stops a handle's blocking calls from another thread.
+/// Stops a handle's blocking calls, futures and [`Pollable`](crate::Pollable)s from another thread.
 ///
 /// Once it is used, they return [`Error::Stopped`] at once, until [`Stopper::reset`]. The `try_` calls
 /// and settling still work.
@@ -58,7 +61,16 @@ pub struct Stopper(Arc<Signal>);
 impl Stopper {
     /// A stopper for a handle that may sleep on any of `bells`.
     pub(crate) fn new(shared: &Arc<Shared>, bells: Vec<Bell>) -> Self {
-        Self(Arc::new(Signal { stopped: CachePadded::default(), shared: Arc::downgrade(shared), bells }))
+        let shared = Arc::downgrade(shared);
+        Self(Arc::new(Signal { stopped: CachePadded::default(), shared, bells, kept: Mutex::new(None) }))
+    }
+
+    /// The value that the handle keeps, from `make` at first. The handle must be alive, and not inherited.
+    pub(crate) fn keep<T: Any + Send + Sync>(&self, make: impl FnOnce() -> Arc<T>) -> Arc<T> {
+        let mut kept = lock(&self.0.kept);
+        let value = kept.clone().and_then(|value| value.downcast().ok()).unwrap_or_else(make);
+        *kept = Some(value.clone());
+        value
     }
 
     /// Stops the call that is blocked now, and later ones.
@@ -98,6 +110,17 @@ pub(crate) struct Waiter {
     pub bells: Vec<Bell>,
     /// Spins between two looks.
     pub gap: u32,
+}
+
+impl Drop for Waiter {
+    fn drop(&mut self) {
+        let Signal { shared, kept, .. } = &*self.stopper.0;
+        // In a forked child, the lock may belong to a thread that is not there.
+        if shared.upgrade().is_some_and(|shared| shared.core().is_ok()) {
+            let kept = lock(kept).take();
+            drop(kept);
+        }
+    }
 }
 
 impl Waiter {

@@ -1,6 +1,7 @@
 //! Linux. All system calls are here, and nearly all `unsafe`.
 
 pub mod clock;
+pub mod event;
 pub mod file;
 pub mod fork;
 pub mod locks;
@@ -9,3 +10,4 @@ pub mod threads;
 
 pub mod create;
 pub mod mapped;
+pub mod per_process;

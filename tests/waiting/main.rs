@@ -1,0 +1,6 @@
+//! Waiting without blocking: descriptors and futures.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod pollable;
