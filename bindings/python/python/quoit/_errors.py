@@ -1,0 +1,69 @@
+"""Everything that can go wrong."""
+
+import queue
+
+
+class Error(Exception):
+    """The base of Quoit's exceptions."""
+
+
+class Empty(Error, queue.Empty):
+    """No message was ready in time."""
+
+
+class Full(Error, queue.Full):
+    """There was no room in time."""
+
+    ids: list[str]
+    """From put_many: the ids of the messages that did go in."""
+
+
+class TooLarge(Error, ValueError):
+    """It could never fit, however long the caller waited."""
+
+
+class Lost(Error):
+    """The job is no longer held: its lease ended, it was moved or removed, or it is settled."""
+
+
+class Failed(Error):
+    """A ticket's message ended without being finished."""
+
+    def __init__(self, id: str, reason: str, note: str | None) -> None:
+        super().__init__(id, reason, note)
+        self.id = id
+        self.reason = reason
+        """One of "max_attempts", "rejected", "damaged", "expired" and "removed"."""
+        self.note = note
+        """What its last holder said."""
+
+    def __str__(self) -> str:
+        return f"message {self.id} was not finished: {self.reason}" + (f": {self.note!r}" if self.note else "")
+
+
+class NotFound(Error, FileNotFoundError):
+    """There is no such file."""
+
+
+class NoSuchQueue(Error, LookupError):
+    """The store has no such queue."""
+
+
+class Conflict(Error):
+    """The request contradicts how the queue was made."""
+
+
+class BadStore(Error):
+    """The file is not a store, is damaged, or needs a newer Quoit."""
+
+
+class Replaced(Error):
+    """The file was deleted or replaced during a wait."""
+
+
+class Forked(Error):
+    """The job or ticket belongs to the parent process."""
+
+
+class Closed(Error, ValueError):
+    """The queue or ticket has been closed."""

@@ -1,0 +1,46 @@
+//! The library's errors as Python's exceptions.
+
+use pyo3::exceptions::{PyOSError, PyValueError};
+use pyo3::prelude::*;
+
+macro_rules! exceptions {
+    ($($name:ident),+) => {$(pyo3::import_exception!(quoit._errors, $name);)+};
+}
+
+exceptions!(BadStore, Closed, Conflict, Empty, Error, Failed, Forked, Full, Lost, NoSuchQueue, NotFound, Replaced);
+exceptions!(TooLarge);
+
+#[cold]
+pub fn raise(error: quoit::Error) -> PyErr {
+    use quoit::Error as E;
+    let text = error.to_string();
+    match error {
+        E::Full => Full::new_err(text),
+        E::Lost => Lost::new_err(text),
+        E::TooLarge { .. } => TooLarge::new_err(text),
+        E::Forked => Forked::new_err("this belongs to the parent process; only a Queue works after a fork"),
+        E::Replaced { .. } => Replaced::new_err(text),
+        E::NotFound { .. } => NotFound::new_err((libc::ENOENT, text)),
+        E::NoSuchQueue { .. } => NoSuchQueue::new_err(text),
+        E::Conflict { .. } => Conflict::new_err(text),
+        E::EmptyFile { .. } | E::Truncated { .. } | E::NotAStore { .. } | E::Unsupported { .. } | E::Damaged { .. } => {
+            BadStore::new_err(text)
+        }
+        E::Invalid(_) => PyValueError::new_err(text),
+        E::NoSpace { .. } => PyOSError::new_err((libc::ENOSPC, text)),
+        E::Io { cause, .. } | E::SyncFailed { cause, .. } => {
+            PyOSError::new_err((cause.raw_os_error().unwrap_or(libc::EIO), text))
+        }
+        _ => Error::new_err(text),
+    }
+}
+
+/// `None` for the errors that only mean "not yet".
+#[inline(always)]
+pub fn unless_pending<T>(result: quoit::Result<T>) -> PyResult<Option<T>> {
+    match result {
+        Ok(value) => Ok(Some(value)),
+        Err(quoit::Error::Full | quoit::Error::TimedOut) => Ok(None),
+        Err(error) => Err(raise(error)),
+    }
+}

@@ -1,0 +1,62 @@
+//! The GIL as a lock, and forks.
+//!
+//! The quick paths take no lock of their own. They rely on the GIL, without which the package refuses to load.
+
+use std::cell::Cell;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use pyo3::prelude::*;
+
+/// A value that only the GIL's holder can reach.
+#[derive(Default)]
+pub struct Gil<T>(T);
+
+// SAFETY: `get` needs the GIL, and `Python::detach` lets no reference to a `T` that is not `Sync` through, so one
+// thread at a time uses the value. Nothing kept in one is tied to a thread. What shares state with another value
+// (an `Rc`, a `Delivery`) is kept only in Python objects, which are dropped under the GIL too.
+unsafe impl<T> Sync for Gil<T> {}
+// SAFETY: as above.
+unsafe impl<T> Send for Gil<T> {}
+
+impl<T> Gil<T> {
+    pub const fn new(value: T) -> Self {
+        Self(value)
+    }
+
+    #[inline(always)]
+    pub fn get<'a>(&'a self, _: Python<'a>) -> &'a T {
+        &self.0
+    }
+}
+
+/// Relaxed: it changes only while the process has one thread.
+static FORKS: AtomicU64 = AtomicU64::new(0);
+
+/// The process in which something was made. A child leaves its parent's locks alone: their holders are gone.
+#[derive(Clone, Copy)]
+pub struct Generation(u64);
+
+impl Generation {
+    pub fn current(py: Python<'_>) -> Self {
+        extern "C" fn in_child() {
+            FORKS.fetch_add(1, Ordering::Relaxed);
+        }
+        static WATCHING: Gil<Cell<bool>> = Gil::new(Cell::new(false));
+        if !WATCHING.get(py).replace(true) {
+            // SAFETY: the handler neither unwinds, allocates nor blocks.
+            unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+        }
+        Self(FORKS.load(Ordering::Relaxed))
+    }
+
+    #[inline(always)]
+    pub fn is_inherited(self) -> bool {
+        FORKS.load(Ordering::Relaxed) != self.0
+    }
+}
+
+/// Whether this is the process's first thread, where Python runs signal handlers.
+pub fn is_main_thread() -> bool {
+    // SAFETY: neither call takes an argument or can fail.
+    unsafe { libc::syscall(libc::SYS_gettid) == libc::c_long::from(libc::getpid()) }
+}

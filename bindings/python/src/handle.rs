@@ -1,0 +1,204 @@
+//! The methods of `Queue` that are native.
+
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyDict, PyList, PyString, PyTuple};
+use quoit::{Filter, Id, Queue};
+
+use crate::arguments::{self, Headers, Item, Object, bytes, patience, patience_if};
+use crate::envelope::{Snapshot, id_text};
+use crate::errors::raise;
+use crate::job::Job;
+use crate::link::Link;
+use crate::ticket::Ticket;
+use crate::{put, take};
+
+/// The base of `Queue` that moves and manages messages.
+#[pyclass(module = "quoit._quoit", frozen, subclass, extends = Link)]
+pub struct Handle;
+
+type This<'py> = Bound<'py, Handle>;
+type Keywords<'py> = Bound<'py, PyDict>;
+
+/// Runs `work`, which may scan or sync, without the GIL.
+fn manage<T: Send>(this: &This<'_>, work: impl FnOnce(&Queue) -> quoit::Result<T> + Send) -> PyResult<T> {
+    let share = Link::share(this.as_super())?;
+    let queue = &share.queue;
+    this.py().detach(|| work(queue)).map_err(raise)
+}
+
+fn parse(id: &str) -> PyResult<Id> {
+    id.parse().map_err(raise)
+}
+
+#[pymethods]
+impl Handle {
+    #[new]
+    #[pyo3(signature = (*_args, **_keywords))]
+    fn new(_args: &Bound<'_, PyTuple>, _keywords: Option<&Keywords<'_>>) -> PyClassInitializer<Self> {
+        PyClassInitializer::from(Link::default()).add_subclass(Self)
+    }
+
+    /// Puts a message, and returns its id. Waits for room, or raises Full after `timeout` seconds.
+    // The headers are spelled out because `**headers` would make every call build a tuple.
+    #[pyo3(
+        signature = (
+            body, block = None, timeout = None, *, priority = None, persistent = None, delay = None, ttl = None,
+            key = None, correlation_id = None, trace_id = None, properties = None, compress = None,
+        ),
+        text_signature = "($self, body, block=True, timeout=None, *, priority=None, persistent=False, delay=None, \
+            ttl=None, key=None, correlation_id=None, trace_id=None, properties=None, compress=False)"
+    )]
+    #[allow(clippy::too_many_arguments, reason = "they are Python's keywords")]
+    fn put<'py>(
+        this: &This<'py>,
+        body: &Object<'py>,
+        block: Option<&Object<'py>>,
+        timeout: Option<f64>,
+        priority: Option<&Object<'py>>,
+        persistent: Option<&Object<'py>>,
+        delay: Option<&Object<'py>>,
+        ttl: Option<&Object<'py>>,
+        key: Option<&Object<'py>>,
+        correlation_id: Option<&Object<'py>>,
+        trace_id: Option<&Object<'py>>,
+        properties: Option<&Object<'py>>,
+        compress: Option<&Object<'py>>,
+    ) -> PyResult<Bound<'py, PyString>> {
+        let (py, body, patience) = (this.py(), bytes(body)?, patience_if(block, timeout)?);
+        let rare = [persistent, delay, ttl, key, correlation_id, trace_id, properties, compress];
+        let id = if rare.iter().all(Option::is_none) {
+            let priority = priority.map_or(Ok(0), arguments::priority)?;
+            put::plain(py, &*Link::share(this.as_super())?, body.as_bytes(), priority, patience)?
+        } else {
+            let names = ["persistent", "delay", "ttl", "key", "correlation_id", "trace_id", "properties", "compress"];
+            let mut headers = Headers::default();
+            for (name, value) in names.into_iter().zip(rare).chain([("priority", priority)]) {
+                value.map_or(Ok(()), |value| headers.set(name, value))?;
+            }
+            put::one(py, &*Link::share(this.as_super())?, body.as_bytes(), &headers, patience)?
+        };
+        Ok(id_text(py, id))
+    }
+
+    /// Puts messages in order, with one wake-up and one sync, and returns their ids. It is not atomic.
+    #[pyo3(signature = (messages, timeout = None, **headers))]
+    fn put_many<'py>(
+        this: &This<'py>,
+        messages: &Object<'py>,
+        timeout: Option<f64>,
+        headers: Option<&Keywords<'py>>,
+    ) -> PyResult<Bound<'py, PyList>> {
+        let (patience, common) = (patience(timeout)?, Headers::default().with(headers)?);
+        let items = Item::all(messages, &common)?;
+        put::many(this.py(), &*Link::share(this.as_super())?, &items, &common, patience)
+    }
+
+    /// Like `put`, but it returns a Ticket for the message's result. `timeout` is for the wait for room.
+    #[pyo3(signature = (body, timeout = None, **headers))]
+    fn submit(
+        this: &This<'_>,
+        body: &Object<'_>,
+        timeout: Option<f64>,
+        headers: Option<&Keywords<'_>>,
+    ) -> PyResult<Ticket> {
+        let (body, patience, headers) = (bytes(body)?, patience(timeout)?, Headers::default().with(headers)?);
+        put::submit(this.py(), &*Link::share(this.as_super())?, body.as_bytes(), &headers, patience).map(Ticket::new)
+    }
+
+    /// Takes the next message as a Job. Waits for one, or raises Empty after `timeout` seconds.
+    #[pyo3(signature = (timeout = None))]
+    fn take(this: &This<'_>, timeout: Option<f64>) -> PyResult<Py<Job>> {
+        take::job(this.py(), &Link::share(this.as_super())?, patience(timeout)?)
+    }
+
+    /// Takes from one to `limit` jobs. It waits only for the first.
+    #[pyo3(signature = (limit, timeout = None))]
+    fn take_many(this: &This<'_>, limit: i64, timeout: Option<f64>) -> PyResult<Vec<Py<Job>>> {
+        take::jobs(this.py(), &Link::share(this.as_super())?, limit, patience(timeout)?)
+    }
+
+    /// Takes and finishes the next message, and returns its body. If the caller then dies, the message is gone.
+    #[pyo3(signature = (block = None, timeout = None), text_signature = "($self, block=True, timeout=None)")]
+    fn get<'py>(this: &This<'py>, block: Option<&Object<'py>>, timeout: Option<f64>) -> PyResult<Bound<'py, PyBytes>> {
+        let patience = patience_if(block, timeout)?;
+        take::body(this.py(), &*Link::share(this.as_super())?, patience)
+    }
+
+    /// Gets from one to `limit` bodies. It waits only for the first.
+    #[pyo3(signature = (limit, timeout = None))]
+    fn get_many<'py>(this: &This<'py>, limit: i64, timeout: Option<f64>) -> PyResult<Vec<Bound<'py, PyBytes>>> {
+        take::bodies(this.py(), &*Link::share(this.as_super())?, limit, patience(timeout)?)
+    }
+
+    /// A Ticket for a message that is in this queue now, or None.
+    fn ticket(this: &This<'_>, id: &str) -> PyResult<Option<Ticket>> {
+        let id = parse(id)?;
+        Ok(manage(this, |queue| queue.ticket(id))?.map(Ticket::new))
+    }
+
+    /// Copies of the first `limit` messages in `state`, or of all. Nothing is taken.
+    #[pyo3(signature = (state = "ready", limit = None))]
+    fn list(this: &This<'_>, state: &str, limit: Option<usize>) -> PyResult<Vec<Py<Snapshot>>> {
+        let state = arguments::state(state)?;
+        let found: Vec<_> = manage(this, |queue| Ok(queue.list(state)?.take(limit.unwrap_or(usize::MAX)).collect()))?;
+        found.into_iter().map(|message| Snapshot::new(this.py(), &message)).collect()
+    }
+
+    /// Removes a message in any state, and says whether it was there.
+    fn remove(this: &This<'_>, id: &str) -> PyResult<bool> {
+        let id = parse(id)?;
+        manage(this, |queue| queue.remove(id))
+    }
+
+    /// Removes every message, or those in `state`, and says how many there were.
+    #[pyo3(signature = (state = None))]
+    fn remove_all(this: &This<'_>, state: Option<&str>) -> PyResult<usize> {
+        let state = state.map(arguments::state).transpose()?;
+        manage(this, |queue| queue.remove_where(state, &Filter::new()))
+    }
+
+    /// Puts a ready or delayed message ahead of all others, and says whether it did.
+    fn promote(this: &This<'_>, id: &str) -> PyResult<bool> {
+        let id = parse(id)?;
+        manage(this, |queue| queue.promote(id))
+    }
+
+    /// Makes a dead, delayed or in-flight message ready again, and says whether it did.
+    fn requeue(this: &This<'_>, id: &str) -> PyResult<bool> {
+        let id = parse(id)?;
+        manage(this, |queue| queue.requeue(id))
+    }
+
+    /// Requeues every message in `state`, and says how many there were.
+    fn requeue_all(this: &This<'_>, state: &str) -> PyResult<usize> {
+        let state = arguments::state(state)?;
+        manage(this, |queue| queue.requeue_all(state))
+    }
+
+    /// The names of all the queues in the store, oldest first.
+    fn queue_names(this: &This<'_>) -> PyResult<Vec<String>> {
+        manage(this, |queue| Ok(queue.store().queues()?.iter().map(|queue| queue.name().into()).collect()))
+    }
+
+    /// Puts the whole store on the disk, finishes included.
+    fn sync(this: &This<'_>) -> PyResult<()> {
+        manage(this, |queue| queue.store().sync())
+    }
+
+    fn _stats<'py>(this: &This<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        let quoit::Stats {
+            ready, delayed, in_flight, dead, capacity, damaged, ready_by_priority, oldest_ready, ..
+        } = manage(this, Queue::stats)?;
+        let oldest_ready = oldest_ready.map(|age| age.as_secs_f64());
+        (ready, delayed, in_flight, dead, capacity, damaged, oldest_ready, ready_by_priority).into_pyobject(this.py())
+    }
+
+    fn _settings<'py>(this: &This<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        let share = Link::share(this.as_super())?;
+        let (queue, store) = (&share.queue, share.queue.store());
+        let lease = queue.lease().map(|lease| lease.as_secs_f64());
+        let (capacity, slot_size, heap) = (store.capacity(), store.slot_size(), store.heap_size());
+        (capacity, slot_size, heap, store.max_body(), store.is_durable(), queue.is_fifo(), lease, queue.max_attempts())
+            .into_pyobject(this.py())
+    }
+}

@@ -1,0 +1,131 @@
+//! What ties a `Queue` object to its line: made again after a fork, and cut by `close`.
+
+use std::cell::{Cell, RefCell};
+use std::ops::Deref;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyTuple};
+use quoit::{QueueOptions, Store};
+
+use crate::arguments::{Object, seconds};
+use crate::envelope::Origin;
+use crate::errors::{Closed, raise};
+use crate::gil::Gil;
+use crate::line::{Line, Request};
+
+/// A share of a line. Calls and jobs count their references to this, which takes no atomic instruction.
+pub struct Share {
+    line: Arc<Line>,
+    closed: Cell<bool>,
+    pub last_origin: RefCell<Option<Rc<Origin>>>,
+}
+
+impl Deref for Share {
+    type Target = Line;
+
+    fn deref(&self) -> &Line {
+        &self.line
+    }
+}
+
+fn closed() -> PyErr {
+    Closed::new_err("this Queue has been closed")
+}
+
+impl Share {
+    /// Fails if, while the caller waited, a thread closed the queue or a signal handler forked.
+    pub fn check(&self) -> PyResult<()> {
+        if self.generation.is_inherited() {
+            return Err(raise(quoit::Error::Forked));
+        }
+        if self.closed.get() { Err(closed()) } else { Ok(()) }
+    }
+}
+
+/// The base of `Queue` that opens and closes.
+#[pyclass(module = "quoit._quoit", frozen, subclass)]
+#[derive(Default)]
+pub struct Link {
+    share: Gil<RefCell<Option<Rc<Share>>>>,
+    closed: Gil<Cell<bool>>,
+}
+
+impl Link {
+    #[inline(always)]
+    fn current(&self, py: Python<'_>) -> Option<Rc<Share>> {
+        self.share.get(py).borrow().as_ref().filter(|share| !share.generation.is_inherited()).cloned()
+    }
+
+    #[inline(always)]
+    pub fn share(this: &Bound<'_, Self>) -> PyResult<Rc<Share>> {
+        this.get().current(this.py()).map_or_else(|| Self::reopen(this), Ok)
+    }
+
+    #[cold]
+    fn reopen(this: &Bound<'_, Self>) -> PyResult<Rc<Share>> {
+        if !this.get().closed.get(this.py()).get() {
+            this.call_method0("_reopen")?;
+        }
+        this.get().current(this.py()).ok_or_else(closed)
+    }
+}
+
+fn count<T: for<'a, 'py> FromPyObject<'a, 'py>>(name: &str, value: &Object<'_>) -> PyResult<T> {
+    value
+        .extract()
+        .map_err(|_| PyValueError::new_err(format!("{name} is {value:?}, and must be a whole number in range")))
+}
+
+#[pymethods]
+impl Link {
+    #[new]
+    #[pyo3(signature = (*_args, **_keywords))]
+    fn new(_args: &Bound<'_, PyTuple>, _keywords: Option<&Bound<'_, PyDict>>) -> Self {
+        Self::default()
+    }
+
+    #[pyo3(signature = (path, name, consumer, create, **settings))]
+    fn _open(
+        &self,
+        py: Python<'_>,
+        path: PathBuf,
+        name: String,
+        consumer: String,
+        create: bool,
+        settings: Option<&Bound<'_, PyDict>>,
+    ) -> PyResult<()> {
+        let (mut store, mut queue) = (Store::options(), QueueOptions::new());
+        for (setting, value) in settings.into_iter().flatten().filter(|(_, value)| !value.is_none()) {
+            match setting.extract::<&str>()? {
+                name @ "capacity" => store = store.capacity(count(name, &value)?),
+                name @ "slot_size" => store = store.slot_size(count(name, &value)?),
+                name @ "heap" => store = store.heap(count(name, &value)?),
+                name @ "peers" => store = store.peers(count(name, &value)?),
+                name @ "mode" => store = store.mode(count(name, &value)?),
+                name @ "lease" => queue = queue.lease(seconds(name, value.extract()?)?),
+                "fifo" => queue = queue.fifo(value.is_truthy()?),
+                "max_attempts" if value.eq("unlimited")? => queue = queue.max_attempts(None),
+                name @ "max_attempts" => queue = queue.max_attempts(count::<u32>(name, &value)?),
+                name => return Err(PyValueError::new_err(format!("there is no setting {name:?}"))),
+            }
+        }
+        let line = Line::open(py, Request { path, name, consumer, create, store, queue }).map_err(raise)?;
+        // Another thread may have opened or closed it meanwhile.
+        if self.current(py).is_none() && !self.closed.get(py).get() {
+            let share = Share { line, closed: Cell::new(false), last_origin: RefCell::default() };
+            self.share.get(py).replace(Some(Rc::new(share)));
+        }
+        Ok(())
+    }
+
+    fn _close(&self, py: Python<'_>) {
+        self.closed.get(py).set(true);
+        if let Some(share) = self.share.get(py).take() {
+            share.closed.set(true);
+        }
+    }
+}

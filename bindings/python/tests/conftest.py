@@ -1,0 +1,21 @@
+import pytest
+
+import quoit
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "jobs.quoit"
+
+
+@pytest.fixture
+def q(path):
+    with quoit.Queue(path, capacity=1024, heap=1 << 20) as queue:
+        yield queue
+
+
+@pytest.fixture
+def full(tmp_path):
+    with quoit.Queue(tmp_path / "full.quoit", capacity=2, heap=1 << 16) as queue:
+        queue.put_many([b"a", b"b"])
+        yield queue

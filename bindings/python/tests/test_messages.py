@@ -1,0 +1,145 @@
+"""Putting and getting: bodies, headers, batches and time-outs."""
+
+import array
+import math
+import queue
+import re
+import socket
+import time
+
+import pytest
+
+import quoit
+from support import PATIENCE, counts
+
+
+def test_bodies_come_back_in_order_as_bytes(q):
+    bodies = [b"", b"\0\xff", bytes(range(256)) * 2000, "naïve", bytearray(b"ba"), memoryview(b"abcd")[::2]]
+    ids = [q.put(body) for body in [*bodies, array.array("H", [1])]]
+    assert len(set(ids)) == 7 and all(re.fullmatch("[0-9a-f]{32}", id) for id in ids)
+    assert [q.get() for _ in ids] == [*bodies[:3], b"na\xc3\xafve", b"ba", b"ac", b"\1\0"]
+    assert counts(q) == (0, 0, 0, 0)
+
+
+def test_higher_priorities_go_first(q):
+    for priority in (1, None, 10, 9):
+        q.put(str(priority), priority=priority)
+    assert q.stats().ready_by_priority == dict.fromkeys(range(1, 11), 0) | {1: 1, 5: 1, 9: 1, 10: 1}
+    assert q.get_many(9) == [b"10", b"9", b"None", b"1"]
+
+
+@pytest.mark.parametrize("priority", [0, 11, -1, 2**32 + 9, 10**30])
+def test_a_priority_out_of_range_is_ignored_with_a_warning(q, priority):
+    with pytest.warns(UserWarning, match=f"priority {priority} is ignored") as caught:
+        q.put(b"a", priority=priority)
+        q.put_many([b"b"], priority=priority)
+    assert [warning.filename for warning in caught] == [__file__] * 2
+    assert [job.priority for job in q.take_many(2)] == [5, 5]
+
+
+def test_headers_arrive_and_outlive_the_job(q):
+    properties = {"n": -(2**63), "x": 1.0, "s": "7\0é"}
+    before = time.time() * 1000
+    id = q.put(b"z" * 9000, priority=7, key="k", correlation_id="c", trace_id="t", properties=properties, ttl=60)
+    with q.take() as job:
+        pass
+    q.put_many([b"y" * 9000] * 100, key="other")
+    assert (job.id, job.body, job.priority, job.destination) == (id, b"z" * 9000, 7, "default")
+    assert (job.key, job.correlation_id, job.trace_id, job.note, job.delay) == ("k", "c", "t", None, None)
+    assert (job.delivery_count, job.requeue_count, job.persistent) == (1, 0, False)
+    assert repr(job.properties) == repr(properties)
+    assert job.born_host == socket.gethostname()
+    assert before - 100 < job.born_timestamp <= job.queue_timestamp < job.expires_at - 59_000
+
+
+def test_a_compressed_body_can_exceed_the_heap(q):
+    q.put(b"a" * (2 << 20), compress=True)
+    assert q.get() == b"a" * (2 << 20)
+
+
+def test_a_delay_is_never_short_and_a_time_to_live_ends(q):
+    q.put(b"stale", ttl=0.001)
+    time.sleep(0.02)
+    start = time.time()
+    q.put(b"later", delay=0.1)
+    with q.take(PATIENCE) as job:
+        assert (job.body, job.delay) == (b"later", 0.1)
+    assert time.time() - start >= 0.1
+
+
+def test_persistence_needs_a_disk(q):
+    if q.settings.durable:
+        q.put(b"a", persistent=True)
+        q.sync()
+        assert q.take().persistent
+    else:
+        with pytest.raises(quoit.Error, match="tmpfs"):
+            q.put(b"a", persistent=True)
+
+
+def test_empty_and_full_are_those_of_the_standard_library(q, full):
+    for call in (q.get_nowait, lambda: q.get(False, 99), lambda: q.take(0), lambda: q.take_many(2, 0)):
+        with pytest.raises(queue.Empty):
+            call()
+    for call in (lambda: full.put_nowait(b""), lambda: full.put(b"", False), lambda: full.submit(b"", 0)):
+        with pytest.raises(queue.Full):
+            call()
+    assert (q.empty(), q.qsize(), full.empty(), full.qsize()) == (True, 0, False, 2)
+
+
+def test_a_time_out_is_never_short(q, full):
+    for call, error in ((q.get, quoit.Empty), (lambda timeout: full.put(b"", timeout=timeout), quoit.Full)):
+        start = time.monotonic()
+        with pytest.raises(error):
+            call(timeout=0.07)
+        assert time.monotonic() - start >= 0.07
+
+
+def test_a_batch_has_common_headers_and_its_own(q):
+    ids = q.put_many(iter([b"a", ("b", {"key": "own", "properties": {"n": 2}}), b"c"]), key="all", properties={"m": 1})
+    jobs = q.take_many(2)
+    assert [(job.id, job.key, job.properties) for job in jobs] == [
+        (ids[0], "all", {"m": 1}),
+        (ids[1], "own", {"m": 1, "n": 2}),
+    ]
+    assert counts(q) == (1, 0, 2, 0)
+    assert q.put_many([]) == []
+
+
+def test_a_batch_that_stops_says_what_went_in(full):
+    full.get()
+    with pytest.raises(quoit.Full) as caught:
+        full.put_many([b"c", b"d"], timeout=0.01)
+    assert caught.value.ids == [full.list()[1].id]
+    assert full.get_many(9) == [b"b", b"c"]
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "text"),
+    [
+        (lambda q: q.put(7), TypeError, "bytes-like or str, not int"),
+        (lambda q: q.put([1, 2]), TypeError, "not list"),
+        (lambda q: q.put(None), TypeError, "not NoneType"),
+        (lambda q: q.put("\ud800"), UnicodeEncodeError, "surrogates"),
+        (lambda q: q.put(bytes(2 << 20)), quoit.TooLarge, "2097152 bytes"),
+        (lambda q: q.put(b"", priority="9"), TypeError, "priority must be int"),
+        (lambda q: q.put(b"", key=1), TypeError, "key must be str"),
+        (lambda q: q.put(b"", key="k" * 2000), quoit.TooLarge, "1024"),
+        (lambda q: q.put(b"", delay=-1), ValueError, "delay is -1"),
+        (lambda q: q.put(b"", properties={"p": True}), TypeError, "int, float or str, not bool"),
+        (lambda q: q.put(b"", properties={"p": 2**63}), OverflowError, "64-bit"),
+        (lambda q: q.put(b"", properties={str(n): n for n in range(10**5)}), quoit.TooLarge, "properties"),
+        (lambda q: q.put_many([b"fine", 7]), TypeError, "not int"),
+        (lambda q: q.put_many("abc"), TypeError, "iterable of bodies"),
+        (lambda q: q.put_many([b""], colour=1), TypeError, "colour"),
+        (lambda q: q.take(-1), ValueError, "timeout is -1"),
+        (lambda q: q.get(timeout=math.nan), ValueError, "timeout is NaN"),
+        (lambda q: q.take_many(0), ValueError, "at least 1"),
+        (lambda q: q.remove("nonsense"), ValueError, "32 hex digits"),
+        (lambda q: q.list("asleep"), ValueError, "in-flight"),
+    ],
+)
+def test_bad_input_is_named_and_changes_nothing(q, call, error, text):
+    with pytest.raises(error, match=text):
+        call(q)
+    assert counts(q) == (0, 0, 0, 0)
