@@ -30,6 +30,7 @@ mod transaction;
 mod delivery;
 mod manage;
 mod producer;
+mod survey;
 
 mod consumer;
 mod reservation;
@@ -55,6 +56,7 @@ pub use reservation::Reservation;
 pub(crate) use shared::lock;
 pub use stats::{State, Stats};
 pub use store::Store;
+pub use survey::{Holding, Survey};
 pub use ticket::{Outcome, Ticket};
 pub use transaction::Transaction;
 pub use value::Value;

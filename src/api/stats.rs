@@ -85,14 +85,17 @@ pub struct Stats {
     pub damaged: u64,
 }
 
-/// The sizes of each queue that `wanted` likes, added up. One pass that only reads.
-pub(crate) fn count(core: &Core<Mapped>, wanted: impl Fn(u8) -> bool) -> Stats {
-    let damaged = core.mem.load(header::DAMAGED, Pair::Relaxed);
-    let mut stats = Stats { capacity: core.geo.capacity() as usize, damaged, ..Stats::default() };
-    let now = clock::wall();
-    for (slot, word) in core.states() {
-        match Stage::of(word).filter(|found| wanted(found.0)) {
-            Some((_, Stage::Ready)) => {
+impl Stats {
+    /// No messages yet, and the figures of the whole store.
+    pub(crate) fn empty(core: &Core<Mapped>) -> Self {
+        let damaged = core.mem.load(header::DAMAGED, Pair::Relaxed);
+        Self { capacity: core.geo.capacity() as usize, damaged, ..Self::default() }
+    }
+
+    /// Counts the message in `slot`, which is at `stage`.
+    pub(crate) fn add(&mut self, core: &Core<Mapped>, slot: u32, word: Word, stage: Stage, now: u64) {
+        match stage {
+            Stage::Ready => {
                 let head = core.head(slot);
                 let priority = match word {
                     Word::Ready(place) | Word::Parked(place) if place.level != PROMOTED => {
@@ -100,15 +103,24 @@ pub(crate) fn count(core: &Core<Mapped>, wanted: impl Fn(u8) -> bool) -> Stats {
                     }
                     _ => head.priority(),
                 };
-                stats.ready += 1;
-                stats.ready_by_priority[usize::from(priority) - 1] += 1;
-                stats.oldest_ready =
-                    stats.oldest_ready.max(Some(Duration::from_millis(now.saturating_sub(head.queued()))));
+                self.ready += 1;
+                self.ready_by_priority[usize::from(priority) - 1] += 1;
+                self.oldest_ready =
+                    self.oldest_ready.max(Some(Duration::from_millis(now.saturating_sub(head.queued()))));
             }
-            Some((_, Stage::Delayed)) => stats.delayed += 1,
-            Some((_, Stage::InFlight)) => stats.in_flight += 1,
-            Some((_, Stage::Dead)) => stats.dead += 1,
-            None => {}
+            Stage::Delayed => self.delayed += 1,
+            Stage::InFlight => self.in_flight += 1,
+            Stage::Dead => self.dead += 1,
+        }
+    }
+}
+
+/// The sizes of each queue that `wanted` likes, added up. One pass that only reads.
+pub(crate) fn count(core: &Core<Mapped>, wanted: impl Fn(u8) -> bool) -> Stats {
+    let (mut stats, now) = (Stats::empty(core), clock::wall());
+    for (slot, word) in core.states() {
+        if let Some((_, stage)) = Stage::of(word).filter(|found| wanted(found.0)) {
+            stats.add(core, slot, word, stage, now);
         }
     }
     stats

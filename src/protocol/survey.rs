@@ -82,7 +82,8 @@ impl<M: Memory + Host> Core<M> {
         listing.page.next(entries).map(|entry| entry.slot)
     }
 
-    pub(super) fn sort_key(&self, queue: u8, slot: u32, state: State, delayed: DelayedOrder) -> Entry {
+    /// Where the message in `slot` comes in a listing of its stage.
+    pub fn sort_key(&self, queue: u8, slot: u32, state: State, delayed: DelayedOrder) -> Entry {
         let place = match state {
             State::Ready(place) | State::Parked(place) => place,
             _ => Place { queue, ..self.head(slot).place() },
@@ -101,6 +102,13 @@ impl<M: Memory + Host> Core<M> {
     /// Milliseconds since a holder's `report`.
     pub fn silence(&self, report: u64) -> u64 {
         REPORT.ahead(self.mem.monotonic(), report).max(0) as u64
+    }
+
+    /// The positions that the rings of `queue` have used. Each listing takes one.
+    pub fn arrivals(&self, queue: u8) -> u64 {
+        let levels = self.levels(queue);
+        let used = (1..=TOP_LEVEL).filter(|level| levels & 1 << level != 0);
+        used.map(|level| self.ring_end(queue, level)).fold(0, u64::wrapping_add)
     }
 
     /// About how many messages wait in the rings of `queue`, from a few loads a level.

@@ -1,0 +1,148 @@
+//! Every queue of a store at a glance, for monitors.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
+use std::time::Duration;
+
+use super::browse::Holder;
+use super::id::Id;
+use super::queue::Queue;
+use super::stats::Stats;
+use super::store::Store;
+use crate::error::Result;
+use crate::format::word::State as Word;
+use crate::os::clock;
+use crate::os::mapped::Mapped;
+use crate::protocol::Core;
+use crate::protocol::parked::Entry;
+use crate::protocol::survey::{DelayedOrder, Stage};
+
+/// The most dead letters that a survey names.
+const NEWEST_DEAD: usize = 64;
+
+/// What [`Store::survey`] saw of one queue. It is exact when nothing is moving.
+///
+/// ```
+/// # let dir = tempfile::tempdir()?;
+/// # let queue = quoit::Queue::open_or_create(dir.path().join("q"))?;
+/// let before = queue.store().survey()?.remove(0);
+/// let id = queue.producer()?.push("a")?;
+/// let consumer = queue.consumer("worker-1")?;
+/// let _job = consumer.take()?;
+///
+/// let after = queue.store().survey()?.remove(0);
+/// assert_eq!(after.arrivals - before.arrivals, 1);
+/// assert_eq!((&*after.holdings[0].holder.name, after.holdings[0].quietest), ("worker-1", id));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Survey {
+    /// The queue.
+    pub queue: Queue,
+    /// Its sizes.
+    pub stats: Stats,
+    /// Grows by one whenever a message joins the back of the queue: pushed, forwarded, requeued or fallen due.
+    /// Only the difference between two surveys of one open store has a meaning.
+    pub arrivals: u64,
+    /// Each consumer that has messages of the queue in flight.
+    pub holdings: Vec<Holding>,
+    /// Its latest dead letters, newest first. There are at most 64.
+    pub newest_dead: Vec<Id>,
+}
+
+/// What one consumer has in flight. See [`Survey`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Holding {
+    /// The consumer, and its silence about `quietest`.
+    pub holder: Holder,
+    /// How many messages it holds.
+    pub messages: usize,
+    /// The one that it has been silent about for longest.
+    pub quietest: Id,
+}
+
+/// How many messages a peer holds, and the earliest report with its message.
+#[derive(Clone)]
+struct Held {
+    messages: usize,
+    report: u64,
+    quietest: Id,
+}
+
+/// One queue's part of a pass.
+#[derive(Clone)]
+struct Tally {
+    stats: Stats,
+    /// By peer.
+    held: BTreeMap<u16, Held>,
+    dead: BinaryHeap<Reverse<Entry>>,
+}
+
+/// The id in a slot, read without a pin: the message may have ended by now.
+fn id_in(core: &Core<Mapped>, slot: u32) -> Id {
+    Id::new(core.head(slot).identity(slot))
+}
+
+impl Tally {
+    fn add(&mut self, core: &Core<Mapped>, slot: u32, word: Word, stage: Stage, now: u64) {
+        self.stats.add(core, slot, word, stage, now);
+        match word {
+            Word::Held { actor, report, .. } => {
+                let first = || Held { messages: 0, report, quietest: id_in(core, slot) };
+                let held = self.held.entry(actor / 2).or_insert_with(first);
+                held.messages += 1;
+                if report < held.report {
+                    (held.report, held.quietest) = (report, id_in(core, slot));
+                }
+            }
+            Word::Dead { queue, .. } => {
+                self.dead.push(Reverse(core.sort_key(queue, slot, word, DelayedOrder::Due)));
+                if self.dead.len() > NEWEST_DEAD {
+                    self.dead.pop();
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn into_survey(self, core: &Core<Mapped>, queue: Queue) -> Survey {
+        let holding = |(peer, Held { messages, report, quietest }): (u16, Held)| {
+            let (name, pid) = core.describe(2 * peer)?;
+            let silent_for = Duration::from_millis(core.silence(report));
+            Some(Holding { holder: Holder { name, pid, silent_for }, messages, quietest })
+        };
+        Survey {
+            stats: self.stats,
+            arrivals: core.arrivals(queue.number),
+            holdings: self.held.into_iter().filter_map(holding).collect(),
+            newest_dead: self.dead.into_sorted_vec().iter().map(|entry| id_in(core, entry.0.slot)).collect(),
+            queue,
+        }
+    }
+}
+
+impl Store {
+    /// Looks at every queue, oldest first, in one pass over the slots that writes nothing.
+    ///
+    /// It fails with [`Error::Replaced`](crate::Error::Replaced) once the file has been deleted or replaced.
+    pub fn survey(&self) -> Result<Vec<Survey>> {
+        let (core, queues, now) = (self.shared().core()?, self.queues()?, clock::wall());
+        self.shared().still_there()?;
+        let empty = Tally { stats: Stats::empty(core), held: BTreeMap::new(), dead: BinaryHeap::new() };
+        let mut tallies: Vec<Option<Tally>> = vec![None; 1 << u8::BITS];
+        for queue in &queues {
+            tallies[usize::from(queue.number)] = Some(empty.clone());
+        }
+        for (slot, word) in core.states() {
+            if let Some((queue, stage)) = Stage::of(word)
+                && let Some(tally) = &mut tallies[usize::from(queue)]
+            {
+                tally.add(core, slot, word, stage, now);
+            }
+        }
+        let survey = |queue: Queue| Some(tallies[usize::from(queue.number)].take()?.into_survey(core, queue));
+        Ok(queues.into_iter().filter_map(survey).collect())
+    }
+}
