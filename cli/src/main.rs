@@ -10,13 +10,15 @@ mod json;
 mod manage;
 mod output;
 mod signals;
+#[cfg(test)]
+mod surface;
 mod target;
 mod terminal;
 mod units;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// A work queue that processes share through one file, with no daemon
 #[derive(Debug, Parser)]
@@ -36,7 +38,7 @@ Exit status: 0 done, 1 error, 2 usage, 3 nothing to take, 4 full, 5 not a store 
 
 fn main() -> ExitCode {
     match Cli::try_parse() {
-        Ok(cli) => exit::report(cli.command.run()),
+        Ok(cli) => exit::report(cli.command.run(Cli::command)),
         Err(error) => exit::report_usage(error),
     }
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use quoit::{Queue, State, Store};
+use quoit::{Filter, Queue, State, Store, StoreOptions};
 
 use crate::terminal::{count, note};
 
@@ -25,9 +25,36 @@ impl Target {
     }
 }
 
+// `[--key K] [--match K=V]...`, to flatten into a command's arguments.
+#[derive(Debug, clap::Args)]
+pub struct Selection {
+    /// Only messages with this key
+    #[arg(long, value_name = "K")]
+    key: Option<String>,
+    /// Only messages with this property; repeat it to demand several
+    #[arg(long = "match", value_name = "K=V", value_parser = pair)]
+    matches: Vec<(String, String)>,
+}
+
+impl Selection {
+    pub fn is_everything(&self) -> bool {
+        self.key.is_none() && self.matches.is_empty()
+    }
+
+    pub fn filter(&self) -> Filter {
+        let filter = self.key.iter().fold(Filter::new(), Filter::key);
+        self.matches.iter().fold(filter, |filter, (name, text)| filter.property_text(name, text))
+    }
+}
+
 /// Opens an existing store, and says so on standard error if that took a rebuild.
 pub fn open_store(path: &Path) -> Result<Store> {
-    let store = Store::open(path)?;
+    open_store_with(&Store::options(), path)
+}
+
+/// Like [`open_store`], with these options.
+pub fn open_store_with(options: &StoreOptions, path: &Path) -> Result<Store> {
+    let store = options.open(path)?;
     let recovery = store.recovery();
     if recovery.rebuilt {
         note(format_args!(

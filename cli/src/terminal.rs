@@ -10,7 +10,8 @@ const LARGE: u64 = 50_000;
 
 /// Whether a terminal would act on `c`, or reorder the text around it, instead of showing it.
 pub fn is_unprintable(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// `bytes` as one line that is safe to show. Control characters and invalid UTF-8 become `\n`, `\x1b` and the like.

@@ -38,13 +38,13 @@ pub struct Args {
 // What is fixed when a file is made.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::Args)]
 pub struct Shape {
-    /// How many messages fit, in all queues and states together [create's default: 16384]
+    /// How many messages fit, in all queues and states together [default: 16384; in load, the dump's]
     #[arg(long, value_name = "N")]
     pub capacity: Option<usize>,
-    /// Bytes in a slot, of which 64 are its header; larger messages go to the heap [create's default: 256]
+    /// Bytes in a slot, of which 64 are its header; larger messages go to the heap [default: 256; in load, the dump's]
     #[arg(long, value_name = "SIZE", value_parser = units::size)]
     pub slot_size: Option<usize>,
-    /// Room for the messages that do not fit in a slot [create's default: 16MiB]
+    /// Room for the messages that do not fit in a slot [default: 16MiB; in load, the dump's]
     #[arg(long, value_name = "SIZE", value_parser = units::size)]
     pub heap: Option<usize>,
     /// How many handles can be open at once; a command uses two or more [default: 256]

@@ -4,11 +4,11 @@ use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use anyhow::Result;
-use quoit::{Snapshot, State};
+use quoit::{Queue, Snapshot, State};
 
 use crate::json::{self, Record};
 use crate::output;
-use crate::target::{Target, any_state};
+use crate::target::{Selection, Target, any_state};
 use crate::terminal::{escape, preview};
 use crate::units::{now_ms, show_duration};
 
@@ -21,9 +21,11 @@ const WIDTH: usize = 100;
 pub struct Args {
     #[command(flatten)]
     target: Target,
-    /// Show only this state [default: all four, in this order]
+    /// Only messages in this state [default: all four, in this order]
     #[arg(long, value_parser = any_state())]
     state: Option<State>,
+    #[command(flatten)]
+    selection: Selection,
     /// Print a JSON object a line, with whole bodies and all headers
     #[arg(long)]
     json: bool,
@@ -34,7 +36,7 @@ pub fn run(args: Args) -> Result<()> {
     let mut needs_heading = io::stdout().is_terminal();
     output::show(|out| {
         for &state in State::ALL.iter().filter(|&&state| args.state.is_none_or(|wanted| wanted == state)) {
-            for message in queue.list(state)? {
+            for message in selected(&queue, state, &args.selection)? {
                 if args.json {
                     json::write_line(out, &Record::listed(&message))?;
                     continue;
@@ -49,6 +51,14 @@ pub fn run(args: Args) -> Result<()> {
         }
         Ok(())
     })
+}
+
+fn selected(queue: &Queue, state: State, selection: &Selection) -> Result<Box<dyn Iterator<Item = Snapshot>>> {
+    if selection.is_everything() {
+        return Ok(Box::new(queue.list(state)?));
+    }
+    let (ids, queue) = (queue.ids(state, &selection.filter())?, queue.clone());
+    Ok(Box::new(ids.filter_map(move |id| queue.get(id).ok()?.filter(|message| message.state() == state))))
 }
 
 /// What else there is to say of a message, in brackets.

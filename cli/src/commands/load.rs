@@ -21,10 +21,7 @@ const LINE: usize = 2 * limits::DECOMPRESSED;
 
 /// Add the queues and messages of a dump to a store, which is made if it is missing
 #[derive(Debug, clap::Args)]
-#[command(after_help = "A new store has the sizes of the dumped one, unless they are given.
-
-Example:
-  quoit dump jobs.quoit | quoit load larger.quoit --capacity 1000000")]
+#[command(after_help = "Example:\n  quoit dump jobs.quoit | quoit load larger.quoit --capacity 1000000")]
 pub struct Args {
     /// The store
     #[arg(value_name = "FILE")]

@@ -3,6 +3,7 @@
 mod bench;
 mod bridge;
 mod check;
+mod completions;
 mod create;
 mod demo;
 mod dump;
@@ -15,6 +16,7 @@ mod requeue;
 mod run;
 mod stats;
 mod take;
+mod top;
 mod watch;
 mod work;
 
@@ -36,15 +38,18 @@ pub enum Command {
     Work(work::Args),
     Run(run::Args),
     Watch(watch::Args),
+    Top(top::Args),
     Check(check::Args),
     Dump(dump::Args),
     Load(load::Args),
     Bench(bench::Args),
     Bridge(bridge::Args),
+    Completions(completions::Args),
 }
 
 impl Command {
-    pub fn run(self) -> Result<()> {
+    /// `describe` gives the definition of the whole command line.
+    pub fn run(self, describe: fn() -> clap::Command) -> Result<()> {
         match self {
             Self::Demo(args) => demo::run(args),
             Self::Create(args) => create::run(args),
@@ -58,11 +63,13 @@ impl Command {
             Self::Work(args) => work::run(args),
             Self::Run(args) => run::run(args),
             Self::Watch(args) => watch::run(args),
+            Self::Top(args) => top::run(args),
             Self::Check(args) => check::run(args),
             Self::Dump(args) => dump::run(args),
             Self::Load(args) => load::run(args),
             Self::Bench(args) => bench::run(args),
             Self::Bridge(args) => bridge::run(args),
+            Self::Completions(args) => completions::run(args, describe()),
         }
     }
 }

@@ -19,7 +19,7 @@ use crate::units::{show_duration, show_size};
 pub struct Args {
     /// The store
     file: PathBuf,
-    /// Show only this queue
+    /// Show only this queue [default: all]
     #[arg(short, long, value_name = "NAME")]
     queue: Option<String>,
     /// Print one JSON object: the counts of the chosen or default queue, and of each queue under "queues"
@@ -34,12 +34,11 @@ type Row = (Queue, Stats);
 
 pub fn run(args: Args) -> Result<()> {
     let store = open_store(&args.file)?;
-    let queues = match &args.queue {
-        Some(name) => vec![store.queue(name)?],
-        None => store.queues()?,
-    };
-    let rows = queues.into_iter().map(|queue| queue.stats().map(|stats| (queue, stats)));
-    let rows = rows.collect::<quoit::Result<Vec<Row>>>()?;
+    if let Some(name) = &args.queue {
+        store.queue(name)?;
+    }
+    let mut rows: Vec<Row> = store.survey()?.into_iter().map(|survey| (survey.queue, survey.stats)).collect();
+    rows.retain(|row| args.queue.as_deref().is_none_or(|name| name == row.0.name()));
     let total = store.stats()?;
     output::show(|out| {
         Ok(match (args.json, args.prometheus) {
@@ -115,12 +114,15 @@ fn table(out: &mut Output, store: &Store, total: &Stats, rows: &[Row]) -> io::Re
 
 /// A label's value. The format has escapes for three characters; other controls are spelled out as text.
 fn label(name: &str) -> String {
-    let quote = |c: char| match c {
+    let spell = |c: char| format!("\\{}", c.escape_unicode());
+    let quote = |(at, c): (usize, char)| match c {
+        // Otherwise two queues could get one label.
+        '\\' if name[at..].starts_with("\\u{") => spell(c),
         '\\' | '"' | '\n' => c.escape_default().to_string(),
-        _ if is_unprintable(c) => format!("\\{}", c.escape_unicode()),
+        _ if is_unprintable(c) => spell(c),
         _ => c.into(),
     };
-    name.chars().map(quote).collect()
+    name.char_indices().map(quote).collect()
 }
 
 fn prometheus(out: &mut Output, total: &Stats, rows: &[Row]) -> io::Result<()> {

@@ -5,13 +5,13 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use quoit::{Error, Event, EventKind, Filter, Notice};
+use quoit::{Error, Event, EventKind, Notice};
 use serde::Serialize;
 
 use crate::json::{self, Record};
 use crate::output::{self, Output};
 use crate::signals;
-use crate::target::{Target, open_store, pair};
+use crate::target::{Selection, Target, open_store};
 use crate::terminal::{count, escape, note, preview};
 
 const KINDS: [EventKind; 3] = [EventKind::Push, EventKind::Take, EventKind::Finish];
@@ -30,16 +30,12 @@ pub struct Args {
     /// Only this kind of event; repeat it for several
     #[arg(long, value_name = "KIND", value_parser = kind())]
     event: Vec<EventKind>,
-    /// Only messages with this key
-    #[arg(long, value_name = "K")]
-    key: Option<String>,
-    /// Only messages with this property; repeat it to demand several
-    #[arg(long = "match", value_name = "K=V", value_parser = pair)]
-    matches: Vec<(String, String)>,
+    #[command(flatten)]
+    selection: Selection,
     /// Exit after this many events
-    #[arg(short, value_name = "N")]
-    n: Option<u64>,
-    /// An object a line
+    #[arg(short = 'n', long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    count: Option<u64>,
+    /// Print a JSON object a line, with whole bodies and all headers
     #[arg(long)]
     json: bool,
 }
@@ -79,18 +75,16 @@ fn show(out: &mut Output, event: &Event, as_json: bool) -> std::io::Result<()> {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let filter = args.key.into_iter().fold(Filter::new(), Filter::key);
-    let filter = args.matches.into_iter().fold(filter, |filter, (name, text)| filter.property_text(name, text));
     let listener =
         if args.all_queues { open_store(&args.target.store)?.listener()? } else { args.target.open()?.listener()? };
     let kinds = if args.event.is_empty() { &KINDS } else { &args.event[..] };
-    let mut listener = listener.kinds(kinds).fetch_bodies(args.json).filter(filter)?;
+    let mut listener = listener.kinds(kinds).fetch_bodies(args.json).filter(args.selection.filter())?;
     let stopper = listener.stopper();
     signals::on_stop(move |number| if number == 1 { stopper.stop() } else { signals::die_if_stopping() })?;
     note(format_args!("watching {:?}", args.target.store));
 
     output::show(|out| {
-        let mut left = args.n.unwrap_or(u64::MAX);
+        let mut left = args.count.unwrap_or(u64::MAX);
         while left > 0 {
             let heard = match listener.recv_timeout(Duration::ZERO) {
                 Err(Error::TimedOut) => out.flush().map(|()| listener.recv())?,

@@ -1,7 +1,7 @@
 //! `quoit work`.
 
 use std::ffi::OsString;
-use std::io::Write;
+use std::io::{self, Write};
 use std::num::NonZero;
 use std::sync::Mutex;
 use std::time::Duration;
@@ -40,12 +40,17 @@ pub struct Args {
     /// Exit when nothing is ready, delayed or in flight
     #[arg(long)]
     until_empty: bool,
-    /// Also print each result
+    /// Also print each result, with a final newline if it lacks one
     #[arg(long)]
     print: bool,
     /// The command and its arguments. No shell reads them
     #[arg(last = true, required = true, value_name = "CMD")]
     command: Vec<OsString>,
+}
+
+fn print(out: &mut impl Write, result: &[u8]) -> io::Result<()> {
+    // In one write, so that the lines of several workers on one pipe do not mix.
+    if result.ends_with(b"\n") { out.write_all(result) } else { out.write_all(&[result, b"\n"].concat()) }
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -55,7 +60,7 @@ pub fn run(args: Args) -> Result<()> {
     let printer = args.print.then(|| Mutex::new(Unbuffered));
     let processor = Processor::new(queue.name()).step(move |job| match program.run(job, job.delivery_count()) {
         Run::Succeeded(Ok(result)) => {
-            let printed = printer.as_ref().and_then(|out| Some(out.lock().ok()?.write_all(&result)));
+            let printed = printer.as_ref().and_then(|out| Some(print(&mut *out.lock().ok()?, &result)));
             job.set_result(result);
             Ok(printed.and_then(Result::err).map_or(Verdict::Finish, |error| Verdict::Abort(error.to_string())))
         }

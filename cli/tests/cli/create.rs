@@ -50,16 +50,3 @@ fn bad_settings_make_no_file() {
     rig.run("create q --heap 1KiB --max-attempts 0").ends(1, "max_attempts");
     assert_eq!(rig.path("").read_dir().unwrap().count(), 0);
 }
-
-#[test]
-fn every_help_has_an_example() {
-    let rig = Rig::empty();
-    let overview = rig.run("--help").ok();
-    let listed = overview.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
-    let names: Vec<_> = listed.filter_map(|line| line.split_whitespace().next()).filter(|&n| n != "help").collect();
-    assert!(names.len() >= 12, "{overview}");
-    for name in names {
-        let help = rig.run(&format!("{name} --help")).ok();
-        assert!(help.split_once("Example").is_some_and(|parts| parts.1.contains(&format!("quoit {name}"))), "{help}");
-    }
-}

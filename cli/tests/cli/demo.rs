@@ -16,17 +16,22 @@ fn figure(report: &str, name: &str) -> u64 {
     line.split_whitespace().next().unwrap().parse().unwrap()
 }
 
-/// The processes that have the demo's store among their arguments.
-fn children(rig: &Rig) -> Vec<PathBuf> {
-    let store = rig.path("quoit-demo-").display().to_string();
+/// The processes that run in the rig's directory: the demo and its children.
+fn processes(rig: &Rig) -> Vec<PathBuf> {
+    let home = rig.path("").canonicalize().unwrap();
     let all = fs::read_dir("/proc").unwrap().map(|entry| entry.unwrap().path());
-    all.filter(|dir| fs::read_to_string(dir.join("cmdline")).is_ok_and(|words| words.contains(&store))).collect()
+    all.filter(|dir| dir.join("cwd").read_link().is_ok_and(|cwd| cwd == home)).collect()
 }
 
 /// Starts a demo, and waits for its processes.
 fn start(rig: &Rig, messages: u64) -> Running {
-    let demo = Running(rig.command(&format!("demo -n {messages} --dir")).arg(rig.path("")).spawn().unwrap());
-    until(|| children(rig).len() >= 4);
+    let mut demo = Running(rig.command(&format!("demo -n {messages} --dir")).arg(rig.path("")).spawn().unwrap());
+    until(|| {
+        if let Some(status) = demo.0.try_wait().unwrap() {
+            panic!("the demo ended ({status}): {:?}", demo.0.stderr.take().map(std::io::read_to_string));
+        }
+        processes(rig).len() >= 5
+    });
     demo
 }
 
@@ -78,12 +83,12 @@ fn its_workers_are_pinned_and_a_signal_leaves_nothing_behind() {
             status.starts_with("Name:\tdemo-0") && cpus.is_some_and(|cpus| cpus.parse::<usize>().is_ok())
         };
         until(|| {
-            let threads = children(&rig).into_iter().flat_map(|dir| dir.join("task").read_dir()).flatten().flatten();
+            let threads = processes(&rig).into_iter().flat_map(|dir| dir.join("task").read_dir()).flatten().flatten();
             threads.flat_map(|thread| fs::read_to_string(thread.path().join("status"))).any(is_pinned_worker)
         });
         demo.signal(signal);
         assert_eq!(demo.wait().signal(), Some(signal.as_raw()));
-        until(|| children(&rig).is_empty());
+        until(|| processes(&rig).is_empty());
         assert!(signal == Signal::KILL || rig.path("").read_dir().unwrap().count() == 0);
     }
 }

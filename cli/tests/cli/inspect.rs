@@ -1,11 +1,18 @@
 //! `list`, `stats` and `check`.
 
+use std::collections::HashSet;
 use std::fs;
+use std::process::{Command, Stdio};
 
 use quoit::{Consumer, OwnedDelivery};
 use serde_json::json;
 
-use crate::rig::{Rig, numbers};
+use crate::rig::{Ran, Rig, numbers};
+use crate::tmux::INSTALL;
+
+/// Some of C0 and C1, DEL, a line separator, and the marks, overrides and isolates that reorder text.
+pub const CONTROLS: &str =
+    "\x1b\r\x07\x08\x7f\u{85}\u{9b}\u{2028}\u{61c}\u{200e}\u{200f}\u{202a}\u{202e}\u{2066}\u{2069}";
 
 /// Puts a message in each state, named after it, and gives the one in flight.
 pub fn one_of_each(rig: &Rig, holder: &str) -> OwnedDelivery {
@@ -37,17 +44,14 @@ fn list_shows_every_state_and_takes_nothing() {
 
 #[test]
 fn control_characters_are_never_shown_raw() {
-    let (rig, evil) = (Rig::new(), "\x1b[2J\x7f\u{9b}\u{202e}\r\x07");
+    let (rig, evil) = (Rig::new(), &*format!("\x1b[2J{CONTROLS}"));
     let _held = one_of_each(&rig, evil);
     rig.run(&format!("push q -p 9 --key {evil} --prop {evil}={evil} {evil} {evil}")).ok();
     rig.queue().consumer("c").unwrap().take().unwrap().dead_letter(evil).unwrap();
     rig.run(&format!("create q --if-missing -q {evil}")).ok();
     for command in ["list q", "list q --json", "stats q", "stats q --json", "stats q --prometheus", "dump q"] {
         let text = rig.run(command).ok();
-        assert!(
-            text.contains("[2J") && !text.contains(['\x1b', '\x7f', '\u{9b}', '\u{202e}', '\r', '\x07']),
-            "{text:?}"
-        );
+        assert!(text.contains("[2J") && !text.contains(|c| CONTROLS.contains(c)), "{text:?}");
     }
     assert_eq!(rig.bodies("q")[0], evil);
 }
@@ -74,6 +78,42 @@ fn stats_count_each_state_of_each_queue() {
     assert_eq!(table.lines().nth(2).unwrap().split_whitespace().take(3).collect::<Vec<_>>(), ["a\"b\\", "2", "0"]);
     let metrics = rig.run("stats q --prometheus").ok();
     assert!(metrics.lines().any(|line| line == r#"quoit_messages{queue="a\"b\\",state="ready"} 2"#), "{metrics}");
+}
+
+#[test]
+fn promtool_accepts_the_metrics_whatever_the_queues_are_called() {
+    let rig = Rig::with("--capacity 16 --heap 1MiB");
+    let _held = one_of_each(&rig, "worker");
+    let names = ["a\"} 1\n# b", "ends in \\", "\\n", "\n", "\x01", "\\u{1}", "\\\x01", "語 😀", "{a=,}", CONTROLS];
+    for name in names {
+        rig.queue().store().create_queue(name).unwrap().producer().unwrap().push("a").unwrap();
+    }
+    let promtool = |metrics: &str| {
+        let mut command = Command::new("promtool");
+        assert!(command.output().is_ok(), "promtool {INSTALL}");
+        command.args(["check", "metrics"]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        Ran::of(&mut command, metrics.as_bytes())
+    };
+    let metrics = rig.run("stats q --prometheus").ok();
+    assert_eq!(promtool(&metrics).ends(0, "").stderr, "");
+    assert!(!promtool(&metrics.replace("\\\"", "\"")).status.success());
+    // It does not look for repeated series, which a server would drop.
+    let ages = metrics.lines().filter(|line| line.starts_with("quoit_oldest"));
+    assert_eq!(ages.map(|line| line.rsplit_once(' ').unwrap().0).collect::<HashSet<_>>().len(), names.len() + 1);
+}
+
+#[test]
+fn list_and_remove_select_by_key_and_property() {
+    let rig = Rig::new();
+    for flags in ["a --key k --prop n=1", "b --key k --prop n=2", "c --prop n=1 --delay 1h", "d"] {
+        rig.run(&format!("push q {flags}")).ok();
+    }
+    assert_eq!(rig.bodies("q --key k"), ["a", "b"]);
+    assert_eq!(rig.bodies("q --match n=1"), ["a", "c"]);
+    assert_eq!(rig.bodies("q --match n=1 --state delayed"), ["c"]);
+    rig.run("remove q --all --match n=1").ends(2, "cannot be used with");
+    assert_eq!(rig.run("remove q --match n=1").ok(), "removed 2 messages\n");
+    assert_eq!(rig.bodies("q"), ["b", "d"]);
 }
 
 #[test]

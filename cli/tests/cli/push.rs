@@ -11,7 +11,7 @@ use crate::rig::{PATIENCE, Ran, Rig, numbers, until};
 
 #[test]
 fn a_text_file_comes_back_as_its_non_empty_lines() {
-    let (rig, text) = (Rig::new(), include_str!("../../../LICENSE-APACHE"));
+    let (rig, text) = (Rig::new(), include_str!("../../LICENSE-APACHE"));
     let lines: Vec<_> = text.lines().filter(|line| !line.is_empty()).collect();
     let ids = rig.feed("push q", text).ok();
     assert_eq!(ids.lines().filter(|id| id.parse::<quoit::Id>().is_ok()).count(), lines.len());

@@ -4,10 +4,11 @@ use quoit::Message;
 use rustix::process::{Pid, Signal, WaitOptions, waitpid};
 use serde_json::{Value, json};
 
+use crate::inspect::CONTROLS;
 use crate::rig::{Rig, Running};
 
 /// Returns once it listens.
-fn watch(rig: &Rig, flags: &str) -> Running {
+pub fn watch(rig: &Rig, flags: &str) -> Running {
     let (mut watcher, mut line) = (rig.start(&format!("watch q {flags}")), String::new());
     BufReader::new(watcher.0.stderr.as_mut().unwrap()).read_line(&mut line).unwrap();
     assert!(line.contains("watching"), "{line}");
@@ -47,11 +48,18 @@ fn events_are_printed_as_they_happen_and_nothing_is_taken() {
 fn control_characters_never_reach_the_terminal() {
     let rig = Rig::new();
     let (mut plain, mut json) = (watch(&rig, "--all-queues -n 1"), watch(&rig, "--all-queues -n 1 --json"));
-    let text = "\x1b[2J\r\n\u{9b}\x7f";
-    rig.queue().store().create_queue(text).unwrap().producer().unwrap().push(Message::new(text).key(text)).unwrap();
+    let text = &*format!("\x1b[2J\r\n\u{9b}\x7f{CONTROLS}");
+    rig.queue()
+        .store()
+        .create_queue(text)
+        .unwrap()
+        .producer()
+        .unwrap()
+        .push(Message::new(text).key(text).property(text, text))
+        .unwrap();
     let (line, object) = (plain.lines()(), json.lines()());
     assert_eq!(line.matches(r"\x1b[2J\r\n\u{9b}\x7f").count(), 2, "{line}");
-    assert!(!object.contains(char::is_control));
+    assert!(!(line + &object).contains(|c| CONTROLS.contains(c)));
     assert_eq!(parse(object)["body"], text);
     assert!(plain.wait().success() && json.wait().success());
 }

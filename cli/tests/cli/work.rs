@@ -67,6 +67,8 @@ fn the_body_goes_in_whole_and_the_output_is_the_result() {
     assert_eq!(result_of(&rig, Message::new(&long), "", "echo unread"), finished("unread\n"));
     rig.run("push q one two").ok();
     assert_eq!(work_off(&rig, "--print", "tr a-z A-Z; echo; echo log >&2").ends(0, "log\nlog\n").text(), "ONE\nTWO\n");
+    rig.run("push q one two").ok();
+    assert_eq!(work_off(&rig, "--print", "tr a-z A-Z").ok(), "ONE\nTWO\n");
 }
 
 #[test]
@@ -268,7 +270,7 @@ fn headers_too_long_for_the_environment_fail_only_their_message() {
     rig.run("push q b").ok();
     let printed = work_off(&rig, "--retry 0*1s --print", "cat").ok();
     // With pages larger than 4 KiB, they do fit.
-    assert!(printed == "ab" || (printed == "b" && reason(&rig).contains("do not fit in the environment")));
+    assert!(printed == "a\nb\n" || (printed == "b\n" && reason(&rig).contains("do not fit in the environment")));
 }
 
 #[test]

@@ -28,10 +28,10 @@ const STALL: Duration = Duration::from_secs(60);
 
 /// Move messages between real processes, kill some of them, and count that none is lost
 #[derive(Debug, clap::Args)]
-#[command(after_help = "Examples:\n  quoit demo\n  quoit demo --messages 50000000")]
+#[command(after_help = "Examples:\n  quoit demo\n  quoit demo -n 50000000")]
 pub struct Args {
     /// How many messages
-    #[arg(short = 'n', long, value_name = "N", default_value_t = 5_000_000)]
+    #[arg(short = 'n', long = "count", value_name = "N", default_value_t = 5_000_000)]
     #[arg(value_parser = clap::value_parser!(u64).range(100..=200_000_000))]
     messages: u64,
     /// Where to keep the store meanwhile [default: /dev/shm, or else the temporary directory]

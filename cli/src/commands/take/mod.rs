@@ -6,12 +6,12 @@ use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
-use quoit::{Consumer, Delivery, Envelope, Error, Filter, Queue};
+use quoit::{Consumer, Delivery, Envelope, Error, Queue};
 
 use self::outlet::Outlet;
 use crate::exit::Status;
 use crate::json::{self, Record};
-use crate::target::{Target, pair};
+use crate::target::{Selection, Target};
 use crate::terminal::{count, escape, warn};
 use crate::{signals, units};
 
@@ -30,8 +30,8 @@ pub struct Args {
     #[command(flatten)]
     target: Target,
     /// Take up to this many [default: 1]
-    #[arg(short, value_name = "N", group = "amount", value_parser = clap::value_parser!(u64).range(1..))]
-    n: Option<u64>,
+    #[arg(short = 'n', long, value_name = "N", group = "amount", value_parser = clap::value_parser!(u64).range(1..))]
+    count: Option<u64>,
     /// Take all that are ready
     #[arg(long, group = "amount")]
     all: bool,
@@ -41,13 +41,9 @@ pub struct Args {
     /// Wait up to this long for each message [default: not at all; with --follow, for ever]
     #[arg(long, value_name = "D", value_parser = units::duration)]
     timeout: Option<Duration>,
-    /// Take only messages with this property; repeat it to demand several
-    #[arg(long = "match", value_name = "K=V", value_parser = pair)]
-    matches: Vec<(String, String)>,
-    /// Take only messages with this key
-    #[arg(long, value_name = "K")]
-    key: Option<String>,
-    /// Print a JSON object a line, with the headers
+    #[command(flatten)]
+    selection: Selection,
+    /// Print a JSON object a line, with whole bodies and all headers
     #[arg(long)]
     json: bool,
     /// Print the exact bytes, with no newline
@@ -89,13 +85,8 @@ impl Args {
         }
     }
 
-    fn filter(&self) -> Filter {
-        let filter = self.key.iter().fold(Filter::new(), Filter::key);
-        self.matches.iter().fold(filter, |filter, (name, value)| filter.property_text(name, value))
-    }
-
     fn limit(&self, queue: &Queue) -> Result<usize> {
-        Ok(match self.n {
+        Ok(match self.count {
             Some(n) => n as usize,
             // A bound lets `take --all | push` feed the same queue, and still end.
             None if self.all && self.timeout.is_none() => queue.stats()?.ready.max(1),
@@ -107,7 +98,7 @@ impl Args {
 
 pub fn run(args: Args) -> Result<()> {
     let queue = args.target.open()?;
-    let consumer = queue.consumer("quoit take")?.filter(args.filter())?;
+    let consumer = queue.consumer("quoit take")?.filter(args.selection.filter())?;
     let stopper = consumer.stopper();
     signals::on_stop(move |_| stopper.stop())?;
     let (format, limit, outlet) = (args.format(), args.limit(&queue)?, Outlet::new(queue.lease()));
@@ -147,7 +138,7 @@ pub fn run(args: Args) -> Result<()> {
         signals::die_if_stopping();
     }
     if taken == 0 && !signals::stopping() {
-        let what = if args.filter() == Filter::new() { "ready" } else { "matching" };
+        let what = if args.selection.is_everything() { "ready" } else { "matching" };
         return Err(
             Status::Empty.because(format_args!("nothing to take: queue {:?} has no {what} message", queue.name()))
         );

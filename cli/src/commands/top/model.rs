@@ -1,0 +1,179 @@
+//! What the dashboard knows: the latest survey of each queue, and its history.
+
+use std::collections::{HashMap, VecDeque};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use quoit::{Id, Snapshot, Store, Survey};
+
+use crate::json::Record;
+use crate::terminal::preview;
+
+/// Refreshes that are remembered: a column each, on a wide terminal.
+const HISTORY: usize = 400;
+/// Characters that are kept of a body or a reason.
+const EXCERPT: usize = 200;
+/// Holders whose message is read.
+const HOLDERS: usize = 64;
+/// Reading a message pins it, which slows its finish by a little. One that is held this long is in no hurry.
+const LINGERING: Duration = Duration::from_secs(1);
+/// The longest that one refresh goes on reading messages, which may be large. The next reads more.
+const READING: Duration = Duration::from_millis(10);
+
+/// A queue between two refreshes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Sample {
+    /// Messages a second that became ready.
+    pub entered: f64,
+    /// Messages a second that stopped being ready: taken, removed or expired.
+    pub left: f64,
+    pub ready: f64,
+}
+
+impl Sample {
+    fn between(before: &Survey, after: &Survey, span: Duration) -> Self {
+        let growth = after.stats.ready as f64 - before.stats.ready as f64;
+        // A message that goes back to its old place is no arrival.
+        let entered = (after.arrivals.saturating_sub(before.arrivals) as f64).max(growth);
+        let seconds = span.as_secs_f64();
+        Self { entered: entered / seconds, left: (entered - growth) / seconds, ready: after.stats.ready as f64 }
+    }
+}
+
+#[derive(Debug)]
+pub struct Watched {
+    pub survey: Survey,
+    /// Newest first.
+    pub history: VecDeque<Sample>,
+}
+
+/// What is shown of a message. The text is escaped.
+#[derive(Debug)]
+pub struct Excerpt {
+    pub body: String,
+    pub reason: String,
+    pub failures: u32,
+}
+
+impl Excerpt {
+    fn of(message: &Snapshot) -> Self {
+        let reason = preview(Record::reason(message).unwrap_or_default().trim_end(), EXCERPT);
+        Self { body: preview(message.body(), EXCERPT), reason, failures: message.requeue_count() }
+    }
+}
+
+#[derive(Debug)]
+pub struct Model {
+    pub store: Store,
+    only: Option<String>,
+    pub queues: Vec<Watched>,
+    pub selected: usize,
+    /// Messages in the whole store.
+    pub used: usize,
+    pub interval: Duration,
+    /// Of the selected queue's messages in flight, and of its dead letters. Each is read once.
+    pub held: HashMap<Id, Excerpt>,
+    pub dead: HashMap<Id, Excerpt>,
+    /// When each holder's quietest message was first seen. A holder that reports progress is never silent for long.
+    first_seen: HashMap<Id, Instant>,
+    surveyed: Instant,
+}
+
+impl Model {
+    pub fn new(store: Store, only: Option<String>) -> Self {
+        Self {
+            store,
+            only,
+            queues: Vec::new(),
+            selected: 0,
+            used: 0,
+            interval: Duration::ZERO,
+            held: HashMap::new(),
+            dead: HashMap::new(),
+            first_seen: HashMap::new(),
+            surveyed: Instant::now(),
+        }
+    }
+
+    pub fn refresh(&mut self) -> Result<()> {
+        self.store.maintain()?;
+        let mut surveys = self.store.survey()?;
+        let now = Instant::now();
+        let span = now - std::mem::replace(&mut self.surveyed, now);
+        self.used =
+            surveys.iter().map(|Survey { stats, .. }| stats.ready + stats.delayed + stats.in_flight + stats.dead).sum();
+        surveys.retain(|survey| self.only.as_deref().is_none_or(|name| name == survey.queue.name()));
+
+        let named = |watched: Watched| (watched.survey.queue.name().to_owned(), watched);
+        let mut known: HashMap<_, _> = self.queues.drain(..).map(named).collect();
+        for mut survey in surveys {
+            survey.holdings.sort_by(|a, b| (&a.holder.name, a.holder.pid).cmp(&(&b.holder.name, b.holder.pid)));
+            let mut history = VecDeque::new();
+            if let Some(before) = known.remove(survey.queue.name()) {
+                history = before.history;
+                history.push_front(Sample::between(&before.survey, &survey, span));
+                history.truncate(HISTORY);
+            }
+            self.queues.push(Watched { survey, history });
+        }
+        self.read_messages()
+    }
+
+    /// Moves the selection by `step` queues, as far as there are any.
+    pub fn select(&mut self, step: isize) -> Result<()> {
+        self.selected = self.selected.saturating_add_signed(step).min(self.queues.len().saturating_sub(1));
+        self.read_messages()
+    }
+
+    fn read_messages(&mut self) -> Result<()> {
+        let Some(Watched { survey, .. }) = self.queues.get(self.selected) else { return Ok(()) };
+        let now = Instant::now();
+        let holdings = || survey.holdings.iter().take(HOLDERS);
+        let since = |id: Id| (id, self.first_seen.get(&id).copied().unwrap_or(self.surveyed));
+        self.first_seen = holdings().map(|holding| since(holding.quietest)).collect();
+        let lingering = holdings()
+            .filter(|holding| {
+                holding.holder.silent_for.max(self.surveyed - self.first_seen[&holding.quietest]) >= LINGERING
+            })
+            .map(|holding| holding.quietest)
+            .collect();
+        for (ids, excerpts) in [(&lingering, &mut self.held), (&survey.newest_dead, &mut self.dead)] {
+            excerpts.retain(|id, _| ids.contains(id));
+            for &id in ids {
+                if !excerpts.contains_key(&id) && now.elapsed() < READING {
+                    excerpts.extend(survey.queue.get(id)?.map(|message| (id, Excerpt::of(&message))));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rates_count_what_became_ready_and_what_left() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::options().capacity(64).heap(1024).create(dir.path().join("q")).unwrap();
+        let queue = store.create_queue("q").unwrap();
+        let (mut producer, consumer) = (queue.producer().unwrap(), queue.consumer("c").unwrap());
+        let survey = || store.survey().unwrap().remove(0);
+        let sample = |before: &Survey| Sample::between(before, &survey(), Duration::from_secs(2));
+
+        let before = survey();
+        // Several laps of the rings.
+        for number in 0..1000 {
+            producer.push(quoit::Message::new("a").priority(1 + number % 3)).unwrap();
+            if number >= 10 {
+                consumer.take().unwrap().finish().unwrap();
+            }
+        }
+        assert_eq!(sample(&before), Sample { entered: 500.0, left: 495.0, ready: 10.0 });
+
+        let (held, before) = (consumer.take().unwrap(), survey());
+        held.release().unwrap();
+        assert_eq!(sample(&before), Sample { entered: 0.5, left: 0.0, ready: 10.0 });
+    }
+}

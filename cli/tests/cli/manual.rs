@@ -1,0 +1,31 @@
+//! The shell snippets of the README and the manual.
+
+use crate::page::{blocks, run};
+use crate::rig::Rig;
+
+#[test]
+fn the_readme() {
+    let output = run("README.md", &[]);
+    assert!(output.contains("lost") && output.contains("\nONE\nTWO\n"), "{output}");
+}
+
+#[test]
+fn the_command_line_page() {
+    let output = run("docs/cli.md", &[]);
+    assert!(output.contains("\nurgent\nhello\n"), "{output}");
+
+    let lines = "{\"body\":\"a\"}\n{\"body\":\"b\"}\n{\"body\":\"c\",\"priorty\":9}\n";
+    let error = Rig::new().feed("push q --jsonl", lines).stderr;
+    assert!(blocks("docs/cli.md", "text").contains(&error), "{error}");
+}
+
+#[test]
+fn the_runtime_page() {
+    let output = run("docs/runtime.md", &[]);
+    assert!(output.contains("\nHELLO\n") && output.contains("\nWORLD\n"), "{output}");
+}
+
+#[test]
+fn the_install_page() {
+    assert!(run("docs/install.md", &[]).contains(concat!("quoit ", env!("CARGO_PKG_VERSION"))));
+}
