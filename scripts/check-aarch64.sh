@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# Builds the library for aarch64, and runs its quick tests under qemu-user. On Debian it installs what is missing.
+# qemu keeps the host's memory ordering, so this says nothing of Arm's: the loom models cover that.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+source scripts/common.sh
+source scripts/toolchain.sh
+
+readonly TARGET=aarch64-unknown-linux-gnu
+
+SKIPPED=(
+)
+
+step "tools"
+command -v qemu-aarch64 >/dev/null && command -v aarch64-linux-gnu-gcc >/dev/null ||
+    apt_install qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+use_rust "$(minimum_rust)" "$TARGET"
+export CARGO_TARGET_DIR=$PWD/target/aarch64
+export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc
+export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER="qemu-aarch64 -L /usr/aarch64-linux-gnu"
+
+step "tests"
+cargo test --locked --no-fail-fast --target "$TARGET" -p quoit --lib --test queue --test runtime -- \
+    "${SKIPPED[@]/#/--skip=}"
+
+step "all passed"
