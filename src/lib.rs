@@ -20,6 +20,9 @@
 //! A [`Store`] is one file, with named [`Queue`]s. A [`Producer`] pushes [`Message`]s. A [`Consumer`]
 //! takes [`Delivery`]s, and each stays in flight until it is settled. If its holder dies first, it goes
 //! back to its place. There is no daemon, and any process may be killed or paused at any instruction.
+//!
+//! Event loops wait on a [`Pollable`]. The `async` feature adds `take_async`, `push_async`, `submit_async` and
+//! tickets that can be awaited, on any executor.
 
 #[cfg(not(all(target_os = "linux", target_pointer_width = "64", target_endian = "little")))]
 compile_error!("Quoit needs 64-bit little-endian Linux");
@@ -53,4 +56,6 @@ mod manual {
     struct Readme;
     #[doc = include_str!("../docs/runtime.md")]
     struct Runtime;
+    #[doc = include_str!("../docs/async.md")]
+    struct Async;
 }

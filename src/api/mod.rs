@@ -17,10 +17,12 @@ mod janitor;
 mod stats;
 mod wait;
 
+mod relay;
+
 mod store;
 
+mod interest;
 mod queue;
-mod relay;
 
 mod browse;
 mod listener;
@@ -36,6 +38,9 @@ mod consumer;
 mod reservation;
 
 mod pollable;
+
+#[cfg(feature = "async")]
+mod futures;
 
 pub use browse::{Holder, Orphaned, Snapshot};
 pub use check::Check;

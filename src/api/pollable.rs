@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use super::consumer::Consumer;
+use super::interest::{Interest, try_once};
 use super::producer::Producer;
-use super::relay::{Interest, Want, try_once};
+use super::relay::Want;
 use super::ticket::Ticket;
 use crate::error::{Error, Result};
 use crate::os::event::EventFd;
@@ -38,7 +39,7 @@ pub struct Pollable {
 
 impl Pollable {
     fn new(interest: Interest) -> Result<Self> {
-        let event = EventFd::readable().map_err(Error::io("make a descriptor to poll", interest.store().path()))?;
+        let event = EventFd::readable().map_err(Error::io("make a descriptor to poll", interest.store.path()))?;
         Ok(Self { interest, event: Arc::new(event) })
     }
 
@@ -50,12 +51,12 @@ impl Pollable {
     #[inline]
     pub fn attempt<T>(&self, mut call: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
         // A forked child shares the descriptor's counter, and must leave it alone.
-        self.interest.store().shared().core()?;
-        if let Some(found) = try_once(self.interest.stopper(), &mut call)? {
+        self.interest.store.shared().core()?;
+        if let Some(found) = try_once(&self.interest.stopper, &mut call)? {
             return Ok(Some(found));
         }
         self.event.clear();
-        let tried = self.interest.last_try(&Waker::from(self.event.clone()), call);
+        let tried = self.interest.last_try(Waker::from(self.event.clone()), call);
         if !matches!(tried, Ok(None)) {
             self.event.set();
         }

@@ -8,19 +8,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::task::Waker;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use super::shared::lock;
-use super::store::Store;
+use super::janitor::Housekeeper;
+use super::shared::{Shared, lock};
 use super::wait::{LONGEST_SLEEP, Stopper};
 use crate::error::{Error, Result};
 use crate::format::header;
 use crate::format::word::State;
 use crate::os::mapped::Mapped;
-use crate::os::per_process::PerProcess;
 use crate::os::threads::spawn_background;
 use crate::protocol::Core;
 use crate::protocol::bell::Bell;
@@ -29,9 +28,6 @@ use crate::protocol::take::Taker;
 
 /// The most messages of one queue that a thread passes between two sleeps.
 const LONGEST_BROWSE: usize = 1 << 16;
-
-/// The relay of each attachment that has one, by the attachment's address.
-static RELAYS: PerProcess<Mutex<BTreeMap<usize, Weak<Relay>>>> = PerProcess::new();
 
 /// What a caller waits for.
 #[derive(Clone, Debug)]
@@ -92,8 +88,8 @@ impl Board {
 
 /// One futex, and those who wait on it.
 #[derive(Debug)]
-struct Line {
-    store: Store,
+pub(crate) struct Line {
+    housekeeper: Arc<Housekeeper>,
     /// Any bell of the futex.
     bell: Bell,
     word: usize,
@@ -104,8 +100,48 @@ struct Line {
 }
 
 impl Line {
+    fn shared(&self) -> &Shared {
+        &self.housekeeper.seat.shared
+    }
+
+    /// Leaves `waker` to be woken once, in place of any earlier one under `key`. The caller must then look once more.
+    pub fn post(self: &Arc<Self>, key: u64, want: &Want, stopper: &Stopper, waker: Waker) -> Result<()> {
+        let core = self.shared().core()?;
+        let mut board = lock(&self.board);
+        if board.thread.is_none() {
+            let theirs = self.clone();
+            let thread = spawn_background("quoit-relay", move || theirs.run());
+            board.thread = Some(thread.map_err(Error::io("start a thread to wait on", &core.mem.file().path))?);
+        }
+        // Under the lock, so that the thread never compares it with an older reading.
+        let seen = core.mem.load(self.word, Pair::Bell);
+        let entry = Entry { want: want.clone(), stopper: stopper.clone(), waker, seen, since: Instant::now() };
+        let earlier = board.entries.insert(key, entry);
+        let parked = std::mem::take(&mut board.parked);
+        drop(board);
+        // A waker's destructor is the user's code too.
+        drop(earlier);
+        if parked {
+            self.posted.notify_one();
+        }
+        want.raise_flags(core);
+        Ok(())
+    }
+
+    pub fn withdraw(&self, key: u64) {
+        if self.shared().core().is_ok() {
+            let entry = lock(&self.board).entries.remove(&key);
+            drop(entry);
+        }
+    }
+
+    /// Fails if the file is gone. It makes no system call unless the thread has found that.
+    pub fn still_there(&self) -> Result<()> {
+        if self.replaced.load(Ordering::Relaxed) { self.shared().still_there() } else { Ok(()) }
+    }
+
     fn run(&self) {
-        let (shared, mut takers, mut wakers) = (self.store.shared(), BTreeMap::new(), Vec::new());
+        let (shared, mut takers, mut wakers) = (self.shared(), BTreeMap::new(), Vec::new());
         let (core, mut checked) = (&shared.core, Instant::now());
         loop {
             // A peer may have died before it rang, and nobody rings for a replaced file.
@@ -163,7 +199,7 @@ impl Line {
     /// Whether a message is ready that `taker` has not met before. Those that a filter leaves thus count only once.
     fn has_news(&self, taker: &mut Taker) -> bool {
         let mut pass = || {
-            let seat = self.store.seat();
+            let seat = &self.housekeeper.seat;
             seat.roving(|core, actor| core.browse(actor, taker).map(|slot| core.unpin(actor, slot))).ok().flatten()
         };
         std::iter::from_fn(&mut pass).take(LONGEST_BROWSE).count() != 0
@@ -178,7 +214,7 @@ impl Line {
         if parked {
             self.posted.notify_one();
         } else {
-            self.store.shared().core.interrupt(self.bell);
+            self.shared().core.interrupt(self.bell);
         }
         // A waker may have dropped the last handle, on this very thread.
         if thread.thread().id() != std::thread::current().id() {
@@ -193,9 +229,9 @@ fn has_ended(core: &Core<Mapped>, slot: u32) -> bool {
     matches!(state, State::Retired { .. } | State::Dead { .. }) || state.queue().is_none()
 }
 
-/// An attachment's three lines. Each starts its thread at its first wait, and dropping this ends them.
+/// An open store's three lines. Each starts its thread at its first wait, and dropping this ends them.
 #[derive(Debug)]
-struct Relay {
+pub(crate) struct Relay {
     messages: Arc<Line>,
     room: Arc<Line>,
     outcomes: Arc<Line>,
@@ -204,132 +240,41 @@ struct Relay {
 }
 
 impl Relay {
-    fn of(store: &Store) -> Arc<Self> {
-        let (mut relays, address) = (lock(RELAYS.get()), Arc::as_ptr(store.shared()).addr());
-        relays.retain(|_, relay| relay.strong_count() != 0);
-        if let Some(relay) = relays.get(&address).and_then(Weak::upgrade) {
-            return relay;
-        }
+    pub fn new(housekeeper: &Arc<Housekeeper>) -> Self {
         let line = |bell: Bell, word: usize| {
             let (board, posted, replaced) = Default::default();
-            Arc::new(Line { store: store.clone(), bell, word, board, posted, replaced })
+            Arc::new(Line { housekeeper: housekeeper.clone(), bell, word, board, posted, replaced })
         };
-        let relay = Arc::new(Self {
-            messages: line(store.shared().core.watchers(0), header::WATCH_BELL),
+        Self {
+            messages: line(housekeeper.seat.shared.core.watchers(0), header::WATCH_BELL),
             room: line(Bell::ROOM, header::ROOM_BELL),
             outcomes: line(Bell::OUTCOME, header::OUTCOME_BELL),
             keys: AtomicU64::new(0),
-        });
-        relays.insert(address, Arc::downgrade(&relay));
-        relay
+        }
+    }
+
+    /// A key for a new caller's entries.
+    pub fn next_key(&self) -> u64 {
+        self.keys.fetch_add(1, Ordering::Relaxed)
+    }
+
+    pub fn line(&self, want: &Want) -> &Arc<Line> {
+        match want {
+            Want::Message(_) => &self.messages,
+            Want::Room => &self.room,
+            Want::Outcome(_) => &self.outcomes,
+        }
     }
 }
 
 impl Drop for Relay {
     fn drop(&mut self) {
         for line in [&self.messages, &self.room, &self.outcomes] {
-            match line.store.shared().core() {
+            match line.shared().core() {
                 Ok(_) => line.close(),
                 // The thread does not exist in a forked child, and the board may be half changed.
                 Err(_) => std::mem::forget(line.clone()),
             }
         }
-    }
-}
-
-/// One caller's place at the relay. It holds nothing of the queue's, so dropping it at any time is harmless.
-#[derive(Debug)]
-pub(crate) struct Interest {
-    relay: Arc<Relay>,
-    key: u64,
-    want: Want,
-    stopper: Stopper,
-}
-
-impl Interest {
-    /// For the live handle that `stopper` belongs to.
-    pub fn new(store: &Store, stopper: Stopper, want: Want) -> Result<Self> {
-        store.shared().core()?;
-        let relay = stopper.keep(|| Relay::of(store));
-        Ok(Self { key: relay.keys.fetch_add(1, Ordering::Relaxed), relay, want, stopper })
-    }
-
-    fn line(&self) -> &Arc<Line> {
-        match self.want {
-            Want::Message(_) => &self.relay.messages,
-            Want::Room => &self.relay.room,
-            Want::Outcome(_) => &self.relay.outcomes,
-        }
-    }
-
-    pub fn store(&self) -> &Store {
-        &self.line().store
-    }
-
-    pub fn stopper(&self) -> &Stopper {
-        &self.stopper
-    }
-
-    /// Makes a last try. If that finds nothing, `waker` is woken once it is worth trying again.
-    pub fn last_try<T>(&self, waker: &Waker, call: impl FnOnce() -> Result<Option<T>>) -> Result<Option<T>> {
-        let tried = self.post(waker).and_then(|()| try_once(&self.stopper, call)).and_then(|found| {
-            if found.is_none() && self.line().replaced.load(Ordering::Relaxed) {
-                self.store().shared().still_there()?;
-            }
-            Ok(found)
-        });
-        if !matches!(tried, Ok(None)) {
-            self.withdraw();
-        }
-        tried
-    }
-
-    fn post(&self, waker: &Waker) -> Result<()> {
-        let (line, waker) = (self.line(), waker.clone());
-        let core = line.store.shared().core()?;
-        let mut board = lock(&line.board);
-        if board.thread.is_none() {
-            let theirs = line.clone();
-            let thread = spawn_background("quoit-relay", move || theirs.run());
-            board.thread = Some(thread.map_err(Error::io("start a thread to wait on", line.store.path()))?);
-        }
-        // Under the lock, so that the thread never compares it with an older reading.
-        let seen = core.mem.load(line.word, Pair::Bell);
-        let entry =
-            Entry { want: self.want.clone(), stopper: self.stopper.clone(), waker, seen, since: Instant::now() };
-        let earlier = board.entries.insert(self.key, entry);
-        let parked = std::mem::take(&mut board.parked);
-        drop(board);
-        // A waker's destructor is the user's code too.
-        drop(earlier);
-        if parked {
-            line.posted.notify_one();
-        }
-        self.want.raise_flags(core);
-        Ok(())
-    }
-
-    fn withdraw(&self) {
-        if self.store().shared().core().is_ok() {
-            let entry = lock(&self.line().board).entries.remove(&self.key);
-            drop(entry);
-        }
-    }
-}
-
-impl Drop for Interest {
-    fn drop(&mut self) {
-        self.withdraw();
-    }
-}
-
-/// Makes a `try_` call, unless the handle is stopped. A full queue counts as nothing found.
-pub(crate) fn try_once<T>(stopper: &Stopper, call: impl FnOnce() -> Result<Option<T>>) -> Result<Option<T>> {
-    if stopper.is_stopped() {
-        return Err(Error::Stopped);
-    }
-    match call() {
-        Err(Error::Full) => Ok(None),
-        tried => tried,
     }
 }

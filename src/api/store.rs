@@ -7,6 +7,7 @@ use super::check::{Check, check};
 use super::janitor::{Housekeeper, Janitor};
 use super::open::{self, Recovery, declare_queue};
 use super::options::StoreOptions;
+use super::relay::Relay;
 use super::shared::{Seat, Shared};
 use super::stats::{Stats, count};
 use crate::error::{Error, Result};
@@ -16,6 +17,7 @@ use crate::os::fork::Generation;
 #[derive(Debug)]
 struct Inner {
     _janitor: Option<Janitor>,
+    relay: Relay,
     housekeeper: Arc<Housekeeper>,
     recovery: Recovery,
 }
@@ -55,7 +57,7 @@ impl StoreOptions {
         let housekeeper = Arc::new(Housekeeper::new(seat, actor));
         housekeeper.maintain()?;
         let janitor = self.janitor.then(|| Janitor::start(&housekeeper)).transpose()?;
-        Ok(Store(Arc::new(Inner { _janitor: janitor, housekeeper, recovery })))
+        Ok(Store(Arc::new(Inner { _janitor: janitor, relay: Relay::new(&housekeeper), housekeeper, recovery })))
     }
 
     /// Makes a new store. The file appears whole or not at all, and never replaces another.
@@ -101,6 +103,10 @@ impl Store {
 
     pub(crate) fn seat(&self) -> &Seat {
         &self.0.housekeeper.seat
+    }
+
+    pub(crate) fn relay(&self) -> &Relay {
+        &self.0.relay
     }
 
     pub(crate) fn shared(&self) -> &Arc<Shared> {

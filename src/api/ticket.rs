@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use super::id::Id;
+use super::interest::Interest;
 use super::message::DeadReason;
 use super::queue::Queue;
-use super::relay::{Interest, Want};
+use super::relay::Want;
 use super::store::Store;
 use super::wait::{Stopper, Waiter};
 use crate::error::Result;

@@ -1,13 +1,12 @@
 //! Waiting: spinning, sleeping, timing out and being stopped.
 
-use std::any::Any;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
 
-use super::shared::{Shared, lock};
+use super::shared::Shared;
 use crate::error::{Error, Result};
 use crate::protocol::bell::Bell;
 
@@ -37,8 +36,6 @@ struct Signal {
     stopped: CachePadded<AtomicBool>,
     shared: Weak<Shared>,
     bells: Vec<Bell>,
-    /// What the handle keeps alive from one wait to the next. It goes with the handle, not with its last stopper.
-    kept: Mutex<Option<Arc<dyn Any + Send + Sync>>>,
 }
 
 /// Stops a handle's blocking calls, futures and [`Pollable`](crate::Pollable)s from another thread.
@@ -62,15 +59,7 @@ impl Stopper {
     /// A stopper for a handle that may sleep on any of `bells`.
     pub(crate) fn new(shared: &Arc<Shared>, bells: Vec<Bell>) -> Self {
         let shared = Arc::downgrade(shared);
-        Self(Arc::new(Signal { stopped: CachePadded::default(), shared, bells, kept: Mutex::new(None) }))
-    }
-
-    /// The value that the handle keeps, from `make` at first. The handle must be alive, and not inherited.
-    pub(crate) fn keep<T: Any + Send + Sync>(&self, make: impl FnOnce() -> Arc<T>) -> Arc<T> {
-        let mut kept = lock(&self.0.kept);
-        let value = kept.clone().and_then(|value| value.downcast().ok()).unwrap_or_else(make);
-        *kept = Some(value.clone());
-        value
+        Self(Arc::new(Signal { stopped: CachePadded::default(), shared, bells }))
     }
 
     /// Stops the call that is blocked now, and later ones.
@@ -110,17 +99,6 @@ pub(crate) struct Waiter {
     pub bells: Vec<Bell>,
     /// Spins between two looks.
     pub gap: u32,
-}
-
-impl Drop for Waiter {
-    fn drop(&mut self) {
-        let Signal { shared, kept, .. } = &*self.stopper.0;
-        // In a forked child, the lock may belong to a thread that is not there.
-        if shared.upgrade().is_some_and(|shared| shared.core().is_ok()) {
-            let kept = lock(kept).take();
-            drop(kept);
-        }
-    }
 }
 
 impl Waiter {

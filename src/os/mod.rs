@@ -10,4 +10,3 @@ pub mod threads;
 
 pub mod create;
 pub mod mapped;
-pub mod per_process;

@@ -1,6 +1,6 @@
 //! Descriptors, as an event loop sees them.
 
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
@@ -52,6 +52,33 @@ fn it_is_readable_until_drained_and_then_quiet_until_a_push() {
         assert!(readable(&pollable, PATIENCE));
         assert_eq!(drained(&pollable, &consumer), ["c"]);
     });
+}
+
+#[test]
+fn each_push_after_a_drain_is_an_edge_for_epoll() {
+    let (_scratch, queue) = fresh(8);
+    let consumer = queue.consumer("c").unwrap();
+    let pollable = consumer.pollable().unwrap();
+    let mut event = libc::epoll_event { events: (libc::EPOLLIN | libc::EPOLLET) as u32, u64: 0 };
+    // SAFETY: the descriptor is new, and the pointer is to one event.
+    let epoll = unsafe {
+        let epoll = OwnedFd::from_raw_fd(libc::epoll_create1(libc::EPOLL_CLOEXEC));
+        assert_eq!(libc::epoll_ctl(epoll.as_raw_fd(), libc::EPOLL_CTL_ADD, pollable.as_raw_fd(), &raw mut event), 0);
+        epoll
+    };
+    for _ in 0..100 {
+        push_all(&queue, ["a"]);
+        loop {
+            // SAFETY: the pointer is to one event.
+            assert_eq!(
+                unsafe { libc::epoll_wait(epoll.as_raw_fd(), &raw mut event, 1, PATIENCE.as_millis() as i32) },
+                1
+            );
+            if drained(&pollable, &consumer) == ["a"] {
+                break;
+            }
+        }
+    }
 }
 
 #[test]
@@ -208,7 +235,7 @@ fn relay_threads() -> Vec<u64> {
 }
 
 #[test]
-fn descriptors_share_a_thread_that_takes_no_signal_and_ends_with_the_handles() {
+fn descriptors_share_a_thread_that_takes_no_signal_and_ends_with_the_store() {
     let (scratch, _queue) = fresh(8);
     spawn(&scratch.path, |path| {
         let queue = open(path);
@@ -219,7 +246,9 @@ fn descriptors_share_a_thread_that_takes_no_signal_and_ends_with_the_handles() {
         eventually("there is one thread", || relay_threads().len() == 1);
         assert_ne!(relay_threads()[0] & 1 << (libc::SIGINT - 1), 0);
         let _outlives = consumers[0].stopper();
-        drop((consumers, pollables, queue));
+        drop((consumers, pollables));
+        assert_eq!(relay_threads().len(), 1, "each short-lived handle would start a thread");
+        drop(queue);
         assert!(!std::fs::read_to_string("/proc/self/maps").unwrap().contains(path.to_str().unwrap()));
         eventually("the thread has ended", || relay_threads().is_empty());
     })

@@ -1,0 +1,140 @@
+//! Futures, for any executor.
+//!
+//! Each does its work in the poll that completes it, and holds nothing before that. So each is cancel-safe.
+
+use std::borrow::Cow;
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::Poll;
+
+use super::consumer::Consumer;
+use super::delivery::{Delivery, OwnedDelivery};
+use super::encode::after;
+use super::id::Id;
+use super::interest::{Interest, try_once};
+use super::message::Message;
+use super::producer::Producer;
+use super::ticket::{Outcome, Ticket};
+use super::wait::Stopper;
+use crate::error::Result;
+
+/// Futures that complete on one thread between two yields. A loop over a deep queue would otherwise keep the thread.
+const TURN: u32 = 128;
+
+thread_local! {
+    /// Only completions count, so that futures which wait never wake themselves.
+    static COMPLETED: Cell<u32> = const { Cell::new(0) };
+}
+
+/// A future's yield. The next turn begins only when that future is polled again or dropped, so that the
+/// other branches of a `select!` yield with it.
+struct Yielded;
+
+impl Drop for Yielded {
+    fn drop(&mut self) {
+        COMPLETED.set(0);
+    }
+}
+
+/// Repeats a `try_` call of `handle` until it finds something or fails.
+fn until<H: Send, T>(
+    stopper: Stopper,
+    mut handle: H,
+    interest: impl Fn(&H) -> Result<Interest> + Send,
+    mut call: impl FnMut(&mut H) -> Result<Option<T>> + Send,
+) -> impl Future<Output = Result<T>> + Send {
+    let (mut waiting, mut yielded) = (None, None);
+    poll_fn(move |context| {
+        if yielded.take().is_none() && COMPLETED.get() >= TURN {
+            yielded = Some(Yielded);
+            context.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        let mut found = try_once(&stopper, || call(&mut handle))?;
+        if found.is_none() {
+            let waiting = match &mut waiting {
+                Some(waiting) => waiting,
+                none => none.insert(interest(&handle)?),
+            };
+            found = waiting.last_try(context.waker().clone(), || call(&mut handle))?;
+        }
+        let Some(found) = found else { return Poll::Pending };
+        COMPLETED.set(COMPLETED.get() + 1);
+        Poll::Ready(Ok(found))
+    })
+}
+
+impl Consumer {
+    /// Takes the next message, waiting for one without blocking the thread. Needs the `async` feature.
+    ///
+    /// It is cancel-safe: a future that is dropped before it completes has taken nothing. For a time-out, use
+    /// the executor's. It borrows the consumer mutably so that it is `Send`; the delivery borrows nothing.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let dir = tempfile::tempdir()?;
+    /// # let queue = quoit::Queue::open_or_create(dir.path().join("q"))?;
+    /// queue.producer()?.push_async("job").await?;
+    /// let job = queue.consumer("worker")?.take_async().await?;
+    /// assert_eq!(job.body(), b"job");
+    /// job.finish()?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn take_async(&mut self) -> impl Future<Output = Result<OwnedDelivery>> + Send {
+        until(self.stopper(), self, |this| this.interest(), |this| Ok(this.try_take()?.map(Delivery::into_owned)))
+    }
+}
+
+impl Producer {
+    /// Pushes a message, waiting for room without blocking the thread, and gives its id. Needs the `async` feature.
+    ///
+    /// It is cancel-safe: a future that is dropped before it completes has pushed nothing.
+    /// A [persistent](Message::persistent) message does block the thread, for as long as its sync takes.
+    pub fn push_async<'m>(&mut self, message: impl Into<Message<'m>>) -> impl Future<Output = Result<Id>> + Send {
+        self.with_room(message.into(), |this, message| this.try_push(message))
+    }
+
+    /// Like [`Producer::push_async`], but it gives a ticket for the message's result.
+    pub fn submit_async<'m>(&mut self, message: impl Into<Message<'m>>) -> impl Future<Output = Result<Ticket>> + Send {
+        self.with_room(message.into(), |this, message| this.try_submit(message))
+    }
+
+    fn with_room<T>(
+        &mut self,
+        mut message: Message<'_>,
+        push: impl Fn(&mut Self, Message<'_>) -> Result<T> + Send,
+    ) -> impl Future<Output = Result<T>> + Send {
+        // As in a blocking push, these count from the call, and not from the try that finds room.
+        if let Some(extras) = &mut message.extras {
+            extras.due_at = extras.due_at.or_else(|| (!extras.delay.is_zero()).then(|| after(extras.delay)));
+            extras.expires_at = extras.expires_at.or_else(|| extras.ttl.map(after));
+        }
+        let call = move |this: &mut &mut Self| {
+            let Message { body, extras, .. } = &message;
+            push(this, Message { body: Cow::Borrowed(body), extras: extras.clone(), ..message }).map(Some)
+        };
+        until(self.stopper(), self, |this| this.interest(), call)
+    }
+}
+
+impl Ticket {
+    /// Waits for the outcome without blocking the thread. Needs the `async` feature.
+    ///
+    /// Awaiting the ticket itself does the same, but this form keeps the ticket if the wait is cancelled.
+    pub fn wait_async(&self) -> impl Future<Output = Result<Outcome>> + Send {
+        until(self.stopper(), self, |this| this.interest(), |this| this.try_wait())
+    }
+}
+
+/// Needs the `async` feature.
+impl IntoFuture for Ticket {
+    type Output = Result<Outcome>;
+    type IntoFuture = Pin<Box<dyn Future<Output = Result<Outcome>> + Send>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(async move { self.wait_async().await })
+    }
+}
