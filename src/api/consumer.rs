@@ -20,12 +20,15 @@ use crate::format::directory::Role;
 use crate::format::record::COUNTS;
 use crate::os::mapped::Mapped;
 use crate::protocol::Core;
+use crate::protocol::content::Extent;
 use crate::protocol::inflight::Actor;
 use crate::protocol::settle::Claim;
 use crate::protocol::take::{Taken, Taker, Tried};
 
 /// The most spins for which a consumer lets a busy producer get ahead.
 const LONGEST_PAUSE: u64 = 256;
+/// The most takes of a batch that share a reading of the clock.
+const LONGEST_RUN: usize = 64;
 /// Quick looks before a wait begins in earnest.
 const POLLS: u32 = 64;
 
@@ -179,7 +182,11 @@ impl Consumer {
     /// lock, allocates nothing and makes no system call.
     #[inline(always)]
     pub fn try_take(&self) -> Result<Option<Delivery<'_>>> {
-        self.next::<false>()
+        match self.try_head(false) {
+            First::Plain(plain) => Ok(Some(self.wrap(plain))),
+            First::Empty => Ok(None),
+            first => Ok(self.decide(first.claim(), false)?.map(Delivery::unshared)),
+        }
     }
 
     /// Takes the next message, waiting for one.
@@ -244,8 +251,7 @@ impl Consumer {
         self.waiter.check()?;
         let mut lingered = false;
         loop {
-            let crowding = self.first.taker.borrow().is_crowding();
-            match if crowding && !lingered { First::Empty } else { self.try_head::<false>() } {
+            match self.try_head(!lingered) {
                 First::Plain(plain) => return Ok(self.wrap(plain)),
                 First::Empty if !lingered => self.linger(timeout != Some(Duration::ZERO)),
                 first => return self.wait(first.claim(), timeout).map(Delivery::unshared),
@@ -299,35 +305,55 @@ impl Consumer {
         first: impl FnOnce() -> Result<Option<Delivery<'a>>>,
     ) -> Result<usize> {
         let Some(first) = (if limit == 0 { None } else { first()? }) else { return Ok(0) };
-        let limit = if first.requeue_count() == 0 { limit } else { 1 };
+        let start = batch.len();
+        let end = start.saturating_add(if first.requeue_count() == 0 { limit } else { 1 });
         batch.push(first);
-        let mut count = 1;
-        // Reaching the cap just ends the batch.
-        while count < limit
-            && let Ok(Some(delivery)) = self.next::<true>()
-        {
-            batch.push(delivery);
-            count += 1;
+        while batch.len() < end {
+            match self.take_run(batch, end.min(batch.len() + LONGEST_RUN)) {
+                Some(First::Empty) => break,
+                Some(first) => {
+                    // Reaching the cap just ends the batch.
+                    let Ok(Some(delivery)) = self.decide(first.claim(), true) else { break };
+                    batch.push(delivery);
+                }
+                None => {}
+            }
         }
-        Ok(count)
+        Ok(batch.len() - start)
     }
 
-    #[inline(always)]
-    fn next<const UNFAILED: bool>(&self) -> Result<Option<Delivery<'_>>> {
-        match self.try_head::<UNFAILED>() {
-            First::Plain(plain) => Ok(Some(self.wrap(plain))),
-            First::Empty => Ok(None),
-            first => Ok(self.decide(first.claim(), UNFAILED)?.map(Delivery::unshared)),
+    /// Takes plain messages that have not failed until `batch` is `end` long, or returns the try that gave none.
+    #[inline(never)]
+    fn take_run<'a>(&'a self, batch: &mut Vec<Delivery<'a>>, end: usize) -> Option<First<'a>> {
+        if !self.simple {
+            return Some(First::Undecided);
         }
+        let core = &self.hand.shared.core;
+        let (actor, taker) = (&mut *self.hand.actor.borrow_mut(), &mut *self.first.taker.borrow_mut());
+        let held = core.held_now(actor, taker);
+        batch.reserve(end - batch.len());
+        for _ in batch.len()..end {
+            match First::new(core, core.try_head(actor, taker, held, true)) {
+                First::Plain(plain) => batch.push(self.wrap(plain)),
+                first => return Some(first),
+            }
+        }
+        None
     }
 
+    /// With `yields`, it finds nothing while it is crowding the producers.
     #[inline(always)]
-    fn try_head<const UNFAILED: bool>(&self) -> First<'_> {
+    fn try_head(&self, yields: bool) -> First<'_> {
         let Hand { shared, actor, .. } = &self.hand;
         if !self.simple || shared.generation.is_inherited() {
             return First::Undecided;
         }
-        try_head::<UNFAILED>(&shared.core, &mut actor.borrow_mut(), &mut self.first.taker.borrow_mut())
+        let taker = &mut *self.first.taker.borrow_mut();
+        if yields && taker.is_crowding() {
+            First::Empty
+        } else {
+            try_head(&shared.core, &mut actor.borrow_mut(), taker)
+        }
     }
 
     #[inline(always)]
@@ -381,7 +407,7 @@ impl Consumer {
     /// Wraps what was taken. `None` if it does not decompress, and has been set aside.
     fn deliver<'a>(&'a self, taken: &Taken, source: &'a Source) -> Option<Delivery<'a>> {
         let (Taken { claim, head, extent }, shared) = (*taken, &*self.hand.shared);
-        let content = content(&shared.core, taken);
+        let content = content(&shared.core, extent);
         if !extent.shape.compressed && head.counts().note == 0 {
             let envelope = Envelope::held(claim.slot(), head.word(COUNTS), extent.shape.body, content, &source.home);
             return Some(Delivery::new(envelope, &self.hand, claim));
@@ -398,11 +424,11 @@ impl Consumer {
 
 /// The content of a message that the caller has just taken.
 #[inline(always)]
-fn content<'a>(core: &'a Core<Mapped>, taken: &Taken) -> &'a [u8] {
+fn content<'a>(core: &'a Core<Mapped>, extent: Extent) -> &'a [u8] {
     // SAFETY: the consumer's bit keeps the slot and its blocks from being reused until the claim is
     // settled, even if the message is revoked, updated or removed. The slice goes only into the
     // delivery, which lends it for no longer than itself, and settling consumes the delivery.
-    unsafe { core.mem.borrow(taken.extent.at, taken.extent.shape.total()) }
+    unsafe { core.mem.borrow(extent.at, extent.shape.total()) }
 }
 
 /// A taken message that needs no checking, and whose counts are zero.
@@ -420,21 +446,29 @@ enum First<'a> {
     Undecided,
 }
 
-impl First<'_> {
+impl<'a> First<'a> {
+    #[inline(always)]
+    fn new(core: &'a Core<Mapped>, tried: Tried) -> Self {
+        match tried {
+            Tried::Plain(claim, extent) => {
+                Self::Plain(Plain { claim, body_len: extent.shape.body, content: content(core, extent) })
+            }
+            Tried::Unchecked(claim) => Self::Unchecked(claim),
+            Tried::Empty => Self::Empty,
+            Tried::Undecided => Self::Undecided,
+        }
+    }
+
     #[inline(always)]
     fn claim(self) -> Option<Claim> {
         if let Self::Unchecked(claim) = self { Some(claim) } else { None }
     }
 }
 
-/// A function of its own, so that the compiler knows that nothing else changes the geometry or the cursors.
+/// A function of its own, so that its callers stay small.
 #[inline(never)]
-fn try_head<'a, const UNFAILED: bool>(core: &'a Core<Mapped>, actor: &mut Actor, taker: &mut Taker) -> First<'a> {
-    match core.try_head(actor, taker, UNFAILED) {
-        Tried::Empty => First::Empty,
-        Tried::Undecided => First::Undecided,
-        Tried::Seized(claim) => core.plain(claim).map_or(First::Unchecked(claim), |taken| {
-            First::Plain(Plain { claim, body_len: taken.extent.shape.body, content: content(core, &taken) })
-        }),
-    }
+fn try_head<'a>(core: &'a Core<Mapped>, actor: &mut Actor, taker: &mut Taker) -> First<'a> {
+    // Reading the clock is a call, which costs least while nothing else is in registers.
+    let held = core.held_now(actor, taker);
+    First::new(core, core.try_head(actor, taker, held, false))
 }

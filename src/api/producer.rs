@@ -1,7 +1,7 @@
 //! Pushing.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
 
@@ -21,7 +21,7 @@ use crate::os::mapped::Mapped;
 use crate::protocol::bell::Bell;
 use crate::protocol::content::Content;
 use crate::protocol::inflight::Actor;
-use crate::protocol::push::{Batch, Draft, Room};
+use crate::protocol::push::{Batch, Declined, Draft, Room};
 use crate::protocol::ring::Tail;
 use crate::protocol::slots::Admission;
 use crate::protocol::{Core, Fault};
@@ -38,10 +38,21 @@ pub(crate) enum Patience {
     Until(Option<Duration>),
 }
 
+impl Patience {
+    /// What is left of it, counting from the first time that this is asked.
+    #[inline]
+    fn left(self, since: &mut Option<Instant>) -> Self {
+        let Self::Until(Some(timeout)) = self else { return self };
+        Self::Until(Some(timeout.saturating_sub(since.get_or_insert_with(Instant::now).elapsed())))
+    }
+}
+
 /// Spins that a busy consumer needs, at most, to free a slot.
 const GLANCE: u32 = 8;
 
-const NO_SLOT: u32 = u32::MAX;
+/// What [`push_inline`] returns in place of a slot.
+const COLLIDED: u32 = u32::MAX;
+const UNUSUAL: u32 = u32::MAX - 1;
 
 /// Where the messages of one priority are listed.
 #[derive(Clone, Copy, Debug)]
@@ -50,30 +61,49 @@ struct Lane {
     priority: u8,
 }
 
-/// Pushes content that fits in a slot, if the next is free. Returns its birth and slot, or [`NO_SLOT`].
+impl Lane {
+    /// A message that asks for no priority shares the lane of the default.
+    #[inline(always)]
+    const fn index(priority: u8) -> usize {
+        if priority == DEFAULT_LEVEL { 0 } else { priority as usize & 15 }
+    }
+}
+
+/// Returns the birth and slot of a plain push, which fit in registers. One that is not `BATCHED` is born now.
 ///
-/// A function of its own, so that the compiler knows that nothing else changes the geometry or the cursors.
+/// A function of its own, so that its callers stay small.
 #[inline(never)]
-fn push_inline<const ANNOUNCE: bool, const AT_HOME: bool>(
+fn push_inline<const BATCHED: bool, const AT_HOME: bool>(
     core: &Core<Mapped>,
     actor: &mut Actor,
     lane: &mut Lane,
     body: &[u8],
+    born: u64,
     encoder: &Encoder,
 ) -> (u64, u32) {
-    core.prefetch_tail(&lane.tail);
-    core.prefetch_next_slot(actor);
-    let facts = Facts { born: clock::wall_coarse(), priority: lane.priority, ..Facts::default() };
-    let draft = Draft { facts, ..Draft::default() };
-    let content = &Content { body, extension: if AT_HOME { &[] } else { encoder.host() }, compressed: false };
-    let Some(room) = content.shape().ok().and_then(|shape| core.try_reserve(actor, shape)) else { return (0, NO_SLOT) };
-    core.fill(&room, content);
-    core.seal(&room, &draft);
-    core.publish(actor, &mut lane.tail, &room, &draft, false);
-    if ANNOUNCE {
-        core.announce(lane.tail.queue(), 1);
+    if !BATCHED {
+        core.prefetch_push(actor, &lane.tail);
     }
-    (room.identity.birth, room.identity.slot)
+    let born = if BATCHED { born } else { clock::wall_coarse() };
+    let facts = Facts { born, priority: lane.priority, ..Facts::default() };
+    let content = Content { body, extension: if AT_HOME { &[] } else { encoder.host() }, compressed: false };
+    match core.push_plain(actor, &mut lane.tail, &facts, &content) {
+        Ok(Identity { birth, slot, .. }) => {
+            if !BATCHED {
+                core.announce(lane.tail.queue(), 1);
+            }
+            (birth, slot)
+        }
+        Err(Declined::Collided) => (0, COLLIDED),
+        Err(Declined::Unusual) => (0, UNUSUAL),
+    }
+}
+
+/// Drops a message that has no extras. Taking it apart lets the compiler see that.
+#[inline(always)]
+fn drop_plain(Message { body, extras, .. }: Message<'_>) {
+    std::mem::forget(extras);
+    drop(body);
 }
 
 /// A producer's protocol state.
@@ -81,7 +111,7 @@ fn push_inline<const ANNOUNCE: bool, const AT_HOME: bool>(
 pub(crate) struct Pen {
     pub shared: Arc<Shared>,
     pub actor: Actor,
-    /// By the priority that a message asks for, with zero for none. Each is made at its first use.
+    /// By [`Lane::index`]. Each is made at its first use.
     lanes: [Option<Lane>; 16],
     pub queue: Queue,
     waiter: Waiter,
@@ -92,10 +122,8 @@ pub(crate) struct Pen {
 impl Pen {
     /// Drops back if a consumer is freeing the very slots that this producer wants next. Following
     /// that closely, each would pull cache lines from under the other.
-    #[inline(never)]
     fn keep_distance(&mut self, patience: Patience) {
-        // A claim also fails while the transaction reserve is in use, and then the slot may have been free all along.
-        if std::mem::take(&mut self.collided) && patience != Patience::None && !self.shared.core.is_in_debt() {
+        if std::mem::take(&mut self.collided) && patience != Patience::None {
             pause(GLANCE);
             if self.shared.core.next_slot_is_free(&self.actor) {
                 pause(GAP);
@@ -149,9 +177,7 @@ impl Pen {
     pub fn publish(&mut self, room: &Room, draft: &Draft, pinned: bool, batch: &mut Batch) -> Id {
         let core = &self.shared.core;
         let (Queue { number, settings, .. }, priority) = (&self.queue, draft.facts.priority);
-        // A FIFO queue has only the lane for no priority, so a message with one never takes the short way.
-        let asked = if priority == DEFAULT_LEVEL { 0 } else { usize::from(priority) & 15 };
-        let Lane { tail, .. } = self.lanes[asked]
+        let Lane { tail, .. } = self.lanes[Lane::index(priority)]
             .get_or_insert_with(|| Lane { tail: core.tail(*number, settings.level(priority)), priority });
         core.seal(room, draft);
         core.publish(&mut self.actor, tail, room, draft, pinned);
@@ -242,7 +268,8 @@ impl Producer {
 
     /// Pushes messages in order, waiting for room, and appends the id of each to `ids`.
     ///
-    /// They share one wake-up and one sync. It is not atomic: after an error, `ids` says how many were pushed.
+    /// They share one wake-up and one sync, and may share the born time of the call's start, however long the iterator
+    /// takes. It is not atomic: after an error, `ids` says how many were pushed.
     pub fn push_batch<'m>(
         &mut self,
         messages: impl IntoIterator<Item: Into<Message<'m>>>,
@@ -260,7 +287,7 @@ impl Producer {
         self.push_many(messages, ids, Patience::None)
     }
 
-    /// Like [`Producer::push_batch`], but it waits at most `timeout` for each message.
+    /// Like [`Producer::push_batch`], but it waits at most `timeout` in all.
     pub fn push_batch_timeout<'m>(
         &mut self,
         messages: impl IntoIterator<Item: Into<Message<'m>>>,
@@ -297,8 +324,9 @@ impl Producer {
     }
 
     #[inline(never)]
-    fn add(&mut self, message: &Message<'_>, patience: Patience, batch: &mut Batch) -> Result<Id> {
-        let written = self.write(message, patience, batch);
+    fn add_in_full(&mut self, message: Message<'_>, patience: Patience, batch: &mut Batch) -> Result<Id> {
+        self.pen.keep_distance(patience);
+        let written = self.write(&message, patience, batch);
         self.encoder.trim();
         let (room, draft) = written?;
         let Some((reason, note)) = message.as_dead() else { return Ok(self.pen.publish(&room, &draft, false, batch)) };
@@ -316,20 +344,20 @@ impl Producer {
 
     /// The common case of a push: a small body with at most a priority, and room for it. Otherwise nothing changes.
     #[inline(always)]
-    fn push_plain<const ANNOUNCE: bool>(&mut self, message: &Message<'_>) -> Option<Id> {
+    fn push_plain<const BATCHED: bool>(&mut self, message: &Message<'_>, born: u64) -> Option<Id> {
         let Pen { shared, actor, lanes, queue, collided, .. } = &mut self.pen;
-        if message.extras.is_some() || message.persistent || shared.generation.is_inherited() {
+        let refused = message.priority != 0 && queue.settings.fifo;
+        if message.extras.is_some() || message.persistent || refused || shared.generation.is_inherited() {
             return None;
         }
-        let default = message.priority == DEFAULT_LEVEL && !queue.settings.fifo;
-        let lane = lanes[if default { 0 } else { usize::from(message.priority) & 15 }].as_mut()?;
+        let lane = lanes[Lane::index(message.priority)].as_mut()?;
         let (birth, slot) = if self.encoder.host().is_empty() {
-            push_inline::<ANNOUNCE, true>(&shared.core, actor, lane, &message.body, &self.encoder)
+            push_inline::<BATCHED, true>(&shared.core, actor, lane, &message.body, born, &self.encoder)
         } else {
-            push_inline::<ANNOUNCE, false>(&shared.core, actor, lane, &message.body, &self.encoder)
+            push_inline::<BATCHED, false>(&shared.core, actor, lane, &message.body, born, &self.encoder)
         };
-        if slot == NO_SLOT {
-            *collided = message.body.len() + self.encoder.host().len() <= shared.core.geo.inline_bytes();
+        if slot >= UNUSUAL {
+            *collided = slot == COLLIDED;
             return None;
         }
         Some(Id::new(Identity { epoch: actor.epoch(), birth, slot }))
@@ -338,12 +366,9 @@ impl Producer {
     #[inline(always)]
     fn push_one(&mut self, message: Message<'_>, patience: Patience) -> Result<Id> {
         if self.may_push(patience)
-            && let Some(id) = self.push_plain::<true>(&message)
+            && let Some(id) = self.push_plain::<false>(&message, 0)
         {
-            // Taking it apart lets the compiler see that there are no extras to drop.
-            let Message { body, extras, .. } = message;
-            std::mem::forget(extras);
-            drop(body);
+            drop_plain(message);
             return Ok(id);
         }
         self.push_in_full(message, patience)
@@ -351,9 +376,8 @@ impl Producer {
 
     #[inline(never)]
     fn push_in_full(&mut self, message: Message<'_>, patience: Patience) -> Result<Id> {
-        self.pen.keep_distance(patience);
         let mut batch = Batch::default();
-        let id = self.add(&message, patience, &mut batch)?;
+        let id = self.add_in_full(message, patience, &mut batch)?;
         self.pen.complete(batch)?;
         Ok(id)
     }
@@ -365,22 +389,27 @@ impl Producer {
         ids: &mut Vec<Id>,
         patience: Patience,
     ) -> Result<()> {
-        let mut batch = Batch::default();
+        let (mut batch, mut first_wait) = (Batch::default(), None);
+        let mut born = clock::wall_coarse();
         let mut pushed: Result<(), Error> = Ok(());
         for message in messages {
             let message = message.into();
-            let quick = if self.may_push(patience) { self.push_plain::<false>(&message) } else { None };
-            batch.add_unsynced(quick.is_some());
-            if quick.is_none() {
-                self.pen.keep_distance(patience);
+            if self.may_push(patience)
+                && let Some(id) = self.push_plain::<true>(&message, born)
+            {
+                drop_plain(message);
+                batch.add_unsynced();
+                ids.push(id);
+                continue;
             }
-            match quick.map_or_else(|| self.add(&message, patience, &mut batch), Ok) {
+            match self.add_in_full(message, patience.left(&mut first_wait), &mut batch) {
                 Ok(id) => ids.push(id),
                 Err(error) => {
                     pushed = Err(error);
                     break;
                 }
             }
+            born = clock::wall_coarse();
         }
         self.pen.shared.core()?;
         self.pen.complete(batch).and(pushed)

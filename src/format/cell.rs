@@ -22,6 +22,19 @@ impl Cell {
         SLOT.get(self.0) as u32
     }
 
+    /// How far this cell is past `first`, which names slot zero. It is negative if its counter is behind, and
+    /// its slot if the counters are equal.
+    #[inline(always)]
+    pub const fn past(self, first: Self) -> i64 {
+        self.0.wrapping_sub(first.0) as i64
+    }
+
+    /// This cell, which names slot zero, with `slot`.
+    #[inline(always)]
+    pub const fn naming(self, slot: u32) -> Self {
+        Self(self.0 | slot as u64)
+    }
+
     /// How far this cell's counter is ahead of `serial`. Right while they differ by under 2^39.
     #[inline(always)]
     pub const fn ahead_of(self, serial: u64) -> i64 {

@@ -5,6 +5,7 @@
 //! a queue = head and tail hints | parked log | parked bitmap | ten rings
 //! ```
 
+use super::cell::Cell;
 use super::directory::{peer, queue};
 use super::header;
 use super::record::HEAD_WORDS;
@@ -195,6 +196,8 @@ pub struct Geometry {
     hint_mask: u64,
     group_shift: u32,
     ring_shift: u32,
+    /// What one position adds to a cell's lap field.
+    lap_step: u64,
     row_words: usize,
     peers: usize,
     free_hints: usize,
@@ -242,6 +245,7 @@ impl Geometry {
             hint_mask: sizes.hint_every - 1,
             group_shift: sizes.group.trailing_zeros(),
             ring_shift: sizes.ring.trailing_zeros(),
+            lap_step: Cell::new(1, 0).0 / sizes.ring,
             row_words,
             peers: region(sizes.peers as usize * peer::WORDS),
             free_hints: region(groups),
@@ -428,5 +432,11 @@ impl Geometry {
     #[inline(always)]
     pub const fn lap(&self, position: u64) -> u64 {
         (position >> self.ring_shift).wrapping_add(1)
+    }
+
+    /// A cell with that lap, and slot zero. A multiplication is cheaper than a variable shift.
+    #[inline(always)]
+    pub const fn first_cell(&self, position: u64) -> Cell {
+        Cell((position | self.ring_mask).wrapping_add(1).wrapping_mul(self.lap_step))
     }
 }

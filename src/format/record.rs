@@ -18,6 +18,8 @@ use super::word::{Place, TIME};
 pub const HEAD_WORDS: usize = 8;
 /// The offset of the life word in a slot.
 pub const LIFE: usize = 1;
+/// The offset of the origin word in a slot.
+pub const ORIGIN: usize = 2;
 /// The offset of the size word in a slot.
 pub const SIZE: usize = 4;
 /// The offset of the place word in a slot.
@@ -168,7 +170,7 @@ pub struct Facts {
 pub struct Head(pub [u64; 7]);
 
 impl Head {
-    /// The header of a new message, with no checksum and no place yet. `block` is zero for inline content.
+    /// The header of a new message, which is [`UNCHECKED`] and has no place yet. `block` is zero for inline content.
     #[inline(always)]
     pub fn new(identity: Identity, facts: &Facts, shape: Shape, block: u32) -> Self {
         let flags = facts.flags | if shape.compressed { COMPRESSED } else { 0 };
@@ -179,7 +181,7 @@ impl Head {
                 | PRIORITY.put(facts.priority.into())
                 | DEPTH.put(u64::from(facts.depth).min(DEPTH.max()))
                 | SEQUENCE.put(facts.sequence.into()),
-            BODY_LEN.put(shape.body.into()),
+            BODY_LEN.put(shape.body.into()) | CHECKSUM.put(UNCHECKED.into()),
             0,
             facts.counts,
             BLOCK.put(block.into()),
@@ -204,10 +206,17 @@ impl Head {
         FLAGS.get(self.0[1]) as u8 & flags != 0
     }
 
-    /// Whether it is inline and as it was pushed, with no compression, checksum or time to live: so a take has nothing to check.
+    /// The shape, if it is inline in at most `room` bytes and as it was pushed, with no compression, checksum or
+    /// time to live: so a take has nothing to check. It needs neither the born nor the place word.
     #[inline(always)]
-    pub const fn is_plain(&self) -> bool {
-        self.0[5] | self.0[6] == 0 && !self.has(COMPRESSED | EXPIRES) && self.checksum() == UNCHECKED
+    pub const fn plain_shape(&self, room: usize) -> Option<Shape> {
+        // Any other checksum makes this too long.
+        let body = self.0[3] ^ CHECKSUM.put(UNCHECKED as u64);
+        let (total, wrapped) = body.overflowing_add(EXTENSION_LEN.get(self.0[0]));
+        if self.0[5] | self.0[6] != 0 || self.has(COMPRESSED | EXPIRES) || wrapped || total > room as u64 {
+            return None;
+        }
+        Some(Shape { body: body as u32, extension: EXTENSION_LEN.get(self.0[0]) as u16, compressed: false })
     }
 
     /// The shape of the content that was pushed.

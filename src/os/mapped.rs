@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::sync::atomic::{AtomicUsize, Ordering, compiler_fence, fence};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering, compiler_fence, fence};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ use super::mapping::Mapping;
 use crate::error::{Error, Result};
 use crate::format::geometry::Geometry;
 use crate::format::header::Preamble;
-use crate::protocol::memory::{Barrier, Pair};
+use crate::protocol::memory::{Barrier, Line, Pair};
 use crate::protocol::{Core, Host, Memory};
 
 /// A description for one peer's syncs. An I/O error is reported once to each description, so peers
@@ -155,21 +155,43 @@ const fn order(pair: Pair, ordering: Ordering) -> Ordering {
     if matches!(pair, Pair::Relaxed) { Ordering::Relaxed } else { ordering }
 }
 
+impl Line for &[AtomicU64; 8] {
+    #[inline(always)]
+    fn load(self, offset: usize, pair: Pair) -> u64 {
+        self[offset].load(order(pair, Ordering::Acquire))
+    }
+
+    #[inline(always)]
+    fn store(self, offset: usize, value: u64, pair: Pair) {
+        self[offset].store(value, order(pair, Ordering::Release));
+    }
+
+    #[inline(always)]
+    fn cas(self, offset: usize, current: u64, new: u64, pair: Pair) -> Result<(), u64> {
+        let (success, failure) = (order(pair, Ordering::AcqRel), order(pair, Ordering::Acquire));
+        self[offset].compare_exchange(current, new, success, failure).map(drop)
+    }
+}
+
 impl Memory for Mapped {
     #[inline(always)]
     fn load(&self, at: usize, pair: Pair) -> u64 {
-        self.mapping.words::<1>(at)[0].load(order(pair, Ordering::Acquire))
+        self.line(at).load(0, pair)
     }
 
     #[inline(always)]
     fn store(&self, at: usize, value: u64, pair: Pair) {
-        self.mapping.words::<1>(at)[0].store(value, order(pair, Ordering::Release));
+        self.line(at).store(0, value, pair);
     }
 
     #[inline(always)]
     fn cas(&self, at: usize, current: u64, new: u64, pair: Pair) -> Result<(), u64> {
-        let (success, failure) = (order(pair, Ordering::AcqRel), order(pair, Ordering::Acquire));
-        self.mapping.words::<1>(at)[0].compare_exchange(current, new, success, failure).map(drop)
+        self.line(at).cas(0, current, new, pair)
+    }
+
+    #[inline(always)]
+    fn line(&self, at: usize) -> impl Line {
+        self.mapping.words::<8>(at)
     }
 
     #[inline(always)]

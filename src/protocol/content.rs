@@ -75,14 +75,10 @@ impl<M: Memory + Host> Core<M> {
     pub fn locate(&self, slot: u32, head: &Head) -> Option<Extent> {
         let shape = head.shape();
         match head.block() {
-            0 => self.locate_inline(slot, shape),
+            0 => (shape.total() <= self.geo.inline_bytes())
+                .then(|| Extent { at: self.geo.slot(slot) + HEAD_WORDS, shape }),
             block => self.locate_in_heap(block, head.is_updated(), shape),
         }
-    }
-
-    #[inline(always)]
-    pub(super) fn locate_inline(&self, slot: u32, shape: Shape) -> Option<Extent> {
-        (shape.total() <= self.geo.inline_bytes()).then(|| Extent { at: self.geo.slot(slot) + HEAD_WORDS, shape })
     }
 
     #[inline(never)]

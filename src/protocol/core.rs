@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::memory::{Barrier, Host, Memory, Pair, Rule};
+use super::memory::{Barrier, Host, Line, Memory, Pair, Rule};
 use crate::format::geometry::Geometry;
 use crate::format::header;
 use crate::format::record::{CONTENT, COUNTS, Head, Identity, LIFE};
@@ -43,6 +43,12 @@ pub(super) const fn checking(actor: u16) -> u64 {
 }
 
 impl<M: Memory + Host> Core<M> {
+    /// A slot's state word and header.
+    #[inline(always)]
+    pub(super) fn line(&self, slot: u32) -> impl Line {
+        self.mem.line(self.geo.slot(slot))
+    }
+
     /// A slot's state word.
     #[inline(always)]
     pub fn word(&self, slot: u32) -> Word {

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use super::core::Core;
-use super::memory::{Host, Memory, Pair, Rule};
+use super::memory::{Host, Line, Memory, Pair, Rule};
 use crate::format::header;
 use crate::format::word::{State, Word};
 
@@ -102,6 +102,20 @@ impl Actor {
     }
 }
 
+/// An actor's only use of a slot, while it enters and leaves no other.
+pub(super) struct Visit<L> {
+    word: L,
+    before: u64,
+}
+
+impl<L: Line> Visit<L> {
+    /// Ends the use.
+    #[inline(always)]
+    pub(super) fn leave(self) {
+        self.word.store(0, self.before, Pair::Row);
+    }
+}
+
 #[inline(always)]
 const fn locate(row: usize, slot: u32) -> (usize, u64) {
     (row + slot as usize / 64, 1 << (slot % 64))
@@ -125,16 +139,25 @@ impl<M: Memory + Host> Core<M> {
     /// Begins a use of `slot`. The CAS on its word that follows publishes the bit.
     #[inline(always)]
     pub(super) fn enter(&self, actor: &mut Actor, slot: u32) {
-        let (at, bit) = locate(actor.row, slot);
-        let bits = self.mem.load(at, Pair::Relaxed);
-        if bits & bit != 0 {
-            if self.mem.obeys(Rule::CountTurns) {
-                actor.repeat(slot);
-            }
-        } else if self.mem.obeys(Rule::BitBeforeWord) {
-            // A release, because it also carries the bits cleared before it.
-            self.mem.store(at, bits | bit, Pair::Row);
+        if self.visit(actor, slot).is_none() && self.mem.obeys(Rule::CountTurns) {
+            actor.repeat(slot);
         }
+    }
+
+    /// The same, but if the actor uses `slot` already, nothing changes. Otherwise its turn is zero.
+    #[inline(always)]
+    pub(super) fn visit(&self, actor: &Actor, slot: u32) -> Option<Visit<impl Line + use<'_, M>>> {
+        let (at, bit) = locate(actor.row, slot);
+        let word = self.mem.line(at);
+        let before = word.load(0, Pair::Relaxed);
+        if before & bit != 0 {
+            return None;
+        }
+        if self.mem.obeys(Rule::BitBeforeWord) {
+            // A release, because it also carries the bits cleared before it.
+            word.store(0, before | bit, Pair::Row);
+        }
+        Some(Visit { word, before })
     }
 
     /// Ends a use of `slot`, without checking whether it is retired: allocators do that too.
@@ -142,7 +165,8 @@ impl<M: Memory + Host> Core<M> {
     pub(super) fn leave(&self, actor: &mut Actor, slot: u32) {
         if actor.has_no_repeats() || actor.end_use(slot) {
             let (at, bit) = locate(actor.row, slot);
-            self.mem.store(at, self.mem.load(at, Pair::Relaxed) & !bit, Pair::Row);
+            let word = self.mem.line(at);
+            word.store(0, word.load(0, Pair::Relaxed) & !bit, Pair::Row);
         }
     }
 

@@ -154,6 +154,33 @@ pub enum Rule {
     RenewEpoch,
 }
 
+/// Eight consecutive words. Their address is worked out and checked once: the compiler would do both again after
+/// every ordered access.
+pub trait Line: Copy {
+    /// As [`Memory::load`].
+    fn load(self, offset: usize, pair: Pair) -> u64;
+
+    /// As [`Memory::store`].
+    fn store(self, offset: usize, value: u64, pair: Pair);
+
+    /// As [`Memory::cas`].
+    fn cas(self, offset: usize, current: u64, new: u64, pair: Pair) -> Result<(), u64>;
+}
+
+impl<M: Memory + ?Sized> Line for (&M, usize) {
+    fn load(self, offset: usize, pair: Pair) -> u64 {
+        self.0.load(self.1 + offset, pair)
+    }
+
+    fn store(self, offset: usize, value: u64, pair: Pair) {
+        self.0.store(self.1 + offset, value, pair);
+    }
+
+    fn cas(self, offset: usize, current: u64, new: u64, pair: Pair) -> Result<(), u64> {
+        self.0.cas(self.1 + offset, current, new, pair)
+    }
+}
+
 /// Shared memory, addressed in 64-bit words.
 pub trait Memory {
     /// Reads a word.
@@ -167,6 +194,11 @@ pub trait Memory {
 
     /// Adds to a word, wrapping, and returns what it held.
     fn add(&self, at: usize, amount: u64, pair: Pair) -> u64;
+
+    /// The words from `at` on.
+    fn line(&self, at: usize) -> impl Line {
+        (self, at)
+    }
 
     /// A sequentially consistent fence.
     fn barrier(&self, name: Barrier);

@@ -136,7 +136,7 @@ impl<M: Memory + Host> Core<M> {
             Verb::Promote => self.park(slot, moving, self.stamp_place(slot, queue, PROMOTED)),
             Verb::Return | Verb::Back | Verb::Finish => {
                 let mut tail = self.tail(queue, self.settings(queue).level(head.priority()));
-                self.list(&mut tail, slot, |ready| self.change(slot, moving, ready).is_ok())
+                self.list(&mut tail, slot, self.line(slot), |ready| self.change(slot, moving, ready).is_ok())
             }
             Verb::Delay => {
                 self.stamp_place(slot, queue, ASIDE);

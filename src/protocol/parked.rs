@@ -98,12 +98,7 @@ const fn may_be_parked(state: State, queue: u8) -> bool {
 impl<M: Memory + Host> Core<M> {
     #[inline(always)]
     pub(super) fn parked_version(&self, queue: u8) -> u64 {
-        self.version_at(self.geo.queue(queue))
-    }
-
-    #[inline(always)]
-    pub(super) fn version_at(&self, entry: usize) -> u64 {
-        self.mem.load(entry + queue::VERSION, Pair::Parked)
+        self.mem.load(self.geo.queue(queue) + queue::VERSION, Pair::Parked)
     }
 
     /// Parks a slot at `place`, if its word is still `from`. The bit and the version go first, so a

@@ -7,12 +7,12 @@ use super::core::{Core, Fault};
 use super::events::Kind;
 use super::heap::owner;
 use super::inflight::Actor;
-use super::memory::{Host, Memory, Pair, Rule};
+use super::memory::{Host, Line, Memory, Pair, Rule};
 use super::moving::Unrecorded;
 use super::ring::Tail;
 use super::slots::Admission;
-use crate::format::checksum::UNCHECKED;
-use crate::format::record::{BIRTH, EXPIRES, Facts, HEAD_WORDS, Head, Identity, LIFE, PERSISTENT, Shape};
+use crate::format::header::{LISTENING, ROOM_WAITERS, SLOT_DEBT, SYNC_ERROR};
+use crate::format::record::{BIRTH, EXPIRES, Facts, HEAD_WORDS, Head, Identity, LIFE, PERSISTENT, PLACE, Shape};
 use crate::format::word::{ASIDE, Move, Reason, State, TIME, Verb, Word};
 
 /// How many slots ahead a producer asks for cache lines.
@@ -48,6 +48,15 @@ impl Draft {
     }
 }
 
+/// Why [`Core::push_plain`] changed nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Declined {
+    /// The slot at the actor's cursor is in use.
+    Collided,
+    /// The message, or the state of the store, calls for the full steps.
+    Unusual,
+}
+
 /// Pushes that have been published, but not yet announced or synced.
 #[derive(Debug, Default)]
 #[must_use]
@@ -60,16 +69,16 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// Counts a message that needs no sync, if it was `published`.
+    /// Adds a published message that needs no sync.
     #[inline(always)]
-    pub fn add_unsynced(&mut self, published: bool) {
-        self.count = self.count.saturating_add(published.into());
+    pub fn add_unsynced(&mut self) {
+        self.count = self.count.saturating_add(1);
     }
 
     /// Adds a published message.
     #[inline(always)]
     pub fn add(&mut self, room: &Room, draft: &Draft) {
-        self.count = self.count.saturating_add(1);
+        self.add_unsynced();
         if draft.is_persistent() {
             // An inline message is whole in its slot; cells, rows and hints can be rebuilt.
             self.scattered |= room.block != 0 || draft.facts.flags & EXPIRES != 0;
@@ -78,6 +87,11 @@ impl Batch {
             self.dirty = Some(dirty.start.min(words.start)..dirty.end.max(words.end));
         }
     }
+}
+
+#[inline(always)]
+fn next_identity(actor: &Actor, slot: u32, line: impl Line) -> Identity {
+    Identity { epoch: actor.epoch(), birth: BIRTH.get(line.load(LIFE, Pair::Relaxed).wrapping_add(1)), slot }
 }
 
 impl<M: Memory + Host> Core<M> {
@@ -89,26 +103,57 @@ impl<M: Memory + Host> Core<M> {
             return self.reserve_in_heap(actor, shape, admission);
         }
         let slot = self.claim_slot(actor, admission).ok_or(Fault::Full)?;
-        Ok(self.inline_room(actor, slot, shape))
-    }
-
-    /// The common case of [`Core::reserve`]: content that fits in the slot at the actor's cursor. Otherwise nothing changes.
-    #[inline(always)]
-    pub fn try_reserve(&self, actor: &mut Actor, shape: Shape) -> Option<Room> {
-        if shape.total() > self.geo.inline_bytes() || self.healthy().is_err() {
-            return None;
-        }
-        let slot = self.claim_next_slot(actor)?;
-        Some(self.inline_room(actor, slot, shape))
-    }
-
-    #[inline(always)]
-    fn inline_room(&self, actor: &Actor, slot: u32, shape: Shape) -> Room {
-        let ahead = self.geo.slot(slot + PREFETCH_AHEAD);
-        self.mem.prefetch::<0>(ahead, true);
-        self.mem.prefetch::<64>(ahead, true);
+        self.prefetch_for_writing(slot + PREFETCH_AHEAD);
         let extent = Extent { at: self.geo.slot(slot) + HEAD_WORDS, shape };
-        Room { identity: self.next_identity(actor, slot), extent, block: 0 }
+        Ok(Room { identity: next_identity(actor, slot, self.line(slot)), extent, block: 0 })
+    }
+
+    /// Asks for what [`Core::push_plain`] is about to write. A consumer's processor may have fetched it on a guess.
+    #[inline(always)]
+    pub fn prefetch_push(&self, actor: &Actor, tail: &Tail) {
+        self.prefetch_tail(tail);
+        self.prefetch_for_writing(actor.next_slot);
+    }
+
+    #[inline(always)]
+    fn prefetch_for_writing(&self, slot: u32) {
+        self.mem.prefetch::<0>(self.geo.slot(slot), true);
+        self.mem.prefetch::<64>(self.geo.slot(slot), true);
+    }
+
+    /// All the steps of a push for the common case: a message with no flags, that fits in the slot at the actor's
+    /// cursor. The caller then announces it.
+    #[inline(always)]
+    pub fn push_plain(
+        &self,
+        actor: &mut Actor,
+        tail: &mut Tail,
+        facts: &Facts,
+        content: &Content<'_>,
+    ) -> Result<Identity, Declined> {
+        let flags = self.mem.line(ROOM_WAITERS);
+        let unusual = flags.load(SYNC_ERROR - ROOM_WAITERS, Pair::Relaxed)
+            | flags.load(SLOT_DEBT - ROOM_WAITERS, Pair::Hint)
+            | flags.load(LISTENING - ROOM_WAITERS, Pair::Hint);
+        if unusual != 0 || facts.flags != 0 || content.body.len() + content.extension.len() > self.geo.inline_bytes() {
+            return Err(Declined::Unusual);
+        }
+        let shape = content.shape().map_err(|_| Declined::Unusual)?;
+        let slot = actor.next_slot;
+        let (at, line) = (self.geo.slot(slot), self.line(slot));
+        self.prefetch_for_writing(slot + PREFETCH_AHEAD);
+        let visit = self.visit(actor, slot).ok_or(Declined::Unusual)?;
+        if line.cas(0, Word::FREE.0, actor.writing.0, Pair::Word).is_err() {
+            visit.leave();
+            return Err(Declined::Collided);
+        }
+        self.step_past(actor, slot);
+        let identity = next_identity(actor, slot, line);
+        self.write_content(at + HEAD_WORDS, content);
+        self.write_head(slot, line, &Head::new(identity, facts, shape, 0));
+        self.list_written(tail, slot, line, Word::FREE);
+        visit.leave();
+        Ok(identity)
     }
 
     /// Whether [`Core::reserve`] would give a push [`Fault::Full`]. Unlike a failed claim, this dirties no page.
@@ -118,19 +163,13 @@ impl<M: Memory + Host> Core<M> {
             && !(self.has_slot_for(admission) && (shape.total() <= self.geo.inline_bytes() || blocks()))
     }
 
-    #[inline(always)]
-    fn next_identity(&self, actor: &Actor, slot: u32) -> Identity {
-        let birth = BIRTH.get(self.mem.load(self.geo.slot(slot) + LIFE, Pair::Relaxed).wrapping_add(1));
-        Identity { epoch: actor.epoch(), birth, slot }
-    }
-
     #[inline(never)]
     fn reserve_in_heap(&self, actor: &mut Actor, shape: Shape, admission: Admission) -> Result<Room, Fault> {
         if shape.total() > self.geo.heap_bytes() {
             return Err(Fault::TooLarge);
         }
         let slot = self.claim_slot(actor, admission).ok_or(Fault::Full)?;
-        let identity = self.next_identity(actor, slot);
+        let identity = next_identity(actor, slot, self.line(slot));
         self.begin_claiming(actor, identity);
         let count = self.geo.blocks_for(shape.total()) as u32;
         let Some(first) = self.claim_blocks(actor, owner(slot, identity.birth), count, admission) else {
@@ -171,14 +210,31 @@ impl<M: Memory + Host> Core<M> {
         if draft.facts.flags & EXPIRES != 0 {
             self.mem.store(self.geo.expiry(slot), draft.expiry, Pair::Relaxed);
         }
-        let mut head = Head::new(room.identity, &draft.facts, room.extent.shape, room.block);
-        head.set_checksum(UNCHECKED);
-        let [life, rest @ ..] = head.0;
-        self.mem.store(self.geo.slot(slot) + LIFE, life, Pair::Block);
-        self.mem.store_many(self.geo.slot(slot) + LIFE + 1, rest);
+        self.line(slot).store(PLACE, 0, Pair::Relaxed);
+        self.write_head(slot, self.line(slot), &Head::new(room.identity, &draft.facts, room.extent.shape, room.block));
+    }
+
+    /// Writes all of a new header but its place.
+    #[inline(always)]
+    fn write_head(&self, slot: u32, line: impl Line, head: &Head) {
+        line.store(LIFE, head.word(LIFE), Pair::Block);
+        for offset in LIFE + 1..HEAD_WORDS {
+            if offset != PLACE {
+                line.store(offset, head.word(offset), Pair::Relaxed);
+            }
+        }
         if self.on_disk {
             self.add_checksum(slot);
         }
+    }
+
+    /// Lists a slot that is `Writing`, pinned if `flag` is.
+    #[inline(always)]
+    fn list_written(&self, tail: &mut Tail, slot: u32, line: impl Line, flag: Word) {
+        self.list(tail, slot, line, |ready| {
+            line.store(0, ready.pinned_like(flag).0, Pair::Word);
+            true
+        });
     }
 
     /// Makes a sealed room a message of the ring that `tail` is in. `pinned` is for a ticket from [`Core::hold_ticket`].
@@ -190,10 +246,7 @@ impl<M: Memory + Host> Core<M> {
         let flag = if pinned { Word::FREE.pinned() } else { Word::FREE };
         let event = self.begin_event(Kind::Push, tail.queue(), slot, 0);
         if draft.due == 0 {
-            self.list(tail, slot, |ready| {
-                self.mem.store(self.geo.slot(slot), ready.pinned_like(flag).0, Pair::Word);
-                true
-            });
+            self.list_written(tail, slot, self.line(slot), flag);
         } else {
             self.publish_delayed(slot, tail.queue(), draft.due, flag);
         }
@@ -253,7 +306,7 @@ impl<M: Memory + Host> Core<M> {
         }
     }
 
-    /// Reserves, fills, seals and publishes one message of `batch`.
+    /// Pushes one message of `batch` as a producer does: the short way if it can.
     #[cfg(feature = "internals")]
     #[inline(always)]
     pub fn push_into(
@@ -264,6 +317,12 @@ impl<M: Memory + Host> Core<M> {
         content: &Content<'_>,
         batch: &mut Batch,
     ) -> Result<Identity, Fault> {
+        if draft.due == 0
+            && let Ok(identity) = self.push_plain(actor, tail, &draft.facts, content)
+        {
+            batch.add_unsynced();
+            return Ok(identity);
+        }
         let room = self.reserve(actor, content.shape()?, Admission::push(draft.facts.priority))?;
         self.fill(&room, content);
         self.seal(&room, draft);

@@ -4,7 +4,7 @@
 //! the cell second, so a lister that stops has claimed no position, and blocks nobody.
 
 use super::core::Core;
-use super::memory::{Host, Memory, Pair, Rule};
+use super::memory::{Host, Line, Memory, Pair, Rule};
 use crate::format::cell::Cell;
 use crate::format::directory::queue;
 use crate::format::record::PLACE;
@@ -30,16 +30,22 @@ impl Tail {
     }
 }
 
+/// The bits of a queue's levels word that stand for a ring.
+pub(super) const RINGS: u64 = 0b111_1111_1110;
+
+/// A position that can be written, unless another lister gets there first.
+struct Way<L> {
+    position: u64,
+    cell: L,
+    old: Cell,
+    /// The cell's new value, but for the slot.
+    new: Cell,
+}
+
 impl<M: Memory + Host> Core<M> {
     /// The levels of `queue` that were ever listed in, as a bit each.
-    #[inline(always)]
     pub(super) fn levels(&self, queue: u8) -> u32 {
-        self.levels_at(self.geo.queue(queue))
-    }
-
-    #[inline(always)]
-    pub(super) fn levels_at(&self, entry: usize) -> u32 {
-        self.mem.load(entry + queue::LEVELS, Pair::Cell) as u32 & 0b111_1111_1110
+        (self.mem.load(self.geo.queue(queue) + queue::LEVELS, Pair::Cell) & RINGS) as u32
     }
 
     /// A cursor for listing at `level`, from 1 to 10, of a queue that exists.
@@ -61,7 +67,7 @@ impl<M: Memory + Host> Core<M> {
     /// Asks for the cell that a listing is about to write. A consumer may be polling it, and then
     /// fetching it takes as long as the rest of the push.
     #[inline(always)]
-    pub fn prefetch_tail(&self, tail: &Tail) {
+    pub(super) fn prefetch_tail(&self, tail: &Tail) {
         self.mem.prefetch::<0>(self.geo.cell(tail.ring, tail.place.rank), true);
     }
 
@@ -104,13 +110,28 @@ impl<M: Memory + Host> Core<M> {
         }
     }
 
-    /// Moves the cursor to a position that can be written, and returns the cell to replace there.
+    /// Moves the cursor to a position that can be written.
     #[inline(always)]
-    fn make_way(&self, tail: &mut Tail) -> Cell {
-        let (mut old, ahead) = self.cell(tail.ring, tail.place.rank);
-        if ahead >= 0 {
-            old = self.seek_end(tail);
+    fn make_way(&self, tail: &mut Tail) -> Way<impl Line + use<'_, M>> {
+        let at = |ring: usize, position: u64| Way {
+            position,
+            cell: self.mem.line(self.geo.cell(ring, position)),
+            old: Cell(0),
+            new: self.geo.first_cell(position),
+        };
+        let way = at(tail.ring, tail.place.rank);
+        let old = Cell(way.cell.load(0, Pair::Cell));
+        if old.past(way.new) < 0 && way.position < tail.clear_until {
+            return Way { old, ..way };
         }
+        Way { old: self.clear_way(tail, old), ..at(tail.ring, tail.place.rank) }
+    }
+
+    /// Goes on from `found` at the cursor, and returns the cell to replace.
+    #[cold]
+    #[inline(never)]
+    fn clear_way(&self, tail: &mut Tail, found: Cell) -> Cell {
+        let old = if found.past(self.geo.first_cell(tail.place.rank)) < 0 { found } else { self.seek_end(tail) };
         if tail.place.rank >= tail.clear_until {
             self.park_overwritten(tail, old);
         }
@@ -118,8 +139,6 @@ impl<M: Memory + Host> Core<M> {
     }
 
     /// Parks the entry of the previous lap if it is still live. So a ring is never full.
-    #[cold]
-    #[inline(never)]
     fn park_overwritten(&self, tail: &mut Tail, old: Cell) {
         let Place { queue, level, rank } = tail.place;
         let cells = self.geo.sizes().ring;
@@ -135,10 +154,8 @@ impl<M: Memory + Host> Core<M> {
     }
 
     #[inline(always)]
-    fn write_cell(&self, tail: &mut Tail, old: Cell, slot: u32) -> bool {
-        let position = tail.place.rank;
-        let new = Cell::new(self.geo.lap(position), slot);
-        if self.mem.cas(self.geo.cell(tail.ring, position), old.0, new.0, Pair::Cell).is_err() {
+    fn write_cell(&self, tail: &mut Tail, Way { position, cell, old, new }: Way<impl Line>, slot: u32) -> bool {
+        if cell.cas(0, old.0, new.naming(slot).0, Pair::Cell).is_err() {
             return false;
         }
         tail.place.rank = position.wrapping_add(1);
@@ -157,17 +174,24 @@ impl<M: Memory + Host> Core<M> {
         }
     }
 
-    /// Lists a slot that the caller owns. `set_word` makes its word the given one, or says that the slot was removed.
+    /// Lists a slot that the caller owns, whose header is `head`. `set_word` makes its word the given one, or says
+    /// that the slot was removed.
     #[inline(always)]
-    pub(super) fn list(&self, tail: &mut Tail, slot: u32, set_word: impl FnOnce(Word) -> bool) -> bool {
-        let old = self.make_way(tail);
-        let ready = tail.ready.ranked(tail.place.rank);
+    pub(super) fn list(
+        &self,
+        tail: &mut Tail,
+        slot: u32,
+        head: impl Line,
+        set_word: impl FnOnce(Word) -> bool,
+    ) -> bool {
+        let way = self.make_way(tail);
+        let ready = tail.ready.ranked(way.position);
         // Decoding a place ignores the tag above it.
-        self.mem.store(self.geo.slot(slot) + PLACE, ready.0, Pair::Relaxed);
+        head.store(PLACE, ready.0, Pair::Relaxed);
         if !set_word(ready) {
             return false;
         }
-        if !self.write_cell(tail, old, slot) {
+        if !self.write_cell(tail, way, slot) {
             self.finish_listing(slot, ready);
         }
         true
@@ -186,9 +210,9 @@ impl<M: Memory + Host> Core<M> {
             if self.is_listed(slot, Place { rank: position, ..place }) {
                 return;
             }
-            let old = self.make_way(&mut tail);
+            let way = self.make_way(&mut tail);
             if tail.place.rank == position {
-                if self.write_cell(&mut tail, old, slot) {
+                if self.write_cell(&mut tail, way, slot) {
                     return;
                 }
             } else if self.is_listed(slot, Place { rank: position, ..place }) {

@@ -6,7 +6,7 @@ use super::content::{Content, Purpose};
 use super::core::{Core, Fault};
 use super::events::Kind;
 use super::inflight::Actor;
-use super::memory::{Host, Memory, Pair, Rule};
+use super::memory::{Host, Line, Memory, Pair, Rule};
 use super::moving::Unrecorded;
 use crate::format::header;
 use crate::format::record::PERSISTENT;
@@ -107,10 +107,11 @@ impl<M: Memory + Host> Core<M> {
     #[inline(always)]
     pub fn finish_unpinned(&self, actor: &mut Actor, claim: Claim) -> bool {
         // An unpinned word cannot be a later take's: revoking pins it.
-        let word = self.word(claim.slot());
-        let finished = word.unreported() == actor.held
+        let line = self.line(claim.slot());
+        let word = line.load(0, Pair::Word);
+        let finished = Word(word).unreported() == actor.held
             && !self.has_listeners()
-            && self.swap_word(claim.slot(), word, Word::FREE).is_ok();
+            && line.cas(0, word, Word::FREE.0, Pair::Word).is_ok();
         if finished {
             self.vacated(claim.slot());
             self.leave(actor, claim.slot());

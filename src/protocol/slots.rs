@@ -63,13 +63,6 @@ impl<M: Memory + Host> Core<M> {
         self.claim_next_slot(actor).or_else(|| self.search_slots(actor, admission))
     }
 
-    /// Asks for the slot at the actor's cursor. A consumer's processor may have fetched it on a guess.
-    #[inline(always)]
-    pub fn prefetch_next_slot(&self, actor: &Actor) {
-        self.mem.prefetch::<0>(self.geo.slot(actor.next_slot), true);
-        self.mem.prefetch::<64>(self.geo.slot(actor.next_slot), true);
-    }
-
     /// Whether the slot at the actor's cursor is free.
     pub fn next_slot_is_free(&self, actor: &Actor) -> bool {
         self.word(actor.next_slot) == Word::FREE
@@ -83,7 +76,7 @@ impl<M: Memory + Host> Core<M> {
 
     /// The common case: the slot at the actor's cursor.
     #[inline(always)]
-    pub(super) fn claim_next_slot(&self, actor: &mut Actor) -> Option<u32> {
+    fn claim_next_slot(&self, actor: &mut Actor) -> Option<u32> {
         let slot = actor.next_slot;
         if self.is_in_debt() || !self.try_claim(actor, slot) {
             return None;
@@ -103,7 +96,7 @@ impl<M: Memory + Host> Core<M> {
     }
 
     #[inline(always)]
-    fn step_past(&self, actor: &mut Actor, slot: u32) {
+    pub(super) fn step_past(&self, actor: &mut Actor, slot: u32) {
         actor.next_slot = if slot + 1 < self.geo.capacity() { slot + 1 } else { 0 };
     }
 

@@ -4,10 +4,13 @@ use super::content::Extent;
 use super::core::Core;
 use super::events::Kind;
 use super::inflight::Actor;
-use super::memory::{Host, Memory, Pair, Rule};
+use super::memory::{Host, Line, Memory, Pair, Rule};
 use super::parked::{Entry, View};
+use super::ring::RINGS;
 use super::settle::{Claim, Route, Settlement};
-use crate::format::record::{CONTENT, COUNTS, Counts, Head, LIFE};
+use crate::format::cell::Cell;
+use crate::format::directory::queue::{LEVELS, VERSION};
+use crate::format::record::{CONTENT, COUNTS, Counts, HEAD_WORDS, Head, LIFE, ORIGIN, SIZE};
 use crate::format::word::{Ending, PROMOTED, Place, State, TOP_LEVEL, Tally, Word};
 
 /// How many positions ahead a taker asks for cache lines.
@@ -25,8 +28,8 @@ pub struct Taker {
     queue: u8,
     /// The queue's directory entry.
     entry: usize,
-    /// The levels in use, as last seen.
-    levels: u32,
+    /// The word of the levels in use, as last seen.
+    levels: u64,
     /// By level: the next lower one in use, or zero.
     lower: [u8; 16],
     /// By level: `Ready` in that ring, with no rank.
@@ -60,8 +63,9 @@ impl Taker {
 
     #[cold]
     #[inline(never)]
-    fn chain(&mut self, levels: u32) {
+    fn chain(&mut self, levels: u64) {
         self.levels = levels;
+        let levels = levels & RINGS;
         self.lower = std::array::from_fn(|level| (levels & ((1 << level) - 1)).checked_ilog2().unwrap_or(0) as u8);
     }
 
@@ -94,8 +98,10 @@ pub struct Taken {
 /// What the first try at a take came to.
 #[derive(Clone, Copy, Debug)]
 pub enum Tried {
-    /// The head of a ring. Unless [`Core::plain`] passes it, it must go through [`Core::deliverable`].
-    Seized(Claim),
+    /// The head of a ring, with nothing to check and nobody to tell. Its counts are zero.
+    Plain(Claim, Extent),
+    /// The head of a ring, which must go through [`Core::deliverable`].
+    Unchecked(Claim),
     /// There is nothing to take.
     Empty,
     /// Something is parked, or another taker won: [`Core::take`] must decide.
@@ -131,22 +137,22 @@ impl<M: Memory + Host> Core<M> {
 
     /// The first written cell at the cursor of the highest level that has one.
     #[inline(always)]
-    fn ring_head(&self, taker: &mut Taker) -> Option<Candidate> {
-        let levels = self.levels_at(taker.entry);
+    fn ring_head(&self, taker: &mut Taker, entry: impl Line) -> Option<Candidate> {
+        let levels = entry.load(LEVELS, Pair::Cell);
         if levels != taker.levels {
             taker.chain(levels);
         }
         let mut level = usize::from(taker.lower[15]) & 15;
         while level != 0 {
             let rank = taker.cursors[level];
-            let (cell, ahead) = self.cell(taker.rings[level], rank);
-            if ahead < 0 {
+            let cell = Cell(self.mem.load(self.geo.cell(taker.rings[level], rank), Pair::Cell));
+            let past = cell.past(self.geo.first_cell(rank));
+            if (past as u64) < self.geo.slot_count().into() {
+                return Some(Candidate { slot: past as u32, word: taker.ready[level].ranked(rank), ring: level as u8 });
+            } else if past < 0 {
                 level = usize::from(taker.lower[level]) & 15;
-            } else if ahead == 0 && cell.slot() < self.geo.slot_count() {
-                let word = taker.ready[level].ranked(rank);
-                return Some(Candidate { slot: cell.slot(), word, ring: level as u8 });
             } else {
-                self.skip_laps(taker, level, ahead);
+                self.skip_laps(taker, level, cell);
             }
         }
         None
@@ -155,7 +161,8 @@ impl<M: Memory + Host> Core<M> {
     /// Moves a cursor that has been lapped. Whatever was live in the overwritten cells has been parked.
     #[cold]
     #[inline(never)]
-    fn skip_laps(&self, taker: &mut Taker, level: usize, ahead: i64) {
+    fn skip_laps(&self, taker: &mut Taker, level: usize, found: Cell) {
+        let ahead = found.ahead_of(self.geo.lap(taker.cursors[level]));
         let lapped = ((ahead as u64).max(1) - 1).wrapping_mul(self.geo.sizes().ring);
         taker.cursors[level] = taker.cursors[level].wrapping_add(lapped).wrapping_add(1);
         self.skip_tombstones(taker, level as u8);
@@ -223,9 +230,10 @@ impl<M: Memory + Host> Core<M> {
     /// found in the parked set.
     #[inline(always)]
     fn head_and_version(&self, taker: &mut Taker) -> (Option<Candidate>, u64) {
-        let early = if self.mem.obeys(Rule::VersionAfterRing) { None } else { Some(self.version_at(taker.entry)) };
-        let head = self.ring_head(taker);
-        (head, early.unwrap_or_else(|| self.version_at(taker.entry)))
+        let entry = self.mem.line(taker.entry);
+        let version = || entry.load(VERSION, Pair::Parked);
+        let early = (!self.mem.obeys(Rule::VersionAfterRing)).then(version);
+        (self.ring_head(taker, entry), early.unwrap_or_else(version))
     }
 
     /// The next message in delivery order.
@@ -249,8 +257,8 @@ impl<M: Memory + Host> Core<M> {
             }
             // It was listed after the rings were scanned, and so may earlier messages have been.
             scanned_for = Some(entry);
-            head = self.ring_head(taker);
-            version = self.version_at(taker.entry);
+            head = self.ring_head(taker, self.mem.line(taker.entry));
+            version = self.parked_version(taker.queue);
         }
     }
 
@@ -272,51 +280,41 @@ impl<M: Memory + Host> Core<M> {
 
     /// The word for a take that happens now.
     #[inline(always)]
-    fn held_now(&self, actor: &Actor, taker: &Taker) -> Word {
+    pub fn held_now(&self, actor: &Actor, taker: &Taker) -> Word {
         let report = self.mem.monotonic();
         actor.held.reported(taker.queue, report)
     }
 
     /// Tries to take a candidate, and passes it either way.
-    #[inline(always)]
     fn seize(&self, actor: &mut Actor, taker: &mut Taker, candidate: Candidate, held: Word) -> Option<Claim> {
-        let Candidate { slot, word: source, ring } = candidate;
-        self.mem.prefetch::<64>(self.geo.slot(slot), false);
+        let Candidate { slot, word, ring } = candidate;
         self.enter(actor, slot);
-        if let Err(found) = self.swap_word(slot, source, held)
-            && !self.seize_pinned(actor, taker, (slot, ring), source, found, held)
-        {
-            return None;
-        }
-        self.pass(taker, candidate);
-        if ring != 0 {
-            self.prefetch_ahead(taker, usize::from(ring) & 15);
-        }
-        Some(Claim::new(slot, actor.next_turn(slot), source))
+        self.conclude_seizing(actor, taker, (slot, ring), word, held, self.swap_word(slot, word, held).err())
     }
 
-    /// Tries again if only the pinned flag was in the way. Otherwise gives up on the candidate, and passes it.
+    /// Goes on from the first CAS on a candidate, which failed if something else was `found`. It tries again if only
+    /// the pinned flag was in the way. The candidate comes in parts, which need not be in memory.
     #[cold]
     #[inline(never)]
-    fn seize_pinned(
+    fn conclude_seizing(
         &self,
         actor: &mut Actor,
         taker: &mut Taker,
         (slot, ring): (u32, u8),
         word: Word,
-        found: Word,
         held: Word,
-    ) -> bool {
-        let candidate = Candidate { slot, word, ring };
-        if found.unpinned() == candidate.word && self.change(candidate.slot, found, held).is_ok() {
-            return true;
+        found: Option<Word>,
+    ) -> Option<Claim> {
+        let seized = found.is_none_or(|found| found.unpinned() == word && self.change(slot, found, held).is_ok());
+        self.pass(taker, Candidate { slot, word, ring });
+        if seized {
+            return Some(Claim::new(slot, actor.next_turn(slot), word));
         }
-        self.pass(taker, candidate);
-        self.leave(actor, candidate.slot);
-        if candidate.ring != 0 {
-            self.skip_tombstones(taker, candidate.ring);
+        self.leave(actor, slot);
+        if ring != 0 {
+            self.skip_tombstones(taker, ring);
         }
-        false
+        None
     }
 
     #[inline(always)]
@@ -359,28 +357,37 @@ impl<M: Memory + Host> Core<M> {
         self.unpin(actor, claim.slot());
     }
 
-    /// The common case of a take, small enough to stay in registers. With `unfailed`, it leaves a message that has failed before.
+    /// The common case of a take, small enough to stay in registers. `held` is from [`Core::held_now`]. With
+    /// `unfailed`, it leaves a message that has failed before.
     #[inline(always)]
-    pub fn try_head(&self, actor: &mut Actor, taker: &mut Taker, unfailed: bool) -> Tried {
-        // Reading the clock is a call, which costs least while nothing else is in registers.
-        let held = self.held_now(actor, taker);
+    pub fn try_head(&self, actor: &mut Actor, taker: &mut Taker, held: Word, unfailed: bool) -> Tried {
         let (head, version) = self.head_and_version(taker);
-        match head {
-            _ if !taker.parked.is_empty_at(version) => Tried::Undecided,
-            None => Tried::Empty,
-            Some(head) if unfailed && self.has_failed(head) => Tried::Empty,
-            Some(head) => self.seize(actor, taker, head, held).map_or(Tried::Undecided, Tried::Seized),
+        if !taker.parked.is_empty_at(version) {
+            return Tried::Undecided;
         }
-    }
-
-    /// A message that has just been seized, if there is nothing to check and nobody to tell.
-    #[inline(always)]
-    pub fn plain(&self, claim: Claim) -> Option<Taken> {
+        let Some(Candidate { slot, word, ring }) = head else { return Tried::Empty };
+        let (at, line) = (self.geo.slot(slot), self.line(slot));
+        self.mem.prefetch::<64>(at, false);
+        self.prefetch_ahead(taker, usize::from(ring) & 15);
+        if unfailed && self.has_failed(line, word) {
+            return Tried::Empty;
+        }
+        if self.visit(actor, slot).is_none() {
+            return Tried::Undecided;
+        }
+        if let Err(found) = line.cas(0, word.0, held.0, Pair::Word) {
+            let claim = self.conclude_seizing(actor, taker, (slot, ring), word, held, Some(Word(found)));
+            return claim.map_or(Tried::Undecided, Tried::Unchecked);
+        }
+        self.advance(taker, ring);
         // Relaxed will do: no attachment is followed.
-        let head = Head(self.mem.load_many(self.geo.slot(claim.slot()) + LIFE));
-        let extent =
-            self.locate_inline(claim.slot(), head.shape()).filter(|_| head.is_plain() && !self.has_listeners())?;
-        Some(Taken { claim, head, extent })
+        let read = |offset| line.load(offset, Pair::Relaxed);
+        let head = Head([read(LIFE), read(ORIGIN), 0, read(SIZE), 0, read(COUNTS), read(CONTENT)]);
+        let claim = Claim::new(slot, 0, word);
+        match head.plain_shape(self.geo.inline_bytes()) {
+            Some(shape) if !self.has_listeners() => Tried::Plain(claim, Extent { at: at + HEAD_WORDS, shape }),
+            _ => Tried::Unchecked(claim),
+        }
     }
 
     /// Whether a take might find something. It is a few loads, for polling.
@@ -402,22 +409,25 @@ impl<M: Memory + Host> Core<M> {
     }
 
     #[inline(always)]
-    fn has_failed(&self, Candidate { slot, word, .. }: Candidate) -> bool {
-        Counts::decode(self.mem.load(self.geo.slot(slot) + COUNTS, Pair::Relaxed)).failures != 0
-            && self.word(slot).unpinned() == word
+    fn has_failed(&self, line: impl Line, word: Word) -> bool {
+        Counts::decode(line.load(COUNTS, Pair::Relaxed)).failures != 0
+            && Word(line.load(0, Pair::Word)).unpinned() == word
     }
 
     fn take_next(&self, actor: &mut Actor, taker: &mut Taker, unfailed: bool) -> Option<Taken> {
         loop {
-            let claim = match self.try_head(actor, taker, unfailed) {
-                Tried::Seized(claim) => Some(claim),
+            let held = self.held_now(actor, taker);
+            let claim = match self.try_head(actor, taker, held, unfailed) {
+                Tried::Plain(claim, extent) => return Some(Taken { claim, head: self.head(claim.slot()), extent }),
+                Tried::Unchecked(claim) => Some(claim),
                 Tried::Empty => return None,
                 Tried::Undecided => {
-                    let candidate = self.next(taker).filter(|&candidate| !(unfailed && self.has_failed(candidate)))?;
-                    self.seize(actor, taker, candidate, self.held_now(actor, taker))
+                    let stops = |next: &Candidate| unfailed && self.has_failed(self.line(next.slot), next.word);
+                    let candidate = self.next(taker).filter(|next| !stops(next))?;
+                    self.seize(actor, taker, candidate, held)
                 }
             };
-            if let Some(taken) = claim.and_then(|claim| self.plain(claim).or_else(|| self.deliverable(actor, claim))) {
+            if let Some(taken) = claim.and_then(|claim| self.deliverable(actor, claim)) {
                 return Some(taken);
             }
         }
@@ -477,7 +487,7 @@ impl<M: Memory + Host> Core<M> {
                 self.unpin(actor, slot);
                 continue;
             }
-            let stops = unfailed && self.has_failed(candidate);
+            let stops = unfailed && self.has_failed(self.line(slot), candidate.word);
             let claim = if stops { None } else { self.seize(actor, taker, candidate, self.held_now(actor, taker)) };
             self.unpin(actor, slot);
             if stops {

@@ -4,7 +4,7 @@ use quoit::format::word::{Reason, State, Tally, Verb};
 use quoit::protocol::Fault;
 use quoit::protocol::content::Content;
 use quoit::protocol::settle::{Route, Settlement};
-use quoit::protocol::take::{Taken, Tried};
+use quoit::protocol::take::Taken;
 use quoit::protocol::transaction::{Fate, Output};
 
 use super::client::{Seat, begin, draft, intent, ledger, read, until};
@@ -71,14 +71,6 @@ impl Seat {
         let taken = match how {
             How::Unfailed => sim.take_unfailed(actor, taker),
             How::Matching => sim.take_matching(actor, taker, false, |extent| is_marked(&read(sim, extent))),
-            // The library's own first try, which only a store in memory can finish.
-            _ if !sim.on_disk => match sim.try_head(actor, taker, false) {
-                Tried::Seized(claim) => {
-                    sim.plain(claim).or_else(|| sim.deliverable(actor, claim)).or_else(|| sim.take(actor, taker))
-                }
-                Tried::Empty => None,
-                Tried::Undecided => sim.take(actor, taker),
-            },
             _ => sim.take(actor, taker),
         };
         let Some(taken) = taken else {
