@@ -11,7 +11,7 @@ use super::options::{QueueOptions, StoreOptions, check_name};
 use crate::error::{Error, Result};
 use crate::format::bits::unpack;
 use crate::format::directory::{MAX_NAME, Settings};
-use crate::format::header::Preamble;
+use crate::format::preamble::Preamble;
 use crate::os::create::{Unlinked, write_pages};
 use crate::os::file::{StoreFile, host_name, random};
 use crate::os::locks::Byte;

@@ -11,5 +11,6 @@ pub mod directory;
 pub mod extension;
 pub mod geometry;
 pub mod header;
+pub mod preamble;
 pub mod record;
 pub mod word;

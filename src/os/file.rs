@@ -12,7 +12,7 @@ use rustix::io::{Errno, retry_on_intr};
 
 use crate::error::{Error, Result};
 use crate::format::checksum::{digest, digest_words};
-use crate::format::header::{KNOWN_FEATURES, PREAMBLE_WORDS, Preamble, Rejection, VERSION};
+use crate::format::preamble::{KNOWN_FEATURES, PREAMBLE_WORDS, Preamble, Rejection, VERSION};
 use crate::protocol::rebuild::Site;
 
 /// A random number from the kernel.

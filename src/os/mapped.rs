@@ -15,7 +15,7 @@ use super::locks::Locks;
 use super::mapping::Mapping;
 use crate::error::{Error, Result};
 use crate::format::geometry::Geometry;
-use crate::format::header::Preamble;
+use crate::format::preamble::Preamble;
 use crate::protocol::memory::{Barrier, Line, Pair};
 use crate::protocol::{Core, Host, Memory};
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::time::Duration;
 
 use quoit::format::bits::{pack, unpack};
-use quoit::format::header::{COMPATIBLE, INCOMPATIBLE, PREAMBLE_WORDS, Preamble, VERSION, VERSION_AT};
+use quoit::format::preamble::{COMPATIBLE, INCOMPATIBLE, PREAMBLE_WORDS, Preamble, VERSION, VERSION_AT};
 use quoit::{Error, Id, Message, Queue, QueueOptions, State, Store, limits};
 
 use crate::support::*;

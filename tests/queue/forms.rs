@@ -103,6 +103,26 @@ fn a_batch_that_stops_early_says_how_far_it_got() {
 }
 
 #[test]
+fn a_batchs_time_out_covers_all_its_waits() {
+    let (_scratch, queue) = fresh(1);
+    let (mut producer, consumer, mut ids) = (queue.producer().unwrap(), queue.consumer("slow").unwrap(), Vec::new());
+    let stopper = consumer.stopper();
+    scope(|scope| {
+        scope.spawn(move || {
+            while let Ok(job) = consumer.take() {
+                std::thread::sleep(ms(20));
+                job.finish().unwrap();
+            }
+        });
+        // Each single wait is far shorter than the time-out.
+        let pushed = producer.push_batch_timeout(["job"; 100], &mut ids, ms(200));
+        stopper.stop();
+        assert_error!(pushed, Error::TimedOut);
+    });
+    assert!((1..100).contains(&ids.len()));
+}
+
+#[test]
 fn a_batch_larger_than_the_store_flows_through_it_in_order() {
     let (scratch, queue) = fresh(8);
     let pusher = spawn(&scratch.path, |path| {

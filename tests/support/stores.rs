@@ -146,5 +146,5 @@ pub fn holder_of(path: &Path, body: &str) -> super::Child {
 
 /// The layout of the store at `path`.
 pub fn geometry(path: &Path) -> quoit::format::geometry::Geometry {
-    quoit::format::header::Preamble::decode(&std::fs::read(path).unwrap()).unwrap().geometry
+    quoit::format::preamble::Preamble::decode(&std::fs::read(path).unwrap()).unwrap().geometry
 }

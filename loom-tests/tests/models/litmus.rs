@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 
-use quoit::format::header::{COMPATIBLE as X, INCOMPATIBLE as Y};
+use quoit::format::preamble::{COMPATIBLE as X, INCOMPATIBLE as Y};
 use quoit::protocol::Memory;
 use quoit::protocol::memory::{Barrier, Pair};
 use quoit_loom::{Flaw, Loom, Run, SMALL, Store, explore};

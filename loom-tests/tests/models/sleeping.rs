@@ -69,7 +69,7 @@ fn janitor_against_a_new_timer(run: &Run) {
 /// A stopper sets a relaxed flag of its own, and relies on the bell to publish it.
 fn sleeper_against_stop(run: &Run) {
     /// A word that no model uses, standing in for that flag.
-    const STOPPED: usize = header::COMPATIBLE;
+    const STOPPED: usize = quoit::format::preamble::COMPATIBLE;
     let store = Store::new(run, SMALL);
     let stop = |peer: &mut Peer| {
         peer.core.mem.store(STOPPED, 1, Pair::Relaxed);

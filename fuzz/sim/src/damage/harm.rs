@@ -2,7 +2,8 @@
 
 use quoit::format::bits::unpack;
 use quoit::format::geometry::{Geometry, Sizes};
-use quoit::format::header::{self, PREAMBLE_WORDS, Preamble};
+use quoit::format::header;
+use quoit::format::preamble::{PREAMBLE_WORDS, Preamble};
 use quoit::format::record::{HEAD_WORDS, SIZE};
 use quoit::format::word::Word;
 

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use quoit::format::bits::unpack;
 use quoit::format::geometry::{Geometry, Sizes};
-use quoit::format::header::Preamble;
+use quoit::format::preamble::Preamble;
 use quoit::{Error, Queue, Store, StoreOptions};
 use tempfile::TempDir;
 
