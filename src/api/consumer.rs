@@ -424,7 +424,7 @@ impl Consumer {
 
 /// The content of a message that the caller has just taken.
 #[inline(always)]
-fn content<'a>(core: &'a Core<Mapped>, extent: Extent) -> &'a [u8] {
+fn content(core: &Core<Mapped>, extent: Extent) -> &[u8] {
     // SAFETY: the consumer's bit keeps the slot and its blocks from being reused until the claim is
     // settled, even if the message is revoked, updated or removed. The slice goes only into the
     // delivery, which lends it for no longer than itself, and settling consumes the delivery.

@@ -329,8 +329,9 @@ macro_rules! verbs {
 
             /// Like [`requeue_after`](Self::requeue_after), with a [note](Envelope::note), but the queue's
             /// `max_attempts` does not apply. For callers that keep a retry schedule of their own.
-            pub fn retry_after(self, delay: Duration, note: &str) -> Result<()> {
-                self.send(&Settlement { note: Some(note_bytes(note)).filter(|note| !note.is_empty()), ..back_after(delay, Tally::Retry) })
+            pub fn retry_after(self, delay: Duration, note: impl AsRef<str>) -> Result<()> {
+                let note = Some(note_bytes(note.as_ref())).filter(|note| !note.is_empty());
+                self.send(&Settlement { note, ..back_after(delay, Tally::Retry) })
             }
 
             /// To the back of its level, with its failure count and times untouched.
@@ -354,8 +355,8 @@ macro_rules! verbs {
             }
 
             /// Like [`fail`](Self::fail), with a [note](Envelope::note) that says why.
-            pub fn fail_with(self, note: &str) -> Result<()> {
-                self.send(&Settlement { note: Some(note_bytes(note)), ..FAILURE })
+            pub fn fail_with(self, note: impl AsRef<str>) -> Result<()> {
+                self.send(&Settlement { note: Some(note_bytes(note.as_ref())), ..FAILURE })
             }
 
             /// To its old place with a new body, and the same id and headers. Not a failure.

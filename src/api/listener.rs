@@ -51,6 +51,7 @@ impl fmt::Display for EventKind {
 
 /// What a [`Listener`] hears.
 #[derive(Debug)]
+#[non_exhaustive]
 pub enum Notice {
     /// The next event.
     Event(Event),

@@ -99,7 +99,7 @@ impl Transaction {
     }
 
     /// Leaves `result` for the input's tickets, if it is finished.
-    pub fn result(&mut self, result: impl Into<Vec<u8>>) -> &mut Self {
+    pub fn set_result(&mut self, result: impl Into<Vec<u8>>) -> &mut Self {
         self.result = Some(result.into());
         self
     }

@@ -156,7 +156,7 @@ impl Job<'_> {
     pub fn set_result(&mut self, result: impl Into<Vec<u8>>) {
         let result = result.into();
         self.staged.bytes += result.len();
-        self.staged.transaction.result(result);
+        self.staged.transaction.set_result(result);
     }
 
     /// Whether a ticket waits for its result. Someone who is browsing it at this moment counts too.

@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 /// assert_eq!(order.pop(), Some(Turn::Item("c")));
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Turn<T> {
     /// The next in order.
     Item(T),

@@ -80,7 +80,7 @@ impl Worker {
                 Ok(Error::TimedOut) => return Ok(()),
                 Ok(error) => return Err(error),
                 Err(mishap) => {
-                    _ = unsettled.map(|job| job.fail_with(&mishap.note()));
+                    _ = unsettled.map(|job| job.fail_with(mishap.note()));
                     self.meter.count_mishap(&mishap);
                     _ = sample.map(|sample| sample.end(&self.meter));
                 }

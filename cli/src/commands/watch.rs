@@ -99,6 +99,7 @@ pub fn run(args: Args) -> Result<()> {
                     json::write_line(out, &serde_json::json!({ "event": "missed", "count": missed }))?;
                 }
                 Ok(Notice::Missed(missed)) => writeln!(out, "missed {}", count(missed as usize, "event"))?,
+                Ok(_) => {}
                 Err(Error::Stopped) => break,
                 Err(error) => return Err(error.into()),
             }

@@ -121,7 +121,7 @@ impl Session<'_, '_> {
         }
         if !self.input.one_in(2) {
             plan.result = self.body();
-            transaction.result(plan.result.clone());
+            transaction.set_result(plan.result.clone());
             return transaction;
         }
         let queue = self.pick_queue();
