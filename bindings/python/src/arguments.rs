@@ -1,9 +1,8 @@
 //! Python's arguments as the library's values.
 
-use std::ffi::CString;
 use std::time::Duration;
 
-use pyo3::exceptions::{PyOverflowError, PyTypeError, PyUserWarning, PyValueError};
+use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyMapping, PyMemoryView, PyString, PyTuple};
 use quoit::{Message, State, Value};
@@ -13,7 +12,7 @@ pub type Object<'py> = Bound<'py, PyAny>;
 /// Bytes that take long enough to copy that other threads should run meanwhile.
 pub const LARGE: usize = 256 << 10;
 
-fn wrong_type(what: &str, wanted: &str, found: &Object<'_>) -> PyErr {
+pub fn wrong_type(what: &str, wanted: &str, found: &Object<'_>) -> PyErr {
     let found = found.get_type().name().map_or_else(|_| "?".into(), |name| name.to_string());
     PyTypeError::new_err(format!("{what} must be {wanted}, not {found}"))
 }
@@ -58,6 +57,18 @@ pub fn patience_if(block: Option<&Object<'_>>, timeout: Option<f64>) -> PyResult
     if block.map_or(Ok(true), |block| block.is_truthy())? { patience(timeout) } else { Ok(Duration::ZERO) }
 }
 
+/// Raises unless `timeout` is None, or zero or more seconds.
+#[pyfunction]
+pub fn check_timeout(timeout: Option<f64>) -> PyResult<()> {
+    patience(timeout).map(drop)
+}
+
+/// The most messages that a call may return.
+pub fn limit(limit: i64) -> PyResult<usize> {
+    let valid = usize::try_from(limit).ok().filter(|&limit| limit > 0);
+    valid.ok_or_else(|| PyValueError::new_err(format!("limit is {limit}, and must be at least 1")))
+}
+
 pub fn state(name: &str) -> PyResult<State> {
     State::ALL.iter().copied().find(|state| state.to_string() == name).ok_or_else(|| {
         PyValueError::new_err(format!("{name:?} is not a state: use \"ready\", \"delayed\", \"in-flight\" or \"dead\""))
@@ -68,7 +79,7 @@ fn text(what: &str, value: &Object<'_>) -> PyResult<String> {
     Ok(value.cast::<PyString>().map_err(|_| wrong_type(what, "str", value))?.to_str()?.into())
 }
 
-fn duration(what: &str, value: &Object<'_>) -> PyResult<Duration> {
+pub fn duration(what: &str, value: &Object<'_>) -> PyResult<Duration> {
     seconds(what, value.extract().map_err(|_| wrong_type(what, "a number of seconds", value))?)
 }
 
@@ -80,8 +91,8 @@ pub fn priority(value: &Object<'_>) -> PyResult<i32> {
         Err(error) if !error.is_instance_of::<PyOverflowError>(py) => return Err(wrong_type("priority", "int", value)),
         _ => {}
     }
-    let warning = CString::new(format!("priority {value} is ignored: priorities run from 1 to 10"))?;
-    PyErr::warn(py, &py.get_type::<PyUserWarning>(), &warning, 1).map(|()| 0)
+    let warning = format!("priority {value} is ignored: priorities run from 1 to 10");
+    py.import("quoit._errors")?.call_method1("warn", (warning,)).map(|_| 0)
 }
 
 fn property(name: &str, value: &Object<'_>) -> PyResult<Value> {

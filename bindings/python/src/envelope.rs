@@ -22,7 +22,7 @@ pub fn id_text(py: Python<'_>, id: Id) -> Bound<'_, PyString> {
 
 pub fn reason_name(reason: DeadReason) -> &'static str {
     match reason {
-        DeadReason::MaxAttempts => "max_attempts",
+        DeadReason::MaxAttempts => "max-attempts",
         DeadReason::Rejected => "rejected",
         _ => "damaged",
     }
@@ -207,7 +207,7 @@ pub struct Snapshot {
     holder: Option<String>,
     /// When a delayed message is due, in Unix milliseconds.
     due_at: Option<u64>,
-    /// Why it is a dead letter: "max_attempts", "rejected" or "damaged".
+    /// Why it is a dead letter: "max-attempts", "rejected" or "damaged".
     reason: Option<&'static str>,
 }
 

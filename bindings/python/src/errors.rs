@@ -8,7 +8,7 @@ macro_rules! exceptions {
 }
 
 exceptions!(BadStore, Closed, Conflict, Empty, Error, Failed, Forked, Full, Lost, NoSuchQueue, NotFound, Replaced);
-exceptions!(TooLarge);
+exceptions!(TimedOut, TooLarge);
 
 #[cold]
 pub fn raise(error: quoit::Error) -> PyErr {
@@ -19,6 +19,8 @@ pub fn raise(error: quoit::Error) -> PyErr {
         E::Lost => Lost::new_err(text),
         E::TooLarge { .. } => TooLarge::new_err(text),
         E::Forked => Forked::new_err("this belongs to the parent process; only a Queue works after a fork"),
+        // Only a ticket is ever stopped.
+        E::Stopped => Closed::new_err("this Ticket has been closed"),
         E::Replaced { .. } => Replaced::new_err(text),
         E::NotFound { .. } => NotFound::new_err((libc::ENOENT, text)),
         E::NoSuchQueue { .. } => NoSuchQueue::new_err(text),

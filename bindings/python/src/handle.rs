@@ -1,15 +1,16 @@
 //! The methods of `Queue` that are native.
 
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict, PyList, PyString, PyTuple};
-use quoit::{Filter, Id, Queue};
+use pyo3::types::{IntoPyDict, PyBytes, PyDict, PyList, PyString, PyTuple};
+use quoit::{Consumer, Filter, Id, Queue};
 
 use crate::arguments::{self, Headers, Item, Object, bytes, patience, patience_if};
+use crate::claim::Claim;
 use crate::envelope::{Snapshot, id_text};
 use crate::errors::raise;
 use crate::job::Job;
 use crate::link::Link;
-use crate::ticket::Ticket;
+use crate::pollable::Pollable;
 use crate::{put, take};
 
 /// The base of `Queue` that moves and manages messages.
@@ -82,7 +83,7 @@ impl Handle {
 
     /// Puts messages in order, with one wake-up and one sync, and returns their ids. It is not atomic.
     #[pyo3(signature = (messages, timeout = None, **headers))]
-    fn put_many<'py>(
+    fn put_batch<'py>(
         this: &This<'py>,
         messages: &Object<'py>,
         timeout: Option<f64>,
@@ -93,28 +94,27 @@ impl Handle {
         put::many(this.py(), &*Link::share(this.as_super())?, &items, &common, patience)
     }
 
-    /// Like `put`, but it returns a Ticket for the message's result. `timeout` is for the wait for room.
     #[pyo3(signature = (body, timeout = None, **headers))]
-    fn submit(
+    fn _submit(
         this: &This<'_>,
         body: &Object<'_>,
         timeout: Option<f64>,
         headers: Option<&Keywords<'_>>,
-    ) -> PyResult<Ticket> {
+    ) -> PyResult<Claim> {
         let (body, patience, headers) = (bytes(body)?, patience(timeout)?, Headers::default().with(headers)?);
-        put::submit(this.py(), &*Link::share(this.as_super())?, body.as_bytes(), &headers, patience).map(Ticket::new)
+        put::submit(this.py(), &*Link::share(this.as_super())?, body.as_bytes(), &headers, patience).map(Claim::new)
     }
 
-    /// Takes the next message as a Job. Waits for one, or raises Empty after `timeout` seconds.
+    /// Takes the next message as a Delivery. Waits for one, or raises Empty after `timeout` seconds.
     #[pyo3(signature = (timeout = None))]
     fn take(this: &This<'_>, timeout: Option<f64>) -> PyResult<Py<Job>> {
         take::job(this.py(), &Link::share(this.as_super())?, patience(timeout)?)
     }
 
-    /// Takes from one to `limit` jobs. It waits only for the first.
+    /// Takes from one to `limit` deliveries. It waits only for the first.
     #[pyo3(signature = (limit, timeout = None))]
-    fn take_many(this: &This<'_>, limit: i64, timeout: Option<f64>) -> PyResult<Vec<Py<Job>>> {
-        take::jobs(this.py(), &Link::share(this.as_super())?, limit, patience(timeout)?)
+    fn take_batch(this: &This<'_>, limit: i64, timeout: Option<f64>) -> PyResult<Vec<Py<Job>>> {
+        take::jobs(this.py(), &Link::share(this.as_super())?, arguments::limit(limit)?, patience(timeout)?)
     }
 
     /// Takes and finishes the next message, and returns its body. If the caller then dies, the message is gone.
@@ -126,21 +126,20 @@ impl Handle {
 
     /// Gets from one to `limit` bodies. It waits only for the first.
     #[pyo3(signature = (limit, timeout = None))]
-    fn get_many<'py>(this: &This<'py>, limit: i64, timeout: Option<f64>) -> PyResult<Vec<Bound<'py, PyBytes>>> {
-        take::bodies(this.py(), &*Link::share(this.as_super())?, limit, patience(timeout)?)
+    fn get_batch<'py>(this: &This<'py>, limit: i64, timeout: Option<f64>) -> PyResult<Vec<Bound<'py, PyBytes>>> {
+        take::bodies(this.py(), &*Link::share(this.as_super())?, arguments::limit(limit)?, patience(timeout)?)
     }
 
-    /// A Ticket for a message that is in this queue now, or None.
-    fn ticket(this: &This<'_>, id: &str) -> PyResult<Option<Ticket>> {
+    fn _claim(this: &This<'_>, id: &str) -> PyResult<Option<Claim>> {
         let id = parse(id)?;
-        Ok(manage(this, |queue| queue.ticket(id))?.map(Ticket::new))
+        Ok(manage(this, |queue| queue.ticket(id))?.map(Claim::new))
     }
 
     /// Copies of the first `limit` messages in `state`, or of all. Nothing is taken.
     #[pyo3(signature = (state = "ready", limit = None))]
-    fn list(this: &This<'_>, state: &str, limit: Option<usize>) -> PyResult<Vec<Py<Snapshot>>> {
-        let state = arguments::state(state)?;
-        let found: Vec<_> = manage(this, |queue| Ok(queue.list(state)?.take(limit.unwrap_or(usize::MAX)).collect()))?;
+    fn list(this: &This<'_>, state: &str, limit: Option<i64>) -> PyResult<Vec<Py<Snapshot>>> {
+        let (state, limit) = (arguments::state(state)?, limit.map_or(Ok(usize::MAX), arguments::limit)?);
+        let found: Vec<_> = manage(this, |queue| Ok(queue.list(state)?.take(limit).collect()))?;
         found.into_iter().map(|message| Snapshot::new(this.py(), &message)).collect()
     }
 
@@ -185,20 +184,41 @@ impl Handle {
         manage(this, |queue| queue.store().sync())
     }
 
-    fn _stats<'py>(this: &This<'py>) -> PyResult<Bound<'py, PyTuple>> {
-        let quoit::Stats {
-            ready, delayed, in_flight, dead, capacity, damaged, ready_by_priority, oldest_ready, ..
-        } = manage(this, Queue::stats)?;
-        let oldest_ready = oldest_ready.map(|age| age.as_secs_f64());
-        (ready, delayed, in_flight, dead, capacity, damaged, oldest_ready, ready_by_priority).into_pyobject(this.py())
+    fn _messages(this: &This<'_>) -> PyResult<Pollable> {
+        Link::share(this.as_super())?.consumer(this.py()).and_then(Consumer::pollable).map(Pollable).map_err(raise)
     }
 
-    fn _settings<'py>(this: &This<'py>) -> PyResult<Bound<'py, PyTuple>> {
-        let share = Link::share(this.as_super())?;
+    fn _room(this: &This<'_>) -> PyResult<Pollable> {
+        Link::share(this.as_super())?.write(this.py(), |producer| producer.pollable()).map(Pollable).map_err(raise)
+    }
+
+    fn _stats<'py>(this: &This<'py>) -> PyResult<Keywords<'py>> {
+        let (stats, fields) = (manage(this, Queue::stats)?, PyDict::new(this.py()));
+        fields.set_item("ready", stats.ready)?;
+        fields.set_item("delayed", stats.delayed)?;
+        fields.set_item("in_flight", stats.in_flight)?;
+        fields.set_item("dead", stats.dead)?;
+        fields.set_item("capacity", stats.capacity)?;
+        fields.set_item("damaged", stats.damaged)?;
+        fields.set_item("oldest_ready", stats.oldest_ready.map(|age| age.as_secs_f64()))?;
+        fields.set_item("ready_by_priority", (1..).zip(stats.ready_by_priority).into_py_dict(this.py())?)?;
+        Ok(fields)
+    }
+
+    fn _settings<'py>(this: &This<'py>) -> PyResult<Keywords<'py>> {
+        let (share, fields) = (Link::share(this.as_super())?, PyDict::new(this.py()));
         let (queue, store) = (&share.queue, share.queue.store());
-        let lease = queue.lease().map(|lease| lease.as_secs_f64());
-        let (capacity, slot_size, heap) = (store.capacity(), store.slot_size(), store.heap_size());
-        (capacity, slot_size, heap, store.max_body(), store.is_durable(), queue.is_fifo(), lease, queue.max_attempts())
-            .into_pyobject(this.py())
+        fields.set_item("capacity", store.capacity())?;
+        fields.set_item("slot_size", store.slot_size())?;
+        fields.set_item("heap", store.heap_size())?;
+        fields.set_item("max_body", store.max_body())?;
+        fields.set_item("durable", store.is_durable())?;
+        fields.set_item("fifo", queue.is_fifo())?;
+        fields.set_item("lease", queue.lease().map(|lease| lease.as_secs_f64()))?;
+        match queue.max_attempts() {
+            Some(limit) => fields.set_item("max_attempts", limit),
+            None => fields.set_item("max_attempts", "unlimited"),
+        }?;
+        Ok(fields)
     }
 }

@@ -46,7 +46,7 @@ impl<'a> Held<'a> {
 }
 
 /// A message in flight. Settle it, or use it in a `with` block. Dropping it unsettled counts as a failure.
-#[pyclass(module = "quoit", frozen, extends = Envelope)]
+#[pyclass(module = "quoit", name = "Delivery", frozen, extends = Envelope)]
 pub struct Job {
     /// `None` once it is settled. It borrows from `share`, so it must be dropped first.
     held: Gil<RefCell<Option<Held<'static>>>>,
@@ -54,7 +54,7 @@ pub struct Job {
 }
 
 fn settled() -> PyErr {
-    Lost::new_err("this job has already been settled")
+    Lost::new_err("this delivery has already been settled")
 }
 
 impl Job {
@@ -80,6 +80,19 @@ impl Job {
         let delivery = self.held.get(py).take().ok_or_else(settled)?.into_owned();
         if delivery.is_persistent() || size >= LARGE { py.detach(|| verb(delivery)) } else { verb(delivery) }
             .map_err(raise)
+    }
+
+    /// Requeues it. If this failure makes it a dead letter, `error` becomes its note.
+    #[cold]
+    fn give_back(&self, error: &Object<'_>) -> PyResult<()> {
+        let py = error.py();
+        let failures = self.held.get(py).borrow().as_ref().map(|held| held.envelope().requeue_count() + 1);
+        let limit = self.share.get(py).queue.max_attempts();
+        let is_last = failures.zip(limit).is_some_and(|(failures, limit)| failures >= limit);
+        match is_last.then(|| error.repr()) {
+            Some(Ok(note)) => self.fail(py, Some(&note.to_string_lossy())),
+            _ => self.requeue(py, 0.0),
+        }
     }
 
     /// The queue behind `queue`. Checking here leaves the job held after a mistake.
@@ -112,7 +125,7 @@ impl Job {
 
     /// Like `requeue`, with a note, but the queue's `max_attempts` does not apply.
     #[pyo3(signature = (delay, note = ""))]
-    fn retry(&self, py: Python<'_>, delay: f64, note: &str) -> PyResult<()> {
+    fn retry_after(&self, py: Python<'_>, delay: f64, note: &str) -> PyResult<()> {
         let delay = seconds("delay", delay)?;
         self.settle(py, 0, |delivery| delivery.retry_after(delay, note))
     }
@@ -194,18 +207,12 @@ impl Job {
         this
     }
 
-    fn __exit__(
-        &self,
-        py: Python<'_>,
-        kind: &Object<'_>,
-        _error: &Object<'_>,
-        _traceback: &Object<'_>,
-    ) -> PyResult<()> {
+    fn __exit__(&self, py: Python<'_>, kind: &Object<'_>, error: &Object<'_>, _traceback: &Object<'_>) -> PyResult<()> {
         if kind.is_none() {
             return self.held.get(py).take().map_or(Ok(()), Held::finish).map_err(raise);
         }
         // A job that is settled or lost needs nothing, and saying so would hide the block's own exception.
-        _ = self.requeue(py, 0.0);
+        _ = self.give_back(error);
         Ok(())
     }
 }

@@ -5,15 +5,17 @@ mod gil;
 mod pool;
 
 mod arguments;
+mod pollable;
 mod wait;
 
 mod envelope;
 mod line;
 
+mod claim;
 mod link;
-mod ticket;
 
 mod job;
+mod outcomes;
 mod put;
 
 mod take;
@@ -24,11 +26,14 @@ mod handle;
 mod _quoit {
     #[pymodule_export]
     use crate::{
+        arguments::check_timeout,
+        claim::Claim,
         envelope::{Envelope, Snapshot},
         handle::Handle,
         job::Job,
         link::Link,
-        ticket::Ticket,
+        outcomes::Outcomes,
+        pollable::Pollable,
     };
 
     #[pymodule_export]

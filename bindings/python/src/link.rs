@@ -11,7 +11,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 use quoit::{QueueOptions, Store};
 
-use crate::arguments::{Object, seconds};
+use crate::arguments::{Object, duration, wrong_type};
 use crate::envelope::Origin;
 use crate::errors::{Closed, raise};
 use crate::gil::Gil;
@@ -75,9 +75,10 @@ impl Link {
 }
 
 fn count<T: for<'a, 'py> FromPyObject<'a, 'py>>(name: &str, value: &Object<'_>) -> PyResult<T> {
-    value
-        .extract()
-        .map_err(|_| PyValueError::new_err(format!("{name} is {value:?}, and must be a whole number in range")))
+    if !value.hasattr("__index__")? {
+        return Err(wrong_type(name, "int", value));
+    }
+    value.extract().map_err(|_| PyValueError::new_err(format!("{name} is {value}, which is out of range")))
 }
 
 #[pymethods]
@@ -106,7 +107,7 @@ impl Link {
                 name @ "heap" => store = store.heap(count(name, &value)?),
                 name @ "peers" => store = store.peers(count(name, &value)?),
                 name @ "mode" => store = store.mode(count(name, &value)?),
-                name @ "lease" => queue = queue.lease(seconds(name, value.extract()?)?),
+                name @ "lease" => queue = queue.lease(duration(name, &value)?),
                 "fifo" => queue = queue.fifo(value.is_truthy()?),
                 "max_attempts" if value.eq("unlimited")? => queue = queue.max_attempts(None),
                 name @ "max_attempts" => queue = queue.max_attempts(count::<u32>(name, &value)?),

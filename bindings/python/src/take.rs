@@ -3,7 +3,6 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use quoit::{Delivery, OwnedDelivery};
@@ -65,10 +64,7 @@ fn one_later<'a>(py: Python<'a>, share: &'a Share, patience: Duration) -> PyResu
     }
 }
 
-fn many<'a>(py: Python<'a>, share: &'a Share, limit: i64, patience: Duration) -> PyResult<Vec<Held<'a>>> {
-    let Ok(limit @ 1..) = usize::try_from(limit) else {
-        return Err(PyValueError::new_err(format!("limit is {limit}, and must be at least 1")));
-    };
+fn many<'a>(py: Python<'a>, share: &'a Share, limit: usize, patience: Duration) -> PyResult<Vec<Held<'a>>> {
     let look = || try_many(py, share, limit);
     match look()? {
         Some(batch) => Ok(batch),
@@ -92,7 +88,7 @@ pub fn job(py: Python<'_>, share: &Rc<Share>, patience: Duration) -> PyResult<Py
     Job::new(py, share, one(py, share, patience)?)
 }
 
-pub fn jobs(py: Python<'_>, share: &Rc<Share>, limit: i64, patience: Duration) -> PyResult<Vec<Py<Job>>> {
+pub fn jobs(py: Python<'_>, share: &Rc<Share>, limit: usize, patience: Duration) -> PyResult<Vec<Py<Job>>> {
     many(py, share, limit, patience)?.into_iter().map(|held| Job::new(py, share, held)).collect()
 }
 
@@ -108,7 +104,7 @@ pub fn body<'py>(py: Python<'py>, share: &Share, patience: Duration) -> PyResult
 pub fn bodies<'py>(
     py: Python<'py>,
     share: &Share,
-    limit: i64,
+    limit: usize,
     patience: Duration,
 ) -> PyResult<Vec<Bound<'py, PyBytes>>> {
     let start = Instant::now();

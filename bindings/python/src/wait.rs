@@ -8,7 +8,7 @@ use crate::errors::unless_pending;
 use crate::gil::is_main_thread;
 
 /// The longest that the main thread leaves a signal unanswered.
-const MAIN_SLICE: Duration = Duration::from_millis(25);
+const MAIN_SLICE: Duration = Duration::from_millis(50);
 /// The longest that another thread takes to notice that its queue was closed.
 const OTHER_SLICE: Duration = Duration::from_millis(250);
 

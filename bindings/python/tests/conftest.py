@@ -17,5 +17,5 @@ def q(path):
 @pytest.fixture
 def full(tmp_path):
     with quoit.Queue(tmp_path / "full.quoit", capacity=2, heap=1 << 16) as queue:
-        queue.put_many([b"a", b"b"])
+        queue.put_batch([b"a", b"b"])
         yield queue

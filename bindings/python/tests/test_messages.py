@@ -25,16 +25,16 @@ def test_higher_priorities_go_first(q):
     for priority in (1, None, 10, 9):
         q.put(str(priority), priority=priority)
     assert q.stats().ready_by_priority == dict.fromkeys(range(1, 11), 0) | {1: 1, 5: 1, 9: 1, 10: 1}
-    assert q.get_many(9) == [b"10", b"9", b"None", b"1"]
+    assert q.get_batch(9) == [b"10", b"9", b"None", b"1"]
 
 
 @pytest.mark.parametrize("priority", [0, 11, -1, 2**32 + 9, 10**30])
 def test_a_priority_out_of_range_is_ignored_with_a_warning(q, priority):
     with pytest.warns(UserWarning, match=f"priority {priority} is ignored") as caught:
         q.put(b"a", priority=priority)
-        q.put_many([b"b"], priority=priority)
+        q.put_batch([b"b"], priority=priority)
     assert [warning.filename for warning in caught] == [__file__] * 2
-    assert [job.priority for job in q.take_many(2)] == [5, 5]
+    assert [job.priority for job in q.take_batch(2)] == [5, 5]
 
 
 def test_headers_arrive_and_outlive_the_job(q):
@@ -43,7 +43,7 @@ def test_headers_arrive_and_outlive_the_job(q):
     id = q.put(b"z" * 9000, priority=7, key="k", correlation_id="c", trace_id="t", properties=properties, ttl=60)
     with q.take() as job:
         pass
-    q.put_many([b"y" * 9000] * 100, key="other")
+    q.put_batch([b"y" * 9000] * 100, key="other")
     assert (job.id, job.body, job.priority, job.destination) == (id, b"z" * 9000, 7, "default")
     assert (job.key, job.correlation_id, job.trace_id, job.note, job.delay) == ("k", "c", "t", None, None)
     assert (job.delivery_count, job.requeue_count, job.persistent) == (1, 0, False)
@@ -78,7 +78,7 @@ def test_persistence_needs_a_disk(q):
 
 
 def test_empty_and_full_are_those_of_the_standard_library(q, full):
-    for call in (q.get_nowait, lambda: q.get(False, 99), lambda: q.take(0), lambda: q.take_many(2, 0)):
+    for call in (q.get_nowait, lambda: q.get(False, 99), lambda: q.take(0), lambda: q.take_batch(2, 0)):
         with pytest.raises(queue.Empty):
             call()
     for call in (lambda: full.put_nowait(b""), lambda: full.put(b"", False), lambda: full.submit(b"", 0)):
@@ -96,22 +96,22 @@ def test_a_time_out_is_never_short(q, full):
 
 
 def test_a_batch_has_common_headers_and_its_own(q):
-    ids = q.put_many(iter([b"a", ("b", {"key": "own", "properties": {"n": 2}}), b"c"]), key="all", properties={"m": 1})
-    jobs = q.take_many(2)
+    ids = q.put_batch(iter([b"a", ("b", {"key": "own", "properties": {"n": 2}}), b"c"]), key="all", properties={"m": 1})
+    jobs = q.take_batch(2)
     assert [(job.id, job.key, job.properties) for job in jobs] == [
         (ids[0], "all", {"m": 1}),
         (ids[1], "own", {"m": 1, "n": 2}),
     ]
     assert counts(q) == (1, 0, 2, 0)
-    assert q.put_many([]) == []
+    assert q.put_batch([]) == []
 
 
 def test_a_batch_that_stops_says_what_went_in(full):
     full.get()
     with pytest.raises(quoit.Full) as caught:
-        full.put_many([b"c", b"d"], timeout=0.01)
+        full.put_batch([b"c", b"d"], timeout=0.01)
     assert caught.value.ids == [full.list()[1].id]
-    assert full.get_many(9) == [b"b", b"c"]
+    assert full.get_batch(9) == [b"b", b"c"]
 
 
 @pytest.mark.parametrize(
@@ -129,12 +129,12 @@ def test_a_batch_that_stops_says_what_went_in(full):
         (lambda q: q.put(b"", properties={"p": True}), TypeError, "int, float or str, not bool"),
         (lambda q: q.put(b"", properties={"p": 2**63}), OverflowError, "64-bit"),
         (lambda q: q.put(b"", properties={str(n): n for n in range(10**5)}), quoit.TooLarge, "properties"),
-        (lambda q: q.put_many([b"fine", 7]), TypeError, "not int"),
-        (lambda q: q.put_many("abc"), TypeError, "iterable of bodies"),
-        (lambda q: q.put_many([b""], colour=1), TypeError, "colour"),
+        (lambda q: q.put_batch([b"fine", 7]), TypeError, "not int"),
+        (lambda q: q.put_batch("abc"), TypeError, "iterable of bodies"),
+        (lambda q: q.put_batch([b""], colour=1), TypeError, "colour"),
         (lambda q: q.take(-1), ValueError, "timeout is -1"),
         (lambda q: q.get(timeout=math.nan), ValueError, "timeout is NaN"),
-        (lambda q: q.take_many(0), ValueError, "at least 1"),
+        (lambda q: q.take_batch(0), ValueError, "at least 1"),
         (lambda q: q.remove("nonsense"), ValueError, "32 hex digits"),
         (lambda q: q.list("asleep"), ValueError, "in-flight"),
     ],

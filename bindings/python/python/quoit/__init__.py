@@ -1,6 +1,6 @@
 """A lock-free, memory-mapped, persistent work queue that processes share through one file."""
 
-import sys
+import sys as _sys
 
 from ._errors import (
     BadStore,
@@ -15,20 +15,24 @@ from ._errors import (
     NoSuchQueue,
     NotFound,
     Replaced,
+    TimedOut,
     TooLarge,
 )
 from ._queue import Queue
-from ._quoit import VERSION, Envelope, Job, Snapshot, Ticket
+from ._quoit import VERSION as _VERSION
+from ._quoit import Delivery, Envelope, Snapshot
+from ._ticket import Ticket
 from ._types import Headers, Settings, Stats
 
-if not getattr(sys, "_is_gil_enabled", lambda: True)():
+if not getattr(_sys, "_is_gil_enabled", lambda: True)():
     raise ImportError("quoit needs the GIL; run Python without PYTHON_GIL=0")
 
-__version__ = VERSION
+__version__ = _VERSION
 __all__ = [
     "BadStore",
     "Closed",
     "Conflict",
+    "Delivery",
     "Empty",
     "Envelope",
     "Error",
@@ -36,7 +40,6 @@ __all__ = [
     "Forked",
     "Full",
     "Headers",
-    "Job",
     "Lost",
     "NoSuchQueue",
     "NotFound",
@@ -46,6 +49,7 @@ __all__ = [
     "Snapshot",
     "Stats",
     "Ticket",
+    "TimedOut",
     "TooLarge",
 ]
 

@@ -1,6 +1,9 @@
 """Everything that can go wrong."""
 
 import queue
+import sys
+import warnings
+from collections.abc import Sequence
 
 
 class Error(Exception):
@@ -14,8 +17,8 @@ class Empty(Error, queue.Empty):
 class Full(Error, queue.Full):
     """There was no room in time."""
 
-    ids: list[str]
-    """From put_many: the ids of the messages that did go in."""
+    ids: Sequence[str] = ()
+    """From put_batch: the ids of the messages that did go in."""
 
 
 class TooLarge(Error, ValueError):
@@ -23,7 +26,11 @@ class TooLarge(Error, ValueError):
 
 
 class Lost(Error):
-    """The job is no longer held: its lease ended, it was moved or removed, or it is settled."""
+    """The message is no longer held: its lease ended, it was moved or removed, or it is settled."""
+
+
+class TimedOut(Error, TimeoutError):
+    """A ticket had no result in time."""
 
 
 class Failed(Error):
@@ -33,7 +40,7 @@ class Failed(Error):
         super().__init__(id, reason, note)
         self.id = id
         self.reason = reason
-        """One of "max_attempts", "rejected", "damaged", "expired" and "removed"."""
+        """One of "max-attempts", "rejected", "damaged", "expired" and "removed"."""
         self.note = note
         """What its last holder said."""
 
@@ -62,8 +69,16 @@ class Replaced(Error):
 
 
 class Forked(Error):
-    """The job or ticket belongs to the parent process."""
+    """The delivery or ticket belongs to the parent process."""
 
 
 class Closed(Error, ValueError):
     """The queue or ticket has been closed."""
+
+
+def warn(text: str) -> None:
+    """Warns about the caller's line, however many of the package's frames lie between."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(text, stacklevel=level)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import builtins
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from ._quoit import Handle
+from ._loop import Waiters
+from ._quoit import Delivery, Handle
+from ._ticket import Ticket
 from ._types import Body, Headers, Settings, Stats
 
 if TYPE_CHECKING:
@@ -17,8 +20,8 @@ class Queue(Handle):
     """A named queue in the store at `path`. Both are made if they are missing, unless `create` is false.
 
     It works from any thread and after a fork, and it pickles by path. Listings show `consumer` as the holder of its
-    jobs. The sizes and `mode` matter only when the file is made. `fifo`, `lease` and `max_attempts` are fixed when the
-    queue is made, and giving another value later raises Conflict.
+    messages. The sizes and `mode` matter only when the file is made. `fifo`, `lease` and `max_attempts` are fixed when
+    the queue is made, and giving another value later raises Conflict.
     """
 
     def __init__(
@@ -39,6 +42,7 @@ class Queue(Handle):
     ) -> None:
         # An absolute path means the same in a child that has changed its directory.
         self._address = (str(Path(os.fsdecode(path)).absolute()), name, consumer)
+        self._takers, self._putters = Waiters(), Waiters()
         self._open(
             *self._address,
             bool(create),
@@ -75,7 +79,7 @@ class Queue(Handle):
     @property
     def settings(self) -> Settings:
         """What the queue and its store were made with."""
-        return Settings(*self._settings())
+        return Settings(**self._settings())
 
     def put_nowait(self, body: Body, **headers: Unpack[Headers]) -> str:
         """Puts a message if there is room now, and else raises Full."""
@@ -85,10 +89,40 @@ class Queue(Handle):
         """Gets a body if one is ready now, and else raises Empty."""
         return self.get(False)
 
+    def submit(self, body: Body, timeout: float | None = None, **headers: Unpack[Headers]) -> Ticket:
+        """Like `put`, but it returns a Ticket for the message's result. `timeout` is for the wait for room."""
+        return Ticket(self._submit(body, timeout, **headers))
+
+    def ticket(self, id: str) -> Ticket | None:
+        """A Ticket for a message that is in this queue now, or None."""
+        claim = self._claim(id)
+        return Ticket(claim) if claim else None
+
+    async def put_async(self, body: Body, timeout: float | None = None, **headers: Unpack[Headers]) -> str:
+        """Like `put`. If it is cancelled, it has put nothing, unless the message is persistent."""
+        slow = bool(headers.get("persistent"))
+        return await self._putters.until(lambda: self.put(body, False, **headers), self._room, timeout, slow=slow)
+
+    async def submit_async(self, body: Body, timeout: float | None = None, **headers: Unpack[Headers]) -> Ticket:
+        """Like `submit`. If it is cancelled, it has put nothing, unless the message is persistent."""
+        slow = bool(headers.get("persistent"))
+        return await self._putters.until(lambda: self.submit(body, 0, **headers), self._room, timeout, slow=slow)
+
+    async def take_async(self, timeout: float | None = None) -> Delivery:
+        """Like `take`. If it is cancelled, it has taken nothing."""
+        return await self._takers.until(lambda: self.take(0), self._messages, timeout)
+
+    async def take_batch_async(self, limit: int, timeout: float | None = None) -> builtins.list[Delivery]:
+        """Like `take_batch`. If it is cancelled, it has taken nothing."""
+        return await self._takers.until(lambda: self.take_batch(limit, 0), self._messages, timeout)
+
+    async def get_async(self, timeout: float | None = None) -> bytes:
+        """Like `get`. If it is cancelled, it has taken nothing."""
+        return await self._takers.until(lambda: self.get(False), self._messages, timeout)
+
     def stats(self) -> Stats:
         """The queue's sizes. This reads every slot of the store."""
-        counts = self._stats()
-        return Stats(*counts[:-1], ready_by_priority=dict(enumerate(counts[-1], start=1)))
+        return Stats(**self._stats())
 
     def qsize(self) -> int:
         """How many messages are ready. This reads every slot of the store."""
@@ -99,8 +133,10 @@ class Queue(Handle):
         return not self.list("ready", 1)
 
     def close(self) -> None:
-        """Lets go of the file. Calls that wait raise Closed; jobs and tickets go on working."""
+        """Lets go of the file. Calls that wait raise Closed; deliveries and tickets go on working."""
         self._close()
+        self._takers.wake()
+        self._putters.wake()
 
     def __enter__(self) -> Self:
         return self

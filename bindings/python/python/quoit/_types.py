@@ -25,7 +25,7 @@ class Headers(TypedDict, total=False):
 Message: TypeAlias = Body | tuple[Body, Headers]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Stats:
     """A queue's sizes. They are exact when nothing is moving."""
 
@@ -42,7 +42,7 @@ class Stats:
     ready_by_priority: dict[int, int]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Settings:
     """What a queue and its store were made with."""
 
@@ -54,5 +54,4 @@ class Settings:
     """Whether the file is on a disk, and so accepts persistent messages."""
     fifo: bool
     lease: float | None
-    max_attempts: int | None
-    """None if there is no limit."""
+    max_attempts: int | Literal["unlimited"]

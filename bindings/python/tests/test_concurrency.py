@@ -1,0 +1,177 @@
+"""Processes, forks, threads and signals."""
+
+import multiprocessing
+import os
+import signal
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import quoit
+from support import PATIENCE, counts, eventually, python
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
+
+
+def double(q):
+    while (job := q.take()).body:
+        job.finish(job.body * 2)
+    job.finish()
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_a_queue_passes_to_a_child(q, method):
+    q.put(b"used before")
+    q.get()
+    workers = [multiprocessing.get_context(method).Process(target=double, args=[q], daemon=True) for _ in range(2)]
+    for worker in workers:
+        worker.start()
+    tickets = [q.submit(str(number)) for number in range(200)]
+    assert [ticket.result(PATIENCE) for ticket in tickets] == [b"%d%d" % (number, number) for number in range(200)]
+    q.put_batch([b"", b""])
+    for worker in workers:
+        worker.join()
+    assert [worker.exitcode for worker in workers] == [0, 0]
+
+
+def test_a_killed_holders_message_comes_back_though_its_child_lives(q):
+    q.put(b"a")
+    source = """
+        import os
+        job = q.take()
+        if os.fork() == 0:
+            print(q.qsize())
+        sys.stdin.read()
+    """
+    with python(source, q.path) as holder:
+        assert holder.stdout.readline() == "0\n"
+        holder.kill()
+        job = q.take(PATIENCE)
+    assert (job.body, job.delivery_count, job.requeue_count) == (b"a", 2, 1)
+
+
+def test_a_child_cannot_settle_or_drop_its_parents_work(q):
+    source = """
+        import os
+        ticket = q.submit(b"a")
+        job = q.take()
+        if os.fork() == 0:
+            for call in (job.progress, ticket.done, job.finish):
+                try:
+                    call()
+                except quoit.Forked:
+                    print("refused")
+            sys.exit()
+        os.wait()
+        job.finish("mine")
+        print(ticket.result(0))
+    """
+    with python(source, q.path) as parent:
+        assert parent.stdout.read().split() == ["refused"] * 3 + ["b'mine'"]
+
+
+def test_forking_among_busy_threads(q):
+    source = """
+        import os, threading
+        def forever(call):
+            while True:
+                call()
+        echo = lambda: quoit.Queue(q.path).put(bytes(300_000))
+        for call in (q.get, q.get, echo, q.stats):
+            threading.Thread(target=forever, args=[call], daemon=True).start()
+        for _ in range(20):
+            if os.fork() == 0:
+                quoit.Queue(q.path, "children").put(b"")
+                q.put(b"")
+                os._exit(0)
+            assert os.wait()[1] == 0
+    """
+    with python(source, q.path) as parent:
+        assert parent.wait(2 * PATIENCE) == 0
+    assert quoit.Queue(q.path, "children").qsize() == 20
+
+
+def test_many_threads_on_a_small_store_with_few_peers(path):
+    q = quoit.Queue(path, capacity=4, peers=8)
+
+    def put(first):
+        for number in range(first, first + 100):
+            q.put(str(number))
+
+    def take():
+        numbers = []
+        for _ in range(50):
+            with q.take() as job:
+                numbers.append(int(job.body))
+            numbers.append(int(q.get()))
+        return numbers
+
+    with ThreadPoolExecutor(64) as pool:
+        takers = [pool.submit(take) for _ in range(32)]
+        list(pool.map(put, range(0, 3200, 100)))
+        assert sorted(number for taker in takers for number in taker.result()) == list(range(3200))
+    assert counts(q) == (0, 0, 0, 0)
+
+
+def test_no_time_out_means_wait_and_other_threads_run(q, full):
+    threading.Timer(0.3, q.put, [b"late"]).start()
+    threading.Timer(0.6, full.get).start()
+    assert q.get() == b"late"
+    full.put(b"c")
+    assert full.get_batch(9) == [b"b", b"c"]
+
+
+@pytest.mark.parametrize("wait", ["q.get()", "q.take_batch(2)", "full.put(b'')", "ticket.result()"])
+def test_ctrl_c_ends_a_wait_and_changes_nothing(q, full, wait):
+    source = f"""
+        import signal, time
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        full, ticket = quoit.Queue(sys.argv[2]), quoit.Queue(q.path, "other").submit(b"")
+        for _ in range(5):
+            try:
+                print("waiting")
+                {wait}
+            except KeyboardInterrupt:
+                print(time.monotonic())
+    """
+    delays = []
+    with python(source, q.path, full.path) as waiter:
+        while waiter.stdout.readline():
+            time.sleep(0.01)
+            sent = time.monotonic()
+            waiter.send_signal(signal.SIGINT)
+            delays.append(float(waiter.stdout.readline()) - sent)
+    # Each signal comes near the start of a slice, which is the worst case. Load can only make an answer later.
+    assert len(delays) == 5 and min(delays) < 0.1
+    assert (counts(q), counts(full)) == ((0, 0, 0, 0), (2, 0, 0, 0))
+
+
+def test_a_handler_that_returns_lets_the_wait_go_on(q):
+    old = signal.signal(signal.SIGUSR1, lambda *_: q.put(b"from the handler"))
+    try:
+        threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGUSR1]).start()
+        assert q.get(timeout=PATIENCE) == b"from the handler"
+    finally:
+        signal.signal(signal.SIGUSR1, old)
+
+
+def test_the_interpreter_exits_past_waiting_daemon_threads(q):
+    source = """
+        import threading, time
+        held = q.take()
+        def poll():
+            while True:
+                try:
+                    q.get(timeout=0.0001)
+                except quoit.Empty:
+                    pass
+        for target in (q.get, poll, poll):
+            threading.Thread(target=target, daemon=True).start()
+        time.sleep(0.05)
+    """
+    q.put(b"a")
+    with python(source, q.path) as program:
+        assert program.wait(PATIENCE) == 0
+    eventually(lambda: q.qsize() == 1)
