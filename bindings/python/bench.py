@@ -135,9 +135,9 @@ def consumer(case: Case, queue: object, counts: list[int], answer: Connection) -
     answer.send((time.perf_counter() - start, total))
 
 
-def rate(case: Case, count: int, warm_up: int) -> float:
-    """Messages a second through a new queue, after `warm_up` that are not timed."""
-    counts = [(number // BATCH + 1) * BATCH for number in (warm_up, count)]
+def rate(case: Case, count: int) -> float:
+    """Messages a second through a new queue. A first lap, which touches its memory, is not timed."""
+    counts = [(number // BATCH + 1) * BATCH for number in (min(count, CAPACITY), count)]
     answers, answer = FORK.Pipe(duplex=False)
     with case.make() as queue:
         sides = [
@@ -165,11 +165,11 @@ def main() -> None:
     cases = [case for case in CASES if options.only in case.title]
     yardsticks = [case.title for case in YARDSTICKS if case in cases]
 
-    counts = [int(rate(case, int(100_000 * options.seconds), 0) * options.seconds) for case in cases]
+    counts = [int(rate(case, int(200_000 * options.seconds)) * options.seconds) for case in cases]
     rates: dict[str, list[float]] = {case.title: [] for case in cases}
     for _ in range(options.rounds):
         for case, count in zip(cases, counts, strict=True):
-            rates[case.title].append(rate(case, count, count // 10))
+            rates[case.title].append(rate(case, count))
 
     print("| | Messages a second (lowest to highest) |" + "".join(f" Times {title} |" for title in yardsticks))
     print("|---" * (2 + len(yardsticks)) + "|")
