@@ -12,12 +12,14 @@ SKIPPED=(
 )
 
 step "tools"
-command -v qemu-aarch64 >/dev/null && command -v aarch64-linux-gnu-gcc >/dev/null ||
+if ! hash qemu-aarch64 aarch64-linux-gnu-gcc 2>/dev/null; then
     apt_install qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+fi
 use_rust "$(minimum_rust)" "$TARGET"
 export CARGO_TARGET_DIR=$PWD/target/aarch64
 export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc
-export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER="qemu-aarch64 -L /usr/aarch64-linux-gnu"
+export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER=qemu-aarch64
+export QUOIT_TEST_EMULATOR=qemu-aarch64 QEMU_LD_PREFIX=/usr/aarch64-linux-gnu
 
 step "tests"
 cargo test --locked --no-fail-fast --target "$TARGET" -p quoit --lib --test queue --test runtime -- \

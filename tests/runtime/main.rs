@@ -1,5 +1,7 @@
 //! The pool, processors, listeners and the resequencer.
 
+#[path = "../support/itself.rs"]
+mod itself;
 mod support;
 
 mod control;

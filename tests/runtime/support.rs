@@ -56,8 +56,9 @@ pub fn as_child() -> Option<String> {
 
 /// A command that runs the current test again, with `argument` for [`as_child`].
 pub fn child(argument: &str) -> Command {
-    let mut command = Command::new(std::env::current_exe().unwrap());
-    command.args(["--exact", std::thread::current().name().unwrap(), "--nocapture"]);
+    let words = crate::itself::words();
+    let mut command = Command::new(&words[0]);
+    command.args(&words[1..]).args(["--exact", std::thread::current().name().unwrap(), "--nocapture"]);
     command.env(CHILD, argument).stdout(Stdio::null());
     command
 }

@@ -18,7 +18,7 @@ use std::process::{Command, ExitStatus, Stdio};
 use std::str::FromStr;
 use std::sync::mpsc::{Receiver, channel};
 
-use super::{PATIENCE, eventually, not_tested, state_of};
+use super::{PATIENCE, eventually, itself, not_tested, state_of};
 
 /// What a child does, given a path. A closure that captures nothing will do.
 pub type Body = fn(&Path);
@@ -111,7 +111,7 @@ impl Role {
 
     /// Starts the child. It is killed when the result is dropped, or the calling thread ends.
     pub fn spawn(&self, path: &Path) -> Child {
-        let words = [&self.wrapper[..], &[std::env::current_exe().unwrap().into()]].concat();
+        let words = [self.wrapper.clone(), itself::words()].concat();
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).stdin(Stdio::piped()).stdout(Stdio::piped());
         command.env(BODY, (self.body as usize).wrapping_sub(origin()).to_string());

@@ -6,6 +6,7 @@
 
 pub mod calls;
 pub mod child;
+mod itself;
 mod stores;
 
 use std::io::Write;
