@@ -11,6 +11,7 @@ install_tools() {
     local packages=() components=()
     command -v cc >/dev/null || packages+=(gcc libc6-dev)
     command -v valgrind >/dev/null || packages+=(valgrind)
+    command -v python3 >/dev/null || packages+=(python3 python3-venv)
     cargo fmt --version &>/dev/null || components+=(rustfmt)
     cargo clippy --version &>/dev/null || components+=(clippy)
     if ((${#components[@]})); then
@@ -56,6 +57,7 @@ trap 'rm -rf "$scratch"' EXIT
 
 step "tools"
 install_tools
+scripts/install-cli-tools.sh
 
 step "rustfmt"
 for workspace in . fuzz benches/peers; do
@@ -70,8 +72,15 @@ cargo clippy --locked -p quoit --lib -- -D warnings
 step "rustdoc"
 RUSTDOCFLAGS="-D warnings" cargo doc --locked --workspace --no-deps
 
+step "the public API"
+scripts/check-api.py
+
 step "tests"
 cargo test --locked --workspace --no-fail-fast
+
+step "the bindings"
+QUOIT_WORKSPACE=1 bindings/c/test.sh
+QUOIT_WORKSPACE=1 bindings/python/test.sh
 
 step "instructions on the hot path"
 check_hot_path

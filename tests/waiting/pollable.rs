@@ -70,10 +70,8 @@ fn each_push_after_a_drain_is_an_edge_for_epoll() {
         push_all(&queue, ["a"]);
         loop {
             // SAFETY: the pointer is to one event.
-            assert_eq!(
-                unsafe { libc::epoll_wait(epoll.as_raw_fd(), &raw mut event, 1, PATIENCE.as_millis() as i32) },
-                1
-            );
+            let ready = unsafe { libc::epoll_wait(epoll.as_raw_fd(), &raw mut event, 1, PATIENCE.as_millis() as i32) };
+            assert_eq!(ready, 1);
             if drained(&pollable, &consumer) == ["a"] {
                 break;
             }

@@ -108,7 +108,7 @@ pub unsafe extern "C" fn quoit_retry_after(
             consumer,
             delivery,
             || span("delay_ms", delay_ms),
-            |job, delay| job.retry_after(delay, &arguments::note(note).unwrap_or_default()),
+            |job, delay| job.retry_after(delay, arguments::note(note).unwrap_or_default()),
         )
     }
 }
@@ -269,7 +269,7 @@ impl quoit_transaction {
                 transaction.push(queue_of(output.queue)?, output.message.read()?);
             }
             if !self.result.is_null() || self.result_len != 0 {
-                transaction.result(bytes("result", self.result, self.result_len)?);
+                transaction.set_result(bytes("result", self.result, self.result_len)?);
             }
             if !self.forward.is_null() {
                 transaction.forward(queue_of(self.forward)?);

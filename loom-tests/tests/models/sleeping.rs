@@ -1,7 +1,6 @@
 //! Sleeping and waking: nobody stays asleep while there is work for it.
 
 use quoit::format::geometry::Sizes;
-use quoit::format::header;
 use quoit::protocol::bell::Bell;
 use quoit::protocol::memory::Pair;
 use quoit::protocol::{Host, Memory};
