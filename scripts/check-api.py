@@ -58,8 +58,10 @@ def declarations(page: str) -> Iterator[str]:
 
 def current() -> set[str]:
     """The API of the working tree."""
-    subprocess.run("cargo doc --quiet --locked --no-deps -p quoit --features async".split(), cwd=ROOT, check=True)
-    metadata = subprocess.check_output("cargo metadata --no-deps --format-version 1".split(), cwd=ROOT)
+    subprocess.run(
+        ["cargo", "doc", "--quiet", "--locked", "--no-deps", "-p", "quoit", "--features", "async"], cwd=ROOT, check=True
+    )
+    metadata = subprocess.check_output(["cargo", "metadata", "--no-deps", "--format-version", "1"], cwd=ROOT)
     docs = Path(json.loads(metadata)["target_directory"]) / "doc" / "quoit"
     items = re.findall(r'<li><a href="([^"#]+\.html)">([\w:]+)</a>', (docs / "all.html").read_text("utf-8"))
     return {f"{name}: {line}" for path, name in items for line in declarations((docs / path).read_text("utf-8"))}
