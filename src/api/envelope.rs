@@ -12,6 +12,7 @@ use super::value::Value;
 use crate::format::extension::{self, BORN_HOST, BORN_TIME, CORRELATION_ID, DELAY, EXPIRES_AT, KEY, TRACE_ID};
 use crate::format::record::{COUNTS, Counts, Head, PERSISTENT, Shape};
 use crate::os::clock;
+use crate::os::lent::Lent;
 use crate::protocol::Memory;
 use crate::protocol::content::Extent;
 
@@ -58,7 +59,7 @@ pub(crate) struct Copied {
 // It must never be `Clone`, nor lend anything for `'a`: that would outlive the claim that protects the bytes.
 pub struct Envelope<'a> {
     /// The stored body, and then the extension.
-    content: &'a [u8],
+    content: Lent<'a>,
     body_len: u32,
     slot: u32,
     /// The counts word as of the take. The rest of the header is not copied, since few callers want it.
@@ -72,7 +73,7 @@ impl<'a> Envelope<'a> {
     /// An envelope over a message that the caller holds. It allocates nothing.
     #[inline(always)]
     pub(crate) fn held(slot: u32, counts: u64, body_len: u32, content: &'a [u8], home: &'a Home) -> Self {
-        Self { content, body_len, slot, counts, home: Some(home), copied: None }
+        Self { content: Lent::new(content), body_len, slot, counts, home: Some(home), copied: None }
     }
 
     /// An envelope over `content`, with a copy of the header.
@@ -87,7 +88,14 @@ impl<'a> Envelope<'a> {
         let (compressed, address) = (extent.shape.compressed, address.clone());
         let copied = Copied { head, in_flight, compressed, address, body: None, extension: None, note: None };
         let copied = Some(Box::new(copied));
-        Self { content, body_len: extent.shape.body, slot, counts: head.word(COUNTS), home: None, copied }
+        Self {
+            content: Lent::new(content),
+            body_len: extent.shape.body,
+            slot,
+            counts: head.word(COUNTS),
+            home: None,
+            copied,
+        }
     }
 
     /// Takes what needs dropping.
@@ -125,15 +133,15 @@ impl<'a> Envelope<'a> {
     pub(crate) fn detach(&mut self) -> Envelope<'static> {
         if let Some(home) = self.home {
             let extent = Extent { at: 0, shape: Shape { body: self.body_len, ..Shape::default() } };
-            *self = Self::new(self.slot, self.head(), extent, self.content, &home.address, true);
+            *self = Self::new(self.slot, self.head(), extent, self.content.get(), &home.address, true);
         }
-        let (body, extension) = self.content.split_at(self.body_len as usize);
+        let (body, extension) = self.content.get().split_at(self.body_len as usize);
         let mut copied = self.copied.take();
         if let Some(copied) = copied.as_mut() {
             copied.body.get_or_insert_with(|| body.into());
             copied.extension.get_or_insert_with(|| extension.into());
         }
-        Envelope { content: &[], body_len: 0, slot: self.slot, counts: self.counts, home: None, copied }
+        Envelope { content: Lent::new(&[]), body_len: 0, slot: self.slot, counts: self.counts, home: None, copied }
     }
 
     #[inline]
@@ -146,17 +154,17 @@ impl<'a> Envelope<'a> {
 
     #[inline(always)]
     fn stored_body(&self) -> &'a [u8] {
-        &self.content[..self.body_len as usize]
+        &self.content.get()[..self.body_len as usize]
     }
 
     /// Lets go of the bytes in the mapping.
     pub(crate) fn forget_borrowed(&mut self) {
-        (self.content, self.body_len) = (&[], 0);
+        (self.content, self.body_len) = (Lent::new(&[]), 0);
     }
 
     pub(crate) fn extension(&self) -> &[u8] {
         let copied = self.copied().and_then(|copied| copied.extension.as_deref());
-        copied.unwrap_or_else(|| &self.content[self.body_len as usize..])
+        copied.unwrap_or_else(|| &self.content.get()[self.body_len as usize..])
     }
 
     fn address(&self) -> Option<&Address> {

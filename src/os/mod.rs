@@ -4,6 +4,7 @@ pub mod clock;
 pub mod event;
 pub mod file;
 pub mod fork;
+pub mod lent;
 pub mod locks;
 pub mod mapping;
 pub mod threads;
