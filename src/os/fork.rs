@@ -4,8 +4,8 @@ use std::cell::RefCell;
 use std::fs::File;
 use std::io;
 use std::os::fd::{IntoRawFd, RawFd};
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// How many forks lie behind this process. Relaxed: it changes only while the process has one thread.
 static FORKS: AtomicU64 = AtomicU64::new(0);
@@ -38,6 +38,24 @@ extern "C" fn in_child() {
     }
 }
 
+/// Runs as the program or library is loaded. At a first open, another thread might be in the middle of a fork.
+#[used]
+// SAFETY: the loader calls this with the C ABI, and it needs nothing that `main` sets up.
+#[unsafe(link_section = ".init_array")]
+static WATCH_AT_START: extern "C" fn() = {
+    extern "C" fn watch() {
+        // Relaxed: it changes while the loader runs constructors, one at a time.
+        static WATCHING: AtomicBool = AtomicBool::new(false);
+        if !WATCHING.swap(true, Ordering::Relaxed) {
+            // An allocator adds its own handlers at its first use. They must be older than these, and so lock later.
+            drop(std::hint::black_box(Box::new(0_u8)));
+            // SAFETY: the handlers are plain functions that do not unwind, and the child's neither allocates nor blocks.
+            unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
+        }
+    }
+    watch
+};
+
 /// The process in which something was made.
 #[derive(Clone, Copy, Debug)]
 pub struct Generation(u64);
@@ -45,11 +63,8 @@ pub struct Generation(u64);
 impl Generation {
     /// This process.
     pub fn current() -> Self {
-        static HANDLERS: Once = Once::new();
-        HANDLERS.call_once(|| {
-            // SAFETY: the handlers are plain functions that do not unwind, and the child's neither allocates nor blocks.
-            unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
-        });
+        // Naming the constructor keeps the linker from dropping it. Calling it serves a constructor that runs earlier.
+        std::hint::black_box(&WATCH_AT_START)();
         Self(FORKS.load(Ordering::Relaxed))
     }
 
