@@ -59,11 +59,20 @@ impl Producer {
         headers: &Message<'_>,
         timeout: Option<Duration>,
     ) -> Result<Reservation<'_>> {
+        self.lend_with(len, headers, Patience::Until(timeout))
+    }
+
+    /// Like [`Producer::reserve_with`], if there is room now.
+    pub fn try_reserve_with(&mut self, len: usize, headers: &Message<'_>) -> Result<Reservation<'_>> {
+        self.lend_with(len, headers, Patience::None)
+    }
+
+    fn lend_with(&mut self, len: usize, headers: &Message<'_>, patience: Patience) -> Result<Reservation<'_>> {
         headers.refuse_dead("a reservation")?;
         if !headers.body.is_empty() || headers.extras.as_ref().is_some_and(|extras| extras.compress) {
             return Err(Error::Invalid("the headers of a reservation cannot have a body, or compression".into()));
         }
-        self.lend(len, headers, Patience::Until(timeout))
+        self.lend(len, headers, patience)
     }
 
     #[inline(always)]

@@ -8,10 +8,12 @@
 // Waiting    timeout_ms is QUOIT_FOREVER, QUOIT_NO_WAIT or a number of milliseconds.
 // Structs    One whose first field is `size` may grow. Zero it, and set `size` to its sizeof. Zero in any other field
 //            asks for the default, and so does NULL in place of options or headers.
-// Threads    Stores, queues and stoppers serve any number of threads at once. Other handles serve one at a time.
+// Threads    Stores, queues and stoppers serve any number of threads at once. Other handles serve one at a time:
+//            calls that overlap on one are undefined behaviour, and only some are caught with QUOIT_MISUSE.
 //            Do not leave a call by pthread_cancel or longjmp. Use a stopper.
 // Closing    Close each handle once, in any order, when no call is using it. Closing NULL does nothing.
-// Forks      Inherited handles give QUOIT_FORKED in the child, and closing them there leaves the parent's alone.
+// Forks      A child opens the store again. It may close inherited handles, which leaves the parent's alone, and must
+//            not use their deliveries, reservations or descriptors. Calls that would act give QUOIT_FORKED.
 
 #ifndef QUOIT_H
 #define QUOIT_H
@@ -119,7 +121,7 @@ enum quoit_status
     QUOIT_IN_FLIGHT_CAP = 8,
     // The call broke a rule of this header, as with a null pointer or a settled delivery. It changed nothing.
     QUOIT_MISUSE = 9,
-    // The handle is in another thread's call, or is a producer with a reservation. Nothing changed.
+    // The producer has a reservation that must be committed or aborted first. Nothing changed.
     QUOIT_BUSY = 10,
     // The store refuses a value as out of range or malformed.
     QUOIT_INVALID = 11,
@@ -266,7 +268,8 @@ typedef struct quoit_producer_options {
     uint32_t flags;
 } quoit_producer_options;
 
-// A named value. When you fill one in, a length of zero stands for strlen. When you read one, skip unknown types.
+// A named value. When you fill one in, a length of zero stands for strlen, so give an empty slice of longer text as
+// NULL. When you read one, skip unknown types.
 typedef struct quoit_property {
     const char *name;
     size_t name_len;
@@ -520,10 +523,10 @@ quoit_status quoit_push(struct quoit_producer *producer,
                         int64_t timeout_ms,
                         struct quoit_id *id);
 
-// Pushes `count` messages in order, with one wake-up and one sync. `timeout_ms` applies to each.
+// Pushes `count` messages in order, with one wake-up and one sync. It waits at most `timeout_ms` in all.
 //
-// It is not atomic: it stops at the first that fails, and those before it stay. `pushed` always says how many went
-// in, and `ids`, an array of `count`, gets their ids. Either may be NULL.
+// It is not atomic: it stops at the first that fails, even with QUOIT_MISUSE, and those before it stay. `pushed` always
+// says how many went in, and `ids`, an array of `count`, gets their ids. Either may be NULL.
 quoit_status quoit_push_batch(struct quoit_producer *producer,
                               const struct quoit_message *messages,
                               size_t count,
@@ -594,7 +597,8 @@ quoit_status quoit_consumer_close(struct quoit_consumer *consumer);
 
 // The work is done, and the message is gone. This is not synced: after a power cut, it may come back.
 //
-// This and the other ways of settling end the delivery whatever they return, except for QUOIT_MISUSE and QUOIT_BUSY.
+// This and the other ways of settling end the delivery whatever they return, except for QUOIT_MISUSE.
+// A refused result, body or output sends the message back to its place: as a failure, unless the code is QUOIT_FULL.
 // They give QUOIT_LOST if the message had been taken from this holder.
 quoit_status quoit_finish(struct quoit_consumer *consumer, const struct quoit_delivery *delivery);
 

@@ -1,4 +1,4 @@
-//! Opaque handles. Each starts with a tag, so that one which is closed, busy or of the wrong kind is refused.
+//! Opaque handles. Each starts with a tag, so that one which is closed, in use or of the wrong kind is refused.
 
 use std::alloc::{Layout, dealloc};
 use std::mem::{ManuallyDrop, MaybeUninit};
@@ -61,7 +61,7 @@ pub(crate) fn open<T: Handle>(out: Option<&mut MaybeUninit<*mut T>>, make: impl 
 #[inline(never)]
 fn refusal(name: &str, state: u32) -> Failure {
     match state {
-        IN_CALL => Failure::new(QUOIT_BUSY, format_args!("another call is using the {name}")),
+        IN_CALL => Failure::misuse(format_args!("another call is using the {name}, which serves one thread at a time")),
         BROKEN => Failure::new(QUOIT_INTERNAL, format_args!("the {name} met a fault in Quoit earlier; close it")),
         CLOSED => Failure::misuse(format_args!("the {name} is closed")),
         _ => Failure::misuse(format_args!("the {name} is not a quoit_{name}")),

@@ -20,7 +20,8 @@ pub const QUOIT_VALUE_FLOAT: u32 = 2;
 /// A property whose value is in `text`.
 pub const QUOIT_VALUE_STRING: u32 = 3;
 
-/// A named value. When you fill one in, a length of zero stands for strlen. When you read one, skip unknown types.
+/// A named value. When you fill one in, a length of zero stands for strlen, so give an empty slice of longer text as
+/// NULL. When you read one, skip unknown types.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct quoit_property {

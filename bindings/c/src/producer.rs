@@ -3,9 +3,8 @@
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::ptr::null_mut;
-use std::time::Duration;
 
-use quoit::{Error, Id, Message, Producer, Reservation};
+use quoit::{Id, Message, Producer, Reservation};
 
 use crate::arguments::{Growing, array, bytes, check_flags, descriptor_place, offer, read, required, room};
 use crate::handle::{Handle, Lender, close, exclusive, open, tag, visit};
@@ -173,10 +172,10 @@ fn push_polled(producer: &mut Producer, descriptor: &Descriptor, message: Messag
     Ok(descriptor.attempt_room(|| producer.try_push(message.clone()))?)
 }
 
-/// Pushes `count` messages in order, with one wake-up and one sync. `timeout_ms` applies to each.
+/// Pushes `count` messages in order, with one wake-up and one sync. It waits at most `timeout_ms` in all.
 ///
-/// It is not atomic: it stops at the first that fails, and those before it stay. `pushed` always says how many went
-/// in, and `ids`, an array of `count`, gets their ids. Either may be NULL.
+/// It is not atomic: it stops at the first that fails, even with QUOIT_MISUSE, and those before it stay. `pushed` always
+/// says how many went in, and `ids`, an array of `count`, gets their ids. Either may be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn quoit_push_batch(
     producer: *mut quoit_producer,
@@ -255,9 +254,7 @@ fn reserve<'a>(
         (None, Patience::None) => producer.try_reserve(len),
         (None, Patience::Forever) => producer.reserve(len),
         (None, Patience::For(timeout)) => producer.reserve_timeout(len, timeout),
-        (Some(headers), Patience::None) => producer
-            .reserve_with(len, headers, Some(Duration::ZERO))
-            .map_err(|error| if matches!(error, Error::TimedOut) { Error::Full } else { error }),
+        (Some(headers), Patience::None) => producer.try_reserve_with(len, headers),
         (Some(headers), Patience::Forever) => producer.reserve_with(len, headers, None),
         (Some(headers), Patience::For(timeout)) => producer.reserve_with(len, headers, Some(timeout)),
     }

@@ -38,7 +38,8 @@ fn apart<'a>(job: &Delivery<'_>, bytes: &'a [u8]) -> Cow<'a, [u8]> {
 
 /// The work is done, and the message is gone. This is not synced: after a power cut, it may come back.
 ///
-/// This and the other ways of settling end the delivery whatever they return, except for QUOIT_MISUSE and QUOIT_BUSY.
+/// This and the other ways of settling end the delivery whatever they return, except for QUOIT_MISUSE.
+/// A refused result, body or output sends the message back to its place: as a failure, unless the code is QUOIT_FULL.
 /// They give QUOIT_LOST if the message had been taken from this holder.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn quoit_finish(

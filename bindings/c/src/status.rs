@@ -32,7 +32,7 @@ pub enum quoit_status {
     QUOIT_IN_FLIGHT_CAP = 8,
     /// The call broke a rule of this header, as with a null pointer or a settled delivery. It changed nothing.
     QUOIT_MISUSE = 9,
-    /// The handle is in another thread's call, or is a producer with a reservation. Nothing changed.
+    /// The producer has a reservation that must be committed or aborted first. Nothing changed.
     QUOIT_BUSY = 10,
     /// The store refuses a value as out of range or malformed.
     QUOIT_INVALID = 11,

@@ -330,7 +330,16 @@ static void a_holder_that_lost_its_message_is_told(void) {
     MISUSE(quoit_finish(consumer, &job), "already settled");
 }
 
+static void null_text_of_no_length_is_empty(void) {
+    quoit_property empty = {.name = "p", .type = QUOIT_VALUE_STRING}, found;
+    OK(quoit_push(producer, "a", 1, SIZED(quoit_headers, .properties = &empty, .property_count = 1), 0, NULL));
+    quoit_delivery job = take("a");
+    OK(quoit_delivery_property(consumer, &job, "p", &found));
+    TRUE(found.type == QUOIT_VALUE_STRING && found.text_len == 0);
+}
+
 int main(void) {
+    RUN(null_text_of_no_length_is_empty);
     RUN(stores_and_queues_keep_their_options);
     RUN(headers_and_properties_come_back);
     RUN(persistence_needs_a_disk);

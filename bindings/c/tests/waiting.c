@@ -46,6 +46,8 @@ static void a_signal_handler_stops_each_kind_of_wait(void) {
     OK(quoit_producer_stopper(producer, &stopper));
     stop_soon();
     GIVES(quoit_push(producer, "d", 1, NULL, QUOIT_FOREVER, NULL), QUOIT_STOPPED, "");
+    void *room;
+    GIVES(quoit_reserve(producer, 1, SIZED(quoit_headers, .priority = 3), QUOIT_NO_WAIT, &room), QUOIT_FULL, "full");
     OK(quoit_stopper_close(stopper));
 }
 
@@ -73,8 +75,8 @@ static void a_blocked_consumer_is_not_closed_under_its_thread(void) {
     // Two calls that start together are not told apart, so look without making one: the tag's first byte says busy.
     while (__atomic_load_n((char *)consumer, __ATOMIC_RELAXED) == 0) usleep(1000);
     quoit_delivery job;
-    GIVES(quoit_take(consumer, QUOIT_NO_WAIT, &job), QUOIT_BUSY, "another call is using the consumer");
-    GIVES(quoit_consumer_close(consumer), QUOIT_BUSY, "another call");
+    MISUSE(quoit_take(consumer, QUOIT_NO_WAIT, &job), "another call is using the consumer");
+    MISUSE(quoit_consumer_close(consumer), "another call");
     push("wake up");
     pthread_join(thread, NULL);
     COUNTS(queue, 0, 0, 0, 0);

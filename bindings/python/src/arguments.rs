@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyMapping, PyMemoryView, PyString, PyTuple};
+use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyList, PyMapping, PyMemoryView, PyString, PyTuple};
 use quoit::{Message, State, Value};
+
+use crate::gil::call;
 
 pub type Object<'py> = Bound<'py, PyAny>;
 
@@ -34,6 +36,12 @@ fn copied<'py>(body: &Object<'py>) -> PyResult<Bound<'py, PyBytes>> {
         }
         Err(error) => Err(error),
     }
+}
+
+/// The items of an iterable, which may be a generator that waits.
+pub fn listed<'py>(items: &Object<'py>) -> PyResult<Bound<'py, PyList>> {
+    let py = items.py();
+    Ok(call(&py.get_type::<PyList>(), &PyTuple::new(py, [items])?)?.cast_into()?)
 }
 
 /// A length of time. What is too long for a `Duration` means for ever.
@@ -212,7 +220,7 @@ impl<'py> Item<'py> {
         if items.is_instance_of::<PyString>() || items.is_instance_of::<PyBytes>() {
             return Err(wrong_type("a batch", "an iterable of bodies", items));
         }
-        items.try_iter()?.map(|item| Self::new(&item?, common)).collect()
+        listed(items)?.iter().map(|item| Self::new(&item, common)).collect()
     }
 
     pub fn headers<'a>(&'a self, common: &'a Headers) -> &'a Headers {

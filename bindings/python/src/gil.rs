@@ -5,7 +5,9 @@
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use pyo3::ffi::PyObject;
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
 
 /// A value that only the GIL's holder can reach.
 #[derive(Default)]
@@ -27,6 +29,30 @@ impl<T> Gil<T> {
     pub fn get<'a>(&'a self, _: Python<'a>) -> &'a T {
         &self.0
     }
+}
+
+/// Calls Python code that may give up the GIL.
+///
+/// Before Python 3.14, a daemon thread that wants the GIL back during shutdown is ended by unwinding its stack. That would
+/// abort the process on its way through Rust, so the thread sleeps here for good.
+pub fn call<'py>(function: &Bound<'py, PyAny>, arguments: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyAny>> {
+    unsafe extern "C-unwind" {
+        fn PyObject_CallObject(function: *mut PyObject, arguments: *mut PyObject) -> *mut PyObject;
+    }
+    struct Sleep;
+    impl Drop for Sleep {
+        fn drop(&mut self) {
+            loop {
+                std::thread::sleep(std::time::Duration::MAX);
+            }
+        }
+    }
+    let sleep = Sleep;
+    // SAFETY: the GIL is held, and both objects are alive.
+    let result = unsafe { PyObject_CallObject(function.as_ptr(), arguments.as_ptr()) };
+    std::mem::forget(sleep);
+    // SAFETY: the call gives a new reference, or null with an exception set.
+    unsafe { Bound::from_owned_ptr_or_err(function.py(), result) }
 }
 
 /// Relaxed: it changes only while the process has one thread.

@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
 use quoit::{Delivery, OwnedDelivery, Transaction};
 
-use crate::arguments::{Headers, Item, LARGE, Object, bytes, seconds};
+use crate::arguments::{Headers, Item, LARGE, Object, bytes, listed, seconds};
 use crate::envelope::{Envelope, Origin, id_text};
 use crate::errors::{Lost, raise};
 use crate::gil::Gil;
@@ -183,8 +183,8 @@ impl Job {
     ) -> PyResult<Vec<Bound<'py, PyString>>> {
         let (py, common) = (outputs.py(), Headers::default().with(headers)?);
         let (mut transaction, mut slow) = (Transaction::new(), false);
-        for output in outputs.try_iter()? {
-            let (queue, item): (Object<'py>, Object<'py>) = output?.extract()?;
+        for output in listed(outputs)? {
+            let (queue, item): (Object<'py>, Object<'py>) = output.extract()?;
             let item = Item::new(&item, &common)?;
             let (headers, body) = (item.headers(&common), item.body.as_bytes());
             slow |= headers.is_slow(body);

@@ -14,7 +14,7 @@ use quoit::{QueueOptions, Store};
 use crate::arguments::{Object, duration, wrong_type};
 use crate::envelope::Origin;
 use crate::errors::{Closed, raise};
-use crate::gil::Gil;
+use crate::gil::{Gil, call};
 use crate::line::{Line, Request};
 
 /// A share of a line. Calls and jobs count their references to this, which takes no atomic instruction.
@@ -68,7 +68,7 @@ impl Link {
     #[cold]
     fn reopen(this: &Bound<'_, Self>) -> PyResult<Rc<Share>> {
         if !this.get().closed.get(this.py()).get() {
-            this.call_method0("_reopen")?;
+            call(&this.getattr("_reopen")?, &PyTuple::empty(this.py()))?;
         }
         this.get().current(this.py()).ok_or_else(closed)
     }

@@ -3,6 +3,9 @@
 import multiprocessing
 import os
 import signal
+import subprocess
+import sys
+import textwrap
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -93,6 +96,24 @@ def test_forking_among_busy_threads(q):
     assert quoit.Queue(q.path, "children").qsize() == 20
 
 
+def test_forking_during_another_threads_first_open(path):
+    source = """
+        import os, signal, sys, threading, quoit
+        for _ in range(100):
+            if os.fork() == 0:
+                threading.Thread(target=quoit.Queue, args=[sys.argv[1]]).start()
+                if os.fork() == 0:
+                    signal.alarm(10)
+                    quoit.Queue(sys.argv[1])
+                    os._exit(0)
+                os._exit(os.wait()[1] != 0)
+            assert os.wait()[1] == 0
+    """
+    quoit.Queue(path).close()
+    command = [sys.executable, "-W", "ignore", "-c", textwrap.dedent(source), path]
+    assert subprocess.run(command, timeout=2 * PATIENCE).returncode == 0
+
+
 def test_many_threads_on_a_small_store_with_few_peers(path):
     q = quoit.Queue(path, capacity=4, peers=8)
 
@@ -175,3 +196,23 @@ def test_the_interpreter_exits_past_waiting_daemon_threads(q):
     with python(source, q.path) as program:
         assert program.wait(PATIENCE) == 0
     eventually(lambda: q.qsize() == 1)
+
+
+@pytest.mark.parametrize("call", ["q.put_batch(slowly(b''))", "q.take().commit(slowly((q, b'')))"])
+def test_the_interpreter_exits_past_a_daemon_thread_in_a_generator(q, call):
+    source = f"""
+        import threading, time
+        def slowly(item):
+            while True:
+                time.sleep(0.0001)
+                yield item
+        class Lingering:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.05)
+        sys.lingering = Lingering()
+        threading.Thread(target=lambda: {call}, daemon=True).start()
+        time.sleep(0.05)
+    """
+    q.put(b"a")
+    with python(source, q.path) as program:
+        assert program.wait(PATIENCE) == 0
