@@ -273,10 +273,8 @@ impl Consumer {
             return;
         }
         let waits = may_wait && self.simple;
-        if waits && run > 2 {
-            pause(run.saturating_mul(4).min(LONGEST_PAUSE) as u32);
-        }
-        core.end_crowding(taker);
+        let spins = if waits && run > 2 { run.saturating_mul(4).min(LONGEST_PAUSE) } else { 0 };
+        core.end_crowding(taker, || pause(spins as u32));
         if !waits {
             return;
         }

@@ -214,16 +214,20 @@ impl<M: Memory + Host> Core<M> {
         }
     }
 
-    /// Follows a pause for crowding. If the producers did not get ahead, they are not at work, and the next pause comes later.
-    pub fn end_crowding(&self, taker: &mut Taker) {
+    /// Runs `pause`. If it was crowding and the producers did not get ahead meanwhile, they are not at work, and the
+    /// next pause comes later.
+    pub fn end_crowding(&self, taker: &mut Taker, pause: impl FnOnce()) {
         let level = std::mem::take(&mut taker.crowding);
-        if level != 0 {
-            let end = self.mem.load(self.geo.tail_hint(taker.queue, level), Pair::Relaxed).min(u64::MAX / 2);
-            let deep_until = &mut taker.deep_until[usize::from(level)];
-            let helped = std::mem::replace(deep_until, end.saturating_sub(DEEP)) < end.saturating_sub(DEEP);
-            taker.crowding_every =
-                if helped { CROWDING_EVERY.0 } else { (2 * taker.crowding_every).min(CROWDING_EVERY.1) };
+        if level == 0 {
+            return pause();
         }
+        let end = || self.mem.load(self.geo.tail_hint(taker.queue, level), Pair::Relaxed).min(u64::MAX / 2);
+        let before = end();
+        pause();
+        let after = end();
+        taker.deep_until[usize::from(level)] = after.saturating_sub(DEEP);
+        taker.crowding_every =
+            if after > before { CROWDING_EVERY.0 } else { (2 * taker.crowding_every).min(CROWDING_EVERY.1) };
     }
 
     /// The version is read after the rings, so an entry that was passed because it had been parked is
