@@ -63,7 +63,8 @@ def main() -> None:
         subprocess.run(["make", "-C", HERE.parent, f"CARGO_TARGET_DIR={RELEASE.parent}"], check=True)
         subprocess.run(["cargo", "build", "--locked", "--release", "-p", "quoit-c"], cwd=ROOT, check=True)
         flags = [f"-I{HERE.parent}/include", f"-L{RELEASE}", f"-Wl,-rpath,{RELEASE}", "-lquoit"]
-        subprocess.run(["cc", "-O2", "-o", c, HERE / "yardstick.c", *flags], check=True)
+        # The level of Rust's release profile.
+        subprocess.run(["cc", "-O3", "-o", c, HERE / "yardstick.c", *flags], check=True)
 
     print("| Work | C, M/s | Rust, M/s | C / Rust (quartiles) | Instructions, C / Rust |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory(dir="/dev/shm") as scratch:

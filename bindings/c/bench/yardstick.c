@@ -22,10 +22,12 @@ static inline void fill(uint64_t *body, uint64_t number) {
 }
 
 static inline uint64_t sum(const quoit_delivery *job) {
-    uint64_t words[WORDS], total = 0;
-    if (job->len != sizeof words) die("a body has the wrong length");
-    memcpy(words, job->body, sizeof words);
-    for (int i = 0; i < WORDS; i++) total += words[i];
+    uint64_t word, total = 0;
+    if (job->len != WORDS * sizeof word) die("a body has the wrong length");
+    for (int i = 0; i < WORDS; i++) {
+        memcpy(&word, (const char *)job->body + i * sizeof word, sizeof word);
+        total += word;
+    }
     return total;
 }
 

@@ -42,20 +42,25 @@ impl quoit_consumer {
     #[inline(always)]
     fn take(&mut self, timeout_ms: i64, out: Option<&mut MaybeUninit<quoit_delivery>>) -> Result {
         let (consumer, out) = (self.consumer(), required("delivery", out)?);
-        let delivery = match patience(timeout_ms)? {
+        out.write(match patience(timeout_ms)? {
             Patience::None if self.descriptor.is_open() => return self.take_polled(out),
-            Patience::None => consumer.try_take()?.ok_or_else(empty)?,
-            Patience::Forever => consumer.take()?,
-            Patience::For(timeout) => consumer.take_timeout(timeout)?,
-        };
-        out.write(self.held.insert(delivery));
+            Patience::None => self.held.insert(
+                #[inline(always)]
+                || consumer.try_take()?.ok_or_else(empty),
+            )?,
+            Patience::Forever => self.held.insert(
+                #[inline(always)]
+                || Ok(consumer.take()?),
+            )?,
+            Patience::For(timeout) => self.held.insert(|| Ok(consumer.take_timeout(timeout)?))?,
+        });
         Ok(())
     }
 
     #[inline(never)]
     fn take_polled(&mut self, out: &mut MaybeUninit<quoit_delivery>) -> Result {
         let consumer = self.consumer();
-        out.write(self.held.insert(self.descriptor.attempt(|| consumer.try_take())?.ok_or_else(empty)?));
+        out.write(self.held.insert(|| self.descriptor.attempt(|| consumer.try_take())?.ok_or_else(empty))?);
         Ok(())
     }
 }
@@ -219,7 +224,7 @@ pub unsafe extern "C" fn quoit_take_batch(
                 Patience::For(timeout) => consumer.take_batch_timeout(limit, batch, timeout)?,
             };
             for (place, delivery) in places.iter_mut().zip(batch.drain(..)) {
-                place.write(handle.held.insert(delivery));
+                place.write(handle.held.insert(|| Ok(delivery))?);
             }
             Ok(())
         })

@@ -22,7 +22,7 @@ pub struct quoit_delivery {
 
 struct Entry {
     delivery: Option<Delivery<'static>>,
-    /// Which take this is. A stale or foreign token has another.
+    /// Which of this entry's takes this is. A stale or foreign token has another.
     serial: u64,
     /// The next vacant entry, if this one is vacant.
     next: usize,
@@ -35,7 +35,6 @@ pub(crate) struct Held {
     entries: Vec<Entry>,
     /// The first vacant entry, or the table's length.
     vacant: usize,
-    serial: u64,
 }
 
 #[cold]
@@ -46,30 +45,32 @@ fn not_held() -> Failure {
 
 impl Held {
     pub fn new() -> Self {
-        // A random start keeps the tokens of different consumers apart.
-        Self { entries: Vec::new(), vacant: 0, serial: RandomState::new().hash_one(0) }
+        Self { entries: Vec::new(), vacant: 0 }
     }
 
     #[cold]
     #[inline(never)]
     fn grow(&mut self) {
-        self.entries.push(Entry { delivery: None, serial: 0, next: self.entries.len() + 1, details: None });
+        // A random start keeps the tokens of different consumers apart.
+        let serial = RandomState::new().hash_one(0);
+        self.entries.push(Entry { delivery: None, serial, next: self.entries.len() + 1, details: None });
     }
 
+    /// Keeps what `take` gives. Room is made first, so that the delivery goes from registers straight to its entry.
     #[inline(always)]
-    pub fn insert(&mut self, delivery: Delivery<'static>) -> quoit_delivery {
-        let index = self.vacant;
-        if index >= self.entries.len() {
+    pub fn insert(&mut self, take: impl FnOnce() -> Result<Delivery<'static>>) -> Result<quoit_delivery> {
+        while self.vacant >= self.entries.len() {
             self.grow();
         }
-        let entry = &mut self.entries[index];
-        self.serial = self.serial.wrapping_add(1);
-        (self.vacant, entry.serial) = (entry.next, self.serial);
+        let entry = &mut self.entries[self.vacant];
+        let delivery = take()?;
         // The body is in the mapping or on the heap, so it stays put when the delivery moves.
         let (body, len) = (delivery.body().as_ptr().cast(), delivery.body().len());
         // The entry is vacant, so there is nothing to drop.
         std::mem::forget(entry.delivery.replace(delivery));
-        quoit_delivery { body, len, token: [index as u64, entry.serial] }
+        let (index, serial) = (std::mem::replace(&mut self.vacant, entry.next), entry.serial.wrapping_add(1));
+        entry.serial = serial;
+        Ok(quoit_delivery { body, len, token: [index as u64, serial] })
     }
 
     #[inline(always)]

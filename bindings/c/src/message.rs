@@ -89,6 +89,18 @@ impl quoit_property {
 }
 
 impl quoit_message {
+    /// Whether it has a body that needs no more checking, and no headers.
+    pub(crate) fn is_bare(&self) -> bool {
+        self.headers.is_null() && !self.body.is_null() && self.len <= isize::MAX as usize
+    }
+
+    /// The body of a message that is bare.
+    #[inline(always)]
+    pub(crate) unsafe fn bare_body<'a>(&self) -> &'a [u8] {
+        // SAFETY: the caller's pointers, and this one is neither null nor too long.
+        unsafe { std::slice::from_raw_parts(self.body.cast(), self.len) }
+    }
+
     #[inline(always)]
     pub(crate) unsafe fn read<'a>(&self) -> Result<Message<'a>> {
         // SAFETY: the caller's pointers.

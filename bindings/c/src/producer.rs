@@ -41,14 +41,20 @@ impl quoit_producer {
         Ok((unsafe { self.producer.lend_mut() }, &mut self.descriptor))
     }
 
+    /// The message is made where it is used, so that the compiler can see what it lacks.
     #[inline(always)]
-    fn push(&mut self, message: Message<'_>, timeout_ms: i64, id: Option<&mut MaybeUninit<quoit_id>>) -> Result {
+    fn push<'m>(
+        &mut self,
+        message: impl FnOnce() -> Message<'m>,
+        timeout_ms: i64,
+        id: Option<&mut MaybeUninit<quoit_id>>,
+    ) -> Result {
         let (producer, descriptor) = self.free()?;
         let pushed = match patience(timeout_ms)? {
-            Patience::None if descriptor.is_open() => push_polled(producer, descriptor, message)?,
-            Patience::None => producer.try_push(message)?,
-            Patience::Forever => producer.push(message)?,
-            Patience::For(timeout) => producer.push_timeout(message, timeout)?,
+            Patience::None if descriptor.is_open() => push_polled(producer, descriptor, message())?,
+            Patience::None => producer.try_push(message())?,
+            Patience::Forever => producer.push(message())?,
+            Patience::For(timeout) => producer.push_timeout(message(), timeout)?,
         };
         offer(id, pushed);
         Ok(())
@@ -150,7 +156,12 @@ unsafe extern "C" fn push_body<const TIMEOUT: i64>(
     id: Option<&mut MaybeUninit<quoit_id>>,
 ) -> quoit_status {
     // SAFETY: the caller's pointers.
-    unsafe { exclusive(producer, |handle| handle.push(Message::new(bytes("body", body, len)?), TIMEOUT, id)) }
+    unsafe {
+        exclusive(producer, |handle| {
+            let body = bytes("body", body, len)?;
+            handle.push(|| Message::new(body), TIMEOUT, id)
+        })
+    }
 }
 
 #[inline(never)]
@@ -164,7 +175,12 @@ unsafe extern "C" fn push_any(
 ) -> quoit_status {
     let message = quoit_message { body, len, headers };
     // SAFETY: the caller's pointers.
-    unsafe { exclusive(producer, |handle| handle.push(message.read()?, timeout_ms, id)) }
+    unsafe {
+        exclusive(producer, |handle| {
+            let message = message.read()?;
+            handle.push(|| message, timeout_ms, id)
+        })
+    }
 }
 
 #[inline(never)]
@@ -195,13 +211,13 @@ pub unsafe extern "C" fn quoit_push_batch(
             let (producer, descriptor) = handle.free()?;
             // A second attempt goes on from where the first one stopped.
             let mut push_rest = || {
-                let rest = messages[made.len()..].iter();
-                let rest = rest.map_while(|message| message.read().map_err(|bad| checked = Err(bad)).ok());
-                match patience {
-                    Patience::None => producer.try_push_batch(rest, &mut made),
-                    Patience::Forever => producer.push_batch(rest, &mut made),
-                    Patience::For(timeout) => producer.push_batch_timeout(rest, &mut made, timeout),
+                let rest = &messages[made.len()..];
+                if rest.iter().all(quoit_message::is_bare) {
+                    // Slices travel in registers, and whole messages do not.
+                    return push_all(producer, rest.iter().map(|message| message.bare_body()), &mut made, patience);
                 }
+                let rest = rest.iter().map_while(|message| message.read().map_err(|bad| checked = Err(bad)).ok());
+                push_all(producer, rest, &mut made, patience)
             };
             let result = if timeout_ms == QUOIT_NO_WAIT { descriptor.attempt_room(push_rest) } else { push_rest() };
             if let Some(pushed) = pushed {
@@ -212,6 +228,19 @@ pub unsafe extern "C" fn quoit_push_batch(
             result?;
             checked
         })
+    }
+}
+
+fn push_all<'m>(
+    producer: &mut Producer,
+    messages: impl Iterator<Item: Into<Message<'m>>>,
+    ids: &mut Vec<Id>,
+    patience: Patience,
+) -> quoit::Result<()> {
+    match patience {
+        Patience::None => producer.try_push_batch(messages, ids),
+        Patience::Forever => producer.push_batch(messages, ids),
+        Patience::For(timeout) => producer.push_batch_timeout(messages, ids, timeout),
     }
 }
 
