@@ -1,5 +1,6 @@
 //! Waiting for what becomes of a message.
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use super::id::Id;
@@ -46,7 +47,8 @@ pub enum Outcome {
 pub struct Ticket {
     store: Store,
     id: Id,
-    waiter: Waiter,
+    /// Made at the first wait, which a ticket that is only polled never has.
+    waiter: OnceLock<Waiter>,
 }
 
 impl Queue {
@@ -60,7 +62,11 @@ impl Queue {
 impl Ticket {
     /// Takes over a pin that the store's roving actor has.
     pub(crate) fn new(store: &Store, id: Id) -> Self {
-        Self { store: store.clone(), id, waiter: Waiter::new(store.shared(), Bell::OUTCOME, 4) }
+        Self { store: store.clone(), id, waiter: OnceLock::new() }
+    }
+
+    fn waiter(&self) -> &Waiter {
+        self.waiter.get_or_init(|| Waiter::new(self.store.shared(), Bell::OUTCOME, 4))
     }
 
     /// The message's id.
@@ -94,17 +100,17 @@ impl Ticket {
 
     /// Waits for the outcome.
     pub fn wait(&self) -> Result<Outcome> {
-        self.waiter.until(self.store.shared(), None, || self.try_wait())
+        self.waiter().until(self.store.shared(), None, || self.try_wait())
     }
 
     /// Waits for the outcome for at most `timeout`, and then gives [`TimedOut`](crate::Error::TimedOut).
     pub fn wait_timeout(&self, timeout: Duration) -> Result<Outcome> {
-        self.waiter.until(self.store.shared(), Some(timeout), || self.try_wait())
+        self.waiter().until(self.store.shared(), Some(timeout), || self.try_wait())
     }
 
     /// Stops this ticket's waits from another thread.
     pub fn stopper(&self) -> Stopper {
-        self.waiter.stopper.clone()
+        self.waiter().stopper.clone()
     }
 
     pub(crate) fn interest(&self) -> Result<Interest> {

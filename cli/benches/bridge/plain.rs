@@ -13,7 +13,7 @@ use futures_util::StreamExt;
 use crate::load::Load;
 
 /// The bridge's default `--ahead`.
-const AHEAD: usize = 1024;
+const AHEAD: usize = 4096;
 /// With a whole window of large messages, the server would drop the client as a slow consumer.
 const BYTES_AHEAD: usize = 16 << 20;
 

@@ -1,11 +1,12 @@
 //! Telling JetStream what became of its messages, until it has heard.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::time::Instant;
 
 use anyhow::Result;
 use async_nats::{Client, Message, Subject};
 use bytes::Bytes;
+use foldhash::HashMap;
 
 use super::link::SILENCE;
 use super::pull::Mark;

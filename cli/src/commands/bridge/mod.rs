@@ -50,7 +50,7 @@ pub struct Args {
     #[arg(long)]
     until_empty: bool,
     /// The most messages that await the server, or with --from the local workers
-    #[arg(long, value_name = "N", default_value_t = 1024, value_parser = clap::value_parser!(u16).range(1..=16_384))]
+    #[arg(long, value_name = "N", default_value_t = 4096, value_parser = clap::value_parser!(u16).range(1..=16_384))]
     ahead: u16,
     /// With --from: when JetStream may forget a message
     #[arg(long, value_name = "WHEN", default_value = "finished")]

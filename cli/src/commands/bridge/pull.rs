@@ -32,11 +32,15 @@ pub struct Arrival {
 }
 
 impl Mark {
-    /// Reads `$JS.ACK.[domain.account.]stream.consumer.deliveries.sequence.delivery.time.pending[.more]`.
-    fn of(reply: &str) -> Option<Self> {
-        let tokens = reply.strip_prefix("$JS.ACK.")?.split('.');
-        let mut numbers = tokens.clone().skip(if tokens.count() == 7 { 3 } else { 5 });
-        Some(Self { sequence: numbers.next()?.parse().ok()?, stored_at: numbers.nth(1)?.parse().ok()? })
+    /// Reads `$JS.ACK.[domain.account.]stream.consumer.deliveries.sequence.delivery.time.pending[.more]`,
+    /// and also gives `pending`: how many messages wait behind this one.
+    fn of(reply: &str) -> Option<(Self, u64)> {
+        let (mut tokens, mut count) = ([&[][..]; 10], 0);
+        for (place, token) in tokens.iter_mut().zip(reply.strip_prefix("$JS.ACK.")?.as_bytes().split(|&b| b == b'.')) {
+            (*place, count) = (token, count + 1);
+        }
+        let number = |index: usize| str::from_utf8(tokens[index + if count == 7 { 0 } else { 2 }]).ok()?.parse().ok();
+        Some((Self { sequence: number(3)?, stored_at: number(5)? }, number(6)?))
     }
 }
 
@@ -56,11 +60,12 @@ pub struct Puller {
     open: Option<Request>,
     /// Whether the consumer has to be looked up again.
     broken: bool,
+    ran_dry: bool,
 }
 
 impl Puller {
     pub fn new(client: &Client) -> Self {
-        Self { inbox: client.new_inbox() + ".", number: 0, open: None, broken: false }
+        Self { inbox: client.new_inbox() + ".", number: 0, open: None, broken: false, ran_dry: false }
     }
 
     pub fn is_asking(&self) -> bool {
@@ -70,6 +75,11 @@ impl Puller {
     /// Whether the server has failed a request, or let it run out without a word.
     pub fn is_broken(&self, now: Instant) -> bool {
         self.broken || self.open.as_ref().is_some_and(|request| now > request.heard + EXPIRY + SILENCE)
+    }
+
+    /// Whether the last delivery had none behind it. It says so once.
+    pub fn take_ran_dry(&mut self) -> bool {
+        std::mem::take(&mut self.ran_dry)
     }
 
     pub fn reset(&mut self) {
@@ -92,7 +102,9 @@ impl Puller {
 
     /// Accounts for what came to the inbox, and gives it back if it is a delivery.
     pub fn accept(&mut self, mut message: Message, now: Instant) -> Result<Option<Arrival>> {
-        if let Some((mark, reply)) = message.reply.take().and_then(|reply| Some((Mark::of(&reply)?, reply))) {
+        if let Some(((mark, pending), reply)) = message.reply.take().and_then(|reply| Some((Mark::of(&reply)?, reply)))
+        {
+            self.ran_dry = pending == 0;
             if let Some(request) = &mut self.open {
                 let (messages, bytes) = (request.messages - 1, request.bytes.saturating_sub(message.length));
                 self.open = (messages > 0 && bytes > 0).then_some(Request { messages, bytes, heard: now });
@@ -117,7 +129,7 @@ mod tests {
 
     #[test]
     fn both_forms_of_reply_subject_are_read() {
-        let mark = Some(Mark { sequence: 20, stored_at: 40 });
+        let mark = Some((Mark { sequence: 20, stored_at: 40 }, 50));
         assert_eq!(Mark::of("$JS.ACK.s.c.1.20.30.40.50"), mark);
         assert_eq!(Mark::of("$JS.ACK._.hash.s.c.1.20.30.40.50.token"), mark);
         assert_eq!(Mark::of("_INBOX.a"), None);

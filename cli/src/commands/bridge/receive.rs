@@ -3,12 +3,13 @@
 //! A delivery is *waiting* until there is room for it, and then *held* until its ticket has an outcome. All that
 //! time the bridge tells JetStream that work goes on, so only a host that is lost has its messages delivered again.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use async_nats::Subject;
 use bytes::Bytes;
+use foldhash::HashMap;
 use futures_util::{FutureExt, StreamExt};
 use quoit::{Filter, Outcome, Queue, State, Ticket};
 use tokio::time::sleep;
@@ -61,6 +62,8 @@ struct Receiver<'a> {
     waiting: VecDeque<Arrival>,
     held: HashMap<Mark, Held>,
     held_bytes: usize,
+    /// The highest sequence that has arrived. A higher one is no repeat.
+    highest: u64,
     /// What was ready at the start. It counts as taken ahead, since a killed bridge may have left it.
     inherited: Vec<Ticket>,
     /// Messages finished lately; it decays to about a second's worth.
@@ -87,8 +90,9 @@ pub async fn run(queue: &Queue, link: Link, mut route: Route, intake: Intake) ->
         link,
         landing: Landing::new(queue)?,
         waiting: VecDeque::new(),
-        held: HashMap::new(),
+        held: HashMap::default(),
         held_bytes: 0,
+        highest: 0,
         inherited: leftovers.filter_map(|id| queue.ticket(id).transpose()).collect::<quoit::Result<_>>()?,
         pace: 0,
         moved: Instant::now(),
@@ -141,14 +145,16 @@ impl Receiver<'_> {
                         return Ok(());
                     }
                 }
-                if now >= chores {
+                let is_chore_time = now >= chores;
+                if is_chore_time {
                     chores = now + TICK;
                     self.pace = self.pace * 9 / 10;
                     self.link.check_store()?;
                     self.renew(now).await?;
-                    if self.intake.until_empty && at_rest && self.consumer.is_drained(&client).await {
-                        return Ok(());
-                    }
+                }
+                let may_end = self.intake.until_empty && at_rest && (self.puller.take_ran_dry() || is_chore_time);
+                if may_end && self.consumer.is_drained(&client).await {
+                    return Ok(());
                 }
                 healthy = !self.puller.is_broken(now) && !self.acks.is_overdue(now);
                 // Tickets are polled, which spares the workers a wake-up call for each message.
@@ -183,7 +189,8 @@ impl Receiver<'_> {
 
     fn accept(&mut self, message: async_nats::Message, now: Instant) -> Result<()> {
         let Some(arrival) = self.puller.accept(message, now)? else { return Ok(()) };
-        if !self.is_repeat(&arrival) {
+        if arrival.mark.sequence > self.highest || !self.is_repeat(&arrival) {
+            self.highest = self.highest.max(arrival.mark.sequence);
             self.waiting.push_back(arrival);
         }
         Ok(())
