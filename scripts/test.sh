@@ -5,7 +5,7 @@ cd "$(dirname "$0")/.."
 source scripts/common.sh
 
 # The most instructions that pushing, taking and finishing one message may cost on x86-64.
-readonly HOT_PATH_LIMIT=700
+readonly HOT_PATH_LIMIT=600
 
 install_tools() {
     local packages=() components=()
@@ -52,6 +52,15 @@ check_hot_path() {
     ((each > 0 && each <= HOT_PATH_LIMIT))
 }
 
+# As a doctest it is only compiled, since it would use a file in /dev/shm that may be someone's queue.
+check_readme_program() {
+    local built=${CARGO_TARGET_DIR:-target}/debug
+    cargo build --locked --workspace --lib
+    sed -n '/^```rust/,/^```$/{/^```/!p}' README.md | sed "s#/dev/shm#$scratch#" |
+        rustc --edition 2024 -L "$built/deps" --extern "quoit=$built/libquoit.rlib" -o "$scratch/readme" -
+    "$scratch/readme" | diff - <(echo "resize cat.png")
+}
+
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
@@ -77,6 +86,9 @@ scripts/check-api.py
 
 step "tests"
 cargo test --locked --workspace --no-fail-fast
+
+step "the README's program"
+check_readme_program
 
 step "the bindings"
 QUOIT_WORKSPACE=1 bindings/c/test.sh

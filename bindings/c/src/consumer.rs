@@ -42,6 +42,7 @@ impl quoit_consumer {
     #[inline(always)]
     fn take(&mut self, timeout_ms: i64, out: Option<&mut MaybeUninit<quoit_delivery>>) -> Result {
         let (consumer, out) = (self.consumer(), required("delivery", out)?);
+        // A closure that stayed a call would return its delivery through memory.
         out.write(match patience(timeout_ms)? {
             Patience::None if self.descriptor.is_open() => return self.take_polled(out),
             Patience::None => self.held.insert(

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PROGRAMS = re.findall(r"^```python\n(.*?)^```$", (ROOT / "README.md").read_text(), re.M | re.S)
+PAGES = "".join((folder / "README.md").read_text() for folder in (ROOT, ROOT.parents[1]))
+PROGRAMS = re.findall(r"^```python\n(.*?)^```$", PAGES, re.M | re.S)
 
 
 def run(*arguments, cwd=None):
