@@ -5,12 +5,17 @@
 #![forbid(unsafe_code)]
 
 pub mod bits;
-pub mod cell;
 pub mod checksum;
-pub mod directory;
 pub mod extension;
-pub mod geometry;
 pub mod header;
-pub mod preamble;
-pub mod record;
+
+pub mod cell;
 pub mod word;
+
+pub mod record;
+
+pub mod directory;
+
+pub mod geometry;
+
+pub mod preamble;

@@ -5,9 +5,10 @@ pub mod event;
 pub mod file;
 pub mod fork;
 pub mod lent;
-pub mod locks;
 pub mod mapping;
 pub mod threads;
 
 pub mod create;
+pub mod locks;
+
 pub mod mapped;

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use memmap2::MmapRaw;
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::sample::median;
+use crate::statistics::median;
 
 const FILE: &str = "control";
 /// The probe times runs of this many round trips, until it has `PROBE_RUNS` or has taken `PROBE_NS`.

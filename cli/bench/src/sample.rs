@@ -1,11 +1,11 @@
-//! Results, and their statistics.
+//! The results of one run.
 
 use anyhow::Result;
-use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
 
 use crate::body::Tally;
 use crate::seat::Report;
+use crate::statistics::histogram;
 
 /// A bare cache-line round trip of this many nanoseconds or more means that two cores share no cache.
 pub const FAR_NS: f64 = 280.0;
@@ -55,18 +55,6 @@ impl Placement {
             Self::Single => "one core",
         }
     }
-}
-
-/// The middle value, or `None` if there is none.
-pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
-    let mut values: Vec<f64> = values.into_iter().collect();
-    values.sort_by(f64::total_cmp);
-    Some((values.get(values.len() / 2)? + values[(values.len() - 1) / 2]) / 2.0)
-}
-
-/// Nanoseconds up to 100 s, to three digits.
-pub(crate) fn histogram() -> Histogram<u64> {
-    Histogram::new_with_max(100_000_000_000, 3).expect("the bounds are valid")
 }
 
 /// Percentiles, in nanoseconds.
@@ -148,10 +136,5 @@ mod tests {
         let placements = [50.0, 280.0, 600.0].map(|far_ns| Placement::of(&sample.probes_ns, far_ns));
         assert_eq!(placements, [Placement::Far, Placement::Mixed, Placement::Near]);
         assert_eq!(Placement::of(&[100.0, 2e6], FAR_NS), Placement::Busy);
-    }
-
-    #[test]
-    fn the_median_is_the_middle() {
-        assert_eq!([median([]), median([9.0, 1.0, 2.0]), median([4.0, 1.0])], [None, Some(2.0), Some(2.5)]);
     }
 }

@@ -14,7 +14,7 @@ use crate::body::{LOWEST, NORMAL, Reader, Tally, Writer};
 use crate::case::{Backlog, Case, Pattern};
 use crate::contender::{Contender, Lane, Receiver, Sender};
 use crate::control::{Control, now};
-use crate::sample::histogram;
+use crate::statistics::histogram;
 
 const MILLISECOND: u64 = 1_000_000;
 const LONGEST_WARM_UP: u64 = 25 * MILLISECOND;
