@@ -8,8 +8,8 @@ source scripts/toolchain.sh
 
 readonly TARGET=aarch64-unknown-linux-gnu
 
-SKIPPED=(
-)
+# qemu answers the advice to populate a mapping with success, and does nothing.
+readonly SKIPPED=prefault_and_mlock_bring_the_store_into_memory
 
 step "tools"
 if ! hash qemu-aarch64 aarch64-linux-gnu-gcc 2>/dev/null; then
@@ -22,7 +22,6 @@ export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER=qemu-aarch64
 export QUOIT_TEST_EMULATOR=qemu-aarch64 QEMU_LD_PREFIX=/usr/aarch64-linux-gnu
 
 step "tests"
-cargo test --locked --no-fail-fast --target "$TARGET" -p quoit --lib --test queue --test runtime -- \
-    "${SKIPPED[@]/#/--skip=}"
+cargo test --locked --no-fail-fast --target "$TARGET" -p quoit --lib --test queue --test runtime -- --skip "$SKIPPED"
 
 step "all passed"
