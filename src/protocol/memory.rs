@@ -90,6 +90,8 @@ pub enum Rule {
     ReclaimAfterUnpin,
     /// Allocators reclaim the retired slots that they meet.
     ReclaimOnAllocation,
+    /// While a producer sleeps, whoever clears a bit looks whether the slot can be freed.
+    ReclaimForSleepers,
     /// An actor counts its uses of one slot, and only its latest take can settle.
     CountTurns,
     /// A redone move counts its delivery once.
@@ -108,6 +110,8 @@ pub enum Rule {
     RecoverHints,
     /// A hint is lowered through a *checking* value and a rescan.
     CheckBeforeLowering,
+    /// A janitor releases the delayed message that it sorted, and not a later one in its slot.
+    ReleaseWhatWasSorted,
     /// The birth is stored before any block is claimed.
     BirthBeforeBlocks,
     /// A partly claimed run is given back.

@@ -145,6 +145,7 @@ impl<M: Memory + Host> Core<M> {
         let visit = self.visit(actor, slot).ok_or(Declined::Unusual)?;
         if line.cas(0, Word::FREE.0, actor.writing.0, Pair::Word).is_err() {
             visit.leave();
+            self.departed(slot);
             return Err(Declined::Collided);
         }
         self.step_past(actor, slot);
@@ -153,6 +154,7 @@ impl<M: Memory + Host> Core<M> {
         self.write_head(slot, line, &Head::new(identity, facts, shape, 0));
         self.list_written(tail, slot, line, Word::FREE);
         visit.leave();
+        self.departed(slot);
         Ok(identity)
     }
 
@@ -175,7 +177,7 @@ impl<M: Memory + Host> Core<M> {
         let Some(first) = self.claim_blocks(actor, owner(slot, identity.birth), count, admission) else {
             // No bell: two producers that wait for blocks would keep waking each other.
             self.discard_quietly(slot, self.word(slot));
-            self.leave(actor, slot);
+            self.depart(actor, slot);
             return Err(Fault::Full);
         };
         Ok(Room { identity, extent: Extent { at: self.geo.block(first), shape }, block: first + 1 })
@@ -194,7 +196,7 @@ impl<M: Memory + Host> Core<M> {
     pub fn abort(&self, actor: &mut Actor, room: &Room) {
         let slot = room.identity.slot;
         self.discard(slot, self.word(slot));
-        self.leave(actor, slot);
+        self.depart(actor, slot);
     }
 
     /// Copies content into a room that was reserved for its shape.
@@ -254,7 +256,7 @@ impl<M: Memory + Host> Core<M> {
             self.arm(slot, draft.expiry);
         }
         self.end_event(event, true);
-        self.leave(actor, slot);
+        self.depart(actor, slot);
     }
 
     #[cold]
@@ -283,7 +285,7 @@ impl<M: Memory + Host> Core<M> {
         let note = note.and_then(|note| self.attach_remark(actor, slot, note).ok());
         let plan = Move::new(actor.number(), queue, Verb::Dead(reason));
         let synced = self.relocate(actor, slot, writing.word(), plan, Unrecorded { note, ..Unrecorded::default() });
-        self.leave(actor, slot);
+        self.depart(actor, slot);
         synced
     }
 

@@ -2,6 +2,7 @@
 
 use std::num::NonZeroU64;
 
+use super::bell::Bell;
 use super::content::{Content, Purpose};
 use super::core::{Core, Fault};
 use super::events::Kind;
@@ -113,8 +114,10 @@ impl<M: Memory + Host> Core<M> {
             && !self.has_listeners()
             && line.cas(0, word, Word::FREE.0, Pair::Word).is_ok();
         if finished {
-            self.vacated(claim.slot());
+            self.hint_vacancy(claim.slot());
             self.leave(actor, claim.slot());
+            // Ringing last also serves a producer that has waited for this bit to go. See `departed`.
+            self.ring(Bell::ROOM);
         }
         finished
     }

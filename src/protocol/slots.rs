@@ -90,7 +90,7 @@ impl<M: Memory + Host> Core<M> {
         self.enter(actor, slot);
         let claimed = self.swap_word(slot, Word::FREE, actor.writing).is_ok();
         if !claimed {
-            self.leave(actor, slot);
+            self.depart(actor, slot);
         }
         claimed
     }
@@ -225,7 +225,7 @@ impl<M: Memory + Host> Core<M> {
     }
 
     #[inline(always)]
-    fn hint_vacancy(&self, slot: u32) {
+    pub(super) fn hint_vacancy(&self, slot: u32) {
         // This also stands for `Barrier::Sleep`, when the hint needs no change.
         self.mem.barrier_after_cas(Barrier::Hint);
         let hint = self.geo.free_hint(self.geo.group_of(slot));
@@ -246,6 +246,30 @@ impl<M: Memory + Host> Core<M> {
         if self.swap_word(slot, word, Word::FREE).is_ok() {
             self.hint_vacancy(slot);
         }
+    }
+
+    /// Ends a use of `slot` that was no pin. It is cheaper than [`Core::unpin`].
+    #[inline(always)]
+    pub(super) fn depart(&self, actor: &mut Actor, slot: u32) {
+        self.leave(actor, slot);
+        self.departed(slot);
+    }
+
+    /// Follows the clearing of a bit. While the actor lingered, a pinned message may have ended in that slot, and only
+    /// the bit kept it from being freed. Allocators will find that, but not while they sleep.
+    #[inline(always)]
+    pub(super) fn departed(&self, slot: u32) {
+        // Relaxed, and with no barrier: a miss by a few instructions costs one bounded sleep.
+        if self.mem.load(header::ROOM_WAITERS, Pair::Relaxed) != 0 && self.mem.obeys(Rule::ReclaimForSleepers) {
+            self.reclaim_for_sleepers(slot);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn reclaim_for_sleepers(&self, slot: u32) {
+        self.mem.barrier(Barrier::Unpin);
+        self.reclaim(slot, self.word(slot));
     }
 
     /// Ends a use of `slot`, and frees it if it is retired and that was the last use by anyone.

@@ -81,7 +81,7 @@ impl<M: Memory + Host> Core<M> {
         let mut page = Best::starting_at(PAGE, Entry::default());
         while let Some(entry) = page.next(due_entries) {
             // Another janitor is at work on the same list. Overtaking it would reorder the messages.
-            if !self.release_due(actor, entry.slot, now) {
+            if !self.release_due(actor, entry, now) {
                 return;
             }
         }
@@ -90,10 +90,13 @@ impl<M: Memory + Host> Core<M> {
         }
     }
 
-    fn release_due(&self, actor: &mut Actor, slot: u32, now: u64) -> bool {
-        let word = self.word(slot);
-        let State::Delayed { queue, due } = word.state() else { return false };
+    fn release_due(&self, actor: &mut Actor, entry: Entry, now: u64) -> bool {
+        let (slot, word) = (entry.slot, self.word(entry.slot));
+        let state @ State::Delayed { queue, due } = word.state() else { return false };
         if due > now || !self.has_queue(queue) {
+            return false;
+        }
+        if self.sort_key(queue, slot, state, DelayedOrder::Due) != entry && self.mem.obeys(Rule::ReleaseWhatWasSorted) {
             return false;
         }
         let plan = Move { renew: true, ..Move::new(actor.number(), queue, Verb::Back) };

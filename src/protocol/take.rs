@@ -314,7 +314,7 @@ impl<M: Memory + Host> Core<M> {
         if seized {
             return Some(Claim::new(slot, actor.next_turn(slot), word));
         }
-        self.leave(actor, slot);
+        self.depart(actor, slot);
         if ring != 0 {
             self.skip_tombstones(taker, ring);
         }

@@ -183,7 +183,7 @@ impl<M: Memory + Host> Core<M> {
         let synced = self.sync_if(durable, actor.number(), Rule::SyncCommit);
         for slot in outputs {
             self.list_output(actor, slot);
-            self.leave(actor, slot);
+            self.depart(actor, slot);
         }
         synced.and(self.sync_if(durable, actor.number(), Rule::SyncListed))
     }

@@ -77,6 +77,15 @@ fn random_interleavings_keep_every_promise() {
     assert!(deliveries > 10_000);
 }
 
+/// Races that a short search misses, and what a power cut may do to what is not persistent.
+#[test]
+fn rare_interleavings_keep_every_promise() {
+    for (name, seed) in [("random", 337_406), ("random", 443_215), ("push-timed", 4208), ("push-timed", 203_338)] {
+        explore(&scenario(name, seed).unwrap(), Fault::Shuffle, seed, 1, drop);
+    }
+    explore(&named("wake-room"), Fault::Race, 11, 1, drop);
+}
+
 #[test]
 fn counters_at_their_limits_change_nothing() {
     for scenario in scenarios() {

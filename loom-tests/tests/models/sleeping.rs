@@ -1,8 +1,10 @@
 //! Sleeping and waking: nobody stays asleep while there is work for it.
 
 use quoit::format::geometry::Sizes;
+use quoit::format::record::Shape;
 use quoit::protocol::bell::Bell;
 use quoit::protocol::memory::Pair;
+use quoit::protocol::slots::Admission;
 use quoit::protocol::{Host, Memory};
 use quoit_loom::{Peer, Run, SMALL, Store, models};
 
@@ -56,7 +58,9 @@ fn producer_against_finish(run: &Run) {
     let [mut producer, mut holder] = store.peers();
     producer.push("a");
     assert!(holder.take() && !producer.try_push('b'));
-    is_woken(&store, [producer, holder], Bell::ROOM, |peer| peer.try_push('b'), |peer| assert!(peer.finish()));
+    // A producer that has waited for long only reads. A failed claim would bring a barrier of its own.
+    let look = |peer: &mut Peer| !peer.core.is_full_for(Shape::default(), Admission::push(1)) && peer.try_push('b');
+    is_woken(&store, [producer, holder], Bell::ROOM, look, |peer| assert!(peer.finish()));
 }
 
 fn janitor_against_a_new_timer(run: &Run) {

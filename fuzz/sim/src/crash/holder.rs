@@ -43,6 +43,10 @@ impl Parcel {
         if let Some(first) = update.first_mut() {
             *first = (!is_marked(&holding.body)).into();
         }
+        if !update.is_empty() {
+            let ledger = &mut *ledger(sim);
+            ledger.messages[ledger.turns[holding.turn].message].offered.push(update.clone());
+        }
         let mut intent = intent(sim);
         intent.update = Some(update.clone());
         intent.due = if let Route::Delay(due) = route { Some(due) } else { None };

@@ -61,6 +61,8 @@ pub struct Message {
     pub id: Option<Identity>,
     /// Each body that it has had.
     pub bodies: Vec<Vec<u8>>,
+    /// Each body that a holder has tried to give it, whatever came of that.
+    pub offered: Vec<Vec<u8>>,
     /// Whether its bytes have been damaged on purpose.
     pub damaged: bool,
     pub state: State,
@@ -184,6 +186,7 @@ impl Ledger {
             spec,
             id: None,
             bodies: vec![body],
+            offered: Vec::new(),
             damaged: false,
             state: State::Free,
             queue: spec.queue,
@@ -395,7 +398,9 @@ impl Ledger {
         for (other, waiting) in self.present() {
             let State::Delayed { due: its_due, .. } = waiting.state else { continue };
             let armed = waiting.armed <= began;
-            let sooner = its_due < due || (its_due == due && waiting.standing.until < message.standing.from);
+            // One that was delayed during this sweep can have the very word of the message whose slot it took.
+            let ranked = message.standing.until <= began && waiting.standing.until < message.standing.from;
+            let sooner = its_due < due || (its_due == due && ranked);
             require!(!(armed && sooner), "message {number} is released before message {other}");
         }
     }

@@ -89,7 +89,8 @@ impl World {
             };
         }
         ledger.messages.iter().zip(&found).enumerate().for_each(|(number, (message, &found))| {
-            require_promises(number, message, found);
+            let synced = message.commit.is_none_or(|at| ledger.commits[at].durable);
+            require_promises(number, message, found, synced);
         });
         ledger.commits.iter().for_each(|commit| require_all_or_nothing(&ledger, commit, &found));
 
@@ -106,14 +107,15 @@ impl World {
     }
 }
 
-fn require_promises(number: usize, message: &Message, found: Option<State>) {
+/// `synced` is false for an output of a commit that waited for no disk, whose due time is outside its slot.
+fn require_promises(number: usize, message: &Message, found: Option<State>, synced: bool) {
     let (promised, persistent) = (message.promised, message.spec.persistent);
     let Some(state) = found else {
         return require!(!(persistent && promised.kept) || message.is_over(), "message {number} is lost");
     };
     require!(!promised.gone, "message {number} is back, though it was gone for good");
     require!(!(persistent && promised.dead) || matches!(state, State::Dead { .. }), "dead letter {number} lives");
-    let waits = message.due.is_some() && message.reshuffles == 0;
+    let waits = synced && message.due.is_some() && message.reshuffles == 0;
     require!(!waits || matches!(state, State::Delayed { .. }), "message {number} has lost its delay");
 }
 
@@ -155,7 +157,9 @@ fn adopt(sim: &Sim<'_>, number: usize, message: &mut Message, found: Option<Stat
     let (head, now) = (sim.head(id.slot), sim.mem.machine.now.get());
     let body = sim.verify(id.slot, &head).map(|extent| read(sim, extent));
     let oldest = if message.spec.persistent { message.promised.version } else { 0 };
-    let Some(body) = body.filter(|body| message.bodies[oldest..].contains(body)) else {
+    // With no sync before a switch, the blocks can still hold an earlier update that was undone.
+    let undone: &[_] = if message.spec.persistent { &[] } else { &message.offered };
+    let Some(body) = body.filter(|body| message.bodies[oldest..].contains(body) || undone.contains(body)) else {
         fail(format!("message {number} is torn, or has lost an update"))
     };
     let place = if let State::Ready(place) | State::Parked(place) = state { Some(place) } else { None };

@@ -193,6 +193,14 @@ fn housekeeping() -> Vec<Scenario> {
             .after(0, [Push(SMALL.delay(20)), Tick(20)])
             .with([Push(SMALL.delay(500))])
             .with([Timers]),
+        Scenario::new("timers-replaced")
+            .after(0, [Push(SMALL.delay(10)), Push(SMALL.delay(15)), Tick(20)])
+            .with([Timers])
+            .with([Remove(0), StepWall(-20), Push(SMALL.delay(20)), StepWall(20)]),
+        Scenario::new("timers-tied")
+            .after(0, [Push(SMALL.delay(20)), Push(SMALL.delay(20)), Tick(20)])
+            .with([Timers])
+            .with([Remove(0), StepWall(-20), Push(SMALL.delay(20)), StepWall(20)]),
         holding("expiry").after(0, [Submit(SMALL.life(20)), Push(LARGE.life(20).delay(90)), Tick(20)]).with([Timers]),
         holding("clock-forward")
             .after(1, [StepWall(HOUR), Sweep, TAKE, TAKE, Refused])
@@ -231,6 +239,11 @@ fn sleeps() -> Vec<Scenario> {
         Scenario::new("wake-release").after(0, [Push(SMALL), TAKE]).with([RELEASE]).with(wait),
         full("wake-unpin").after(0, [Pin(0), Finish]).with([Unpin]).with([PushWaiting(SMALL)]),
         holding("wake-heap").after(0, [Push(LARGE)]).with([Finish]).with([PushWaiting(LARGE)]),
+        Scenario::new("wake-late-pusher")
+            .after(0, [Batch(vec![SMALL; 3])])
+            .with([Push(SMALL)])
+            .with([Remove(3), PushWaiting(SMALL)]),
+        full("wake-late-finisher").with([Finish]).with([Submit(SMALL), Remove(5), Unpin, PushWaiting(SMALL)]),
         full("wake-room").with([Finish]).with([PushWaiting(SMALL)]),
     ]
 }
