@@ -17,8 +17,9 @@ use crate::format::word::State;
 
 /// A run that takes this share of the heap, or more, is large.
 const LARGE_SHARE: u32 = 64;
-/// A cursor's reach never falls below this share of the heap.
-const NEAR_SHARE: u32 = 16;
+/// A cursor's reach never falls below this share of the heap. With less, a producer writes lines that are still in the
+/// consumer's own cache, which is slow. With more, a few messages that stay leave less of the heap in one piece.
+const NEAR_SHARE: u32 = 8;
 
 /// The owner word for the blocks of the message with this birth in `slot`. It is never zero.
 pub(super) const fn owner(slot: u32, birth: u64) -> Cell {
