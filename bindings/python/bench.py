@@ -68,7 +68,7 @@ def take(queue: Any, count: int) -> int:
 def get_batches(queue: Any, count: int) -> int:
     total = 0
     while count:
-        for body in queue.get_batch(BATCH):
+        for body in queue.get_batch(min(BATCH, count)):
             total += body[-1]
             count -= 1
     return total

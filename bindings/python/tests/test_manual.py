@@ -1,11 +1,16 @@
 """The manual's programs, the example and the benchmark run."""
 
+import functools
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+
+import quoit
 
 ROOT = Path(__file__).parents[1]
 PAGES = "".join((folder / "README.md").read_text() for folder in (ROOT, ROOT.parents[1]))
@@ -29,3 +34,12 @@ def test_the_conversions_example():
 
 def test_the_benchmark_checks_out():
     assert "| Quoit, `put` and `get` |" in run(ROOT / "bench.py", "--rounds=1", "--seconds=0.002", "--only=Quoit")
+
+
+def test_the_benchmark_leaves_the_next_lap_in_the_queue(tmp_path):
+    bench = runpy.run_path(ROOT / "bench.py")
+    with quoit.Queue(tmp_path / "laps.quoit") as queue:
+        queue.put_batch([b"\x01"] * 200)
+        get_batch = functools.partial(queue.get_batch, timeout=0)
+        assert bench["get_batches"](SimpleNamespace(get_batch=get_batch), 150) == 150
+        assert len(get_batch(100)) == 50
