@@ -33,6 +33,10 @@ pub enum Error {
     #[error("this consumer already holds {limit} messages, which is its cap")]
     #[non_exhaustive]
     InFlightCap { limit: usize },
+    /// The message would expire before it could be delivered, so it was not pushed.
+    #[error("the message would expire before it could be delivered: {detail}")]
+    #[non_exhaustive]
+    Expired { detail: String },
     /// The handle was inherited through `fork`.
     #[error("this handle belongs to the parent process; open the store again after a fork")]
     Forked,

@@ -112,6 +112,13 @@ pub(crate) fn slot_passes(core: &Core<Mapped>, filter: &Filter, slot: u32) -> bo
     filter.matches_all() || core.locate(slot, &core.head(slot)).is_some_and(|extent| passes(core, filter, extent))
 }
 
+/// The id of a pinned message.
+pub(crate) fn pinned_id(core: &Core<Mapped>, slot: u32) -> Id {
+    let head = core.head(slot);
+    let Extent { at, shape } = core.locate(slot, &head).unwrap_or_default();
+    core.mem.read(at, shape.total(), |content| Id::of(slot, &head, &content[shape.body as usize..]))
+}
+
 impl Queue {
     /// Whether a slot in state `word` holds a message of this queue, in `state` if one is given.
     pub(crate) fn holds(&self, word: Word, state: Option<State>) -> bool {
@@ -126,7 +133,8 @@ impl Queue {
         work: impl FnOnce(&Core<Mapped>, &mut Actor, u32) -> T,
     ) -> Result<Option<T>> {
         self.store().seat().roving(|core, actor| {
-            let (word, slot) = (core.pin_id(actor, id.identity())?, id.identity().slot);
+            let identity = core.resolve(actor, id.identity());
+            let (word, slot) = (core.pin_id(actor, identity)?, identity.slot);
             let done = self.holds(word.state(), None).then(|| work(core, actor, slot));
             core.unpin(actor, slot);
             done
@@ -248,9 +256,8 @@ impl Queue {
         self.accepts(filter)?;
         let (queue, filter) = (self.clone(), filter.clone());
         let id = move |slot: u32| {
-            let read = |core: &Core<Mapped>, _: &mut Actor| {
-                slot_passes(core, &filter, slot).then(|| Id::new(core.head(slot).identity(slot)))
-            };
+            let read =
+                |core: &Core<Mapped>, _: &mut Actor| slot_passes(core, &filter, slot).then(|| pinned_id(core, slot));
             queue.with_slot(slot, Some(state), read).ok()??
         };
         Ok(self.slots(state, DelayedOrder::Due)?.filter_map(id))

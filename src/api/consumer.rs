@@ -12,6 +12,7 @@ use super::delivery::{Delivery, Hand};
 use super::envelope::{Envelope, Home};
 use super::filter::Filter;
 use super::queue::Queue;
+use super::schedule::Schedule;
 use super::shared::Seat;
 use super::store::Store;
 use super::wait::{Idle, Stopper, Waiter, pause};
@@ -173,6 +174,12 @@ impl Consumer {
         Ok(self.configured())
     }
 
+    /// Makes its deliveries [retry](Delivery::retry) when they are dropped, and by `schedule` if one is given.
+    pub(crate) fn retrying(self, schedule: Option<Schedule>) -> Self {
+        _ = self.hand.seat.retries.set(schedule);
+        self
+    }
+
     /// Stops its blocking calls from another thread.
     pub fn stopper(&self) -> Stopper {
         self.waiter.stopper.clone()
@@ -184,7 +191,7 @@ impl Consumer {
     pub fn try_take(&self) -> Result<Option<Delivery<'_>>> {
         match self.try_head(false) {
             First::Plain(plain) => Ok(Some(self.wrap(plain))),
-            First::Empty => Ok(None),
+            First::Empty if !self.hand.shared.seems_gone() => Ok(None),
             first => Ok(self.decide(first.claim(), false)?.map(Delivery::unshared)),
         }
     }
@@ -375,7 +382,7 @@ impl Consumer {
                 return Ok(Some(delivery));
             }
         }
-        Ok(None)
+        self.hand.shared.lately_there().map(|()| None)
     }
 
     fn seize_in_turn(&self, unfailed: bool) -> Result<Option<(Taken, &Source)>> {

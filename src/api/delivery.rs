@@ -6,19 +6,27 @@ use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::encode::{after, note_bytes};
+use super::encode::note_bytes;
 use super::envelope::{Copied, Envelope};
 use super::id::Id;
+use super::lifetime::after;
 use super::queue::Queue;
+use super::schedule::Schedule;
 use super::shared::{Seat, Shared};
 use super::store::Store;
 use super::transaction::{Revision, Transaction, forwarding};
 use crate::error::{Error, Result};
 use crate::format::word::{Reason, Tally};
+use crate::protocol::Fault;
 use crate::protocol::inflight::Actor;
 use crate::protocol::settle::{Claim, Route, Settlement};
+
+/// The longest that a result waits for room. Whoever would make it may be waiting for this very result.
+const RESULT_PATIENCE: Duration = Duration::from_secs(10);
+/// The first and the longest wait between two of its tries.
+const RESULT_NAPS: (Duration, Duration) = (Duration::from_micros(50), Duration::from_millis(20));
 
 /// What a consumer's deliveries need of it.
 #[derive(Debug)]
@@ -36,7 +44,8 @@ pub(crate) struct Hand {
 /// | To settle it | It goes | A failure? |
 /// |---|---|---|
 /// | [`finish`](Self::finish), [`finish_with`](Self::finish_with), [`commit`](Self::commit) | away | |
-/// | [`requeue`](Self::requeue), [`requeue_after`](Self::requeue_after), [`retry_after`](Self::retry_after) | to the back of its level | yes |
+/// | [`retry`](Self::retry), [`retry_after`](Self::retry_after) | after a wait, to the back of its level; in a FIFO queue, to its old place | yes |
+/// | [`requeue`](Self::requeue), [`requeue_after`](Self::requeue_after) | to the back of its level | yes |
 /// | [`requeue_silent`](Self::requeue_silent), [`postpone`](Self::postpone) | to the back of its level | no |
 /// | [`release`](Self::release), [`update`](Self::update) | to its old place | no |
 /// | [`fail`](Self::fail), [`fail_with`](Self::fail_with), dropping it, dying | to its old place | yes |
@@ -139,8 +148,7 @@ impl<'a> Delivery<'a> {
     /// Like [`Delivery::commit`], but a refusal for want of room, or of a bad output, leaves the message held.
     pub(crate) fn try_commit(&mut self, transaction: &Transaction) -> Result<Vec<Id>> {
         let (parts, envelope, claim) = self.parts();
-        let committed =
-            parts.settle(claim, |shared, actor, claim| transaction.commit(shared, actor, claim, envelope, true));
+        let committed = parts.commit(claim, transaction, envelope, true);
         if self.claim.is_none() {
             // The delivery outlives its claim, and the slot may be another message's already.
             self.envelope.forget_borrowed();
@@ -150,8 +158,17 @@ impl<'a> Delivery<'a> {
 
     /// Like [`Delivery::dead_letter`], but it counts as a failure.
     pub(crate) fn give_up(self, note: &str) -> Result<()> {
-        let settlement = Settlement::new(Route::Dead(Reason::Rejected), Tally::Retry);
-        self.send(&Settlement { note: Some(note_bytes(note)), ..settlement })
+        self.send(&noted(GIVEN_UP, note))
+    }
+
+    /// Like [`Delivery::postpone`], but in a FIFO queue it keeps its place.
+    pub(crate) fn defer(self, delay: Duration) -> Result<()> {
+        self.send(&waiting(delay, Tally::Same))
+    }
+
+    /// Whether it has been settled in place, as [`Delivery::try_commit`] can.
+    pub(crate) fn is_settled(&self) -> bool {
+        self.claim.is_none()
     }
 
     /// Whether a ticket waits for it. Someone who is reading it at this moment counts too.
@@ -186,7 +203,7 @@ impl Drop for Delivery<'_> {
         #[allow(improper_ctypes_definitions, reason = "only Rust calls it")]
         extern "C" fn abandon(hand: &Hand, mut claim: Option<Claim>, _: Option<Box<Copied>>) {
             if claim.is_some() {
-                _ = Parts::Own(hand).send(&mut claim, &FAILURE);
+                Parts::Own(hand).abandon(&mut claim);
             }
         }
         abandon(self.hand, self.claim, self.envelope.take_copied());
@@ -196,7 +213,7 @@ impl Drop for Delivery<'_> {
 impl Drop for OwnedDelivery {
     fn drop(&mut self) {
         if let (parts, _, claim @ Some(_)) = self.parts() {
-            _ = parts.send(claim, &FAILURE);
+            parts.abandon(claim);
         }
     }
 }
@@ -225,7 +242,16 @@ enum Parts<'a> {
     Roving(&'a Seat, bool),
 }
 
-impl Parts<'_> {
+impl<'a> Parts<'a> {
+    /// Its seat, and whether the delivery counts against a cap.
+    #[inline(always)]
+    fn seat(self) -> (&'a Seat, bool) {
+        match self {
+            Self::Own(hand) => (&*hand.seat, hand.cap.is_some()),
+            Self::Roving(seat, counted) => (seat, counted),
+        }
+    }
+
     #[inline(always)]
     fn act<T>(self, work: impl FnOnce(&Shared, &mut Actor) -> Result<T>) -> Result<T> {
         match self {
@@ -244,10 +270,7 @@ impl Parts<'_> {
         claim: &mut Option<Claim>,
         work: impl FnOnce(&Shared, &mut Actor, &mut Option<Claim>) -> Result<T>,
     ) -> Result<T> {
-        let (seat, counted) = match self {
-            Self::Own(hand) => (&*hand.seat, hand.cap.is_some()),
-            Self::Roving(seat, counted) => (seat, counted),
-        };
+        let (seat, counted) = self.seat();
         self.act(|shared, actor| {
             let settled = work(shared, actor, claim);
             if counted && claim.is_none() {
@@ -265,6 +288,61 @@ impl Parts<'_> {
         })
     }
 
+    /// Finishes first, and then waits for room for the result if it must.
+    fn finish_with(self, claim: &mut Option<Claim>, result: &[u8]) -> Result<()> {
+        let error = |shared: &Shared, fault| match fault {
+            Fault::TooLarge => Error::TooLarge { what: "the result", size: result.len(), limit: shared.max_body() },
+            fault => shared.error(fault, result.len()),
+        };
+        let owed = self.settle(claim, |shared, actor, claim| {
+            let claim = claim.take().ok_or(Error::Lost)?;
+            shared.core.finish_owing(actor, claim, Some(result)).map_err(|fault| error(shared, fault))
+        })?;
+        let Some(owed) = owed else { return Ok(()) };
+        let (since, mut nap) = (Instant::now(), RESULT_NAPS.0);
+        loop {
+            let patient = since.elapsed() < RESULT_PATIENCE;
+            let left = self.act(|shared, actor| {
+                shared.core.leave_result(actor, &owed, result, patient).map_err(|fault| error(shared, fault))
+            });
+            if !(patient && matches!(left, Err(Error::Full))) {
+                return left;
+            }
+            std::thread::sleep(nap);
+            nap = (2 * nap).min(RESULT_NAPS.1);
+        }
+    }
+
+    /// With `keep`, a refusal for want of room leaves the claim in place.
+    fn commit(
+        self,
+        claim: &mut Option<Claim>,
+        transaction: &Transaction,
+        input: &Envelope<'_>,
+        keep: bool,
+    ) -> Result<Vec<Id>> {
+        match transaction.as_plain_finish() {
+            Some(result) => self.finish_with(claim, result).map(|()| Vec::new()),
+            None => self.settle(claim, |shared, actor, claim| transaction.commit(shared, actor, claim, input, keep)),
+        }
+    }
+
+    fn retry(self, claim: &mut Option<Claim>, note: &str) -> Result<()> {
+        let seat = self.seat().0;
+        let failures = seat.shared.core()?.head(claim.ok_or(Error::Lost)?.slot()).counts().failures;
+        let settlement = match seat.retries.get().and_then(Option::as_ref).map(|schedule| schedule.delay(failures)) {
+            None => waiting(Schedule::default_delay(failures), Tally::Failure),
+            Some(Some(delay)) => waiting(delay, Tally::Retry),
+            Some(None) => GIVEN_UP,
+        };
+        self.send(claim, &noted(settlement, note))
+    }
+
+    /// Settles a delivery that has been dropped.
+    fn abandon(self, claim: &mut Option<Claim>) {
+        _ = if self.seat().0.retries.get().is_some() { self.retry(claim, "") } else { self.send(claim, &FAILURE) };
+    }
+
     #[inline(never)]
     fn send(self, claim: &mut Option<Claim>, settlement: &Settlement<'_>) -> Result<()> {
         let size = settlement.update.map_or(0, |content| content.body.len() + content.extension.len());
@@ -278,6 +356,7 @@ impl Parts<'_> {
 }
 
 const FAILURE: Settlement<'_> = Settlement::new(Route::Place, Tally::Failure);
+const GIVEN_UP: Settlement<'_> = Settlement::new(Route::Dead(Reason::Rejected), Tally::Retry);
 
 /// The back of the level, at once or after `delay`.
 fn back_after(delay: Duration, tally: Tally) -> Settlement<'static> {
@@ -285,6 +364,16 @@ fn back_after(delay: Duration, tally: Tally) -> Settlement<'static> {
         renew: true,
         ..Settlement::new(if delay.is_zero() { Route::Back } else { Route::Delay(after(delay)) }, tally)
     }
+}
+
+/// The same, but in a FIFO queue its old place.
+fn waiting(delay: Duration, tally: Tally) -> Settlement<'static> {
+    Settlement::new(Route::Wait((!delay.is_zero()).then(|| after(delay))), tally)
+}
+
+/// `settlement` with a new note, unless that is empty.
+fn noted<'a>(settlement: Settlement<'a>, note: &'a str) -> Settlement<'a> {
+    Settlement { note: Some(note_bytes(note)).filter(|note| !note.is_empty()), ..settlement }
 }
 
 /// Both kinds of delivery have the same verbs.
@@ -298,23 +387,23 @@ macro_rules! verbs {
 
             /// Finishes, and gives `result` to the message's [tickets](crate::Ticket).
             ///
-            /// A result needs room in the heap. With none, the message goes back to its place and this gives [`Error::Full`].
+            /// If the heap is full, the result takes the room of the message's own body, or else waits for room for up to
+            /// ten seconds. The work is never repeated: if the result cannot be stored, the message is finished all the
+            /// same, its tickets get [`Outcome::ResultLost`](crate::Outcome::ResultLost), and this gives
+            /// [`Error::Full`] or [`Error::TooLarge`].
             pub fn finish_with(mut self, result: impl AsRef<[u8]>) -> Result<()> {
-                let result = result.as_ref();
                 let (parts, _, claim) = self.parts();
-                parts.settle(claim, |shared, actor, claim| {
-                    let finished = shared.core.finish_with(actor, claim.take().ok_or(Error::Lost)?, Some(result));
-                    finished.map_err(|fault| shared.error(fault, result.len()))
-                })
+                parts.finish_with(claim, result.as_ref())
             }
 
             /// Settles the message and pushes the transaction's outputs in one step, and returns their ids.
             ///
             /// It never waits for room. With none, nothing is pushed, the message goes back to its place
-            /// with no failure counted, and this gives [`Error::Full`].
+            /// with no failure counted, and this gives [`Error::Full`]. A transaction that only finishes its
+            /// input is a [`finish_with`](Self::finish_with).
             pub fn commit(mut self, transaction: &Transaction) -> Result<Vec<Id>> {
                 let (parts, envelope, claim) = self.parts();
-                parts.settle(claim, |shared, actor, claim| transaction.commit(shared, actor, claim, envelope, false))
+                parts.commit(claim, transaction, envelope, false)
             }
 
             /// To the back of its level, as a failure, with a new queue time.
@@ -327,11 +416,20 @@ macro_rules! verbs {
                 self.send(&back_after(delay, Tally::Failure))
             }
 
-            /// Like [`requeue_after`](Self::requeue_after), with a [note](Envelope::note), but the queue's
-            /// `max_attempts` does not apply. For callers that keep a retry schedule of their own.
+            /// The work went wrong, for the reason in `note`, and is to be tried again later. It is a failure.
+            ///
+            /// The message waits a second after its first failure, and longer after each further one, up to ten minutes:
+            /// ten attempts span eleven minutes. It then goes to the back of its level. In a FIFO queue it keeps its
+            /// place, and nothing behind it is delivered meanwhile.
+            pub fn retry(mut self, note: impl AsRef<str>) -> Result<()> {
+                let (parts, _, claim) = self.parts();
+                parts.retry(claim, note.as_ref())
+            }
+
+            /// Like [`retry`](Self::retry), but it waits for `delay`, and the queue's `max_attempts` does not apply.
+            /// For callers that keep a retry schedule of their own.
             pub fn retry_after(self, delay: Duration, note: impl AsRef<str>) -> Result<()> {
-                let note = Some(note_bytes(note.as_ref())).filter(|note| !note.is_empty());
-                self.send(&Settlement { note, ..back_after(delay, Tally::Retry) })
+                self.send(&noted(waiting(delay, Tally::Retry), note.as_ref()))
             }
 
             /// To the back of its level, with its failure count and times untouched.

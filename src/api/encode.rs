@@ -1,13 +1,14 @@
 //! Turning a [`Message`] into what the protocol stores, and compressed bodies back into plain ones.
 
+use super::lifetime::lifetime;
 use super::limits;
 use super::message::{Extras, Message};
 use super::options::millis;
 use super::shared::Shared;
 use super::value::Value;
 use crate::error::{Error, Result};
-use crate::format::extension::{self, BORN_HOST, BORN_TIME, CORRELATION_ID, DELAY, EXPIRES_AT, KEY, TRACE_ID};
-use crate::format::record::{Counts, EXPIRES, Facts, PERSISTENT};
+use crate::format::extension::{self, BORN_HOST, BORN_TIME, CORRELATION_ID, DELAY, EXPIRES_AT, ID, KEY, TRACE_ID};
+use crate::format::record::{Counts, EXPIRES, Facts, IMPORTED, PERSISTENT};
 use crate::format::word::DEFAULT_LEVEL;
 use crate::os::clock;
 use crate::os::file::host_name;
@@ -60,12 +61,6 @@ pub(crate) fn note_bytes(text: &str) -> &[u8] {
     &text.as_bytes()[..end]
 }
 
-/// The Unix millisecond by which `span` from now has surely passed.
-pub(crate) fn after(span: std::time::Duration) -> u64 {
-    // The clock is rounded down, hence the one.
-    clock::wall().saturating_add(millis(span)).saturating_add(1)
-}
-
 /// What a queue demands of a message.
 #[derive(Clone, Debug)]
 pub(crate) struct Rules {
@@ -107,11 +102,12 @@ impl Encoder {
     /// Checks a message against the limits, and says what to store.
     #[inline(always)]
     pub fn encode<'a>(&'a mut self, shared: &Shared, message: &'a Message<'_>) -> Result<(Draft, Content<'a>)> {
-        if (message.priority != 0 && self.rules.fifo.is_some()) || (message.persistent && !shared.core.on_disk) {
-            return Err(self.refusal(shared, message.persistent));
+        let persistent = message.persistent.unwrap_or(shared.core.on_disk);
+        if (message.priority != 0 && self.rules.fifo.is_some()) || (persistent && !shared.core.on_disk) {
+            return Err(self.refusal(shared, persistent));
         }
         let facts = Facts {
-            flags: if message.persistent { PERSISTENT } else { 0 },
+            flags: if persistent { PERSISTENT } else { 0 },
             priority: if message.priority == 0 { DEFAULT_LEVEL } else { message.priority },
             born: clock::wall_coarse(),
             ..Facts::default()
@@ -145,6 +141,10 @@ impl Encoder {
         let mut draft = Draft { facts: Facts { counts, ..facts }, ..Draft::default() };
         let out = &mut self.extension;
         out.clear();
+        if let Some(id) = extras.id {
+            draft.facts.flags |= IMPORTED;
+            extension::append(out, ID, &[&id.to_bytes()]);
+        }
         for (tag, what, text) in [
             (KEY, "the key", &extras.key),
             (CORRELATION_ID, "the correlation id", &extras.correlation_id),
@@ -163,12 +163,11 @@ impl Encoder {
             extension::append(out, BORN_TIME, &[&born.to_le_bytes()]);
         }
         if !extras.delay.is_zero() {
-            draft.due = after(extras.delay);
             extension::append(out, DELAY, &[&millis(extras.delay).to_le_bytes()]);
         }
-        draft.due = extras.due_at.map_or(draft.due, |due| if due > clock::wall() { due } else { 0 });
-        if let Some(expiry) = extras.expires_at.or_else(|| extras.ttl.map(after)) {
-            (draft.expiry, draft.facts.flags) = (expiry, facts.flags | EXPIRES);
+        (draft.due, draft.expiry) = lifetime(extras)?;
+        if draft.expiry != 0 {
+            draft.facts.flags |= EXPIRES;
             extension::append(out, EXPIRES_AT, &[&draft.expiry.to_le_bytes()]);
         }
         append_properties(out, &extras.properties)?;

@@ -11,7 +11,6 @@ use super::shared::Shared;
 use super::value::Value;
 use crate::format::extension::{self, BORN_HOST, BORN_TIME, CORRELATION_ID, DELAY, EXPIRES_AT, KEY, TRACE_ID};
 use crate::format::record::{COUNTS, Counts, Head, PERSISTENT, Shape};
-use crate::os::clock;
 use crate::os::lent::Lent;
 use crate::protocol::Memory;
 use crate::protocol::content::Extent;
@@ -21,6 +20,7 @@ use crate::protocol::content::Extent;
 pub(crate) struct Address {
     pub queue: String,
     pub home_host: String,
+    pub on_disk: bool,
 }
 
 /// Where a delivery's header is read from, when someone asks for it.
@@ -180,7 +180,7 @@ impl<'a> Envelope<'a> {
     /// The id that the push returned.
     #[inline]
     pub fn id(&self) -> Id {
-        Id::new(self.head().identity(self.slot))
+        Id::of(self.slot, &self.head(), self.extension())
     }
 
     /// The name of the queue that it is in now.
@@ -273,19 +273,20 @@ impl<'a> Envelope<'a> {
     }
 
     /// A new message with the same body, key, ids, properties, born time and host, priority,
-    /// persistence and compression, and what is left of the time to live.
+    /// compression and time of expiry. If this message is on a disk, the new one has its persistence too.
     pub fn to_message(&self) -> Message<'_> {
         let mut message = Message::new(self.body()).born_timestamp(self.born_timestamp()).born_host(self.born_host());
         // The default stays unset, which a FIFO queue demands.
         message.priority =
             Some(self.priority()).filter(|&priority| priority != crate::format::word::DEFAULT_LEVEL).unwrap_or(0);
-        message.persistent = self.is_persistent();
+        // In memory nobody chose that it be transient.
+        message.persistent = self.address().is_some_and(|address| address.on_disk).then(|| self.is_persistent());
         let extras = message.extras.get_or_insert_default();
         extras.key = self.key().map(String::from);
         extras.correlation_id = self.correlation_id().map(String::from);
         extras.trace_id = self.trace_id().map(String::from);
         extras.properties = self.properties().map(|(name, value)| (name.into(), value)).collect();
-        extras.ttl = self.expires_at().map(|end| Duration::from_millis(end.saturating_sub(clock::wall())));
+        extras.expires_at = self.expires_at();
         extras.compress = self.is_compressed();
         message
     }

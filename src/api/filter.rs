@@ -50,7 +50,7 @@ impl Filter {
         self
     }
 
-    /// The property must be this text, or the number that it spells. For filters that people type.
+    /// The property must be this text, or the number or boolean that it spells. For filters that people type.
     pub fn property_text(mut self, name: impl Into<String>, text: impl Into<String>) -> Self {
         self.tests.push(Test::PropertyText(name.into(), text.into()));
         self
@@ -74,6 +74,7 @@ impl Filter {
                 Value::Integer(number) => text.parse() == Ok(number),
                 Value::Float(number) => text.parse() == Ok(number),
                 Value::String(found) => found == *text,
+                Value::Boolean(truth) => text.parse() == Ok(truth),
             }),
         })
     }

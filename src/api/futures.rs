@@ -10,7 +10,6 @@ use std::task::Poll;
 
 use super::consumer::Consumer;
 use super::delivery::{Delivery, OwnedDelivery};
-use super::encode::after;
 use super::id::Id;
 use super::interest::{Interest, try_once};
 use super::message::Message;
@@ -92,7 +91,7 @@ impl Producer {
     /// Pushes a message, waiting for room without blocking the thread, and gives its id. Needs the `async` feature.
     ///
     /// It is cancel-safe: a future that is dropped before it completes has pushed nothing.
-    /// A [persistent](Message::persistent) message does block the thread, for as long as its sync takes.
+    /// A [persistent](Message::persistent) message, which on a disk is the default, does block the thread, for as long as its sync takes.
     pub fn push_async<'m>(&mut self, message: impl Into<Message<'m>>) -> impl Future<Output = Result<Id>> + Send {
         self.with_room(message.into(), |this, message| this.try_push(message))
     }
@@ -104,14 +103,10 @@ impl Producer {
 
     fn with_room<T>(
         &mut self,
-        mut message: Message<'_>,
+        message: Message<'_>,
         push: impl Fn(&mut Self, Message<'_>) -> Result<T> + Send,
     ) -> impl Future<Output = Result<T>> + Send {
-        // As in a blocking push, these count from the call, and not from the try that finds room.
-        if let Some(extras) = &mut message.extras {
-            extras.due_at = extras.due_at.or_else(|| (!extras.delay.is_zero()).then(|| after(extras.delay)));
-            extras.expires_at = extras.expires_at.or_else(|| extras.ttl.map(after));
-        }
+        let message = message.start_clock();
         let call = move |this: &mut &mut Self| {
             let Message { body, extras, .. } = &message;
             push(this, Message { body: Cow::Borrowed(body), extras: extras.clone(), ..message }).map(Some)

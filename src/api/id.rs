@@ -4,9 +4,10 @@ use std::fmt;
 use std::str::FromStr;
 
 use crate::error::Error;
-use crate::format::record::Identity;
+use crate::format::extension::{self, ID};
+use crate::format::record::{Head, IMPORTED, Identity};
 
-/// A message's id: 32 lowercase hex digits, opaque, and not repeated across stores or reboots.
+/// A message's id: 32 lowercase hex digits, opaque, and never given to another message.
 ///
 /// ```
 /// let id: quoit::Id = "0123456789abcdef0123456789abcdef".parse()?;
@@ -30,6 +31,13 @@ impl Id {
     #[inline(always)]
     pub(crate) const fn new(identity: Identity) -> Self {
         Self(identity.encode())
+    }
+
+    /// The id of the message in `slot` that has this header and extension.
+    #[inline]
+    pub(crate) fn of(slot: u32, head: &Head, extension: &[u8]) -> Self {
+        let imported = || extension::entries(extension).find(|entry| entry.0 == ID)?.1.try_into().ok();
+        head.has(IMPORTED).then(imported).flatten().map_or(Self::new(head.identity(slot)), Self::from_bytes)
     }
 
     pub(crate) const fn identity(self) -> Identity {

@@ -28,7 +28,7 @@ impl Interest {
         let line = self.store.relay().line(&self.want);
         line.post(self.key, &self.want, &self.stopper, waker)?;
         let tried = match try_once(&self.stopper, call) {
-            Ok(None) => line.still_there().map(|()| None),
+            Ok(None) => self.store.shared().lately_there().map(|()| None),
             tried => tried,
         };
         if !matches!(tried, Ok(None)) {

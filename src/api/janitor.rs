@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 use super::shared::{Seat, lock};
 use crate::error::{Error, Result};
 use crate::os::clock;
+use crate::os::mapped::Mapped;
 use crate::os::threads::spawn_background;
+use crate::protocol::Core;
 use crate::protocol::bell::Bell;
 use crate::protocol::inflight::Actor;
 use crate::protocol::moving::SOON;
@@ -28,7 +30,8 @@ fn interval(open_stores: usize, lease: Option<u64>) -> Duration {
     lease.map_or(round, |lease| Duration::from_millis(lease / 4).clamp(REST, round))
 }
 
-/// An open store's own seat. The even actor keeps house, and the odd one browses and manages.
+/// An open store's own seat. The odd actor browses and manages. The even one keeps house and holds tickets, and
+/// never reads a body.
 #[derive(Debug)]
 pub(crate) struct Housekeeper {
     pub seat: Seat,
@@ -48,7 +51,14 @@ impl Housekeeper {
         let mut actor = lock(&self.actor);
         core.sweep_peers(&mut actor);
         core.sweep_timers(&mut actor);
+        _ = self.seat.shared.still_there();
         Ok(())
+    }
+
+    /// Runs `work` as the actor that holds tickets.
+    pub fn for_tickets<T>(&self, work: impl FnOnce(&Core<Mapped>, &mut Actor) -> T) -> Result<T> {
+        let core = self.seat.shared.core()?;
+        Ok(work(core, &mut lock(&self.actor)))
     }
 
     fn run(&self) {
@@ -57,6 +67,7 @@ impl Housekeeper {
         while !self.closing.load(Ordering::Acquire) {
             if Instant::now() >= next_round {
                 let lease = core.sweep_peers(&mut lock(&self.actor));
+                _ = self.seat.shared.still_there();
                 next_round = Instant::now() + interval(core.open_stores(), lease);
             }
             let mut timer = core.next_timer();

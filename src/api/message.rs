@@ -4,9 +4,11 @@ use std::borrow::Cow;
 use std::fmt;
 use std::time::Duration;
 
+use super::id::Id;
 use super::value::Value;
 use crate::error::{Error, Result};
 use crate::format::word::{Reason, TOP_LEVEL};
+use crate::os::clock;
 
 /// Why a message is a dead letter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -54,14 +56,19 @@ pub(crate) struct Extras {
     pub born_host: Option<String>,
     pub born_timestamp: Option<u64>,
     pub delay: Duration,
-    pub ttl: Option<Duration>,
+    /// Zero for no limit.
+    pub ttl: Duration,
+    /// The Unix millisecond from which the delay and the time to live count, if not from the push.
+    pub started: Option<u64>,
     pub due_at: Option<u64>,
     pub expires_at: Option<u64>,
     pub compress: bool,
     pub properties: Vec<(String, Value)>,
     pub deliveries: u32,
     pub failures: u32,
-    pub dead: Option<(DeadReason, Option<String>)>,
+    pub id: Option<Id>,
+    pub note: Option<String>,
+    pub dead: Option<DeadReason>,
 }
 
 /// Sets a property in a list, replacing one of the same name.
@@ -93,7 +100,8 @@ pub struct Message<'a> {
     pub(crate) body: Cow<'a, [u8]>,
     /// Zero if unset.
     pub(crate) priority: u8,
-    pub(crate) persistent: bool,
+    /// `None` leaves it to the store: persistent on a disk, and transient in memory.
+    pub(crate) persistent: Option<bool>,
     pub(crate) extras: Option<Box<Extras>>,
 }
 
@@ -101,7 +109,7 @@ impl<'a> Message<'a> {
     /// A message that borrows its body.
     #[inline]
     pub fn new<B: AsRef<[u8]> + ?Sized>(body: &'a B) -> Self {
-        Self { body: Cow::Borrowed(body.as_ref()), priority: 0, persistent: false, extras: None }
+        Self { body: Cow::Borrowed(body.as_ref()), priority: 0, persistent: None, extras: None }
     }
 
     /// Copies the body if it is borrowed.
@@ -123,10 +131,18 @@ impl<'a> Message<'a> {
         self
     }
 
-    /// The push returns only once the message is on the disk. An error on tmpfs.
+    /// The push returns only once the message is on the disk. That is the default for a store on a disk. For one in
+    /// memory, asking for it is an error.
     #[inline]
     pub fn persistent(mut self) -> Self {
-        self.persistent = true;
+        self.persistent = Some(true);
+        self
+    }
+
+    /// The push does not wait for the disk, so a power cut may lose the message. That is the default for a store in memory.
+    #[inline]
+    pub fn transient(mut self) -> Self {
+        self.persistent = Some(false);
         self
     }
 
@@ -160,9 +176,20 @@ impl<'a> Message<'a> {
         self.with(|extras| extras.delay = delay)
     }
 
-    /// Its time to live: from this long after the push is called, it is dropped rather than delivered.
+    /// Its time to live: from this long after the push is called, it is dropped rather than delivered. Zero means never.
+    ///
+    /// If it would end before the message could be delivered, the push gives [`Error::Expired`].
     pub fn ttl(self, ttl: Duration) -> Self {
-        self.with(|extras| extras.ttl = Some(ttl))
+        self.with(|extras| extras.ttl = ttl)
+    }
+
+    /// Makes the delay and the time to live that have been set count from now. A push does this itself, so it is only
+    /// for a caller that tries the same message several times.
+    pub fn start_clock(mut self) -> Self {
+        if let Some(extras) = &mut self.extras {
+            extras.started.get_or_insert_with(clock::wall);
+        }
+        self
     }
 
     /// Stores the body compressed with LZ4, if that makes it smaller. Receivers get the plain bytes.
@@ -185,7 +212,7 @@ impl<'a> Message<'a> {
         self.with(|extras| extras.due_at = Some(unix_ms))
     }
 
-    /// For importing: the end of its time to live, in Unix milliseconds. This overrides [`Message::ttl`].
+    /// For importing: the end of its time to live, in Unix milliseconds, or zero for never. This overrides [`Message::ttl`].
     pub fn expires_at(self, unix_ms: u64) -> Self {
         self.with(|extras| extras.expires_at = Some(unix_ms))
     }
@@ -195,18 +222,30 @@ impl<'a> Message<'a> {
         self.with(|extras| (extras.deliveries, extras.failures) = (delivery_count, requeue_count))
     }
 
-    /// For importing: it arrives as a dead letter. Only the `push` calls accept this.
+    /// For importing: it keeps this id. No message of the store may have it already. Only the `push` calls accept this.
+    pub fn id(self, id: Id) -> Self {
+        self.with(|extras| extras.id = Some(id))
+    }
+
+    /// For importing: the [note](crate::Envelope::note) that a holder left. Only the `push` calls accept this.
+    pub fn note(self, note: impl Into<String>) -> Self {
+        self.with(|extras| extras.note = Some(note.into()))
+    }
+
+    /// For importing: it arrives as a dead letter, with this note if one is given. Only the `push` calls accept this.
     pub fn dead(self, reason: DeadReason, note: Option<&str>) -> Self {
-        self.with(|extras| extras.dead = Some((reason, note.map(String::from))))
+        note.into_iter().fold(self, Self::note).with(|extras| extras.dead = Some(reason))
     }
 
+    /// Its extras, if it has any that only the `push` calls accept.
     #[inline(always)]
-    pub(crate) fn as_dead(&self) -> Option<&(DeadReason, Option<String>)> {
-        self.extras.as_ref()?.dead.as_ref()
+    pub(crate) fn as_import(&self) -> Option<&Extras> {
+        self.extras.as_deref().filter(|extras| extras.id.is_some() || extras.note.is_some() || extras.dead.is_some())
     }
 
-    pub(crate) fn refuse_dead(&self, user: &str) -> Result<()> {
-        self.as_dead().map_or(Ok(()), |_| Err(Error::Invalid(format!("{user} cannot push a dead letter"))))
+    pub(crate) fn refuse_import(&self, user: &str) -> Result<()> {
+        let refusal = |_| Err(Error::Invalid(format!("{user} cannot push a dead letter, or give an id or a note")));
+        self.as_import().map_or(Ok(()), refusal)
     }
 }
 

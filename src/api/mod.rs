@@ -2,6 +2,7 @@
 
 mod id;
 mod options;
+mod schedule;
 mod value;
 
 mod filter;
@@ -9,6 +10,7 @@ mod message;
 mod open;
 
 mod check;
+mod lifetime;
 mod shared;
 
 mod encode;
@@ -58,6 +60,7 @@ pub use pollable::Pollable;
 pub use producer::Producer;
 pub use queue::Queue;
 pub use reservation::Reservation;
+pub use schedule::Schedule;
 pub(crate) use shared::lock;
 pub use stats::{State, Stats};
 pub use store::Store;

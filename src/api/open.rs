@@ -103,6 +103,7 @@ pub(crate) fn attach(path: &Path) -> Result<(Core<Mapped>, Preamble, Recovery)> 
     core.mem.file().allocate_whole(len)?;
     check_length(&core)?;
     let rebuilt = admit(&core, site)?;
+    core.renew_epoch(site);
     let Rebuilt { kept, returned, damaged } = rebuilt.unwrap_or_default();
     Ok((core, preamble, Recovery { rebuilt: rebuilt.is_some(), kept, returned, damaged, dead_peers: 0 }))
 }

@@ -7,14 +7,15 @@ use crossbeam_utils::CachePadded;
 
 use super::encode::{Encoder, note_bytes};
 use super::id::Id;
-use super::message::Message;
+use super::lifetime::ran_out;
+use super::message::{Extras, Message};
 use super::queue::Queue;
 use super::shared::{Seat, Shared};
 use super::ticket::Ticket;
 use super::wait::{Idle, Stopper, Waiter, pause};
 use crate::error::{Error, Result};
 use crate::format::directory::Role;
-use crate::format::record::{Facts, Identity, Shape};
+use crate::format::record::{EXPIRES, Facts, Identity, Shape};
 use crate::format::word::DEFAULT_LEVEL;
 use crate::os::clock;
 use crate::os::mapped::Mapped;
@@ -138,10 +139,11 @@ impl Pen {
         if patience != Patience::None {
             self.waiter.check()?;
         }
+        self.shared.lately_there()?;
         let admission = Admission::push(draft.facts.priority);
         match core.reserve(&mut self.actor, shape, admission) {
             Ok(room) => Ok(room),
-            Err(fault) => self.wait_for_room(fault, shape, admission, patience, std::mem::take(batch)),
+            Err(fault) => self.wait_for_room(fault, shape, draft, patience, std::mem::take(batch)),
         }
     }
 
@@ -150,7 +152,7 @@ impl Pen {
         &mut self,
         fault: Fault,
         shape: Shape,
-        admission: Admission,
+        draft: &Draft,
         patience: Patience,
         batch: Batch,
     ) -> Result<Room> {
@@ -159,8 +161,13 @@ impl Pen {
         let (Fault::Full, Patience::Until(timeout)) = (fault, patience) else {
             return Err(shared.error(fault, shape.total()));
         };
-        let mut claims = 0..EAGER_CLAIMS;
+        let (admission, mut claims) = (Admission::push(draft.facts.priority), 0..EAGER_CLAIMS);
+        // An imported dead letter may have expired long ago, and still waits.
+        let expiry = (draft.facts.flags & EXPIRES != 0 && draft.expiry > clock::wall()).then_some(draft.expiry);
         waiter.until(shared, timeout, || {
+            if expiry.is_some_and(|expiry| expiry <= clock::wall()) {
+                return Err(Error::Expired { detail: ran_out() });
+            }
             if claims.next().is_none() && shared.core.is_full_for(shape, admission) {
                 return Ok(None);
             }
@@ -175,19 +182,46 @@ impl Pen {
     /// Seals and publishes a filled room, as part of `batch`.
     #[inline(always)]
     pub fn publish(&mut self, room: &Room, draft: &Draft, pinned: bool, batch: &mut Batch) -> Id {
+        self.shared.core.seal(room, draft);
+        self.publish_sealed(room, draft, pinned, batch)
+    }
+
+    #[inline(always)]
+    fn publish_sealed(&mut self, room: &Room, draft: &Draft, pinned: bool, batch: &mut Batch) -> Id {
         let core = &self.shared.core;
         let (Queue { number, settings, .. }, priority) = (&self.queue, draft.facts.priority);
         let Lane { tail, .. } = self.lanes[Lane::index(priority)]
             .get_or_insert_with(|| Lane { tail: core.tail(*number, settings.level(priority)), priority });
-        core.seal(room, draft);
         core.publish(&mut self.actor, tail, room, draft, pinned);
         batch.add(room, draft);
         Id::new(room.identity)
     }
 
+    /// Like [`Pen::publish`], for a message that brings its id or its note, or is a dead letter.
+    #[cold]
+    fn import(&mut self, mut room: Room, draft: &Draft, extras: &Extras, batch: &mut Batch) -> Id {
+        let core = &self.shared.core;
+        if let Some(id) = extras.id {
+            room.identity.epoch = id.identity().imported_epoch();
+        }
+        core.seal(&room, draft);
+        if let Some(note) = &extras.note {
+            core.annotate(&mut self.actor, &room, note_bytes(note), batch);
+        }
+        if let Some(reason) = extras.dead {
+            core.publish_dead(&mut self.actor, self.queue.number, &room, reason.encode());
+            batch.add(&room, draft);
+        } else {
+            self.publish_sealed(&room, draft, false, batch);
+        }
+        extras.id.unwrap_or(Id::new(room.identity))
+    }
+
     #[inline(always)]
     pub fn complete(&self, batch: Batch) -> Result<()> {
-        self.shared.core.complete(&self.actor, self.queue.number, batch).map_err(|fault| self.shared.error(fault, 0))
+        let (shared, persistent) = (&self.shared, batch.needs_sync());
+        shared.core.complete(&self.actor, self.queue.number, batch).map_err(|fault| shared.error(fault, 0))?;
+        if persistent { shared.still_there() } else { Ok(()) }
     }
 }
 
@@ -195,6 +229,8 @@ impl Pen {
 ///
 /// Each call has three forms: one that waits for room, a `try_` form that gives [`Error::Full`], and a
 /// `_timeout` form that gives [`Error::TimedOut`].
+///
+/// On a disk, a push returns once its message is synced, unless that is [transient](Message::transient).
 ///
 /// ```
 /// use quoit::Message;
@@ -326,15 +362,17 @@ impl Producer {
     #[inline(never)]
     fn add_in_full(&mut self, message: Message<'_>, patience: Patience, batch: &mut Batch) -> Result<Id> {
         self.pen.keep_distance(patience);
+        let import = message.as_import();
+        if let Some(id) = import.and_then(|extras| extras.id) {
+            self.pen.shared.core.aim_at(&mut self.pen.actor, id.identity());
+        }
         let written = self.write(&message, patience, batch);
         self.encoder.trim();
         let (room, draft) = written?;
-        let Some((reason, note)) = message.as_dead() else { return Ok(self.pen.publish(&room, &draft, false, batch)) };
-        let Pen { shared, actor, queue, .. } = &mut self.pen;
-        shared.core.seal(&room, &draft);
-        let published =
-            shared.core.publish_dead(actor, queue.number, &room, reason.encode(), note.as_deref().map(note_bytes));
-        published.map(|()| Id::new(room.identity)).map_err(|fault| shared.error(fault, 0))
+        Ok(match import {
+            None => self.pen.publish(&room, &draft, false, batch),
+            Some(extras) => self.pen.import(room, &draft, extras, batch),
+        })
     }
 
     #[inline(always)]
@@ -347,7 +385,9 @@ impl Producer {
     fn push_plain<const BATCHED: bool>(&mut self, message: &Message<'_>, born: u64) -> Option<Id> {
         let Pen { shared, actor, lanes, queue, collided, .. } = &mut self.pen;
         let refused = message.priority != 0 && queue.settings.fifo;
-        if message.extras.is_some() || message.persistent || refused || shared.generation.is_inherited() {
+        let persistent = message.persistent.unwrap_or(shared.core.on_disk);
+        if message.extras.is_some() || persistent || refused || shared.generation.is_inherited() || shared.seems_gone()
+        {
             return None;
         }
         let lane = lanes[Lane::index(message.priority)].as_mut()?;
@@ -416,14 +456,14 @@ impl Producer {
     }
 
     fn submit_one(&mut self, message: &Message<'_>, patience: Patience) -> Result<Ticket> {
-        message.refuse_dead("a submission")?;
+        message.refuse_import("a submission")?;
         let mut batch = Batch::default();
         let written = self.write(message, patience, &mut batch);
         self.encoder.trim();
         let (room, draft) = written?;
         let store = self.pen.queue.store().clone();
-        store.seat().roving(|core, keeper| core.hold_ticket(keeper, room.identity.slot))?;
-        let ticket = Ticket::new(&store, self.pen.publish(&room, &draft, true, &mut batch));
+        store.housekeeper().for_tickets(|core, keeper| core.hold_ticket(keeper, room.identity.slot))?;
+        let ticket = Ticket::new(&store, self.pen.publish(&room, &draft, true, &mut batch), room.identity.slot);
         self.pen.complete(batch).map(|()| ticket)
     }
 }

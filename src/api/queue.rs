@@ -64,7 +64,8 @@ impl Store {
     /// The queue with this number, which exists.
     pub(crate) fn queue_at(&self, number: u8) -> Queue {
         let Shared { core, home_host, .. } = &**self.shared();
-        let address = Arc::new(Address { queue: core.queue_name(number), home_host: home_host.clone() });
+        let address =
+            Arc::new(Address { queue: core.queue_name(number), home_host: home_host.clone(), on_disk: core.on_disk });
         Queue { store: self.clone(), number, settings: core.settings(number), address }
     }
 }

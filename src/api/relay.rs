@@ -7,7 +7,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::task::Waker;
 use std::thread::JoinHandle;
@@ -95,8 +95,6 @@ pub(crate) struct Line {
     word: usize,
     board: Mutex<Board>,
     posted: Condvar,
-    /// Whether the file was gone at the last check. Relaxed: the board's lock orders it for those who are woken.
-    replaced: AtomicBool,
 }
 
 impl Line {
@@ -135,11 +133,6 @@ impl Line {
         }
     }
 
-    /// Fails if the file is gone. It makes no system call unless the thread has found that.
-    pub fn still_there(&self) -> Result<()> {
-        if self.replaced.load(Ordering::Relaxed) { self.shared().still_there() } else { Ok(()) }
-    }
-
     fn run(&self) {
         let (shared, mut takers, mut wakers) = (self.shared(), BTreeMap::new(), Vec::new());
         let (core, mut checked) = (&shared.core, Instant::now());
@@ -148,7 +141,6 @@ impl Line {
             let (mut replaced, mut stocked) = (false, BTreeSet::new());
             if checked.elapsed() >= LONGEST_SLEEP {
                 replaced = shared.still_there().is_err();
-                self.replaced.store(replaced, Ordering::Relaxed);
                 stocked.extend(lock(&self.board).entries.values().flat_map(|entry| entry.want.queues()));
                 stocked.retain(|&queue| self.has_news(takers.entry(queue).or_insert_with(|| core.taker(queue))));
                 checked = Instant::now();
@@ -226,7 +218,7 @@ impl Line {
 /// Whether a ticket for the message in `slot` has its outcome.
 fn has_ended(core: &Core<Mapped>, slot: u32) -> bool {
     let state = core.word(slot).state();
-    matches!(state, State::Retired { .. } | State::Dead { .. }) || state.queue().is_none()
+    matches!(state, State::Dead { .. }) || (state.queue().is_none() && state.result_owed_by().is_none())
 }
 
 /// An open store's three lines. Each starts its thread at its first wait, and dropping this ends them.
@@ -242,8 +234,8 @@ pub(crate) struct Relay {
 impl Relay {
     pub fn new(housekeeper: &Arc<Housekeeper>) -> Self {
         let line = |bell: Bell, word: usize| {
-            let (board, posted, replaced) = Default::default();
-            Arc::new(Line { housekeeper: housekeeper.clone(), bell, word, board, posted, replaced })
+            let (board, posted) = Default::default();
+            Arc::new(Line { housekeeper: housekeeper.clone(), bell, word, board, posted })
         };
         Self {
             messages: line(housekeeper.seat.shared.core.watchers(0), header::WATCH_BELL),

@@ -68,7 +68,7 @@ impl Producer {
     }
 
     fn lend_with(&mut self, len: usize, headers: &Message<'_>, patience: Patience) -> Result<Reservation<'_>> {
-        headers.refuse_dead("a reservation")?;
+        headers.refuse_import("a reservation")?;
         if !headers.body.is_empty() || headers.extras.as_ref().is_some_and(|extras| extras.compress) {
             return Err(Error::Invalid("the headers of a reservation cannot have a body, or compression".into()));
         }

@@ -1,10 +1,11 @@
 //! What all handles to one open store share, and a handle's seat in the peer table.
 
-use std::sync::atomic::AtomicUsize;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use super::open::sync_failed;
 use super::options::check_name;
+use super::schedule::Schedule;
 use crate::error::{Error, Result};
 use crate::format::directory::Role;
 use crate::os::fork::Generation;
@@ -22,9 +23,15 @@ pub(crate) struct Shared {
     pub generation: Generation,
     /// The born host of messages that do not name one.
     pub home_host: String,
+    /// Whether the file was deleted or replaced at the last look. Relaxed: it guards no data.
+    gone: AtomicBool,
 }
 
 impl Shared {
+    pub fn new(core: Core<Mapped>, home_host: String) -> Self {
+        Self { core, generation: Generation::current(), home_host, gone: AtomicBool::new(false) }
+    }
+
     /// The protocol, unless this process is a forked child.
     #[inline(always)]
     pub fn core(&self) -> Result<&Core<Mapped>> {
@@ -47,10 +54,9 @@ impl Shared {
         }
     }
 
-    /// Whether both are attached to one file. A copy has the same store id, but gets a new epoch.
+    /// Whether both are attached to one file.
     pub fn is_same_file(&self, other: &Self) -> bool {
-        let mark = |shared: &Self| (shared.core.store_id, shared.core.epoch());
-        mark(self) == mark(other)
+        std::ptr::eq(self, other) || self.core.mem.file().inode == other.core.mem.file().inode
     }
 
     /// Touches every page of the file, locks it in memory, both or neither.
@@ -68,9 +74,26 @@ impl Shared {
     }
 
     /// Fails if the file has been deleted or replaced. Costs system calls.
+    #[cold]
     pub fn still_there(&self) -> Result<()> {
         let file = self.core.mem.file();
-        if file.is_replaced() { Err(Error::Replaced { path: file.path.clone() }) } else { Ok(()) }
+        let gone = file.is_replaced();
+        if gone != self.seems_gone() {
+            self.gone.store(gone, Ordering::Relaxed);
+        }
+        if gone { Err(Error::Replaced { path: file.path.clone() }) } else { Ok(()) }
+    }
+
+    /// Whether the file was gone when someone last looked, as the janitor does in each round.
+    #[inline(always)]
+    pub fn seems_gone(&self) -> bool {
+        self.gone.load(Ordering::Relaxed)
+    }
+
+    /// Like [`Shared::still_there`], but it looks only if the file seems gone.
+    #[inline(always)]
+    pub fn lately_there(&self) -> Result<()> {
+        if self.seems_gone() { self.still_there() } else { Ok(()) }
     }
 }
 
@@ -88,6 +111,8 @@ pub(crate) struct Seat {
     roving: Mutex<Actor>,
     /// Deliveries that count against a consumer's cap. Relaxed: it guards no data.
     pub held: AtomicUsize,
+    /// Set for a worker whose deliveries are retried when they are dropped, to its own schedule if it has one.
+    pub retries: OnceLock<Option<Schedule>>,
 }
 
 impl Seat {
@@ -102,6 +127,7 @@ impl Seat {
             peer,
             roving: Mutex::new(core.actor(2 * peer + 1)),
             held: AtomicUsize::new(0),
+            retries: OnceLock::new(),
         };
         if core.on_disk && role != Role::Listener {
             core.mem.prepare_sync(peer)?;

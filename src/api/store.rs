@@ -12,7 +12,6 @@ use super::shared::{Seat, Shared};
 use super::stats::{Stats, count};
 use crate::error::{Error, Result};
 use crate::format::directory::Role;
-use crate::os::fork::Generation;
 
 #[derive(Debug)]
 struct Inner {
@@ -47,7 +46,7 @@ impl StoreOptions {
         let path = path.as_ref();
         let (core, preamble, mut recovery) = open::attach(path)?;
         recovery.dead_peers = core.recover_dead() as u64;
-        let shared = Arc::new(Shared { core, generation: Generation::current(), home_host: preamble.host });
+        let shared = Arc::new(Shared::new(core, preamble.host));
         let (seat, actor) = Seat::join(&shared, Role::Store, "store")?;
         let core = &shared.core;
         for (name, options) in &self.queues {
@@ -105,6 +104,10 @@ impl Store {
         &self.0.housekeeper.seat
     }
 
+    pub(crate) fn housekeeper(&self) -> &Housekeeper {
+        &self.0.housekeeper
+    }
+
     pub(crate) fn relay(&self) -> &Relay {
         &self.0.relay
     }
@@ -138,7 +141,7 @@ impl Store {
         self.shared().max_body()
     }
 
-    /// Whether the file is on a disk, so that it accepts persistent messages.
+    /// Whether the file is on a disk, so that pushes are persistent unless they say otherwise.
     pub fn is_durable(&self) -> bool {
         self.shared().core.on_disk
     }
@@ -153,7 +156,8 @@ impl Store {
         Ok(count(self.shared().core()?, |_| true))
     }
 
-    /// Does the janitor's work now: gives back dead peers' messages, ends leases, and serves timers.
+    /// Does the janitor's work now: gives back dead peers' messages, ends leases, serves timers, and
+    /// notices if the file has been deleted or replaced.
     pub fn maintain(&self) -> Result<()> {
         self.0.housekeeper.maintain()
     }
@@ -161,6 +165,7 @@ impl Store {
     /// Puts everything on the disk, finishes included. It does nothing on tmpfs.
     pub fn sync(&self) -> Result<()> {
         let shared = self.shared();
-        shared.core()?.sync(self.seat().roving_number(), None).map_err(|fault| shared.error(fault, 0))
+        shared.core()?.sync(self.seat().roving_number(), None).map_err(|fault| shared.error(fault, 0))?;
+        shared.still_there()
     }
 }

@@ -4,12 +4,13 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::time::Duration;
 
-use super::browse::Holder;
+use super::browse::{Holder, pinned_id};
 use super::id::Id;
 use super::queue::Queue;
 use super::stats::Stats;
 use super::store::Store;
 use crate::error::Result;
+use crate::format::record::IMPORTED;
 use crate::format::word::State as Word;
 use crate::os::clock;
 use crate::os::mapped::Mapped;
@@ -85,6 +86,12 @@ fn id_in(core: &Core<Mapped>, slot: u32) -> Id {
     Id::new(core.head(slot).identity(slot))
 }
 
+/// The id that users know, for one from [`id_in`]. Only that of an imported message differs, and reading it takes a pin.
+fn known_as(queue: &Queue, id: Id) -> Id {
+    let imported = queue.shared().core.head(id.identity().slot).has(IMPORTED);
+    imported.then(|| queue.with_id(id, |core, _, slot| pinned_id(core, slot)).ok()?).flatten().unwrap_or(id)
+}
+
 impl Tally {
     fn add(&mut self, core: &Core<Mapped>, slot: u32, word: Word, stage: Stage, now: u64) {
         self.stats.add(core, slot, word, stage, now);
@@ -111,13 +118,18 @@ impl Tally {
         let holding = |(peer, Held { messages, report, quietest }): (u16, Held)| {
             let (name, pid) = core.describe(2 * peer)?;
             let silent_for = Duration::from_millis(core.silence(report));
-            Some(Holding { holder: Holder { name, pid, silent_for }, messages, quietest })
+            Some(Holding { holder: Holder { name, pid, silent_for }, messages, quietest: known_as(&queue, quietest) })
         };
         Survey {
             stats: self.stats,
             arrivals: core.arrivals(queue.number),
             holdings: self.held.into_iter().filter_map(holding).collect(),
-            newest_dead: self.dead.into_sorted_vec().iter().map(|entry| id_in(core, entry.0.slot)).collect(),
+            newest_dead: self
+                .dead
+                .into_sorted_vec()
+                .iter()
+                .map(|entry| known_as(&queue, id_in(core, entry.0.slot)))
+                .collect(),
             queue,
         }
     }

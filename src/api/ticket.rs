@@ -27,6 +27,8 @@ pub enum Outcome {
     Expired,
     /// It is a dead letter, for this reason and with this note.
     Dead(DeadReason, Option<String>),
+    /// It was finished, but the store had no room for its result.
+    ResultLost,
 }
 
 /// A claim on a message's [`Outcome`], from whichever process settles it and whichever queue it ends in.
@@ -47,6 +49,7 @@ pub enum Outcome {
 pub struct Ticket {
     store: Store,
     id: Id,
+    slot: u32,
     /// Made at the first wait, which a ticket that is only polled never has.
     waiter: OnceLock<Waiter>,
 }
@@ -54,15 +57,20 @@ pub struct Ticket {
 impl Queue {
     /// A ticket for a message that is in this queue now, or `None` if there is no such message.
     pub fn ticket(&self, id: Id) -> Result<Option<Ticket>> {
-        let pinned = self.with_id(id, |core, actor, slot| core.hold_ticket(actor, slot))?;
-        Ok(pinned.map(|()| Ticket::new(self.store(), id)))
+        let pinned = self.store().housekeeper().for_tickets(|core, keeper| {
+            let identity = core.resolve(keeper, id.identity());
+            Some((identity.slot, core.pin_id(keeper, identity)?))
+        })?;
+        // Dropping the ticket for a message of another queue ends its pin.
+        let ticket = pinned.map(|(slot, word)| (Ticket::new(self.store(), id, slot), word));
+        Ok(ticket.filter(|(_, word)| self.holds(word.state(), None)).map(|(ticket, _)| ticket))
     }
 }
 
 impl Ticket {
-    /// Takes over a pin that the store's roving actor has.
-    pub(crate) fn new(store: &Store, id: Id) -> Self {
-        Self { store: store.clone(), id, waiter: OnceLock::new() }
+    /// Takes over a pin of `slot` that the store's housekeeper has.
+    pub(crate) fn new(store: &Store, id: Id, slot: u32) -> Self {
+        Self { store: store.clone(), id, slot, waiter: OnceLock::new() }
     }
 
     fn waiter(&self) -> &Waiter {
@@ -76,7 +84,7 @@ impl Ticket {
 
     /// The outcome, if there is one yet.
     pub fn try_wait(&self) -> Result<Option<Outcome>> {
-        let (core, slot) = (self.store.shared().core()?, self.id.identity().slot);
+        let (core, slot) = (self.store.shared().core()?, self.slot);
         let read = |attachment: u32| {
             let extent = core.attachment(slot, core.head(slot), attachment)?;
             Some(core.mem.read(extent.at, extent.shape.total(), <[u8]>::to_vec))
@@ -86,6 +94,8 @@ impl Ticket {
                 Some(Outcome::Finished(read(result).unwrap_or_default()))
             }
             State::Retired { ending: Ending::Expired, .. } => Some(Outcome::Expired),
+            state if state.result_owed_by().is_some() => None,
+            State::Retired { ending: Ending::Unstored, .. } => Some(Outcome::ResultLost),
             State::Dead { reason, .. } => {
                 let note = read(core.head(slot).counts().note);
                 Some(Outcome::Dead(
@@ -114,12 +124,12 @@ impl Ticket {
     }
 
     pub(crate) fn interest(&self) -> Result<Interest> {
-        Interest::new(&self.store, self.stopper(), Want::Outcome(self.id.identity().slot))
+        Interest::new(&self.store, self.stopper(), Want::Outcome(self.slot))
     }
 }
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        _ = self.store.seat().roving(|core, actor| core.unpin(actor, self.id.identity().slot));
+        _ = self.store.housekeeper().for_tickets(|core, keeper| core.unpin(keeper, self.slot));
     }
 }

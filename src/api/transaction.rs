@@ -128,6 +128,11 @@ impl Transaction {
         self
     }
 
+    /// Its result, if all that it does is finish its input.
+    pub(crate) fn as_plain_finish(&self) -> Option<&[u8]> {
+        (self.outputs.is_empty() && self.forward.is_none()).then(|| self.result.as_deref().unwrap_or_default())
+    }
+
     /// Commits. If this refuses before the protocol has the claim, the claim is left in place.
     /// With `keep`, it is also left if the outputs do not fit.
     pub(crate) fn commit(
@@ -138,11 +143,12 @@ impl Transaction {
         input: &Envelope<'_>,
         keep: bool,
     ) -> Result<Vec<Id>> {
+        shared.lately_there()?;
         let mut encoders: Vec<Encoder> =
             self.outputs.iter().map(|(queue, _)| Encoder::new(shared, queue.rules())).collect();
         let mut outputs = Vec::with_capacity(encoders.len());
         for (encoder, (queue, message)) in encoders.iter_mut().zip(&self.outputs) {
-            message.refuse_dead("a transaction")?;
+            message.refuse_import("a transaction")?;
             let (draft, content) = encoder.encode(shared, message)?;
             outputs.push(Output { queue: queue.number_in(shared)?, draft, content });
         }
@@ -161,13 +167,19 @@ impl Transaction {
         let size =
             outputs.iter().map(|output| output.content.body.len() + output.content.extension.len()).sum::<usize>();
         let size = size.max(self.result.as_ref().map_or(0, Vec::len)).max(if edited { body.len() } else { 0 });
+        let input_is_persistent = input.is_persistent();
         let mut committed = core.attempt(actor, &held, &fate, &outputs, &mut rooms);
         if !(keep && matches!(committed, Err(Fault::Full | Fault::TooLarge))) {
             *claim = None;
             committed = core.conclude(actor, held, committed);
         }
         match committed {
-            Ok(()) => Ok(rooms.iter().map(|room| Id::new(room.identity)).collect()),
+            Ok(()) => {
+                if input_is_persistent || outputs.iter().any(|output| output.draft.is_persistent()) {
+                    shared.still_there()?;
+                }
+                Ok(rooms.iter().map(|room| Id::new(room.identity)).collect())
+            }
             Err(Fault::TooLarge) if outputs.len() > core.geo.capacity() as usize => Err(Error::Invalid(format!(
                 "the transaction has {} outputs, and the store holds {}",
                 outputs.len(),

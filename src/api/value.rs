@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::format::extension::{self, FLOAT, INTEGER, STRING};
+use crate::format::extension::{self, BOOLEAN, FLOAT, INTEGER, STRING};
 
 /// A property's value. It comes back with the type that it was pushed with.
 ///
@@ -21,6 +21,8 @@ pub enum Value {
     Float(f64),
     /// Text.
     String(String),
+    /// True or false.
+    Boolean(bool),
 }
 
 impl Value {
@@ -32,12 +34,13 @@ impl Value {
             Self::Integer(number) => append(INTEGER, &number.to_le_bytes()),
             Self::Float(number) => append(FLOAT, &number.to_le_bytes()),
             Self::String(text) => append(STRING, text.as_bytes()),
+            Self::Boolean(truth) => append(BOOLEAN, &[u8::from(*truth)]),
         }
     }
 
     /// The name of the property in an extension entry, if it is one.
     pub(crate) fn name_in((tag, entry): (u8, &[u8])) -> Option<&str> {
-        Some(extension::property(entry).filter(|_| matches!(tag, INTEGER | FLOAT | STRING))?.0)
+        Some(extension::property(entry).filter(|_| matches!(tag, INTEGER | FLOAT | STRING | BOOLEAN))?.0)
     }
 
     /// The property in an extension entry, if it is one.
@@ -47,6 +50,7 @@ impl Value {
             INTEGER => Self::Integer(i64::from_le_bytes(bytes.try_into().ok()?)),
             FLOAT => Self::Float(f64::from_le_bytes(bytes.try_into().ok()?)),
             STRING => Self::String(str::from_utf8(bytes).ok()?.into()),
+            BOOLEAN => Self::Boolean(*bytes.first()? != 0),
             _ => return None,
         };
         Some((name, value))
@@ -64,6 +68,7 @@ impl fmt::Display for Value {
             Self::Integer(number) => number.fmt(f),
             Self::Float(number) => write!(f, "{number:?}"),
             Self::String(text) => text.fmt(f),
+            Self::Boolean(truth) => truth.fmt(f),
         }
     }
 }
@@ -82,4 +87,5 @@ convert! {
     Integer: i64, i32, u32;
     Float: f64, f32;
     String: String, &str;
+    Boolean: bool;
 }

@@ -17,12 +17,16 @@ pub const BORN_TIME: u8 = 5;
 pub const DELAY: u8 = 6;
 /// The end of the time to live, in Unix milliseconds.
 pub const EXPIRES_AT: u8 = 7;
+/// The id of a message that was imported with one.
+pub const ID: u8 = 8;
 /// A property: `name length: u8, name, i64`.
 pub const INTEGER: u8 = 16;
 /// A property: `name length: u8, name, f64`.
 pub const FLOAT: u8 = 17;
 /// A property: `name length: u8, name, UTF-8`.
 pub const STRING: u8 = 18;
+/// A property: `name length: u8, name, 0 or 1`.
+pub const BOOLEAN: u8 = 19;
 
 /// Appends an entry made of `parts`. The caller refuses an extension that ends up too long,
 /// which covers an entry whose length does not fit.

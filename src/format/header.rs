@@ -13,6 +13,8 @@ pub const EPOCH: usize = 34;
 pub const DAMAGED: usize = 35;
 /// One more than the highest peer that has joined since the last rebuild.
 pub const PEERS_SEEN: usize = 36;
+/// Raised while a message that was imported with its id may exist.
+pub const IMPORTS: usize = 37;
 
 // The next line is read on the hot path, and seldom written.
 /// Set while a producer may be asleep.

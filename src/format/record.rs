@@ -3,7 +3,7 @@
 //! ```text
 //! 1 life     birth 48 | extension length 16                          fixed
 //! 2 origin   epoch 56 | flags 8                                      fixed
-//! 3 born     Unix ms 44 | priority 4 | depth 3 | sequence 13         fixed
+//! 3 born     Unix ms 44 | priority 4 | depth 3 | unused 13           fixed
 //! 4 size     body length 32 | checksum 32                            fixed
 //! 5 place    rank 47 | level 4 | queue 8
 //! 6 counts   deliveries 20 | failures 18 | parity 1 | unused 1 | note 24
@@ -11,7 +11,7 @@
 //! ```
 
 use super::bits::Field;
-use super::checksum::UNCHECKED;
+use super::checksum::{UNCHECKED, digest};
 use super::word::{Place, TIME};
 
 /// Words from the start of a slot to its inline content.
@@ -37,8 +37,6 @@ pub const EPOCH: Field = Field::new(0, 56);
 const FLAGS: Field = Field::new(56, 8);
 const PRIORITY: Field = Field::new(44, 4);
 const DEPTH: Field = Field::new(48, 3);
-/// An output's number within its transaction, which saturates. Recovery lists outputs in this order.
-pub const SEQUENCE: Field = Field::new(51, 13);
 const BODY_LEN: Field = Field::new(0, 32);
 const CHECKSUM: Field = Field::new(32, 32);
 const DELIVERIES: Field = Field::new(0, 20);
@@ -56,6 +54,10 @@ pub const PERSISTENT: u8 = 1;
 pub const COMPRESSED: u8 = 2;
 /// Flag: the slot's expiry word holds the end of its time to live.
 pub const EXPIRES: u8 = 4;
+/// Flag: it was imported with an id, which is in its extension. Its epoch is a digest of that id.
+pub const IMPORTED: u8 = 8;
+/// Flag: it is a transaction's output with no delay, whatever the slot's due word says.
+pub const UNDELAYED: u8 = 16;
 
 /// The longest extension: key, ids and properties together.
 pub const MAX_EXTENSION: usize = EXTENSION_LEN.max() as usize;
@@ -76,6 +78,11 @@ impl Identity {
     #[inline]
     pub const fn encode(self) -> u128 {
         (self.epoch as u128) << 72 | (self.birth as u128) << 24 | self.slot as u128
+    }
+
+    /// The epoch of a message that is imported with this id.
+    pub fn imported_epoch(self) -> u64 {
+        EPOCH.get(digest(&self.encode().to_le_bytes()))
     }
 
     /// The inverse of [`Identity::encode`].
@@ -151,14 +158,12 @@ impl Counts {
 /// What a producer says about a new message, apart from its content.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Facts {
-    /// [`PERSISTENT`] and [`EXPIRES`].
+    /// [`PERSISTENT`] and the other flags.
     pub flags: u8,
     /// 1 to 10.
     pub priority: u8,
     /// How many transactions lie between this message and a plain push.
     pub depth: u8,
-    /// See [`SEQUENCE`].
-    pub sequence: u16,
     /// Unix milliseconds.
     pub born: u64,
     /// The counts word to start from.
@@ -179,8 +184,7 @@ impl Head {
             identity.epoch | FLAGS.put(flags.into()),
             TIME.put(facts.born)
                 | PRIORITY.put(facts.priority.into())
-                | DEPTH.put(u64::from(facts.depth).min(DEPTH.max()))
-                | SEQUENCE.put(facts.sequence.into()),
+                | DEPTH.put(u64::from(facts.depth).min(DEPTH.max())),
             BODY_LEN.put(shape.body.into()) | CHECKSUM.put(UNCHECKED.into()),
             0,
             facts.counts,
@@ -242,11 +246,6 @@ impl Head {
     /// See [`Facts::depth`].
     pub const fn depth(&self) -> u8 {
         DEPTH.get(self.0[2]) as u8
-    }
-
-    /// See [`SEQUENCE`].
-    pub const fn sequence(&self) -> u64 {
-        SEQUENCE.get(self.0[2])
     }
 
     /// The stored checksum.

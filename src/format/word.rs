@@ -110,6 +110,9 @@ pub enum Ending {
     Removed,
     /// Its time to live ran out.
     Expired,
+    /// Its holder finished it, and found no room for the result. In place of that stands one more than the actor
+    /// which is still trying, or zero.
+    Unstored,
 }
 
 /// Where a move takes a message.
@@ -119,7 +122,7 @@ pub enum Verb {
     Return,
     /// To the back of its level.
     Back,
-    /// Aside, until the slot's due time.
+    /// Aside, until the slot's due time. Unless the move renews its queue time, it keeps its place meanwhile.
     Delay,
     /// Ahead of everything.
     Promote,
@@ -309,6 +312,14 @@ impl State {
         }
     }
 
+    /// The actor that has finished the message, and is yet to store its result.
+    pub const fn result_owed_by(self) -> Option<u16> {
+        match self {
+            Self::Retired { ending: Ending::Unstored, result, .. } if result != 0 => Some((result - 1) as u16),
+            _ => None,
+        }
+    }
+
     /// The queue of an accepted message that has not ended. Only such a slot may be pinned.
     pub const fn queue(self) -> Option<u8> {
         match self {
@@ -347,7 +358,8 @@ impl Word {
                 ending: match OUTCOME.get(bits) {
                     0 => Ending::Finished,
                     1 => Ending::Removed,
-                    _ => Ending::Expired,
+                    2 => Ending::Expired,
+                    _ => Ending::Unstored,
                 },
                 result: BLOCK.get(bits) as u32,
                 birth: BIRTH.get(bits),

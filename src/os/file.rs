@@ -35,11 +35,20 @@ pub struct StoreFile {
     /// The path as of opening, which a change of directory does not affect.
     absolute: PathBuf,
     writable: bool,
+    /// Its device and its number there.
+    pub inode: (u64, u64),
 }
 
 impl StoreFile {
     pub(super) fn new(file: File, path: &Path, writable: bool) -> Self {
-        Self { file, path: path.into(), absolute: std::path::absolute(path).unwrap_or_else(|_| path.into()), writable }
+        let inode = file.metadata().map_or((0, 0), |stat| (stat.dev(), stat.ino()));
+        Self {
+            file,
+            inode,
+            path: path.into(),
+            absolute: std::path::absolute(path).unwrap_or_else(|_| path.into()),
+            writable,
+        }
     }
 
     /// Opens an existing regular file.
@@ -78,7 +87,7 @@ impl StoreFile {
     }
 
     fn is(&self, other: &std::fs::Metadata) -> bool {
-        self.file.metadata().is_ok_and(|mine| (mine.dev(), mine.ino()) == (other.dev(), other.ino()))
+        self.inode == (other.dev(), other.ino())
     }
 
     /// Whether the file has been deleted, or its path given to another.

@@ -184,15 +184,26 @@ impl<M: Memory + Host> Core<M> {
         content: &Content<'_>,
         purpose: Purpose,
     ) -> Result<u32, Fault> {
-        let shape = content.shape()?;
-        let count = self.geo.blocks_for(ATTACHMENT_OVERHEAD + shape.total());
-        let sizes = self.geo.sizes();
-        if count as u64 > sizes.blocks.max(sizes.spare_blocks / 2) {
-            return Err(Fault::TooLarge);
-        }
-        let head = self.head(slot);
-        let owner = owner(slot, head.identity(slot).birth);
-        let first = self.claim_blocks(actor, owner, count as u32, Admission::ATTACHMENT).ok_or(Fault::Full)?;
+        let (count, owner) = (self.attachment_size(content)?, owner(slot, self.identity(slot).birth));
+        let first = self.claim_blocks(actor, owner, count, Admission::ATTACHMENT).ok_or(Fault::Full)?;
+        self.write_attachment(slot, first, content, purpose)
+    }
+
+    /// How many blocks `content` needs as an attachment.
+    pub(super) fn attachment_size(&self, content: &Content<'_>) -> Result<u32, Fault> {
+        let (count, sizes) = (self.geo.blocks_for(ATTACHMENT_OVERHEAD + content.shape()?.total()), self.geo.sizes());
+        if count as u64 > sizes.blocks.max(sizes.spare_blocks / 2) { Err(Fault::TooLarge) } else { Ok(count as u32) }
+    }
+
+    /// Writes an attachment into blocks from `first` on, which the slot owns and nobody reads.
+    pub(super) fn write_attachment(
+        &self,
+        slot: u32,
+        first: u32,
+        content: &Content<'_>,
+        purpose: Purpose,
+    ) -> Result<u32, Fault> {
+        let (head, shape) = (self.head(slot), content.shape()?);
         let extent = Extent { at: self.geo.block(first) + PREFIX_WORDS, shape };
         self.write_content(extent.at, content);
         self.mem.store_many(

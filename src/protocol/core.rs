@@ -96,7 +96,7 @@ impl<M: Memory + Host> Core<M> {
         Head([life, origin, 0, 0, 0, 0, 0]).identity(slot)
     }
 
-    /// The epoch of new ids. Only a rebuild changes it.
+    /// The epoch that a new actor gives its ids.
     pub fn epoch(&self) -> u64 {
         crate::format::record::EPOCH.get(self.mem.load(header::EPOCH, Pair::Relaxed))
     }

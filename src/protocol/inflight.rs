@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 
 use super::core::Core;
 use super::memory::{Host, Line, Memory, Pair, Rule};
+use crate::format::directory::{Role, peer};
 use crate::format::header;
 use crate::format::word::{State, Word};
 
@@ -187,6 +188,16 @@ impl<M: Memory + Host> Core<M> {
     /// a scan in rising order cannot miss it.
     pub(super) fn users(&self, slot: u32) -> impl Iterator<Item = u16> {
         (0..2 * self.peers_seen()).filter(move |&actor| self.has_bit(actor, slot))
+    }
+
+    /// Whether nobody but `actor`, in its one use, can be reading the body in `slot`. A store's even actor never does.
+    pub(super) fn is_body_unread(&self, actor: &Actor, slot: u32) -> bool {
+        let holds_tickets = |user: u16| user.is_multiple_of(2) && self.role(user / 2) == Role::Store as u64;
+        actor.uses_once(slot) && self.users(slot).all(|user| user == actor.number() || holds_tickets(user))
+    }
+
+    pub(super) fn role(&self, peer: u16) -> u64 {
+        self.mem.load(self.geo.peer(peer) + peer::ROLE, Pair::Directory)
     }
 
     /// The slots whose bits `actor` has.

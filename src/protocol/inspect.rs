@@ -4,7 +4,8 @@ use super::core::{Core, Fault};
 use super::inflight::Actor;
 use super::memory::{Barrier, Host, Memory, Rule};
 use super::moving::Unrecorded;
-use crate::format::record::{Identity, PERSISTENT};
+use crate::format::header;
+use crate::format::record::{IMPORTED, Identity, PERSISTENT};
 use crate::format::word::{Count, Ending, Move, State, Tally, Verb, Word};
 
 impl<M: Memory + Host> Core<M> {
@@ -33,6 +34,27 @@ impl<M: Memory + Host> Core<M> {
         Some(word.pinned())
     }
 
+    /// What to pin for the id that users know a message by. That is the id itself, unless the message was imported.
+    ///
+    /// An import goes into the slot that its id names, or one soon after, so only a search that fails is long.
+    pub fn resolve(&self, actor: &Actor, id: Identity) -> Identity {
+        let count = self.geo.slot_count();
+        if !self.is_raised(header::IMPORTS) || (id.slot < count && self.identity(id.slot) == id) {
+            return id;
+        }
+        let (start, epoch) = (id.slot % self.geo.capacity(), id.imported_epoch());
+        let imports = || {
+            let in_use = (start..count).chain(0..start).filter(|&slot| self.word(slot) != Word::FREE);
+            in_use.filter(|&slot| self.head(slot).has(IMPORTED))
+        };
+        let is_it = |&slot: &u32| self.identity(slot).epoch == epoch && self.word(slot).state().queue().is_some();
+        let found = imports().find(is_it).map(|slot| Identity { epoch, ..self.identity(slot) });
+        if found.is_none() {
+            self.try_lower(header::IMPORTS, actor.number(), || imports().next().is_none());
+        }
+        found.unwrap_or(id)
+    }
+
     /// Pins the message with this id, if it has not ended.
     pub fn pin_id(&self, actor: &mut Actor, id: Identity) -> Option<Word> {
         let is_it = || self.identity(id.slot) == id;
@@ -57,7 +79,7 @@ impl<M: Memory + Host> Core<M> {
             if !matches!(word.state(), State::Ready(_)) || !self.mem.obeys(Rule::FinishListingFirst) {
                 return word;
             }
-            self.finish_listing(slot, word);
+            self.help_listing(slot);
             if self.word(slot) == word {
                 return word;
             }
@@ -76,6 +98,10 @@ impl<M: Memory + Host> Core<M> {
             };
             if self.end(slot, word, ending, 0).is_ok() {
                 self.clear_parked_bit(queue, slot);
+                if matches!(state, State::Delayed { .. }) {
+                    // It may have held up a FIFO queue.
+                    self.announce(queue, u32::MAX);
+                }
                 return true;
             }
         }
@@ -121,6 +147,9 @@ impl<M: Memory + Host> Core<M> {
             let plan = Move::new(actor.number(), state.queue().filter(|_| wanted(state))?, Verb::Back);
             match state {
                 State::Held { .. } => Some(Move { count: Count::Owed, ..plan }),
+                State::Delayed { .. } if self.parked_place(slot, state).is_some() => {
+                    Some(Move { verb: Verb::Return, ..plan })
+                }
                 State::Delayed { .. } => Some(Move { renew: true, ..plan }),
                 State::Dead { .. } => Some(Move { renew: true, tally: Tally::Reset, ..plan }),
                 _ => None,

@@ -112,12 +112,18 @@ pub enum Rule {
     CheckBeforeLowering,
     /// A janitor releases the delayed message that it sorted, and not a later one in its slot.
     ReleaseWhatWasSorted,
+    /// A janitor releases only what it has seen in two scans.
+    ScanTimersTwice,
+    /// A janitor finishes the releases of others before it begins a later one.
+    HelpReleases,
     /// The birth is stored before any block is claimed.
     BirthBeforeBlocks,
     /// A partly claimed run is given back.
     GiveBackPartialRun,
     /// Replaced content is freed only if nobody else has the slot's bit.
     UpdateChecksReaders,
+    /// A result takes the room of its message's body only if nobody can be reading that.
+    ResultChecksReaders,
     /// Ordinary pushes leave the transaction reserve whole.
     KeepReserve,
     /// A sleeper looks again after setting its flag.

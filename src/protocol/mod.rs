@@ -42,6 +42,8 @@ pub mod moving;
 pub mod push;
 pub mod settle;
 
+pub mod results;
+
 pub mod inspect;
 pub mod transaction;
 

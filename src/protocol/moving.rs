@@ -64,7 +64,8 @@ impl<M: Memory + Host> Core<M> {
         if plan.tally == Tally::Failure && limit != 0 && counts.failures + 1 >= limit {
             plan.verb = Verb::Dead(Reason::Attempts);
         } else if let Some(due) = due {
-            self.mem.store(self.geo.due(slot), due, Pair::Relaxed);
+            // Always ahead, so that a janitor which saw an earlier delay fall due never meets that word again.
+            self.mem.store(self.geo.due(slot), due.max(self.mem.wall() + 1), Pair::Relaxed);
             plan.verb = Verb::Delay;
         }
         self.change(slot, State::Moving(owed).word(), State::Moving(plan).word()).ok().map(|_| plan)
@@ -104,7 +105,7 @@ impl<M: Memory + Host> Core<M> {
 
         let old_note = old.counts().note;
         let drops_note = old_note != 0 && old_note != counts.note;
-        self.sync_if(switches && old.has(PERSISTENT), actor.number(), Rule::SyncAfterUpdate)?;
+        self.sync_if(switches, actor.number(), Rule::SyncAfterUpdate)?;
         // What is replaced while someone else may read it stays owned until the message ends.
         if (switches || drops_note) && self.is_only_reader(actor, slot) {
             let identity = old.identity(slot);
@@ -139,9 +140,15 @@ impl<M: Memory + Host> Core<M> {
                 self.list(&mut tail, slot, self.line(slot), |ready| self.change(slot, moving, ready).is_ok())
             }
             Verb::Delay => {
-                self.stamp_place(slot, queue, ASIDE);
                 let due = self.mem.load(self.geo.due(slot), Pair::Relaxed).min(TIME.max());
-                _ = self.change(slot, moving, State::Delayed { queue, due }.word());
+                let delayed = State::Delayed { queue, due }.word();
+                if plan.renew || !position.is_takeable() {
+                    self.stamp_place(slot, queue, ASIDE);
+                    _ = self.change(slot, moving, delayed);
+                } else {
+                    self.set_place(slot, Place { queue, ..position });
+                    self.enter_parked_set(slot, queue, moving, delayed);
+                }
                 self.arm(slot, due);
                 false
             }

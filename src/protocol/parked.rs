@@ -1,4 +1,5 @@
-//! The parked set: a queue's ready messages that wait outside a ring.
+//! The parked set: a queue's ready messages that wait outside a ring. A message of a FIFO queue that waits for a
+//! retry is in it too, and no taker passes it.
 //!
 //! A bitmap says which slots may be in it. A version counts parkings, and a short log says which slot
 //! each recent version was for, so a taker that keeps up never rescans. Each taker holds the best
@@ -86,15 +87,6 @@ const fn bit(slot: u32) -> u64 {
     1 << (slot % PARKED_PER_WORD)
 }
 
-/// Whether a slot in this state may be, or may be about to be, parked in `queue`.
-const fn may_be_parked(state: State, queue: u8) -> bool {
-    match state {
-        State::Ready(place) | State::Parked(place) => place.queue == queue,
-        State::Moving(_) => true,
-        _ => false,
-    }
-}
-
 impl<M: Memory + Host> Core<M> {
     #[inline(always)]
     pub(super) fn parked_version(&self, queue: u8) -> u64 {
@@ -104,11 +96,35 @@ impl<M: Memory + Host> Core<M> {
     /// Parks a slot at `place`, if its word is still `from`. The bit and the version go first, so a
     /// parker that dies leaves at worst a stale bit.
     pub(super) fn park(&self, slot: u32, from: Word, place: Place) -> bool {
-        let was_set = self.set_parked_bit(place.queue, slot);
+        self.enter_parked_set(slot, place.queue, from, State::Parked(place).word())
+    }
+
+    /// The same, for any word `to` that belongs in the set.
+    pub(super) fn enter_parked_set(&self, slot: u32, queue: u8, from: Word, to: Word) -> bool {
+        let was_set = self.set_parked_bit(queue, slot);
         if !was_set || self.mem.obeys(Rule::AlwaysBumpVersion) {
-            self.log_parking(place.queue, slot);
+            self.log_parking(queue, slot);
         }
-        self.change(slot, from, State::Parked(place).word()).is_ok()
+        self.change(slot, from, to).is_ok()
+    }
+
+    /// The place of a slot in this state, if it is parked, or is delayed and keeps its place.
+    pub(super) fn parked_place(&self, slot: u32, state: State) -> Option<Place> {
+        match state {
+            State::Parked(place) => Some(place),
+            State::Delayed { queue, .. } => Some(Place { queue, ..self.head(slot).place() }),
+            _ => None,
+        }
+        .filter(|place| place.is_takeable())
+    }
+
+    /// Whether a slot in this state may be, or may be about to be, in the parked set of `queue`.
+    fn may_be_parked(&self, slot: u32, state: State, queue: u8) -> bool {
+        match state {
+            State::Ready(place) | State::Parked(place) => place.queue == queue,
+            State::Moving(_) => true,
+            state => self.parked_place(slot, state).is_some_and(|place| place.queue == queue),
+        }
     }
 
     /// Sets a slot's bit, and says whether it was set already. The counter defeats a clear in progress.
@@ -151,7 +167,8 @@ impl<M: Memory + Host> Core<M> {
         let at = self.geo.parked(queue, slot);
         let mut bits = self.mem.load(at, Pair::Parked);
         let keeps = |state: State| {
-            may_be_parked(state, queue) && (self.mem.obeys(Rule::KeepPendingBits) || matches!(state, State::Parked(_)))
+            self.may_be_parked(slot, state, queue)
+                && (self.mem.obeys(Rule::KeepPendingBits) || matches!(state, State::Parked(_)))
         };
         while bits & bit(slot) != 0 && !keeps(self.word(slot).state()) {
             match self.mem.cas(at, bits, bits & !bit(slot), Pair::Parked) {
@@ -218,14 +235,15 @@ impl<M: Memory + Host> Core<M> {
         if slot >= self.geo.slot_count() {
             return;
         }
-        match self.word(slot).state() {
-            State::Parked(place) if place.queue == view.queue && place.is_takeable() => {
+        let state = self.word(slot).state();
+        match self.parked_place(slot, state) {
+            Some(place) if place.queue == view.queue => {
                 let entry = Entry::new(self.widen(place), slot);
                 if entry >= floor {
                     view.best.offer(entry);
                 }
             }
-            state if !may_be_parked(state, view.queue) => self.clear_parked_bit(view.queue, slot),
+            _ if !self.may_be_parked(slot, state, view.queue) => self.clear_parked_bit(view.queue, slot),
             _ if view.pending.contains(&slot) => {}
             _ if view.pending.len() < PENDING_LIMIT => view.pending.push(slot),
             _ => view.needs_scan = true,

@@ -8,12 +8,13 @@ use super::events::Kind;
 use super::heap::owner;
 use super::inflight::Actor;
 use super::memory::{Host, Line, Memory, Pair, Rule};
-use super::moving::Unrecorded;
 use super::ring::Tail;
 use super::slots::Admission;
-use crate::format::header::{LISTENING, ROOM_WAITERS, SLOT_DEBT, SYNC_ERROR};
-use crate::format::record::{BIRTH, EXPIRES, Facts, HEAD_WORDS, Head, Identity, LIFE, PERSISTENT, PLACE, Shape};
-use crate::format::word::{ASIDE, Move, Reason, State, TIME, Verb, Word};
+use crate::format::header::{IMPORTS, LISTENING, ROOM_WAITERS, SLOT_DEBT, SYNC_ERROR};
+use crate::format::record::{
+    BIRTH, COUNTS, Counts, EXPIRES, Facts, HEAD_WORDS, Head, IMPORTED, Identity, LIFE, PERSISTENT, PLACE, Shape,
+};
+use crate::format::word::{ASIDE, Reason, State, TIME, Word};
 
 /// How many slots ahead a producer asks for cache lines.
 const PREFETCH_AHEAD: u32 = 12;
@@ -69,6 +70,12 @@ pub struct Batch {
 }
 
 impl Batch {
+    /// Whether it has a persistent message.
+    #[inline(always)]
+    pub const fn needs_sync(&self) -> bool {
+        self.dirty.is_some()
+    }
+
     /// Adds a published message that needs no sync.
     #[inline(always)]
     pub fn add_unsynced(&mut self) {
@@ -189,7 +196,11 @@ impl<M: Memory + Host> Core<M> {
         if self.mem.obeys(Rule::BirthBeforeBlocks) {
             self.mem.store(at + LIFE, identity.birth, Pair::Block);
         }
-        self.mem.store(at, State::Writing { actor: actor.number(), claiming: true }.word().0, Pair::Word);
+        self.mark_claiming(actor, identity.slot);
+    }
+
+    fn mark_claiming(&self, actor: &Actor, slot: u32) {
+        self.line(slot).store(0, State::Writing { actor: actor.number(), claiming: true }.word().0, Pair::Word);
     }
 
     /// Gives up a room that was not published.
@@ -214,6 +225,9 @@ impl<M: Memory + Host> Core<M> {
         }
         self.line(slot).store(PLACE, 0, Pair::Relaxed);
         self.write_head(slot, self.line(slot), &Head::new(room.identity, &draft.facts, room.extent.shape, room.block));
+        if draft.facts.flags & IMPORTED != 0 {
+            self.raise(IMPORTS);
+        }
     }
 
     /// Writes all of a new header but its place.
@@ -270,23 +284,28 @@ impl<M: Memory + Host> Core<M> {
         self.arm(slot, due);
     }
 
-    /// Makes a sealed room a dead letter of `queue`, with `note` if there is room for it. This is how one is imported.
-    pub fn publish_dead(
-        &self,
-        actor: &mut Actor,
-        queue: u8,
-        room: &Room,
-        reason: Reason,
-        note: Option<&[u8]>,
-    ) -> Result<(), Fault> {
+    /// Points the actor's cursor at the slot where [`Core::resolve`] looks first for an import with this id.
+    pub fn aim_at(&self, actor: &mut Actor, id: Identity) {
+        actor.next_slot = id.slot % self.geo.capacity();
+    }
+
+    /// Gives a sealed room a note, if there is room for it. This is how one is imported.
+    pub fn annotate(&self, actor: &mut Actor, room: &Room, note: &[u8], batch: &mut Batch) {
         let slot = room.identity.slot;
-        let writing = State::Writing { actor: actor.number(), claiming: true };
-        self.mem.store(self.geo.slot(slot), writing.word().0, Pair::Word);
-        let note = note.and_then(|note| self.attach_remark(actor, slot, note).ok());
-        let plan = Move::new(actor.number(), queue, Verb::Dead(reason));
-        let synced = self.relocate(actor, slot, writing.word(), plan, Unrecorded { note, ..Unrecorded::default() });
+        self.mark_claiming(actor, slot);
+        if let Ok(note) = self.attach_remark(actor, slot, note) {
+            let counts = Counts { note, ..self.head(slot).counts() };
+            self.line(slot).store(COUNTS, counts.encode(), Pair::Attachment);
+            batch.scattered = true;
+        }
+    }
+
+    /// Makes a sealed room a dead letter of `queue`. This is how one is imported. The caller then adds it to a [`Batch`].
+    pub fn publish_dead(&self, actor: &mut Actor, queue: u8, room: &Room, reason: Reason) {
+        let slot = room.identity.slot;
+        self.stamp_place(slot, queue, ASIDE);
+        self.line(slot).store(0, State::Dead { queue, reason }.word().0, Pair::Word);
         self.depart(actor, slot);
-        synced
     }
 
     /// Gives `keeper` a pin of its own on a slot that it has pinned, or that is about to be published pinned.

@@ -14,7 +14,7 @@ use crate::format::checksum::UNCHECKED;
 use crate::format::directory::{NAME_WORDS, Settings, claim, peer, queue};
 use crate::format::geometry::PARKED_PER_WORD;
 use crate::format::header;
-use crate::format::record::{COUNTS, Counts, EPOCH, Head, LIFE};
+use crate::format::record::{COUNTS, Counts, EPOCH, Head, LIFE, PLACE};
 use crate::format::word::{Move, Place, RANK, Reason, State, TOP_LEVEL, Verb, Word};
 
 /// Where and when a rebuild runs.
@@ -51,9 +51,14 @@ fn extend(end: &mut Option<u64>, rank: u64) {
 impl<M: Memory + Host> Core<M> {
     /// Marks a new, zeroed store as living at `site`.
     pub fn settle_in(&self, site: Site) {
-        self.mem.store(header::EPOCH, EPOCH.get(site.epoch), Pair::Relaxed);
+        self.renew_epoch(site);
         self.mem.store(header::BOOT, site.boot, Pair::Relaxed);
         self.mem.store(header::RESIDENCE, site.residence, Pair::Relaxed);
+    }
+
+    /// Gives later actors a new epoch. Each opener does this, since an older copy may have been written over the file.
+    pub fn renew_epoch(&self, site: Site) {
+        self.mem.store(header::EPOCH, EPOCH.get(site.epoch), Pair::Relaxed);
     }
 
     /// Whether the store was last rebuilt, or made, for this boot and this file, and no sync has failed since.
@@ -132,6 +137,7 @@ impl<M: Memory + Host> Core<M> {
         }
         self.raise(header::SLOT_DEBT);
         self.raise(header::HEAP_DEBT);
+        self.raise(header::IMPORTS);
         for peer in 0..geo.sizes().peers as u16 {
             self.put(geo.peer(peer) + peer::ROLE, 0);
         }
@@ -235,7 +241,13 @@ impl<M: Memory + Host> Core<M> {
         let state = match word.state() {
             // The due time is in another line, and may be an earlier message's. The delay had not
             // returned, so it need not hold.
-            State::Moving(plan) if plan.verb == Verb::Delay => State::Moving(Move { verb: Verb::Back, ..plan }),
+            State::Moving(plan) if plan.verb == Verb::Delay => {
+                State::Moving(Move { verb: if plan.renew { Verb::Back } else { Verb::Return }, ..plan })
+            }
+            State::Ready(place) if !head.place().in_ring() => {
+                self.put(at + PLACE, place.encode());
+                State::Ready(place)
+            }
             state => state,
         };
         self.put(at, state.word().0);
@@ -259,10 +271,10 @@ impl<M: Memory + Host> Core<M> {
             self.put(self.geo.queue(queue) + queue::LEVELS, levels);
         }
         for (slot, state) in self.states() {
-            match state {
-                State::Ready(place) => self.relist(slot, self.widen(place), end_of(place.queue, place.level)),
-                State::Parked(place) => _ = self.set_parked_bit(place.queue, slot),
-                _ => {}
+            if let State::Ready(place) = state {
+                self.relist(slot, self.widen(place), end_of(place.queue, place.level));
+            } else if let Some(place) = self.parked_place(slot, state) {
+                self.set_parked_bit(place.queue, slot);
             }
             if let Some(when) = self.timer(slot, state) {
                 self.arm(slot, when);

@@ -48,10 +48,6 @@ impl<M: Memory + Host> Core<M> {
         self.mem.unlock_peer(peer);
     }
 
-    pub(super) fn role(&self, peer: u16) -> u64 {
-        self.mem.load(self.geo.peer(peer) + peer::ROLE, Pair::Directory)
-    }
-
     /// The entries that are in use, alive or not.
     pub fn peers(&self) -> impl Iterator<Item = u16> {
         (0..self.peers_seen()).filter(|&peer| self.role(peer) != 0)
@@ -129,7 +125,8 @@ impl<M: Memory + Host> Core<M> {
             return;
         }
         match state {
-            State::Ready(_) if self.mem.obeys(Rule::RecoverListing) => self.finish_listing(slot, word),
+            State::Ready(_) if self.mem.obeys(Rule::RecoverListing) => self.help_listing(slot),
+            _ if state.result_owed_by() == Some(actor.number()) => self.stop_owing(slot, None),
             _ if state.owner() != Some(actor.number()) => {}
             State::Writing { .. } | State::Staged(_) => self.discard(slot, word),
             State::Held { queue, .. } => {

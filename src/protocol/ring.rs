@@ -197,6 +197,21 @@ impl<M: Memory + Host> Core<M> {
         true
     }
 
+    /// Finishes the listing of a slot whose bit the caller has, if it is `Ready`, whoever began that.
+    ///
+    /// A delayed message is released with no move, so its header still has the order stamp. No two of those are
+    /// equal, which makes it safe for anyone to replace it.
+    pub(super) fn help_listing(&self, slot: u32) {
+        let line = self.line(slot);
+        let (stamped, word) = (line.load(PLACE, Pair::Word), self.word(slot));
+        if let State::Ready(place) = word.state() {
+            if !Place::decode(stamped).in_ring() {
+                _ = line.cas(PLACE, stamped, place.encode(), Pair::Word);
+            }
+            self.finish_listing(slot, word);
+        }
+    }
+
     /// Goes on from `word` until the slot is no longer `Ready`, or its cell names it. Anyone may do this.
     #[cold]
     #[inline(never)]

@@ -10,8 +10,7 @@ use super::inflight::Actor;
 use super::memory::{Host, Line, Memory, Pair, Rule};
 use super::moving::Unrecorded;
 use crate::format::header;
-use crate::format::record::PERSISTENT;
-use crate::format::word::{Count, Ending, Move, Place, Reason, State, Tally, Verb, Word};
+use crate::format::word::{Count, Move, Place, Reason, State, Tally, Verb, Word};
 
 /// The turn of a claim that was already lost when it was handed over.
 const LOST_TURN: u32 = u32::MAX;
@@ -68,6 +67,8 @@ pub enum Route {
     Back,
     /// Aside until this time, and then to the back.
     Delay(u64),
+    /// The same, or at once with no time. In a FIFO queue it keeps its place instead, and holds up those behind it.
+    Wait(Option<u64>),
     /// To the back of another queue.
     Queue(u8),
     /// To the dead letters.
@@ -81,11 +82,11 @@ pub struct Settlement<'a> {
     pub route: Route,
     /// What happens to its failure count.
     pub tally: Tally,
-    /// Whether its queue time becomes now.
+    /// Whether its queue time becomes now. With a delay or a wait, the route decides.
     pub renew: bool,
     /// Text that replaces its note, if there is room.
     pub note: Option<&'a [u8]>,
-    /// Content that replaces its own. Not with [`Route::Delay`].
+    /// Content that replaces its own. Not with a delay or a wait.
     pub update: Option<Content<'a>>,
 }
 
@@ -104,7 +105,7 @@ impl<M: Memory + Host> Core<M> {
         if mine && claim.turn() == actor.turn(claim.slot()) { Ok(word) } else { Err(Fault::Lost) }
     }
 
-    /// The common case of a finish. If it returns false nothing has changed, and [`Core::finish_with`] must decide.
+    /// The common case of a finish. If it returns false nothing has changed, and [`Core::finish`] must decide.
     #[inline(always)]
     pub fn finish_unpinned(&self, actor: &mut Actor, claim: Claim) -> bool {
         // An unpinned word cannot be a later take's: revoking pins it.
@@ -120,47 +121,6 @@ impl<M: Memory + Host> Core<M> {
             self.ring(Bell::ROOM);
         }
         finished
-    }
-
-    /// Finishes a message.
-    pub fn finish(&self, actor: &mut Actor, claim: Claim) -> Result<(), Fault> {
-        if self.finish_unpinned(actor, claim) { Ok(()) } else { self.finish_with(actor, claim, None) }
-    }
-
-    /// Finishes a message, and leaves `result` for its tickets. If that does not fit, the message goes back to its place.
-    #[inline(never)]
-    pub fn finish_with(&self, actor: &mut Actor, claim: Claim, result: Option<&[u8]>) -> Result<(), Fault> {
-        let finished = self.try_finish(actor, &claim, result);
-        self.conclude(actor, claim, finished)
-    }
-
-    pub(super) fn try_finish(&self, actor: &mut Actor, claim: &Claim, result: Option<&[u8]>) -> Result<(), Fault> {
-        loop {
-            let word = self.holding(actor, claim)?;
-            let result = self.attach_result(actor, claim.slot(), word, result)?;
-            let event = self.begin_event(Kind::Finish, claim.queue(), claim.slot(), 0);
-            let ended = self.end_exactly(claim.slot(), word, Ending::Finished, result).is_ok();
-            self.end_event(event, ended);
-            if ended {
-                return Ok(());
-            }
-            self.detach_if(true, claim.slot(), result);
-        }
-    }
-
-    /// Stores a result, unless `word` is not pinned: then no ticket exists. So the CAS that follows must
-    /// replace exactly that word, or a ticket that is made meanwhile would get no result.
-    pub(super) fn attach_result(
-        &self,
-        actor: &mut Actor,
-        slot: u32,
-        word: Word,
-        result: Option<&[u8]>,
-    ) -> Result<u32, Fault> {
-        match result {
-            Some(result) if word.is_pinned() && !result.is_empty() => self.attach_remark(actor, slot, result),
-            _ => Ok(0),
-        }
     }
 
     pub(super) fn detach_if(&self, unused: bool, slot: u32, attachment: u32) {
@@ -190,9 +150,9 @@ impl<M: Memory + Host> Core<M> {
         let slot = claim.slot();
         let word = self.holding(actor, claim)?;
         let (plan, extra) = self.prepare(actor, claim, settlement)?;
-        let durable = plan.attachment != 0 && self.head(slot).has(PERSISTENT);
+        // Also for a transient message: the disk may hold an earlier update of it in the same blocks.
         let started = self
-            .sync_if(durable, actor.number(), Rule::SyncBeforeUpdate)
+            .sync_if(plan.attachment != 0, actor.number(), Rule::SyncBeforeUpdate)
             .and_then(|()| self.change(slot, word, State::Moving(plan).word()).map_err(|_| Fault::Lost));
         self.unprepare_if(started.is_err(), slot, plan, extra);
         started?;
@@ -222,10 +182,15 @@ impl<M: Memory + Host> Core<M> {
         claim: &Claim,
         settlement: &Settlement<'_>,
     ) -> Result<(Move, Unrecorded), Fault> {
+        let keeps_place = matches!(settlement.route, Route::Wait(_)) && self.settings(claim.queue()).fifo;
+        let renew =
+            if let Route::Delay(_) | Route::Wait(_) = settlement.route { !keeps_place } else { settlement.renew };
         let (queue, verb, due) = match settlement.route {
             Route::Place => (claim.queue(), Verb::Return, None),
             Route::Back => (claim.queue(), Verb::Back, None),
             Route::Delay(due) => (claim.queue(), Verb::Return, Some(due)),
+            Route::Wait(None) if !keeps_place => (claim.queue(), Verb::Back, None),
+            Route::Wait(due) => (claim.queue(), Verb::Return, due),
             Route::Queue(queue) => (queue, Verb::Back, None),
             Route::Dead(reason) => (claim.queue(), Verb::Dead(reason), None),
         };
@@ -234,7 +199,7 @@ impl<M: Memory + Host> Core<M> {
             None => 0,
         };
         let note = settlement.note.map(|note| self.attach_remark(actor, claim.slot(), note).unwrap_or(0));
-        let Settlement { tally, renew, .. } = *settlement;
+        let tally = settlement.tally;
         let plan = Move { actor: actor.number(), queue, verb, attachment, count: Count::Owed, tally, renew };
         Ok((plan, Unrecorded { position: Some(claim.place()), due, note }))
     }

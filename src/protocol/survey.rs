@@ -4,7 +4,7 @@ use super::best::Best;
 use super::core::Core;
 use super::memory::{Host, Memory, Pair};
 use super::parked::Entry;
-use crate::format::word::{ASIDE, Place, REPORT, State, TOP_LEVEL, Verb};
+use crate::format::word::{ASIDE, Count, Place, REPORT, State, TOP_LEVEL, Verb};
 
 /// Entries that a listing holds at a time: 512 KiB. It scans the slots once for each page.
 const PAGE: usize = 32 * 1024;
@@ -29,7 +29,12 @@ impl Stage {
             State::Ready(_) | State::Parked(_) => Self::Ready,
             State::Delayed { .. } => Self::Delayed,
             State::Dead { .. } => Self::Dead,
-            State::Moving(plan) if matches!(plan.verb, Verb::Promote) => Self::Ready,
+            // Once its destination is certain, a message that is being moved counts as there.
+            State::Moving(plan) if !matches!(plan.count, Count::Owed) => match plan.verb {
+                Verb::Delay => Self::Delayed,
+                Verb::Dead(_) => Self::Dead,
+                _ => Self::Ready,
+            },
             _ => Self::InFlight,
         };
         match state.queue() {

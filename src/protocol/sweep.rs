@@ -2,19 +2,16 @@
 //!
 //! Any number of janitors may sweep at once, and none writes unless there is work.
 
-use super::best::Best;
 use super::core::{Core, checking};
 use super::inflight::Actor;
-use super::memory::{Barrier, Host, Memory, Pair, Rule};
+use super::memory::{Barrier, Host, Line, Memory, Pair, Rule};
 use super::moving::{NO_TIMER, Unrecorded};
 use super::parked::Entry;
 use super::recover::take_back;
 use super::survey::DelayedOrder;
 use crate::format::directory::Role;
-use crate::format::word::{Ending, Move, State, TIME, Verb};
-
-/// Delayed messages that are sorted at a time.
-const PAGE: usize = 32 * 1024;
+use crate::format::record::CONTENT;
+use crate::format::word::{Ending, Place, State, TIME, Word};
 
 impl<M: Memory + Host> Core<M> {
     /// Recovers dead peers and ends leases. Returns the shortest lease of any queue.
@@ -66,44 +63,102 @@ impl<M: Memory + Host> Core<M> {
     }
 
     /// Releases delayed messages and ends expired ones. It reads only the groups that have one due.
+    ///
+    /// Janitors keep each other's order with no lock. A release is one CAS and then a listing that anyone can finish,
+    /// and each janitor finishes those that it meets before it begins a later one.
     pub fn sweep_timers(&self, actor: &mut Actor) {
         let now = self.mem.wall();
-        let due_groups = || self.timers().filter(move |&(_, when)| when <= now).map(|(group, _)| group);
-        let due_entries = || {
-            let slots = due_groups().flat_map(|group| self.geo.group_slots(group, self.geo.slot_count()));
-            slots.filter_map(move |slot| match self.word(slot).state() {
-                state @ State::Delayed { queue, due } if due <= now && self.has_queue(queue) => {
-                    Some(self.sort_key(queue, slot, state, DelayedOrder::Due))
-                }
-                _ => None,
-            })
+        // A scan can miss a message that is delayed just behind it, and then see a later one. A second scan sees both.
+        let seen = self.due_entries(actor, now);
+        let due = if seen.is_empty() || !self.mem.obeys(Rule::ScanTimersTwice) {
+            seen.clone()
+        } else {
+            self.due_entries(actor, now)
         };
-        let mut page = Best::starting_at(PAGE, Entry::default());
-        while let Some(entry) = page.next(due_entries) {
-            // Another janitor is at work on the same list. Overtaking it would reorder the messages.
-            if !self.release_due(actor, entry, now) {
-                return;
-            }
+        for entry in due.into_iter().take_while(|entry| seen.binary_search(entry).is_ok()) {
+            self.release_due(actor, entry, now);
         }
-        for group in due_groups() {
+        for group in self.due_groups(now) {
             self.rearm(actor, group, now);
         }
     }
 
-    fn release_due(&self, actor: &mut Actor, entry: Entry, now: u64) -> bool {
-        let (slot, word) = (entry.slot, self.word(entry.slot));
-        let state @ State::Delayed { queue, due } = word.state() else { return false };
-        if due > now || !self.has_queue(queue) {
-            return false;
+    fn due_groups(&self, now: u64) -> impl Iterator<Item = u32> {
+        self.timers().filter(move |&(_, when)| when <= now).map(|(group, _)| group)
+    }
+
+    /// The delayed messages that are due, in order.
+    fn due_entries(&self, actor: &mut Actor, now: u64) -> Vec<Entry> {
+        let slots = self.due_groups(now).flat_map(|group| self.geo.group_slots(group, self.geo.slot_count()));
+        let entry = |slot| match self.helped_state(actor, slot) {
+            state @ State::Delayed { queue, due } if due <= now && self.has_queue(queue) => {
+                Some(self.sort_key(queue, slot, state, DelayedOrder::Due))
+            }
+            _ => None,
+        };
+        let mut entries: Vec<Entry> = slots.filter_map(entry).collect();
+        entries.sort_unstable();
+        entries
+    }
+
+    /// The state of a slot. If that is `Ready`, its listing has been finished.
+    fn helped_state(&self, actor: &mut Actor, slot: u32) -> State {
+        let state = self.word(slot).state();
+        if let State::Ready(place) = state
+            && place.in_ring()
+            && self.has_queue(place.queue)
+            && !self.is_listed(slot, self.widen(place))
+            && self.mem.obeys(Rule::HelpReleases)
+            && self.pin(actor, slot, |state| matches!(state, State::Ready(_))).is_some()
+        {
+            self.help_listing(slot);
+            self.announce_after_help(place.queue);
+            self.unpin(actor, slot);
         }
+        state
+    }
+
+    /// The last change may have been another's CAS, which is no barrier here.
+    fn announce_after_help(&self, queue: u8) {
+        self.mem.barrier(Barrier::Sleep);
+        self.announce(queue, 1);
+    }
+
+    fn release_due(&self, actor: &mut Actor, entry: Entry, now: u64) {
+        let slot = entry.slot;
+        let is_due = |state: State| matches!(state, State::Delayed { due, .. } if due <= now);
+        if let Some(word) = self.pin(actor, slot, is_due) {
+            self.release_pinned(entry, word, now);
+            self.unpin(actor, slot);
+        }
+        self.helped_state(actor, slot);
+    }
+
+    fn release_pinned(&self, entry: Entry, word: Word, now: u64) {
+        let (slot, state) = (entry.slot, word.state());
+        let State::Delayed { queue, .. } = state else { return };
         if self.sort_key(queue, slot, state, DelayedOrder::Due) != entry && self.mem.obeys(Rule::ReleaseWhatWasSorted) {
-            return false;
+            return;
         }
-        let plan = Move { renew: true, ..Move::new(actor.number(), queue, Verb::Back) };
-        self.enter(actor, slot);
-        let released = self.relocate(actor, slot, word, plan, Unrecorded::default()).is_ok();
-        self.unpin(actor, slot);
-        released
+        if let Some(place) = self.parked_place(slot, state) {
+            // Those behind it have waited too.
+            if self.park(slot, word, place) {
+                self.announce(queue, u32::MAX);
+            }
+            return;
+        }
+        let (head, level) = (self.head(slot), self.settings(queue).level(self.head(slot).priority()));
+        let mut renewed = head;
+        renewed.set_queued(now);
+        if self.word(slot) == word {
+            _ = self.line(slot).cas(CONTENT, head.word(CONTENT), renewed.word(CONTENT), Pair::Attachment);
+        }
+        self.tail(queue, level);
+        let ready = State::Ready(Place { queue, level, rank: self.ring_end(queue, level) });
+        if self.change(slot, word, ready.word()).is_ok() {
+            self.help_listing(slot);
+            self.announce_after_help(queue);
+        }
     }
 
     /// Ends the expired messages of a group, and sets its hint to the earliest timer that is left.
@@ -114,7 +169,7 @@ impl<M: Memory + Host> Core<M> {
         self.mem.barrier(Barrier::Hint);
         let slots = self.geo.group_slots(group, self.geo.slot_count());
         let timers = slots.filter_map(|slot| {
-            let when = self.timer(slot, self.word(slot).state())?;
+            let when = self.timer(slot, self.helped_state(actor, slot))?;
             (when > now || !self.expire(actor, slot, now)).then_some(when.clamp(1, TIME.max()))
         });
         let earliest = timers.min().unwrap_or(NO_TIMER);

@@ -257,7 +257,9 @@ impl<M: Memory + Host> Core<M> {
                 return head;
             }
             if passed || scanned_for == Some(entry) || !self.mem.obeys(Rule::ScanOnPastRank) {
-                return Some(Candidate { slot: entry.slot, word: State::Parked(place).word(), ring: 0 });
+                let waits = matches!(self.word(entry.slot).state(), state @ State::Delayed { .. }
+                    if self.parked_place(entry.slot, state).is_some_and(|kept| kept.encode() == place.encode()));
+                return (!waits).then_some(Candidate { slot: entry.slot, word: State::Parked(place).word(), ring: 0 });
             }
             // It was listed after the rings were scanned, and so may earlier messages have been.
             scanned_for = Some(entry);

@@ -13,7 +13,7 @@ use super::moving::Unrecorded;
 use super::push::{Draft, Room};
 use super::settle::{Claim, Settlement};
 use super::slots::Admission;
-use crate::format::record::{Head, PERSISTENT, SEQUENCE};
+use crate::format::record::{Head, PERSISTENT, UNDELAYED};
 use crate::format::word::{ASIDE, Ending, Move, State, TIME, Transaction, Verb};
 
 /// A message that a transaction pushes.
@@ -63,7 +63,6 @@ impl<M: Memory + Host> Core<M> {
         rooms: &mut Vec<Room>,
     ) -> Result<(), Fault> {
         match fate {
-            Fate::Finish(result) if outputs.is_empty() => self.try_finish(actor, claim, *result),
             Fate::Settle(settlement) if outputs.is_empty() => self.send(actor, claim, settlement),
             _ => self.try_commit(actor, claim, fate, outputs, rooms),
         }
@@ -79,7 +78,10 @@ impl<M: Memory + Host> Core<M> {
     ) -> Result<(), Fault> {
         rooms.clear();
         let head = self.head(claim.slot());
-        let durable = head.has(PERSISTENT) || outputs.iter().any(|output| output.draft.is_persistent());
+        // A due time or an update lies outside the header's line, where the disk may hold an earlier one.
+        let durable = head.has(PERSISTENT)
+            || matches!(fate, Fate::Settle(Settlement { update: Some(_), .. }))
+            || outputs.iter().any(|output| output.draft.is_persistent() || output.draft.due != 0);
         let committed = self
             .stage(actor, claim, &head, fate, outputs, rooms)
             .and_then(|()| self.decide_commit(actor, claim, fate, durable));
@@ -111,7 +113,7 @@ impl<M: Memory + Host> Core<M> {
         for output in outputs {
             let mut draft = output.draft;
             draft.facts.depth = head.depth() + 1;
-            draft.facts.sequence = (rooms.len() as u64).min(SEQUENCE.max()) as u16;
+            draft.facts.flags |= if draft.due == 0 { UNDELAYED } else { 0 };
             draft.facts.flags |= if head.has(PERSISTENT) { PERSISTENT } else { 0 };
             let room = self.reserve(actor, output.content.shape()?, admission)?;
             rooms.push(room);
@@ -189,12 +191,13 @@ impl<M: Memory + Host> Core<M> {
     }
 
     fn list_output(&self, actor: &Actor, slot: u32) {
-        let (staged, queue) = (self.word(slot), self.head(slot).place().queue);
+        let (staged, head) = (self.word(slot), self.head(slot));
+        let queue = head.place().queue;
         if !self.has_queue(queue) {
             return self.discard(slot, staged);
         }
         let event = self.begin_event(Kind::Push, queue, slot, 0);
-        match self.mem.load(self.geo.due(slot), Pair::Relaxed) {
+        match if head.has(UNDELAYED) { 0 } else { self.mem.load(self.geo.due(slot), Pair::Relaxed) } {
             0 => {
                 _ = self.relocate(
                     actor,
@@ -252,7 +255,7 @@ impl<M: Memory + Host> Core<M> {
         }
         let mut outputs: Vec<u32> =
             candidates.iter().copied().filter(|&slot| self.word(slot).state() == staged).collect();
-        outputs.sort_by_key(|&slot| self.head(slot).sequence());
+        outputs.sort_by_cached_key(|&slot| self.widen(self.head(slot).place()).rank);
         // The store records a failed sync, and a recoverer has nobody else to tell.
         _ = self.roll_forward(actor, outputs.into_iter(), true);
         _ = self.settle_committed(actor, slot, plan.queue, plan, Unrecorded::default());

@@ -29,7 +29,7 @@ pub enum Verdict {
     Forward(String),
     /// Try again by the processor's schedule. It counts as a failure.
     Retry,
-    /// Try again after this long. It is not a failure.
+    /// Try again after this long. It is not a failure. In a FIFO queue it keeps its place, as it does for a retry.
     Postpone(Duration),
     /// Back to its place. It is not a failure.
     Release,

@@ -4,7 +4,6 @@ mod failure;
 mod gate;
 mod pinning;
 mod resequencer;
-mod schedule;
 
 mod job;
 mod meter;
@@ -28,6 +27,5 @@ pub use pipeline::Pipeline;
 pub use pool::{Pool, PoolOptions};
 pub use processor::Processor;
 pub use resequencer::{Refused, Resequencer, Turn};
-pub use schedule::Schedule;
 pub use subscription::Subscription;
 pub use supervisor::Running;

@@ -8,7 +8,7 @@ use super::gate::{Gate, Mode};
 use super::meter::{Meter, WorkerStats};
 use super::pinning::{Pinning, settle_on};
 use super::worker::{Finishing, Handler, Settling, Worker};
-use crate::api::{Consumer, Delivery, Envelope, Filter, Idle, Queue};
+use crate::api::{Consumer, Delivery, Envelope, Filter, Idle, Queue, Schedule};
 use crate::error::{Error, Result};
 use crate::os::fork::Generation;
 
@@ -32,6 +32,7 @@ pub struct PoolOptions {
     pinning: Pinning,
     idle: Idle,
     filter: Filter,
+    schedule: Option<Schedule>,
     prefault: bool,
     mlock: bool,
 }
@@ -68,6 +69,13 @@ impl PoolOptions {
         self
     }
 
+    /// Retries by this schedule, whatever the queue's `max_attempts`. Without one, the waits grow as in
+    /// [`Delivery::retry`], until `max_attempts`.
+    pub fn retry(mut self, schedule: Schedule) -> Self {
+        self.schedule = Some(schedule);
+        self
+    }
+
     /// Whether to touch every page of the store first, so that no message waits for a page's first use.
     pub fn prefault(mut self, prefault: bool) -> Self {
         self.prefault = prefault;
@@ -80,21 +88,23 @@ impl PoolOptions {
         self
     }
 
-    /// Starts the workers. `Ok` from `handler` finishes the message. An error or a panic sends it back to
-    /// its place as one failure, with the text as its [note](Envelope::note). A panic leaves no note on a
+    /// Starts the workers. `Ok` from `handler` finishes the message. After an error or a panic it is
+    /// [retried](Delivery::retry), with the text as its [note](Envelope::note). A panic leaves no note on a
     /// message's first try, unless that is also its last.
     pub fn start(
         &self,
         handler: impl Fn(&Envelope<'_>) -> Result<(), Failure> + Send + Sync + 'static,
     ) -> Result<Pool> {
         let handler = Arc::new(handler);
-        let careful_from = u32::from(self.queue.max_attempts() != Some(1));
+        let retries = self.schedule.as_ref().map_or(self.queue.max_attempts() != Some(1), |own| own.retries() != 0);
+        let careful_from = u32::from(retries);
         self.launch(|_, _| Finishing { accept: handler.clone(), careful_from })
     }
 
     /// Starts workers that each have a handler of their own, made by `make` from the worker's number.
     ///
-    /// The handler settles the delivery as it likes. One that it drops, by an error or a panic too, counts as a failure.
+    /// The handler settles the delivery as it likes. One that it drops, by an error or a panic too, is
+    /// [retried](Delivery::retry).
     ///
     /// ```
     /// # let dir = tempfile::tempdir()?;
@@ -131,8 +141,10 @@ impl PoolOptions {
             return Err(Error::Invalid("a pool needs at least one thread".into()));
         }
         self.queue.shared().warm(self.prefault, self.mlock)?;
-        let consumer =
-            |number| self.queue.consumer(&self.worker_name(number))?.idle(self.idle).filter(self.filter.clone());
+        let consumer = |number| {
+            let consumer = self.queue.consumer(&self.worker_name(number))?.retrying(self.schedule.clone());
+            consumer.idle(self.idle).filter(self.filter.clone())
+        };
         let consumers = (0..count).map(consumer).collect::<Result<Vec<_>>>()?;
         let gate = Arc::new(Gate::new(consumers.iter().map(Consumer::stopper).collect()));
         let mut pool = Pool { gate, meters: Vec::new(), threads: Vec::new(), generation: Generation::current() };
@@ -200,6 +212,7 @@ impl Pool {
             pinning: Pinning::Auto,
             idle: Idle::Sleep,
             filter: Filter::new(),
+            schedule: None,
             prefault: false,
             mlock: false,
         }

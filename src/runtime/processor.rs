@@ -5,8 +5,7 @@ use std::fmt;
 use super::failure::Failure;
 use super::job::{Job, Verdict};
 use super::pinning::Pinning;
-use super::schedule::Schedule;
-use crate::api::Idle;
+use crate::api::{Idle, Schedule};
 
 pub(super) type Step = Box<dyn Fn(&mut Job<'_>) -> Result<Verdict, Failure> + Send + Sync>;
 
@@ -101,8 +100,8 @@ impl Processor {
         self
     }
 
-    /// Retries by this schedule, whatever the queue's `max_attempts`. Without one, a retry is at once and
-    /// from the message's old place, until `max_attempts`.
+    /// Retries by this schedule, whatever the queue's `max_attempts`. Without one, the waits grow as in
+    /// [`Delivery::retry`](crate::Delivery::retry), until `max_attempts`.
     pub fn retry(mut self, schedule: Schedule) -> Self {
         self.schedule = Some(schedule);
         self

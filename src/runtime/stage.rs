@@ -10,7 +10,7 @@ use super::gate::{Gate, Mode};
 use super::job::{Directory, Job, Staged, Verdict};
 use super::processor::Processor;
 use super::worker::Handler;
-use crate::api::{Delivery, Id, Queue, Transaction, lock};
+use crate::api::{Delivery, Id, Queue, Schedule, Transaction, lock};
 use crate::error::{Error, Result};
 
 /// The first and the longest wait before a commit that found no room is tried again.
@@ -141,6 +141,7 @@ impl Stage {
                             self.log(id, format_args!("goes to {to:?}: {note}"));
                         }
                     }
+                    Err(error) if delivery.is_settled() => return Err(error),
                     Err(Error::Stopped) => delivery.release()?,
                     Err(Error::Full) => delivery.postpone(STALL)?,
                     // The steps asked for what cannot be. The verdict after an error stages nothing, so this ends.
@@ -148,6 +149,7 @@ impl Stage {
                         error @ (Error::Invalid(_)
                         | Error::TooLarge { .. }
                         | Error::Conflict { .. }
+                        | Error::Expired { .. }
                         | Error::NotDurable { .. }),
                     ) => return self.carry_out(delivery, self.after_error(error.into()), gate),
                     Err(error) => return Err(error),
@@ -158,7 +160,7 @@ impl Stage {
                 self.retry(delivery, &note)?;
                 return Ok(Err(mishap.unwrap_or_else(|| Mishap::Error(note.into()))));
             }
-            Verdict::Postpone(delay) => delivery.postpone(delay)?,
+            Verdict::Postpone(delay) => delivery.defer(delay)?,
             Verdict::Release => delivery.release()?,
             Verdict::DeadLetter(reason) => {
                 let parts = [Some(reason), note].into_iter().flatten().filter(|part| !part.is_empty());
@@ -201,7 +203,7 @@ impl Stage {
         let (mut nap, mut since, mut reported) = (BACK_OFF.0, None, false);
         loop {
             match delivery.try_commit(transaction) {
-                Err(Error::Full) => {}
+                Err(Error::Full) if !delivery.is_settled() => {}
                 committed => return committed.map(drop),
             }
             if gate.mode() == Mode::Stop {
@@ -228,13 +230,17 @@ impl Stage {
         let Processor { schedule, on_exhausted, .. } = &self.processor;
         let delay = match schedule {
             Some(schedule) => schedule.delay(failures),
-            None => self.queue.max_attempts().is_none_or(|limit| failures + 1 < limit).then_some(Duration::ZERO),
+            None => self
+                .queue
+                .max_attempts()
+                .is_none_or(|limit| failures + 1 < limit)
+                .then(|| Schedule::default_delay(failures)),
         };
         match (delay, on_exhausted, schedule) {
             (None, Some(to), _) => {
                 _ = delivery.commit(Transaction::new().forward(self.common.directory.find(to)?).set_note(note))?;
             }
-            (_, _, None) => delivery.fail_with(note)?,
+            (_, _, None) => delivery.retry(note)?,
             (Some(delay), _, Some(_)) => delivery.retry_after(delay, note)?,
             (None, None, Some(_)) => delivery.give_up(note)?,
         }

@@ -10,7 +10,7 @@ use crate::api::{Consumer, Delivery, Envelope};
 use crate::error::{Error, Result};
 
 pub(super) trait Handler: Send + 'static {
-    /// Settles `job`. With an error or a panic it may leave it in `unsettled` instead, to be failed with a note.
+    /// Settles `job`. With an error or a panic it may leave it in `unsettled` instead, to be retried with a note.
     fn handle<'a>(&mut self, job: Delivery<'a>, unsettled: &mut Option<Delivery<'a>>) -> Result<(), Mishap>;
 }
 
@@ -80,7 +80,7 @@ impl Worker {
                 Ok(Error::TimedOut) => return Ok(()),
                 Ok(error) => return Err(error),
                 Err(mishap) => {
-                    _ = unsettled.map(|job| job.fail_with(mishap.note()));
+                    _ = unsettled.map(|job| job.retry(mishap.note()));
                     self.meter.count_mishap(&mishap);
                     _ = sample.map(|sample| sample.end(&self.meter));
                 }

@@ -241,16 +241,17 @@ impl Seat {
             return Ok(());
         }
         sim.seal(&room, &draft);
+        let mut batch = Batch::default();
         if matches!(op, Op::Import(_)) {
-            sim.publish_dead(actor, spec.queue, &room, Reason::Rejected, Some(&noise(0, 20)))?;
+            sim.annotate(actor, &room, &noise(0, 20), &mut batch);
+            sim.publish_dead(actor, spec.queue, &room, Reason::Rejected);
         } else {
             sim.hold_ticket(keeper, room.identity.slot);
             sim.publish(actor, Self::tail(&mut self.tails, sim, spec), &room, &draft, true);
             self.pins.push_back(Pin { message, id: room.identity, read: None });
-            let mut batch = Batch::default();
-            batch.add(&room, &draft);
-            sim.complete(actor, spec.queue, batch)?;
         }
+        batch.add(&room, &draft);
+        sim.complete(actor, spec.queue, batch)?;
         ledger(sim).messages[message].promised.kept = true;
         Ok(())
     }

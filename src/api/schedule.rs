@@ -19,6 +19,9 @@ const UNITS: [(u64, &[&str]); 6] = [
     (604_800_000, &["w", "wk", "week"]),
 ];
 
+/// Seconds to wait after each failure, where no schedule is given. The last repeats. Ten attempts span eleven minutes.
+const GROWING: [u64; 10] = [1, 2, 4, 8, 16, 32, 60, 180, 360, 600];
+
 /// How often to retry, and how long to wait before each retry.
 ///
 /// It is written as `[count*]amount[unit]`, comma-separated. The units are `ms`, `s`, `m`, `h`, `d` and `w`, or
@@ -41,6 +44,11 @@ pub struct Schedule {
 }
 
 impl Schedule {
+    /// The wait before the next retry of a message that has had `retried` already, where no schedule is given.
+    pub(crate) fn default_delay(retried: u32) -> Duration {
+        Duration::from_secs(GROWING[(retried as usize).min(GROWING.len() - 1)])
+    }
+
     /// How many retries it allows.
     pub fn retries(&self) -> u32 {
         self.runs.iter().map(|run| run.0).sum()
