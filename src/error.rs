@@ -46,9 +46,9 @@ pub enum Error {
     Replaced { path: PathBuf },
 
     /// There is no such file.
-    #[error("there is no store at {path:?}; make one with: quoit create {}", shell_word(&path.to_string_lossy()))]
+    #[error("there is no store at {path:?}{}", detail.as_ref().map_or_else(|| advice(path), |why| format!(": {why}")))]
     #[non_exhaustive]
-    NotFound { path: PathBuf },
+    NotFound { path: PathBuf, detail: Option<String> },
     /// A store is never created over an existing file.
     #[error("{path:?} already exists, and was left as it is")]
     #[non_exhaustive]
@@ -77,8 +77,11 @@ pub enum Error {
     #[error("there is no space for {path:?}: it needs {needed} bytes, and its filesystem has {available} free")]
     #[non_exhaustive]
     NoSpace { path: PathBuf, needed: u64, available: u64 },
-    /// Memory is not shared between the hosts of a network filesystem.
-    #[error("{path:?} is on a network filesystem ({kind}), where processes cannot share it safely")]
+    /// Memory is not shared between the hosts of a network filesystem, and one that is mounted through FUSE may be such.
+    #[error(
+        "{path:?} is on {} ({kind}), where processes cannot share it safely",
+        if *kind == "FUSE" { "what may be a network filesystem" } else { "a network filesystem" }
+    )]
     #[non_exhaustive]
     NetworkFilesystem { path: PathBuf, kind: &'static str },
     /// A persistent message was pushed to a store in memory.
@@ -112,15 +115,25 @@ pub enum Error {
     #[error("{0}")]
     Invalid(String),
     /// The operating system refused.
-    #[error("cannot {action} {path:?}: {cause}")]
+    #[error("cannot {action} {path:?}: {cause}{}", detail.as_ref().map(|why| format!("; {why}")).unwrap_or_default())]
     #[non_exhaustive]
-    Io { action: &'static str, path: PathBuf, cause: io::Error },
+    Io { action: &'static str, path: PathBuf, cause: io::Error, detail: Option<String> },
 }
 
 impl Error {
     /// Wraps an error of the operating system.
     pub(crate) fn io<E: Into<io::Error>>(action: &'static str, path: &Path) -> impl FnOnce(E) -> Self {
-        move |cause| Self::Io { action, path: path.into(), cause: cause.into() }
+        move |cause| Self::Io { action, path: path.into(), cause: cause.into(), detail: None }
+    }
+
+    /// The same, where the system's own words would not tell the user what is wrong.
+    pub(crate) fn explained(
+        action: &'static str,
+        path: &Path,
+        cause: impl Into<io::Error>,
+        detail: impl Into<String>,
+    ) -> Self {
+        Self::Io { action, path: path.into(), cause: cause.into(), detail: Some(detail.into()) }
     }
 
     /// Refuses `size` bytes of `what` if that is over `limit`.
@@ -137,11 +150,12 @@ fn list_names(names: &[String]) -> String {
     }
 }
 
-/// `text` as one word that is safe to paste into a shell and to show in a terminal.
-fn shell_word(text: &str) -> String {
-    if !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || "/._-+:@".contains(c)) {
-        return text.into();
+/// The command that makes a store at `path`, if that can be shown in a terminal and pasted into a shell.
+fn advice(path: &Path) -> String {
+    let Some(text) = path.to_str().filter(|text| !text.contains(char::is_control)) else { return String::new() };
+    let start = if text.starts_with('-') { "./" } else { "" };
+    if text.chars().all(|c| c.is_alphanumeric() || "/._-+:@".contains(c)) {
+        return format!("; make one with: quoit create {start}{text}");
     }
-    let shown: String = text.chars().map(|c| if c.is_control() { '?' } else { c }).collect();
-    format!("'{}'", shown.replace('\'', r"'\''"))
+    format!("; make one with: quoit create '{start}{}'", text.replace('\'', r"'\''"))
 }

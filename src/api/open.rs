@@ -76,7 +76,7 @@ pub(crate) fn create(path: &Path, options: &StoreOptions) -> Result<()> {
     names.sort();
     names.dedup();
     let len = 8 * geometry.file_words(names.len().min(geometry.sizes().queues as usize)) as u64;
-    file.allocate_whole(len)?;
+    file.extend(0..len).map_err(|errno| file.allocation_error(errno, len))?;
 
     let host = Some(host_name()).filter(|host| host.len() <= MAX_NAME).unwrap_or_default();
     let preamble = Preamble { store_id: random().map_err(Error::io("create", path))?, geometry, host };
@@ -97,10 +97,9 @@ pub(crate) fn create(path: &Path, options: &StoreOptions) -> Result<()> {
 pub(crate) fn attach(path: &Path) -> Result<(Core<Mapped>, Preamble, Recovery)> {
     let file = StoreFile::open(path, true)?;
     let preamble = file.preamble()?;
-    let (site, len) = (file.site()?, file.len().map_err(Error::io("inspect", path))?);
+    let site = file.site()?;
     let core = Mapped::attach(file, &preamble, true)?;
-    // A copy may have holes.
-    core.mem.file().allocate_whole(len)?;
+    core.mem.file().own_blocks()?;
     check_length(&core)?;
     let rebuilt = admit(&core, site)?;
     core.renew_epoch(site);

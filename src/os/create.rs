@@ -6,20 +6,26 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use rustix::fs::{AtFlags, CWD, FlockOperation, flock, linkat};
+use rustix::fs::{AtFlags, CWD, FlockOperation, RenameFlags, flock, linkat, renameat_with};
+use rustix::io::Errno;
 
 use super::file::{StoreFile, random};
+use super::filesystem::write_in_place;
+use super::fork;
+use super::path::{parent, vacancy};
+use super::space::PAGE;
 use crate::error::{Error, Result};
 
 /// How long a creator waits for another in the same directory, before it goes ahead anyway.
 const PATIENCE: Duration = Duration::from_secs(2);
-const PAGE: usize = 4096;
 /// How much of a new file is written as well as allocated.
 const WRITTEN: u64 = 1 << 30;
 
 /// A file that has no name yet, or only a temporary one. Dropping it leaves nothing behind.
 #[derive(Debug)]
 pub struct Unlinked {
+    /// The name that it will have. The user's path may be a symbolic link to this.
+    name: PathBuf,
     directory: Option<File>,
     temporary: Option<PathBuf>,
 }
@@ -27,27 +33,33 @@ pub struct Unlinked {
 impl Unlinked {
     /// Starts a file that will be `path`, with exactly `mode`.
     pub fn new(path: &Path, mode: u32) -> Result<(Self, StoreFile)> {
-        let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let directory = OpenOptions::new().read(true).custom_flags(libc::O_DIRECTORY).open(parent).ok();
-        let mut unlinked = Self { directory, temporary: None };
+        let name = vacancy(path)?;
+        let parent = parent(&name);
+        let directory = fork::open(|| OpenOptions::new().read(true).custom_flags(libc::O_DIRECTORY).open(parent)).ok();
+        let mut unlinked = Self { name: name.clone(), directory, temporary: None };
         unlinked.take_turn(path)?;
 
         let mut options = OpenOptions::new();
         options.read(true).write(true).mode(0o600);
         // A nameless file leaves no litter when its creator is killed. Naming it later needs /proc.
-        let nameless =
-            Path::new("/proc/self/fd").exists().then(|| options.clone().custom_flags(libc::O_TMPFILE).open(parent));
-        let file = match nameless {
+        let nameless = || fork::open(|| options.clone().custom_flags(libc::O_TMPFILE).open(parent));
+        let file = match Path::new("/proc/self/fd").exists().then(nameless) {
             Some(Ok(file)) => file,
             _ => {
                 let name = parent.join(format!(".quoit-{:016x}.tmp", random().map_err(Error::io("create", path))?));
-                let file = options.create_new(true).open(&name).map_err(Error::io("create", path))?;
+                let file = fork::open(|| options.create_new(true).open(&name)).map_err(|cause| {
+                    Error::explained("create", path, cause, format!("no file can be made in the directory {parent:?}"))
+                })?;
                 unlinked.temporary = Some(name);
                 file
             }
         };
-        file.set_permissions(Permissions::from_mode(mode)).map_err(Error::io("set the mode of", path))?;
-        Ok((unlinked, StoreFile::new(file, path, true)))
+        file.set_permissions(Permissions::from_mode(mode)).map_err(|cause| {
+            Error::explained("set the mode of", path, cause, format!("its filesystem refuses the mode {mode:04o}"))
+        })?;
+        write_in_place(&file);
+        let file = StoreFile::new(file, path, unlinked.temporary.as_ref().unwrap_or(&name), true);
+        Ok((unlinked, file))
     }
 
     /// Lets creators go one at a time, so that a crowd of them does not fill a small filesystem with copies.
@@ -56,9 +68,9 @@ impl Unlinked {
         let start = Instant::now();
         loop {
             let waits = self.directory.as_ref().is_some_and(|directory| {
-                flock(directory, FlockOperation::NonBlockingLockExclusive) == Err(rustix::io::Errno::WOULDBLOCK)
+                flock(directory, FlockOperation::NonBlockingLockExclusive) == Err(Errno::WOULDBLOCK)
             });
-            if path.symlink_metadata().is_ok() {
+            if self.name.symlink_metadata().is_ok() {
                 return Err(Error::AlreadyExists { path: path.into() });
             }
             if !waits || start.elapsed() > PATIENCE {
@@ -72,9 +84,18 @@ impl Unlinked {
     pub fn link(self, file: &StoreFile) -> Result<()> {
         let path = &file.path;
         file.file.sync_all().map_err(Error::io("sync", path))?;
-        let source = self.temporary.clone().unwrap_or_else(|| file.proc_path().into());
-        match linkat(CWD, source, CWD, path, AtFlags::SYMLINK_FOLLOW) {
-            Err(rustix::io::Errno::EXIST) => return Err(Error::AlreadyExists { path: path.clone() }),
+        let linked = match &self.temporary {
+            None => linkat(CWD, file.proc_path(), CWD, &self.name, AtFlags::SYMLINK_FOLLOW),
+            // Some filesystems have no hard links, and others cannot rename without replacing.
+            Some(temporary) => renameat_with(CWD, temporary, CWD, &self.name, RenameFlags::NOREPLACE)
+                .or_else(|_| linkat(CWD, temporary, CWD, &self.name, AtFlags::empty())),
+        };
+        match linked {
+            Err(Errno::EXIST) => return Err(Error::AlreadyExists { path: path.clone() }),
+            Err(errno @ (Errno::PERM | Errno::OPNOTSUPP)) => {
+                let detail = "its filesystem has neither hard links nor a rename that never replaces a file";
+                return Err(Error::explained("create", path, errno, detail));
+            }
             linked => linked.map_err(Error::io("create", path))?,
         }
         // With no permission to read the directory, only a sync of the whole filesystem reaches it.

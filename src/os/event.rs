@@ -6,6 +6,8 @@ use std::os::fd::{AsFd, BorrowedFd, FromRawFd};
 use std::sync::Arc;
 use std::task::Wake;
 
+use super::fork;
+
 /// Neither setting nor clearing it blocks. As a waker, it sets itself.
 #[derive(Debug)]
 pub struct EventFd(File);
@@ -14,11 +16,12 @@ impl EventFd {
     /// One that is readable, and is closed by `exec`.
     pub fn readable() -> io::Result<Self> {
         // SAFETY: the call takes no pointer.
-        match unsafe { libc::eventfd(1, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK) } {
+        let open = || match unsafe { libc::eventfd(1, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK) } {
             -1 => Err(io::Error::last_os_error()),
             // SAFETY: the descriptor is new, so nothing else owns it.
-            fd => Ok(Self(unsafe { File::from_raw_fd(fd) })),
-        }
+            fd => Ok(unsafe { File::from_raw_fd(fd) }),
+        };
+        fork::open(open).map(Self)
     }
 
     /// Makes it readable. The write fails only if the counter is full, and then it is readable already.

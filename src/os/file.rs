@@ -1,15 +1,17 @@
-//! An open store file: validating it, allocating it, and telling whether it is still the same file.
+//! An open store file: validating it, and telling whether it is still the same file.
 
 use std::fs::{File, OpenOptions};
-use std::io;
+use std::io::{self, Read};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
-use rustix::fs::{FallocateFlags, fallocate, fstatfs};
-use rustix::io::{Errno, retry_on_intr};
+use rustix::io::retry_on_intr;
 
+use super::filesystem::{Medium, medium};
+use super::fork;
+use super::path::{absence, refusal};
 use crate::error::{Error, Result};
 use crate::format::checksum::{digest, digest_words};
 use crate::format::preamble::{KNOWN_FEATURES, PREAMBLE_WORDS, Preamble, Rejection, VERSION};
@@ -20,6 +22,12 @@ pub fn random() -> io::Result<u64> {
     let mut bytes = [0; 8];
     retry_on_intr(|| rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty()))?;
     Ok(u64::from_le_bytes(bytes))
+}
+
+fn boot_id() -> io::Result<Vec<u8>> {
+    let mut id = Vec::new();
+    fork::open(|| File::open("/proc/sys/kernel/random/boot_id"))?.read_to_end(&mut id)?;
+    Ok(id)
 }
 
 /// This host's name.
@@ -40,35 +48,34 @@ pub struct StoreFile {
 }
 
 impl StoreFile {
-    pub(super) fn new(file: File, path: &Path, writable: bool) -> Self {
+    /// `name` is what the file is called now. It differs from `path` while the file is being made.
+    pub(super) fn new(file: File, path: &Path, name: &Path, writable: bool) -> Self {
+        let absolute = std::path::absolute(name).unwrap_or_else(|_| name.into());
         let inode = file.metadata().map_or((0, 0), |stat| (stat.dev(), stat.ino()));
-        Self {
-            file,
-            inode,
-            path: path.into(),
-            absolute: std::path::absolute(path).unwrap_or_else(|_| path.into()),
-            writable,
+        let mut opened = Self { file, inode, path: path.into(), absolute, writable };
+        // The working directory's own path may be closed to this user, too long, or covered by a mount.
+        if name.is_relative() && !opened.absolute.metadata().is_ok_and(|named| opened.is(&named)) {
+            opened.absolute = name.into();
         }
+        opened
     }
 
     /// Opens an existing regular file.
     pub fn open(path: &Path, writable: bool) -> Result<Self> {
-        let not_a_store = |found: &str| Error::NotAStore { path: path.into(), found: found.into() };
-        // Without `O_NONBLOCK`, opening a named pipe would wait for a writer.
-        let file = match OpenOptions::new()
-            .read(true)
-            .write(writable)
-            .custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY)
-            .open(path)
-        {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(Error::NotFound { path: path.into() }),
-            Err(error) if error.kind() == io::ErrorKind::IsADirectory => return Err(not_a_store("a directory")),
-            opened => opened.map_err(Error::io("open", path))?,
+        let check = |stat: std::fs::Metadata| {
+            let found = if stat.is_dir() { "a directory" } else { "something other than a regular file" };
+            if stat.is_file() { Ok(()) } else { Err(Error::NotAStore { path: path.into(), found: found.into() }) }
         };
-        if !file.metadata().map_err(Error::io("inspect", path))?.is_file() {
-            return Err(not_a_store("something other than a regular file"));
-        }
-        Ok(Self::new(file, path, writable))
+        // A socket cannot be opened, and a device may act on it.
+        path.metadata().map_or(Ok(()), check)?;
+        // Without `O_NONBLOCK`, opening a named pipe would wait for a writer.
+        let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
+        let file = match fork::open(|| OpenOptions::new().read(true).write(writable).custom_flags(flags).open(path)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(absence(path)),
+            opened => opened.map_err(|cause| refusal("open", path, cause))?,
+        };
+        check(file.metadata().map_err(Error::io("inspect", path))?)?;
+        Ok(Self::new(file, path, path, writable))
     }
 
     /// The name by which this process can reach the file, even if it has no other.
@@ -76,8 +83,8 @@ impl StoreFile {
         format!("/proc/self/fd/{}", self.file.as_raw_fd())
     }
 
-    /// Opens another description of the same file.
-    pub fn reopen(&self) -> io::Result<File> {
+    /// Opens another description of the same file. Call it through [`fork::open`] or [`fork::PrivateFd::new`].
+    pub(super) fn reopen(&self) -> io::Result<File> {
         let open = |path: &Path| OpenOptions::new().read(true).write(self.writable).open(path);
         let file = open(self.proc_path().as_ref()).or_else(|_| open(&self.absolute))?;
         if !self.is(&file.metadata()?) {
@@ -131,65 +138,14 @@ impl StoreFile {
 
     /// Whether the file is on a disk rather than in memory. A network filesystem is refused.
     pub fn is_on_disk(&self) -> Result<bool> {
-        // The numbers are from statfs(2).
-        let kind = match fstatfs(&self.file).map_err(Error::io("inspect", &self.path))?.f_type as u32 {
-            0x0102_1994 | 0x8584_58f6 | 0x9584_58f6 => return Ok(false),
-            0x6969 => "NFS",
-            0x517b | 0xff53_4d42 | 0xfe53_4d42 => "SMB",
-            0x00c3_6400 => "Ceph",
-            0x5346_414f | 0x6b41_4653 => "AFS",
-            0x0102_1997 => "9P",
-            0x7375_7245 => "Coda",
-            0x7461_636f => "OCFS2",
-            0x0116_1970 => "GFS2",
-            0x0bd0_0bd0 => "Lustre",
-            _ => return Ok(true),
-        };
-        Err(Error::NetworkFilesystem { path: self.path.clone(), kind })
-    }
-
-    fn available(&self) -> Option<u64> {
-        // A filesystem with no fixed size reports no blocks at all.
-        let stat = fstatfs(&self.file).ok().filter(|stat| stat.f_blocks != 0)?;
-        Some(stat.f_bavail.saturating_mul(stat.f_bsize as u64))
-    }
-
-    /// Gives a range of the file real blocks, lengthening it if need be. Touching a hole on a full
-    /// filesystem would raise SIGBUS. Contents are kept.
-    pub fn allocate(&self, offset: u64, len: u64) -> Result<(), Errno> {
-        retry_on_intr(|| fallocate(&self.file, FallocateFlags::empty(), offset, len))
-    }
-
-    /// Makes the file at least `len` bytes long, with no holes.
-    pub fn allocate_whole(&self, len: u64) -> Result<()> {
-        let stat = self.file.metadata().map_err(Error::io("inspect", &self.path))?;
-        let missing = len.saturating_sub(512 * stat.blocks());
-        if missing == 0 && stat.len() >= len {
-            return Ok(());
-        }
-        // A failed allocation keeps what it got, and would fill the filesystem for everyone meanwhile.
-        let allocated =
-            if self.available().is_some_and(|free| free < missing) { Err(Errno::NOSPC) } else { self.allocate(0, len) };
-        allocated.map_err(|errno| self.allocation_error(errno, missing))
-    }
-
-    /// Refuses a file with holes that its filesystem has no room to fill: on tmpfs, even reading one fills it.
-    pub fn ensure_readable(&self) -> Result<()> {
-        let stat = self.file.metadata().map_err(Error::io("inspect", &self.path))?;
-        let missing = stat.len().saturating_sub(512 * stat.blocks());
-        if !self.is_on_disk()? && self.available().is_some_and(|free| free < missing) {
-            return Err(self.allocation_error(Errno::NOSPC, missing));
-        }
-        Ok(())
-    }
-
-    /// The error for a failure to allocate `needed` bytes.
-    pub fn allocation_error(&self, errno: Errno, needed: u64) -> Error {
-        match errno {
-            Errno::NOSPC | Errno::DQUOT => {
-                Error::NoSpace { path: self.path.clone(), needed, available: self.available().unwrap_or(0) }
+        match medium(&self.file).map_err(Error::io("inspect", &self.path))? {
+            Medium::Disk => Ok(true),
+            Medium::Memory => Ok(false),
+            Medium::HugePages => {
+                let detail = "hugetlbfs cannot hold a store; tmpfs mounted with `huge=always` can";
+                Err(Error::explained("use", &self.path, rustix::io::Errno::OPNOTSUPP, detail))
             }
-            _ => Error::io("allocate", &self.path)(errno),
+            Medium::Remote(kind) => Err(Error::NetworkFilesystem { path: self.path.clone(), kind }),
         }
     }
 
@@ -197,7 +153,7 @@ impl StoreFile {
     pub fn site(&self) -> Result<Site> {
         let site = || {
             // Where the boot id is hidden, every first opener rebuilds.
-            let boot = std::fs::read("/proc/sys/kernel/random/boot_id").map(|id| digest(&id)).or_else(|_| random())?;
+            let boot = boot_id().map(|id| digest(&id)).or_else(|_| random())?;
             let stat = self.file.metadata()?;
             let born = stat.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok()).unwrap_or_default();
             let residence = digest_words([boot, stat.dev(), stat.ino(), born.as_nanos() as u64]) | 1;

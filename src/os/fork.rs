@@ -7,9 +7,11 @@ use std::os::fd::{IntoRawFd, RawFd};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use super::descriptor::clear_of_streams;
+
 /// How many forks lie behind this process. Relaxed: it changes only while the process has one thread.
 static FORKS: AtomicU64 = AtomicU64::new(0);
-/// The descriptors to close in a child.
+/// The descriptors to close in a child. Whoever opens any descriptor holds the lock.
 static PRIVATE: Mutex<Vec<RawFd>> = Mutex::new(Vec::new());
 
 thread_local! {
@@ -75,6 +77,14 @@ impl Generation {
     }
 }
 
+/// Calls `open` so that its descriptor is not 0, 1 or 2. Every descriptor is opened by this or by [`PrivateFd::new`].
+pub fn open(open: impl FnOnce() -> io::Result<File>) -> io::Result<File> {
+    // From here on a fork waits for the lock, so that no child inherits it locked.
+    Generation::current();
+    let _turn = private();
+    clear_of_streams(open)
+}
+
 /// A descriptor that is closed in the child of a fork.
 #[derive(Debug)]
 pub struct PrivateFd {
@@ -87,7 +97,7 @@ impl PrivateFd {
     pub fn new(open: impl FnOnce() -> io::Result<File>) -> io::Result<Self> {
         let generation = Generation::current();
         let mut descriptors = private();
-        let fd = open()?.into_raw_fd();
+        let fd = clear_of_streams(open)?.into_raw_fd();
         descriptors.push(fd);
         Ok(Self { fd, generation })
     }

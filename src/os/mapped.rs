@@ -11,6 +11,7 @@ use memmap2::{MmapOptions, MmapRaw};
 
 use super::clock;
 use super::file::StoreFile;
+use super::fork;
 use super::locks::Locks;
 use super::mapping::Mapping;
 use crate::error::{Error, Result};
@@ -53,7 +54,12 @@ impl Mapped {
         let geo = preamble.geometry.clone();
         let (peers, on_disk) = (geo.sizes().peers, file.is_on_disk()?);
         let mapping = Mapping::new(&file.file, geo.file_words(geo.sizes().queues as usize), geo.bell_words(), writable)
-            .map_err(Error::io("map", &file.path))?;
+            .map_err(|cause| match cause.raw_os_error() {
+                Some(libc::ENODEV | libc::EINVAL) => {
+                    Error::explained("map", &file.path, cause, "its filesystem has no shared mappings")
+                }
+                _ => Error::io("map", &file.path)(cause),
+            })?;
         let locks = Locks::new(&file, peers).map_err(Error::io("open", &file.path))?;
         let syncers = (0..peers).map(|_| Mutex::new(None)).collect();
         let cold = Box::new(Cold { file, writable, locks, geo: geo.clone(), areas: AtomicUsize::new(0), syncers });
@@ -78,7 +84,7 @@ impl Mapped {
         let mut syncer = self.cold.syncers[usize::from(peer)].lock().unwrap_or_else(PoisonError::into_inner);
         let mut open = || {
             if syncer.is_none() {
-                let file = self.file().reopen()?;
+                let file = fork::open(|| self.file().reopen())?;
                 let window = MmapOptions::new().len(8 * self.cold.geo.row(0)).map_raw_read_only(&file)?;
                 *syncer = Some(Syncer { file, window });
             }
@@ -306,6 +312,6 @@ impl Host for Mapped {
 
     fn make_area(&self, queue: u8) -> Result<(), i32> {
         let (start, end) = (self.cold.geo.file_words(queue.into()), self.cold.geo.file_words(usize::from(queue) + 1));
-        self.file().allocate(8 * start as u64, 8 * (end - start) as u64).map_err(|errno| errno.raw_os_error())
+        self.file().extend(8 * start as u64..8 * end as u64).map_err(|errno| errno.raw_os_error())
     }
 }

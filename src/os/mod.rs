@@ -1,14 +1,21 @@
 //! Linux. All system calls are here, and nearly all `unsafe`.
 
 pub mod clock;
-pub mod event;
-pub mod file;
-pub mod fork;
+mod descriptor;
+mod extents;
 pub mod lent;
 pub mod mapping;
+mod path;
 pub mod threads;
 
-pub mod create;
-pub mod locks;
+mod filesystem;
+pub mod fork;
 
+pub mod event;
+pub mod file;
+
+pub mod locks;
+mod space;
+
+pub mod create;
 pub mod mapped;

@@ -8,6 +8,8 @@ mod death;
 mod durability;
 mod files;
 mod liveness;
+mod mounts;
+mod paths;
 // On Arm, stepping through a load-exclusive and its store makes the store fail for ever.
 #[cfg(target_arch = "x86_64")]
 mod stepping;
