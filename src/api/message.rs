@@ -185,9 +185,13 @@ impl<'a> Message<'a> {
 
     /// Makes the delay and the time to live that have been set count from now. A push does this itself, so it is only
     /// for a caller that tries the same message several times.
-    pub fn start_clock(mut self) -> Self {
+    pub fn start_clock(self) -> Self {
+        self.start_clock_at(clock::wall())
+    }
+
+    pub(crate) fn start_clock_at(mut self, unix_ms: u64) -> Self {
         if let Some(extras) = &mut self.extras {
-            extras.started.get_or_insert_with(clock::wall);
+            extras.started.get_or_insert(unix_ms);
         }
         self
     }

@@ -430,7 +430,7 @@ impl Producer {
         patience: Patience,
     ) -> Result<()> {
         let (mut batch, mut first_wait) = (Batch::default(), None);
-        let mut born = clock::wall_coarse();
+        let (mut born, called) = (clock::wall_coarse(), clock::wall());
         let mut pushed: Result<(), Error> = Ok(());
         for message in messages {
             let message = message.into();
@@ -442,7 +442,7 @@ impl Producer {
                 ids.push(id);
                 continue;
             }
-            match self.add_in_full(message, patience.left(&mut first_wait), &mut batch) {
+            match self.add_in_full(message.start_clock_at(called), patience.left(&mut first_wait), &mut batch) {
                 Ok(id) => ids.push(id),
                 Err(error) => {
                     pushed = Err(error);

@@ -131,6 +131,11 @@ impl Store {
         self.shared().core.geo.sizes().slot_size as usize
     }
 
+    /// How many open stores, producers, consumers and listeners it can have at once.
+    pub fn peers(&self) -> usize {
+        self.shared().core.geo.sizes().peers as usize
+    }
+
     /// Bytes in the heap.
     pub fn heap_size(&self) -> usize {
         self.shared().core.geo.heap_bytes()
