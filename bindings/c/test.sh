@@ -56,7 +56,7 @@ timeout 60 ./events events.quoit 2 | diff - <(printf '%s\n' one two)
 
 step "c: the manual's programs"
 snippet() {
-    sed -n "/^\`\`\`$1\$/,/^\`\`\`\$/{/^\`\`\`/!p}" "$here/README.md" | sed "s#/dev/shm/#$scratch/#"
+    sed -n "/^\`\`\`$1\$/,/^\`\`\`\$/{/^\`\`\`/!p}" "$here/README.md"
 }
 snippet c >manual.c
 compile manual.c

@@ -42,7 +42,9 @@ int main(int argc, char **argv) {
     check(quoit_queue_open_or_create(argv[1], &queue));
     check(quoit_producer_open(queue, NULL, &producer));
 
-    const quoit_headers urgent = {.size = sizeof urgent, .priority = 9};
+    // A feed cannot wait for the disk after each trade.
+    const quoit_headers usual = {.size = sizeof usual, .flags = QUOIT_MESSAGE_TRANSIENT};
+    const quoit_headers urgent = {.size = sizeof urgent, .flags = QUOIT_MESSAGE_TRANSIENT, .priority = 9};
     uint64_t turnover[SYMBOL_COUNT] = {0};
     for (long i = 0; i < count; i++) {
         uint32_t symbol = random_below(SYMBOL_COUNT), cents = 9000 + random_below(2000), shares = 1 + random_below(1000);
@@ -50,7 +52,7 @@ int main(int argc, char **argv) {
         memcpy(trade.symbol, SYMBOLS[symbol], sizeof trade.symbol);
         turnover[symbol] += (uint64_t)cents * shares;
         // Large trades go ahead of the rest. If the workers fall behind, the push waits for room.
-        check(quoit_push(producer, &trade, sizeof trade, shares > LARGE_TRADE ? &urgent : NULL, QUOIT_FOREVER, NULL));
+        check(quoit_push(producer, &trade, sizeof trade, shares > LARGE_TRADE ? &urgent : &usual, QUOIT_FOREVER, NULL));
     }
     for (int i = 0; i < SYMBOL_COUNT; i++) {
         if (turnover[i]) printf("%s %" PRIu64 "\n", SYMBOLS[i], turnover[i]);

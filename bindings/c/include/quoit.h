@@ -5,6 +5,7 @@
 // Pointers   None may be NULL unless its call says so, or it is an array or buffer of length zero. What you pass in
 //            is not kept after the call. A call that makes a handle leaves NULL if it fails.
 // Text       It is UTF-8 and ends with a zero byte. Paths, bodies and results are any bytes.
+//            Whatever comes with a length has exactly that many bytes, and needs no zero byte.
 // Waiting    timeout_ms is QUOIT_FOREVER, QUOIT_NO_WAIT or a number of milliseconds.
 // Structs    One whose first field is `size` may grow. Zero it, and set `size` to its sizeof. Zero in any other field
 //            asks for the default, and so does NULL in place of options or headers.
@@ -41,11 +42,15 @@
 // A blocked call only spins. This has the lowest latency, and needs a core to itself.
 #define QUOIT_IDLE_SPIN 2
 
-// A message's flag: its push returns only once it is on the disk. An error on tmpfs.
+// A message's flag: its push returns only once it is on the disk. That is the default for a store on a disk, and
+// an error for one in memory.
 #define QUOIT_MESSAGE_PERSISTENT 1
 
 // A message's flag: its body is stored compressed, if that makes it smaller. Receivers get the plain bytes.
 #define QUOIT_MESSAGE_COMPRESSED 2
+
+// A push's flag: it does not wait for the disk, so a power cut may lose the message. That is the default in memory.
+#define QUOIT_MESSAGE_TRANSIENT 4
 
 // A property whose value is in `integer`.
 #define QUOIT_VALUE_INTEGER 1
@@ -55,6 +60,9 @@
 
 // A property whose value is in `text`.
 #define QUOIT_VALUE_STRING 3
+
+// A property that is false if `integer` is zero, and else true. It comes back as 0 or 1.
+#define QUOIT_VALUE_BOOLEAN 4
 
 // A store's flag: start no housekeeping thread. Call quoit_store_maintain instead.
 #define QUOIT_STORE_NO_JANITOR 1
@@ -85,6 +93,9 @@
 
 // The message is a dead letter.
 #define QUOIT_OUTCOME_DEAD 4
+
+// The message was finished, and the store had no room for its result. The work is done.
+#define QUOIT_OUTCOME_RESULT_LOST 5
 
 // It failed as often as its queue's `max_attempts` allows.
 #define QUOIT_REASON_MAX_ATTEMPTS 1
@@ -145,7 +156,7 @@ enum quoit_status
     QUOIT_NO_SPACE = 20,
     // The file is on a network filesystem.
     QUOIT_NETWORK_FILESYSTEM = 21,
-    // A persistent message was pushed to a store on tmpfs.
+    // A persistent message was pushed to a store in memory.
     QUOIT_NOT_DURABLE = 22,
     // A sync to disk failed, now or earlier. It sets errno.
     QUOIT_SYNC_FAILED = 23,
@@ -159,6 +170,8 @@ enum quoit_status
     QUOIT_IO = 27,
     // A fault in Quoit itself. A producer, consumer or ticket that met one can only be closed.
     QUOIT_INTERNAL = 28,
+    // The message would expire before it could be delivered, and was not pushed.
+    QUOIT_EXPIRED = 29,
 };
 #ifndef __cplusplus
 #if __STDC_VERSION__ >= 202311L
@@ -268,8 +281,9 @@ typedef struct quoit_producer_options {
     uint32_t flags;
 } quoit_producer_options;
 
-// A named value. When you fill one in, a length of zero stands for strlen, so give an empty slice of longer text as
-// NULL. When you read one, skip unknown types.
+// A named value. When you fill one in, set both lengths: the name and the text need no zero byte, and a length of
+// zero is empty. An empty name must be NULL, so that a forgotten `name_len` is caught. When you read one, skip
+// unknown types.
 typedef struct quoit_property {
     const char *name;
     size_t name_len;
@@ -288,9 +302,10 @@ typedef struct quoit_headers {
     int32_t priority;
     // Any of QUOIT_MESSAGE_*.
     uint32_t flags;
-    // It is not delivered until this long after the push.
+    // It is not delivered until this long after the call. A negative delay means now.
     int64_t delay_ms;
-    // From this long after the push, it is dropped rather than delivered. Zero means never.
+    // From this long after the call, it is dropped rather than delivered. Zero means never. If that comes before it
+    // could be delivered, the push gives QUOIT_EXPIRED.
     int64_t ttl_ms;
     // The producer's own name for it. Several messages may share one.
     const char *key;
@@ -343,7 +358,7 @@ typedef struct quoit_delivery_info {
     struct quoit_id id;
     // From 1 to 10.
     int32_t priority;
-    // Any of QUOIT_MESSAGE_*.
+    // QUOIT_MESSAGE_PERSISTENT and QUOIT_MESSAGE_COMPRESSED, where they apply.
     uint32_t flags;
     // How often it has been delivered, counting this time.
     uint32_t delivery_count;
@@ -516,6 +531,7 @@ quoit_status quoit_producer_stopper(struct quoit_producer *producer, struct quoi
 quoit_status quoit_producer_pollable(struct quoit_producer *producer, int *fd);
 
 // Pushes a copy of `body`, waiting for room as `timeout_ms` allows. `headers` and `id` may be NULL.
+// On a disk it returns once the message is synced, unless the headers have QUOIT_MESSAGE_TRANSIENT.
 quoit_status quoit_push(struct quoit_producer *producer,
                         const void *body,
                         size_t len,
@@ -598,16 +614,23 @@ quoit_status quoit_consumer_close(struct quoit_consumer *consumer);
 // The work is done, and the message is gone. This is not synced: after a power cut, it may come back.
 //
 // This and the other ways of settling end the delivery whatever they return, except for QUOIT_MISUSE.
-// A refused result, body or output sends the message back to its place: as a failure, unless the code is QUOIT_FULL.
-// They give QUOIT_LOST if the message had been taken from this holder.
+// A refused body or output sends the message back to its place: as a failure, unless the code is QUOIT_FULL.
+// They give QUOIT_LOST if the message had been taken from this holder. A negative `delay_ms` means now.
 quoit_status quoit_finish(struct quoit_consumer *consumer, const struct quoit_delivery *delivery);
 
-// Finishes, and gives `result` to the message's tickets. If the result does not fit, the message goes back to its
-// place and this gives QUOIT_FULL or QUOIT_TOO_LARGE.
+// Finishes, and gives `result` to the message's tickets. It may be a part of the delivery's body.
+//
+// On a full heap the result takes the room of that body, or waits up to 10 s for room. If it still does not fit, the
+// message is finished all the same, this gives QUOIT_FULL or QUOIT_TOO_LARGE, and tickets get QUOIT_OUTCOME_RESULT_LOST.
 quoit_status quoit_finish_with(struct quoit_consumer *consumer,
                                const struct quoit_delivery *delivery,
                                const void *result,
                                size_t len);
+
+// The way to settle after an error: a failure, which comes again after a wait that grows from 1 s to 10 minutes, and
+// is a dead letter at the queue's `max_attempts`. In a fifo queue it keeps its place, and the rest wait. `note` says
+// why, and may be NULL.
+quoit_status quoit_retry(struct quoit_consumer *consumer, const struct quoit_delivery *delivery, const char *note);
 
 // To the back of its level, as a failure.
 quoit_status quoit_requeue(struct quoit_consumer *consumer, const struct quoit_delivery *delivery);
@@ -617,8 +640,8 @@ quoit_status quoit_requeue_after(struct quoit_consumer *consumer,
                                  const struct quoit_delivery *delivery,
                                  int64_t delay_ms);
 
-// Like quoit_requeue_after, but the queue's `max_attempts` does not apply. For callers that keep a retry schedule of
-// their own. `note` may be NULL.
+// Like quoit_retry, but it waits `delay_ms`, and the queue's `max_attempts` does not apply. For callers that keep a
+// retry schedule of their own. `note` may be NULL.
 quoit_status quoit_retry_after(struct quoit_consumer *consumer,
                                const struct quoit_delivery *delivery,
                                int64_t delay_ms,
@@ -660,7 +683,8 @@ quoit_status quoit_progress(struct quoit_consumer *consumer, const struct quoit_
 
 // Settles a delivery and pushes the outputs. After a kill or a power cut, either all of it has happened or none.
 //
-// It never waits for room. With none, the input goes back to its place and this gives QUOIT_FULL.
+// With no room, the input goes back to its place at once and this gives QUOIT_FULL. One that has only a result is
+// like quoit_finish_with.
 // `ids`, an array with a place for each output, may be NULL.
 quoit_status quoit_commit_transaction(struct quoit_consumer *consumer,
                                       const struct quoit_delivery *delivery,

@@ -110,12 +110,10 @@ pub(crate) unsafe fn text<'a>(name: &str, start: *const c_char) -> Result<&'a st
     required(name, unsafe { optional_text(name, start) }?)
 }
 
-/// Text of `len` bytes, or up to its zero byte if `len` is zero. Null is empty.
+/// Text of `len` bytes.
 pub(crate) unsafe fn counted_text<'a>(name: &str, start: *const c_char, len: usize) -> Result<&'a str> {
     // SAFETY: the caller's pointers.
-    unsafe {
-        if len == 0 && !start.is_null() { text(name, start) } else { utf8(name, bytes(name, start.cast(), len)?) }
-    }
+    utf8(name, unsafe { bytes(name, start.cast(), len) }?)
 }
 
 /// A note often quotes the input that went wrong, so stray bytes in it must not stop the settling.

@@ -7,8 +7,8 @@ use quoit::{Envelope, Value};
 use crate::arguments::{Growing, quoit_text};
 use crate::id::quoit_id;
 use crate::message::{
-    QUOIT_MESSAGE_COMPRESSED, QUOIT_MESSAGE_PERSISTENT, QUOIT_VALUE_FLOAT, QUOIT_VALUE_INTEGER, QUOIT_VALUE_STRING,
-    quoit_property,
+    QUOIT_MESSAGE_COMPRESSED, QUOIT_MESSAGE_PERSISTENT, QUOIT_VALUE_BOOLEAN, QUOIT_VALUE_FLOAT, QUOIT_VALUE_INTEGER,
+    QUOIT_VALUE_STRING, quoit_property,
 };
 
 /// A delivery's headers. Its pointers are valid until the delivery is settled. Times are Unix milliseconds.
@@ -19,7 +19,7 @@ pub struct quoit_delivery_info {
     pub id: quoit_id,
     /// From 1 to 10.
     pub priority: i32,
-    /// Any of QUOIT_MESSAGE_*.
+    /// QUOIT_MESSAGE_PERSISTENT and QUOIT_MESSAGE_COMPRESSED, where they apply.
     pub flags: u32,
     /// How often it has been delivered, counting this time.
     pub delivery_count: u32,
@@ -84,6 +84,7 @@ impl Details {
                 Value::Integer(number) => (QUOIT_VALUE_INTEGER, *number, 0.0, None),
                 Value::Float(number) => (QUOIT_VALUE_FLOAT, 0, *number, None),
                 Value::String(text) => (QUOIT_VALUE_STRING, 0, 0.0, Some(text.as_str())),
+                Value::Boolean(truth) => (QUOIT_VALUE_BOOLEAN, i64::from(*truth), 0.0, None),
                 _ => continue,
             };
             let (quoit_text { data: name, len: name_len }, quoit_text { data: text, len: text_len }) =

@@ -5,13 +5,18 @@ use std::ffi::{c_char, c_void};
 use quoit::{Message, Value};
 
 use crate::arguments::{Growing, array, bytes, check_flags, counted_text, optional_text, read, unknown};
-use crate::status::Result;
-use crate::wait::span;
+use crate::status::{Failure, Result};
+use crate::wait::{delay, span};
 
-/// A message's flag: its push returns only once it is on the disk. An error on tmpfs.
+/// A message's flag: its push returns only once it is on the disk. That is the default for a store on a disk, and
+/// an error for one in memory.
 pub const QUOIT_MESSAGE_PERSISTENT: u32 = 1;
 /// A message's flag: its body is stored compressed, if that makes it smaller. Receivers get the plain bytes.
 pub const QUOIT_MESSAGE_COMPRESSED: u32 = 2;
+/// A push's flag: it does not wait for the disk, so a power cut may lose the message. That is the default in memory.
+pub const QUOIT_MESSAGE_TRANSIENT: u32 = 4;
+
+const PERSISTENCE: u32 = QUOIT_MESSAGE_PERSISTENT | QUOIT_MESSAGE_TRANSIENT;
 
 /// A property whose value is in `integer`.
 pub const QUOIT_VALUE_INTEGER: u32 = 1;
@@ -19,9 +24,12 @@ pub const QUOIT_VALUE_INTEGER: u32 = 1;
 pub const QUOIT_VALUE_FLOAT: u32 = 2;
 /// A property whose value is in `text`.
 pub const QUOIT_VALUE_STRING: u32 = 3;
+/// A property that is false if `integer` is zero, and else true. It comes back as 0 or 1.
+pub const QUOIT_VALUE_BOOLEAN: u32 = 4;
 
-/// A named value. When you fill one in, a length of zero stands for strlen, so give an empty slice of longer text as
-/// NULL. When you read one, skip unknown types.
+/// A named value. When you fill one in, set both lengths: the name and the text need no zero byte, and a length of
+/// zero is empty. An empty name must be NULL, so that a forgotten `name_len` is caught. When you read one, skip
+/// unknown types.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct quoit_property {
@@ -44,9 +52,10 @@ pub struct quoit_headers {
     pub priority: i32,
     /// Any of QUOIT_MESSAGE_*.
     pub flags: u32,
-    /// It is not delivered until this long after the push.
+    /// It is not delivered until this long after the call. A negative delay means now.
     pub delay_ms: i64,
-    /// From this long after the push, it is dropped rather than delivered. Zero means never.
+    /// From this long after the call, it is dropped rather than delivered. Zero means never. If that comes before it
+    /// could be delivered, the push gives QUOIT_EXPIRED.
     pub ttl_ms: i64,
     /// The producer's own name for it. Several messages may share one.
     pub key: *const c_char,
@@ -81,8 +90,12 @@ impl quoit_property {
                 QUOIT_VALUE_INTEGER => Value::Integer(self.integer),
                 QUOIT_VALUE_FLOAT => Value::Float(self.real),
                 QUOIT_VALUE_STRING => counted_text("a property's text", self.text, self.text_len)?.into(),
+                QUOIT_VALUE_BOOLEAN => Value::Boolean(self.integer != 0),
                 other => return Err(unknown("a property's type", other)),
             };
+            if self.name_len == 0 && !self.name.is_null() {
+                return Err(Failure::misuse("a property's name_len is 0; set it to the length of its name"));
+            }
             Ok((counted_text("a property's name", self.name, self.name_len)?, value))
         }
     }
@@ -116,10 +129,13 @@ pub(crate) unsafe fn with_headers(body: &[u8], headers: *const quoit_headers) ->
     // SAFETY: the caller's pointers.
     let headers = unsafe { read(headers) }?;
     let mut message = Message::new(body).priority(headers.priority);
-    if headers.flags & QUOIT_MESSAGE_PERSISTENT != 0 {
-        message = message.persistent();
-    }
-    let plain = headers.flags & !QUOIT_MESSAGE_PERSISTENT == 0
+    message = match headers.flags & PERSISTENCE {
+        0 => message,
+        QUOIT_MESSAGE_PERSISTENT => message.persistent(),
+        QUOIT_MESSAGE_TRANSIENT => message.transient(),
+        _ => return Err(Failure::misuse("quoit_headers.flags asks for both persistent and transient")),
+    };
+    let plain = headers.flags & !PERSISTENCE == 0
         && (headers.delay_ms, headers.ttl_ms, headers.property_count) == (0, 0, 0)
         && [headers.key, headers.correlation_id, headers.trace_id].iter().all(|text| text.is_null());
     // SAFETY: the caller's pointers.
@@ -128,7 +144,7 @@ pub(crate) unsafe fn with_headers(body: &[u8], headers: *const quoit_headers) ->
 
 #[inline(never)]
 unsafe fn with_extras<'a>(mut message: Message<'a>, headers: &quoit_headers) -> Result<Message<'a>> {
-    check_flags("quoit_headers.flags", headers.flags, QUOIT_MESSAGE_PERSISTENT | QUOIT_MESSAGE_COMPRESSED)?;
+    check_flags("quoit_headers.flags", headers.flags, PERSISTENCE | QUOIT_MESSAGE_COMPRESSED)?;
     if headers.flags & QUOIT_MESSAGE_COMPRESSED != 0 {
         message = message.compress();
     }
@@ -151,5 +167,5 @@ unsafe fn with_extras<'a>(mut message: Message<'a>, headers: &quoit_headers) -> 
             message = message.property(name, value);
         }
     }
-    Ok(message.delay(span("delay_ms", headers.delay_ms)?))
+    Ok(message.delay(delay(headers.delay_ms)))
 }

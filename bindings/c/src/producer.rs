@@ -128,6 +128,7 @@ pub unsafe extern "C" fn quoit_producer_pollable(
 }
 
 /// Pushes a copy of `body`, waiting for room as `timeout_ms` allows. `headers` and `id` may be NULL.
+/// On a disk it returns once the message is synced, unless the headers have QUOIT_MESSAGE_TRANSIENT.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn quoit_push(
     producer: *mut quoit_producer,

@@ -13,7 +13,7 @@ use crate::id::quoit_id;
 use crate::message::{quoit_message, quoit_property};
 use crate::queue::{queue_of, quoit_queue};
 use crate::status::{Result, quoit_status};
-use crate::wait::span;
+use crate::wait::delay;
 
 #[inline(always)]
 unsafe fn settle<A>(
@@ -31,7 +31,7 @@ unsafe fn settle<A>(
     }
 }
 
-/// `bytes`, copied if they are a part of the body, which settling may free.
+/// `bytes`, copied if they are a part of the body, which settling may free, or give to the result.
 fn apart<'a>(job: &Delivery<'_>, bytes: &'a [u8]) -> Cow<'a, [u8]> {
     if job.body().as_ptr_range().contains(&bytes.as_ptr()) { bytes.to_vec().into() } else { bytes.into() }
 }
@@ -39,8 +39,8 @@ fn apart<'a>(job: &Delivery<'_>, bytes: &'a [u8]) -> Cow<'a, [u8]> {
 /// The work is done, and the message is gone. This is not synced: after a power cut, it may come back.
 ///
 /// This and the other ways of settling end the delivery whatever they return, except for QUOIT_MISUSE.
-/// A refused result, body or output sends the message back to its place: as a failure, unless the code is QUOIT_FULL.
-/// They give QUOIT_LOST if the message had been taken from this holder.
+/// A refused body or output sends the message back to its place: as a failure, unless the code is QUOIT_FULL.
+/// They give QUOIT_LOST if the message had been taken from this holder. A negative `delay_ms` means now.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn quoit_finish(
     consumer: *mut quoit_consumer,
@@ -50,8 +50,10 @@ pub unsafe extern "C" fn quoit_finish(
     unsafe { settle(consumer, delivery, || Ok(()), |job, ()| job.finish()) }
 }
 
-/// Finishes, and gives `result` to the message's tickets. If the result does not fit, the message goes back to its
-/// place and this gives QUOIT_FULL or QUOIT_TOO_LARGE.
+/// Finishes, and gives `result` to the message's tickets. It may be a part of the delivery's body.
+///
+/// On a full heap the result takes the room of that body, or waits up to 10 s for room. If it still does not fit, the
+/// message is finished all the same, this gives QUOIT_FULL or QUOIT_TOO_LARGE, and tickets get QUOIT_OUTCOME_RESULT_LOST.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn quoit_finish_with(
     consumer: *mut quoit_consumer,
@@ -73,6 +75,19 @@ pub unsafe extern "C" fn quoit_finish_with(
     }
 }
 
+/// The way to settle after an error: a failure, which comes again after a wait that grows from 1 s to 10 minutes, and
+/// is a dead letter at the queue's `max_attempts`. In a fifo queue it keeps its place, and the rest wait. `note` says
+/// why, and may be NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn quoit_retry(
+    consumer: *mut quoit_consumer,
+    delivery: Option<&quoit_delivery>,
+    note: *const c_char,
+) -> quoit_status {
+    // SAFETY: the caller's pointers.
+    unsafe { settle(consumer, delivery, || Ok(()), |job, ()| job.retry(arguments::note(note).unwrap_or_default())) }
+}
+
 /// To the back of its level, as a failure.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn quoit_requeue(
@@ -91,11 +106,11 @@ pub unsafe extern "C" fn quoit_requeue_after(
     delay_ms: i64,
 ) -> quoit_status {
     // SAFETY: the caller's pointers.
-    unsafe { settle(consumer, delivery, || span("delay_ms", delay_ms), Delivery::requeue_after) }
+    unsafe { settle(consumer, delivery, || Ok(delay(delay_ms)), Delivery::requeue_after) }
 }
 
-/// Like quoit_requeue_after, but the queue's `max_attempts` does not apply. For callers that keep a retry schedule of
-/// their own. `note` may be NULL.
+/// Like quoit_retry, but it waits `delay_ms`, and the queue's `max_attempts` does not apply. For callers that keep a
+/// retry schedule of their own. `note` may be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn quoit_retry_after(
     consumer: *mut quoit_consumer,
@@ -108,7 +123,7 @@ pub unsafe extern "C" fn quoit_retry_after(
         settle(
             consumer,
             delivery,
-            || span("delay_ms", delay_ms),
+            || Ok(delay(delay_ms)),
             |job, delay| job.retry_after(delay, arguments::note(note).unwrap_or_default()),
         )
     }
@@ -132,7 +147,7 @@ pub unsafe extern "C" fn quoit_postpone(
     delay_ms: i64,
 ) -> quoit_status {
     // SAFETY: the caller's pointers.
-    unsafe { settle(consumer, delivery, || span("delay_ms", delay_ms), Delivery::postpone) }
+    unsafe { settle(consumer, delivery, || Ok(delay(delay_ms)), Delivery::postpone) }
 }
 
 /// To its old place, not as a failure.
@@ -292,7 +307,8 @@ impl quoit_transaction {
 
 /// Settles a delivery and pushes the outputs. After a kill or a power cut, either all of it has happened or none.
 ///
-/// It never waits for room. With none, the input goes back to its place and this gives QUOIT_FULL.
+/// With no room, the input goes back to its place at once and this gives QUOIT_FULL. One that has only a result is
+/// like quoit_finish_with.
 /// `ids`, an array with a place for each output, may be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn quoit_commit_transaction(

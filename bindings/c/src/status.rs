@@ -56,7 +56,7 @@ pub enum quoit_status {
     QUOIT_NO_SPACE = 20,
     /// The file is on a network filesystem.
     QUOIT_NETWORK_FILESYSTEM = 21,
-    /// A persistent message was pushed to a store on tmpfs.
+    /// A persistent message was pushed to a store in memory.
     QUOIT_NOT_DURABLE = 22,
     /// A sync to disk failed, now or earlier. It sets errno.
     QUOIT_SYNC_FAILED = 23,
@@ -70,6 +70,8 @@ pub enum quoit_status {
     QUOIT_IO = 27,
     /// A fault in Quoit itself. A producer, consumer or ticket that met one can only be closed.
     QUOIT_INTERNAL = 28,
+    /// The message would expire before it could be delivered, and was not pushed.
+    QUOIT_EXPIRED = 29,
 }
 
 use quoit_status::*;
@@ -141,6 +143,7 @@ impl From<Error> for Failure {
             Error::Stopped => return Self::routine(QUOIT_STOPPED, c"stopped"),
             Error::Lost => QUOIT_LOST,
             Error::TooLarge { .. } => QUOIT_TOO_LARGE,
+            Error::Expired { .. } => QUOIT_EXPIRED,
             Error::InFlightCap { .. } => QUOIT_IN_FLIGHT_CAP,
             Error::Invalid(_) => QUOIT_INVALID,
             Error::Conflict { .. } => QUOIT_CONFLICT,

@@ -24,6 +24,8 @@ pub const QUOIT_OUTCOME_REMOVED: u32 = 2;
 pub const QUOIT_OUTCOME_EXPIRED: u32 = 3;
 /// The message is a dead letter.
 pub const QUOIT_OUTCOME_DEAD: u32 = 4;
+/// The message was finished, and the store had no room for its result. The work is done.
+pub const QUOIT_OUTCOME_RESULT_LOST: u32 = 5;
 
 /// It failed as often as its queue's `max_attempts` allows.
 pub const QUOIT_REASON_MAX_ATTEMPTS: u32 = 1;
@@ -82,6 +84,7 @@ impl quoit_ticket {
         let none = quoit_text::NONE;
         let (kind, reason, result, note) = match outcome {
             Outcome::Finished(result) => (QUOIT_OUTCOME_FINISHED, 0, self.lend(result), none),
+            Outcome::ResultLost => (QUOIT_OUTCOME_RESULT_LOST, 0, none, none),
             Outcome::Removed => (QUOIT_OUTCOME_REMOVED, 0, none, none),
             Outcome::Expired => (QUOIT_OUTCOME_EXPIRED, 0, none, none),
             Outcome::Dead(reason, note) => {

@@ -42,6 +42,11 @@ pub(crate) fn span(name: &str, millis: i64) -> Result<Duration> {
     millis.try_into().map(Duration::from_millis).map_err(negative)
 }
 
+/// A moment that has passed means now.
+pub(crate) fn delay(millis: i64) -> Duration {
+    Duration::from_millis(millis.try_into().unwrap_or(0))
+}
+
 pub(crate) fn idle(idle: u32) -> Result<Idle> {
     match idle {
         QUOIT_IDLE_SLEEP => Ok(Idle::Sleep),

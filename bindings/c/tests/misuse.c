@@ -127,14 +127,18 @@ static void null_and_wrong_arguments(void) {
     MISUSE(quoit_push(producer, NULL, 3, NULL, 0, NULL), "body is NULL, with a length of 3");
     MISUSE(quoit_push(producer, "a", (size_t)-1, NULL, 0, NULL), "body has a length of -1");
     MISUSE(quoit_push(producer, "a", 1, NULL, -5, NULL), "timeout_ms is -5");
-    MISUSE(quoit_push(producer, "a", 1, SIZED(quoit_headers, .flags = 4), 0, NULL), "0x4");
+    MISUSE(quoit_push(producer, "a", 1, SIZED(quoit_headers, .flags = 8), 0, NULL), "0x8");
+    uint32_t both = QUOIT_MESSAGE_PERSISTENT | QUOIT_MESSAGE_TRANSIENT;
+    MISUSE(quoit_push(producer, "a", 1, SIZED(quoit_headers, .flags = both), 0, NULL), "both persistent and transient");
     MISUSE(quoit_push(producer, "a", 1, SIZED(quoit_headers, .key = "\xc3"), 0, NULL), "key is not UTF-8");
     MISUSE(quoit_push(producer, "a", 1, SIZED(quoit_headers, .property_count = 1), 0, NULL), "properties is NULL");
-    MISUSE(quoit_push(producer, "a", 1, SIZED(quoit_headers, .delay_ms = -1), 0, NULL), "delay_ms is -1");
     MISUSE(quoit_push(producer, "a", 1, SIZED(quoit_headers, .ttl_ms = -1), 0, NULL), "ttl_ms is -1");
     MISUSE(quoit_producer_pollable(producer, NULL), "fd is NULL");
     MISUSE(quoit_consumer_pollable(consumer, NULL), "fd is NULL");
-    quoit_property untyped = {.name = "p"};
+    quoit_property unmeasured = {.name = "p", .type = QUOIT_VALUE_STRING, .text = "text"};
+    MISUSE(quoit_push(producer, "a", 1, SIZED(quoit_headers, .properties = &unmeasured, .property_count = 1), 0, NULL),
+           "name_len is 0");
+    quoit_property untyped = {NAMED("p")};
     MISUSE(quoit_push(producer, "a", 1, SIZED(quoit_headers, .properties = &untyped, .property_count = 1), 0, NULL),
            "type is 0");
     static char large[1 << 17];
@@ -155,7 +159,6 @@ static void null_and_wrong_arguments(void) {
     MISUSE(quoit_finish(consumer, NULL), "delivery is NULL");
     MISUSE(quoit_finish_with(consumer, &job, NULL, 1), "result is NULL");
     MISUSE(quoit_update(consumer, &job, NULL, 1), "body is NULL");
-    MISUSE(quoit_requeue_after(consumer, &job, -1), "delay_ms is -1");
     MISUSE(quoit_commit_transaction(consumer, &job, NULL, NULL), "transaction is NULL");
     MISUSE(quoit_commit_transaction(consumer, &job, SIZED(quoit_transaction, .output_count = 1), NULL), "outputs is NULL");
     TRUE(describe(&job).delivery_count == 1);

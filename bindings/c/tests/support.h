@@ -25,6 +25,7 @@ static inline void gives(const char *file, int line, int status, int wanted, con
 #define MISUSE(call, words) GIVES(call, QUOIT_MISUSE, words)
 #define TRUE(test) ((test) ? (void)0 : (fprintf(stderr, "%s:%d: false: %s\n", __FILE__, __LINE__, #test), exit(1)))
 #define SIZED(type, ...) (&(type){.size = sizeof(type), __VA_ARGS__})
+#define NAMED(text) .name = text, .name_len = sizeof text - 1
 #define HOLDS(data, len, text) TRUE((len) == strlen(text) && memcmp(data, text, len) == 0)
 #define TEXT(field, text) TRUE((field).len == strlen(text) && strcmp((field).data, text) == 0)
 #define COUNTS(queue, r, l, f, d)                                                                         \

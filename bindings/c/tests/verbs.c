@@ -3,8 +3,22 @@
 #include "support.h"
 
 #include <linux/magic.h>
+#include <pthread.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
+#include <time.h>
+
+static int on_disk(void) {
+    struct statfs here;
+    TRUE(statfs(".", &here) == 0);
+    return here.f_type != TMPFS_MAGIC;
+}
+
+static double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_REALTIME, &time);
+    return time.tv_sec + time.tv_nsec / 1e9;
+}
 
 static void stores_and_queues_keep_their_options(void) {
     quoit_store *made;
@@ -51,12 +65,13 @@ static void stores_and_queues_keep_their_options(void) {
 static void headers_and_properties_come_back(void) {
     char body[5000] = "mostly zeros";
     quoit_property properties[] = {
-        {.name = "width", .type = QUOIT_VALUE_INTEGER, .integer = INT64_MIN},
+        {NAMED("width"), .type = QUOIT_VALUE_INTEGER, .integer = INT64_MIN},
         {.name = "ratio!", .name_len = 5, .type = QUOIT_VALUE_FLOAT, .real = 0.25},
-        {.name = "text", .type = QUOIT_VALUE_STRING, .text = "a\0é", .text_len = 4},
-        {.name = "", .type = QUOIT_VALUE_STRING, .text = ""},
+        {NAMED("text"), .type = QUOIT_VALUE_STRING, .text = "a\0é", .text_len = 4},
+        {.type = QUOIT_VALUE_STRING, .text = ""},
     };
-    quoit_headers headers = {.size = sizeof headers, .priority = 8, .flags = QUOIT_MESSAGE_COMPRESSED, .delay_ms = 3,
+    quoit_headers headers = {.size = sizeof headers, .priority = 8, .delay_ms = 3,
+                             .flags = QUOIT_MESSAGE_COMPRESSED | QUOIT_MESSAGE_TRANSIENT,
                              .ttl_ms = 600000, .key = "k", .correlation_id = "c", .trace_id = "t",
                              .properties = properties, .property_count = 4};
     quoit_id id, parsed;
@@ -98,7 +113,37 @@ static void headers_and_properties_come_back(void) {
     TRUE(strlen(digits) == 32 && memcmp(&parsed, &id, sizeof id) == 0);
 }
 
-static void persistence_needs_a_disk(void) {
+// Whether a push with `flags` makes a persistent message, in each form of push.
+static int persists(quoit_queue *where, uint32_t flags) {
+    quoit_producer *pusher;
+    quoit_consumer *taker;
+    quoit_ticket *ticket;
+    void *room;
+    const quoit_headers *headers = flags ? SIZED(quoit_headers, .flags = flags) : NULL;
+    OK(quoit_producer_open(where, NULL, &pusher));
+    OK(quoit_consumer_open(where, "taker", NULL, &taker));
+    OK(quoit_push(pusher, "p", 1, headers, QUOIT_FOREVER, NULL));
+    OK(quoit_push_batch(pusher, &(quoit_message){"p", 1, headers}, 1, QUOIT_NO_WAIT, NULL, NULL));
+    OK(quoit_submit(pusher, "p", 1, headers, LONG, &ticket));
+    OK(quoit_reserve(pusher, 0, headers, LONG, &room));
+    OK(quoit_commit(pusher, NULL));
+    int persistent = 0;
+    for (int i = 0; i < 4; i++) {
+        quoit_delivery job;
+        quoit_delivery_info info = {.size = sizeof info};
+        OK(quoit_take(taker, LONG, &job));
+        OK(quoit_delivery_describe(taker, &job, &info));
+        persistent += info.flags == QUOIT_MESSAGE_PERSISTENT;
+        OK(quoit_finish(taker, &job));
+    }
+    OK(quoit_ticket_close(ticket));
+    OK(quoit_consumer_close(taker));
+    OK(quoit_producer_close(pusher));
+    TRUE(persistent == 0 || persistent == 4);
+    return persistent != 0;
+}
+
+static void where_a_store_lives_says_whether_a_push_is_persistent(void) {
     char path[] = "/dev/shm/quoit-c-XXXXXX";
     close(mkstemp(path));
     unlink(path);
@@ -106,18 +151,15 @@ static void persistence_needs_a_disk(void) {
     quoit_producer *pusher;
     OK(quoit_queue_open_or_create(path, &fleeting));
     OK(quoit_producer_open(fleeting, NULL, &pusher));
-    unlink(path);
+    TRUE(!persists(fleeting, 0) && !persists(fleeting, QUOIT_MESSAGE_TRANSIENT));
     quoit_headers *headers = SIZED(quoit_headers, .flags = QUOIT_MESSAGE_PERSISTENT);
-    GIVES(quoit_push(pusher, "p", 1, headers, LONG, NULL), QUOIT_NOT_DURABLE, "tmpfs");
+    GIVES(quoit_push(pusher, "p", 1, headers, LONG, NULL), QUOIT_NOT_DURABLE, "power cut");
+    unlink(path);
     OK(quoit_producer_close(pusher));
     OK(quoit_queue_close(fleeting));
 
-    struct statfs here;
-    TRUE(statfs(".", &here) == 0);
-    if (here.f_type == TMPFS_MAGIC) return;
-    OK(quoit_push(producer, "p", 1, headers, LONG, NULL));
-    quoit_delivery job = take("p");
-    TRUE(describe(&job).flags == QUOIT_MESSAGE_PERSISTENT);
+    if (!on_disk()) return;
+    TRUE(persists(queue, 0) && persists(queue, QUOIT_MESSAGE_PERSISTENT) && !persists(queue, QUOIT_MESSAGE_TRANSIENT));
 }
 
 // Takes "a" from before "b", and says what is next after settling it.
@@ -188,7 +230,7 @@ static void a_transaction_settles_and_pushes(void) {
     push("in");
     quoit_delivery job = take("in");
     quoit_output outputs[] = {{next, {"x", 1, NULL}}, {queue, {"y", 1, SIZED(quoit_headers, .priority = 9)}}};
-    quoit_property seen = {.name = "seen", .type = QUOIT_VALUE_INTEGER, .integer = 1};
+    quoit_property seen = {NAMED("seen"), .type = QUOIT_VALUE_INTEGER, .integer = 1};
     quoit_id ids[2];
     OK(quoit_commit_transaction(consumer, &job,
                       SIZED(quoit_transaction, .outputs = outputs, .output_count = 2, .forward = queue, .body = "out",
@@ -297,7 +339,7 @@ static void a_consumer_can_filter_span_queues_and_have_a_cap(void) {
     quoit_queue *other;
     quoit_producer *pusher;
     quoit_consumer *picky;
-    quoit_property big = {.name = "size", .type = QUOIT_VALUE_INTEGER, .integer = 9};
+    quoit_property big = {NAMED("size"), .type = QUOIT_VALUE_INTEGER, .integer = 9};
     OK(quoit_store_create_queue(store, "other", NULL, &other));
     OK(quoit_producer_open(other, SIZED(quoit_producer_options, .idle = QUOIT_IDLE_YIELD), &pusher));
     OK(quoit_consumer_open(queue, "picky",
@@ -330,19 +372,144 @@ static void a_holder_that_lost_its_message_is_told(void) {
     MISUSE(quoit_finish(consumer, &job), "already settled");
 }
 
-static void null_text_of_no_length_is_empty(void) {
-    quoit_property empty = {.name = "p", .type = QUOIT_VALUE_STRING}, found;
-    OK(quoit_push(producer, "a", 1, SIZED(quoit_headers, .properties = &empty, .property_count = 1), 0, NULL));
-    quoit_delivery job = take("a");
-    OK(quoit_delivery_property(consumer, &job, "p", &found));
-    TRUE(found.type == QUOIT_VALUE_STRING && found.text_len == 0);
+static void whatever_has_a_length_of_zero_is_empty(void) {
+    // It has no zero byte, so valgrind would see it read as a string.
+    char *slice = memcpy(malloc(3), "abc", 3);
+    quoit_property empty[] = {{NAMED("slice"), .type = QUOIT_VALUE_STRING, .text = slice},
+                              {NAMED("null"), .type = QUOIT_VALUE_STRING}};
+    quoit_ticket *ticket;
+    OK(quoit_submit(producer, slice, 0, SIZED(quoit_headers, .properties = empty, .property_count = 2), 0, &ticket));
+    quoit_delivery job = take("");
+    quoit_delivery_info info = describe(&job);
+    TRUE(info.property_count == 2 && info.properties[0].text_len == 0 && info.properties[1].text_len == 0);
+    OK(quoit_update(consumer, &job, slice, 3));
+    job = take("abc");
+    OK(quoit_commit_transaction(consumer, &job, SIZED(quoit_transaction, .forward = queue, .body = slice), NULL));
+    job = take("");
+    OK(quoit_finish_with(consumer, &job, slice, 0));
+    quoit_outcome outcome = {.size = sizeof outcome};
+    OK(quoit_ticket_wait(ticket, LONG, &outcome));
+    TRUE(outcome.kind == QUOIT_OUTCOME_FINISHED && outcome.len == 0);
+    OK(quoit_ticket_close(ticket));
+    free(slice);
+}
+
+static void a_boolean_comes_back_and_is_not_an_integer(void) {
+    quoit_property one = {NAMED("p"), .type = QUOIT_VALUE_INTEGER, .integer = 1};
+    quoit_property truths[] = {{NAMED("p"), .type = QUOIT_VALUE_BOOLEAN, .integer = 256},
+                               {NAMED("q"), .type = QUOIT_VALUE_BOOLEAN}};
+    OK(quoit_push(producer, "one", 3, SIZED(quoit_headers, .properties = &one, .property_count = 1), 0, NULL));
+    OK(quoit_push(producer, "true", 4, SIZED(quoit_headers, .properties = truths, .property_count = 2), 0, NULL));
+    OK(quoit_consumer_close(consumer));
+    OK(quoit_consumer_open(queue, "picky", SIZED(quoit_consumer_options, .properties = truths, .property_count = 1),
+                           &consumer));
+    quoit_delivery job = take("true");
+    const quoit_property *found = describe(&job).properties;
+    TRUE(found[0].type == QUOIT_VALUE_BOOLEAN && found[0].integer == 1);
+    TRUE(found[1].type == QUOIT_VALUE_BOOLEAN && found[1].integer == 0);
+}
+
+static void a_retry_waits_and_keeps_the_order_of_a_fifo_queue(void) {
+    OK(quoit_producer_close(producer));
+    OK(quoit_consumer_close(consumer));
+    OK(quoit_queue_close(queue));
+    OK(quoit_store_create_queue(store, "account", SIZED(quoit_queue_options, .order = QUOIT_ORDER_FIFO), &queue));
+    OK(quoit_producer_open(queue, NULL, &producer));
+    OK(quoit_consumer_open(queue, "tester", NULL, &consumer));
+    push("debit"), push("close");
+    quoit_delivery job = take("debit");
+    double start = now();
+    OK(quoit_retry(consumer, &job, "the database is down"));
+    job = take("debit");
+    TRUE(now() - start >= 0.99 && describe(&job).requeue_count == 1);
+    TEXT(describe(&job).note, "the database is down");
+    take("close");
+}
+
+static void a_message_that_would_expire_first_is_refused(void) {
+    GIVES(quoit_push(producer, "a", 1, SIZED(quoit_headers, .delay_ms = 2000, .ttl_ms = 1000), 0, NULL), QUOIT_EXPIRED, "");
+    COUNTS(queue, 0, 0, 0, 0);
+    OK(quoit_push(producer, "now", 3, SIZED(quoit_headers, .delay_ms = -10, .ttl_ms = 0), 0, NULL));
+    COUNTS(queue, 1, 0, 0, 0);
+    quoit_delivery job = take("now");
+    TRUE(describe(&job).expires_at == 0);
+    OK(quoit_postpone(consumer, &job, -10));
+    COUNTS(queue, 1, 0, 0, 0);
+}
+
+static void *make_room_late(void *unused) {
+    usleep(300000);
+    for (int i = 0; i < 2; i++) {
+        quoit_delivery job = take("filler");
+        OK(quoit_finish(consumer, &job));
+    }
+    return unused;
+}
+
+static void a_time_to_live_counts_from_the_call(void) {
+    for (int i = 0; i < CAPACITY; i++) push("filler");
+    quoit_message batch[] = {{"kept", 4, NULL}, {"stale", 5, SIZED(quoit_headers, .ttl_ms = 50)}};
+    pthread_t thread;
+    size_t pushed;
+    TRUE(pthread_create(&thread, NULL, make_room_late, NULL) == 0);
+    GIVES(quoit_push_batch(producer, batch, 2, LONG, NULL, &pushed), QUOIT_EXPIRED, "");
+    TRUE(pthread_join(thread, NULL) == 0 && pushed == 1);
+}
+
+static void finished_work_is_not_run_again_for_lack_of_room(void) {
+    enum { BODY = 5 << 20, RESULT = 2 << 20 };
+    quoit_queue *large;
+    quoit_producer *pusher;
+    quoit_consumer *taker;
+    quoit_ticket *tickets[3];
+    OK(quoit_queue_open_or_create("large.quoit", &large));
+    OK(quoit_producer_open(large, NULL, &pusher));
+    OK(quoit_consumer_open(large, "taker", NULL, &taker));
+    char *body = malloc(BODY);
+    for (int i = 0; i < BODY; i++) body[i] = (char)(i % 251);
+    for (int i = 0; i < 3; i++) OK(quoit_submit(pusher, body, BODY, NULL, QUOIT_NO_WAIT, &tickets[i]));
+    quoit_delivery job;
+    // Each result is a part of the body whose room it needs.
+    for (int i = 0; i < 3; i++) {
+        OK(quoit_take(taker, QUOIT_NO_WAIT, &job));
+        OK(quoit_finish_with(taker, &job, (const char *)job.body + 1 + i, RESULT));
+    }
+    quoit_outcome outcome = {.size = sizeof outcome};
+    for (int i = 0; i < 3; i++) {
+        OK(quoit_ticket_wait(tickets[i], QUOIT_NO_WAIT, &outcome));
+        TRUE(outcome.len == RESULT && memcmp(outcome.result, body + 1 + i, RESULT) == 0);
+        OK(quoit_ticket_close(tickets[i]));
+    }
+    COUNTS(large, 0, 0, 0, 0);
+
+    OK(quoit_submit(producer, "small", 5, NULL, QUOIT_NO_WAIT, &tickets[0]));
+    job = take("small");
+    GIVES(quoit_finish_with(consumer, &job, body, RESULT), QUOIT_TOO_LARGE, "");
+    OK(quoit_ticket_wait(tickets[0], QUOIT_NO_WAIT, &outcome));
+    TRUE(outcome.kind == QUOIT_OUTCOME_RESULT_LOST && outcome.len == 0);
+    COUNTS(queue, 0, 0, 0, 0);
+    OK(quoit_ticket_close(tickets[0]));
+    OK(quoit_consumer_close(taker));
+    OK(quoit_producer_close(pusher));
+    OK(quoit_queue_close(large));
+    free(body);
+    unlink("large.quoit");
+}
+
+static void a_push_into_a_deleted_file_fails(void) {
+    push("a");
+    unlink("test.quoit");
+    if (on_disk()) GIVES(quoit_push(producer, "b", 1, NULL, LONG, NULL), QUOIT_REPLACED, "test.quoit");
+    quoit_headers *transient = SIZED(quoit_headers, .flags = QUOIT_MESSAGE_TRANSIENT);
+    quoit_status status;
+    while ((status = quoit_push(producer, "b", 1, transient, QUOIT_NO_WAIT, NULL)) == QUOIT_OK) usleep(100000);
+    GIVES(status, QUOIT_REPLACED, "test.quoit");
 }
 
 int main(void) {
-    RUN(null_text_of_no_length_is_empty);
     RUN(stores_and_queues_keep_their_options);
     RUN(headers_and_properties_come_back);
-    RUN(persistence_needs_a_disk);
+    RUN(where_a_store_lives_says_whether_a_push_is_persistent);
     RUN(each_way_of_settling_goes_where_it_should);
     RUN(a_part_of_a_decompressed_body_can_be_its_update_or_result);
     RUN(a_transaction_settles_and_pushes);
@@ -351,4 +518,11 @@ int main(void) {
     RUN(reservations_commit_or_give_their_room_back);
     RUN(a_consumer_can_filter_span_queues_and_have_a_cap);
     RUN(a_holder_that_lost_its_message_is_told);
+    RUN(whatever_has_a_length_of_zero_is_empty);
+    RUN(a_boolean_comes_back_and_is_not_an_integer);
+    RUN(a_retry_waits_and_keeps_the_order_of_a_fifo_queue);
+    RUN(a_message_that_would_expire_first_is_refused);
+    RUN(a_time_to_live_counts_from_the_call);
+    RUN(finished_work_is_not_run_again_for_lack_of_room);
+    RUN(a_push_into_a_deleted_file_fails);
 }

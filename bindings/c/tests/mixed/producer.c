@@ -11,8 +11,9 @@ int main(int argc, char **argv) {
         char body[400];
         size_t len = (size_t)number % sizeof body;
         for (size_t i = 0; i < len; i++) body[i] = (char)(number + (long)i);
-        quoit_property tag = {.name = "number", .type = QUOIT_VALUE_INTEGER, .integer = number};
-        quoit_headers *headers = SIZED(quoit_headers, .priority = 1 + number % 9, .properties = &tag, .property_count = 1);
+        quoit_property tag = {NAMED("number"), .type = QUOIT_VALUE_INTEGER, .integer = number};
+        quoit_headers *headers = SIZED(quoit_headers, .flags = QUOIT_MESSAGE_TRANSIENT, .priority = 1 + number % 9,
+                                       .properties = &tag, .property_count = 1);
         if (number % 2) {
             OK(quoit_push(producer, body, len, headers, QUOIT_FOREVER, NULL));
         } else {

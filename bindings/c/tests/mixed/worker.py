@@ -14,4 +14,4 @@ for count in itertools.count(1):
     if count == int(hang_at):
         print(number, flush=True)
         signal.pause()
-    job.commit([(done, f"python {number} {job.delivery_count} ".encode() + job.body)])
+    job.commit([(done, f"python {number} {job.delivery_count} ".encode() + job.body)], persistent=False)
