@@ -24,6 +24,8 @@ def convert(table: bytes) -> tuple[HTTPStatus, bytes]:
         return HTTPStatus.SERVICE_UNAVAILABLE, b"too many conversions are waiting\n"
     except quoit.TimedOut:
         return HTTPStatus.GATEWAY_TIMEOUT, b"no worker finished it in time\n"
+    except quoit.ResultLost:
+        return HTTPStatus.INSUFFICIENT_STORAGE, b"the store had no room for the answer\n"
     except quoit.Failed as failure:
         return HTTPStatus.UNPROCESSABLE_ENTITY, f"{failure.note or failure.reason}\n".encode()
 

@@ -7,10 +7,11 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString};
 use quoit::{Id, Outcome};
 
-use crate::arguments::patience;
+use crate::arguments::Object;
 use crate::envelope::{id_text, reason_name};
-use crate::errors::{Failed, TimedOut, raise};
+use crate::errors::{Failed, ResultLost, TimedOut, raise};
 use crate::gil::Gil;
+use crate::time::patience;
 use crate::wait::wait;
 
 #[derive(Clone)]
@@ -69,7 +70,7 @@ impl Claim {
     }
 
     #[pyo3(signature = (timeout = None))]
-    fn result<'py>(&self, py: Python<'py>, timeout: Option<f64>) -> PyResult<Bound<'py, PyBytes>> {
+    fn result<'py>(&self, py: Python<'py>, timeout: Option<&Object<'py>>) -> PyResult<Bound<'py, PyBytes>> {
         let (patience, id) = (patience(timeout)?, Id::from_bytes(self.id));
         let mut outcome = self.look(py)?;
         if let Some(ticket) = self.open(py) {
@@ -79,6 +80,9 @@ impl Claim {
         let (reason, note) = match outcome.as_deref() {
             None => return Err(TimedOut::new_err(format!("message {id} has no result yet"))),
             Some(Outcome::Finished(result)) => return Ok(PyBytes::new(py, result)),
+            Some(Outcome::ResultLost) => {
+                return Err(ResultLost::new_err((id.to_string(), "result-lost", None::<String>)));
+            }
             Some(Outcome::Dead(reason, note)) => (reason_name(*reason), note.clone()),
             Some(Outcome::Expired) => ("expired", None),
             Some(_) => ("removed", None),

@@ -185,6 +185,7 @@ impl Envelope {
             match value {
                 Value::Integer(number) => properties.set_item(name, number),
                 Value::Float(number) => properties.set_item(name, number),
+                Value::Boolean(truth) => properties.set_item(name, truth),
                 other => properties.set_item(name, other.to_string()),
             }?;
         }

@@ -8,7 +8,7 @@ macro_rules! exceptions {
 }
 
 exceptions!(BadStore, Closed, Conflict, Empty, Error, Failed, Forked, Full, Lost, NoSuchQueue, NotFound, Replaced);
-exceptions!(TimedOut, TooLarge);
+exceptions!(Expired, ResultLost, TimedOut, TooLarge);
 
 #[cold]
 pub fn raise(error: quoit::Error) -> PyErr {
@@ -18,6 +18,7 @@ pub fn raise(error: quoit::Error) -> PyErr {
         E::Full => Full::new_err(text),
         E::Lost => Lost::new_err(text),
         E::TooLarge { .. } => TooLarge::new_err(text),
+        E::Expired { .. } => Expired::new_err(text),
         E::Forked => Forked::new_err("this belongs to the parent process; only a Queue works after a fork"),
         // Only a ticket is ever stopped.
         E::Stopped => Closed::new_err("this Ticket has been closed"),
@@ -35,6 +36,14 @@ pub fn raise(error: quoit::Error) -> PyErr {
         }
         _ => Error::new_err(text),
     }
+}
+
+/// Has `error` tell its catcher what the call had done by then, as its attribute `name`.
+#[cold]
+pub fn carrying<'py>(py: Python<'py>, error: PyErr, name: &str, done: impl IntoPyObject<'py>) -> PyErr {
+    // Through its dict, since a class may refuse new attributes.
+    _ = error.value(py).getattr("__dict__").and_then(|attributes| attributes.set_item(name, done));
+    error
 }
 
 /// `None` for the errors that only mean "not yet".

@@ -2,15 +2,18 @@
 
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyBytes, PyDict, PyList, PyString, PyTuple};
-use quoit::{Consumer, Filter, Id, Queue};
+use quoit::{Consumer, Filter, Id, Queue, State};
 
-use crate::arguments::{self, Headers, Item, Object, bytes, patience, patience_if};
+use crate::arguments::{self, Object, bytes};
 use crate::claim::Claim;
 use crate::envelope::{Snapshot, id_text};
 use crate::errors::raise;
+use crate::headers::{Headers, Item};
 use crate::job::Job;
 use crate::link::Link;
+use crate::parcel::Parcel;
 use crate::pollable::Pollable;
+use crate::time::{patience, patience_if};
 use crate::{put, take};
 
 /// The base of `Queue` that moves and manages messages.
@@ -27,8 +30,8 @@ fn manage<T: Send>(this: &This<'_>, work: impl FnOnce(&Queue) -> quoit::Result<T
     this.py().detach(|| work(queue)).map_err(raise)
 }
 
-fn parse(id: &str) -> PyResult<Id> {
-    id.parse().map_err(raise)
+fn parse(id: &Object<'_>) -> PyResult<Id> {
+    arguments::text("id", id)?.parse().map_err(raise)
 }
 
 #[pymethods]
@@ -46,7 +49,7 @@ impl Handle {
             body, block = None, timeout = None, *, priority = None, persistent = None, delay = None, ttl = None,
             key = None, correlation_id = None, trace_id = None, properties = None, compress = None,
         ),
-        text_signature = "($self, body, block=True, timeout=None, *, priority=None, persistent=False, delay=None, \
+        text_signature = "($self, body, block=True, timeout=None, *, priority=None, persistent=None, delay=None, \
             ttl=None, key=None, correlation_id=None, trace_id=None, properties=None, compress=False)"
     )]
     #[allow(clippy::too_many_arguments, reason = "they are Python's keywords")]
@@ -54,7 +57,7 @@ impl Handle {
         this: &This<'py>,
         body: &Object<'py>,
         block: Option<&Object<'py>>,
-        timeout: Option<f64>,
+        timeout: Option<&Object<'_>>,
         priority: Option<&Object<'py>>,
         persistent: Option<&Object<'py>>,
         delay: Option<&Object<'py>>,
@@ -65,20 +68,22 @@ impl Handle {
         properties: Option<&Object<'py>>,
         compress: Option<&Object<'py>>,
     ) -> PyResult<Bound<'py, PyString>> {
-        let (py, body, patience) = (this.py(), bytes(body)?, patience_if(block, timeout)?);
-        let rare = [persistent, delay, ttl, key, correlation_id, trace_id, properties, compress];
-        let id = if rare.iter().all(Option::is_none) {
-            let priority = priority.map_or(Ok(0), arguments::priority)?;
-            put::plain(py, &*Link::share(this.as_super())?, body.as_bytes(), priority, patience)?
+        let (py, body, patience) = (this.py(), bytes("body", body)?, patience_if(block, timeout)?);
+        let priority = priority.map_or(Ok(0), arguments::priority)?;
+        let persistent = persistent.map(|value| value.is_truthy()).transpose()?;
+        let rare = [delay, ttl, key, correlation_id, trace_id, properties, compress];
+        let pushed = if rare.iter().all(Option::is_none) {
+            put::plain(py, &*Link::share(this.as_super())?, body.as_bytes(), priority, persistent, patience)
         } else {
-            let names = ["persistent", "delay", "ttl", "key", "correlation_id", "trace_id", "properties", "compress"];
-            let mut headers = Headers::default();
-            for (name, value) in names.into_iter().zip(rare).chain([("priority", priority)]) {
+            let names = ["delay", "ttl", "key", "correlation_id", "trace_id", "properties", "compress"];
+            let mut headers = Headers::bare(priority, persistent);
+            for (name, value) in names.into_iter().zip(rare) {
                 value.map_or(Ok(()), |value| headers.set(name, value))?;
             }
-            put::one(py, &*Link::share(this.as_super())?, body.as_bytes(), &headers, patience)?
+            let share = Link::share(this.as_super())?;
+            put::one(py, &share, &headers.on(body.as_bytes(), share.durable), patience)
         };
-        Ok(id_text(py, id))
+        put::report(py, pushed)
     }
 
     /// Puts messages in order, with one wake-up and one sync, and returns their ids. It is not atomic.
@@ -86,90 +91,102 @@ impl Handle {
     fn put_batch<'py>(
         this: &This<'py>,
         messages: &Object<'py>,
-        timeout: Option<f64>,
+        timeout: Option<&Object<'_>>,
         headers: Option<&Keywords<'py>>,
     ) -> PyResult<Bound<'py, PyList>> {
         let (patience, common) = (patience(timeout)?, Headers::default().with(headers)?);
         let items = Item::all(messages, &common)?;
-        put::many(this.py(), &*Link::share(this.as_super())?, &items, &common, patience)
+        put::many(this.py(), &*Link::share(this.as_super())?, items, &common, patience)
     }
 
-    #[pyo3(signature = (body, timeout = None, **headers))]
-    fn _submit(
-        this: &This<'_>,
-        body: &Object<'_>,
-        timeout: Option<f64>,
-        headers: Option<&Keywords<'_>>,
-    ) -> PyResult<Claim> {
-        let (body, patience, headers) = (bytes(body)?, patience(timeout)?, Headers::default().with(headers)?);
-        put::submit(this.py(), &*Link::share(this.as_super())?, body.as_bytes(), &headers, patience).map(Claim::new)
+    #[pyo3(signature = (body, **headers))]
+    fn _wrap(this: &This<'_>, body: &Object<'_>, headers: Option<&Keywords<'_>>) -> PyResult<Parcel> {
+        let (body, headers) = (bytes("body", body)?, Headers::default().with(headers)?);
+        Ok(Parcel::new(body, &headers, Link::share(this.as_super())?.durable))
+    }
+
+    fn _put_nowait<'py>(this: &This<'py>, parcel: &Parcel) -> PyResult<Bound<'py, PyString>> {
+        Ok(id_text(this.py(), parcel.put_nowait(this.py(), &*Link::share(this.as_super())?)?))
+    }
+
+    fn _submit(this: &This<'_>, parcel: &Parcel, timeout: Option<&Object<'_>>) -> PyResult<Claim> {
+        parcel.submit(this.py(), &*Link::share(this.as_super())?, patience(timeout)?).map(Claim::new)
     }
 
     /// Takes the next message as a Delivery. Waits for one, or raises Empty after `timeout` seconds.
     #[pyo3(signature = (timeout = None))]
-    fn take(this: &This<'_>, timeout: Option<f64>) -> PyResult<Py<Job>> {
+    fn take(this: &This<'_>, timeout: Option<&Object<'_>>) -> PyResult<Py<Job>> {
         take::job(this.py(), &Link::share(this.as_super())?, patience(timeout)?)
     }
 
     /// Takes from one to `limit` deliveries. It waits only for the first.
     #[pyo3(signature = (limit, timeout = None))]
-    fn take_batch(this: &This<'_>, limit: i64, timeout: Option<f64>) -> PyResult<Vec<Py<Job>>> {
+    fn take_batch(this: &This<'_>, limit: &Object<'_>, timeout: Option<&Object<'_>>) -> PyResult<Vec<Py<Job>>> {
         take::jobs(this.py(), &Link::share(this.as_super())?, arguments::limit(limit)?, patience(timeout)?)
     }
 
     /// Takes and finishes the next message, and returns its body. If the caller then dies, the message is gone.
     #[pyo3(signature = (block = None, timeout = None), text_signature = "($self, block=True, timeout=None)")]
-    fn get<'py>(this: &This<'py>, block: Option<&Object<'py>>, timeout: Option<f64>) -> PyResult<Bound<'py, PyBytes>> {
+    fn get<'py>(
+        this: &This<'py>,
+        block: Option<&Object<'py>>,
+        timeout: Option<&Object<'_>>,
+    ) -> PyResult<Bound<'py, PyBytes>> {
         let patience = patience_if(block, timeout)?;
         take::body(this.py(), &*Link::share(this.as_super())?, patience)
     }
 
     /// Gets from one to `limit` bodies. It waits only for the first.
     #[pyo3(signature = (limit, timeout = None))]
-    fn get_batch<'py>(this: &This<'py>, limit: i64, timeout: Option<f64>) -> PyResult<Vec<Bound<'py, PyBytes>>> {
+    fn get_batch<'py>(
+        this: &This<'py>,
+        limit: &Object<'_>,
+        timeout: Option<&Object<'_>>,
+    ) -> PyResult<Vec<Bound<'py, PyBytes>>> {
         take::bodies(this.py(), &*Link::share(this.as_super())?, arguments::limit(limit)?, patience(timeout)?)
     }
 
-    fn _claim(this: &This<'_>, id: &str) -> PyResult<Option<Claim>> {
+    fn _claim(this: &This<'_>, id: &Object<'_>) -> PyResult<Option<Claim>> {
         let id = parse(id)?;
         Ok(manage(this, |queue| queue.ticket(id))?.map(Claim::new))
     }
 
     /// Copies of the first `limit` messages in `state`, or of all. Nothing is taken.
-    #[pyo3(signature = (state = "ready", limit = None))]
-    fn list(this: &This<'_>, state: &str, limit: Option<i64>) -> PyResult<Vec<Py<Snapshot>>> {
-        let (state, limit) = (arguments::state(state)?, limit.map_or(Ok(usize::MAX), arguments::limit)?);
+    #[pyo3(signature = (state = None, limit = None), text_signature = "($self, state='ready', limit=None)")]
+    fn list(this: &This<'_>, state: Option<&Object<'_>>, limit: Option<&Object<'_>>) -> PyResult<Vec<Py<Snapshot>>> {
+        let state = state.map_or(Ok(State::Ready), arguments::state)?;
+        let limit = limit.map_or(Ok(usize::MAX), arguments::limit)?;
         let found: Vec<_> = manage(this, |queue| Ok(queue.list(state)?.take(limit).collect()))?;
         found.into_iter().map(|message| Snapshot::new(this.py(), &message)).collect()
     }
 
     /// Removes a message in any state, and says whether it was there.
-    fn remove(this: &This<'_>, id: &str) -> PyResult<bool> {
+    fn remove(this: &This<'_>, id: &Object<'_>) -> PyResult<bool> {
         let id = parse(id)?;
         manage(this, |queue| queue.remove(id))
     }
 
     /// Removes every message, or those in `state`, and says how many there were.
     #[pyo3(signature = (state = None))]
-    fn remove_all(this: &This<'_>, state: Option<&str>) -> PyResult<usize> {
+    fn remove_all(this: &This<'_>, state: Option<&Object<'_>>) -> PyResult<usize> {
         let state = state.map(arguments::state).transpose()?;
         manage(this, |queue| queue.remove_where(state, &Filter::new()))
     }
 
     /// Puts a ready or delayed message ahead of all others, and says whether it did.
-    fn promote(this: &This<'_>, id: &str) -> PyResult<bool> {
+    fn promote(this: &This<'_>, id: &Object<'_>) -> PyResult<bool> {
         let id = parse(id)?;
         manage(this, |queue| queue.promote(id))
     }
 
     /// Makes a dead, delayed or in-flight message ready again, and says whether it did.
-    fn requeue(this: &This<'_>, id: &str) -> PyResult<bool> {
+    fn requeue(this: &This<'_>, id: &Object<'_>) -> PyResult<bool> {
         let id = parse(id)?;
         manage(this, |queue| queue.requeue(id))
     }
 
     /// Requeues every message in `state`, and says how many there were.
-    fn requeue_all(this: &This<'_>, state: &str) -> PyResult<usize> {
+    fn requeue_all(this: &This<'_>, state: &Object<'_>) -> PyResult<usize> {
         let state = arguments::state(state)?;
         manage(this, |queue| queue.requeue_all(state))
     }

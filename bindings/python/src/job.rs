@@ -3,16 +3,18 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::exceptions::{PyException, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
 use quoit::{Delivery, OwnedDelivery, Transaction};
 
-use crate::arguments::{Headers, Item, LARGE, Object, bytes, listed, seconds};
+use crate::arguments::{self, LARGE, Object, bytes, listed, wrong_type};
 use crate::envelope::{Envelope, Origin, id_text};
 use crate::errors::{Lost, raise};
 use crate::gil::Gil;
+use crate::headers::{Headers, Item};
 use crate::link::{Link, Share};
+use crate::time;
 
 /// A delivery from the consumer that the GIL guards, or one that a wait brought.
 pub enum Held<'a> {
@@ -37,7 +39,14 @@ impl<'a> Held<'a> {
         }
     }
 
-    pub fn into_owned(self) -> OwnedDelivery {
+    pub fn release(self) {
+        _ = match self {
+            Self::Lent(delivery) => delivery.release(),
+            Self::Owned(delivery) => delivery.release(),
+        };
+    }
+
+    fn into_owned(self) -> OwnedDelivery {
         match self {
             Self::Lent(delivery) => delivery.into_owned(),
             Self::Owned(delivery) => *delivery,
@@ -70,34 +79,32 @@ impl Job {
         Py::new(py, PyClassInitializer::from(envelope).add_subclass(job))
     }
 
-    /// Settles it, without the GIL if that may sync or copies `size` bytes that are many.
+    /// Settles it, without the GIL if the message is persistent, so that it may sync, or if `verb` is `slow` anyway.
     fn settle<T: Send>(
         &self,
         py: Python<'_>,
-        size: usize,
+        slow: bool,
         verb: impl FnOnce(OwnedDelivery) -> quoit::Result<T> + Send,
     ) -> PyResult<T> {
         let delivery = self.held.get(py).take().ok_or_else(settled)?.into_owned();
-        if delivery.is_persistent() || size >= LARGE { py.detach(|| verb(delivery)) } else { verb(delivery) }
-            .map_err(raise)
+        if slow || delivery.is_persistent() { py.detach(|| verb(delivery)) } else { verb(delivery) }.map_err(raise)
     }
 
-    /// Requeues it. If this failure makes it a dead letter, `error` becomes its note.
+    /// Settles it after `error` has ended its block.
     #[cold]
     fn give_back(&self, error: &Object<'_>) -> PyResult<()> {
         let py = error.py();
-        let failures = self.held.get(py).borrow().as_ref().map(|held| held.envelope().requeue_count() + 1);
-        let limit = self.share.get(py).queue.max_attempts();
-        let is_last = failures.zip(limit).is_some_and(|(failures, limit)| failures >= limit);
-        match is_last.then(|| error.repr()) {
-            Some(Ok(note)) => self.fail(py, Some(&note.to_string_lossy())),
-            _ => self.requeue(py, 0.0),
+        // What is not an `Exception` stops the worker, and says nothing about the message.
+        if !error.is_instance_of::<PyException>() {
+            return self.release(py);
         }
+        let note = error.repr().or_else(|_| error.get_type().name())?.to_string_lossy().into_owned();
+        self.settle(py, false, |delivery| delivery.retry(note))
     }
 
     /// The queue behind `queue`. Checking here leaves the job held after a mistake.
     fn sibling(&self, queue: &Object<'_>) -> PyResult<quoit::Queue> {
-        let theirs = Link::share(queue.cast().map_err(|_| PyTypeError::new_err("a quoit.Queue is needed"))?)?;
+        let theirs = Link::share(queue.cast().map_err(|_| wrong_type("queue", "a quoit.Queue", queue))?)?;
         if !theirs.is_same_store(self.share.get(queue.py())) {
             return Err(PyValueError::new_err(format!("queue {:?} is in another store", theirs.queue.name())));
         }
@@ -111,45 +118,54 @@ impl Job {
     #[pyo3(signature = (result = None))]
     fn finish(&self, py: Python<'_>, result: Option<&Object<'_>>) -> PyResult<()> {
         let Some(result) = result else { return self.held.get(py).take().ok_or_else(settled)?.finish().map_err(raise) };
-        let result = bytes(result)?;
+        let result = bytes("result", result)?;
         let result = result.as_bytes();
-        self.settle(py, result.len(), |delivery| delivery.finish_with(result))
+        // Any result may have to wait for room.
+        self.settle(py, true, |delivery| delivery.finish_with(result))
+    }
+
+    /// As a failure, to come again after a wait that grows with each one. An exception in a `with` block does this.
+    #[pyo3(signature = (note = None), text_signature = "($self, note='')")]
+    fn retry(&self, py: Python<'_>, note: Option<&Object<'_>>) -> PyResult<()> {
+        let note = arguments::note("note", note)?;
+        self.settle(py, false, |delivery| delivery.retry(note))
     }
 
     /// To the back of its level, after `delay` seconds, as a failure.
-    #[pyo3(signature = (delay = 0.0))]
-    fn requeue(&self, py: Python<'_>, delay: f64) -> PyResult<()> {
-        let delay = seconds("delay", delay)?;
-        self.settle(py, 0, |delivery| delivery.requeue_after(delay))
+    #[pyo3(signature = (delay = None), text_signature = "($self, delay=0.0)")]
+    fn requeue(&self, py: Python<'_>, delay: Option<&Object<'_>>) -> PyResult<()> {
+        let delay = delay.map(time::delay).transpose()?.unwrap_or_default();
+        self.settle(py, false, |delivery| delivery.requeue_after(delay))
     }
 
-    /// Like `requeue`, with a note, but the queue's `max_attempts` does not apply.
-    #[pyo3(signature = (delay, note = ""))]
-    fn retry_after(&self, py: Python<'_>, delay: f64, note: &str) -> PyResult<()> {
-        let delay = seconds("delay", delay)?;
-        self.settle(py, 0, |delivery| delivery.retry_after(delay, note))
+    /// Like `retry`, with a wait of your own, and the queue's `max_attempts` does not apply.
+    #[pyo3(signature = (delay, note = None), text_signature = "($self, delay, note='')")]
+    fn retry_after(&self, py: Python<'_>, delay: &Object<'_>, note: Option<&Object<'_>>) -> PyResult<()> {
+        let (delay, note) = (time::delay(delay)?, arguments::note("note", note)?);
+        self.settle(py, false, |delivery| delivery.retry_after(delay, note))
     }
 
     /// To the back of its level, with its failure count and times untouched.
     fn requeue_silent(&self, py: Python<'_>) -> PyResult<()> {
-        self.settle(py, 0, OwnedDelivery::requeue_silent)
+        self.settle(py, false, OwnedDelivery::requeue_silent)
     }
 
     /// To the back of its level, after `delay` seconds, not as a failure.
-    fn postpone(&self, py: Python<'_>, delay: f64) -> PyResult<()> {
-        let delay = seconds("delay", delay)?;
-        self.settle(py, 0, |delivery| delivery.postpone(delay))
+    fn postpone(&self, py: Python<'_>, delay: &Object<'_>) -> PyResult<()> {
+        let delay = time::delay(delay)?;
+        self.settle(py, false, |delivery| delivery.postpone(delay))
     }
 
     /// To its old place, not as a failure.
-    fn release(&self, py: Python<'_>) -> PyResult<()> {
-        self.settle(py, 0, OwnedDelivery::release)
+    pub fn release(&self, py: Python<'_>) -> PyResult<()> {
+        self.settle(py, false, OwnedDelivery::release)
     }
 
     /// To its old place, as a failure, with a note that says why.
     #[pyo3(signature = (note = None))]
-    fn fail(&self, py: Python<'_>, note: Option<&str>) -> PyResult<()> {
-        self.settle(py, 0, |delivery| match note {
+    fn fail(&self, py: Python<'_>, note: Option<&Object<'_>>) -> PyResult<()> {
+        let note = note.map(|note| arguments::note("note", Some(note))).transpose()?;
+        self.settle(py, false, |delivery| match note {
             Some(note) => delivery.fail_with(note),
             None => delivery.fail(),
         })
@@ -157,21 +173,22 @@ impl Job {
 
     /// To its old place with a new body, not as a failure.
     fn update(&self, py: Python<'_>, body: &Object<'_>) -> PyResult<()> {
-        let body = bytes(body)?;
+        let body = bytes("body", body)?;
         let body = body.as_bytes();
-        self.settle(py, body.len(), |delivery| delivery.update(body))
+        self.settle(py, body.len() >= LARGE, |delivery| delivery.update(body))
     }
 
     /// To the back of another queue of the same store.
     fn forward(&self, py: Python<'_>, queue: &Object<'_>) -> PyResult<()> {
         let queue = self.sibling(queue)?;
-        self.settle(py, 0, |delivery| delivery.forward(&queue))
+        self.settle(py, false, |delivery| delivery.forward(&queue))
     }
 
     /// To the dead letters, with `reason` as its note.
-    #[pyo3(signature = (reason = ""))]
-    fn dead_letter(&self, py: Python<'_>, reason: &str) -> PyResult<()> {
-        self.settle(py, 0, |delivery| delivery.dead_letter(reason))
+    #[pyo3(signature = (reason = None), text_signature = "($self, reason='')")]
+    fn dead_letter(&self, py: Python<'_>, reason: Option<&Object<'_>>) -> PyResult<()> {
+        let reason = arguments::note("reason", reason)?;
+        self.settle(py, false, |delivery| delivery.dead_letter(reason))
     }
 
     /// Finishes it and puts each `(queue, message)` of `outputs`, all in one step. Returns their ids.
@@ -183,14 +200,16 @@ impl Job {
     ) -> PyResult<Vec<Bound<'py, PyString>>> {
         let (py, common) = (outputs.py(), Headers::default().with(headers)?);
         let (mut transaction, mut slow) = (Transaction::new(), false);
-        for output in listed(outputs)? {
-            let (queue, item): (Object<'py>, Object<'py>) = output.extract()?;
+        for output in listed("outputs", outputs)? {
+            let (queue, item): (Object<'py>, Object<'py>) = output
+                .extract()
+                .map_err(|_| PyTypeError::new_err("each of outputs must be a tuple (queue, message)"))?;
             let item = Item::new(&item, &common)?;
-            let (headers, body) = (item.headers(&common), item.body.as_bytes());
-            slow |= headers.is_slow(body);
-            transaction.push(&self.sibling(&queue)?, headers.on(body));
+            let letter = item.letter(&common, self.share.get(py).durable);
+            slow |= letter.is_slow;
+            transaction.push(&self.sibling(&queue)?, letter.message);
         }
-        let ids = self.settle(py, if slow { LARGE } else { 0 }, move |delivery| delivery.commit(&transaction))?;
+        let ids = self.settle(py, slow, move |delivery| delivery.commit(&transaction))?;
         Ok(ids.into_iter().map(|id| id_text(py, id)).collect())
     }
 

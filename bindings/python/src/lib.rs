@@ -10,14 +10,17 @@ mod wait;
 
 mod envelope;
 mod line;
+mod time;
 
 mod claim;
+mod headers;
 mod link;
 
 mod job;
 mod outcomes;
 mod put;
 
+mod parcel;
 mod take;
 
 mod handle;
@@ -26,14 +29,15 @@ mod handle;
 mod _quoit {
     #[pymodule_export]
     use crate::{
-        arguments::check_timeout,
         claim::Claim,
         envelope::{Envelope, Snapshot},
         handle::Handle,
         job::Job,
         link::Link,
         outcomes::Outcomes,
+        parcel::Parcel,
         pollable::Pollable,
+        time::timeout_seconds,
     };
 
     #[pymodule_export]

@@ -17,6 +17,8 @@ use crate::pool::{Pool, lock};
 
 /// How many threads can sync or copy large bodies at once.
 const WRITERS: usize = 8;
+/// A store with few peers gets fewer writers, so that they leave some for takers and for other processes.
+const PEERS_FOR_A_WRITER: usize = 32;
 
 /// A file's device and inode.
 type FileId = Option<(u64, u64)>;
@@ -38,13 +40,15 @@ pub struct Request {
 pub struct Line {
     pub queue: Queue,
     pub generation: Generation,
+    /// Whether the store is on a disk, where a put syncs unless it says otherwise.
+    pub durable: bool,
     file: FileId,
     consumer_name: String,
     consumer: Gil<OnceCell<Consumer>>,
     producer: Gil<RefCell<Option<Producer>>>,
-    waiting_consumer: Pool<Consumer, 1>,
-    waiting_producer: Pool<Producer, 1>,
-    writers: Pool<Producer, WRITERS>,
+    waiting_consumer: Pool<Consumer>,
+    waiting_producer: Pool<Producer>,
+    writers: Pool<Producer>,
 }
 
 type Registry = Mutex<Vec<Weak<Line>>>;
@@ -85,13 +89,14 @@ impl Line {
         let line = Arc::new(Self {
             queue,
             generation,
+            durable: store.is_durable(),
             file: file.or_else(|| identify(&path)),
             consumer_name: consumer,
             consumer: Gil::default(),
             producer: Gil::default(),
-            waiting_consumer: Pool::default(),
-            waiting_producer: Pool::default(),
-            writers: Pool::default(),
+            waiting_consumer: Pool::new(1),
+            waiting_producer: Pool::new(1),
+            writers: Pool::new((store.peers() / PEERS_FOR_A_WRITER).clamp(1, WRITERS)),
         });
         lines.push(Arc::downgrade(&line));
         Ok(line)

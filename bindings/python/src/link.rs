@@ -11,11 +11,12 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 use quoit::{QueueOptions, Store};
 
-use crate::arguments::{Object, duration, wrong_type};
+use crate::arguments::{Object, count, text};
 use crate::envelope::Origin;
 use crate::errors::{Closed, raise};
 use crate::gil::{Gil, call};
 use crate::line::{Line, Request};
+use crate::time::span;
 
 /// A share of a line. Calls and jobs count their references to this, which takes no atomic instruction.
 pub struct Share {
@@ -74,13 +75,6 @@ impl Link {
     }
 }
 
-fn count<T: for<'a, 'py> FromPyObject<'a, 'py>>(name: &str, value: &Object<'_>) -> PyResult<T> {
-    if !value.hasattr("__index__")? {
-        return Err(wrong_type(name, "int", value));
-    }
-    value.extract().map_err(|_| PyValueError::new_err(format!("{name} is {value}, which is out of range")))
-}
-
 #[pymethods]
 impl Link {
     #[new]
@@ -94,11 +88,12 @@ impl Link {
         &self,
         py: Python<'_>,
         path: PathBuf,
-        name: String,
-        consumer: String,
+        name: &Object<'_>,
+        consumer: &Object<'_>,
         create: bool,
         settings: Option<&Bound<'_, PyDict>>,
     ) -> PyResult<()> {
+        let (name, consumer) = (text("name", name)?, text("consumer", consumer)?);
         let (mut store, mut queue) = (Store::options(), QueueOptions::new());
         for (setting, value) in settings.into_iter().flatten().filter(|(_, value)| !value.is_none()) {
             match setting.extract::<&str>()? {
@@ -107,7 +102,7 @@ impl Link {
                 name @ "heap" => store = store.heap(count(name, &value)?),
                 name @ "peers" => store = store.peers(count(name, &value)?),
                 name @ "mode" => store = store.mode(count(name, &value)?),
-                name @ "lease" => queue = queue.lease(duration(name, &value)?),
+                name @ "lease" => queue = queue.lease(span(name, &value)?),
                 "fifo" => queue = queue.fifo(value.is_truthy()?),
                 "max_attempts" if value.eq("unlimited")? => queue = queue.max_attempts(None),
                 name @ "max_attempts" => queue = queue.max_attempts(count::<u32>(name, &value)?),

@@ -50,6 +50,8 @@ impl Outcomes {
     #[new]
     fn new() -> PyResult<Self> {
         let (writer, reader) = UnixDatagram::pair()?;
+        // A copy is never on descriptors 0 to 2, which a daemon may have closed and may still write to or replace.
+        let (writer, reader) = (writer.try_clone()?, reader.try_clone()?);
         reader.set_nonblocking(true)?;
         Ok(Self { tray: Arc::new(Tray { keys: Mutex::default(), writer, reader }), waits: Gil::default() })
     }

@@ -16,19 +16,18 @@ struct Shelf<T> {
     waiting: usize,
 }
 
-/// At most `LIMIT` handles, each made when it is first needed. Any number of threads therefore use few peers.
-pub struct Pool<T, const LIMIT: usize> {
+/// At most `limit` handles, each made when it is needed. Any number of threads therefore use few peers.
+pub struct Pool<T> {
     shelf: Mutex<Shelf<T>>,
     returned: Condvar,
+    limit: usize,
 }
 
-impl<T, const LIMIT: usize> Default for Pool<T, LIMIT> {
-    fn default() -> Self {
-        Self { shelf: Mutex::new(Shelf { idle: Vec::new(), lent: 0, waiting: 0 }), returned: Condvar::new() }
+impl<T> Pool<T> {
+    pub fn new(limit: usize) -> Self {
+        Self { shelf: Mutex::new(Shelf { idle: Vec::new(), lent: 0, waiting: 0 }), returned: Condvar::new(), limit }
     }
-}
 
-impl<T, const LIMIT: usize> Pool<T, LIMIT> {
     /// Runs `work` with a handle and what is left of `patience`, or gives `TimedOut` if none came free in time.
     pub fn with<R>(
         &self,
@@ -37,13 +36,13 @@ impl<T, const LIMIT: usize> Pool<T, LIMIT> {
         work: impl FnOnce(&mut T, Duration) -> Result<R>,
     ) -> Result<R> {
         let mut shelf = lock(&self.shelf);
-        if shelf.lent == LIMIT {
+        if shelf.lent == self.limit {
             let start = Instant::now();
             shelf.waiting += 1;
-            let waited = self.returned.wait_timeout_while(shelf, patience, |shelf| shelf.lent == LIMIT);
+            let waited = self.returned.wait_timeout_while(shelf, patience, |shelf| shelf.lent == self.limit);
             shelf = waited.unwrap_or_else(PoisonError::into_inner).0;
             shelf.waiting -= 1;
-            if shelf.lent == LIMIT {
+            if shelf.lent == self.limit {
                 return Err(Error::TimedOut);
             }
             patience = patience.saturating_sub(start.elapsed());
@@ -56,15 +55,18 @@ impl<T, const LIMIT: usize> Pool<T, LIMIT> {
     }
 }
 
-struct Loan<'a, T, const LIMIT: usize> {
-    pool: &'a Pool<T, LIMIT>,
+struct Loan<'a, T> {
+    pool: &'a Pool<T>,
     handle: Option<T>,
 }
 
-impl<T, const LIMIT: usize> Drop for Loan<'_, T, LIMIT> {
+impl<T> Drop for Loan<'_, T> {
     fn drop(&mut self) {
         let mut shelf = lock(&self.pool.shelf);
-        shelf.idle.extend(self.handle.take());
+        // One handle is kept for the next call. The others' peers go back to the store once nobody waits.
+        if shelf.idle.len() <= shelf.waiting {
+            shelf.idle.extend(self.handle.take());
+        }
         shelf.lent -= 1;
         if shelf.waiting > 0 {
             self.pool.returned.notify_one();

@@ -1,114 +1,141 @@
 //! Putting: at once if there is room, and else after a wait.
+//!
+//! Python runs a signal's handler as a call returns, and throws the result away if the handler raises. So handlers run
+//! here first: before a push that has waited, which then does not happen, and after any push, whose id the exception gets.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
-use pyo3::types::PyList;
-use quoit::{Id, Message, Producer, Result};
+use pyo3::types::{PyList, PyString};
+use quoit::{Error, Id, Message, Producer, Result, Ticket};
 
-use crate::arguments::{Headers, Item, LARGE};
+use crate::arguments::LARGE;
 use crate::envelope::id_text;
-use crate::errors::{raise, unless_pending};
+use crate::errors::{carrying, raise, unless_pending};
+use crate::gil::is_main_thread;
+use crate::headers::{Headers, Item, Letter, bare};
 use crate::line::Line;
 use crate::link::Share;
 use crate::wait::{glance, wait};
 
+/// Waits until there is room for `letter`, and keeps that room from others while the handlers of signals run.
+fn hear_signals(producer: &mut Producer, letter: &Letter<'_>, patience: Duration) -> Result<PyResult<()>> {
+    let headers = Message::default().priority(letter.priority);
+    let _room = producer.reserve_with(letter.least_room, &headers, Some(patience))?;
+    Ok(Python::attach(|py| py.check_signals()))
+}
+
 /// Runs `push` until it finds room. It is told how long it may wait, or `None` if it must only try.
 #[inline(never)]
-pub fn until_room<T: Send>(
+fn until_room<T: Send>(
     py: Python<'_>,
     share: &Share,
+    letter: &Letter<'_>,
     patience: Duration,
-    slow: bool,
     push: impl Fn(&mut Producer, Option<Duration>) -> Result<T> + Sync,
 ) -> PyResult<T> {
     let line: &Line = share;
     let look = || {
         share.check()?;
         let attempt = |producer: &mut Producer| push(producer, None);
-        unless_pending(if slow { line.write_slowly(py, attempt) } else { line.write(py, attempt) })
+        unless_pending(if letter.is_slow { line.write_slowly(py, attempt) } else { line.write(py, attempt) })
     };
     let mut pushed = look()?;
-    if pushed.is_none() && !slow {
+    if pushed.is_none() && !letter.is_slow {
         pushed = glance(patience, look)?;
     }
-    if pushed.is_none() {
-        let block = |slice| line.wait_to_write(slice, |producer, left| push(producer, Some(left)));
-        pushed = wait(py, patience, block, |pushed| Ok(Some(pushed)), look)?;
+    if pushed.is_none() && !patience.is_zero() {
+        let hears = is_main_thread();
+        let block = |slice| {
+            line.wait_to_write(slice, |producer, left| {
+                if hears && let Err(interrupt) = hear_signals(producer, letter, left)? {
+                    return Ok(Err(interrupt));
+                }
+                push(producer, Some(left)).map(Ok)
+            })
+        };
+        pushed = wait(py, patience, block, |pushed| pushed.map(Some), look)?;
     }
-    pushed.ok_or_else(|| raise(quoit::Error::Full))
+    pushed.ok_or_else(|| raise(Error::Full))
 }
 
-fn push(producer: &mut Producer, message: Message<'_>, timeout: Option<Duration>) -> Result<Id> {
-    match timeout {
-        None => producer.try_push(message),
-        Some(timeout) => producer.push_timeout(message, timeout),
-    }
-}
-
-/// Puts a message that has at most a priority.
+/// Puts a message that has at most a priority and persistence.
 #[inline(always)]
-pub fn plain(py: Python<'_>, share: &Share, body: &[u8], priority: i32, patience: Duration) -> PyResult<Id> {
-    let (message, slow) = (|| Message::new(body).priority(priority), body.len() >= LARGE);
-    if !slow && let Some(id) = unless_pending(share.write(py, |producer| producer.try_push(message())))? {
-        return Ok(id);
-    }
-    until_room(py, share, patience, slow, |producer, timeout| push(producer, message(), timeout))
-}
-
-pub fn one(py: Python<'_>, share: &Share, body: &[u8], headers: &Headers, patience: Duration) -> PyResult<Id> {
-    until_room(py, share, patience, headers.is_slow(body), |producer, timeout| {
-        push(producer, headers.on(body), timeout)
-    })
-}
-
-pub fn submit(
+pub fn plain(
     py: Python<'_>,
     share: &Share,
     body: &[u8],
-    headers: &Headers,
+    priority: i32,
+    persistent: Option<bool>,
     patience: Duration,
-) -> PyResult<quoit::Ticket> {
-    until_room(py, share, patience, headers.is_slow(body), |producer, timeout| match timeout {
-        None => producer.try_submit(headers.on(body)),
-        Some(timeout) => producer.submit_timeout(headers.on(body), timeout),
+) -> PyResult<Id> {
+    let quick = !persistent.unwrap_or(share.durable) && body.len() < LARGE;
+    let attempt = |producer: &mut Producer| producer.try_push(bare(body, priority, persistent));
+    if quick && let Some(id) = unless_pending(share.write(py, attempt))? {
+        return Ok(id);
+    }
+    one(py, share, &Headers::bare(priority, persistent).on(body, share.durable), patience)
+}
+
+pub fn one(py: Python<'_>, share: &Share, letter: &Letter<'_>, patience: Duration) -> PyResult<Id> {
+    until_room(py, share, letter, patience, |producer, timeout| match timeout {
+        None => producer.try_push(letter.message.clone()),
+        Some(timeout) => producer.push_timeout(letter.message.clone(), timeout),
     })
+}
+
+pub fn submit(py: Python<'_>, share: &Share, letter: &Letter<'_>, patience: Duration) -> PyResult<Ticket> {
+    until_room(py, share, letter, patience, |producer, timeout| match timeout {
+        None => producer.try_submit(letter.message.clone()),
+        Some(timeout) => producer.submit_timeout(letter.message.clone(), timeout),
+    })
+}
+
+/// The id of a put, or an exception whose attribute `ids` has it if the message went in.
+#[inline(always)]
+pub fn report(py: Python<'_>, pushed: PyResult<Id>) -> PyResult<Bound<'_, PyString>> {
+    let id = id_text(py, pushed.map_err(|error| carrying(py, error, "ids", PyList::empty(py)))?);
+    match py.check_signals() {
+        Ok(()) => Ok(id),
+        Err(error) => Err(carrying(py, error, "ids", [id])),
+    }
 }
 
 /// Puts `items` in order. Whatever stops it has the ids of those that went in as its attribute `ids`.
 pub fn many<'py>(
     py: Python<'py>,
     share: &Share,
-    items: &[Item<'py>],
+    items: Vec<Item<'py>>,
     common: &Headers,
     patience: Duration,
 ) -> PyResult<Bound<'py, PyList>> {
-    let messages: Vec<_> = items.iter().map(|item| (item.headers(common), item.body.as_bytes())).collect();
-    let mut ids = Vec::with_capacity(messages.len());
-    let pushed = push_all(py, share, &messages, &mut ids, patience);
+    let letters: Vec<_> = items.iter().map(|item| item.letter(common, share.durable)).collect();
+    let mut ids = Vec::with_capacity(letters.len());
+    let pushed = push_all(py, share, &letters, &mut ids, patience);
     let ids = PyList::new(py, ids.into_iter().map(|id| id_text(py, id)))?;
-    if let Err(error) = pushed {
-        error.value(py).setattr("ids", ids)?;
-        return Err(error);
+    // Freeing a large batch takes time, in which a signal may come.
+    drop(letters);
+    drop(items);
+    match pushed.and_then(|()| py.check_signals()) {
+        Ok(()) => Ok(ids),
+        Err(error) => Err(carrying(py, error, "ids", ids)),
     }
-    Ok(ids)
 }
 
 fn push_all(
     py: Python<'_>,
     share: &Share,
-    messages: &[(&Headers, &[u8])],
+    letters: &[Letter<'_>],
     ids: &mut Vec<Id>,
     patience: Duration,
 ) -> PyResult<()> {
-    let start = std::time::Instant::now();
-    let slow = messages.iter().any(|(headers, body)| headers.is_slow(body));
+    let (start, slow) = (Instant::now(), letters.iter().any(|letter| letter.is_slow));
     loop {
-        let rest = messages[ids.len()..].iter().map(|(headers, body)| headers.on(body));
+        let rest = letters[ids.len()..].iter().map(|letter| letter.message.clone());
         let attempt = |producer: &mut Producer| producer.try_push_batch(rest, ids);
         unless_pending(if slow { share.write_slowly(py, attempt) } else { share.write(py, attempt) })?;
-        let Some((headers, body)) = messages.get(ids.len()) else { return Ok(()) };
+        let Some(letter) = letters.get(ids.len()) else { return Ok(()) };
         py.check_signals()?;
-        ids.push(one(py, share, body, headers, patience.saturating_sub(start.elapsed()))?);
+        ids.push(one(py, share, letter, patience.saturating_sub(start.elapsed()))?);
     }
 }

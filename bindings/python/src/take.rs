@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use quoit::{Delivery, OwnedDelivery};
 
-use crate::errors::{Empty, raise};
+use crate::errors::{Empty, carrying, raise};
 use crate::job::{Held, Job};
 use crate::line::Line;
 use crate::link::Share;
@@ -72,31 +72,52 @@ fn many<'a>(py: Python<'a>, share: &'a Share, limit: usize, patience: Duration) 
     }
 }
 
-/// Copies the body and finishes. `None` if the message was taken away in between, and so is someone else's.
+/// Runs the handlers of signals that have come. If one raises, `held` goes back unharmed.
+///
+/// Python would otherwise run them as the call returns, and throw its result away.
 #[inline(always)]
-fn consume<'py>(py: Python<'py>, held: Held<'_>) -> PyResult<Option<Bound<'py, PyBytes>>> {
-    let body = PyBytes::new(py, held.envelope().body());
+fn unless_interrupted<T>(py: Python<'_>, held: T, release: impl FnOnce(T)) -> PyResult<T> {
+    match py.check_signals() {
+        Ok(()) => Ok(held),
+        Err(error) => {
+            release(held);
+            Err(error)
+        }
+    }
+}
+
+/// Finishes. False if the message was taken away in between, and so is someone else's.
+#[inline(always)]
+fn consume(held: Held<'_>) -> PyResult<bool> {
     match held.finish() {
-        Ok(()) => Ok(Some(body)),
-        Err(quoit::Error::Lost) => Ok(None),
+        Ok(()) => Ok(true),
+        Err(quoit::Error::Lost) => Ok(false),
         Err(error) => Err(raise(error)),
     }
 }
 
 #[inline(always)]
 pub fn job(py: Python<'_>, share: &Rc<Share>, patience: Duration) -> PyResult<Py<Job>> {
-    Job::new(py, share, one(py, share, patience)?)
+    let job = Job::new(py, share, one(py, share, patience)?)?;
+    unless_interrupted(py, job, |job| _ = job.get().release(py))
 }
 
 pub fn jobs(py: Python<'_>, share: &Rc<Share>, limit: usize, patience: Duration) -> PyResult<Vec<Py<Job>>> {
-    many(py, share, limit, patience)?.into_iter().map(|held| Job::new(py, share, held)).collect()
+    let jobs = many(py, share, limit, patience)?.into_iter().map(|held| Job::new(py, share, held));
+    let jobs: Vec<_> = jobs.collect::<PyResult<_>>()?;
+    unless_interrupted(py, jobs, |jobs| jobs.iter().for_each(|job| _ = job.get().release(py)))
 }
 
 #[inline(always)]
 pub fn body<'py>(py: Python<'py>, share: &Share, patience: Duration) -> PyResult<Bound<'py, PyBytes>> {
-    match consume(py, one(py, share, patience)?)? {
-        Some(body) => Ok(body),
-        None => Ok(bodies(py, share, 1, patience)?.swap_remove(0)),
+    let held = one(py, share, patience)?;
+    let body = PyBytes::new(py, held.envelope().body());
+    if !consume(unless_interrupted(py, held, Held::release)?)? {
+        return Ok(bodies(py, share, 1, patience)?.swap_remove(0));
+    }
+    match py.check_signals() {
+        Ok(()) => Ok(body),
+        Err(error) => Err(carrying(py, error, "bodies", [body])),
     }
 }
 
@@ -110,8 +131,16 @@ pub fn bodies<'py>(
     let start = Instant::now();
     loop {
         let batch = many(py, share, limit, patience.saturating_sub(start.elapsed()))?;
-        let bodies: Vec<_> =
-            batch.into_iter().filter_map(|held| consume(py, held).transpose()).collect::<PyResult<_>>()?;
+        let copies: Vec<_> = batch.iter().map(|held| PyBytes::new(py, held.envelope().body())).collect();
+        let batch = unless_interrupted(py, batch, |batch| batch.into_iter().for_each(Held::release))?;
+        let mut bodies = Vec::with_capacity(copies.len());
+        let finished = batch
+            .into_iter()
+            .zip(copies)
+            .try_for_each(|(held, body)| consume(held).map(|is_ours| bodies.extend(is_ours.then_some(body))));
+        if let Err(error) = finished.and_then(|()| py.check_signals()) {
+            return Err(carrying(py, error, "bodies", bodies));
+        }
         if !bodies.is_empty() {
             return Ok(bodies);
         }

@@ -1,3 +1,5 @@
+import tempfile
+
 import pytest
 
 import quoit
@@ -11,6 +13,19 @@ def path(tmp_path):
 @pytest.fixture
 def q(path):
     with quoit.Queue(path, capacity=1024, heap=1 << 20) as queue:
+        yield queue
+
+
+@pytest.fixture
+def disk(q):
+    if not q.settings.durable:
+        pytest.skip("the temporary directory is not on a disk")
+    return q
+
+
+@pytest.fixture
+def memory():
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as scratch, quoit.Queue(f"{scratch}/jobs.quoit") as queue:
         yield queue
 
 

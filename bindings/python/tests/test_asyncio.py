@@ -4,6 +4,7 @@ import asyncio
 import os
 import random
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -61,7 +62,7 @@ async def test_a_small_put_overtakes_one_that_waits_for_the_heap(q, full):
 
 @in_loop
 async def test_a_delay_that_ends_wakes_a_taker(q, full):
-    await q.put_async(b"later", delay=0.05, persistent=q.settings.durable)
+    await q.put_async(b"later", delay=0.05)
     assert await q.get_async() == b"later"
 
 
@@ -87,7 +88,7 @@ async def test_cancelling_loses_nothing(q, full):
 
     tasks = [asyncio.create_task(take()) for _ in range(4)]
     for number in range(1000):
-        q.put(str(number))
+        q.put(str(number), persistent=False)
         for _ in range(chance.randrange(4)):
             await asyncio.sleep(0)
         tasks.pop(chance.randrange(4)).cancel()
@@ -101,6 +102,45 @@ async def test_cancelling_loses_nothing(q, full):
     assert full.get_batch(9) == [b"a", b"b"]
     await asyncio.sleep(0.03)
     assert full.empty()
+
+
+@pytest.mark.parametrize("form", ["put_async", "submit_async"])
+def test_a_cancelled_put_has_put_nothing_or_names_its_message(disk, form):
+    chance, told, late = random.Random(1), [], []
+
+    async def put():
+        try:
+            sent = await getattr(disk, form)(b"")
+            told.append(getattr(sent, "id", sent))
+        except asyncio.CancelledError as error:
+            late.extend(error.ids)
+            raise
+
+    async def main():
+        for _ in range(100):
+            task = asyncio.create_task(put())
+            await asyncio.sleep(chance.choice([0, 0, 0.001]))
+            while task.cancel():
+                await asyncio.sleep(0)
+            assert {seen.id for seen in disk.list()} == {*told, *late}
+
+    asyncio.run(main())
+    assert late and sorted(seen.id for seen in disk.list()) == sorted(told + late)
+
+
+def test_a_put_that_waits_for_a_thread_is_cancelled_at_once(disk):
+    async def main():
+        loop, busy = asyncio.get_running_loop(), threading.Event()
+        loop.set_default_executor(ThreadPoolExecutor(1))
+        loop.run_in_executor(None, busy.wait)
+        try:
+            with pytest.raises(asyncio.TimeoutError):
+                await asyncio.wait_for(disk.put_async(b"never"), 0.05)
+        finally:
+            busy.set()
+
+    asyncio.run(main())
+    assert disk.empty()
 
 
 @in_loop

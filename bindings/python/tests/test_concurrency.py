@@ -9,6 +9,7 @@ import textwrap
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -167,6 +168,93 @@ def test_ctrl_c_ends_a_wait_and_changes_nothing(q, full, wait):
     # Each signal comes near the start of a slice, which is the worst case. Load can only make an answer later.
     assert len(delays) == 5 and min(delays) < 0.1
     assert (counts(q), counts(full)) == ((0, 0, 0, 0), (2, 0, 0, 0))
+
+
+@pytest.mark.parametrize("wait", ["full.put(b'c')", "full.put_batch([b'c'])", "full.submit(b'c')", "q.get()"])
+def test_ctrl_c_wins_over_room_or_a_message_that_comes_after_it(q, full, wait):
+    source = f"""
+        import signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        full = quoit.Queue(sys.argv[2])
+        try:
+            print("waiting")
+            {wait}
+        except KeyboardInterrupt as error:
+            print(len(getattr(error, "ids", [])), getattr(error, "bodies", []))
+    """
+    with python(source, q.path, full.path) as waiter:
+        waiter.stdout.readline()
+        # A futex wait is the only sleep that it has from here on.
+        eventually(lambda: "futex" in Path(f"/proc/{waiter.pid}/wchan").read_text())
+        waiter.send_signal(signal.SIGINT)
+        full.get()
+        q.put(b"kept")
+        assert waiter.stdout.read() == "0 []\n"
+    assert (counts(full), q.take(0).requeue_count) == ((1, 0, 0, 0), 0)
+
+
+class Interrupted(BaseException):
+    pass
+
+
+def interrupt_each(call, attribute, rounds):
+    """What `call` gave or its exception carried, when a signal comes at some moment of a run of such calls."""
+
+    def interrupt(*_):
+        raise Interrupted
+
+    told, carried = [], []
+    old = signal.signal(signal.SIGVTALRM, interrupt)
+    try:
+        for _ in range(rounds):
+            try:
+                signal.setitimer(signal.ITIMER_VIRTUAL, 0.0001)
+                while True:
+                    told += call()
+            except Interrupted as error:
+                carried += getattr(error, attribute, [])
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, old)
+    return told, carried
+
+
+@pytest.mark.parametrize("form", ["put", "put_batch", "submit"])
+def test_a_signal_during_a_put_leaves_the_id_with_the_exception(disk, form):
+    # Packing this takes so long that the signal all but surely comes inside the call.
+    body = bytes(8 << 20)
+    call = {
+        "put": lambda: [disk.put(body, compress=True)],
+        "put_batch": lambda: disk.put_batch([body], compress=True),
+        "submit": lambda: [disk.submit(body, compress=True).id],
+    }[form]
+    told, carried = interrupt_each(call, "ids", 1)
+    assert carried and [seen.id for seen in disk.list()] == told + carried
+
+
+def test_a_signal_during_a_get_loses_nothing(memory):
+    bodies = [b"%d" % number + bytes(1 << 20) for number in range(200)]
+    memory.put_batch(bodies, compress=True)
+    for call in (lambda: [memory.get(False)], lambda: memory.get_batch(3, 0)):
+        told, carried = interrupt_each(call, "bodies", 1)
+        assert told + carried == bodies[: len(told + carried)]
+        del bodies[: len(told + carried)]
+        assert counts(memory) == (len(bodies), 0, 0, 0)
+    assert memory.take().requeue_count == 0
+
+
+def test_a_default_put_lets_other_threads_run_during_its_sync(disk):
+    # With so long an interval, the other thread runs only when this one gives up the GIL.
+    old, go, ran = sys.getswitchinterval(), threading.Event(), []
+    other = threading.Thread(target=lambda: go.wait() and ran.append(True))
+    other.start()
+    sys.setswitchinterval(1000)
+    try:
+        go.set()
+        assert any(disk.put(b"") and ran for _ in range(1000))
+    finally:
+        sys.setswitchinterval(old)
+        other.join()
 
 
 def test_a_handler_that_returns_lets_the_wait_go_on(q):

@@ -23,7 +23,7 @@ def run(*arguments, cwd=None):
 
 @pytest.mark.parametrize("number", range(len(PROGRAMS)))
 def test_a_program_prints_what_its_comments_say(number, tmp_path):
-    (tmp_path / "program.py").write_text(PROGRAMS[number].replace("/dev/shm", str(tmp_path)))
+    (tmp_path / "program.py").write_text(PROGRAMS[number])
     wanted = re.findall(r"print\(.*\)  # (.*)", PROGRAMS[number])
     assert wanted and run("program.py", cwd=tmp_path).splitlines() == wanted
 

@@ -3,11 +3,12 @@
 import os
 import pickle
 import threading
+import time
 
 import pytest
 
 import quoit
-from support import PATIENCE, counts, eventually
+from support import PATIENCE, counts, eventually, python
 
 
 def test_the_defaults(path):
@@ -85,6 +86,43 @@ def test_many_objects_share_peers_and_leave_nothing_open(path):
     assert all(queue.put(b"a") and queue.get() for queue in queues)
     del queues
     eventually(lambda: all(now <= then for now, then in zip(resources(), before, strict=True)))
+
+
+@pytest.mark.parametrize("replace", [False, True])
+def test_a_put_loop_hears_that_the_file_is_gone(q, memory, replace):
+    for queue, persistent in ((q, False), (memory, None)):
+        queue.put(b"a")
+        os.unlink(queue.path)
+        if replace:
+            quoit.Queue(queue.path)
+        if queue.settings.durable:
+            for put, body in ((queue.put, b"b"), (queue.submit, b"b"), (queue.put_batch, [b"b"])):
+                with pytest.raises(quoit.Replaced):
+                    put(body)
+        with pytest.raises(quoit.Replaced):
+            for _ in range(500):
+                queue.put(b"b", persistent=persistent)
+                time.sleep(0.01)
+
+
+def test_nothing_lands_on_descriptors_that_a_daemon_has_closed(q, path):
+    source = """
+        import asyncio, os
+        async def main():
+            out = os.dup(1)
+            os.closerange(0, 3)
+            q = quoit.Queue(sys.argv[2], capacity=1)
+            ticket = await q.submit_async(b"a")
+            waits = [ticket, q.put_async(b"b"), quoit.Queue(q.path, "other").get_async()]
+            tasks = list(map(asyncio.ensure_future, waits))
+            await asyncio.sleep(0.2)
+            used = [number for number in range(3) if os.path.lexists(f"/proc/self/fd/{number}")]
+            q.take().finish("done")
+            os.write(out, repr((used, await tasks[0])).encode())
+        asyncio.run(main())
+    """
+    with python(source, q.path, path.with_name("daemon.quoit")) as daemon:
+        assert daemon.stdout.read() == "([], b'done')"
 
 
 def test_a_wait_hears_that_the_file_was_replaced(q, path):

@@ -1,5 +1,7 @@
 """Deliveries: the ways to settle, leases, results and managing."""
 
+import asyncio
+import contextlib
 import threading
 import time
 
@@ -9,13 +11,15 @@ import quoit
 from support import PATIENCE, counts, eventually
 
 
-def test_a_block_finishes_and_an_exception_requeues(q):
+def test_a_block_finishes_and_an_exception_retries_later(q):
     q.put_batch([b"a", b"b"])
     with pytest.raises(ZeroDivisionError), q.take():
-        raise ZeroDivisionError
+        start = time.time()
+        raise ZeroDivisionError("why")
     assert q.get() == b"b"
-    with q.take() as job:
-        assert (job.body, job.delivery_count, job.requeue_count) == (b"a", 2, 1)
+    with q.take(PATIENCE) as job:
+        assert time.time() - start >= 1
+        assert (job.body, job.delivery_count, job.requeue_count, job.note) == (b"a", 2, 1, "ZeroDivisionError('why')")
     assert counts(q) == (0, 0, 0, 0)
 
 
@@ -23,10 +27,73 @@ def test_the_last_exception_is_the_dead_letters_note(path):
     q = quoit.Queue(path, max_attempts=2)
     q.put(b"a")
     for attempt in (1, 2):
-        with pytest.raises(KeyError), q.take(0):
+        with pytest.raises(KeyError), q.take(PATIENCE):
             raise KeyError(attempt)
     [dead] = q.list("dead")
     assert (dead.state, dead.reason, dead.note) == ("dead", "max-attempts", "KeyError(2)")
+
+
+def test_an_outage_of_two_seconds_makes_no_dead_letter_and_keeps_a_fifo_queues_order(path):
+    q, done = quoit.Queue(path, fifo=True), []
+    q.put_batch([b"debit", b"close"])
+    back = time.monotonic() + 2
+    while len(done) < 2:
+        with contextlib.suppress(ConnectionError), q.take(PATIENCE) as job:
+            if job.body == b"debit" and time.monotonic() < back:
+                raise ConnectionError("the database is down")
+            done.append(job.body)
+    assert (done, counts(q)) == ([b"debit", b"close"], (0, 0, 0, 0))
+
+
+@pytest.mark.parametrize("stop", [KeyboardInterrupt, SystemExit, GeneratorExit, asyncio.CancelledError])
+def test_a_block_that_is_stopped_releases(path, stop):
+    q = quoit.Queue(path, max_attempts=1)
+    q.put_batch([b"a", b"b"])
+    with pytest.raises(stop), q.take():
+        raise stop
+    job = q.take(0)
+    assert (job.body, job.requeue_count, job.note) == (b"a", 0, None)
+
+
+def test_an_exception_that_cannot_be_shown_is_still_retried(q):
+    class Odd(Exception):
+        def __repr__(self):
+            raise RuntimeError
+
+    q.put(b"a", priority=9)
+    with pytest.raises(Odd), q.take():
+        raise Odd
+    assert q.take(PATIENCE).note == "Odd"
+
+
+def test_large_jobs_with_large_results_run_once(path):
+    q = quoit.Queue(path)
+    tickets = [q.submit(bytes([number]) * (5 << 20)) for number in range(3)]
+    for _ in tickets:
+        with q.take(0) as job:
+            job.finish(job.body[: 2 << 20])
+    assert [ticket.result(0) for ticket in tickets] == [bytes([number]) * (2 << 20) for number in range(3)]
+    assert counts(q) == (0, 0, 0, 0)
+
+
+def test_a_result_that_can_never_fit_is_lost_and_the_work_is_not_repeated(q):
+    ticket = q.submit(b"a")
+    with pytest.raises(quoit.TooLarge), q.take() as job:
+        job.finish(bytes(2 << 20))
+    with pytest.raises(quoit.ResultLost, match="was finished") as caught:
+        ticket.result(0)
+    assert (caught.value.id, caught.value.reason, counts(q)) == (ticket.id, "result-lost", (0, 0, 0, 0))
+
+
+def test_other_threads_settle_and_make_room_while_a_result_waits(memory):
+    ticket = memory.submit(b"a")
+    memory.put_batch([b"b", bytes(memory.settings.max_body - 1000)])
+    job = memory.take()
+    other = threading.Timer(0.2, lambda: (memory.take().dead_letter(), memory.get()))
+    other.start()
+    job.finish(bytes(200_000))
+    other.join()
+    assert ticket.result(0) == bytes(200_000)
 
 
 @pytest.mark.parametrize(
@@ -34,6 +101,7 @@ def test_the_last_exception_is_the_dead_letters_note(path):
     [
         ("requeue", (), b"ba", 1, None),
         ("requeue", (0.02,), b"ba", 1, None),
+        ("retry", ("why",), b"ba", 1, "why"),
         ("retry_after", (0.02, "why"), b"ba", 1, "why"),
         ("requeue_silent", (), b"ba", 0, None),
         ("postpone", (0.02,), b"ba", 0, None),
@@ -68,7 +136,8 @@ def test_a_mistaken_argument_leaves_the_message_held(q, full):
     job = q.take()
     for call in (
         lambda: job.finish(7),
-        lambda: job.requeue(-1),
+        lambda: job.requeue("soon"),
+        lambda: job.retry(7),
         lambda: job.forward("other"),
         lambda: job.forward(full),
         lambda: job.commit([(full, b"x")]),
@@ -123,10 +192,10 @@ def test_a_ticket_gives_the_result_and_frees_its_slot(full):
 
 
 def test_a_ticket_says_why_there_is_no_result(q):
-    rejected, removed, expired = q.submit(b"a"), q.submit(b"b"), q.submit(b"c", ttl=0.001)
+    rejected, removed, expired = q.submit(b"a"), q.submit(b"b"), q.submit(b"c", ttl=0.3)
     q.take().dead_letter("no good")
     q.remove(removed.id)
-    time.sleep(0.02)
+    time.sleep(0.32)
     with pytest.raises(quoit.Empty):
         q.take(0)
     for ticket, why in (

@@ -25,6 +25,10 @@ class TooLarge(Error, ValueError):
     """It could never fit, however long the caller waited."""
 
 
+class Expired(Error, ValueError):
+    """The message would expire before it could be delivered, and was not put."""
+
+
 class Lost(Error):
     """The message is no longer held: its lease ended, it was moved or removed, or it is settled."""
 
@@ -34,18 +38,25 @@ class TimedOut(Error, TimeoutError):
 
 
 class Failed(Error):
-    """A ticket's message ended without being finished."""
+    """A ticket's message ended with no result."""
 
     def __init__(self, id: str, reason: str, note: str | None) -> None:
         super().__init__(id, reason, note)
         self.id = id
         self.reason = reason
-        """One of "max-attempts", "rejected", "damaged", "expired" and "removed"."""
+        """One of "max-attempts", "rejected", "damaged", "expired", "removed" and "result-lost"."""
         self.note = note
         """What its last holder said."""
 
     def __str__(self) -> str:
         return f"message {self.id} was not finished: {self.reason}" + (f": {self.note!r}" if self.note else "")
+
+
+class ResultLost(Failed):
+    """A ticket's message was finished, and the store had no room for its result. The work is done."""
+
+    def __str__(self) -> str:
+        return f"message {self.id} was finished, but the store had no room for its result"
 
 
 class NotFound(Error, FileNotFoundError):
@@ -65,7 +76,7 @@ class BadStore(Error):
 
 
 class Replaced(Error):
-    """The file was deleted or replaced during a wait."""
+    """The file was deleted or replaced. Open it again."""
 
 
 class Forked(Error):

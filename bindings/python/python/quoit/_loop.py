@@ -1,20 +1,22 @@
 """Waiting in an asyncio event loop.
 
 A wait holds nothing. Each call is made in its form that does not block, and the result is returned with no `await` in
-between, so cancelling a wait cannot lose a message.
+between, so cancelling a wait cannot lose a message. A put that syncs runs in a thread, and is never left running.
 """
 
 import asyncio
 import itertools
 import math
 import os
+import threading
 from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
 from ._errors import Empty, Full
-from ._quoit import Claim, Outcomes, Pollable, check_timeout
+from ._quoit import Claim, Outcomes, Pollable, timeout_seconds
+from ._types import Seconds
 
 T = TypeVar("T")
 
@@ -26,12 +28,38 @@ _OVERTAKE = 0.2
 _calls = itertools.count(1)
 
 
+async def _in_thread(attempt: Callable[[], T]) -> T:
+    """Once this has returned or raised, `attempt` is over or will never start. A cancellation waits for that."""
+    # Whichever side takes this first decides whether it starts.
+    start = threading.Lock()
+
+    def run() -> T:
+        if not start.acquire(blocking=False):
+            raise asyncio.CancelledError
+        return attempt()
+
+    future = asyncio.get_running_loop().run_in_executor(None, run)
+    try:
+        # Unlike awaiting the future, this leaves it alone when cancelled.
+        await asyncio.wait([future])
+    except asyncio.CancelledError:
+        if start.acquire(blocking=False):
+            future.cancel()
+            raise
+        while not future.done():
+            with suppress(asyncio.CancelledError):
+                await asyncio.wait([future])
+        future.exception()  # The cancellation takes its place.
+        raise
+    return future.result()
+
+
 class _Sleeper:
     """One call's wait."""
 
-    def __init__(self, timeout: float | None) -> None:
+    def __init__(self, timeout: float) -> None:
         self.loop = asyncio.get_running_loop()
-        self._deadline = math.inf if timeout is None else self.loop.time() + timeout
+        self._deadline = self.loop.time() + timeout
         self._future: asyncio.Future[None] | None = None
         self._woken = False
         self._pid = os.getpid()
@@ -107,20 +135,19 @@ class Waiters:
                 loop.call_soon_threadsafe(row.wake_first)
 
     async def until(
-        self, attempt: Callable[[], T], pollable: Callable[[], Pollable], timeout: float | None, *, slow: bool = False
+        self, attempt: Callable[[], T], pollable: Callable[[], Pollable], timeout: Seconds | None, *, slow: bool = False
     ) -> T:
         """Repeats `attempt` while it raises Empty or Full, for `timeout` seconds. A `slow` one runs in a thread."""
         if next(_calls) % _TURN == 0:
             await asyncio.sleep(0)
-        if timeout is not None:
-            check_timeout(timeout)
+        patience = timeout_seconds(timeout)
         try:
-            return await asyncio.to_thread(attempt) if slow else attempt()
+            return await _in_thread(attempt) if slow else attempt()
         except (Empty, Full):
-            if timeout == 0:
+            if patience == 0:
                 raise
 
-        sleeper = _Sleeper(timeout)
+        sleeper = _Sleeper(patience)
         row = self._rows.get(sleeper.loop) or self._rows.setdefault(sleeper.loop, _Row(pollable()))
         row.sleepers[sleeper] = None
         try:
@@ -128,7 +155,7 @@ class Waiters:
                 if listens := row.first() is sleeper:
                     row.pollable.arm()
                 try:
-                    return await asyncio.to_thread(attempt) if slow else attempt()
+                    return await _in_thread(attempt) if slow else attempt()
                 except (Empty, Full) as error:
                     if sleeper.is_late():
                         raise
@@ -161,12 +188,12 @@ class _Desk:
 _desks: dict[asyncio.AbstractEventLoop, _Desk] = {}
 
 
-async def until_done(claim: Claim, timeout: float | None) -> None:
+async def until_done(claim: Claim, timeout: Seconds | None) -> None:
     """Returns once `claim` is done, or after `timeout` seconds."""
-    check_timeout(timeout)
+    patience = timeout_seconds(timeout)
     if claim.done():
         return
-    sleeper = _Sleeper(timeout)
+    sleeper = _Sleeper(patience)
     loop, key = sleeper.loop, id(sleeper)
     desk = _desks.get(loop) or _desks.setdefault(loop, _Desk(loop))
     desk.sleepers[key] = sleeper

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import builtins
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 from ._loop import Waiters
-from ._quoit import Delivery, Handle
+from ._quoit import Delivery, Handle, Parcel
 from ._ticket import Ticket
-from ._types import Body, Headers, Settings, Stats
+from ._types import Body, Headers, Seconds, Settings, Stats
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
+
+_T = TypeVar("_T")
 
 
 class Queue(Handle):
@@ -37,7 +40,7 @@ class Queue(Handle):
         peers: int | None = None,
         mode: int | None = None,
         fifo: bool | None = None,
-        lease: float | None = None,
+        lease: Seconds | None = None,
         max_attempts: int | Literal["unlimited"] | None = None,
     ) -> None:
         # An absolute path means the same in a child that has changed its directory.
@@ -89,34 +92,46 @@ class Queue(Handle):
         """Gets a body if one is ready now, and else raises Empty."""
         return self.get(False)
 
-    def submit(self, body: Body, timeout: float | None = None, **headers: Unpack[Headers]) -> Ticket:
+    def submit(self, body: Body, timeout: Seconds | None = None, **headers: Unpack[Headers]) -> Ticket:
         """Like `put`, but it returns a Ticket for the message's result. `timeout` is for the wait for room."""
-        return Ticket(self._submit(body, timeout, **headers))
+        parcel = self._wrap(body, **headers)
+        try:
+            return Ticket(self._submit(parcel, timeout))
+        except BaseException as error:
+            parcel.mark(error)
+            raise
 
     def ticket(self, id: str) -> Ticket | None:
         """A Ticket for a message that is in this queue now, or None."""
         claim = self._claim(id)
         return Ticket(claim) if claim else None
 
-    async def put_async(self, body: Body, timeout: float | None = None, **headers: Unpack[Headers]) -> str:
-        """Like `put`. If it is cancelled, it has put nothing, unless the message is persistent."""
-        slow = bool(headers.get("persistent"))
-        return await self._putters.until(lambda: self.put(body, False, **headers), self._room, timeout, slow=slow)
+    async def put_async(self, body: Body, timeout: Seconds | None = None, **headers: Unpack[Headers]) -> str:
+        """Like `put`. If it is cancelled too late to put nothing, the CancelledError's `ids` has the id."""
+        parcel = self._wrap(body, **headers)
+        return await self._send(parcel, lambda: self._put_nowait(parcel), timeout)
 
-    async def submit_async(self, body: Body, timeout: float | None = None, **headers: Unpack[Headers]) -> Ticket:
-        """Like `submit`. If it is cancelled, it has put nothing, unless the message is persistent."""
-        slow = bool(headers.get("persistent"))
-        return await self._putters.until(lambda: self.submit(body, 0, **headers), self._room, timeout, slow=slow)
+    async def submit_async(self, body: Body, timeout: Seconds | None = None, **headers: Unpack[Headers]) -> Ticket:
+        """Like `submit`. If it is cancelled too late to put nothing, the CancelledError's `ids` has the id."""
+        parcel = self._wrap(body, **headers)
+        return await self._send(parcel, lambda: Ticket(self._submit(parcel, 0)), timeout)
 
-    async def take_async(self, timeout: float | None = None) -> Delivery:
+    async def _send(self, parcel: Parcel, attempt: Callable[[], _T], timeout: Seconds | None) -> _T:
+        try:
+            return await self._putters.until(attempt, self._room, timeout, slow=parcel.syncs)
+        except BaseException as error:
+            parcel.mark(error)
+            raise
+
+    async def take_async(self, timeout: Seconds | None = None) -> Delivery:
         """Like `take`. If it is cancelled, it has taken nothing."""
         return await self._takers.until(lambda: self.take(0), self._messages, timeout)
 
-    async def take_batch_async(self, limit: int, timeout: float | None = None) -> builtins.list[Delivery]:
+    async def take_batch_async(self, limit: int, timeout: Seconds | None = None) -> builtins.list[Delivery]:
         """Like `take_batch`. If it is cancelled, it has taken nothing."""
         return await self._takers.until(lambda: self.take_batch(limit, 0), self._messages, timeout)
 
-    async def get_async(self, timeout: float | None = None) -> bytes:
+    async def get_async(self, timeout: Seconds | None = None) -> bytes:
         """Like `get`. If it is cancelled, it has taken nothing."""
         return await self._takers.until(lambda: self.get(False), self._messages, timeout)
 

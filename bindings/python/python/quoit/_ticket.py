@@ -7,6 +7,7 @@ from typing import final
 
 from ._loop import until_done
 from ._quoit import Claim
+from ._types import Seconds
 
 
 @final
@@ -25,11 +26,11 @@ class Ticket:
         """Whether `result` would not wait."""
         return self._claim.done()
 
-    def result(self, timeout: float | None = None) -> bytes:
-        """Waits for the result. Raises Failed if the message ended unfinished, and TimedOut after `timeout` seconds."""
+    def result(self, timeout: Seconds | None = None) -> bytes:
+        """Waits for the result. Raises Failed if there will be none, and TimedOut after `timeout` seconds."""
         return self._claim.result(timeout)
 
-    async def result_async(self, timeout: float | None = None) -> bytes:
+    async def result_async(self, timeout: Seconds | None = None) -> bytes:
         """Like `result`, for asyncio. Awaiting the ticket does the same. After a cancellation it still works."""
         await until_done(self._claim, timeout)
         return self._claim.result(0)

@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Literal, TypeAlias, TypedDict
 
 Body: TypeAlias = bytes | bytearray | memoryview | str
+Seconds: TypeAlias = float | timedelta
 State: TypeAlias = Literal["ready", "delayed", "in-flight", "dead"]
 
 
@@ -12,13 +14,13 @@ class Headers(TypedDict, total=False):
     """The keywords of the calls that put."""
 
     priority: int | None
-    persistent: bool
-    delay: float | None
-    ttl: float | None
+    persistent: bool | None
+    delay: Seconds | None
+    ttl: Seconds | None
     key: str | None
     correlation_id: str | None
     trace_id: str | None
-    properties: Mapping[str, int | float | str] | None
+    properties: Mapping[str, bool | int | float | str] | None
     compress: bool
 
 
@@ -51,7 +53,7 @@ class Settings:
     heap: int
     max_body: int
     durable: bool
-    """Whether the file is on a disk, and so accepts persistent messages."""
+    """Whether the file is on a disk, where a put is persistent unless it says otherwise."""
     fifo: bool
     lease: float | None
     max_attempts: int | Literal["unlimited"]
