@@ -38,11 +38,11 @@ pub fn raise(error: quoit::Error) -> PyErr {
     }
 }
 
-/// Has `error` tell its catcher what the call had done by then, as its attribute `name`.
+/// Has `error` tell its catcher which messages went in, as its attribute `ids`.
 #[cold]
-pub fn carrying<'py>(py: Python<'py>, error: PyErr, name: &str, done: impl IntoPyObject<'py>) -> PyErr {
+pub fn carrying<'py>(py: Python<'py>, error: PyErr, ids: impl IntoPyObject<'py>) -> PyErr {
     // Through its dict, since a class may refuse new attributes.
-    _ = error.value(py).getattr("__dict__").and_then(|attributes| attributes.set_item(name, done));
+    _ = error.value(py).getattr("__dict__").and_then(|attributes| attributes.set_item("ids", ids));
     error
 }
 

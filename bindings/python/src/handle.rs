@@ -1,7 +1,7 @@
 //! The methods of `Queue` that are native.
 
 use pyo3::prelude::*;
-use pyo3::types::{IntoPyDict, PyBytes, PyDict, PyList, PyString, PyTuple};
+use pyo3::types::{IntoPyDict, PyDict, PyList, PyString, PyTuple};
 use quoit::{Consumer, Filter, Id, Queue, State};
 
 use crate::arguments::{self, Object, bytes};
@@ -123,27 +123,6 @@ impl Handle {
     #[pyo3(signature = (limit, timeout = None))]
     fn take_batch(this: &This<'_>, limit: &Object<'_>, timeout: Option<&Object<'_>>) -> PyResult<Vec<Py<Job>>> {
         take::jobs(this.py(), &Link::share(this.as_super())?, arguments::limit(limit)?, patience(timeout)?)
-    }
-
-    /// Takes and finishes the next message, and returns its body. If the caller then dies, the message is gone.
-    #[pyo3(signature = (block = None, timeout = None), text_signature = "($self, block=True, timeout=None)")]
-    fn get<'py>(
-        this: &This<'py>,
-        block: Option<&Object<'py>>,
-        timeout: Option<&Object<'_>>,
-    ) -> PyResult<Bound<'py, PyBytes>> {
-        let patience = patience_if(block, timeout)?;
-        take::body(this.py(), &*Link::share(this.as_super())?, patience)
-    }
-
-    /// Gets from one to `limit` bodies. It waits only for the first.
-    #[pyo3(signature = (limit, timeout = None))]
-    fn get_batch<'py>(
-        this: &This<'py>,
-        limit: &Object<'_>,
-        timeout: Option<&Object<'_>>,
-    ) -> PyResult<Vec<Bound<'py, PyBytes>>> {
-        take::bodies(this.py(), &*Link::share(this.as_super())?, arguments::limit(limit)?, patience(timeout)?)
     }
 
     fn _claim(this: &This<'_>, id: &Object<'_>) -> PyResult<Option<Claim>> {

@@ -23,6 +23,7 @@ mod put;
 mod parcel;
 mod take;
 
+mod get;
 mod handle;
 
 #[pyo3::pymodule(gil_used = true)]
@@ -31,6 +32,7 @@ mod _quoit {
     use crate::{
         claim::Claim,
         envelope::{Envelope, Snapshot},
+        get::{Get, GetBatch},
         handle::Handle,
         job::Job,
         link::Link,

@@ -50,6 +50,6 @@ impl Parcel {
     /// Sets `ids` on the exception that ended the put.
     fn mark(&self, error: Object<'_>) {
         let ids: Vec<_> = self.id.get().iter().map(ToString::to_string).collect();
-        carrying(error.py(), PyErr::from_value(error), "ids", ids);
+        carrying(error.py(), PyErr::from_value(error), ids);
     }
 }

@@ -94,10 +94,10 @@ pub fn submit(py: Python<'_>, share: &Share, letter: &Letter<'_>, patience: Dura
 /// The id of a put, or an exception whose attribute `ids` has it if the message went in.
 #[inline(always)]
 pub fn report(py: Python<'_>, pushed: PyResult<Id>) -> PyResult<Bound<'_, PyString>> {
-    let id = id_text(py, pushed.map_err(|error| carrying(py, error, "ids", PyList::empty(py)))?);
+    let id = id_text(py, pushed.map_err(|error| carrying(py, error, PyList::empty(py)))?);
     match py.check_signals() {
         Ok(()) => Ok(id),
-        Err(error) => Err(carrying(py, error, "ids", [id])),
+        Err(error) => Err(carrying(py, error, [id])),
     }
 }
 
@@ -118,7 +118,7 @@ pub fn many<'py>(
     drop(items);
     match pushed.and_then(|()| py.check_signals()) {
         Ok(()) => Ok(ids),
-        Err(error) => Err(carrying(py, error, "ids", ids)),
+        Err(error) => Err(carrying(py, error, ids)),
     }
 }
 

@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use quoit::{Delivery, OwnedDelivery};
 
-use crate::errors::{Empty, carrying, raise};
+use crate::errors::{Empty, raise};
 use crate::job::{Held, Job};
 use crate::line::Line;
 use crate::link::Share;
@@ -73,8 +73,6 @@ fn many<'a>(py: Python<'a>, share: &'a Share, limit: usize, patience: Duration) 
 }
 
 /// Runs the handlers of signals that have come. If one raises, `held` goes back unharmed.
-///
-/// Python would otherwise run them as the call returns, and throw its result away.
 #[inline(always)]
 fn unless_interrupted<T>(py: Python<'_>, held: T, release: impl FnOnce(T)) -> PyResult<T> {
     match py.check_signals() {
@@ -112,13 +110,10 @@ pub fn jobs(py: Python<'_>, share: &Rc<Share>, limit: usize, patience: Duration)
 pub fn body<'py>(py: Python<'py>, share: &Share, patience: Duration) -> PyResult<Bound<'py, PyBytes>> {
     let held = one(py, share, patience)?;
     let body = PyBytes::new(py, held.envelope().body());
-    if !consume(unless_interrupted(py, held, Held::release)?)? {
-        return Ok(bodies(py, share, 1, patience)?.swap_remove(0));
+    if consume(unless_interrupted(py, held, Held::release)?)? {
+        return Ok(body);
     }
-    match py.check_signals() {
-        Ok(()) => Ok(body),
-        Err(error) => Err(carrying(py, error, "bodies", [body])),
-    }
+    Ok(bodies(py, share, 1, patience)?.swap_remove(0))
 }
 
 #[inline(never)]
@@ -134,12 +129,8 @@ pub fn bodies<'py>(
         let copies: Vec<_> = batch.iter().map(|held| PyBytes::new(py, held.envelope().body())).collect();
         let batch = unless_interrupted(py, batch, |batch| batch.into_iter().for_each(Held::release))?;
         let mut bodies = Vec::with_capacity(copies.len());
-        let finished = batch
-            .into_iter()
-            .zip(copies)
-            .try_for_each(|(held, body)| consume(held).map(|is_ours| bodies.extend(is_ours.then_some(body))));
-        if let Err(error) = finished.and_then(|()| py.check_signals()) {
-            return Err(carrying(py, error, "bodies", bodies));
+        for (held, body) in batch.into_iter().zip(copies) {
+            bodies.extend(consume(held)?.then_some(body));
         }
         if !bodies.is_empty() {
             return Ok(bodies);

@@ -180,7 +180,7 @@ def test_ctrl_c_wins_over_room_or_a_message_that_comes_after_it(q, full, wait):
             print("waiting")
             {wait}
         except KeyboardInterrupt as error:
-            print(len(getattr(error, "ids", [])), getattr(error, "bodies", []))
+            print(len(getattr(error, "ids", [])))
     """
     with python(source, q.path, full.path) as waiter:
         waiter.stdout.readline()
@@ -189,7 +189,7 @@ def test_ctrl_c_wins_over_room_or_a_message_that_comes_after_it(q, full, wait):
         waiter.send_signal(signal.SIGINT)
         full.get()
         q.put(b"kept")
-        assert waiter.stdout.read() == "0 []\n"
+        assert waiter.stdout.read() == "0\n"
     assert (counts(full), q.take(0).requeue_count) == ((1, 0, 0, 0), 0)
 
 
@@ -197,50 +197,60 @@ class Interrupted(BaseException):
     pass
 
 
-def interrupt_each(call, attribute, rounds):
-    """What `call` gave or its exception carried, when a signal comes at some moment of a run of such calls."""
+@pytest.fixture
+def alarm():
+    """Makes a signal's handler raise after that many seconds."""
 
     def interrupt(*_):
         raise Interrupted
 
-    told, carried = [], []
+    # SIGALRM is the test runner's.
     old = signal.signal(signal.SIGVTALRM, interrupt)
-    try:
-        for _ in range(rounds):
-            try:
-                signal.setitimer(signal.ITIMER_VIRTUAL, 0.0001)
-                while True:
-                    told += call()
-            except Interrupted as error:
-                carried += getattr(error, attribute, [])
-    finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-        signal.signal(signal.SIGVTALRM, old)
-    return told, carried
+    yield lambda seconds: signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+    signal.signal(signal.SIGVTALRM, old)
 
 
 @pytest.mark.parametrize("form", ["put", "put_batch", "submit"])
-def test_a_signal_during_a_put_leaves_the_id_with_the_exception(disk, form):
+def test_a_signal_during_a_put_leaves_the_id_with_the_exception(disk, alarm, form):
     # Packing this takes so long that the signal all but surely comes inside the call.
-    body = bytes(8 << 20)
+    body, told = bytes(8 << 20), []
     call = {
         "put": lambda: [disk.put(body, compress=True)],
         "put_batch": lambda: disk.put_batch([body], compress=True),
         "submit": lambda: [disk.submit(body, compress=True).id],
     }[form]
-    told, carried = interrupt_each(call, "ids", 1)
-    assert carried and [seen.id for seen in disk.list()] == told + carried
+    with pytest.raises(Interrupted) as caught:
+        alarm(0.0001)
+        while True:
+            told += call()
+    assert caught.value.ids and [seen.id for seen in disk.list()] == told + caught.value.ids
 
 
-def test_a_signal_during_a_get_loses_nothing(memory):
-    bodies = [b"%d" % number + bytes(1 << 20) for number in range(200)]
-    memory.put_batch(bodies, compress=True)
-    for call in (lambda: [memory.get(False)], lambda: memory.get_batch(3, 0)):
-        told, carried = interrupt_each(call, "bodies", 1)
-        assert told + carried == bodies[: len(told + carried)]
-        del bodies[: len(told + carried)]
-        assert counts(memory) == (len(bodies), 0, 0, 0)
-    assert memory.take().requeue_count == 0
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="it runs handlers as any function returns")
+@pytest.mark.parametrize("call", ["[q.get()]", "[q.get_nowait()]", "q.get_batch(7)"])
+def test_a_signal_at_any_moment_of_a_get_loses_nothing(memory, call):
+    source = f"""
+        import random, signal
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        bodies, got = [b"%d" % number for number in range(2000)], []
+        for _ in range(300):
+            q.put_batch(bodies)
+            try:
+                signal.setitimer(signal.ITIMER_REAL, random.uniform(20e-6, 80e-6))
+                while len(got) < len(bodies):
+                    got += {call}
+                while True:
+                    pass
+            except KeyboardInterrupt:
+                rest = q.list()
+                assert got + [seen.body for seen in rest] == bodies
+                assert not any(seen.requeue_count for seen in rest)
+            got.clear()
+            q.remove_all()
+    """
+    with python(source, memory.path) as getter:
+        assert getter.wait(2 * PATIENCE) == 0
 
 
 def test_a_default_put_lets_other_threads_run_during_its_sync(disk):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeVar
 
 from ._loop import Waiters
-from ._quoit import Delivery, Handle, Parcel
+from ._quoit import Delivery, Get, GetBatch, Handle, Parcel
 from ._ticket import Ticket
 from ._types import Body, Headers, Seconds, Settings, Stats
 
@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
 _T = TypeVar("_T")
+
+# After a call, unlike a subscript, a signal's handler could raise and so drop what has been finished.
+_GET, _GET_BATCH = Get(), GetBatch()
 
 
 class Queue(Handle):
@@ -87,6 +90,14 @@ class Queue(Handle):
     def put_nowait(self, body: Body, **headers: Unpack[Headers]) -> str:
         """Puts a message if there is room now, and else raises Full."""
         return self.put(body, False, **headers)
+
+    def get(self, block: bool = True, timeout: Seconds | None = None) -> bytes:
+        """Takes and finishes the next message, and returns its body. If the caller then dies, the message is gone."""
+        return _GET[self, block, timeout]
+
+    def get_batch(self, limit: int, timeout: Seconds | None = None) -> builtins.list[bytes]:
+        """Gets from one to `limit` bodies. It waits only for the first."""
+        return _GET_BATCH[self, limit, timeout]
 
     def get_nowait(self) -> bytes:
         """Gets a body if one is ready now, and else raises Empty."""
