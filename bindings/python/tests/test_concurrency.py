@@ -1,5 +1,6 @@
 """Processes, forks, threads and signals."""
 
+import contextlib
 import multiprocessing
 import os
 import signal
@@ -197,33 +198,41 @@ class Interrupted(BaseException):
     pass
 
 
-@pytest.fixture
-def alarm():
-    """Makes a signal's handler raise after that many seconds."""
-
-    def interrupt(*_):
-        raise Interrupted
-
-    # SIGALRM is the test runner's.
-    old = signal.signal(signal.SIGVTALRM, interrupt)
-    yield lambda seconds: signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
-    signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-    signal.signal(signal.SIGVTALRM, old)
+@contextlib.contextmanager
+def once_the_gil_is_released(action):
+    """Has another thread do `action`. The switch interval is so long that it runs only if the block lets it."""
+    old, go = sys.getswitchinterval(), threading.Event()
+    other = threading.Thread(target=lambda: go.wait() and action())
+    sys.setswitchinterval(1000)
+    other.start()
+    try:
+        go.set()
+        yield
+    finally:
+        sys.setswitchinterval(old)
+        other.join()
 
 
 @pytest.mark.parametrize("form", ["put", "put_batch", "submit"])
-def test_a_signal_during_a_put_leaves_the_id_with_the_exception(disk, alarm, form):
-    # Packing this takes so long that the signal all but surely comes inside the call.
-    body, told = bytes(8 << 20), []
+def test_a_signal_during_a_sync_leaves_the_id_with_the_exception(disk, form):
+    def interrupt(*_):
+        raise Interrupted
+
+    def send():
+        signal.pthread_kill(threading.get_ident(), signal.SIGUSR1)
+
     call = {
-        "put": lambda: [disk.put(body, compress=True)],
-        "put_batch": lambda: disk.put_batch([body], compress=True),
-        "submit": lambda: [disk.submit(body, compress=True).id],
+        "put": lambda: [disk.put(b"")],
+        "put_batch": lambda: disk.put_batch([b"", b""]),
+        "submit": lambda: [disk.submit(b"").id],
     }[form]
-    with pytest.raises(Interrupted) as caught:
-        alarm(0.0001)
-        while True:
-            told += call()
+    told, old = call(), signal.signal(signal.SIGUSR1, interrupt)
+    try:
+        with pytest.raises(Interrupted) as caught, once_the_gil_is_released(send):
+            for _ in range(500):
+                told += call()
+    finally:
+        signal.signal(signal.SIGUSR1, old)
     assert caught.value.ids and [seen.id for seen in disk.list()] == told + caught.value.ids
 
 
@@ -254,17 +263,9 @@ def test_a_signal_at_any_moment_of_a_get_loses_nothing(memory, call):
 
 
 def test_a_default_put_lets_other_threads_run_during_its_sync(disk):
-    # With so long an interval, the other thread runs only when this one gives up the GIL.
-    old, go, ran = sys.getswitchinterval(), threading.Event(), []
-    other = threading.Thread(target=lambda: go.wait() and ran.append(True))
-    other.start()
-    sys.setswitchinterval(1000)
-    try:
-        go.set()
+    ran = []
+    with once_the_gil_is_released(lambda: ran.append(True)):
         assert any(disk.put(b"") and ran for _ in range(1000))
-    finally:
-        sys.setswitchinterval(old)
-        other.join()
 
 
 def test_a_handler_that_returns_lets_the_wait_go_on(q):
