@@ -44,6 +44,10 @@ pub enum Error {
     #[error("{path:?} was deleted or replaced; open it again")]
     #[non_exhaustive]
     Replaced { path: PathBuf },
+    /// The call would write to a store that was opened [read-only](crate::StoreOptions::read_only).
+    #[error("{path:?} was opened for reading only")]
+    #[non_exhaustive]
+    ReadOnly { path: PathBuf },
 
     /// There is no such file.
     #[error("there is no store at {path:?}{}", detail.as_ref().map_or_else(|| advice(path), |why| format!(": {why}")))]

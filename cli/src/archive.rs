@@ -1,5 +1,6 @@
 //! The lines of a dump that are not messages. A dump is a store, its queues, the messages, and an end.
 
+use quoit::Queue;
 use serde::{Deserialize, Serialize};
 
 /// The version of the dump's form.
@@ -15,6 +16,10 @@ pub enum Frame {
         capacity: usize,
         slot_size: usize,
         heap: usize,
+        /// Older dumps lack this, and the mode.
+        peers: Option<usize>,
+        /// The file's permissions, in octal.
+        mode: Option<String>,
         messages: u64,
     },
     Queue {
@@ -30,6 +35,11 @@ pub enum Frame {
 }
 
 impl Frame {
+    pub fn of_queue(queue: &Queue) -> Self {
+        let (name, lease_ms) = (queue.name().into(), queue.lease().map(|lease| lease.as_millis() as u64));
+        Self::Queue { name, fifo: queue.is_fifo(), max_attempts: queue.max_attempts(), lease_ms }
+    }
+
     /// Whether `line` is meant as a frame, by the name of its first field.
     pub fn starts(line: &[u8]) -> bool {
         line.splitn(3, |&byte| byte == b'"').nth(1).is_some_and(|name| matches!(name, b"store" | b"queue" | b"end"))

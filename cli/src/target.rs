@@ -1,10 +1,11 @@
 //! The store and queue that a command works on.
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use quoit::{Filter, Queue, State, Store, StoreOptions};
+use quoit::{Error, Filter, Queue, State, Store, StoreOptions};
 
 use crate::terminal::{count, note};
 
@@ -53,7 +54,7 @@ pub fn open_store(path: &Path) -> Result<Store> {
 }
 
 /// Like [`open_store`], with these options.
-pub fn open_store_with(options: &StoreOptions, path: &Path) -> Result<Store> {
+fn open_store_with(options: &StoreOptions, path: &Path) -> Result<Store> {
     let store = options.open(path)?;
     let recovery = store.recovery();
     if recovery.rebuilt {
@@ -65,6 +66,23 @@ pub fn open_store_with(options: &StoreOptions, path: &Path) -> Result<Store> {
         ));
     }
     Ok(store)
+}
+
+/// Opens a store for a command that only looks. If the store cannot be written, it is opened read-only.
+pub fn open_to_read(options: StoreOptions, path: &Path) -> Result<Store> {
+    let is_unwritable = |error: &Error| match error {
+        Error::Io { cause, .. } => {
+            matches!(
+                cause.kind(),
+                ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem | ErrorKind::QuotaExceeded
+            )
+        }
+        error => matches!(error, Error::NoSpace { .. } | Error::TooManyPeers { .. } | Error::SyncFailed { .. }),
+    };
+    match open_store_with(&options, path) {
+        Err(error) if error.downcast_ref().is_some_and(is_unwritable) => Ok(options.read_only(true).open(path)?),
+        opened => opened,
+    }
 }
 
 /// The state with this name.

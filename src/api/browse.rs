@@ -1,6 +1,5 @@
-//! Looking at messages without taking them.
+//! Looking at one message without taking it.
 
-use std::collections::HashSet;
 use std::ops::Deref;
 use std::time::Duration;
 
@@ -11,12 +10,14 @@ use super::message::DeadReason;
 use super::queue::Queue;
 use super::stats::State;
 use crate::error::Result;
-use crate::format::word::{PROMOTED, Reason, State as Word};
+use crate::format::record::Identity;
+use crate::format::word::{PROMOTED, State as Word};
 use crate::os::clock;
 use crate::os::mapped::Mapped;
 use crate::protocol::content::Extent;
+use crate::protocol::copy::Copied;
 use crate::protocol::inflight::Actor;
-use crate::protocol::survey::{DelayedOrder, Stage};
+use crate::protocol::survey::Stage;
 use crate::protocol::{Core, Memory};
 
 /// Who has a message in flight.
@@ -65,6 +66,7 @@ pub struct Snapshot {
     due: Option<u64>,
     reason: Option<DeadReason>,
     promoted: bool,
+    keeps_place: bool,
 }
 
 impl Snapshot {
@@ -86,6 +88,11 @@ impl Snapshot {
     /// Whether it is ready, and has been put ahead of every priority by [`Queue::promote`].
     pub fn is_promoted(&self) -> bool {
         self.promoted
+    }
+
+    /// Whether it is delayed until a retry, and meanwhile keeps its place ahead of the rest of a FIFO queue.
+    pub fn keeps_place(&self) -> bool {
+        self.keeps_place
     }
 
     /// Why it is a dead letter, if it is one. Its holder's own words are in [`Envelope::note`].
@@ -156,36 +163,37 @@ impl Queue {
         })
     }
 
-    /// The slots of this queue's messages in `state`, in order.
-    pub(crate) fn slots(&self, state: State, order: DelayedOrder) -> Result<impl Iterator<Item = u32> + use<>> {
-        let shared = self.shared().clone();
-        let mut listing = shared.core()?.listing(self.number, state.stage(), order);
-        Ok(std::iter::from_fn(move || shared.core.next_listed(&mut listing)))
+    /// The id that users know a message by, if it has not ended.
+    pub(crate) fn public_id(&self, identity: Identity) -> Option<Id> {
+        if self.store().is_read_only() {
+            return Some(self.get(Id::new(identity)).ok()??.id());
+        }
+        self.with_id(Id::new(identity), |core, _, slot| pinned_id(core, slot)).ok()?
     }
 
-    /// Copies a pinned message. `None` if it has ended or left this queue, or waits but has expired.
-    fn snapshot(&self, core: &Core<Mapped>, slot: u32) -> Option<Snapshot> {
-        let word = core.word(slot).state();
-        let (_, stage) = Stage::of(word).filter(|found| found.0 == self.number)?;
-        let head = core.head(slot);
-        let read = |extent: Extent| {
-            core.mem.read(extent.at, extent.shape.total(), |content| {
-                let envelope =
-                    Envelope::new(slot, head, extent, content, &self.address, matches!(word, Word::Held { .. }));
-                Some(envelope.unpack(self.shared())?.detach())
-            })
+    /// Copies a pinned message, if it is in this queue and can be shown.
+    pub(crate) fn pinned_snapshot(&self, core: &Core<Mapped>, slot: u32) -> Option<Snapshot> {
+        self.snapshot(slot, core.copy_message(core.head(slot).identity(slot), true)?).ok()
+    }
+
+    /// What to show of a copy of the message in `slot`.
+    pub(crate) fn snapshot(&self, slot: u32, copied: Copied) -> Result<Snapshot, Unshown> {
+        let (core, Copied { state: word, head, content, note }) = (&self.shared().core, copied);
+        let (_, stage) = Stage::of(word).filter(|found| found.0 == self.number).ok_or(Unshown::Gone)?;
+        let read = |(shape, bytes): (_, Vec<u8>)| {
+            let (extent, held) = (Extent { at: 0, shape }, matches!(word, Word::Held { .. }));
+            Some(Envelope::new(slot, head, extent, &bytes, &self.address, held).unpack_with(note.as_deref())?.detach())
         };
         // Damaged bytes are never shown.
-        let whole = core.verify(slot, &head).filter(|_| !matches!(word, Word::Dead { reason: Reason::Damaged, .. }));
-        let (envelope, damaged) = match whole.and_then(read) {
+        let (envelope, damaged) = match content.and_then(read) {
             Some(envelope) => (envelope, false),
-            None if stage == Stage::Dead => (read(Extent::default())?, true),
-            None => return None,
+            None if stage == Stage::Dead => (read(Default::default()).ok_or(Unshown::Damaged)?, true),
+            None => return Err(Unshown::Damaged),
         };
         if matches!(stage, Stage::Ready | Stage::Delayed)
             && envelope.expires_at().is_some_and(|end| end <= clock::wall())
         {
-            return None;
+            return Err(Unshown::Gone);
         }
         let mut snapshot = Snapshot {
             envelope,
@@ -194,6 +202,7 @@ impl Queue {
             due: None,
             reason: None,
             promoted: false,
+            keeps_place: false,
         };
         match word {
             Word::Held { actor, report, .. } => {
@@ -201,75 +210,32 @@ impl Queue {
                 snapshot.holder = core.describe(actor).map(|(name, pid)| Holder { name, pid, silent_for });
             }
             Word::Parked(place) => snapshot.promoted = place.level == PROMOTED,
-            Word::Delayed { due, .. } => snapshot.due = Some(due),
+            Word::Delayed { due, .. } => {
+                (snapshot.due, snapshot.keeps_place) = (Some(due), self.is_fifo() && head.place().is_takeable());
+            }
             Word::Dead { .. } if damaged => snapshot.reason = Some(DeadReason::Damaged),
             Word::Dead { reason, .. } => snapshot.reason = Some(DeadReason::decode(reason)),
             _ => {}
         }
-        Some(snapshot)
+        Ok(snapshot)
     }
 
-    /// The message with this id, in whatever state, if it is in this queue. It does not scan.
+    /// The message with this id, in whatever state, if it is in this queue. It does not scan, except to look
+    /// for an [imported](crate::Message::id) id.
     pub fn get(&self, id: Id) -> Result<Option<Snapshot>> {
-        Ok(self.with_id(id, |core, _, slot| self.snapshot(core, slot))?.flatten())
-    }
-
-    /// The message that the next take would get.
-    pub fn peek(&self) -> Result<Option<Snapshot>> {
-        Ok(self.peek_many(1, &Filter::new())?.pop())
-    }
-
-    /// The first `limit` ready messages that pass `filter`, in delivery order.
-    pub fn peek_many(&self, limit: usize, filter: &Filter) -> Result<Vec<Snapshot>> {
-        self.accepts(filter)?;
-        let mut taker = self.shared().core()?.taker(self.number);
-        let (mut found, mut seen) = (Vec::new(), HashSet::new());
-        // The bound ends a search that would otherwise chase a busy queue for ever.
-        for _ in 0..self.shared().core.geo.slot_count() {
-            if found.len() >= limit {
-                break;
-            }
-            let next = self.store().seat().roving(|core, actor| {
-                let slot = core.browse(actor, &mut taker)?;
-                let snapshot = slot_passes(core, filter, slot).then(|| self.snapshot(core, slot)).flatten();
-                core.unpin(actor, slot);
-                Some(snapshot)
-            })?;
-            let Some(snapshot) = next else { break };
-            found.extend(snapshot.filter(|snapshot| seen.insert(snapshot.id())));
+        if !self.store().is_read_only() {
+            return Ok(self.with_id(id, |core, _, slot| self.pinned_snapshot(core, slot))?.flatten());
         }
-        Ok(found)
+        let core = self.shared().core()?;
+        let copy = |identity: Identity| self.snapshot(identity.slot, core.copy_message(identity, false)?).ok();
+        Ok(core.search(id.identity()).and_then(copy))
     }
+}
 
-    /// The messages in `state`: ready and in-flight ones in delivery order, delayed ones by due time,
-    /// and dead letters oldest first. It streams, in bounded memory.
-    ///
-    /// On a busy queue, a message that changes place meanwhile may be missed or seen twice.
-    pub fn list(&self, state: State) -> Result<impl Iterator<Item = Snapshot> + use<>> {
-        let queue = self.clone();
-        let copy = move |slot: u32| queue.with_slot(slot, Some(state), |core, _| queue.snapshot(core, slot)).ok()??;
-        Ok(self.slots(state, DelayedOrder::Due)?.filter_map(copy).filter(move |snapshot| snapshot.state == state))
-    }
-
-    /// The ids of the messages in `state` that pass `filter`, in the order of [`Queue::list`]. No body is copied.
-    pub fn ids(&self, state: State, filter: &Filter) -> Result<impl Iterator<Item = Id> + use<>> {
-        self.accepts(filter)?;
-        let (queue, filter) = (self.clone(), filter.clone());
-        let id = move |slot: u32| {
-            let read =
-                |core: &Core<Mapped>, _: &mut Actor| slot_passes(core, &filter, slot).then(|| pinned_id(core, slot));
-            queue.with_slot(slot, Some(state), read).ok()??
-        };
-        Ok(self.slots(state, DelayedOrder::Due)?.filter_map(id))
-    }
-
-    /// The messages in flight that look abandoned. [`Queue::requeue`] takes one back.
-    pub fn orphans(&self, orphaned: Orphaned) -> Result<impl Iterator<Item = Snapshot> + use<>> {
-        Ok(self.list(State::InFlight)?.filter(move |message| match orphaned {
-            Orphaned::QueuedFor(age) => {
-                Duration::from_millis(clock::wall().saturating_sub(message.queue_timestamp())) >= age
-            }
-            Orphaned::SilentFor(age) => message.holder().is_some_and(|holder| holder.silent_for >= age),
-        }))
-    }
+/// Why there is no snapshot of a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Unshown {
+    /// It has ended or expired, or is no longer what the caller wants.
+    Gone,
+    Damaged,
 }

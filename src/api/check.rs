@@ -4,12 +4,10 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::time::Duration;
 
-use super::open::{check_length, read_ahead};
+use super::open::attach_read_only;
 use crate::error::{Error, Result};
 use crate::format::word::{Reason, State};
-use crate::os::file::StoreFile;
 use crate::os::locks::Byte;
-use crate::os::mapped::Mapped;
 use crate::protocol::audit::{Depth, Finding};
 use crate::protocol::survey::Stage;
 
@@ -35,14 +33,10 @@ pub struct Check {
 }
 
 pub(crate) fn check(path: &Path, mut progress: impl FnMut(u64, u64)) -> Result<Check> {
-    let file = StoreFile::open(path, false)?;
-    let (preamble, site) = (file.preamble()?, file.site()?);
-    file.ensure_readable()?;
-    let core = Mapped::attach(file, &preamble, false)?;
-    check_length(&core)?;
+    let (core, _) = attach_read_only(path)?;
+    let site = core.mem.file().site()?;
     let in_use = || core.mem.locks().others_hold(Byte::Mapped).map_err(Error::io("lock", path));
     let was_in_use = in_use()?;
-    read_ahead(&core);
 
     let total = u64::from(core.geo.slot_count());
     let mut findings: Vec<Finding> = Vec::new();

@@ -17,6 +17,8 @@ use crate::protocol::push::Draft;
 
 /// LZ4 cannot shrink anything by more than this factor.
 const BEST_RATIO: usize = 255;
+/// How far from now an imported queue time may be, in milliseconds. Later ones are stored relative to it.
+const QUEUED_REACH: u64 = 4 * 366 * 86_400_000;
 /// Scratch space beyond this is given back, so that one large message does not swell a handle for good.
 const KEPT_SCRATCH: usize = 256 << 10;
 
@@ -159,7 +161,10 @@ impl Encoder {
         if extras.born_host.is_none() {
             out.extend_from_slice(&self.host);
         }
-        if let Some(born) = extras.born_timestamp {
+        if let Some(queued) = extras.queue_timestamp {
+            draft.facts.born = queued.clamp(facts.born.saturating_sub(QUEUED_REACH), facts.born + QUEUED_REACH);
+        }
+        if let Some(born) = extras.born_timestamp.filter(|&born| born != draft.facts.born) {
             extension::append(out, BORN_TIME, &[&born.to_le_bytes()]);
         }
         if !extras.delay.is_zero() {

@@ -117,12 +117,19 @@ impl<'a> Envelope<'a> {
 
     /// Decompresses the body and fetches the note of an envelope from [`Envelope::new`], while the
     /// message is held or pinned. `None` if the body is damaged.
-    pub(crate) fn unpack(mut self, shared: &Shared) -> Option<Self> {
-        let (core, stored) = (&shared.core, self.stored_body());
+    pub(crate) fn unpack(self, shared: &Shared) -> Option<Self> {
+        let (core, head) = (&shared.core, self.copied()?.head);
+        match core.attachment(self.slot, head, head.counts().note) {
+            Some(note) => core.mem.read(note.at, note.shape.total(), |text| self.unpack_with(Some(text))),
+            None => self.unpack_with(None),
+        }
+    }
+
+    /// The same, with a note that has been fetched.
+    pub(crate) fn unpack_with(mut self, note: Option<&[u8]>) -> Option<Self> {
+        let stored = self.stored_body();
         let copied = self.copied.as_mut()?;
-        copied.note = core
-            .attachment(self.slot, copied.head, copied.head.counts().note)
-            .map(|note| core.mem.read(note.at, note.shape.total(), |text| String::from_utf8_lossy(text).into_owned()));
+        copied.note = note.map(|text| String::from_utf8_lossy(text).into_owned());
         if copied.compressed {
             copied.body = Some(decompress(stored)?);
         }

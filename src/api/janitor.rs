@@ -47,7 +47,7 @@ impl Housekeeper {
 
     /// One round of everything.
     pub fn maintain(&self) -> Result<()> {
-        let core = self.seat.shared.core()?;
+        let core = self.seat.shared.writer()?;
         let mut actor = lock(&self.actor);
         core.sweep_peers(&mut actor);
         core.sweep_timers(&mut actor);
@@ -57,7 +57,7 @@ impl Housekeeper {
 
     /// Runs `work` as the actor that holds tickets.
     pub fn for_tickets<T>(&self, work: impl FnOnce(&Core<Mapped>, &mut Actor) -> T) -> Result<T> {
-        let core = self.seat.shared.core()?;
+        let core = self.seat.shared.writer()?;
         Ok(work(core, &mut lock(&self.actor)))
     }
 

@@ -79,10 +79,8 @@ impl Queue {
     /// Does [`Queue::requeue`] to every message in `state`, and says how many moved. Delayed messages
     /// go in the order in which they were pushed, not by due time.
     pub fn requeue_all(&self, state: State) -> Result<usize> {
-        // A message that fails again at once must not be sent round for ever.
-        let present = self.shared().core()?.states().filter(|found| self.holds(found.1, Some(state))).count();
         let mut moved = 0;
-        for slot in self.slots(state, DelayedOrder::Pushed)?.take(present) {
+        for slot in self.slots(state, DelayedOrder::Pushed)? {
             let done = self.with_slot(slot, Some(state), |core, actor| {
                 core.requeue(actor, slot, |word| self.holds(word, Some(state)))
             })?;

@@ -55,6 +55,7 @@ pub(crate) struct Extras {
     pub trace_id: Option<String>,
     pub born_host: Option<String>,
     pub born_timestamp: Option<u64>,
+    pub queue_timestamp: Option<u64>,
     pub delay: Duration,
     /// Zero for no limit.
     pub ttl: Duration,
@@ -204,6 +205,11 @@ impl<'a> Message<'a> {
     /// For importing: when it was first pushed, in Unix milliseconds.
     pub fn born_timestamp(self, unix_ms: u64) -> Self {
         self.with(|extras| extras.born_timestamp = Some(unix_ms))
+    }
+
+    /// For importing: when it was last queued, in Unix milliseconds. A time more than four years off counts as four.
+    pub fn queue_timestamp(self, unix_ms: u64) -> Self {
+        self.with(|extras| extras.queue_timestamp = Some(unix_ms))
     }
 
     /// For importing: where it was first pushed.

@@ -31,6 +31,8 @@ mod listener;
 mod ticket;
 mod transaction;
 
+mod listing;
+
 mod delivery;
 mod manage;
 mod producer;
@@ -52,6 +54,7 @@ pub use envelope::Envelope;
 pub use filter::Filter;
 pub use id::Id;
 pub use listener::{Event, EventKind, Listener, Notice};
+pub use listing::Messages;
 pub use message::{DeadReason, Message};
 pub use open::Recovery;
 pub(crate) use options::check_name;

@@ -45,6 +45,9 @@ pub(crate) fn sync_failed(errno: i32) -> Error {
 /// Finds or makes a queue, and checks it against the settings that were given.
 pub(crate) fn declare_queue(core: &Core<Mapped>, actor: u16, name: &str, options: QueueOptions) -> Result<u8> {
     check_name("a queue's name", name)?;
+    if !core.mem.is_writable() && core.find_queue(name).is_none() {
+        return Err(Error::ReadOnly { path: core.mem.file().path.clone() });
+    }
     let queue = core.create_queue(actor, name, options.over(Settings::default())?).map_err(|unmade| match unmade {
         Unmade::TooMany => Error::TooManyQueues { limit: core.geo.sizes().queues as usize },
         Unmade::Area(errno) => {
@@ -69,6 +72,9 @@ pub(crate) fn declare_queue(core: &Core<Mapped>, actor: u16, name: &str, options
 
 /// Makes a whole store at `path`, or nothing.
 pub(crate) fn create(path: &Path, options: &StoreOptions) -> Result<()> {
+    if options.read_only {
+        return Err(Error::Invalid(format!("cannot create {path:?} with the option read_only")));
+    }
     let geometry = options.geometry()?;
     let (unlinked, file) = Unlinked::new(path, options.mode)?;
     let on_disk = file.is_on_disk()?;
@@ -107,8 +113,19 @@ pub(crate) fn attach(path: &Path) -> Result<(Core<Mapped>, Preamble, Recovery)> 
     Ok((core, preamble, Recovery { rebuilt: rebuilt.is_some(), kept, returned, damaged, dead_peers: 0 }))
 }
 
+/// Maps the store at `path` for reading. It takes no lock, so it holds nobody up.
+pub(crate) fn attach_read_only(path: &Path) -> Result<(Core<Mapped>, Preamble)> {
+    let file = StoreFile::open(path, false)?;
+    let preamble = file.preamble()?;
+    file.ensure_readable()?;
+    let core = Mapped::attach(file, &preamble, false)?;
+    check_length(&core)?;
+    read_ahead(&core);
+    Ok((core, preamble))
+}
+
 /// Refuses a file that has been cut off within its queues' areas.
-pub(crate) fn check_length(core: &Core<Mapped>) -> Result<()> {
+fn check_length(core: &Core<Mapped>) -> Result<()> {
     let needed = core.areas_needed();
     if core.mem.count_areas() >= needed {
         return Ok(());
@@ -164,7 +181,7 @@ fn admit(core: &Core<Mapped>, site: Site) -> Result<Option<Rebuilt>> {
 }
 
 /// Has the kernel fetch what an audit or a rebuild will read, rather than fault it in page by page.
-pub(crate) fn read_ahead(core: &Core<Mapped>) {
+fn read_ahead(core: &Core<Mapped>) {
     if core.on_disk {
         core.mem.mapping.read_ahead(0..core.geo.block(0));
         core.mem.mapping.read_ahead(core.geo.file_words(0)..core.geo.file_words(core.mem.count_areas()));

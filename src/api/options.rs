@@ -111,6 +111,7 @@ pub struct StoreOptions {
     pub(crate) janitor: bool,
     pub(crate) prefault: bool,
     pub(crate) mlock: bool,
+    pub(crate) read_only: bool,
 }
 
 impl Default for StoreOptions {
@@ -125,6 +126,7 @@ impl Default for StoreOptions {
             janitor: true,
             prefault: false,
             mlock: false,
+            read_only: false,
         }
     }
 }
@@ -183,6 +185,27 @@ impl StoreOptions {
     /// Whether to lock the file, as long as it is on opening, in memory. `RLIMIT_MEMLOCK` must allow that.
     pub fn mlock(mut self, mlock: bool) -> Self {
         self.mlock = mlock;
+        self
+    }
+
+    /// Whether to open the store only to look at it. That needs no right to write the file, and works on a read-only
+    /// mount, on a full disk, and while others use the store.
+    ///
+    /// Counting, listing, `peek` and `get` work. Any call that would write gives [`Error::ReadOnly`]. Nothing is
+    /// recovered or rebuilt, so a dead holder's messages show as in flight, and those that are due as delayed, until
+    /// some process opens the store in the usual way.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// # let path = dir.path().join("q");
+    /// quoit::Queue::open_or_create(&path)?.producer()?.push("a")?;
+    /// let queue = quoit::Store::options().read_only(true).open(&path)?.queue("default")?;
+    /// assert_eq!(queue.peek()?.unwrap().body(), b"a");
+    /// assert!(queue.producer().is_err());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn read_only(mut self, read_only: bool) -> Self {
+        self.read_only = read_only;
         self
     }
 

@@ -48,17 +48,15 @@ impl Store {
 
     /// The queue called `name`, which must exist.
     pub fn queue(&self, name: &str) -> Result<Queue> {
-        let core = self.shared().core()?;
-        let number = core.find_queue(name).ok_or_else(|| Error::NoSuchQueue {
-            name: name.into(),
-            existing: core.queues().map(|queue| core.queue_name(queue)).collect(),
-        })?;
-        Ok(self.queue_at(number))
+        let (numbers, name_of) = (self.shared().queues()?, |&number: &u8| self.shared().core.queue_name(number));
+        let number = numbers.iter().find(|number| name_of(number) == name);
+        let missing = || Error::NoSuchQueue { name: name.into(), existing: numbers.iter().map(name_of).collect() };
+        Ok(self.queue_at(*number.ok_or_else(missing)?))
     }
 
     /// All queues, oldest first.
     pub fn queues(&self) -> Result<Vec<Queue>> {
-        Ok(self.shared().core()?.queues().map(|number| self.queue_at(number)).collect())
+        Ok(self.shared().queues()?.into_iter().map(|number| self.queue_at(number)).collect())
     }
 
     /// The queue with this number, which exists.

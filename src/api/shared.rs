@@ -38,6 +38,19 @@ impl Shared {
         if self.generation.is_inherited() { Err(Error::Forked) } else { Ok(&self.core) }
     }
 
+    /// The protocol, for a call that writes.
+    #[inline]
+    pub fn writer(&self) -> Result<&Core<Mapped>> {
+        let core = self.core()?;
+        if core.mem.is_writable() { Ok(core) } else { Err(Error::ReadOnly { path: core.mem.file().path.clone() }) }
+    }
+
+    /// The numbers of the queues, oldest first.
+    pub fn queues(&self) -> Result<Vec<u8>> {
+        let core = self.core()?;
+        Ok(if core.mem.is_writable() { core.queues().collect() } else { core.declared_queues().collect() })
+    }
+
     pub fn max_body(&self) -> usize {
         let geo = &self.core.geo;
         geo.heap_bytes().saturating_sub(HEADROOM).max(geo.inline_bytes()).min(u32::MAX as usize)
@@ -119,20 +132,25 @@ impl Seat {
     /// Joins the peer table. Also returns the even actor, for the handle's own thread.
     pub fn join(shared: &Arc<Shared>, role: Role, name: &str) -> Result<(Self, Actor)> {
         check_name("a consumer's name", name)?;
-        let core = shared.core()?;
+        let core = shared.writer()?;
         let limit = core.geo.sizes().peers as usize;
         let peer = core.join(role, name, std::process::id()).ok_or(Error::TooManyPeers { limit })?;
-        let seat = Self {
-            shared: shared.clone(),
-            peer,
-            roving: Mutex::new(core.actor(2 * peer + 1)),
-            held: AtomicUsize::new(0),
-            retries: OnceLock::new(),
-        };
+        let seated = Self::at(shared, peer);
         if core.on_disk && role != Role::Listener {
             core.mem.prepare_sync(peer)?;
         }
-        Ok((seat, core.actor(2 * peer)))
+        Ok(seated)
+    }
+
+    /// What a read-only store has instead of a seat. It is not in the table, and its actors are never let to act.
+    pub fn outside(shared: &Arc<Shared>) -> (Self, Actor) {
+        Self::at(shared, 0)
+    }
+
+    fn at(shared: &Arc<Shared>, peer: u16) -> (Self, Actor) {
+        let roving = Mutex::new(shared.core.actor(2 * peer + 1));
+        let seat = Self { shared: shared.clone(), peer, roving, held: AtomicUsize::new(0), retries: OnceLock::new() };
+        (seat, shared.core.actor(2 * peer))
     }
 
     /// The number of the odd actor.
@@ -142,14 +160,14 @@ impl Seat {
 
     /// Runs `work` as the odd actor. It must not call the user's code.
     pub fn roving<T>(&self, work: impl FnOnce(&Core<Mapped>, &mut Actor) -> T) -> Result<T> {
-        let core = self.shared.core()?;
+        let core = self.shared.writer()?;
         Ok(work(core, &mut lock(&self.roving)))
     }
 }
 
 impl Drop for Seat {
     fn drop(&mut self) {
-        if let Ok(core) = self.shared.core() {
+        if let Ok(core) = self.shared.writer() {
             core.part(self.peer);
         }
     }

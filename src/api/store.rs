@@ -1,5 +1,6 @@
 //! A store: one file, and the queues in it.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -44,18 +45,27 @@ impl StoreOptions {
     /// Opens an existing store, and adds any of the queues given that it lacks.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Store> {
         let path = path.as_ref();
-        let (core, preamble, mut recovery) = open::attach(path)?;
-        recovery.dead_peers = core.recover_dead() as u64;
+        let (core, preamble, recovery) = if self.read_only {
+            let (core, preamble) = open::attach_read_only(path)?;
+            (core, preamble, Recovery::default())
+        } else {
+            let (core, preamble, recovery) = open::attach(path)?;
+            let dead_peers = core.recover_dead() as u64;
+            (core, preamble, Recovery { dead_peers, ..recovery })
+        };
         let shared = Arc::new(Shared::new(core, preamble.host));
-        let (seat, actor) = Seat::join(&shared, Role::Store, "store")?;
+        let (seat, actor) =
+            if self.read_only { Seat::outside(&shared) } else { Seat::join(&shared, Role::Store, "store")? };
         let core = &shared.core;
         for (name, options) in &self.queues {
             declare_queue(core, actor.number(), name, *options)?;
         }
         shared.warm(self.prefault, self.mlock)?;
         let housekeeper = Arc::new(Housekeeper::new(seat, actor));
-        housekeeper.maintain()?;
-        let janitor = self.janitor.then(|| Janitor::start(&housekeeper)).transpose()?;
+        if !self.read_only {
+            housekeeper.maintain()?;
+        }
+        let janitor = (self.janitor && !self.read_only).then(|| Janitor::start(&housekeeper)).transpose()?;
         Ok(Store(Arc::new(Inner { _janitor: janitor, relay: Relay::new(&housekeeper), housekeeper, recovery })))
     }
 
@@ -141,6 +151,22 @@ impl Store {
         self.shared().core.geo.heap_bytes()
     }
 
+    /// How many handles can be open at once.
+    pub fn peers(&self) -> usize {
+        self.shared().core.geo.sizes().peers as usize
+    }
+
+    /// The file's permissions now, such as `0o600`.
+    pub fn mode(&self) -> Result<u32> {
+        let stat = self.shared().core.mem.file().file.metadata().map_err(Error::io("inspect", self.path()))?;
+        Ok(stat.mode() & 0o777)
+    }
+
+    /// Whether it was opened [read-only](StoreOptions::read_only).
+    pub fn is_read_only(&self) -> bool {
+        !self.shared().core.mem.is_writable()
+    }
+
     /// The largest body that can be pushed: a little under the heap's size. Headers take from it.
     pub fn max_body(&self) -> usize {
         self.shared().max_body()
@@ -170,7 +196,7 @@ impl Store {
     /// Puts everything on the disk, finishes included. It does nothing on tmpfs.
     pub fn sync(&self) -> Result<()> {
         let shared = self.shared();
-        shared.core()?.sync(self.seat().roving_number(), None).map_err(|fault| shared.error(fault, 0))?;
+        shared.writer()?.sync(self.seat().roving_number(), None).map_err(|fault| shared.error(fault, 0))?;
         shared.still_there()
     }
 }

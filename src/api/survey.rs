@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::time::Duration;
 
-use super::browse::{Holder, pinned_id};
+use super::browse::Holder;
 use super::id::Id;
 use super::queue::Queue;
 use super::stats::Stats;
@@ -86,10 +86,10 @@ fn id_in(core: &Core<Mapped>, slot: u32) -> Id {
     Id::new(core.head(slot).identity(slot))
 }
 
-/// The id that users know, for one from [`id_in`]. Only that of an imported message differs, and reading it takes a pin.
+/// The id that users know, for one from [`id_in`]. Only that of an imported message differs.
 fn known_as(queue: &Queue, id: Id) -> Id {
     let imported = queue.shared().core.head(id.identity().slot).has(IMPORTED);
-    imported.then(|| queue.with_id(id, |core, _, slot| pinned_id(core, slot)).ok()?).flatten().unwrap_or(id)
+    imported.then(|| queue.public_id(id.identity())).flatten().unwrap_or(id)
 }
 
 impl Tally {

@@ -70,6 +70,12 @@ impl Mapped {
         &self.cold.file
     }
 
+    /// Whether anything may be stored through the mapping.
+    #[inline]
+    pub fn is_writable(&self) -> bool {
+        self.cold.writable
+    }
+
     pub fn locks(&self) -> &Locks {
         &self.cold.locks
     }

@@ -137,7 +137,37 @@ impl<M: Memory + Host> Core<M> {
 
     /// An attachment's checksum covers the fixed header too, since it may replace the pushed content.
     fn attachment_checksum(&self, slot: u32, head: &Head, extent: Extent, purpose: Purpose) -> u64 {
-        self.fold_head(slot, head, self.digest(extent) ^ (extent.shape.encode() << 1 | purpose as u64)).into()
+        self.fold_attachment(slot, head, self.digest(extent), extent.shape, purpose)
+    }
+
+    fn fold_attachment(&self, slot: u32, head: &Head, content: u64, shape: Shape, purpose: Purpose) -> u64 {
+        self.fold_head(slot, head, content ^ (shape.encode() << 1 | purpose as u64)).into()
+    }
+
+    /// A copy of a message's content, if it is in range and the checksum holds for the copy.
+    pub(super) fn copy_content(&self, slot: u32, head: &Head) -> Option<(Shape, Vec<u8>)> {
+        if head.is_updated() {
+            return self.copy_attachment(slot, head, head.block(), Purpose::Update);
+        }
+        let Extent { at, shape } = self.locate(slot, head)?;
+        let bytes = self.mem.read(at, shape.total(), <[u8]>::to_vec);
+        let whole = head.checksum() == UNCHECKED || head.checksum() == self.fold_head(slot, head, digest(&bytes));
+        whole.then_some((shape, bytes))
+    }
+
+    /// The same, for an attachment.
+    pub(super) fn copy_attachment(
+        &self,
+        slot: u32,
+        head: &Head,
+        attachment: u32,
+        purpose: Purpose,
+    ) -> Option<(Shape, Vec<u8>)> {
+        let (Extent { at, shape }, run) = self.locate_attachment(attachment)?;
+        let is_own = self.owns_blocks(run, owner(slot, head.identity(slot).birth));
+        let bytes = is_own.then(|| self.mem.read(at, shape.total(), <[u8]>::to_vec))?;
+        let checksum = self.fold_attachment(slot, head, digest(&bytes), shape, purpose);
+        (self.mem.load(at - 1, Pair::Relaxed) == checksum).then_some((shape, bytes))
     }
 
     /// Where a message's content lies, if it is in range and its checksum holds.

@@ -34,6 +34,13 @@ impl<M: Memory + Host> Core<M> {
         self.queue_numbers().filter(|&queue| self.has_queue(queue))
     }
 
+    /// Those, and the ones that a rebuild would open. The word that opens a queue may not outlast a power cut.
+    pub fn declared_queues(&self) -> impl Iterator<Item = u8> {
+        let has_settings = |queue| self.mem.load(self.geo.queue(queue) + queue::SETTINGS, Pair::Directory) != 0;
+        self.queue_numbers()
+            .filter(move |&queue| self.has_queue(queue) || (has_settings(queue) && self.mem.has_area(queue)))
+    }
+
     /// The name of a queue that exists.
     pub fn queue_name(&self, queue: u8) -> String {
         unpack_text(&self.mem.load_many::<NAME_WORDS>(self.geo.queue(queue) + queue::NAME))

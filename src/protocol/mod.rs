@@ -50,6 +50,8 @@ pub mod transaction;
 pub mod survey;
 pub mod take;
 
+pub mod copy;
+
 // Repair.
 pub mod audit;
 pub mod recover;

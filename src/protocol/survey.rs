@@ -1,13 +1,10 @@
 //! Counting and ordering messages by reading their words. Nothing here writes to the store.
 
-use super::best::Best;
 use super::core::Core;
 use super::memory::{Host, Memory, Pair};
 use super::parked::Entry;
-use crate::format::word::{ASIDE, Count, Place, REPORT, State, TOP_LEVEL, Verb};
-
-/// Entries that a listing holds at a time: 512 KiB. It scans the slots once for each page.
-const PAGE: usize = 32 * 1024;
+use crate::format::record::UNDELAYED;
+use crate::format::word::{ASIDE, Count, Place, REPORT, State, TIME, TOP_LEVEL, Transaction, Verb};
 
 /// A message's state, as users see it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,38 +50,44 @@ pub enum DelayedOrder {
     Pushed,
 }
 
-/// A walk over one stage of one queue, in order and in bounded memory.
-#[derive(Debug)]
-pub struct Listing {
-    queue: u8,
-    stage: Stage,
-    delayed: DelayedOrder,
-    page: Best<Entry>,
-    /// Ends a walk that would otherwise chase a busy queue for ever.
-    budget: u32,
-}
-
 impl<M: Memory + Host> Core<M> {
-    /// A walk that starts at the front.
-    pub fn listing(&self, queue: u8, stage: Stage, delayed: DelayedOrder) -> Listing {
-        Listing {
-            queue,
-            stage,
-            delayed,
-            page: Best::starting_at(PAGE, Entry::default()),
-            budget: self.geo.slot_count(),
+    /// The state to show for a slot whose word says `state`. A step that is under way, and whose end is certain,
+    /// counts as done: nobody may be there to complete it. The place of a staged output is then an order stamp.
+    pub fn outlook(&self, slot: u32, state: State) -> State {
+        let due = || self.mem.load(self.geo.due(slot), Pair::Relaxed).min(TIME.max());
+        match state {
+            State::Committed(plan) if plan.verb == Verb::Finish => State::Free,
+            State::Moving(plan) if plan.count != Count::Owed => match plan.verb {
+                Verb::Delay => State::Delayed { queue: plan.queue, due: due() },
+                Verb::Dead(reason) => State::Dead { queue: plan.queue, reason },
+                _ => state,
+            },
+            State::Staged(transaction) if self.has_committed(transaction) => match (self.head(slot), due()) {
+                (head, due) if due == 0 || head.has(UNDELAYED) => State::Parked(head.place()),
+                (head, due) => State::Delayed { queue: head.place().queue, due },
+            },
+            _ => state,
         }
     }
 
-    /// The next slot of a walk. The message may have moved on since: pin it, and check its stage.
-    pub fn next_listed(&self, listing: &mut Listing) -> Option<u32> {
-        listing.budget = listing.budget.checked_sub(1)?;
-        let (wanted, delayed) = ((listing.queue, listing.stage), listing.delayed);
-        let entries = || {
-            let members = self.states().filter(move |&(_, state)| Stage::of(state) == Some(wanted));
-            members.map(move |(slot, state)| self.sort_key(wanted.0, slot, state, delayed))
-        };
-        listing.page.next(entries).map(|entry| entry.slot)
+    fn has_committed(&self, Transaction { actor, input, stamp }: Transaction) -> bool {
+        input < self.geo.slot_count()
+            && matches!(self.word(input).state(), State::Committed(plan) if plan.actor == actor)
+            && self.head(input).transaction_stamp() == stamp
+    }
+
+    /// Every message in one pass, with its slot, its [outlook](Core::outlook), its queue and its stage.
+    /// A message stays in one slot for life, so one that is there throughout comes once, however it moves.
+    pub fn census(&self) -> impl Iterator<Item = (u32, State, u8, Stage)> {
+        self.states().filter_map(|(slot, state)| {
+            let state = self.outlook(slot, state);
+            Stage::of(state).map(|(queue, stage)| (slot, state, queue, stage))
+        })
+    }
+
+    /// The place that a delayed message keeps while it waits for a retry, if it does.
+    pub fn kept_place(&self, slot: u32, state: State) -> Option<Place> {
+        self.parked_place(slot, state).filter(|_| matches!(state, State::Delayed { .. }))
     }
 
     /// Where the message in `slot` comes in a listing of its stage.

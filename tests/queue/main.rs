@@ -8,6 +8,7 @@ mod fifo;
 mod forms;
 mod headers;
 mod hot_path;
+mod listing;
 mod results;
 mod scale;
 mod settling;

@@ -47,10 +47,10 @@ pub struct Shape {
     /// Room for the messages that do not fit in a slot [default: 16MiB; in load, the dump's]
     #[arg(long, value_name = "SIZE", value_parser = units::size)]
     pub heap: Option<usize>,
-    /// How many handles can be open at once; a command uses two or more [default: 256]
+    /// How many handles can be open at once; a command uses two or more [default: 256; in load, the dump's]
     #[arg(long, value_name = "N")]
     pub peers: Option<usize>,
-    /// The file's permissions, in octal [default: 0600]
+    /// The file's permissions, in octal [default: 0600; in load, the dump's]
     #[arg(long, value_parser = mode)]
     pub mode: Option<u32>,
 }
@@ -90,7 +90,7 @@ fn attempts(text: &str) -> Result<Attempts, &'static str> {
     }
 }
 
-fn mode(text: &str) -> Result<u32, &'static str> {
+pub fn mode(text: &str) -> Result<u32, &'static str> {
     u32::from_str_radix(text.trim_start_matches("0o"), 8).map_err(|_| "expected octal digits, like 0660")
 }
 

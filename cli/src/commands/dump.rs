@@ -1,19 +1,17 @@
 //! `quoit dump`.
 
+use std::collections::HashSet;
 use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use quoit::State;
+use quoit::Store;
 
 use crate::archive::{Frame, VERSION};
 use crate::json::{Record, write_line};
 use crate::output;
-use crate::target::open_store;
+use crate::target::open_to_read;
 use crate::terminal::{Progress, count, note, warn};
-
-/// Messages in flight come first: they were ahead of the ready ones, and are loaded as ready.
-const ORDER: [State; 4] = [State::InFlight, State::Ready, State::Delayed, State::Dead];
 
 /// Print a store's queues and messages as JSON Lines, for `load`. Nothing is taken
 #[derive(Debug, clap::Args)]
@@ -27,45 +25,43 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let store = open_store(&args.file)?;
+    let store = open_to_read(Store::options(), &args.file)?;
     args.queue.iter().try_for_each(|name| store.queue(name).map(drop))?;
-    let mut queues = store.queues()?;
-    queues.retain(|queue| args.queue.is_empty() || args.queue.iter().any(|name| name == queue.name()));
-    let census = || {
-        let counts = queues.iter().map(|queue| queue.stats().map(|n| [n.in_flight, n.ready, n.delayed, n.dead]));
-        counts.collect::<quoit::Result<Vec<_>>>()
-    };
-    let before = census()?;
-    let total = before.iter().flatten().sum::<usize>() as u64;
+    let (mut found, mut queues) = (store.messages()?, store.queues()?);
+    if !args.queue.is_empty() {
+        queues.retain(|queue| args.queue.iter().any(|name| name == queue.name()));
+        found = found.in_queues(&queues)?;
+    }
+    let total = found.remaining() as u64;
 
     let out = &mut output::stdout();
     let (capacity, slot_size, heap) = (store.capacity(), store.slot_size(), store.heap_size());
-    write_line(out, &Frame::Store { version: VERSION, capacity, slot_size, heap, messages: total })?;
-    for queue in &queues {
-        let (name, lease_ms) = (queue.name().into(), queue.lease().map(|lease| lease.as_millis() as u64));
-        write_line(out, &Frame::Queue { name, fifo: queue.is_fifo(), max_attempts: queue.max_attempts(), lease_ms })?;
-    }
+    let (peers, mode) = (Some(store.peers()), Some(format!("{:04o}", store.mode()?)));
+    write_line(out, &Frame::Store { version: VERSION, capacity, slot_size, heap, peers, mode, messages: total })?;
+    queues.iter().try_for_each(|queue| write_line(out, &Frame::of_queue(queue)))?;
+    let mut declared: HashSet<String> = queues.iter().map(|queue| queue.name().into()).collect();
     let (mut progress, mut messages) = (Progress::new("dumping"), 0);
-    for queue in &queues {
-        for state in ORDER {
-            for message in queue.list(state)? {
-                write_line(out, &Record::listed(&message))?;
-                messages += 1;
-                if messages % 1024 == 0 || messages == total {
-                    progress.show(messages, total);
-                }
-            }
+    for message in found.by_ref() {
+        // It may have been forwarded to a queue that was made just now.
+        if !declared.contains(message.destination()) {
+            write_line(out, &Frame::of_queue(&store.queue(message.destination())?))?;
+            declared.insert(message.destination().into());
+        }
+        // A load keeps a retry's place by making it ready. With a due time it would go to the back.
+        let due_at = message.due_at().filter(|_| !message.keeps_place());
+        write_line(out, &Record { due_at, ..Record::listed(&message) })?;
+        messages += 1;
+        if messages % 1024 == 0 || messages == total {
+            progress.show(messages, total);
         }
     }
     write_line(out, &Frame::End { messages })?;
     out.flush()?;
     drop(progress);
 
-    if census()? != before {
-        warn("the store changed meanwhile, so a message that moved may be missing from the dump, or in it twice");
-    } else if messages < total {
-        warn(format_args!("left out {}, damaged or just expired", count((total - messages) as usize, "message")));
+    if found.damaged() != 0 {
+        warn(format_args!("left out {}", count(found.damaged(), "damaged message")));
     }
-    note(format_args!("dumped {} from {}", count(messages as usize, "message"), count(queues.len(), "queue")));
+    note(format_args!("dumped {} from {}", count(messages as usize, "message"), count(declared.len(), "queue")));
     Ok(())
 }

@@ -4,11 +4,11 @@ use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use anyhow::Result;
-use quoit::{Queue, Snapshot, State};
+use quoit::{Snapshot, State, Store};
 
 use crate::json::{self, Record};
 use crate::output;
-use crate::target::{Selection, Target, any_state};
+use crate::target::{Selection, Target, any_state, open_to_read};
 use crate::terminal::{escape, preview};
 use crate::units::{now_ms, show_duration};
 
@@ -32,33 +32,24 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let queue = args.target.open()?;
+    let queue = open_to_read(Store::options(), &args.target.store)?.queue(&args.target.queue)?;
     let mut needs_heading = io::stdout().is_terminal();
     output::show(|out| {
-        for &state in State::ALL.iter().filter(|&&state| args.state.is_none_or(|wanted| wanted == state)) {
-            for message in selected(&queue, state, &args.selection)? {
-                if args.json {
-                    json::write_line(out, &Record::listed(&message))?;
-                    continue;
-                }
-                if std::mem::take(&mut needs_heading) {
-                    writeln!(out, "{:32}  STATE      PRI  FAILS  BODY", "ID")?;
-                }
-                let (id, priority, failures) = (message.id(), message.priority(), message.requeue_count());
-                write!(out, "{id}  {state:9}  {priority:3}  {failures:5}  {}", preview(message.body(), WIDTH))?;
-                writeln!(out, "{}", remarks(&message))?;
+        for message in queue.messages(args.state, &args.selection.filter())? {
+            if args.json {
+                json::write_line(out, &Record::listed(&message))?;
+                continue;
             }
+            if std::mem::take(&mut needs_heading) {
+                writeln!(out, "{:32}  STATE      PRI  FAILS  BODY", "ID")?;
+            }
+            let (id, state) = (message.id(), message.state());
+            let (priority, failures) = (message.priority(), message.requeue_count());
+            write!(out, "{id}  {state:9}  {priority:3}  {failures:5}  {}", preview(message.body(), WIDTH))?;
+            writeln!(out, "{}", remarks(&message))?;
         }
         Ok(())
     })
-}
-
-fn selected(queue: &Queue, state: State, selection: &Selection) -> Result<Box<dyn Iterator<Item = Snapshot>>> {
-    if selection.is_everything() {
-        return Ok(Box::new(queue.list(state)?));
-    }
-    let (ids, queue) = (queue.ids(state, &selection.filter())?, queue.clone());
-    Ok(Box::new(ids.filter_map(move |id| queue.get(id).ok()?.filter(|message| message.state() == state))))
 }
 
 /// What else there is to say of a message, in brackets.

@@ -1,12 +1,13 @@
 //! `quoit load`.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, bail};
-use quoit::{Error, Id, Queue, QueueOptions, Store, limits};
+use anyhow::{Result, anyhow, bail};
+use quoit::{Error, Id, Message, Queue, QueueOptions, Store, limits};
 
-use super::create::Shape;
+use super::create::{self, Shape};
 use crate::archive::{Frame, VERSION};
 use crate::exit::reword;
 use crate::feed::{Feed, Numbered, check_priority};
@@ -48,7 +49,7 @@ pub fn run(args: Args) -> Result<()> {
     if let Some(store) = &store {
         args.shape.compare(store);
     }
-    let mut loader = Loader::new(&args, store);
+    let mut loader = Loader::new(&args, store)?;
     let mut read = || {
         while lines.fill()? {
             lines.limit = LINE.max(json::longest_line(loader.store.as_ref().map_or(0, Store::max_body)));
@@ -59,12 +60,13 @@ pub fn run(args: Args) -> Result<()> {
         Ok(())
     };
     let read: Result<()> = read();
-    let (line, loaded) = (loader.refused.unwrap_or(lines.number()), loader.loaded);
+    let (line, Tally { loaded, expired, .. }) = (loader.refused.unwrap_or(lines.number()), loader.tally);
     let unended = loader.expected.is_some();
+    loader.tally.report();
     loader.finish()?;
 
     let tally = format!("loaded {}", count(loaded as usize, "message"));
-    let resume = format!("{tally}, and none from there on; `--skip {}` loads the rest", args.skip + loaded);
+    let resume = format!("{tally}, and none from there on; `--skip {}` loads the rest", args.skip + loaded + expired);
     match read {
         Err(error) => Err(reword(&error, format_args!("line {line}: {error:#}; {resume}"))),
         Ok(()) if unended => bail!("the dump is cut short after line {line}: {resume}"),
@@ -76,35 +78,87 @@ pub fn run(args: Args) -> Result<()> {
     }
 }
 
+/// What became of the messages so far.
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    loaded: u64,
+    expired: u64,
+    /// Loaded with a new id.
+    renamed: u64,
+    /// Persistent, and loaded into memory.
+    weakened: u64,
+}
+
+impl Tally {
+    /// Says what did not arrive as it was dumped.
+    fn report(self) {
+        let messages = |number: u64| count(number as usize, "message");
+        if self.expired != 0 {
+            note(format_args!("skipped {} that expired", messages(self.expired)));
+        }
+        if self.renamed != 0 {
+            warn(format_args!("{} got a new id, since the store has one with the old id", messages(self.renamed)));
+        }
+        if self.weakened != 0 {
+            warn(format_args!("{} became transient, since the store is in memory", messages(self.weakened)));
+        }
+    }
+}
+
+/// What to do about a message once it has been pushed.
+struct Sequel {
+    promoted: bool,
+    renamed: bool,
+    weakened: bool,
+}
+
 struct Loader<'a> {
     args: &'a Args,
     /// A missing store is made once the dump has said how large.
     store: Option<Store>,
     feed: Option<Feed>,
     /// Messages for `feed` that have been read, and not yet pushed.
-    batch: Vec<Numbered>,
-    /// The lines of promoted messages, in order, and the ids of those that have been pushed.
-    promoted: (Vec<u64>, Vec<(Queue, Id)>),
+    batch: Vec<(Numbered, Sequel)>,
+    /// The ids that are taken.
+    ids: HashSet<Id>,
+    /// The promoted messages that have been pushed, in order.
+    promoted: Vec<(Queue, Id)>,
     /// Between a dump's first line and its last: `seen` at the start, and about how many it has.
     expected: Option<(u64, u64)>,
     seen: u64,
-    loaded: u64,
+    tally: Tally,
     /// The line of the message that could not be pushed.
     refused: Option<u64>,
     progress: Progress,
 }
 
 impl<'a> Loader<'a> {
-    fn new(args: &'a Args, store: Option<Store>) -> Self {
-        let (batch, promoted, progress) = (Vec::new(), Default::default(), Progress::new("loading"));
-        Self { args, store, feed: None, batch, promoted, expected: None, seen: 0, loaded: 0, refused: None, progress }
+    fn new(args: &'a Args, store: Option<Store>) -> Result<Self> {
+        Ok(Self {
+            args,
+            ids: store.as_ref().map(ids_in).transpose()?.unwrap_or_default(),
+            store,
+            feed: None,
+            batch: Vec::new(),
+            promoted: Vec::new(),
+            expected: None,
+            seen: 0,
+            tally: Tally::default(),
+            refused: None,
+            progress: Progress::new("loading"),
+        })
     }
 
     /// The store, made with the sizes that were given, or else those of `dumped`.
     fn store(&mut self, dumped: Shape) -> Result<&Store> {
         let store = match self.store.take() {
             Some(store) => store,
-            None => make(&self.args.store, self.args.shape, dumped)?,
+            None => {
+                // Another process may have made it meanwhile.
+                let store = make(&self.args.store, self.args.shape, dumped)?;
+                self.ids = ids_in(&store)?;
+                store
+            }
         };
         Ok(self.store.insert(store))
     }
@@ -124,11 +178,13 @@ impl<'a> Loader<'a> {
                 bail!("the dump has version {version}, and this release reads version {VERSION}")
             }
             Frame::Store { .. } if self.expected.is_some() => bail!("a dump starts before the last one has ended"),
-            Frame::Store { capacity, slot_size, heap, messages, .. } => {
+            Frame::Store { capacity, slot_size, heap, peers, mode, messages, .. } => {
                 // Priority 10 can fill a store a little past its capacity.
                 let capacity = capacity.max(messages as usize);
                 let (capacity, slot_size, heap) = (Some(capacity), Some(slot_size), Some(heap));
-                self.store(Shape { capacity, slot_size, heap, ..Shape::default() })?;
+                let mode = mode.as_deref().map(create::mode).transpose().map_err(|why| anyhow!("\"mode\": {why}"))?;
+                // A backup is often read-only, and a store's owner must be able to use it.
+                self.store(Shape { capacity, slot_size, heap, peers, mode: mode.map(|mode| mode | 0o600) })?;
                 self.expected = Some((self.seen, messages));
             }
             Frame::Queue { .. } if self.args.queue.is_some() => {}
@@ -157,7 +213,7 @@ impl<'a> Loader<'a> {
         if self.seen <= self.args.skip {
             return Ok(());
         }
-        let message = record.restore()?;
+        let mut message = record.restore()?;
         record.priority.inspect(|&priority| _ = check_priority(priority, Some(number)));
         let name = self.args.queue.as_deref().or(record.destination.as_deref()).unwrap_or(Queue::DEFAULT);
         if self.feed.as_ref().is_none_or(|feed| feed.producer.queue().name() != name) {
@@ -166,27 +222,38 @@ impl<'a> Loader<'a> {
             let producer = self.store(Shape::default())?.create_queue(name)?.producer()?;
             self.feed = Some(Feed { producer, timeout: Some(self.args.timeout) });
         }
-        if record.promoted == Some(true) {
-            self.promoted.0.push(number);
+        let weakened = record.persistent == Some(true) && !self.store(Shape::default())?.is_durable();
+        if weakened {
+            message = message.transient();
         }
-        self.batch.push((number, message));
+        let id: Option<Id> = record.id.as_ref().and_then(|id| id.as_str()?.parse().ok());
+        let kept = id.filter(|&id| self.ids.insert(id));
+        let sequel = Sequel { promoted: record.promoted == Some(true), renamed: kept != id, weakened };
+        self.batch.push(((number, kept.into_iter().fold(message, Message::id)), sequel));
         Ok(())
     }
 
     /// Pushes the batch.
     fn flush(&mut self) -> Result<()> {
         let Some(feed) = &mut self.feed else { return Ok(()) };
-        let (batch, mut ids, mut pushed) = (std::mem::take(&mut self.batch), Vec::new(), Ok(()));
-        while ids.len() < batch.len() && pushed.is_ok() {
-            pushed = feed.push_some(&batch[ids.len()..], &mut ids);
-        }
-        for ((number, _), &id) in batch.iter().zip(&ids) {
-            if self.promoted.0.binary_search(number).is_ok() {
-                self.promoted.1.push((feed.producer.queue().clone(), id));
+        let (batch, sequels): (Vec<Numbered>, Vec<Sequel>) = self.batch.drain(..).unzip();
+        let (mut done, mut pushed) = (0, Ok(()));
+        while done < batch.len() && pushed.is_ok() {
+            let mut ids = Vec::new();
+            pushed = feed.push_some(&batch[done..], &mut ids);
+            for (sequel, &id) in sequels[done..].iter().zip(&ids) {
+                self.promoted.extend(sequel.promoted.then(|| (feed.producer.queue().clone(), id)));
+                self.tally.loaded += 1;
+                self.tally.renamed += u64::from(sequel.renamed);
+                self.tally.weakened += u64::from(sequel.weakened);
+            }
+            done += ids.len();
+            if pushed.as_ref().is_err_and(|error| matches!(error.downcast_ref(), Some(Error::Expired { .. }))) {
+                self.tally.expired += 1;
+                (done, pushed) = (done + 1, Ok(()));
             }
         }
-        self.loaded += ids.len() as u64;
-        self.refused = self.refused.or(batch.get(ids.len()).map(|refused| refused.0));
+        self.refused = self.refused.or(batch.get(done).map(|refused| refused.0));
         if let Some((start, total)) = self.expected {
             self.progress.show(self.seen - start, total);
         }
@@ -196,11 +263,15 @@ impl<'a> Loader<'a> {
     /// Restores the promotions, and puts everything on the disk, since the old store may be deleted next.
     fn finish(self) -> Result<()> {
         // The latest promotion goes first.
-        for (queue, id) in self.promoted.1.iter().rev() {
+        for (queue, id) in self.promoted.iter().rev() {
             queue.promote(*id)?;
         }
         Ok(self.store.map_or(Ok(()), |store| store.sync())?)
     }
+}
+
+fn ids_in(store: &Store) -> Result<HashSet<Id>> {
+    Ok(store.messages()?.ids().collect())
 }
 
 fn make(path: &Path, given: Shape, dumped: Shape) -> Result<Store> {
@@ -208,7 +279,8 @@ fn make(path: &Path, given: Shape, dumped: Shape) -> Result<Store> {
         capacity: given.capacity.or(dumped.capacity),
         slot_size: given.slot_size.or(dumped.slot_size),
         heap: given.heap.or(dumped.heap),
-        ..given
+        peers: given.peers.or(dumped.peers),
+        mode: given.mode.or(dumped.mode),
     };
     Ok(shape.options().open_or_create(path)?)
 }

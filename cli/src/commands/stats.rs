@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::json::write_line;
 use crate::output::{self, Output};
-use crate::target::open_store;
+use crate::target::open_to_read;
 use crate::terminal::{escape, is_unprintable};
 use crate::units::{show_duration, show_size};
 
@@ -33,7 +33,7 @@ pub struct Args {
 type Row = (Queue, Stats);
 
 pub fn run(args: Args) -> Result<()> {
-    let store = open_store(&args.file)?;
+    let store = open_to_read(Store::options(), &args.file)?;
     if let Some(name) = &args.queue {
         store.queue(name)?;
     }

@@ -183,9 +183,10 @@ impl Record {
             message = message.delay(Duration::from_millis(delay)).due_at(self.due_at.unwrap_or(0));
         }
         message = message.counts(self.delivery_count.unwrap_or(0), self.requeue_count.unwrap_or(0));
+        message = self.queue_timestamp.into_iter().fold(message, Message::queue_timestamp);
         let state = self.state.as_deref().unwrap_or("ready");
         if state_named(state).with_context(|| format!("there is no state {state:?}"))? != State::Dead {
-            return Ok(message);
+            return Ok(self.note.iter().fold(message, Message::note));
         }
         let note = self.note.as_deref();
         Ok(match self.cause {

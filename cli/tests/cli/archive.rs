@@ -1,25 +1,24 @@
 //! `dump` and `load`.
 
+use std::collections::HashSet;
+use std::os::unix::fs::MetadataExt;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use quoit::Message;
+use quoit::{Message, Store};
 use serde_json::{Value, json};
 
 use crate::inspect::one_of_each;
 use crate::rig::{Rig, numbers};
 
-/// A dump's queues and messages, less what a load gives anew.
+/// A dump's queues and messages.
 fn essence(rig: &Rig, store: &str) -> Vec<Value> {
-    let mut lines = rig.run(&format!("dump {store}")).json().split_off(1);
-    for line in &mut lines {
-        line.as_object_mut().unwrap().retain(|field, _| !["id", "queue_timestamp"].contains(&field.as_str()));
-    }
-    lines
+    rig.run(&format!("dump {store}")).json().split_off(1)
 }
 
 #[test]
 fn everything_arrives_in_a_store_of_another_size() {
-    let rig = Rig::with("--capacity 1000 --heap 1MiB --max-attempts 2");
+    let rig = Rig::with("--capacity 1000 --heap 1MiB --max-attempts 2 --mode 0660 --peers 300");
     rig.run("create q --if-missing -q orders -q idle --fifo --lease 9s --max-attempts unlimited").ok();
     rig.feed("push q -q orders", numbers(300)).ok();
     let held = one_of_each(&rig, "worker");
@@ -30,7 +29,8 @@ fn everything_arrives_in_a_store_of_another_size() {
     consumer.take().unwrap().fail().unwrap();
     let rich = Message::new(&[0xff; 5000]).key("k").trace_id("t").property("f", 1.5).ttl(Duration::from_secs(9999));
     producer.push(rich.clone().priority(10).compress().persistent()).unwrap();
-    producer.push(rich.priority(1)).unwrap();
+    producer.push(rich.priority(1).transient()).unwrap();
+    consumer.take().unwrap().fail_with("a note on a ready message").unwrap();
     for number in 0..50 {
         let id = producer.push(Message::new(&number.to_string()).delay(Duration::from_secs(5000))).unwrap();
         assert!(number % 20 != 0 || queue.promote(id).unwrap());
@@ -42,6 +42,8 @@ fn everything_arrives_in_a_store_of_another_size() {
     assert_eq!(rig.run("list new --state dead --json").json()[1]["reason"], "reached max_attempts: twice");
     let stats = &rig.run("stats new --json").json()[0];
     assert_eq!([&stats["capacity"], &stats["slot_size"], &stats["heap"]], [400, 128, 1 << 20]);
+    assert_eq!(rig.path("new").metadata().unwrap().mode() & 0o777, 0o660);
+    assert_eq!(Store::open(rig.path("new")).unwrap().peers(), 300);
     assert_eq!(rig.run("take new -n 3").ok(), "40\n20\n0\n");
     rig.run("check new").ok();
 }
@@ -107,4 +109,129 @@ fn large_stores_show_progress() {
     let dump = rig.run("dump q").ends(0, "dumping: 50%").text();
     rig.feed("load new", dump).ends(0, "loading: 50%");
     assert!(rig.run("take new --all").ok() == numbers(50_000));
+}
+
+fn ids(lines: &[Value]) -> Vec<String> {
+    lines.iter().filter_map(|line| Some(line.get("id")?.as_str()?.into())).collect()
+}
+
+#[test]
+fn a_busy_store_is_dumped_and_listed_with_each_message_once() {
+    let rig = Rig::with("--capacity 3000 --heap 1MiB -q default -q other --max-attempts unlimited");
+    let all: HashSet<String> = rig.feed("push q", numbers(2000)).ok().lines().map(String::from).collect();
+    let queues = rig.queue().store().queues().unwrap();
+    for (command, forwards) in [("list q --json", false), ("dump q", true)] {
+        let done = AtomicBool::new(false);
+        let stir = || {
+            let consumers = [0, 1].map(|at| queues[at].consumer("c").unwrap());
+            for turn in (0..).take_while(|_| !done.load(Ordering::Relaxed)) {
+                let Some(job) = consumers[turn % 2].try_take().unwrap() else { continue };
+                match turn % 3 {
+                    0 if forwards => job.forward(&queues[1 - turn % 2]).unwrap(),
+                    1 => job.requeue_after(Duration::from_millis(1)).unwrap(),
+                    _ => job.requeue().unwrap(),
+                }
+            }
+        };
+        let runs = std::thread::scope(|scope| {
+            scope.spawn(stir);
+            let runs = [(); 3].map(|()| rig.run(command));
+            done.store(true, Ordering::Relaxed);
+            runs
+        });
+        for found in runs.map(|ran| ids(&ran.json())) {
+            assert_eq!(found.len(), all.len());
+            assert!(found.into_iter().collect::<HashSet<_>>() == all);
+        }
+    }
+}
+
+#[test]
+fn a_retry_of_a_fifo_queue_is_loaded_at_the_front() {
+    let rig = Rig::with("--capacity 9 --heap 64KiB --fifo");
+    rig.run("push q debit close").ok();
+    rig.queue().consumer("c").unwrap().take().unwrap().retry_after(Duration::from_secs(999), "down").unwrap();
+    rig.shell("$QUOIT dump q | $QUOIT load new").ok();
+    assert_eq!(rig.run("take new --all").ok(), "debit\nclose\n");
+}
+
+#[test]
+fn an_id_is_kept_unless_the_store_has_it() {
+    let rig = Rig::new();
+    let pushed = rig.run("push q a b").ok();
+    let (pushed, dump): (Vec<&str>, _) = (pushed.lines().collect(), rig.run("dump q").ok());
+    rig.run("take q").ok();
+    rig.feed("load q", &dump).ends(0, "1 message got a new id");
+    let found = ids(&rig.run("list q --json").json());
+    assert_eq!([&found[0], &found[1]], [pushed[1], pushed[0]]);
+    assert!(!pushed.contains(&&*found[2]));
+    rig.run(&format!("remove q {}", pushed[0])).ok();
+    assert_eq!(rig.bodies("q"), ["b", "b"]);
+    rig.feed("load new", dump.repeat(2)).ends(0, "2 messages got a new id");
+}
+
+#[test]
+fn a_message_that_has_expired_since_the_dump_is_skipped_and_counted() {
+    let rig = Rig::new();
+    rig.shell("$QUOIT push q a && $QUOIT push q --ttl 1h b c && $QUOIT push q d e").ok();
+    let mut lines = rig.run("dump q").json();
+    lines.iter_mut().filter_map(|line| line.get_mut("expires_at")).for_each(|end| *end = json!(1_700_000_000_000_u64));
+    let dump: String = lines.iter().map(|line| format!("{line}\n")).collect();
+    rig.feed("load new", &dump).ends(0, "skipped 2 messages that expired").ends(0, "loaded 3 messages");
+    assert_eq!(rig.bodies("new"), ["a", "d", "e"]);
+    rig.run("create small --capacity 2 --heap 1KiB").ok();
+    rig.feed("load small", &dump).ends(4, "`--skip 4`");
+}
+
+#[test]
+fn a_store_on_a_disk_can_be_carried_into_memory() {
+    let rig = Rig::new();
+    rig.queue().producer().unwrap().push("a").unwrap();
+    let Some(ran) = rig.with_tmpfs("16m", "$QUOIT dump q | $QUOIT load small/q && $QUOIT take small/q") else { return };
+    assert_eq!(ran.ends(0, "1 message became transient").text(), "a\n");
+}
+
+#[test]
+fn a_dump_of_the_first_release_loads() {
+    let dump = concat!(
+        r#"{"store":{"version":1,"capacity":9,"slot_size":256,"heap":65536,"messages":1}}"#,
+        "\n",
+        r#"{"queue":{"name":"default","fifo":false,"max_attempts":10,"lease_ms":null}}"#,
+        "\n",
+        r#"{"id":"2edfca889babdb000000000001000003","body":"a","priority":5,"destination":"default","#,
+        r#""born_timestamp":1790000000000,"born_host":"h","queue_timestamp":1790000000000,"delivery_count":1,"#,
+        r#""requeue_count":1,"persistent":false,"key":null,"properties":{},"note":"n","state":"ready","#,
+        r#""holder":null,"reason":null}"#,
+        "\n",
+        r#"{"end":{"messages":1}}"#,
+    );
+    let rig = Rig::empty();
+    rig.feed("load q", dump).ends(0, "loaded 1 message");
+    let loaded = &rig.run("list q --json").json()[0];
+    let found = ["id", "note", "persistent", "born_timestamp"].map(|field| &loaded[field]);
+    assert_eq!(json!(found), json!(["2edfca889babdb000000000001000003", "n", false, 1_790_000_000_000_u64]));
+}
+
+#[test]
+fn a_store_that_cannot_be_written_can_be_looked_at() {
+    let rig = Rig::new();
+    if !rig.shell("unshare -Urm true").status.success() {
+        return eprintln!("NOT TESTED: this machine forbids private mounts");
+    }
+    let held = one_of_each(&rig, "worker");
+    rig.shell("cp q copy && chmod 0444 copy && cp copy before && mkdir ro").ok();
+    let dump = essence(&rig, "q");
+    // The second has no capabilities, so that even root may only read.
+    let mounted = "unshare -Urm sh -c 'mount --bind . ro && mount -o remount,bind,ro ro && cd ro && \"$@\"' -";
+    for (wrapper, store) in [(mounted, "q"), (mounted, "copy"), ("unshare -U", "copy")] {
+        let run = |words: &str| rig.shell(&format!("{wrapper} $QUOIT {words} {store}"));
+        assert_eq!(run("dump").json()[1..], dump);
+        assert_eq!(run("list --json").json(), rig.run("list q --json").json());
+        assert_eq!(run("stats --json").json()[0]["used"], 4);
+        assert!(run("check").ok().starts_with("ok: 4 messages"));
+        run("take").ends(1, if wrapper == mounted { "Read-only file system" } else { "Permission denied" });
+    }
+    rig.shell("cmp copy before && unshare -U $QUOIT dump copy | $QUOIT load new").ok();
+    assert_eq!(rig.path("new").metadata().unwrap().mode() & 0o777, 0o644);
+    held.finish().unwrap();
 }

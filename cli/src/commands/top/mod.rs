@@ -14,7 +14,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use self::model::Model;
 use self::screen::{Key, Screen};
-use crate::target::open_store_with;
+use crate::target::open_to_read;
 use crate::{signals, units};
 
 /// How often a wait for keys looks for a signal or a new size.
@@ -54,7 +54,7 @@ fn cpu_time() -> Duration {
 
 pub fn run(args: Args) -> Result<()> {
     // Each refresh keeps house instead, within its share of the CPU.
-    let store = open_store_with(&Store::options().janitor(false), &args.store)?;
+    let store = open_to_read(Store::options().janitor(false), &args.store)?;
     if let Some(name) = &args.queue {
         store.queue(name)?;
     }

@@ -96,7 +96,9 @@ impl Model {
     }
 
     pub fn refresh(&mut self) -> Result<()> {
-        self.store.maintain()?;
+        if !self.store.is_read_only() {
+            self.store.maintain()?;
+        }
         let mut surveys = self.store.survey()?;
         let now = Instant::now();
         let span = now - std::mem::replace(&mut self.surveyed, now);

@@ -1,0 +1,269 @@
+//! Going through many messages without taking them.
+
+use std::collections::{BTreeMap, HashSet};
+use std::time::Duration;
+
+use super::browse::{Orphaned, Snapshot, Unshown, pinned_id, slot_passes};
+use super::filter::Filter;
+use super::id::Id;
+use super::queue::Queue;
+use super::stats::State;
+use super::store::Store;
+use crate::error::Result;
+use crate::format::record::Identity;
+use crate::format::word::State as Word;
+use crate::os::clock;
+use crate::os::mapped::Mapped;
+use crate::protocol::Core;
+use crate::protocol::parked::Entry;
+use crate::protocol::survey::{DelayedOrder, Stage};
+
+/// A message that a pass over the slots found. These sort into the order of a listing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Found {
+    queue: u8,
+    stage: Stage,
+    entry: Entry,
+    /// Tells it from later messages in its slot.
+    birth: u64,
+}
+
+impl Found {
+    fn new(core: &Core<Mapped>, (slot, word, queue, stage): (u32, Word, u8, Stage), order: DelayedOrder) -> Self {
+        let birth = core.head(slot).identity(slot).birth;
+        Self { queue, stage, entry: core.sort_key(queue, slot, word, order), birth }
+    }
+
+    /// The identity in its slot, unless a later message has that.
+    fn identity(self, core: &Core<Mapped>) -> Option<Identity> {
+        let slot = self.entry.slot;
+        Some(core.head(slot).identity(slot)).filter(|identity| identity.birth == self.birth)
+    }
+}
+
+fn sorted(found: impl Iterator<Item = Found>) -> std::vec::IntoIter<Found> {
+    let mut found: Vec<Found> = found.collect();
+    found.sort_unstable();
+    found.into_iter()
+}
+
+/// The messages that one pass over a store found. See [`Store::messages`] and [`Queue::messages`].
+///
+/// The pass fixes which messages come, and in what order; it keeps 32 bytes for each. A message is copied when its turn
+/// comes, in the state that it has by then, and is left out if it has ended. So however busy the store is, none comes
+/// twice, and each that is there throughout comes once.
+#[derive(Debug)]
+pub struct Messages {
+    store: Store,
+    /// Those that messages have been seen in.
+    queues: BTreeMap<u8, Queue>,
+    /// The only queues that a message may be in by its turn.
+    only: Option<Vec<u8>>,
+    /// The same for its state.
+    state: Option<State>,
+    filter: Filter,
+    found: std::vec::IntoIter<Found>,
+    damaged: usize,
+}
+
+impl Messages {
+    fn new(store: &Store, found: impl Iterator<Item = Found>) -> Self {
+        let (store, queues, filter) = (store.clone(), BTreeMap::new(), Filter::new());
+        Self { store, queues, only: None, state: None, filter, found: sorted(found), damaged: 0 }
+    }
+
+    /// Leaves out the messages that are not in one of `queues`, which belong to the same store.
+    pub fn in_queues(mut self, queues: &[Queue]) -> Result<Self> {
+        let mut only = queues.iter().map(|queue| queue.number_in(self.store.shared())).collect::<Result<Vec<_>>>()?;
+        only.retain(|number| self.only.as_ref().is_none_or(|before| before.contains(number)));
+        self.found = self.found.filter(|found| only.contains(&found.queue)).collect::<Vec<_>>().into_iter();
+        Ok(Self { only: Some(only), ..self })
+    }
+
+    /// The most messages that can still come.
+    pub fn remaining(&self) -> usize {
+        self.found.len()
+    }
+
+    /// How many messages have been left out so far because their bytes are damaged.
+    pub fn damaged(&self) -> usize {
+        self.damaged
+    }
+
+    /// Only the ids of the messages. Unless the store is read-only, no body is copied.
+    pub fn ids(mut self) -> impl Iterator<Item = Id> {
+        std::iter::from_fn(move || {
+            if self.store.is_read_only() {
+                return self.next().map(|message| message.id());
+            }
+            loop {
+                let found = self.found.next()?;
+                if let id @ Some(_) = self.pinned(found, |core, identity| pinned_id(core, identity.slot)) {
+                    return id;
+                }
+            }
+        })
+    }
+
+    /// The queue of a message in state `word`, if such a message is wanted.
+    fn wanted_in(&self, word: Word) -> Option<u8> {
+        let (queue, stage) = Stage::of(word)?;
+        let wanted = self.only.as_ref().is_none_or(|only| only.contains(&queue))
+            && self.state.is_none_or(|state| state.stage() == stage);
+        wanted.then_some(queue)
+    }
+
+    /// Runs `work` under a pin of a message that is still there, and wanted.
+    fn pinned<T>(&self, found: Found, work: impl FnOnce(&Core<Mapped>, Identity) -> T) -> Option<T> {
+        let slot = found.entry.slot;
+        let done = self.store.seat().roving(|core, actor| {
+            core.pin(actor, slot, |word| self.wanted_in(word).is_some())?;
+            let identity = found.identity(core).filter(|_| slot_passes(core, &self.filter, slot));
+            let done = identity.map(|identity| work(core, identity));
+            core.unpin(actor, slot);
+            done
+        });
+        done.ok()?
+    }
+
+    fn fetch(&mut self, found: Found) -> Result<Snapshot, Unshown> {
+        let copied = match self.store.shared().core() {
+            Ok(core) if self.store.is_read_only() => found.identity(core).and_then(|id| core.copy_message(id, false)),
+            _ => self.pinned(found, |core, identity| core.copy_message(identity, true)).flatten(),
+        };
+        let copied = copied.ok_or(Unshown::Gone)?;
+        let number = self.wanted_in(copied.state).ok_or(Unshown::Gone)?;
+        if !self.queues.contains_key(&number) {
+            if !self.store.shared().queues().is_ok_and(|queues| queues.contains(&number)) {
+                return Err(Unshown::Damaged);
+            }
+            self.queues.insert(number, self.store.queue_at(number));
+        }
+        let message = self.queues[&number].snapshot(found.entry.slot, copied)?;
+        if self.filter.matches(message.extension()) { Ok(message) } else { Err(Unshown::Gone) }
+    }
+}
+
+impl Iterator for Messages {
+    type Item = Snapshot;
+
+    fn next(&mut self) -> Option<Snapshot> {
+        loop {
+            let found = self.found.next()?;
+            match self.fetch(found) {
+                Ok(message) => return Some(message),
+                Err(why) => self.damaged += usize::from(why == Unshown::Damaged),
+            }
+        }
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (0, Some(self.remaining()))
+    }
+}
+
+impl Store {
+    /// Every message, in the order in which to push them to another store. One that moves meanwhile, even to
+    /// another queue, still comes once.
+    ///
+    /// The queues come oldest first. In each, the messages that have a place in it come in that order: those that are
+    /// ready, in flight, or [waiting for a retry](Snapshot::keeps_place). Then come the delayed ones by due time, and
+    /// the dead letters oldest first.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// # let store = quoit::Store::open_or_create(dir.path().join("q"))?;
+    /// store.create_queue("mail")?.producer()?.push("a")?;
+    /// store.create_queue("bills")?.producer()?.push("b")?;
+    /// let queues: Vec<String> = store.messages()?.map(|message| message.destination().into()).collect();
+    /// assert_eq!(queues, ["mail", "bills"]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn messages(&self) -> Result<Messages> {
+        let core = self.shared().core()?;
+        let by_place = |(slot, word, queue, stage)| match (core.kept_place(slot, word), stage) {
+            (Some(place), _) => (slot, Word::Parked(place), queue, Stage::Ready),
+            (None, Stage::InFlight) => (slot, word, queue, Stage::Ready),
+            _ => (slot, word, queue, stage),
+        };
+        Ok(Messages::new(self, core.census().map(|seen| Found::new(core, by_place(seen), DelayedOrder::Due))))
+    }
+}
+
+impl Queue {
+    fn found(&self, state: Option<State>, order: DelayedOrder) -> Result<impl Iterator<Item = Found>> {
+        let core = self.shared().core()?;
+        let members = core.census().filter(move |seen| self.holds(seen.1, state));
+        Ok(members.map(move |seen| Found::new(core, seen, order)))
+    }
+
+    /// The slots of this queue's messages in `state`, in order.
+    pub(crate) fn slots(&self, state: State, order: DelayedOrder) -> Result<impl Iterator<Item = u32> + use<>> {
+        Ok(sorted(self.found(Some(state), order)?).map(|found| found.entry.slot))
+    }
+
+    /// The messages that pass `filter`: those in `state` if one is given, or else all, by state in the order of
+    /// [`State::ALL`]. Within a state the order is that of [`Queue::list`].
+    ///
+    /// Without a state, a message that changes state meanwhile still comes once. One that is no longer in this queue,
+    /// or in the state that was asked for, is left out.
+    pub fn messages(&self, state: impl Into<Option<State>>, filter: &Filter) -> Result<Messages> {
+        self.accepts(filter)?;
+        let (state, only, filter) = (state.into(), Some(vec![self.number]), filter.clone());
+        Ok(Messages { only, state, filter, ..Messages::new(self.store(), self.found(state, DelayedOrder::Due)?) })
+    }
+
+    /// The messages in `state`: ready and in-flight ones in delivery order, delayed ones by due time,
+    /// and dead letters oldest first. None comes twice; see [`Messages`].
+    pub fn list(&self, state: State) -> Result<impl Iterator<Item = Snapshot> + use<>> {
+        self.messages(state, &Filter::new())
+    }
+
+    /// The ids of the messages in `state` that pass `filter`, in the order of [`Queue::list`].
+    pub fn ids(&self, state: State, filter: &Filter) -> Result<impl Iterator<Item = Id> + use<>> {
+        Ok(self.messages(state, filter)?.ids())
+    }
+
+    /// The message that the next take would get.
+    pub fn peek(&self) -> Result<Option<Snapshot>> {
+        Ok(self.peek_many(1, &Filter::new())?.pop())
+    }
+
+    /// The first `limit` ready messages that pass `filter`, in delivery order.
+    pub fn peek_many(&self, limit: usize, filter: &Filter) -> Result<Vec<Snapshot>> {
+        self.accepts(filter)?;
+        if self.store().is_read_only() {
+            let queue = self.store().messages()?.in_queues(std::slice::from_ref(self))?;
+            let ready = queue.take_while(|message| !message.keeps_place());
+            let wanted = |message: &Snapshot| message.state() == State::Ready && filter.matches(message.extension());
+            return Ok(ready.filter(wanted).take(limit).collect());
+        }
+        let mut taker = self.shared().core()?.taker(self.number);
+        let (mut found, mut seen) = (Vec::new(), HashSet::new());
+        // The bound ends a search that would otherwise chase a busy queue for ever.
+        for _ in 0..self.shared().core.geo.slot_count() {
+            if found.len() >= limit {
+                break;
+            }
+            let next = self.store().seat().roving(|core, actor| {
+                let slot = core.browse(actor, &mut taker)?;
+                let snapshot = slot_passes(core, filter, slot).then(|| self.pinned_snapshot(core, slot)).flatten();
+                core.unpin(actor, slot);
+                Some(snapshot)
+            })?;
+            let Some(snapshot) = next else { break };
+            found.extend(snapshot.filter(|snapshot| seen.insert(snapshot.id())));
+        }
+        Ok(found)
+    }
+
+    /// The messages in flight that look abandoned. [`Queue::requeue`] takes one back.
+    pub fn orphans(&self, orphaned: Orphaned) -> Result<impl Iterator<Item = Snapshot> + use<>> {
+        Ok(self.list(State::InFlight)?.filter(move |message| match orphaned {
+            Orphaned::QueuedFor(age) => {
+                Duration::from_millis(clock::wall().saturating_sub(message.queue_timestamp())) >= age
+            }
+            Orphaned::SilentFor(age) => message.holder().is_some_and(|holder| holder.silent_for >= age),
+        }))
+    }
+}
