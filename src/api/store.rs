@@ -151,11 +151,6 @@ impl Store {
         self.shared().core.geo.heap_bytes()
     }
 
-    /// How many handles can be open at once.
-    pub fn peers(&self) -> usize {
-        self.shared().core.geo.sizes().peers as usize
-    }
-
     /// The file's permissions now, such as `0o600`.
     pub fn mode(&self) -> Result<u32> {
         let stat = self.shared().core.mem.file().file.metadata().map_err(Error::io("inspect", self.path()))?;

@@ -48,7 +48,8 @@ fn a_missing_file_or_queue_says_what_to_do() {
         Error::NotFound { .. },
         format!("quoit create {}", scratch.path.display())
     );
-    assert_error!(Store::open(scratch.dir.path().join("a b;\x1b")), Error::NotFound { .. }, "/a b;?'");
+    assert_error!(Store::open(scratch.dir.path().join("a b;")), Error::NotFound { .. }, "/a b;'");
+    assert!(!Store::open(scratch.dir.path().join("\x1b")).unwrap_err().to_string().contains('\x1b'));
     assert_error!(Store::open_or_create(scratch.path.join("below")), Error::Io { .. }, "No such file or directory");
     assert_eq!(fs::read_dir(&scratch.dir).unwrap().count(), 0);
 

@@ -160,9 +160,11 @@ impl Record {
         let mut message = defaults(body.into());
         let priority = self.priority.filter(|&priority| priority != DEFAULT_PRIORITY);
         message = priority.and_then(|priority| priority.try_into().ok()).into_iter().fold(message, Message::priority);
-        if self.persistent == Some(true) {
-            message = message.persistent();
-        }
+        message = match self.persistent {
+            Some(true) => message.persistent(),
+            Some(false) => message.transient(),
+            None => message,
+        };
         if self.compressed == Some(true) {
             message = message.compress();
         }
