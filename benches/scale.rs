@@ -48,7 +48,7 @@ impl Filled {
         let store = Store::options().capacity(count).janitor(false).create(dir.path().join("store"))?;
         let queue = store.create_queue("default")?;
         let mut producer = queue.producer()?;
-        let ids = (0..count).map(|n| producer.try_push(message(n))).collect::<Result<_, _>>()?;
+        let ids = (0..count).map(|n| producer.try_push(message(n).transient())).collect::<Result<_, _>>()?;
         Ok(Self { queue, ids, dir })
     }
 

@@ -31,8 +31,8 @@ impl Feed {
                 ids.push(self.patiently(|producer, timeout| producer.push_timeout(message.clone(), timeout))?);
             }
             Ok(()) | Err(Error::Full) => {}
-            Err(error @ Error::SyncFailed { .. }) => {
-                // They may be delivered, but an id would promise that they are on the disk.
+            Err(error @ (Error::SyncFailed { .. } | Error::Replaced { .. })) => {
+                // They may be delivered, but an id would promise that they are kept.
                 ids.truncate(before);
                 return Err(error.into());
             }

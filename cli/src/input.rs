@@ -4,26 +4,23 @@ use std::fs::File;
 use std::io::{self, ErrorKind, IsTerminal, Read};
 use std::os::fd::AsFd;
 use std::path::Path;
+use std::rc::Rc;
 
-use anyhow::{Context, Result, bail};
-use rustix::event::{PollFd, PollFlags, poll};
+use anyhow::{Context, Result, anyhow, bail};
+use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::terminal::note;
 
-/// UTF-8's byte-order mark.
-pub const BOM: &[u8] = b"\xef\xbb\xbf";
 /// The most that is read at once.
 const CHUNK: usize = 64 << 10;
-
-/// Whether `start` has one of UTF-16's byte-order marks.
-pub fn is_utf16(start: &[u8]) -> bool {
-    start.starts_with(b"\xff\xfe") || start.starts_with(b"\xfe\xff")
-}
+/// How many bytes the decoder wants before it gives out any.
+const LOOKAHEAD: usize = 3;
 
 /// A file, or standard input.
 #[derive(Debug)]
 pub struct Input {
-    file: File,
+    file: Rc<File>,
     name: String,
 }
 
@@ -38,35 +35,36 @@ impl Input {
         if file.is_terminal() {
             note("reading from the terminal; Ctrl-D ends the input");
         }
-        Ok(Self { file, name })
+        Ok(Self { file: file.into(), name })
     }
 
-    /// Appends what one read gives, which waits only if nothing has arrived. Returns false at the end.
-    fn read_more(&mut self, buffer: &mut Vec<u8>) -> Result<bool> {
+    /// Appends what one read of `from` gives, and grows `buffer` no further than `limit` needs. Returns false at the end.
+    fn read_more(&self, from: &mut impl Read, buffer: &mut Vec<u8>, limit: usize) -> Result<bool> {
         let mut chunk = [0; CHUNK];
-        loop {
-            match self.file.read(&mut chunk) {
-                Ok(len) => {
-                    buffer.extend_from_slice(&chunk[..len]);
-                    return Ok(len != 0);
-                }
-                // The parent may have left the descriptor non-blocking.
-                Err(cause) if matches!(cause.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
-                    _ = poll(&mut [PollFd::new(&self.file, PollFlags::IN)], None);
-                }
-                Err(cause) => bail!("cannot read {}: {cause}", self.name),
-            }
+        let len = from.read(&mut chunk).map_err(|cause| anyhow!("cannot read {}: {cause}", self.name))?;
+        let held = buffer.len();
+        if held + len > buffer.capacity()
+            && buffer.try_reserve_exact(held.min(limit.saturating_sub(held)) + len).is_err()
+        {
+            bail!("{} is too large for the memory that this process may use: it goes on past {held} bytes", self.name);
         }
+        buffer.extend_from_slice(&chunk[..len]);
+        Ok(len != 0)
     }
 
-    /// All its bytes, if they are no more than `limit`.
-    pub fn read_all(mut self, limit: usize) -> Result<Vec<u8>> {
+    /// Whether a read would return at once.
+    fn has_arrived(&self) -> bool {
+        poll(&mut [PollFd::new(&self.file, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
+    }
+
+    /// All its exact bytes, if they are no more than `limit`.
+    pub fn read_all(self, limit: usize) -> Result<Vec<u8>> {
         let size = self.file.metadata().map_or(0, |metadata| metadata.len());
         if size > limit as u64 {
             bail!("{} is too large: {size} bytes, and the limit is {limit}", self.name);
         }
-        let mut bytes = Vec::with_capacity(size as usize);
-        while self.read_more(&mut bytes)? {
+        let (mut source, mut bytes) = (Source { file: self.file.clone(), stage: Stage::Running }, Vec::new());
+        while self.read_more(&mut source, &mut bytes, limit)? {
             if bytes.len() > limit {
                 bail!("{} is too large: it goes on past the limit of {limit} bytes", self.name);
             }
@@ -75,16 +73,63 @@ impl Input {
     }
 
     pub fn lines(self, limit: usize) -> Lines {
-        Lines { input: self, limit, buffer: Vec::new(), start: 0, searched: 0, number: 0, ended: false }
+        let source = Source { file: self.file.clone(), stage: Stage::Starting(0) };
+        let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source);
+        Lines { input: self, text, limit, buffer: Vec::new(), start: 0, searched: 0, number: 0, ended: false }
     }
 }
 
-/// The non-empty lines of an input, without a leading byte-order mark or their endings.
+/// An input's bytes. A read waits only if nothing has arrived.
+#[derive(Debug)]
+struct Source {
+    file: Rc<File>,
+    stage: Stage,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Stage {
+    /// It has given this many bytes of the decoder's lookahead.
+    Starting(usize),
+    /// A line has ended within the lookahead. One empty read ends that, or the line would wait for the next.
+    ShortLine,
+    Running,
+    /// A terminal says this only once.
+    Ended,
+}
+
+impl Read for Source {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let len = loop {
+            if matches!(self.stage, Stage::ShortLine | Stage::Ended) {
+                break 0;
+            }
+            match (&*self.file).read(buffer) {
+                // The parent may have left the descriptor non-blocking.
+                Err(cause) if matches!(cause.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
+                    _ = poll(&mut [PollFd::new(&self.file, PollFlags::IN)], None);
+                }
+                read => break read?,
+            }
+        };
+        self.stage = match (self.stage, &buffer[..len]) {
+            (Stage::ShortLine, _) => Stage::Running,
+            (_, []) => Stage::Ended,
+            (Stage::Starting(given), [.., b'\n']) if given + len < LOOKAHEAD => Stage::ShortLine,
+            (Stage::Starting(given), _) if given + len < LOOKAHEAD => Stage::Starting(given + len),
+            _ => Stage::Running,
+        };
+        Ok(len)
+    }
+}
+
+/// The non-empty lines of an input, without a leading byte-order mark or their endings. After one of UTF-16's marks
+/// they are turned into UTF-8; all other bytes pass unchanged.
 ///
 /// Only [`Lines::fill`] can wait, so a caller can deal with all the lines that have arrived before it does.
 #[derive(Debug)]
 pub struct Lines {
     input: Input,
+    text: DecodeReaderBytes<Source, Vec<u8>>,
     /// The most bytes in a line.
     pub limit: usize,
     buffer: Vec<u8>,
@@ -109,26 +154,29 @@ impl Lines {
         }
         self.buffer.drain(..self.start);
         (self.start, self.searched) = (0, self.searched - self.start);
-        self.ended = !self.input.read_more(&mut self.buffer)?;
-        Ok(true)
+        // The decoder gives out in pieces what has arrived together.
+        let enough = self.buffer.len() + CHUNK;
+        loop {
+            self.ended = !self.input.read_more(&mut self.text, &mut self.buffer, self.limit)?;
+            if self.ended || self.buffer.len() >= enough || !self.input.has_arrived() {
+                return Ok(true);
+            }
+        }
     }
 
     /// Calls `each` with the number and bytes of every line that has arrived whole, until one fails.
     pub fn each_buffered(&mut self, mut each: impl FnMut(u64, &[u8]) -> Result<()>) -> Result<()> {
         loop {
-            let newline = self.buffer[self.searched..].iter().position(|&byte| byte == b'\n');
+            let newline = memchr::memchr(b'\n', &self.buffer[self.searched..]);
             let whole = newline.is_some() || self.ended;
             self.searched = newline.map_or(self.buffer.len(), |at| self.searched + at + 1);
             let mut line = &self.buffer[self.start..self.searched];
-            if line.is_empty() || (!whole && line.len() <= self.limit + BOM.len() + 1) {
+            if line.is_empty() || (!whole && line.len() <= self.limit + 1) {
                 return Ok(());
             }
             self.number += 1;
             self.start = self.searched;
             line = line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n")).unwrap_or(line);
-            if self.number == 1 {
-                line = line.strip_prefix(BOM).unwrap_or(line);
-            }
             if line.len() > self.limit {
                 bail!("it is too large: it goes on past the limit of {} bytes", self.limit);
             }
@@ -136,5 +184,24 @@ impl Lines {
                 each(self.number, line)?;
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    /// A batch has one sync.
+    #[test]
+    fn lines_that_arrive_together_are_one_batch() {
+        let (reader, mut writer) = io::pipe().unwrap();
+        writer.write_all(b"a\nb\nc\n").unwrap();
+        let file = File::from(std::os::fd::OwnedFd::from(reader)).into();
+        let mut lines = Input { file, name: String::new() }.lines(10);
+        assert!(lines.fill().unwrap());
+        lines.each_buffered(|_, _| Ok(())).unwrap();
+        assert_eq!(lines.number(), 3);
     }
 }

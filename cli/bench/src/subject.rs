@@ -64,7 +64,7 @@ struct Pusher {
 #[inline(always)]
 fn message(body: &[u8], priority: u8, persistent: bool) -> Message<'_> {
     let message = Message::new(body).priority(priority.into());
-    if persistent { message.persistent() } else { message }
+    if persistent { message.persistent() } else { message.transient() }
 }
 
 impl Sender for Pusher {

@@ -9,9 +9,12 @@ use quoit::{DeadReason, Envelope, Message, Snapshot, State};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value as Json;
+use serde_json::value::RawValue;
 
+use super::limit::fits_as_text;
 use super::properties::Properties;
 use crate::target::state_named;
+use crate::terminal::preview;
 
 /// What every message without a priority shows, even in a FIFO queue, which refuses to be given one.
 const DEFAULT_PRIORITY: i64 = 5;
@@ -22,6 +25,7 @@ const DEFAULT_PRIORITY: i64 = 5;
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Record {
+    #[serde(deserialize_with = "small")]
     pub id: Option<Json>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub body: Option<String>,
@@ -79,11 +83,19 @@ pub enum Cause {
     Damaged,
 }
 
+/// Reads any value that is short. Its length is checked first, since a tree takes many times the room of its text.
+fn small<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Json>, D::Error> {
+    let (text, limit) = (<&RawValue>::deserialize(deserializer)?.get(), quoit::limits::KEY);
+    if text.len() > limit {
+        return Err(D::Error::custom(format!("it is too large: {} bytes, and the limit is {limit}", text.len())));
+    }
+    serde_json::from_str(text).map_err(|_| D::Error::custom(format!("cannot read {}", preview(text, 40))))
+}
+
 /// Reads a whole number, also as data frames and spreadsheets write one: `9.0` or `"9"`.
 fn whole<'de, D: Deserializer<'de>, T: TryFrom<i128>>(deserializer: D) -> Result<Option<T>, D::Error> {
-    let json = Json::deserialize(deserializer)?;
+    let Some(json) = small(deserializer)? else { return Ok(None) };
     let number = match &json {
-        Json::Null => return Ok(None),
         Json::Number(number) => number.as_i128().or(number.as_f64().filter(|n| n.fract() == 0.0).map(|n| n as i128)),
         Json::String(text) => text.parse().ok(),
         _ => None,
@@ -95,7 +107,7 @@ fn whole<'de, D: Deserializer<'de>, T: TryFrom<i128>>(deserializer: D) -> Result
 impl Record {
     /// The body and headers of a message.
     pub fn of(message: &Envelope<'_>) -> Self {
-        let text = str::from_utf8(message.body()).ok();
+        let text = str::from_utf8(message.body()).ok().filter(|text| fits_as_text(text));
         Self {
             id: Some(message.id().to_string().into()),
             body: text.map(String::from),

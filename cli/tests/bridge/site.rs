@@ -37,8 +37,8 @@ impl Site {
 
     /// Pushes a message for each number.
     pub fn push(&self, numbers: Range<usize>) {
-        let mut producer = self.queue.producer().unwrap();
-        numbers.for_each(|number| _ = producer.try_push(format!("{number}\n")).unwrap());
+        let bodies = numbers.map(|number| format!("{number}\n"));
+        self.queue.producer().unwrap().try_push_batch(bodies, &mut Vec::new()).unwrap();
     }
 
     /// Starts a command, whose standard error goes to the log.

@@ -33,7 +33,7 @@ fn headers_survive_whatever_they_hold() {
         let message = message.correlation_id(text).trace_id(text).property(text, text.as_str());
         producer.push(message.property("Case", 1).property("case", "1")).unwrap();
     }
-    let numbers = [("least", i64::MIN.into()), ("whole", 1.0.into()), ("tiny", 5e-324.into())];
+    let numbers = [("least", i64::MIN.into()), ("whole", 1.0.into()), ("tiny", 5e-324.into()), ("on", true.into())];
     let numbers = numbers.into_iter().chain([("nan", f64::NAN.into()), ("low", f64::NEG_INFINITY.into())]);
     let add = |message: Message<'static>, (name, value): (_, quoit::Value)| message.property(name, value);
     producer.push(numbers.fold(Message::from((0..=255).collect::<Vec<u8>>()), add)).unwrap();
@@ -54,8 +54,12 @@ fn a_queue_keeps_persistence_and_priority_if_it_can() {
     there.run(&format!("create {fifo} --fifo --capacity 10 --heap 1MiB")).ok();
     let from = format!("bridge {fifo} --from {} --subject jobs --until-empty", server.url());
     there.run(&format!("{from} --ack stored")).ends(1, "needs a store on a disk");
-    for (path, expected) in [(there.path("q"), (true, 9)), (fifo.clone().into(), (false, 5))] {
-        here.run("push q --persistent -p 9 a").ok();
+    for (path, flag, expected) in [
+        (there.path("q"), "", (true, 9)),
+        (there.path("q"), "--transient", (false, 9)),
+        (fifo.clone().into(), "", (false, 5)),
+    ] {
+        here.run(&format!("push q {flag} -p 9 a")).ok();
         here.send(&server).ok();
         let mut bridge = there.start(&from.replace(&fifo, &path.to_string_lossy()));
         let consumer = Queue::open(path).unwrap().consumer("test").unwrap();
@@ -84,6 +88,23 @@ fn a_plain_clients_message_has_defaults() {
 }
 
 #[test]
+fn a_message_that_expired_on_the_way_is_dropped_and_the_rest_go_on() {
+    for ack in ["stored", "finished"] {
+        let (server, site) = (Server::new(), Site::new());
+        server.create_stream(json!({}));
+        for (end, body) in
+            [("0", "for ever"), ("1700000000000", "expired"), ("1900000000", "in seconds"), ("0", "last")]
+        {
+            server.request("jobs", format!("Quoit-Expires: {end}\r\n").as_bytes(), body.as_bytes());
+        }
+        let mut bridge = site.receiver(&server.url(), &format!("--until-empty --ack {ack}"));
+        assert_eq!(site.run("take q -n 2 --timeout 60s").ok(), "for ever\nlast\n");
+        assert!(bridge.wait().success());
+        assert_eq!((site.bodies("q"), server.stored()), (vec!["in seconds".to_string()], Some(0)));
+    }
+}
+
+#[test]
 fn a_message_too_large_for_nats_is_a_dead_letter() {
     for (limit, settings) in [
         ("max_payload", json!({})),
@@ -106,7 +127,8 @@ fn a_message_too_large_for_nats_is_a_dead_letter() {
 fn the_largest_message_that_nats_allows_passes() {
     let (server, here, there) = (Server::with("max_payload: 4096"), Site::new(), Site::new());
     let mut producer = here.queue.producer().unwrap();
-    (3900..4100).for_each(|size| _ = producer.push(Message::from(vec![b'x'; size]).born_host("h")).unwrap());
+    (3900..4100)
+        .for_each(|size| _ = producer.push(Message::from(vec![b'x'; size]).born_host("h").transient()).unwrap());
     assert!(!here.send(&server).ends(0, "").stderr.contains("still trying"));
     there.fetch(&server).ok();
     let head = "NATS/1.0\r\nNats-Msg-Id: \r\nQuoit-Born: \r\nQuoit-Host: h\r\n\r\n".len() + 32 + 13;

@@ -1,8 +1,9 @@
 //! `push`.
 
 use std::ffi::OsStr;
-use std::io::Write;
+use std::io::{Read, Write, read_to_string};
 use std::os::unix::ffi::OsStrExt;
+use std::time::Duration;
 
 use quoit::{Message, Value};
 use serde_json::json;
@@ -77,7 +78,7 @@ fn every_header_flag_has_its_effect() {
 fn delays_and_times_to_live_run() {
     let rig = Rig::new();
     rig.run("push q --delay 1h later").ok();
-    rig.run("push q --ttl 1ms gone").ok();
+    rig.run("push q --ttl 500ms gone").ok();
     until(|| rig.bodies("q") == ["later"]);
     rig.run("take q").ends(3, "nothing to take");
     rig.run("push q --delay 100ms soon").ok();
@@ -165,9 +166,14 @@ fn a_bad_json_line_is_named_and_ends_the_push() {
         (b"{}", "neither"),
         (br#"{"body":"x","body_base64":""}"#, "both"),
         (br#"{"body_base64":"!"}"#, "not base64"),
-        (br#"{"body":{"a":1}}"#, "expected a string"),
+        (br#"{"body":{"a":1}}"#, "field \"body\": expected a string, and found an object"),
         (br#"{"body":"x","priorty":1}"#, "unknown field `priorty`"),
-        (br#"{"body":"x","properties":{"a":true}}"#, "property \"a\""),
+        (br#"{"body":"x","properties":{"a":[1]}}"#, "property \"a\""),
+        (br#"{"body":"x","properties":{"a":12345678901234567890123}}"#, "does not fit a signed 64-bit integer"),
+        (br#"{"body":"x","properties":{"a":-9223372036854775809}}"#, "does not fit a signed 64-bit integer"),
+        (br#"{"body":"x","properties":{"a":1e999}}"#, "fits a 64-bit float"),
+        (br#"{"body":"x","expires_at":1900000000}"#, "seconds"),
+        (br#"{"body":"x","due_at":1900000000}"#, "seconds"),
         (b"{\"body\":\"\xe9\"}", "not UTF-8"),
         (b"\xff\xfe{\0", "UTF-16"),
         (long_key.as_bytes(), "the key is too large"),
@@ -204,4 +210,130 @@ fn a_reader_that_leaves_does_not_stop_the_push() {
     let rig = Rig::with("--capacity 20000 --heap 1KiB");
     rig.shell("seq 20000 | $QUOIT push q | head -1").ok();
     assert_eq!(rig.queue().stats().unwrap().ready, 20_000);
+}
+
+#[test]
+fn a_push_is_persistent_on_a_disk_unless_it_says_otherwise() {
+    let (rig, memory) = (Rig::new(), tempfile::tempdir_in("/dev/shm").unwrap());
+    let fast = memory.path().join("q").display().to_string();
+    rig.run(&format!("create {fast} --capacity 9 --heap 1KiB")).ok();
+    for (store, flag, persistent) in
+        [("q", "", true), ("q", "--transient", false), (&fast, "", false), (&fast, "--transient", false)]
+    {
+        for (form, input) in [("x", ""), ("", "x"), ("--file -", "x"), ("--jsonl", r#"{"body":"x"}"#)] {
+            rig.feed(&format!("push {store} {flag} {form}"), input).ok();
+            assert_eq!(
+                rig.run(&format!("take {store} --json")).json()[0]["persistent"],
+                persistent,
+                "{store} {flag} {form}"
+            );
+        }
+    }
+    rig.run("push q --transient --persistent x").ends(2, "cannot be used with");
+}
+
+#[test]
+fn each_field_of_a_line_beats_its_flag() {
+    let rig = Rig::new();
+    for (flags, own, expected) in [
+        ("--persistent", json!({"persistent": false}), json!({"persistent": false})),
+        ("--transient", json!({"persistent": true}), json!({"persistent": true})),
+        ("--transient", json!({"persistent": null}), json!({"persistent": false})),
+        ("--compress", json!({"compressed": false}), json!({"compressed": null})),
+        ("--compress", json!({}), json!({"compressed": true})),
+        ("--ttl 1h", json!({"expires_at": 0}), json!({"expires_at": null})),
+        ("--delay 2h --ttl 1h", json!({"due_at": 0}), json!({"original_delay_ms": null})),
+        ("-p 9 --key flag", json!({"priority": 5, "key": ""}), json!({"priority": 5, "key": ""})),
+        ("--prop a=1 --prop b=2", json!({"properties": {"a": false}}), json!({"properties": {"a": false, "b": "2"}})),
+    ] {
+        let mut line = own;
+        line["body"] = "x".repeat(500).into();
+        rig.feed(&format!("push q --jsonl {flags}"), line.to_string()).ok();
+        let taken = &rig.run("take q --json").json()[0];
+        expected.as_object().unwrap().iter().for_each(|(field, value)| assert_eq!(&taken[field], value, "{flags}"));
+    }
+}
+
+#[test]
+fn a_field_of_the_wrong_type_is_named() {
+    let rig = Rig::new();
+    let fields = "body body_base64 priority destination born_timestamp born_host queue_timestamp delivery_count \
+        requeue_count persistent key properties correlation_id trace_id compressed original_delay_ms expires_at note \
+        state holder holder_pid reason due_at promoted";
+    for field in fields.split(' ') {
+        rig.feed("push q --jsonl", json!({ field: [1] }).to_string()).ends(1, &format!("line 1: field \"{field}\": "));
+    }
+}
+
+#[test]
+fn booleans_are_properties() {
+    let rig = Rig::new();
+    let lines = [true, false].map(|on| json!({"body": on.to_string(), "properties": {"on": on}}).to_string());
+    rig.feed("push q --jsonl", lines.join("\n")).ok();
+    assert_eq!(rig.run("list q --json --match on=true").json()[0]["properties"], json!({"on": true}));
+    assert_eq!(rig.run("take q --all --match on=false").ok(), "false\n");
+    let consumer = rig.queue().consumer("test").unwrap();
+    assert_eq!(consumer.take().unwrap().property("on"), Some(Value::Boolean(true)));
+}
+
+#[test]
+fn an_id_is_printed_only_for_a_message_that_can_be_delivered() {
+    let rig = Rig::new();
+    assert_eq!(rig.run("push q --delay 2h --ttl 1h x").ends(1, "expire").text(), "");
+    rig.run("push q --ttl 0s kept").ok();
+    std::thread::sleep(Duration::from_millis(20));
+    assert_eq!(rig.run("take q --all").ok(), "kept\n");
+
+    let full = Rig::with("--capacity 1 --heap 1KiB");
+    full.run("push q first").ok();
+    assert_eq!(full.run("push q --ttl 50ms late").ends(1, "expire").text(), "");
+}
+
+#[test]
+fn a_delay_counts_from_the_call_however_long_the_wait_for_room() {
+    let rig = Rig::with("--capacity 2 --heap 1KiB");
+    rig.run("push q first").ok();
+    let mut push = rig.start("push q --delay 1h a b");
+    let next_id = push.lines();
+    next_id();
+    std::thread::sleep(Duration::from_millis(100));
+    let freed = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64;
+    rig.run("take q").ok();
+    assert!(push.wait().success());
+    let due: Vec<_> = rig.run("list q --json").json().iter().map(|m| m["due_at"].as_u64().unwrap()).collect();
+    assert!(due.len() == 2 && due.iter().all(|&due| due < freed + 3_600_000 - 50), "{due:?} {freed}");
+}
+
+#[test]
+fn a_store_that_is_deleted_or_replaced_ends_the_push() {
+    for (flag, change) in [("", "rm q"), ("", "cp q r && mv r q"), ("--transient", "rm q")] {
+        let rig = Rig::new();
+        let mut push = rig.start(&format!("push q {flag}"));
+        let mut stdin = push.0.stdin.take().unwrap();
+        stdin.write_all(b"before\n").unwrap();
+        push.0.stdout.as_mut().unwrap().read_exact(&mut [0; 33]).unwrap();
+        rig.shell(change).ok();
+        if !flag.is_empty() {
+            std::thread::sleep(Duration::from_secs(2));
+        }
+        stdin.write_all(b"after\nand more\n").unwrap();
+        drop(stdin);
+        assert_eq!(push.wait().code(), Some(1), "{flag} {change}");
+        assert_eq!(read_to_string(push.0.stdout.take().unwrap()).unwrap(), "");
+        assert!(read_to_string(push.0.stderr.take().unwrap()).unwrap().contains("deleted or replaced"));
+    }
+}
+
+#[test]
+fn a_result_that_was_lost_is_not_taken_for_an_empty_one() {
+    let rig = Rig::with("--capacity 9 --heap 64KiB");
+    let consumer = rig.queue().consumer("test").unwrap();
+    let worker = std::thread::spawn(move || {
+        consumer.take_timeout(PATIENCE).unwrap().finish_with(vec![0; 1 << 20]).unwrap_err();
+        consumer.take_timeout(PATIENCE).unwrap().finish_with("small").unwrap();
+    });
+    let ran = rig.run("push q --result a b");
+    assert_eq!(ran.ends(1, "was finished, but the store had no room for its result").text(), "small\n");
+    worker.join().unwrap();
+    assert!(rig.bodies("q").is_empty());
 }

@@ -18,6 +18,8 @@ pub enum Landed {
     Queued(Ticket),
     /// It is a dead letter, not yet synced.
     Dead,
+    /// Its time to live ran out on the way.
+    Expired,
     /// There is no room for it now.
     Full,
 }
@@ -41,7 +43,8 @@ impl Landing {
         match Self::read(arrival, self.can).map(|message| self.producer.try_submit(message)) {
             Ok(Ok(ticket)) => Ok(Landed::Queued(ticket)),
             Ok(Err(Error::Full)) => Ok(Landed::Full),
-            Ok(Err(error @ Error::TooLarge { .. })) => self.bury(arrival, &error.to_string()),
+            Ok(Err(Error::Expired { .. })) => Ok(Landed::Expired),
+            Ok(Err(error @ (Error::TooLarge { .. } | Error::Invalid(_)))) => self.bury(arrival, &error.to_string()),
             Ok(Err(error)) => Err(error.into()),
             Err(reason) => self.bury(arrival, &reason),
         }
@@ -52,7 +55,9 @@ impl Landing {
         let (can, mut ids) = (self.can, Vec::new());
         let messages = arrivals.map_while(|arrival| Self::read(arrival, can).ok()).map(Message::persistent);
         match self.producer.try_push_batch(messages, &mut ids) {
-            Ok(()) | Err(Error::Full | Error::TooLarge { .. }) => Ok(ids.len()),
+            Ok(()) | Err(Error::Full | Error::TooLarge { .. } | Error::Expired { .. } | Error::Invalid(_)) => {
+                Ok(ids.len())
+            }
             Err(error) => Err(error.into()),
         }
     }

@@ -241,6 +241,7 @@ impl Receiver<'_> {
                     self.held_bytes += message.length;
                     self.held.insert(mark, Held { ticket, size: message.length, reply: Some(reply), renewed });
                 }
+                Landed::Expired => self.acks.add(arrival.mark, arrival.reply, Verdict::Done),
                 landed => {
                     let dead = matches!(landed, Landed::Dead);
                     self.queue.store().sync()?;

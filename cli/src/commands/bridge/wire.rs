@@ -1,6 +1,7 @@
 //! A message's headers, as NATS headers.
 
 use std::borrow::Cow;
+use std::ops::Range;
 use std::str::FromStr;
 
 use async_nats::header::NATS_MESSAGE_ID;
@@ -20,6 +21,8 @@ const COMPRESSED: &str = "Quoit-Compressed";
 const PROPERTY: &str = "Quoit-Property";
 
 const DEFAULT_PRIORITY: u8 = 5;
+/// A time in this range is in seconds by mistake. As milliseconds it is before 1974, and the message would be dropped.
+const UNIX_SECONDS: Range<u64> = 1..100_000_000_000;
 /// Clients trim spaces from a value, and some join repeated headers with commas.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b',').add(b'=');
 
@@ -54,6 +57,7 @@ pub fn headers(message: &Envelope<'_>, id: &str) -> (HeaderMap, usize) {
     add(COMPRESSED, message.is_compressed().then(|| "true".into()));
     for (name, value) in message.properties() {
         let kind = match value {
+            Value::Boolean(_) => "bool",
             Value::Integer(_) => "int",
             Value::Float(_) => "float",
             _ => "text",
@@ -75,6 +79,7 @@ fn property(text: &str) -> Option<(Cow<'_, str>, Value)> {
     let (kind, value) = typed.split_once(':')?;
     let value = unescape(value)?;
     let value = match kind {
+        "bool" => Value::Boolean(value.parse().ok()?),
         "int" => Value::Integer(value.parse().ok()?),
         "float" => Value::Float(value.parse().ok()?),
         "text" => Value::String(value.into()),
@@ -91,7 +96,7 @@ fn apply<'a>(message: Message<'a>, name: &str, value: &str, can: Abilities) -> O
         KEY => message.key(unescape(value)?),
         CORRELATION_ID => message.correlation_id(unescape(value)?),
         TRACE_ID => message.trace_id(unescape(value)?),
-        EXPIRES => message.expires_at(value.parse().ok()?),
+        EXPIRES => message.expires_at(value.parse().ok().filter(|end| !UNIX_SECONDS.contains(end))?),
         PERSISTENT if bool::from_str(value).ok()? && can.persistence => message.persistent(),
         COMPRESSED if bool::from_str(value).ok()? => message.compress(),
         PROPERTY => property(value).map(|(name, value)| message.property(name, value))?,
@@ -100,8 +105,10 @@ fn apply<'a>(message: Message<'a>, name: &str, value: &str, can: Abilities) -> O
 }
 
 /// The message to push. Other clients' headers become text properties.
+///
+/// It is transient unless a header says otherwise: the stream keeps its copy until this one has ended or is synced.
 pub fn message<'a>(body: &'a [u8], headers: Option<&HeaderMap>, can: Abilities) -> Result<Message<'a>, String> {
-    let (mut message, mut foreign) = (Message::new(body), Vec::new());
+    let (mut message, mut foreign) = (Message::new(body).transient(), Vec::new());
     for (name, values) in headers.into_iter().flat_map(HeaderMap::iter) {
         let name: &str = name.as_ref();
         if name.starts_with("Quoit-") {

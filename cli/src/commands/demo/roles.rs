@@ -42,7 +42,8 @@ fn produce(seat: usize, queue: &Queue, ledger: &Ledger) -> Result<()> {
             continue;
         }
         let job = workload.job(number);
-        let mut room = producer.reserve_with(job.size(), &Message::default().priority(job.priority.into()), None)?;
+        let headers = Message::default().priority(job.priority.into()).transient();
+        let mut room = producer.reserve_with(job.size(), &headers, None)?;
         job.write(&mut room);
         room.commit()?;
         page.pushed.add(1);

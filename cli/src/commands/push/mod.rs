@@ -12,7 +12,7 @@ use quoit::{Message, limits};
 
 use self::sender::{Reply, Sender};
 use crate::feed::{Feed, Numbered, check_priority};
-use crate::input::{Input, Lines, is_utf16};
+use crate::input::{Input, Lines};
 use crate::json::{self, Record};
 use crate::target::{Target, pair};
 use crate::terminal::warn;
@@ -51,13 +51,16 @@ struct Headers {
     /// From 1, the lowest, to 10 [default: 5]
     #[arg(short, long, value_name = "1..10", allow_negative_numbers = true)]
     priority: Option<i64>,
-    /// Print an id only once its message is on the disk
+    /// Print an id only once its message is on the disk, and refuse a store in memory [default: on a disk]
     #[arg(long)]
     persistent: bool,
+    /// Do not wait for the disk; a power cut may lose the message [default: in memory]
+    #[arg(long, conflicts_with = "persistent")]
+    transient: bool,
     /// Deliver no sooner than this
     #[arg(long, value_name = "D", value_parser = units::duration)]
     delay: Option<Duration>,
-    /// Drop the message if it has not been taken by then
+    /// Drop the message if it has not been taken by then; 0 is never
     #[arg(long, value_name = "D", value_parser = units::duration)]
     ttl: Option<Duration>,
     /// Your own name for the message
@@ -72,28 +75,33 @@ struct Headers {
 }
 
 impl Headers {
-    /// Sets all but the priority.
-    fn apply(&self, mut message: Message<'static>) -> Message<'static> {
-        if self.persistent {
+    /// Sets all but the priority, and what `line` has a word of its own on.
+    fn apply(&self, mut message: Message<'static>, line: Option<&Record>) -> Message<'static> {
+        let open = |is_unset: fn(&Record) -> bool| line.is_none_or(is_unset);
+        if self.persistent && open(|line| line.persistent.is_none()) {
             message = message.persistent();
         }
-        if self.compress {
+        if self.transient && open(|line| line.persistent.is_none()) {
+            message = message.transient();
+        }
+        if self.compress && open(|line| line.compressed.is_none()) {
             message = message.compress();
         }
-        message = self.delay.into_iter().fold(message, Message::delay);
-        message = self.ttl.into_iter().fold(message, Message::ttl);
+        message = self.delay.filter(|_| open(|line| line.due_at.is_none())).into_iter().fold(message, Message::delay);
+        message = self.ttl.filter(|_| open(|line| line.expires_at.is_none())).into_iter().fold(message, Message::ttl);
         message = self.key.iter().fold(message, Message::key);
         self.prop.iter().fold(message, |message, (name, value)| message.property(name, value.as_str()))
     }
 
     fn plain(&self, body: Vec<u8>) -> Message<'static> {
-        self.priority.iter().fold(self.apply(body.into()), |message, &priority| message.priority(priority as i32))
+        let message = self.apply(body.into(), None).start_clock();
+        self.priority.iter().fold(message, |message, &priority| message.priority(priority as i32))
     }
 
     fn json(&self, number: u64, line: &[u8]) -> Result<Option<Message<'static>>> {
         let Some(mut record) = json::parse_line::<Record>(line)? else { return Ok(None) };
         record.priority = record.priority.filter(|&own| check_priority(own, Some(number))).or(self.priority);
-        record.to_message(|message| self.apply(message)).map(Some)
+        Ok(Some(record.to_message(|message| self.apply(message, Some(&record)))?.start_clock()))
     }
 }
 
@@ -115,9 +123,7 @@ pub fn run(Args { target, body, file, jsonl, mut headers, timeout, result }: Arg
         send_lines(&mut sender, lines, |number, line| headers.json(number, line))?;
     } else if by_lines {
         send_lines(&mut sender, Input::open(None)?.lines(limit), |number, line| {
-            if number == 1 && is_utf16(line) {
-                warn("the input looks like UTF-16, but is split and pushed as plain bytes");
-            } else if number == 1 && line.ends_with(b"\r") {
+            if number == 1 && line.ends_with(b"\r") {
                 warn("the input seems to end its lines with CR alone, but is split only at LF");
             }
             Ok(Some(headers.plain(line.into())))

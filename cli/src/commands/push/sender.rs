@@ -97,6 +97,7 @@ impl Sender {
             }
             Ok(Outcome::Dead(reason, None)) => format!("is a dead letter: {reason}"),
             Ok(Outcome::Dead(reason, Some(text))) => format!("is a dead letter: {reason}: {}", text.trim_end()),
+            Ok(Outcome::ResultLost) => "was finished, but the store had no room for its result".into(),
             Ok(Outcome::Expired) => "expired".into(),
             Ok(_) => "was removed".into(),
             Err(Error::TimedOut) => {
@@ -127,6 +128,9 @@ impl Sender {
         let Some(unit) = self.unit else { return error };
         let rest = match (error.downcast_ref(), self.pushed) {
             (Some(Error::SyncFailed { .. }), _) => format!("{} before it; later ones are in doubt", self.tally()),
+            (Some(Error::Replaced { .. }), 1..) => {
+                format!("{} into the old file, and none from there on", self.tally())
+            }
             (_, 0) => "nothing was pushed".into(),
             _ => format!("{} before it, and none from there on", self.tally()),
         };

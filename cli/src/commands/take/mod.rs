@@ -1,8 +1,9 @@
 //! `quoit take`.
 
+mod channel;
 mod outlet;
 
-use std::io::{self, IsTerminal};
+use std::io::{self, ErrorKind, IsTerminal};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
@@ -20,7 +21,7 @@ const BATCH: (usize, usize) = (64, 4096);
 /// How often a wait looks whether the reader of the output has gone.
 const GLANCE: Duration = Duration::from_millis(250);
 
-/// Print messages, and finish each once it is written
+/// Print messages, and finish each once it has been read from a pipe, or written to a file
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   quoit take jobs.quoit --timeout 5s
@@ -49,6 +50,9 @@ pub struct Args {
     /// Print the exact bytes, with no newline
     #[arg(long, conflicts_with = "json")]
     raw: bool,
+    /// Do not wait for a pipe's reader. This is faster, and loses what the reader leaves unread
+    #[arg(long)]
+    buffered: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -101,8 +105,11 @@ pub fn run(args: Args) -> Result<()> {
     let consumer = queue.consumer("quoit take")?.filter(args.selection.filter())?;
     let stopper = consumer.stopper();
     signals::on_stop(move |_| stopper.stop())?;
-    let (format, limit, outlet) = (args.format(), args.limit(&queue)?, Outlet::new(queue.lease()));
+    let (format, limit, outlet) = (args.format(), args.limit(&queue)?, Outlet::new(queue.lease(), args.buffered));
     let patience = args.timeout.unwrap_or(if args.follow { Duration::MAX } else { Duration::ZERO });
+
+    // A reader takes all that is in a pipe, however little of it it goes on to use.
+    let most = if outlet.waits_for_reader() { 1 } else { BATCH.0 };
 
     let (mut taken, mut text, mut batch) = (0, Vec::new(), Vec::new());
     while taken < limit
@@ -112,12 +119,12 @@ pub fn run(args: Args) -> Result<()> {
         while let Some(message) = next.take() {
             format.append(&message, &mut text);
             batch.push((message, text.len()));
-            if batch.len() < BATCH.0.min(limit - taken) && text.len() < BATCH.1 {
+            if batch.len() < most.min(limit - taken) && text.len() < BATCH.1 {
                 // An error comes again at the next wait, when nothing is held.
                 next = consumer.try_take().unwrap_or(None);
             }
         }
-        let (written, outcome) = outlet.write(&text, || batch.iter().for_each(|held| _ = held.0.progress()));
+        let (written, outcome) = outlet.deliver(&text, || batch.iter().for_each(|held| _ = held.0.progress()));
         for (message, end) in batch.drain(..) {
             let id = message.id();
             if end > written || (written == 0 && outcome.is_err()) {
@@ -130,10 +137,18 @@ pub fn run(args: Args) -> Result<()> {
             }
         }
         text.clear();
+        let left =
+            outcome.as_ref().is_err_and(|e| matches!(e.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset));
+        if left && taken != 0 && outlet.waits_for_reader() {
+            // Like `head`, it has had enough, and nothing is lost.
+            break;
+        }
         outcome
             .map_err(|cause| anyhow!("{cause}; took {}, and the rest stay in the queue", count(taken, "message")))?;
     }
 
+    // Dying of a signal would not give the pipe its size back.
+    drop(outlet);
     if !args.follow {
         signals::die_if_stopping();
     }
