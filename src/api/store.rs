@@ -118,6 +118,16 @@ impl Store {
         &self.0.housekeeper
     }
 
+    /// Finds whether `count` more handles could be made now, by taking their seats for a moment.
+    pub(crate) fn try_peers(&self, count: usize) -> Result<()> {
+        let limit = self.shared().core()?.geo.sizes().peers as usize;
+        if count >= limit {
+            return Err(Error::TooManyPeers { limit });
+        }
+        let seat = |_| Seat::join(self.shared(), Role::Consumer, "trial").map(|joined| joined.0);
+        (0..count).map(seat).collect::<Result<Vec<_>>>().map(drop)
+    }
+
     pub(crate) fn relay(&self) -> &Relay {
         &self.0.relay
     }

@@ -2,6 +2,7 @@
 
 mod failure;
 mod gate;
+mod names;
 mod pinning;
 mod resequencer;
 

@@ -1,23 +1,18 @@
 //! Describing, checking and starting a pipeline.
 
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use super::job::{Directory, Verdict, unknown_name};
-use super::pinning::Pinning;
+use super::job::{Directory, Verdict};
+use super::names::{Meaning, Names};
 use super::pool::Pool;
 use super::processor::Processor;
 use super::stage::{Common, Hand, Log, Stage};
 use super::supervisor::Running;
 use crate::api::{Store, check_name};
 use crate::error::{Error, Result};
-
-/// What a name stands for.
-#[derive(Debug)]
-enum Meaning {
-    Queue(String),
-    Alias(String),
-}
+use crate::format::geometry::MAX_QUEUES;
 
 /// Named [`Processor`]s that pass messages to each other through the queues of one store.
 ///
@@ -42,8 +37,10 @@ enum Meaning {
 #[derive(Default)]
 #[must_use]
 pub struct Pipeline {
-    names: Vec<(String, Meaning)>,
+    names: Names,
     processors: Vec<Processor>,
+    /// By queue, the places in `processors` of those that take from it.
+    takers: HashMap<String, Vec<usize>>,
     control: Option<String>,
     until_empty: bool,
     log: Option<Log>,
@@ -57,7 +54,8 @@ impl Pipeline {
 
     /// Adds a processor.
     pub fn processor(mut self, processor: Processor) -> Self {
-        self.names.push((processor.name.clone(), Meaning::Queue(processor.queue.clone())));
+        self.names.declare(processor.name.clone(), Meaning::Queue(processor.queue.clone()));
+        self.takers.entry(processor.queue.clone()).or_default().push(self.processors.len());
         self.processors.push(processor);
         self
     }
@@ -65,13 +63,13 @@ impl Pipeline {
     /// Adds a queue that processors may send to, and that someone else takes from.
     pub fn queue(mut self, name: impl Into<String>) -> Self {
         let name = name.into();
-        self.names.push((name.clone(), Meaning::Queue(name)));
+        self.names.declare(name.clone(), Meaning::Queue(name));
         self
     }
 
     /// Adds another name, within this pipeline, for a processor, a queue or an alias.
     pub fn alias(mut self, name: impl Into<String>, target: impl Into<String>) -> Self {
-        self.names.push((name.into(), Meaning::Alias(target.into())));
+        self.names.declare(name.into(), Meaning::Alias(target.into()));
         self
     }
 
@@ -94,27 +92,20 @@ impl Pipeline {
     }
 
     /// The queue that `name` stands for, or an error if it is unknown, declared twice, or in a loop of aliases.
-    pub fn resolve<'a>(&'a self, mut name: &'a str) -> Result<&'a str> {
-        let mut path = Vec::new();
-        while !path.contains(&name) {
-            path.push(name);
-            let mut meanings = self.names.iter().filter(|entry| entry.0 == name).map(|entry| &entry.1);
-            name = match (meanings.next(), meanings.next()) {
-                (None, _) => return Err(unknown_name(name, self.names.iter().map(|entry| &entry.0))),
-                (Some(_), Some(_)) => return Err(Error::Invalid(format!("the name {name:?} is declared twice"))),
-                (Some(Meaning::Queue(queue)), None) => return check_name("a queue's name", queue).map(|()| &**queue),
-                (Some(Meaning::Alias(target)), None) => target,
-            };
-        }
-        let path: Vec<_> = path.iter().chain([&name]).map(|name| format!("{name:?}")).collect();
-        Err(Error::Invalid(format!("the aliases form a loop: {}", path.join(" -> "))))
+    pub fn resolve<'a>(&'a self, name: &'a str) -> Result<&'a str> {
+        self.names.resolve(name)
+    }
+
+    /// How many threads its processors have together. Each takes one of the store's peers.
+    pub fn threads(&self) -> usize {
+        self.processors.iter().map(threads).fold(0, usize::saturating_add)
     }
 
     /// Finds what is wrong with the processor called `name`, as [`Pipeline::start`] does for each.
     pub fn check(&self, name: &str) -> Result<()> {
         let queue = self.resolve(name)?;
         let refuse = |cause: &dyn fmt::Display| Err(Error::Invalid(format!("processor {name:?}: {cause}")));
-        let mut takers = self.processors.iter().filter(|processor| processor.queue == queue);
+        let mut takers = self.takers.get(queue).into_iter().flatten().map(|&place| &self.processors[place]);
         let Some(processor) = takers.next() else { return refuse(&"it is only a queue") };
         if takers.next().is_some() || self.control.as_deref() == Some(queue) {
             return refuse(&format_args!("it shares queue {queue:?} with another processor, or with control messages"));
@@ -131,17 +122,38 @@ impl Pipeline {
         processor.pinning.cpus().map_or_else(|error| refuse(&error), |_| Ok(()))
     }
 
-    /// Checks the pipeline, makes any of its queues that `store` lacks, and starts the threads.
-    /// If that fails, no message has been taken.
-    pub fn start(self, store: &Store) -> Result<Running> {
+    /// Finds what is wrong with the pipeline, whatever the store.
+    pub fn check_all(&self) -> Result<()> {
         if self.processors.is_empty() {
             return Err(Error::Invalid("a pipeline needs at least one processor".into()));
         }
-        let queues = self.names.iter().map(|(name, _)| Ok((name, self.resolve(name)?))).collect::<Result<Vec<_>>>()?;
+        let queues = self.queues()?;
         self.processors.iter().try_for_each(|processor| self.check(&processor.name))?;
+        fit_in_one_store(&queues)
+    }
 
+    /// Like [`Pipeline::check_all`], and also finds whether `store` has room for the queues, and whether a peer and
+    /// its file descriptor can be had now for each thread. It changes nothing.
+    pub fn check_store(&self, store: &Store) -> Result<()> {
+        self.check_all()?;
+        let (existing, mut queues) = (store.queues()?, self.queues()?);
+        queues.extend(existing.iter().map(|queue| queue.name()));
+        fit_in_one_store(&queues)?;
+        store.try_peers(self.threads().saturating_add(self.control.iter().len()))
+    }
+
+    /// Every queue that it uses.
+    fn queues(&self) -> Result<HashSet<&str>> {
+        let control = self.control.iter().map(|name| check_name("a queue's name", name).map(|()| name.as_str()));
+        self.names.iter().map(|name| self.resolve(name)).chain(control).collect()
+    }
+
+    /// Makes any of its queues that `store` lacks, and starts the threads. What [`Pipeline::check_store`] finds is
+    /// refused first, with nothing changed. After any other failure, no message has been taken.
+    pub fn start(self, store: &Store) -> Result<Running> {
+        self.check_store(store)?;
         let control = self.control.as_ref().map(|name| store.create_queue(name)).transpose()?;
-        let queues = queues.into_iter().map(|(name, queue)| Ok((name.clone(), store.create_queue(queue)?)));
+        let queues = self.names.iter().map(|name| Ok((name.clone(), store.create_queue(self.names.resolve(name)?)?)));
         let directory = Directory(queues.collect::<Result<_>>()?);
         let log = self.log.unwrap_or_else(|| Box::new(|_| {}));
         let common = Arc::new(Common { directory, log, aborted: Mutex::new(None) });
@@ -150,13 +162,21 @@ impl Pipeline {
     }
 }
 
+fn fit_in_one_store(queues: &HashSet<&str>) -> Result<()> {
+    let limit = MAX_QUEUES as usize;
+    if queues.len() > limit { Err(Error::TooManyQueues { limit }) } else { Ok(()) }
+}
+
+/// As many as it asks for, or else one for each CPU that it is pinned to, or else one.
+fn threads(processor: &Processor) -> usize {
+    processor.threads.unwrap_or_else(|| processor.pinning.cpus().map_or(1, |cpus| cpus.len().max(1)))
+}
+
 /// Starts a processor's threads, paused.
 fn prepare(processor: Processor, common: &Arc<Common>) -> Result<(Arc<Stage>, Pool)> {
     let queue = common.directory.find(&processor.name)?.clone();
-    let mut options = Pool::options(&queue).name(&processor.name).pin(processor.pinning.clone()).idle(processor.idle);
-    if let Some(threads) = processor.threads.or((processor.pinning == Pinning::Off).then_some(1)) {
-        options = options.threads(threads);
-    }
+    let options = Pool::options(&queue).name(&processor.name).pin(processor.pinning.clone()).idle(processor.idle);
+    let options = options.threads(threads(&processor));
     let stage = Arc::new(Stage::new(processor, queue, common.clone()));
     let pool = options.prepare(|_, gate| Hand(stage.clone(), gate.clone()))?;
     Ok((stage, pool))

@@ -1,170 +1,151 @@
 //! Attending a running command: its output, its lease and its time limit.
 
-use std::io::{self, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::io;
+use std::os::fd::OwnedFd;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
+use quoit::Job;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::{Errno, ioctl_fionbio, ioctl_fionread};
-use rustix::pipe::PIPE_BUF;
+use rustix::io::Errno;
 use rustix::process::{PidfdFlags, Signal, pidfd_open};
 
-use super::spawn::Group;
+use super::group::Group;
+use super::lease::{self, Cut};
+use super::output::Output;
+use super::relay::{ERRORS, log};
 
-/// The longest time between two looks at the lease, the clock and the signals.
-const TICK: Duration = Duration::from_millis(50);
+/// The time between two looks at what gives no event.
+const GLANCE: Duration = Duration::from_millis(4);
 /// The time from SIGTERM to SIGKILL.
 const GRACE: Duration = Duration::from_secs(1);
-/// Bytes kept from the end of standard error. They fit in a note even if each must be replaced by three.
-const COMPLAINT: usize = 1024;
-const CHUNK: usize = 64 << 10;
-
-#[derive(Debug)]
-pub struct Limits {
-    pub time: Option<Duration>,
-    pub lease: Option<Duration>,
-    /// Bytes of standard output to keep.
-    pub output: usize,
-}
-
-/// Why a command was ended.
-#[derive(Clone, Copy, Debug)]
-pub enum Cut {
-    TimeLimit(Duration),
-    Signal,
-    /// Its message was taken away.
-    Lost,
-}
+/// How long a filter such as `tee` gets, after the command, to pass on what is not a result.
+const LINGER: Duration = Duration::from_millis(250);
+/// After this long, a wait for the end of standard output is explained.
+const PUZZLING: Duration = Duration::from_secs(5);
+/// A longer time between two looks means that this process was suspended, which is not held against the command.
+const LONGEST_TURN: Duration = Duration::from_millis(250);
 
 #[derive(Debug)]
 pub struct Ended {
     pub status: ExitStatus,
     pub cut: Option<Cut>,
-    /// The start of its standard output, and the length of all of it.
-    pub output: Vec<u8>,
-    pub output_len: u64,
-    /// The end of its standard error.
-    pub complaint: String,
+    /// Whether it had exited with 0 when it was cut, while something else kept its standard output open.
+    pub held_open: bool,
+    pub took: Duration,
+    pub output: Output,
 }
 
-/// A pipe from the command, until it is closed.
-struct Inlet(Option<OwnedFd>);
-
-impl Inlet {
-    fn new(pipe: Option<impl Into<OwnedFd>>) -> io::Result<Self> {
-        let pipe = pipe.map(Into::into);
-        pipe.iter().try_for_each(|pipe| ioctl_fionbio(pipe, true))?;
-        Ok(Self(pipe))
-    }
-
-    fn read<'a>(&mut self, buffer: &'a mut [u8]) -> &'a [u8] {
-        match self.0.as_ref().map(|pipe| rustix::io::read(pipe, &mut *buffer)) {
-            Some(Ok(len @ 1..)) => return &buffer[..len],
-            Some(Err(Errno::AGAIN | Errno::INTR)) => {}
-            _ => self.0 = None,
-        }
-        &[]
-    }
-
-    /// What is in the pipe now. It does not wait for the end, which a background process may never let come.
-    fn rest(&mut self) -> Vec<u8> {
-        let waiting = self.0.as_ref().and_then(|pipe| ioctl_fionread(pipe).ok()).unwrap_or(0);
-        self.read(&mut vec![0; waiting as usize]).into()
-    }
+struct Attendant<'a> {
+    job: &'a Job<'a>,
+    group: Group,
+    output: Output,
+    /// Readable once the leader has ended. Before Linux 5.3 there is none.
+    exit: Option<OwnedFd>,
+    succeeded: Option<bool>,
+    time_limit: Option<Duration>,
+    /// The first reason to end it.
+    cut: Option<Cut>,
+    /// How long it has run, as of `looked`, and as of the last renewal of the lease.
+    age: Duration,
+    looked: Instant,
+    renewed: Duration,
 }
 
-/// What the command has written.
-#[derive(Default)]
-struct Written {
-    output: Vec<u8>,
-    output_len: u64,
-    complaint: Vec<u8>,
-    /// Its standard error, on the way to this process's.
-    unrelayed: Vec<u8>,
-}
-
-impl Written {
-    fn output(&mut self, bytes: &[u8], limit: usize) {
-        self.output_len += bytes.len() as u64;
-        self.output.extend_from_slice(&bytes[..bytes.len().min(limit - self.output.len())]);
-    }
-
-    fn complain(&mut self, bytes: &[u8]) {
-        self.unrelayed.extend_from_slice(bytes);
-        self.complaint.extend_from_slice(bytes);
-        self.complaint.drain(..self.complaint.len().saturating_sub(COMPLAINT));
-    }
-
-    /// Passes on no more than a writable pipe takes at once, so that a slow reader cannot cost the lease.
-    fn relay(&mut self) {
-        let chunk = &self.unrelayed[..self.unrelayed.len().min(PIPE_BUF)];
-        match rustix::io::write(io::stderr(), chunk) {
-            Ok(len) => _ = self.unrelayed.drain(..len),
-            Err(Errno::AGAIN | Errno::INTR) => {}
-            Err(_) => self.unrelayed.clear(),
-        }
-    }
-
-    fn complaint(&self) -> String {
-        // The cut may have fallen inside a character.
-        let start = self.complaint.iter().take(3).take_while(|&byte| byte & 0xc0 == 0x80).count();
-        String::from_utf8_lossy(&self.complaint[start..]).trim().into()
-    }
-}
-
-/// Waits for `group`'s leader to end. `tick` is called often enough to renew the lease, and may end it early.
-pub fn attend(mut group: Group, limits: &Limits, mut tick: impl FnMut() -> Option<Cut>) -> io::Result<Ended> {
-    let (mut out, mut err) = (Inlet::new(group.leader.stdout.take())?, Inlet::new(group.leader.stderr.take())?);
-    // Before Linux 5.3 there is none, and the end is found by looking more often.
-    let exit = pidfd_open(group.pid(), PidfdFlags::empty()).ok();
-    let period = limits.lease.map_or(TICK, |lease| TICK.min(lease / 4));
-    let nap = if exit.is_some() { period } else { period.min(Duration::from_millis(2)) };
-    let nap = Timespec::try_from(nap).unwrap_or_default();
-    let (started, stderr, mut buffer) = (Instant::now(), io::stderr(), vec![0; CHUNK]);
-    let (mut written, mut cut, mut ticked) = (Written::default(), None::<(Cut, Instant)>, started);
-
-    while !group.has_ended()? {
-        let relaying = !written.unrelayed.is_empty();
-        let complaints = if relaying { Some((stderr.as_fd(), PollFlags::OUT)) } else { readable(&err.0) };
-        let watched = [complaints, readable(&out.0), readable(&exit)].into_iter().flatten();
-        let mut watched: Vec<_> = watched.map(|(fd, flags)| PollFd::from_borrowed_fd(fd, flags)).collect();
-        match poll(&mut watched, Some(&nap)) {
+impl Attendant<'_> {
+    /// Waits for something to happen, but no longer than `nap`, and deals with it.
+    fn turn(&mut self, nap: Duration) -> io::Result<()> {
+        let (period, has_room) = (lease::period(self.job), ERRORS.has_room(Duration::ZERO));
+        let is_blind = !has_room || (self.exit.is_none() && self.succeeded.is_none());
+        let nap = Timespec::try_from(period.min(if is_blind { GLANCE } else { nap })).unwrap_or_default();
+        let watched = self.output.err.iter().filter(|_| has_room).chain(&self.output.out).chain(&self.exit);
+        match poll(&mut watched.map(|fd| PollFd::new(fd, PollFlags::IN)).collect::<Vec<_>>(), Some(&nap)) {
             Ok(_) | Err(Errno::INTR) => {}
             Err(errno) => return Err(errno.into()),
         }
-        match relaying {
-            true if !watched[0].revents().is_empty() => written.relay(),
-            true => {}
-            false => written.complain(err.read(&mut buffer)),
+        self.output.read_out();
+        if has_room {
+            self.output.read_err();
         }
-        written.output(out.read(&mut buffer), limits.output);
+        if self.succeeded.is_none() {
+            self.succeeded = self.group.has_succeeded()?;
+            self.exit.take_if(|_| self.succeeded.is_some());
+        }
 
-        let now = Instant::now();
-        if now - ticked >= period {
-            ticked = now;
-            let why = tick().or(limits.time.filter(|&limit| now - started >= limit).map(Cut::TimeLimit));
-            match (cut, why) {
-                (Some((_, since)), _) if now - since >= GRACE => group.signal(Signal::KILL),
-                (None, Some(why)) if !group.has_ended()? => {
-                    group.signal(Signal::TERM);
-                    cut = Some((why, now));
-                }
-                _ => {}
-            }
+        self.age += std::mem::replace(&mut self.looked, Instant::now()).elapsed().min(LONGEST_TURN);
+        let suspended = self.group.is_suspended();
+        if suspended || self.age - self.renewed >= period {
+            self.renewed = self.age;
+            self.cut = self.cut.or(lease::renew(self.job).err());
         }
+        self.cut = self.cut.or(self.time_limit.filter(|&limit| self.age >= limit).map(Cut::TimeLimit));
+        // Only with its message still in hand, so that it does not go on beside another worker's try.
+        if suspended && self.cut.is_none() {
+            self.group.resume();
+        }
+        Ok(())
     }
-    if cut.is_some() {
-        group.signal(Signal::KILL);
+
+    /// Takes turns of at most `nap` until `is_done`, but for no longer than `patience`.
+    fn wait(&mut self, patience: Duration, nap: Duration, is_done: impl Fn(&Self) -> bool) -> io::Result<()> {
+        let since = self.age;
+        while !is_done(self) && self.age - since < patience {
+            self.turn(nap)?;
+        }
+        Ok(())
     }
-    written.output(&out.rest(), limits.output);
-    written.complain(&err.rest());
-    let status = group.reap()?;
-    _ = stderr.lock().write_all(&written.unrelayed);
-    let complaint = written.complaint();
-    Ok(Ended { status, cut: cut.map(|cut| cut.0), output: written.output, output_len: written.output_len, complaint })
+
+    /// Whether it has failed, or has succeeded and all of its standard output is here.
+    fn is_complete(&self) -> bool {
+        self.succeeded.is_some_and(|succeeded| !succeeded || self.output.out.is_none())
+    }
+
+    /// Ends all that is left of it.
+    fn end(&mut self) -> io::Result<()> {
+        // Looking for its processes takes a descriptor.
+        self.exit = None;
+        self.group.signal(Signal::TERM);
+        self.group.resume();
+        self.wait(GRACE, GLANCE, |this| this.succeeded.is_some() && !this.group.has_followers())?;
+        self.group.signal(Signal::KILL);
+        self.wait(Duration::MAX, GLANCE, |this| this.succeeded.is_some())
+    }
 }
 
-fn readable(fd: &Option<OwnedFd>) -> Option<(std::os::fd::BorrowedFd<'_>, PollFlags)> {
-    fd.as_ref().map(|fd| (fd.as_fd(), PollFlags::IN))
+/// Waits for `group`'s leader to end and, if it succeeds, for the end of its standard output, of which it keeps
+/// `limit` bytes. Only a success may leave anything running.
+pub fn attend(job: &Job<'_>, mut group: Group, time_limit: Option<Duration>, limit: usize) -> io::Result<Ended> {
+    let mut it = Attendant {
+        job,
+        output: Output::of(&mut group.leader, limit)?,
+        exit: pidfd_open(group.pid(), PidfdFlags::empty()).ok(),
+        group,
+        succeeded: None,
+        time_limit,
+        cut: None,
+        age: Duration::ZERO,
+        looked: Instant::now(),
+        renewed: Duration::ZERO,
+    };
+    let is_over = |it: &Attendant<'_>| it.is_complete() || it.cut.is_some();
+    it.wait(Duration::MAX, Duration::MAX, |it| it.succeeded.is_some() || it.cut.is_some())?;
+    it.wait(PUZZLING, Duration::MAX, is_over)?;
+    if !is_over(&it) {
+        log(format_args!("{}: the command has exited, but a process that it started holds its output open", job.id()));
+        it.wait(Duration::MAX, Duration::MAX, is_over)?;
+    }
+    it.output.catch_up();
+
+    let (cut, took) = (it.cut.filter(|_| !it.is_complete()), it.age);
+    let succeeded = it.succeeded == Some(true);
+    if cut.is_none() {
+        it.wait(LINGER, Duration::MAX, |it| it.output.out.is_none() && it.output.err.is_none())?;
+    }
+    if cut.is_some() || !succeeded {
+        it.end()?;
+    } else if it.group.is_suspended() {
+        it.group.resume();
+    }
+    it.output.catch_up();
+    Ok(Ended { status: it.group.reap()?, cut, held_open: succeeded && cut.is_some(), took, output: it.output })
 }

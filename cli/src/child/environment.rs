@@ -9,14 +9,14 @@ use crate::json::Properties;
 const PROPERTY: &str = "QUOIT_PROP_";
 
 /// Sets the variables for `job`, and removes those that this process inherited for some other message.
-pub fn describe(command: &mut Command, job: &Job<'_>, attempt: u32) {
+pub fn describe(command: &mut Command, job: &Job<'_>) {
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(PROPERTY.as_bytes())) {
         command.env_remove(name);
     }
     let properties = Properties(job.properties().map(|(name, value)| (name.into(), value)).collect());
     let headers = [
         ("QUOIT_ID", Some(job.id().to_string())),
-        ("QUOIT_ATTEMPT", Some(attempt.to_string())),
+        ("QUOIT_ATTEMPT", Some((job.requeue_count() + 1).to_string())),
         ("QUOIT_DELIVERY_COUNT", Some(job.delivery_count().to_string())),
         ("QUOIT_REQUEUE_COUNT", Some(job.requeue_count().to_string())),
         ("QUOIT_DESTINATION", Some(job.destination().into())),

@@ -1,33 +1,39 @@
 //! Running a command for a message, as `work` and `run` do.
 
 mod attend;
+mod descriptors;
 mod environment;
-mod spawn;
+mod group;
+mod lease;
+mod output;
+mod print;
+mod relay;
+mod serve;
+mod state;
 
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
-use std::process::Command;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::time::Duration;
+use std::process::{Command, ExitStatus};
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
-use quoit::{Failure, Job, Pipeline, Schedule, Store, Verdict};
+use quoit::{Failure, Job, Schedule, Verdict};
 
-use self::attend::{Cut, Ended, Limits, attend};
-use crate::terminal::{count, note, preview};
-use crate::{signals, units};
+use self::attend::{Ended, attend};
+use self::group::Turn;
+use self::lease::Cut;
+pub use self::print::Printer;
+use self::relay::{ERRORS, log};
+pub use self::serve::{check, prepare, serve};
+use crate::units;
 
 /// The exit status that asks to be tried later: `EX_TEMPFAIL` of `sysexits.h`.
-pub const TRY_LATER: i32 = 75;
+const TRY_LATER: i32 = 75;
 /// The most standard output that is kept, however large the heap.
 const MAX_OUTPUT: usize = 64 << 20;
-
-/// Set by the second signal. Relaxed, as is the next: they guard no data.
-static CUT_SHORT: AtomicBool = AtomicBool::new(false);
-/// How many jobs that has ended.
-static RELEASED: AtomicUsize = AtomicUsize::new(0);
+/// A shutdown may reach a command before it reaches this process. So a failure is not counted for this long if it
+/// looks like one, and otherwise for twice as long as the command ran, up to the second figure.
+const BENEFIT_OF_DOUBT: (Duration, Duration) = (Duration::from_secs(1), Duration::from_millis(250));
 
 /// A command, and how to run it.
 #[derive(Debug)]
@@ -38,6 +44,10 @@ pub struct Program {
     pub time_limit: Option<Duration>,
     /// How long [`TRY_LATER`] puts a message off.
     pub back_off: Duration,
+    /// The exit statuses that have been given a meaning, and so stand even during a shutdown.
+    pub answers: Vec<i32>,
+    /// Whether its output is a result, which can take the room of the body. Other output needs room beside it.
+    pub gives_result: bool,
 }
 
 /// How a command's run ended.
@@ -64,26 +74,26 @@ pub fn time_limit(text: &str) -> Result<Duration, String> {
 }
 
 impl Program {
-    /// Runs the command on `job`, whose try this is, counting from 1.
-    pub fn run(&self, job: &Job<'_>, attempt: u32) -> Run {
-        if CUT_SHORT.load(Ordering::Relaxed) {
-            return released();
-        }
+    /// Runs the command on `job`.
+    pub fn run(&self, job: &Job<'_>) -> Run {
+        let turn = lease::renew(job)
+            // While nobody reads standard error, more commands would only pile up more for it.
+            .and_then(|()| lease::hold(job, |nap| (state::is_stopping() || ERRORS.has_room(nap)).then_some(())))
+            .and_then(|()| lease::hold(job, Turn::wait));
+        let turn = match turn {
+            Ok(turn) => turn,
+            Err(cut) => return released(cut),
+        };
         let mut command = Command::new(&self.words[0]);
         command.args(&self.words[1..]);
         self.directory.iter().for_each(|directory| _ = command.current_dir(directory));
-        environment::describe(&mut command, job, attempt);
+        environment::describe(&mut command, job);
+        let heap = job.queue().store().max_body();
         // Whatever part of the heap the body takes, half of the rest is in one piece.
-        let room = job.queue().store().max_body().saturating_sub(job.body().len()) / 2;
-        let limits = Limits { time: self.time_limit, lease: job.queue().lease(), output: room.min(MAX_OUTPUT) };
-        let ended = spawn::spawn(command, job.body()).and_then(|child| {
-            attend(child, &limits, || match job.progress() {
-                _ if CUT_SHORT.load(Ordering::Relaxed) => Some(Cut::Signal),
-                renewed => renewed.err().map(|_| Cut::Lost),
-            })
-        });
-        match ended {
-            Ok(ended) => judge(ended, &limits),
+        let room = if self.gives_result { heap } else { heap.saturating_sub(job.body().len()) / 2 };
+        let group = turn.spawn(command, job.body());
+        match group.and_then(|group| attend(job, group, self.time_limit, room.min(MAX_OUTPUT))) {
+            Ok(ended) => self.judge(job, ended),
             // This is the message's doing, and the next may be fine.
             Err(error) if error.kind() == std::io::ErrorKind::ArgumentListTooLong => {
                 Run::Failed { code: None, reason: format!("its headers do not fit in the environment: {error}") }
@@ -96,55 +106,49 @@ impl Program {
     pub fn after_failure(&self, code: Option<i32>, reason: String) -> Result<Verdict, Failure> {
         if code == Some(TRY_LATER) { Ok(Verdict::Postpone(self.back_off)) } else { Err(reason.into()) }
     }
+
+    fn judge(&self, job: &Job<'_>, Ended { status, cut, held_open, took, output }: Ended) -> Run {
+        let (complaint, output) = (output.complaint(), output.finish());
+        let explain = |what: String| if complaint.is_empty() { what } else { format!("{what}: {complaint}") };
+        let (code, reason) = match (cut, status.code()) {
+            (Some(Cut::TimeLimit(limit)), _) => {
+                let how = if held_open { ", as a process that it started held its output open" } else { "" };
+                let reason = explain(format!("passed its time limit of {}{how}", units::show_duration(limit)));
+                return Run::Failed { code: None, reason };
+            }
+            (Some(cut), _) => return released(cut),
+            (None, Some(0)) => return Run::Succeeded(output),
+            (None, Some(code)) if complaint.is_empty() => (Some(code), format!("exit status {code}")),
+            (None, Some(code)) => (Some(code), complaint),
+            (None, None) => (None, explain(format!("killed by signal {}", status.signal().unwrap_or_default()))),
+        };
+        let is_answer = code.is_some_and(|code| code == TRY_LATER || self.answers.contains(&code));
+        if !is_answer && is_shutdown(job, status, took) {
+            log(format_args!("{} is released, since it failed during the shutdown: {reason}", job.id()));
+            return Run::Overruled(Verdict::Release);
+        }
+        Run::Failed { code, reason }
+    }
 }
 
-fn released() -> Run {
-    RELEASED.fetch_add(1, Ordering::Relaxed);
+/// Settling a message that was lost reports the loss.
+fn released(cut: Cut) -> Run {
+    if matches!(cut, Cut::Signal) {
+        state::count_job_cut();
+    }
     Run::Overruled(Verdict::Release)
 }
 
-fn judge(Ended { status, cut, output, output_len, complaint }: Ended, limits: &Limits) -> Run {
-    let failed = |code, what: String| Run::Failed {
-        code,
-        reason: if complaint.is_empty() { what } else { format!("{what}: {complaint}") },
-    };
-    match (cut, status.code()) {
-        (Some(Cut::Signal), _) => released(),
-        // Settling it reports the loss.
-        (Some(Cut::Lost), _) => Run::Overruled(Verdict::Release),
-        (Some(Cut::TimeLimit(limit)), _) => {
-            failed(None, format!("passed its time limit of {}", units::show_duration(limit)))
-        }
-        (None, Some(0)) if output_len > limits.output as u64 => Run::Succeeded(Err(format!(
-            "its output is too large: {output_len} bytes, and the limit is {}",
-            limits.output
-        ))),
-        (None, Some(0)) => Run::Succeeded(Ok(output)),
-        (None, Some(code)) if complaint.is_empty() => failed(Some(code), format!("exit status {code}")),
-        (None, Some(code)) => Run::Failed { code: Some(code), reason: complaint },
-        (None, None) => failed(None, format!("killed by signal {}", status.signal().unwrap_or_default())),
-    }
-}
-
-/// Runs a pipeline until it ends. The first SIGINT or SIGTERM lets running jobs finish, and the second ends them.
-pub fn serve(pipeline: Pipeline, store: &Store) -> Result<()> {
-    let (tell, told) = std::sync::mpsc::channel();
-    signals::on_stop(move |number| _ = tell.send(number))?;
-    let running = Arc::new(pipeline.log(|line| note(preview(line, 300))).start(store)?);
-    let theirs = Arc::downgrade(&running);
-    let obey = move || {
-        for number in told {
-            theirs.upgrade().inspect(|running| running.stop());
-            match number {
-                1 => note("stopping once the running jobs have finished; a second signal ends them"),
-                _ => CUT_SHORT.store(true, Ordering::Relaxed),
-            }
-        }
-    };
-    std::thread::Builder::new().spawn(obey).context("cannot start a thread")?;
-    running.wait()?;
-    match RELEASED.load(Ordering::Relaxed) {
-        0 => Ok(()),
-        released => bail!("ended {}, and released {}", count(released, "job"), count(released, "message")),
-    }
+/// Whether this process is being stopped, or is about to be. What stops it may have signalled the command too,
+/// and a command can answer that with any status.
+fn is_shutdown(job: &Job<'_>, status: ExitStatus, took: Duration) -> bool {
+    // Shells and many runtimes exit with 128 more than the signal.
+    let signal = status.signal().or(status.code().map(|code| code - 128));
+    let was_told = matches!(signal, Some(libc::SIGHUP | libc::SIGINT | libc::SIGQUIT | libc::SIGTERM));
+    let deadline = Instant::now() + if was_told { BENEFIT_OF_DOUBT.0 } else { BENEFIT_OF_DOUBT.1.min(2 * took) };
+    _ = lease::hold(job, |nap| {
+        let left = deadline.checked_duration_since(Instant::now()).filter(|_| !state::is_stopping());
+        left.map(|left| std::thread::sleep(nap.min(left))).is_none().then_some(())
+    });
+    state::is_stopping()
 }

@@ -1,16 +1,13 @@
 //! `quoit work`.
 
 use std::ffi::OsString;
-use std::io::{self, Write};
 use std::num::NonZero;
-use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::Result;
-use quoit::{Pinning, Pipeline, Processor, Schedule, Verdict};
+use quoit::{Failure, Job, Pinning, Pipeline, Processor, Schedule, Verdict};
 
-use crate::child::{self, Program, Run};
-use crate::output::Unbuffered;
+use crate::child::{self, Printer, Program, Run};
 use crate::target::Target;
 
 /// Run a command for each message, with the body on its standard input
@@ -19,7 +16,8 @@ use crate::target::Target;
 /// status 0 finishes the message, and standard output is its result. 75 puts it off without counting a failure.
 /// Anything else retries it, and in the end makes a dead letter whose reason is the end of standard error.
 ///
-/// The first SIGTERM or Ctrl-C lets running jobs finish. The second ends them, and releases their messages.
+/// The first SIGTERM, SIGHUP or Ctrl-C lets running jobs finish. A second SIGTERM or Ctrl-C, or a SIGQUIT, ends
+/// them and releases their messages.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  quoit work jobs.quoit -j 4 --retry 1s,3*1m --time-limit 5m -- ./convert.sh --fast")]
 pub struct Args {
@@ -31,9 +29,10 @@ pub struct Args {
     /// Pin each worker, and its commands, to a CPU: of all that are allowed, or of a list like 0,2-4
     #[arg(long, value_name = "auto|CPUS")]
     pin: Option<Pinning>,
-    /// The waits before retries, comma-separated, like 500ms,3*1m; 0*1s is no retry
-    #[arg(long, value_name = "SCHEDULE", default_value = "1s,10s,1m,10m", allow_hyphen_values = true)]
-    retry: Schedule,
+    /// The waits before retries, comma-separated, like 500ms,3*1m; 0*1s is no retry [default: waits that grow
+    /// from 1s to 10m, until the queue's --max-attempts]
+    #[arg(long, value_name = "SCHEDULE", allow_hyphen_values = true)]
+    retry: Option<Schedule>,
     /// End a command that runs this long, as a failure
     #[arg(long, value_name = "D", value_parser = child::time_limit)]
     time_limit: Option<Duration>,
@@ -48,29 +47,38 @@ pub struct Args {
     command: Vec<OsString>,
 }
 
-fn print(out: &mut impl Write, result: &[u8]) -> io::Result<()> {
-    // In one write, so that the lines of several workers on one pipe do not mix.
-    if result.ends_with(b"\n") { out.write_all(result) } else { out.write_all(&[result, b"\n"].concat()) }
+pub fn run(args: Args) -> Result<()> {
+    child::prepare();
+    let queue = args.target.open()?;
+    let program = Program {
+        words: args.command,
+        directory: None,
+        time_limit: args.time_limit,
+        back_off: child::back_off(args.retry.as_ref()),
+        answers: Vec::new(),
+        gives_result: true,
+    };
+    let printer = args.print.then(Printer::new).transpose()?;
+    let processor = Processor::new(queue.name()).step(move |job| handle(job, &program, printer.as_ref()));
+    let processor = args.retry.into_iter().fold(processor, Processor::retry).pin(args.pin.unwrap_or(Pinning::Off));
+    let processor = args.jobs.map(NonZero::get).into_iter().fold(processor, Processor::threads);
+    child::serve(Pipeline::new().processor(processor).until_empty(args.until_empty), queue.store())
 }
 
-pub fn run(args: Args) -> Result<()> {
-    let queue = args.target.open()?;
-    let back_off = child::back_off(Some(&args.retry));
-    let program = Program { words: args.command, directory: None, time_limit: args.time_limit, back_off };
-    let printer = args.print.then(|| Mutex::new(Unbuffered));
-    let processor = Processor::new(queue.name()).step(move |job| match program.run(job, job.delivery_count()) {
+fn handle(job: &mut Job<'_>, program: &Program, printer: Option<&Printer>) -> Result<Verdict, Failure> {
+    if let Some(reason) = printer.and_then(Printer::obstacle) {
+        return Ok(Verdict::Abort(reason));
+    }
+    match program.run(job) {
         Run::Succeeded(Ok(result)) => {
-            let printed = printer.as_ref().and_then(|out| Some(print(&mut *out.lock().ok()?, &result)));
+            printer.inspect(|printer| printer.print(job, &result));
             job.set_result(result);
-            Ok(printed.and_then(Result::err).map_or(Verdict::Finish, |error| Verdict::Abort(error.to_string())))
+            Ok(Verdict::Finish)
         }
         // Part of a result must not pass for all of it, and a retry would end the same way.
         Run::Succeeded(Err(reason)) if printer.is_some() || job.is_awaited() => Ok(Verdict::DeadLetter(reason)),
         Run::Succeeded(Err(_)) => Ok(Verdict::Finish),
         Run::Failed { code, reason } => program.after_failure(code, reason),
         Run::Overruled(verdict) => Ok(verdict),
-    });
-    let processor = processor.retry(args.retry).pin(args.pin.unwrap_or(Pinning::Off));
-    let processor = args.jobs.map(NonZero::get).into_iter().fold(processor, Processor::threads);
-    child::serve(Pipeline::new().processor(processor).until_empty(args.until_empty), queue.store())
+    }
 }

@@ -1,5 +1,6 @@
 //! From a pipeline file to a pipeline, refusing mistakes with their lines.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -78,6 +79,7 @@ impl Builder<'_> {
         }
         processor =
             file.fall_through.map(|word| self.verdict(word)).into_iter().fold(processor, Processor::fall_through);
+        let retries_errors = file.on_error.as_ref().is_none_or(|word| word.get_ref() == "retry");
         if let Some(word) = file.on_error {
             // The error's own text is the reason.
             let verdict =
@@ -93,7 +95,7 @@ impl Builder<'_> {
             };
         }
         for step in file.step {
-            let step = self.step(step, back_off)?;
+            let step = self.step(step, back_off, retries_errors)?;
             processor = processor.step(move |job| step.apply(job));
         }
         Ok(processor)
@@ -114,7 +116,7 @@ impl Builder<'_> {
         }
     }
 
-    fn step(&mut self, step: Spanned<file::Step>, back_off: Duration) -> Result<Step> {
+    fn step(&mut self, step: Spanned<file::Step>, back_off: Duration, retries_errors: bool) -> Result<Step> {
         let (source, span, file) = (self.source, step.span(), step.into_inner());
         if file.run.is_none() && (file.output.is_some() || file.time_limit.is_some() || !file.exit.is_empty()) {
             return Err(source.mistake(span, "this step has `output`, `exit` or `time_limit`, but nothing to `run`"));
@@ -124,15 +126,22 @@ impl Builder<'_> {
         }
         let time_limit = file.time_limit.map(|text| source.at(&text, |text| child::time_limit(text))).transpose()?;
         let words = file.run.map(|words| source.at(&words, |words| self.command(words))).transpose()?;
-        let directory = Some(self.directory.clone());
-        let program = words.map(|words| Program { words, directory, time_limit, back_off });
 
         let matches = file.matches.into_iter().map(|(name, value)| Ok((name, source.at(&value, property_value)?)));
         let exits =
             file.exit.into_iter().map(|(code, word)| Ok((source.at(&code, |code| status(code))?, self.verdict(word))));
-        let (matches, exits) = (matches.collect::<Result<_>>()?, exits.collect::<Result<_>>()?);
+        let (matches, exits): (_, BTreeMap<_, _>) = (matches.collect::<Result<_>>()?, exits.collect::<Result<_>>()?);
         let output = file.output.map(|output| self.output(output)).transpose()?.unwrap_or_default();
-        Ok(Step { matches, program, output, exits, then: file.then.map_or(Verdict::Next, |word| self.verdict(word)) })
+        let program = words.map(|words| Program {
+            words,
+            directory: Some(self.directory.clone()),
+            time_limit,
+            back_off,
+            answers: exits.keys().copied().collect(),
+            gives_result: matches!(output, Output::Result),
+        });
+        let then = file.then.map_or(Verdict::Next, |word| self.verdict(word));
+        Ok(Step { matches, program, output, exits, then, retries_errors })
     }
 
     fn output(&mut self, output: Spanned<Output>) -> Result<Output> {

@@ -8,6 +8,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -71,21 +72,34 @@ pub enum Output {
 pub struct Source {
     path: PathBuf,
     text: String,
+    /// Where each line ends.
+    newlines: Vec<usize>,
+}
+
+/// `bytes` without a byte-order mark, and as UTF-8 if that mark says UTF-16.
+pub fn decoded(bytes: impl Read) -> impl Read {
+    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
 }
 
 impl Source {
     pub fn read(path: &Path) -> Result<Self> {
         let mut bytes = Vec::new();
         std::fs::File::open(path)
-            .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
+            .and_then(|file| decoded(file).take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
             .with_context(|| format!("cannot read {path:?}"))?;
         ensure!(bytes.len() <= MAX_BYTES, "{path:?} is too large for a pipeline file: the limit is 1 MiB");
-        let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-        let source = Self { path: path.into(), text: String::from_utf8_lossy(bytes).into() };
-        match str::from_utf8(bytes) {
-            Ok(_) => Ok(source),
-            Err(error) => Err(source.mistake(error.valid_up_to()..bytes.len(), "this is not UTF-8 text")),
+        match str::from_utf8(&bytes) {
+            // TOML would keep the carriage returns in a script of several lines.
+            Ok(text) => Ok(Self::new(path, text.replace("\r\n", "\n"))),
+            Err(error) => {
+                let source = Self::new(path, String::from_utf8_lossy(&bytes).into());
+                Err(source.mistake(error.valid_up_to()..bytes.len(), "this is not UTF-8 text"))
+            }
         }
+    }
+
+    fn new(path: &Path, text: String) -> Self {
+        Self { path: path.into(), newlines: text.match_indices('\n').map(|found| found.0).collect(), text }
     }
 
     pub fn parse(&self) -> Result<File> {
@@ -99,7 +113,7 @@ impl Source {
     }
 
     pub fn line(&self, span: &Range<usize>) -> usize {
-        1 + self.text.bytes().take(span.start).filter(|&byte| byte == b'\n').count()
+        1 + self.newlines.partition_point(|&at| at < span.start)
     }
 
     pub fn mistake(&self, span: Range<usize>, cause: impl Display) -> anyhow::Error {

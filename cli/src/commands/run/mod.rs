@@ -27,7 +27,7 @@ pub struct Args {
     /// Exit when no processor has anything ready, delayed or in flight
     #[arg(long)]
     until_empty: bool,
-    /// Only look for mistakes in the file
+    /// Only look for mistakes in the file, and for what the store or the limit on open files has no room for
     #[arg(long)]
     check: bool,
 }
@@ -48,6 +48,7 @@ where shout.toml holds:
   then = "done""#;
 
 pub fn run(args: Args) -> Result<()> {
+    child::prepare();
     let source = Source::read(&args.pipeline)?;
     let mut file = source.parse()?;
     let store = args.store.or(file.store.take().map(|path| source.beside(&path)));
@@ -55,7 +56,7 @@ pub fn run(args: Args) -> Result<()> {
     let store =
         store.ok_or_else(|| source.mistake(0..0, "no store is named: add store = \"FILE\", or pass --store"))?;
     if args.check {
-        return Ok(());
+        return child::check(&pipeline, store.exists().then(|| open_store(&store)).transpose()?.as_ref());
     }
     child::serve(pipeline.until_empty(args.until_empty), &open_store(&store)?)
 }

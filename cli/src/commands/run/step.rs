@@ -1,10 +1,11 @@
 //! A step of a pipeline file, at work.
 
 use std::collections::BTreeMap;
+use std::io::Read;
 
 use quoit::{Failure, Job, Message, Value, Verdict};
 
-use super::file::Output;
+use super::file::{Output, decoded};
 use crate::child::{Program, Run};
 
 #[derive(Debug)]
@@ -16,6 +17,8 @@ pub struct Step {
     /// The verdicts for exit statuses other than 0.
     pub exits: BTreeMap<i32, Verdict>,
     pub then: Verdict,
+    /// Whether its processor answers an error with a retry.
+    pub retries_errors: bool,
 }
 
 impl Step {
@@ -28,8 +31,12 @@ impl Step {
             return Ok(Verdict::Next);
         }
         let Some(program) = &self.program else { return Ok(self.then.clone()) };
-        match program.run(job, job.requeue_count() + 1) {
-            Run::Succeeded(output) => self.keep(output, job).map(|()| self.then.clone()),
+        match program.run(job) {
+            Run::Succeeded(Ok(output)) => self.keep(output, job).map(|()| self.then.clone()),
+            Run::Succeeded(Err(_)) if !self.wants_output(job) => Ok(self.then.clone()),
+            // A retry would do the work again, and end the same way.
+            Run::Succeeded(Err(reason)) if self.retries_errors => Ok(Verdict::DeadLetter(reason)),
+            Run::Succeeded(Err(reason)) => Err(reason.into()),
             Run::Failed { code, reason } => match code.and_then(|code| self.exits.get(&code)) {
                 Some(Verdict::DeadLetter(_)) => Ok(Verdict::DeadLetter(reason)),
                 Some(verdict) => Ok(verdict.clone()),
@@ -39,20 +46,29 @@ impl Step {
         }
     }
 
-    fn keep(&self, output: Result<Vec<u8>, String>, job: &mut Job<'_>) -> Result<(), Failure> {
+    fn wants_output(&self, job: &Job<'_>) -> bool {
+        match self.output {
+            Output::Discard => false,
+            Output::Result => job.is_awaited(),
+            _ => true,
+        }
+    }
+
+    fn keep(&self, output: Vec<u8>, job: &mut Job<'_>) -> Result<(), Failure> {
         match &self.output {
             Output::Discard => {}
-            Output::Body => job.set_body(output?),
-            Output::Result => job.set_result(output?),
+            Output::Body => job.set_body(output),
+            Output::Result => job.set_result(output),
             Output::Property(name) => {
                 let text =
-                    String::from_utf8(output?).map_err(|_| format!("the output for property {name:?} is not UTF-8"))?;
+                    String::from_utf8(output).map_err(|_| format!("the output for property {name:?} is not UTF-8"))?;
                 job.set_property(name, text.trim_end_matches(['\r', '\n']));
             }
-            Output::Push(to) => job.push(to, offspring(job, output?))?,
+            Output::Push(to) => job.push(to, offspring(job, output))?,
             Output::Lines(to) => {
-                let output = output?;
-                let lines = output.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&output).split(|&byte| byte == b'\n');
+                let mut text = Vec::new();
+                decoded(&output[..]).read_to_end(&mut text)?;
+                let lines = text.split(|&byte| byte == b'\n');
                 for line in lines.map(|line| line.strip_suffix(b"\r").unwrap_or(line)).filter(|line| !line.is_empty()) {
                     job.push(to, offspring(job, line.into()))?;
                 }
