@@ -10,7 +10,6 @@ use super::lease::{self, Cut};
 use super::relay::{ERRORS, RESULTS, log};
 use super::state;
 use crate::output::Unbuffered;
-use crate::terminal::preview;
 
 /// Standard output, as a place for results.
 #[derive(Debug)]
@@ -32,9 +31,9 @@ impl Printer {
         state::failure().or(has_gone.then_some("cannot write to standard output: its reader has gone")).map(Into::into)
     }
 
-    /// Prints a result as whole lines, and holds the message until that is done. If it cannot be done, the worker
-    /// stops with an error, but the job has succeeded all the same.
-    pub fn print(&self, job: &Job<'_>, result: &[u8]) {
+    /// Prints a result as whole lines, and holds the message until that is done. Gives `false` if it cannot be
+    /// done, and then the worker stops with an error.
+    pub fn print(&self, job: &Job<'_>, result: &[u8]) -> bool {
         // On a terminal, what the command said comes before its result.
         ERRORS.flush(lease::period(job) / 10);
         let end = RESULTS.send([result, if result.ends_with(b"\n") { b"" } else { b"\n" }].concat());
@@ -45,11 +44,12 @@ impl Printer {
             printed = lease::hold(job, wait);
         }
         let cause = match printed {
-            Ok(Ok(())) => return,
+            Ok(Ok(())) => return true,
             Ok(Err(error)) => error.to_string(),
             Err(_) => "its reader has stalled".into(),
         };
-        log(format_args!("{} succeeded, but its result was not printed: {}", job.id(), preview(result, 300)));
+        log(format_args!("{} succeeded, but its result was not printed", job.id()));
         state::fail(format!("cannot write to standard output: {cause}"));
+        false
     }
 }

@@ -71,7 +71,10 @@ fn handle(job: &mut Job<'_>, program: &Program, printer: Option<&Printer>) -> Re
     }
     match program.run(job) {
         Run::Succeeded(Ok(result)) => {
-            printer.inspect(|printer| printer.print(job, &result));
+            // Finishing a message whose result has reached nobody would lose its work.
+            if printer.is_some_and(|printer| !printer.print(job, &result)) && !job.is_awaited() {
+                return Ok(Verdict::Release);
+            }
             job.set_result(result);
             Ok(Verdict::Finish)
         }

@@ -1,8 +1,11 @@
 use std::fs;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
+use quoit::{Error, Message, Pipeline, Processor, Value};
 use rustix::process::Signal;
 
+use crate::jobs::read;
 use crate::rig::{Ran, Rig, until};
 
 fn run_file(rig: &Rig, text: impl AsRef<[u8]>) -> Ran {
@@ -154,4 +157,102 @@ fn mistakes_are_refused_at_start_with_line_and_cause() {
     rig.run("run p.toml --check").ok();
     assert_eq!(rig.queue().store().queues().unwrap().len(), 1);
     assert_eq!(rig.queue().peek().unwrap().unwrap().delivery_count(), 0);
+}
+
+#[test]
+fn a_file_means_the_same_however_an_editor_saves_it() {
+    let text = "store = 'q'\nqueues = ['out']\n[[processor.default.step]]\n\
+                run = ['sh', '-c', \"\"\"\nword=café\nprintf $word\n\"\"\"]\noutput = 'body'\nthen = 'out'\n";
+    let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    let utf16 = |bytes: fn(u16) -> [u8; 2]| windows.encode_utf16().flat_map(bytes).collect::<Vec<_>>();
+    for bytes in [text.into(), windows.clone().into(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
+        let rig = Rig::new();
+        rig.run("push q a").ok();
+        run_file(&rig, bytes).ok();
+        assert_eq!(rig.bodies("q -q out"), ["café"]);
+    }
+}
+
+#[test]
+fn too_much_output_never_makes_a_step_run_again() {
+    for (output, dead) in [("'result'", 0), ("'body'", 1), ("{ push = 'out' }", 1), ("{ lines = 'out' }", 1)] {
+        let rig = Rig::new();
+        rig.run("push q a").ok();
+        let run = "['sh', '-c', 'echo >> runs; head -c 3000000 /dev/zero']";
+        let step = format!("{{ run = {run}, output = {output}, then = 'finish' }}");
+        run_file(&rig, format!("store = 'q'\nqueues = ['out']\nprocessor.default.step = [{step}]")).ok();
+        assert_eq!((read(&rig, "runs").len(), rig.bodies("q --state dead").len()), (1, dead), "{output}");
+    }
+}
+
+#[test]
+fn a_pipeline_that_does_not_fit_is_refused_with_nothing_changed() {
+    let processors = |count| (0..count).map(|number| format!("[processor.p{number}]\n")).collect::<String>();
+    for (flags, text, limit, cause) in [
+        ("--peers 1000", processors(300), 4096, "at most 256 queues"),
+        ("--peers 1000", processors(256), 4096, "at most 256 queues"),
+        ("--peers 16", processors(20), 4096, "all 16 peers"),
+        ("--peers 16", "control = 'c'\n[processor.a]\nthreads = 15".into(), 4096, "all 16 peers"),
+        ("", processors(50), 128, "file descriptors"),
+        ("", processors(200), 128, "file descriptors"),
+    ] {
+        let rig = Rig::with(&format!("--capacity 10 --heap 1MiB {flags}"));
+        fs::write(rig.path("p.toml"), format!("store = 'q'\n{text}")).unwrap();
+        for mode in ["--check", "--until-empty"] {
+            rig.shell(&format!("ulimit -n {limit}; $QUOIT run p.toml {mode}")).ends(1, cause);
+        }
+        assert_eq!(rig.queue().store().queues().unwrap().len(), 1);
+    }
+    let rig = Rig::empty();
+    fs::write(rig.path("p.toml"), processors(300)).unwrap();
+    rig.run("run p.toml --check --store missing").ends(1, "at most 256 queues");
+}
+
+#[test]
+fn the_library_refuses_it_first_too() {
+    let rig = Rig::with("--capacity 10 --heap 1MiB --peers 16");
+    let queue = rig.queue();
+    let _others: Vec<_> = (0..10).map(|_| queue.producer().unwrap()).collect();
+    let start = |count| {
+        let processors = (0..count).map(|number| Processor::new(format!("p{number}")));
+        processors.fold(Pipeline::new(), Pipeline::processor).start(queue.store())
+    };
+    assert!(matches!(start(300), Err(Error::TooManyQueues { .. })));
+    assert!(matches!(start(6), Err(Error::TooManyPeers { .. })));
+    assert_eq!(queue.store().queues().unwrap().len(), 1);
+    drop(start(5).unwrap());
+}
+
+#[test]
+fn a_long_chain_of_aliases_takes_linear_time() {
+    let rig = Rig::new();
+    rig.run("push q a").ok();
+    let chain: String = (0..30_000).map(|number| format!("a{number} = 'a{}'\n", number + 1)).collect();
+    let text = format!("store = 'q'\nqueues = ['out']\nprocessor.default.fall_through = 'a0'\n[aliases]\n{chain}");
+    let start = Instant::now();
+    run_file(&rig, format!("{text}a30000 = 'out'")).ok();
+    assert_eq!(rig.bodies("q -q out"), ["a"]);
+    assert!(run_file(&rig, format!("{text}a30000 = 'a0'")).ends(1, "form a loop").stderr.len() < 300);
+    assert!(start.elapsed() < Duration::from_secs(20));
+}
+
+#[test]
+fn a_chain_of_short_steps_keeps_its_lease() {
+    let rig = Rig::with("--capacity 10 --heap 1MiB --lease 1s");
+    rig.run("push q a").ok();
+    let steps = "{ run = ['sleep', '0.02'] }, ".repeat(70);
+    let last = "{ run = ['sh', '-c', 'echo $QUOIT_ATTEMPT >> tries'], then = 'finish' }";
+    run_file(&rig, format!("store = 'q'\nprocessor.default.step = [{steps}{last}]")).ok();
+    assert_eq!(read(&rig, "tries"), "1\n");
+}
+
+#[test]
+fn a_step_can_match_a_boolean() {
+    let rig = Rig::new();
+    for (body, urgent) in [("no", false), ("yes", true)] {
+        rig.queue().producer().unwrap().push(Message::new(body).property("urgent", Value::Boolean(urgent))).unwrap();
+    }
+    let steps = "[{ match = { urgent = true }, then = 'out' }, { then = 'finish' }]";
+    run_file(&rig, format!("store = 'q'\nqueues = ['out']\nprocessor.default.step = {steps}")).ok();
+    assert_eq!(rig.bodies("q -q out"), ["yes"]);
 }

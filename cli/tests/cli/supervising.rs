@@ -10,7 +10,7 @@ use quoit::{Message, State};
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::jobs::{WAITS, counts, finished, is_alive, lines, read, reason, result_of, start, work_off, worker};
-use crate::rig::{QUOIT, Ran, Rig, Running, numbers, until};
+use crate::rig::{PATIENCE, QUOIT, Ran, Rig, Running, numbers, until};
 use crate::tmux::Tmux;
 
 /// A store with the message `a`.
@@ -110,11 +110,11 @@ fn signals_are_obeyed_while_nobody_reads() {
     let mut worker = start(&rig, "--print", "head -c 100000 /dev/zero");
     worker.0.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
     worker.signal(Signal::QUIT);
-    assert_eq!((worker.wait().code(), rig.bodies("q").len()), (Some(1), 0));
+    assert_eq!((worker.wait().code(), counts(&rig, State::Ready)), (Some(1), vec![(2, 0)]));
 }
 
 #[test]
-fn no_job_is_run_for_a_reader_that_has_gone_and_none_twice() {
+fn no_job_is_run_for_a_reader_that_has_gone_and_no_result_is_lost() {
     let rig = Rig::new();
     rig.run("push q a b").ok();
     for redirection in [">&-", ">/dev/full"] {
@@ -122,14 +122,21 @@ fn no_job_is_run_for_a_reader_that_has_gone_and_none_twice() {
     }
     assert!(!rig.path("ran").exists());
 
-    let mut worker = start(&rig, "--print", &format!("{WAITS}; echo precious"));
-    lines(&rig, "started", 1);
-    drop(worker.0.stdout.take());
-    go(&rig);
-    assert_eq!(worker.wait().code(), Some(1));
-    let errors = std::io::read_to_string(worker.0.stderr.take().unwrap()).unwrap();
-    assert!(errors.contains("its result was not printed: precious"), "{errors}");
-    assert_eq!((rig.bodies("q"), read(&rig, "started").lines().count()), (vec!["b".into()], 1));
+    let lose_reader = || {
+        let mut worker = start(&rig, "--print", &format!("{WAITS}; echo precious"));
+        lines(&rig, "started", 1);
+        drop(worker.0.stdout.take());
+        go(&rig);
+        assert_eq!((worker.wait().code(), read(&rig, "started").lines().count()), (Some(1), 1));
+        rig.shell("rm started go").ok();
+    };
+    lose_reader();
+    assert_eq!(rig.bodies("q --state ready"), ["a", "b"]);
+    assert!(counts(&rig, State::Ready).iter().all(|counts| counts.1 == 0));
+
+    let ticket = rig.queue().producer().unwrap().submit(Message::new("awaited").priority(9)).unwrap();
+    lose_reader();
+    assert_eq!(ticket.wait_timeout(PATIENCE).unwrap(), finished("precious\n"));
 }
 
 #[test]
@@ -168,8 +175,8 @@ fn a_shutdown_that_reaches_the_job_too_is_no_failure() {
 
 #[test]
 fn a_job_that_alone_is_terminated_has_failed() {
-    let rig = one_job("--max-attempts 1");
-    work_off(&rig, "", "kill $$").ok();
+    let rig = one_job("");
+    work_off(&rig, "--retry 0*1s", "kill $$").ok();
     assert_eq!(reason(&rig), "killed by signal 15");
 }
 
@@ -264,7 +271,8 @@ fn too_many_jobs_for_the_limit_on_open_files_are_refused_at_start() {
     // Each waits until as many run as may.
     for (limit, jobs) in [("-n 200", &*most), ("-Sn 100", "40")] {
         let job = format!("echo >> running; until [ $(wc -l < running) -ge {jobs} ]; do sleep 0.2; done; ulimit -n");
-        let printed = rig.shell(&format!("ulimit {limit}; $QUOIT work q -j {jobs} --until-empty --print -- sh -c '{job}'"));
+        let printed =
+            rig.shell(&format!("ulimit {limit}; $QUOIT work q -j {jobs} --until-empty --print -- sh -c '{job}'"));
         assert_eq!(printed.ok(), format!("{}\n", &limit[limit.len() - 3..]).repeat(40));
         fs::remove_file(rig.path("running")).unwrap();
         rig.feed("push q", numbers(40)).ok();

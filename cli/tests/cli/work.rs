@@ -1,61 +1,11 @@
 use std::fs;
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use quoit::{Message, Outcome, Pinning, State};
 use rustix::process::{Pid, Signal, kill_process_group};
 
+use crate::jobs::{WAITS, counts, finished, is_alive, lines, read, reason, result_of, start, work_off, worker};
 use crate::rig::{PATIENCE, Ran, Rig, Running, until};
-
-/// A script that says when it has started, and then waits for the file `go`.
-const WAITS: &str = "echo $$ >> started; until [ -e go ]; do sleep 0.02; done";
-
-fn worker(rig: &Rig, flags: &str, script: &str) -> Command {
-    let mut command = rig.command(&format!("work q {flags} -- sh -c"));
-    command.arg(script);
-    command
-}
-
-fn work_off(rig: &Rig, flags: &str, script: &str) -> Ran {
-    Ran::of(&mut worker(rig, &format!("--until-empty {flags}"), script), b"")
-}
-
-fn start(rig: &Rig, flags: &str, script: &str) -> Running {
-    Running(worker(rig, flags, script).spawn().unwrap())
-}
-
-fn read(rig: &Rig, name: &str) -> String {
-    fs::read_to_string(rig.path(name)).unwrap_or_default()
-}
-
-/// Waits until a file has `count` lines, and gives them.
-fn lines(rig: &Rig, name: &str, count: usize) -> Vec<String> {
-    until(|| read(rig, name).matches('\n').count() >= count);
-    read(rig, name).lines().map(String::from).collect()
-}
-
-fn is_alive(pid: &str) -> bool {
-    fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
-}
-
-/// The delivery and failure counts of the messages in `state`.
-fn counts(rig: &Rig, state: State) -> Vec<(u32, u32)> {
-    rig.queue().list(state).unwrap().map(|message| (message.delivery_count(), message.requeue_count())).collect()
-}
-
-fn reason(rig: &Rig) -> String {
-    rig.run("list q --state dead --json").json()[0]["reason"].as_str().unwrap().into()
-}
-
-fn result_of(rig: &Rig, message: Message<'_>, flags: &str, script: &str) -> Outcome {
-    let ticket = rig.queue().producer().unwrap().submit(message).unwrap();
-    work_off(rig, flags, script).ok();
-    ticket.wait_timeout(PATIENCE).unwrap()
-}
-
-fn finished(result: impl Into<Vec<u8>>) -> Outcome {
-    Outcome::Finished(result.into())
-}
 
 #[test]
 fn the_body_goes_in_whole_and_the_output_is_the_result() {
@@ -133,15 +83,15 @@ fn a_silent_failure_says_how_it_ended() {
 }
 
 #[test]
-fn the_default_schedule_has_four_retries() {
+fn without_a_schedule_the_waits_grow_until_max_attempts() {
     let rig = Rig::new();
     let mut producer = rig.queue().producer().unwrap();
-    for failures in 0..5 {
+    for failures in [0, 1, 4, 8, 9] {
         producer.push(Message::new("a").counts(failures, failures)).unwrap();
     }
     let _worker =
         Running(worker(&rig, "", "exit 1").stderr(fs::File::create(rig.path("log")).unwrap()).spawn().unwrap());
-    let expected = ["retry 1 in 1s", "retry 2 in 10s", "retry 3 in 60s", "retry 4 in 600s", "is a dead letter"];
+    let expected = ["retry 1 in 1s", "retry 2 in 2s", "retry 5 in 16s", "retry 9 in 360s", "is a dead letter"];
     for (line, expected) in lines(&rig, "log", 5).iter().zip(expected) {
         assert!(line.contains(expected), "{line}");
     }
@@ -151,8 +101,8 @@ fn the_default_schedule_has_four_retries() {
 fn exit_75_backs_off_without_counting_a_failure() {
     let rig = Rig::with("--capacity 10 --heap 1MiB --max-attempts 2");
     let start = Instant::now();
-    let script = "[ $QUOIT_ATTEMPT = 5 ] || exit 75; printf $QUOIT_REQUEUE_COUNT";
-    assert_eq!(result_of(&rig, Message::new("a"), "--retry 50ms", script), finished("0"));
+    let script = "[ $QUOIT_DELIVERY_COUNT = 5 ] || exit 75; printf $QUOIT_REQUEUE_COUNT/$QUOIT_ATTEMPT";
+    assert_eq!(result_of(&rig, Message::new("a"), "--retry 50ms", script), finished("0/1"));
     assert!(start.elapsed() >= Duration::from_millis(200));
 }
 
@@ -202,10 +152,20 @@ fn the_time_limit_ends_the_whole_group_even_if_it_ignores_sigterm() {
 #[test]
 fn what_a_finished_job_leaves_running_is_neither_awaited_nor_killed() {
     let rig = Rig::new();
-    let script = "(for _ in $(seq 3000); do [ -e go ] && break; sleep 0.02; done; echo > done) & printf early";
-    assert_eq!(result_of(&rig, Message::new("a"), "", script), finished("early"));
+    let script = "(for _ in $(seq 3000); do [ -e go ] && break; sleep 0.02; done; echo hi >&2; echo > done) >/dev/null & printf early";
+    let log = fs::File::create(rig.path("log")).unwrap();
+    let mut worker = Running(worker(&rig, "", script).stderr(log).spawn().unwrap());
+    assert_eq!(rig.run("push q a --result").ok().trim(), "early");
     fs::write(rig.path("go"), "").unwrap();
-    lines(&rig, "done", 1);
+    assert_eq!((lines(&rig, "log", 1), lines(&rig, "done", 1).len()), (vec!["hi".into()], 1));
+
+    let script = "sleep 600 >/dev/null 2>&1 & echo $! > pid";
+    worker.signal(Signal::TERM);
+    assert!(worker.wait().success());
+    assert_eq!(result_of(&rig, Message::new("a"), "", script), finished(""));
+    let pid = lines(&rig, "pid", 1).remove(0);
+    assert!(is_alive(&pid));
+    rig.shell(&format!("kill {pid}")).ok();
 }
 
 /// Starts two jobs of three, sends the first signal to the worker's process group, and waits until it is heard.
@@ -222,7 +182,7 @@ fn interrupted(rig: &Rig, signal: Signal) -> (Running, Vec<String>) {
 
 #[test]
 fn the_first_signal_lets_running_jobs_finish() {
-    for signal in [Signal::TERM, Signal::INT] {
+    for signal in [Signal::TERM, Signal::INT, Signal::HUP] {
         let rig = Rig::new();
         let (mut worker, pids) = interrupted(&rig, signal);
         assert!(pids.iter().all(|pid| is_alive(pid)));
@@ -308,4 +268,38 @@ fn mistakes_in_the_arguments_are_refused() {
     rig.run("work q -j 100000 -- true").ends(1, "all 256 peers");
     rig.run("work q -q other -- true").ends(1, "there is no queue \"other\"");
     rig.run("work missing -- true").ends(1, "quoit create missing");
+}
+
+#[test]
+fn neither_a_failure_nor_exit_75_reorders_a_fifo_queue() {
+    for (flags, status) in [("", 1), ("--retry 50ms", 1), ("--retry 50ms", 75)] {
+        let rig = Rig::with("--capacity 10 --heap 1MiB --fifo");
+        rig.run("push q debit close").ok();
+        let script = format!("echo $(cat) >> order; [ -e tried ] || {{ : > tried; exit {status}; }}");
+        work_off(&rig, flags, &script).ok();
+        assert_eq!(read(&rig, "order"), "debit\ndebit\nclose\n", "{flags} {status}");
+    }
+}
+
+#[test]
+fn large_jobs_on_a_full_heap_run_once_and_their_results_arrive() {
+    let step = "{ run = ['sh', 'job.sh'], output = 'result', then = 'finish' }";
+    for words in ["work q --until-empty -- sh job.sh", "run p.toml --until-empty"] {
+        let rig = Rig::with("--capacity 100 --heap 16MiB");
+        fs::write(rig.path("job.sh"), "echo >> runs; head -c 2097152").unwrap();
+        fs::write(rig.path("p.toml"), format!("store = 'q'\nprocessor.default.step = [{step}]")).unwrap();
+        let mut producer = rig.queue().producer().unwrap();
+        let tickets = [1, 2, 3].map(|byte| (byte, producer.submit(vec![byte; 5 << 20]).unwrap()));
+        rig.run(words).ok();
+        for (byte, ticket) in tickets {
+            assert!(ticket.wait_timeout(PATIENCE).unwrap() == finished(vec![byte; 2 << 20]), "{words}");
+        }
+        assert_eq!(read(&rig, "runs").len(), 3);
+    }
+}
+
+#[test]
+fn a_result_may_take_the_room_of_its_body() {
+    let body = vec![7; 900_000];
+    assert!(result_of(&Rig::new(), Message::new(&body), "", "cat") == finished(body));
 }

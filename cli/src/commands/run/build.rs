@@ -184,7 +184,8 @@ fn property_value(value: &toml::Value) -> Result<Value, &'static str> {
         toml::Value::String(text) => Ok(text.as_str().into()),
         toml::Value::Integer(number) => Ok((*number).into()),
         toml::Value::Float(number) => Ok((*number).into()),
-        _ => Err("a property is a string or a number"),
+        toml::Value::Boolean(truth) => Ok(Value::Boolean(*truth)),
+        _ => Err("a property is a string or a number, or true or false"),
     }
 }
 
