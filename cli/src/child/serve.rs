@@ -50,9 +50,10 @@ pub fn check(pipeline: &Pipeline, store: Option<&Store>) -> Result<()> {
 /// Runs a pipeline until it ends. Call it on the main thread, before there is another that takes signals.
 pub fn serve(pipeline: Pipeline, store: &Store) -> Result<()> {
     check(&pipeline, Some(store))?;
-    // `nohup` and its like are obeyed. With SIGTTOU blocked, writing to a terminal cannot stop this process alone.
-    let optional = [SIGHUP, SIGQUIT, SIGTSTP].into_iter().filter(|&signal| !signals::is_ignored(signal));
-    let inbox = Inbox::new(optional.chain([SIGINT, SIGTERM, SIGCHLD, SIGTTOU]));
+    // `nohup` is obeyed. SIGINT and SIGQUIT are always heard, since a script ignores them in all that it starts with `&`.
+    // With SIGTTOU blocked, writing to a terminal cannot stop this process alone.
+    let optional = [SIGHUP, SIGTSTP].into_iter().filter(|&signal| !signals::is_ignored(signal));
+    let inbox = Inbox::new(optional.chain([SIGINT, SIGQUIT, SIGTERM, SIGCHLD, SIGTTOU]));
     ERRORS.start(io::stderr()).and_then(|()| RESULTS.start(io::stdout())).context("cannot start a thread")?;
 
     let running = pipeline.log(|line| log(preview(line, 300))).start(store);

@@ -1,6 +1,7 @@
 //! Starting workers, and seeing what their jobs did.
 
 use std::fs;
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use quoit::{Message, Outcome, State};
@@ -10,9 +11,20 @@ use crate::rig::{PATIENCE, Ran, Rig, Running, until};
 /// A script that says when it has started, and then waits for the file `go`.
 pub const WAITS: &str = "echo $$ >> started; until [ -e go ]; do sleep 0.02; done";
 
+/// For when the tests themselves run under `nohup`.
+pub fn hear_hang_ups(command: &mut Command) -> &mut Command {
+    // SAFETY: `signal` installs no code here, and is safe between a fork and an exec.
+    unsafe {
+        command.pre_exec(|| {
+            libc::signal(libc::SIGHUP, libc::SIG_DFL);
+            Ok(())
+        })
+    }
+}
+
 pub fn worker(rig: &Rig, flags: &str, script: &str) -> Command {
     let mut command = rig.command(&format!("work q {flags} -- sh -c"));
-    command.arg(script);
+    hear_hang_ups(command.arg(script));
     command
 }
 

@@ -9,7 +9,9 @@ use std::time::Duration;
 use quoit::{Message, State};
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::jobs::{WAITS, counts, finished, is_alive, lines, read, reason, result_of, start, work_off, worker};
+use crate::jobs::{
+    WAITS, counts, finished, hear_hang_ups, is_alive, lines, read, reason, result_of, start, work_off, worker,
+};
 use crate::rig::{PATIENCE, QUOIT, Ran, Rig, Running, numbers, until};
 use crate::tmux::Tmux;
 
@@ -22,7 +24,14 @@ fn one_job(flags: &str) -> Rig {
 
 /// Starts a shell script in the background. `$QUOIT` is the binary, and `$JOB` is `job`.
 fn wrapped(rig: &Rig, script: &str, job: &str) -> Running {
-    Running(rig.program("bash").args(["-c", script]).env("QUOIT", QUOIT).env("JOB", job).spawn().unwrap())
+    Running(
+        hear_hang_ups(&mut rig.program("bash"))
+            .args(["-c", script])
+            .env("QUOIT", QUOIT)
+            .env("JOB", job)
+            .spawn()
+            .unwrap(),
+    )
 }
 
 fn signal_group(leader: &str, signal: Signal) {
