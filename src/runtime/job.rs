@@ -75,6 +75,13 @@ pub(super) struct Staged {
     pub note: Option<String>,
 }
 
+impl Staged {
+    /// About how many bytes it holds.
+    pub fn size(&self) -> usize {
+        self.bytes + self.body.as_ref().map_or(0, Vec::len) + self.outputs * size_of::<Message<'_>>()
+    }
+}
+
 /// A message on its way through a processor's steps, with the edits and outputs that they have staged.
 ///
 /// It dereferences to the [`Envelope`] as it arrived; its own methods show the edits too.

@@ -11,6 +11,7 @@ mod meter;
 mod subscription;
 
 mod processor;
+mod shelf;
 mod worker;
 
 mod pool;

@@ -9,6 +9,7 @@ use super::failure::Mishap;
 use super::gate::{Gate, Mode};
 use super::job::{Directory, Job, Staged, Verdict};
 use super::processor::Processor;
+use super::shelf::Shelf;
 use super::worker::Handler;
 use crate::api::{Delivery, Id, Queue, Schedule, Transaction, lock};
 use crate::error::{Error, Result};
@@ -39,6 +40,7 @@ pub(super) struct Stage {
     /// store between two equal readings cannot have overlapped a commit.
     begun: AtomicU64,
     ended: AtomicU64,
+    shelf: Shelf,
 }
 
 impl fmt::Debug for Stage {
@@ -66,7 +68,7 @@ struct Decision {
 
 impl Stage {
     pub fn new(processor: Processor, queue: Queue, common: Arc<Common>) -> Self {
-        Self { processor, queue, common, begun: AtomicU64::new(0), ended: AtomicU64::new(0) }
+        Self { processor, queue, common, begun: AtomicU64::new(0), ended: AtomicU64::new(0), shelf: Shelf::default() }
     }
 
     /// How many deliveries it has had, unless it is at work on one.
@@ -97,6 +99,9 @@ impl Stage {
     }
 
     fn decide(&self, delivery: &Delivery<'_>) -> Decision {
+        if let Some((verdict, staged)) = self.shelf.take(delivery) {
+            return Decision { verdict, staged, mishap: None };
+        }
         let Processor { steps, on_error, fall_through, .. } = &self.processor;
         let mut job =
             Job { delivery, queue: &self.queue, directory: &self.common.directory, staged: Staged::default() };
@@ -131,7 +136,8 @@ impl Stage {
         let note = staged.note.clone();
         match verdict {
             Verdict::Finish | Verdict::Forward(_) => {
-                let outsize = self.is_outsize(&staged);
+                let spare = self.is_outsize(&staged).then(|| staged.clone());
+                let outsize = spare.is_some();
                 let committed = self
                     .transaction(&verdict, &mut staged)
                     .and_then(|transaction| self.commit(&mut delivery, &transaction, outsize, gate));
@@ -143,7 +149,10 @@ impl Stage {
                     }
                     Err(error) if delivery.is_settled() => return Err(error),
                     Err(Error::Stopped) => delivery.release()?,
-                    Err(Error::Full) => delivery.postpone(STALL)?,
+                    Err(Error::Full) => {
+                        spare.into_iter().for_each(|staged| self.shelf.put(&delivery, verdict.clone(), staged));
+                        delivery.postpone(STALL)?;
+                    }
                     // The steps asked for what cannot be. The verdict after an error stages nothing, so this ends.
                     Err(
                         error @ (Error::Invalid(_)
@@ -192,8 +201,7 @@ impl Stage {
 
     /// Whether it may need more room than the reserve promises, and so may have to wait for the messages behind it.
     fn is_outsize(&self, staged: &Staged) -> bool {
-        let bytes = staged.bytes + staged.body.as_ref().map_or(0, Vec::len);
-        staged.outputs > ASSURED_OUTPUTS || bytes > self.queue.store().heap_size() / ASSURED_HEAP_SHARE
+        staged.outputs > ASSURED_OUTPUTS || staged.size() > self.queue.store().heap_size() / ASSURED_HEAP_SHARE
     }
 
     /// Commits, holding the message while there is no room, so that its steps do not run again.
@@ -215,7 +223,7 @@ impl Stage {
             }
             if reported {
                 self.queue.shared().still_there()?;
-                if outsize && !self.queue.is_fifo() {
+                if outsize && !self.queue.is_fifo() && self.shelf.holds_less_than(self.queue.store().heap_size()) {
                     return Err(Error::Full);
                 }
             }

@@ -20,7 +20,9 @@ fn a_persistent_push_syncs_once_and_so_does_a_batch() {
     let scratch = Scratch::disk();
     let (mut producer, large) = (scratch.queue(256).producer().unwrap(), "x".repeat(2000));
     let Some(plain) = syncs(|| _ = producer.push("plain").unwrap()) else { return };
-    assert_eq!(plain, 0);
+    assert_eq!(plain, 1, "on a disk, a push that says nothing is persistent");
+    assert_eq!(syncs(|| _ = producer.push(Message::new("fast").transient()).unwrap()), Some(0));
+    assert_eq!(syncs(|| _ = producer.reserve(8).unwrap().commit().unwrap()), Some(1));
     for body in ["small", &large] {
         assert_eq!(syncs(|| _ = producer.push(persistent(body)).unwrap()), Some(1));
         assert_eq!(syncs(|| producer.push_batch(vec![persistent(body); 64], &mut Vec::new()).unwrap()), Some(1));

@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod commits;
 mod damage;
 mod death;
 mod durability;
@@ -12,6 +13,7 @@ mod mounts;
 mod paths;
 // On Arm, stepping through a load-exclusive and its store makes the store fail for ever.
 #[cfg(target_arch = "x86_64")]
+mod replaced;
 mod stepping;
 mod storm;
 mod waiting;

@@ -166,7 +166,8 @@ fn a_reservation_is_unseen_until_its_commit_and_dropping_it_aborts() {
 
 #[test]
 fn a_reservation_carries_headers() {
-    let queue = Scratch::disk().queue(2);
+    let scratch = Scratch::disk();
+    let queue = scratch.queue(2);
     let mut producer = queue.producer().unwrap();
     let mut room = producer.reserve_with(5, &Message::default().key("k").priority(8).persistent(), None).unwrap();
     room.copy_from_slice(b"hello");

@@ -1,15 +1,11 @@
 //! Headers, properties, compression, delays and times to live.
 
 use std::collections::HashSet;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use quoit::{Envelope, Error, Message, Queue, QueueOptions, State, Value};
 
 use crate::support::*;
-
-fn unix_ms() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64
-}
 
 #[test]
 fn priorities_outside_the_range_are_ignored_and_higher_ones_go_first() {
@@ -60,7 +56,7 @@ fn every_header_reaches_another_process_as_the_sender_saw_it() {
     push_all(&queue, ["plain"]);
     let plain = take(&consumer);
     assert_eq!((plain.key(), plain.delay(), plain.expires_at(), plain.properties().count()), (None, None, None, 0));
-    assert!(!plain.is_persistent() && !plain.is_compressed());
+    assert!(plain.is_persistent() && !plain.is_compressed());
 }
 
 #[test]

@@ -55,9 +55,11 @@ fn laps(producer: &mut Producer, consumer: &Consumer) {
     static BODY: [u8; 2000] = [7; 2000];
     for _ in 0..20 {
         for n in 0..CAPACITY - 1 {
-            producer.try_push(Message::new(&BODY[..[0, 64, 2000][n % 3]]).priority(n as i32 % 10 + 1)).unwrap();
+            producer
+                .try_push(Message::new(&BODY[..[0, 64, 2000][n % 3]]).transient().priority(n as i32 % 10 + 1))
+                .unwrap();
         }
-        producer.try_reserve(8).unwrap().commit().unwrap();
+        producer.try_reserve_with(8, &Message::default().transient()).unwrap().commit().unwrap();
         assert!(matches!(producer.try_push("one more"), Err(Error::Full)));
         for n in 0..CAPACITY {
             if n % 7 == 0 {

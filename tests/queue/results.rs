@@ -37,7 +37,7 @@ fn a_ticket_resolves_however_its_message_ends() {
     let (scratch, queue) = fresh_with(small(8), QueueOptions::new().max_attempts(1));
     let (mut producer, consumer) = (queue.producer().unwrap(), queue.consumer("c").unwrap());
     let tickets = ["finished", "rejected", "crashes", "removed"].map(|body| producer.submit(body).unwrap());
-    let expiring = [ms(0), PATIENCE].map(|delay| producer.submit(Message::new("a").ttl(ms(50)).delay(delay)).unwrap());
+    let expiring = [ms(0), ms(20)].map(|delay| producer.submit(Message::new("a").ttl(ms(50)).delay(delay)).unwrap());
     assert_eq!(tickets[0].try_wait().unwrap(), None);
     assert_error!(tickets[0].wait_timeout(ms(5)), Error::TimedOut);
 
@@ -97,23 +97,60 @@ fn a_result_keeps_its_room_until_its_ticket_is_dropped_or_its_owner_dies() {
 }
 
 #[test]
-fn a_result_or_an_update_with_no_room_leaves_the_message_in_its_place() {
+fn an_update_with_no_room_leaves_the_message_in_its_place() {
     let (_scratch, queue) = fresh(4);
     let (mut producer, consumer) = (queue.producer().unwrap(), queue.consumer("c").unwrap());
-    let ticket = producer.submit("a").unwrap();
-    let filler = producer.push(vec![0; queue.store().max_body()]).unwrap();
-    let (large, impossible) = ("x".repeat(100_000), "x".repeat(1 << 20));
+    producer.push("a").unwrap();
+    producer.push(vec![0; queue.store().max_body()]).unwrap();
 
-    assert_error!(take(&consumer).finish_with(&large), Error::Full);
-    assert_error!(take(&consumer).update(&large), Error::Full);
+    assert_error!(take(&consumer).update("x".repeat(100_000)), Error::Full);
     assert_eq!(queue.peek().unwrap().unwrap().requeue_count(), 0);
-    assert_error!(take(&consumer).finish_with(&impossible), Error::TooLarge { .. });
-    assert_error!(take(&consumer).update(&impossible), Error::TooLarge { .. });
-    assert_eq!((text(&queue.peek().unwrap().unwrap()), ticket.try_wait().unwrap()), ("a".into(), None));
+    assert_error!(take(&consumer).update("x".repeat(1 << 20)), Error::TooLarge { .. });
+    assert_eq!(text(&queue.peek().unwrap().unwrap()), "a");
+    queue.remove_all().unwrap();
+    assert_all_room_is_back(&queue);
+}
 
+#[test]
+fn large_jobs_that_fill_a_default_store_each_run_once_and_get_their_results() {
+    let (_scratch, queue) = fresh_with(quoit::Store::options(), QueueOptions::new());
+    let (mut producer, consumer) = (queue.producer().unwrap(), queue.consumer("c").unwrap());
+    let tickets = [1, 2, 3].map(|fill| producer.submit(vec![fill; 5 << 20]).unwrap());
+    for _ in &tickets {
+        let job = take(&consumer);
+        let result = vec![!job.body()[0]; 2 << 20];
+        assert_eq!(job.delivery_count(), 1);
+        job.finish_with(result).unwrap();
+    }
+    for (ticket, fill) in tickets.into_iter().zip(1_u8..) {
+        assert!(ticket.wait().unwrap() == Outcome::Finished(vec![!fill; 2 << 20]));
+    }
+    assert_all_room_is_back(&queue);
+}
+
+#[test]
+fn a_result_with_no_room_waits_for_some_and_its_work_is_never_repeated() {
+    let (scratch, queue) = fresh(4);
+    let (mut producer, consumer) = (queue.producer().unwrap(), queue.consumer("c").unwrap());
+    let [impossible, killed, waiting] = ["a", "b", "c"].map(|body| producer.submit(body).unwrap());
+    let filler = producer.push(vec![0; queue.store().max_body()]).unwrap();
+
+    assert_error!(take(&consumer).finish_with("x".repeat(1 << 20)), Error::TooLarge { .. }, "the result");
+    assert_eq!(impossible.wait().unwrap(), Outcome::ResultLost);
+
+    let mut finisher = spawn(&scratch.path, |path| {
+        take(&open(path).consumer("c").unwrap()).finish_with("x".repeat(100_000)).unwrap();
+    });
+    eventually("it is finished", || queue.get(killed.id()).unwrap().is_none());
+    assert_eq!(killed.try_wait().unwrap(), None);
+    finisher.kill();
+    assert_eq!(killed.wait_timeout(PATIENCE).unwrap(), Outcome::ResultLost);
+
+    let job = take(&consumer).into_owned();
+    let finishing = asleep(move || job.finish_with("x".repeat(100_000)));
     queue.remove(filler).unwrap();
-    take(&consumer).finish_with(&large).unwrap();
-    assert!(ticket.wait().unwrap() == finished(&large));
-    drop(ticket);
+    finishing.join().unwrap().unwrap();
+    assert!(waiting.wait().unwrap() == finished(&"x".repeat(100_000)));
+    drop((impossible, killed, waiting));
     assert_all_room_is_back(&queue);
 }

@@ -126,7 +126,9 @@ fn edits_are_forwarded_on_a_full_heap() {
 fn a_commit_larger_than_the_reserve_lets_those_behind_it_make_room() {
     let (_dir, store) = store_with(Store::options().capacity(256).heap(1 << 20));
     fill(&store.create_queue("first").unwrap(), 1);
-    let first = Processor::new("first").step(|job| {
+    let (tell, told) = std::sync::mpsc::channel();
+    let first = Processor::new("first").step(move |job| {
+        tell.send(job.id())?;
         for _ in 0..if job.body() == b"0" { 200 } else { 0 } {
             job.push("out", "x")?;
         }
@@ -134,6 +136,7 @@ fn a_commit_larger_than_the_reserve_lets_those_behind_it_make_room() {
     });
     run_until_empty(Pipeline::new().processor(first).queue("out"), &store);
     assert_eq!(store.queue("out").unwrap().stats().unwrap().ready, 200);
+    assert_eq!(told.try_iter().count(), 256, "a step ran again");
 }
 
 #[test]

@@ -121,12 +121,14 @@ fn a_pool_that_cannot_start_says_why_and_takes_nothing() {
 #[test]
 fn a_panic_or_an_error_costs_one_failure_and_not_the_worker() {
     let (_dir, store) = store();
-    let queue = store.create_queue_with("jobs", QueueOptions::new().max_attempts(3)).unwrap();
+    let queue = store.create_queue_with("jobs", QueueOptions::new().max_attempts(1)).unwrap();
     push_all(&queue, ["panic", "error", "once", "fine"]);
-    let pool = Pool::options(&queue).threads(1).start(|job| match (job.body(), job.requeue_count()) {
-        (b"panic", _) | (b"once", 0) => panic!("no {}", text(job.body())),
-        (b"error", _) => Err("it broke".into()),
-        _ => Ok(()),
+    let pool = Pool::options(&queue).threads(1).retry("2*0s".parse().unwrap()).start(|job| {
+        match (job.body(), job.requeue_count()) {
+            (b"panic", _) | (b"once", 0) => panic!("no {}", text(job.body())),
+            (b"error", _) => Err("it broke".into()),
+            _ => Ok(()),
+        }
     });
     let worker = pool.unwrap().drain().unwrap().remove(0);
     assert_eq!((worker.handled, worker.failed, worker.panicked), (2, 7, 4));
@@ -146,8 +148,37 @@ fn a_handler_that_owns_its_delivery_may_panic_too() {
             Ok(job.finish()?)
         }
     });
+    eventually("it waits for its retry", || queue.stats().unwrap().delayed == 1);
+    queue.requeue_all(State::Delayed).unwrap();
     let worker = pool.unwrap().drain().unwrap().remove(0);
     assert_eq!((worker.handled, worker.panicked), (1, 1));
+}
+
+#[test]
+fn an_outage_of_two_seconds_makes_no_dead_letter_and_keeps_a_fifo_queue_in_order() {
+    let (_dir, store) = store();
+    let queues = ["pool", "steps"].map(|name| store.create_queue_with(name, QueueOptions::new().fifo(true)).unwrap());
+    queues.iter().for_each(|queue| push_all(queue, ["debit", "close"]));
+    let (start, tries) = (std::time::Instant::now(), Arc::new(Mutex::new(Vec::new())));
+    let theirs = tries.clone();
+    let database = move |job: &quoit::Envelope<'_>| -> Result<(), quoit::Failure> {
+        let up = start.elapsed() > Duration::from_secs(2);
+        theirs.lock().unwrap().push((job.destination().to_owned(), text(job.body()), up));
+        if up { Ok(()) } else { Err("the database is down".into()) }
+    };
+    let _pool = Pool::options(&queues[0]).threads(1).start(database.clone()).unwrap();
+    let steps = quoit::Processor::new("steps").step(move |job| database(job).map(|()| quoit::Verdict::Finish));
+    run_until_empty(quoit::Pipeline::new().processor(steps), &store);
+    eventually("the pool is done", || tries.lock().unwrap().iter().filter(|tried| tried.2).count() == 4);
+
+    for queue in queues {
+        let tries = tries.lock().unwrap();
+        let (done, failed): (Vec<_>, Vec<_>) =
+            tries.iter().filter(|tried| tried.0 == queue.name()).partition(|tried| tried.2);
+        assert_eq!(done.iter().map(|tried| &tried.1).collect::<Vec<_>>(), ["debit", "close"]);
+        assert!(failed.len() <= 2 && failed.iter().all(|tried| tried.1 == "debit"), "{failed:?}");
+        assert_eq!(queue.stats().unwrap().dead, 0);
+    }
 }
 
 #[test]

@@ -27,6 +27,8 @@ struct Pin {
     message: usize,
     id: Identity,
     read: Option<(Extent, Vec<u8>)>,
+    /// Which of the seat's actors has it.
+    actor: usize,
 }
 
 /// What a process keeps while it has an entry in the peer table.
@@ -126,6 +128,12 @@ impl Client {
                 self.part(sim);
                 self.join(sim, Role::Listener).cursor = Some(sim.event_cursor());
             }
+            Op::Ticket(message) => {
+                self.part(sim);
+                let (id, seat) = (ledger(sim).messages[message].id, self.join(sim, Role::Store));
+                let pinned = id.filter(|&id| sim.pin_id(&mut seat.actors[0], id).is_some());
+                seat.pins.extend(pinned.map(|id| Pin { message, id, read: None, actor: 0 }));
+            }
             _ => {
                 let seat = self.join(sim, Role::Consumer);
                 let was_told = machine.has_told(process);
@@ -191,7 +199,9 @@ impl Seat {
             Op::Browse(queue) => self.browse(sim, queue),
             Op::Pin(message) => self.pin(sim, message).map(|pin| self.pins.push_back(pin)).is_some(),
             Op::Await => self.pins.front().is_some_and(|pin| {
-                let is_over = |state: State| matches!(state, State::Retired { .. } | State::Dead { .. });
+                let is_over = |state: State| {
+                    matches!(state, State::Retired { .. } | State::Dead { .. }) && state.result_owed_by().is_none()
+                };
                 until(sim, Bell::OUTCOME, || is_over(sim.word(pin.id.slot).state()).then_some(())).is_some()
             }),
             Op::Unpin => self.pins.pop_front().map(|pin| self.unpin(sim, &pin)).is_some(),
@@ -248,7 +258,7 @@ impl Seat {
         } else {
             sim.hold_ticket(keeper, room.identity.slot);
             sim.publish(actor, Self::tail(&mut self.tails, sim, spec), &room, &draft, true);
-            self.pins.push_back(Pin { message, id: room.identity, read: None });
+            self.pins.push_back(Pin { message, id: room.identity, read: None, actor: 1 });
         }
         batch.add(&room, &draft);
         sim.complete(actor, spec.queue, batch)?;
@@ -281,7 +291,7 @@ impl Seat {
         Some(read_pinned(sim, message, id))
     }
 
-    fn unpin(&mut self, sim: &Sim<'_>, Pin { message, id, read: before }: &Pin) {
+    fn unpin(&mut self, sim: &Sim<'_>, Pin { message, id, read: before, actor }: &Pin) {
         let unchanged = before.as_ref().is_none_or(|(extent, bytes)| read(sim, *extent) == *bytes);
         require!(unchanged && sim.head(id.slot).identity(id.slot) == *id, "message {message} changes under a pin");
         match sim.word(id.slot).state() {
@@ -293,7 +303,7 @@ impl Seat {
             State::Retired { .. } => {}
             state => require!(state.queue().is_some(), "the slot of message {message} is freed under a pin"),
         }
-        sim.unpin(&mut self.actors[1], id.slot);
+        sim.unpin(&mut self.actors[*actor], id.slot);
     }
 
     fn manage(&mut self, sim: &Sim<'_>, message: usize, op: &Op) -> bool {
@@ -328,7 +338,7 @@ fn read_pinned(sim: &Sim<'_>, message: usize, id: Identity) -> Pin {
     let read = sim.verify(id.slot, &sim.head(id.slot)).map(|extent| (extent, read(sim, extent)));
     let whole = read.as_ref().is_some_and(|read| ledger(sim).messages[message].bodies.contains(&read.1));
     require!(whole != ledger(sim).messages[message].damaged, "message {message} is torn under a pin");
-    Pin { message, id, read }
+    Pin { message, id, read, actor: 1 }
 }
 
 /// Reads events up to the first that is not there yet, and says whether there were any.

@@ -1,6 +1,6 @@
 //! A simulated process's takes and settlements.
 
-use quoit::format::word::{Reason, State, Tally, Verb};
+use quoit::format::word::{Ending, Reason, State, Tally, Verb};
 use quoit::protocol::Fault;
 use quoit::protocol::content::Content;
 use quoit::protocol::settle::{Route, Settlement};
@@ -10,7 +10,7 @@ use quoit::protocol::transaction::{Fate, Output};
 use super::client::{Seat, begin, draft, intent, ledger, read, until};
 use super::ledger::{Commit, is_marked, noise};
 use super::machine::{Sim, fail, require};
-use super::script::{How, NEXT, Op, Send, Spec, To};
+use super::script::{How, NEXT, Op, SETTINGS, Send, Spec, To};
 
 /// A claim that has not been settled. It may have been lost.
 pub struct Holding {
@@ -36,6 +36,7 @@ impl Parcel {
             To::Place => Route::Place,
             To::Back => Route::Back,
             To::Delay(delay) => Route::Delay(sim.mem.machine.wall.get() + delay),
+            To::Wait(delay) => Route::Wait(Some(sim.mem.machine.wall.get() + delay)),
             To::Next => Route::Queue(NEXT),
             To::Dead => Route::Dead(Reason::Rejected),
         };
@@ -43,13 +44,10 @@ impl Parcel {
         if let Some(first) = update.first_mut() {
             *first = (!is_marked(&holding.body)).into();
         }
-        if !update.is_empty() {
-            let ledger = &mut *ledger(sim);
-            ledger.messages[ledger.turns[holding.turn].message].offered.push(update.clone());
-        }
         let mut intent = intent(sim);
         intent.update = Some(update.clone());
-        intent.due = if let Route::Delay(due) = route { Some(due) } else { None };
+        intent.due = if let Route::Delay(due) | Route::Wait(Some(due)) = route { Some(due) } else { None };
+        intent.keeps_place = matches!(route, Route::Wait(_)) && SETTINGS[usize::from(holding.taken.claim.queue())].fifo;
         Self { send, route, note: noise(0, send.note), update }
     }
 
@@ -115,7 +113,12 @@ impl Seat {
                 intent(sim).result = Some(Vec::new());
                 (sim.finish(actor, claim), None)
             }
-            Op::FinishWith(len) => (sim.finish_with(actor, claim, Some(&result(sim, &holding, len))), None),
+            Op::FinishWith(len) => {
+                let outcome = sim.finish_with(actor, claim, Some(&result(sim, &holding, len)));
+                let over = outcome == Err(Fault::Lost) || ledger(sim).messages[number].is_over();
+                require!(over, "message {number} is not finished, for lack of room for its result");
+                (outcome, None)
+            }
             Op::Settle(send) => (sim.settle(actor, claim, &Parcel::new(sim, &holding, send).settlement()), Some(send)),
             Op::Commit(send, ref specs) => (self.commit(sim, &holding, send, specs, true), send),
             Op::Attempt(ref specs) => match self.commit(sim, &holding, None, specs, false) {
@@ -211,12 +214,14 @@ fn judge(sim: &Sim<'_>, holding: &Holding, send: Option<Send>, outcome: Result<(
     let honest = match (outcome, send, plan) {
         (Err(Fault::Sync(_)), ..) => true,
         (Err(Fault::Lost), ..) => !by_holder,
+        // Only the result is refused.
+        (Err(_), None, None) if matches!(state, State::Retired { ending: Ending::Unstored, .. }) => by_holder,
         (Err(_), _, plan) => !by_holder || plan.is_some_and(|plan| plan.verb == Verb::Return && plan.attachment == 0),
         (Ok(()), None, plan) => by_holder && plan.is_none_or(|plan| plan.verb == Verb::Finish),
         (Ok(()), Some(_), None) => false,
         (Ok(()), Some(send), Some(plan)) => {
             let (verb, queue) = match send.to {
-                To::Place | To::Delay(_) => (Verb::Return, holding.taken.claim.queue()),
+                To::Place | To::Delay(_) | To::Wait(_) => (Verb::Return, holding.taken.claim.queue()),
                 To::Back => (Verb::Back, holding.taken.claim.queue()),
                 To::Next => (Verb::Back, NEXT),
                 To::Dead => (Verb::Dead(Reason::Rejected), holding.taken.claim.queue()),

@@ -4,8 +4,8 @@
 //! change that nobody had the right to make ends the trial at that very step.
 
 use quoit::format::cell::Cell;
-use quoit::format::record::{Head, Identity, LIFE};
-use quoit::format::word::{Ending, Move, PROMOTED, Reason, State, Tally, Verb};
+use quoit::format::record::{Head, Identity, LIFE, PLACE};
+use quoit::format::word::{Ending, Move, PROMOTED, Place, Reason, State, Tally, Verb};
 
 use super::machine::{Machine, fail, require};
 use super::script::{SETTINGS, Spec};
@@ -61,8 +61,6 @@ pub struct Message {
     pub id: Option<Identity>,
     /// Each body that it has had.
     pub bodies: Vec<Vec<u8>>,
-    /// Each body that a holder has tried to give it, whatever came of that.
-    pub offered: Vec<Vec<u8>>,
     /// Whether its bytes have been damaged on purpose.
     pub damaged: bool,
     pub state: State,
@@ -81,6 +79,12 @@ pub struct Message {
     /// When that operation returned.
     pub armed: u64,
     pub due: Option<u64>,
+    /// Its last delay: when that was due, and its place in line then.
+    pub timer: (u64, Standing),
+    /// Whether its delay is over, and its listing is not.
+    pub releasing: bool,
+    /// Since when it has been delayed in its place, holding up those behind it.
+    pub blocks: u64,
     pub expiry: Option<u64>,
     pub deliveries: u32,
     pub failures: u32,
@@ -146,6 +150,7 @@ pub struct Intent {
     pub update: Option<Vec<u8>>,
     pub result: Option<Vec<u8>>,
     pub due: Option<u64>,
+    pub keeps_place: bool,
     pub commit: Option<usize>,
     /// The message that it removes, promotes or requeues.
     pub target: Option<usize>,
@@ -168,6 +173,8 @@ pub struct Ledger {
     pub queues: Vec<(&'static str, u8)>,
     /// The latest that the wall clock has been before a step back.
     pub latest_wall: u64,
+    /// The last step at which a message stopped holding up its queue.
+    pub unblocked: [u64; SETTINGS.len()],
     /// Sleeps that found work only by timing out.
     pub rescues: u32,
     /// Events that listeners have heard.
@@ -186,7 +193,6 @@ impl Ledger {
             spec,
             id: None,
             bodies: vec![body],
-            offered: Vec::new(),
             damaged: false,
             state: State::Free,
             queue: spec.queue,
@@ -198,6 +204,9 @@ impl Ledger {
             lister: None,
             armed: NEVER,
             due: (spec.delay != 0).then_some(wall + spec.delay),
+            timer: Default::default(),
+            releasing: false,
+            blocks: NEVER,
             expiry: (spec.life != 0).then_some(wall + spec.life),
             deliveries: 0,
             failures: 0,
@@ -218,7 +227,15 @@ impl Ledger {
 
     /// The messages of `queue` that a taker must see, since they have waited from before its operation began.
     pub fn findable(&self, process: usize, queue: u8) -> impl Iterator<Item = (usize, &Message)> {
-        self.findable_since(process, queue, self.intents[process].began.0)
+        let began = self.intents[process].began.0;
+        let was_blocked = self.unblocked[usize::from(queue)] > began;
+        self.findable_since(process, queue, began).filter(move |(_, message)| {
+            !was_blocked && self.blockers(queue).all(|(_, blocker)| message.standing.is_ahead_of(blocker.standing))
+        })
+    }
+
+    fn blockers(&self, queue: u8) -> impl Iterator<Item = (usize, &Message)> {
+        self.present().filter(move |(_, message)| message.queue == queue && message.blocks != NEVER)
     }
 
     fn findable_since(&self, process: usize, queue: u8, step: u64) -> impl Iterator<Item = (usize, &Message)> {
@@ -250,12 +267,20 @@ impl Ledger {
             && message.findable == NEVER
         {
             (message.findable, message.standing.from, message.standing.until) = (now, now, now);
+            message.releasing = false;
         }
     }
 
     pub fn word_changed(&mut self, machine: &Machine, process: usize, slot: u32, old: State, new: State) {
         match (old, new) {
             (State::Free, State::Writing { .. }) => return self.intents[process].claimed = machine.now.get(),
+            (State::Retired { .. }, _) if old.result_owed_by().is_some() => {
+                let ended = matches!(new, State::Retired { ending: Ending::Finished | Ending::Unstored, .. });
+                return require!(
+                    ended && new.result_owed_by().is_none(),
+                    "slot {slot} owes a result, and becomes {new:?}"
+                );
+            }
             (State::Writing { .. }, State::Writing { .. }) | (State::Retired { .. }, State::Free) => return,
             (State::Writing { actor, .. }, State::Free) => {
                 let holder = machine.locks.borrow()[usize::from(actor / 2)];
@@ -267,13 +292,20 @@ impl Ledger {
         let Some(number) = self.slots[slot as usize] else {
             fail(format!("slot {slot} holds no message, but goes from {old:?} to {new:?}"))
         };
-        self.messages[number].state = new;
+        let message = &mut self.messages[number];
+        message.state = new;
+        if old != new && std::mem::replace(&mut message.blocks, NEVER) != NEVER {
+            self.unblocked[usize::from(message.queue)] = machine.now.get();
+        }
         match (old, new) {
             (State::Held { .. }, State::Held { .. }) => self.report(process, number, old != new),
             _ if old == new => {}
             (State::Ready(_), State::Ready(_) | State::Parked(_)) | (State::Moving(_), State::Moving(_)) => {}
             (State::Writing { .. }, State::Staged(_)) => {}
             (State::Ready(_) | State::Parked(_), State::Held { .. }) => self.take(process, number),
+            (State::Delayed { due, .. }, State::Ready(_) | State::Parked(_)) => {
+                self.release(machine, process, number, due)
+            }
             (_, State::Free | State::Retired { .. }) => {
                 self.slots[slot as usize] = None;
                 self.end(machine, process, number, old);
@@ -302,7 +334,7 @@ impl Ledger {
         let owner = Cell::new(id.birth, slot + 1).0;
         let owned = (0..geo.block_count()).filter(|&block| machine.peek(geo.owner(block)) == owner).count();
         let needed = if message.spec.len > geo.inline_bytes() { geo.blocks_for(message.spec.len) } else { 0 };
-        let has_note = matches!(machine.word(slot).state(), State::Moving(_));
+        let has_note = matches!(machine.word(slot).state(), State::Dead { .. });
         require!(owned == needed || has_note, "message {number} owns {owned} blocks, and needs {needed}");
     }
 
@@ -317,6 +349,10 @@ impl Ledger {
             let counts = waiting.findable <= began || waiting.standing.level == message.standing.level;
             let overtakes = other != number && counts && waiting.standing.is_ahead_of(message.standing);
             require!(!overtakes, "message {number} overtakes message {other}");
+        }
+        for (other, blocker) in self.blockers(message.queue) {
+            let overtakes = blocker.blocks <= began && blocker.standing.is_ahead_of(message.standing);
+            require!(!overtakes, "message {number} overtakes message {other}, which waits for its retry");
         }
         let message = &mut self.messages[number];
         (message.findable, message.turn) = (NEVER, self.turns.len());
@@ -377,8 +413,6 @@ impl Ledger {
         let asked = self.hits_target(process, number);
         match old {
             State::Staged(_) => self.require_committed(number),
-            State::Writing { .. } => {}
-            State::Delayed { due, .. } if !asked => self.require_due(machine, process, number, due),
             _ => require!(asked, "p{process} moves message {number} unasked"),
         }
         let message = &mut self.messages[number];
@@ -388,20 +422,34 @@ impl Ledger {
             _ => {}
         }
         message.reshuffles += u32::from(!matches!(old, State::Staged(_)));
+        message.releasing = false;
         (message.moved, message.findable) = ((machine.now.get(), Some(plan)), NEVER);
     }
 
-    /// A timer fires neither early, nor before one that was due sooner.
-    fn require_due(&self, machine: &Machine, process: usize, number: usize, due: u64) {
+    /// A timer fires neither early, nor before one that was due sooner has been listed.
+    fn release(&mut self, machine: &Machine, process: usize, number: usize, due: u64) {
         require!(due <= machine.wall.get().max(self.latest_wall), "message {number} is released early");
-        let (message, began) = (&self.messages[number], self.intents[process].began.0);
-        for (other, waiting) in self.present() {
-            let State::Delayed { due: its_due, .. } = waiting.state else { continue };
-            let armed = waiting.armed <= began;
-            // One that was delayed during this sweep can have the very word of the message whose slot it took.
-            let ranked = message.standing.until <= began && waiting.standing.until < message.standing.from;
-            let sooner = its_due < due || (its_due == due && ranked);
-            require!(!(armed && sooner), "message {number} is released before message {other}");
+        let (message, began, now) = (&self.messages[number], self.intents[process].began.0, machine.now.get());
+        let (mine, in_place) = (message.timer.1, matches!(message.state, State::Parked(_)));
+        require!(in_place == (message.standing.level != 0), "message {number} is released as {:?}", message.state);
+        for (other, waiting) in self.present().filter(|found| found.0 != number && !in_place) {
+            let (its_due, its) = waiting.timer;
+            let unlisted = match waiting.state {
+                State::Delayed { .. } => waiting.blocks == NEVER,
+                state => waiting.releasing && matches!(state, State::Ready(_)),
+            };
+            let known = waiting.armed <= began.max(mine.from);
+            let sooner = its_due < due || (its_due == due && its.until < mine.from);
+            require!(!(unlisted && known && sooner), "message {number} is released before message {other}");
+        }
+        let message = &mut self.messages[number];
+        (message.due, message.reshuffles) = (None, message.reshuffles + 1);
+        if in_place {
+            message.findable = now;
+        } else {
+            let level = SETTINGS[usize::from(message.queue)].level(message.spec.priority);
+            message.standing = Standing { level, from: began, until: NEVER, began };
+            (message.releasing, message.lister) = (true, Some(process));
         }
     }
 
@@ -452,13 +500,25 @@ impl Ledger {
                 !by_holder || intent.due.is_none()
             }
             (State::Delayed { due, .. }, Verb::Back | Verb::Return) => {
-                message.standing = fresh(0, now);
+                let slot = message.id.map_or(0, |id| id.slot);
+                let kept = Place::decode(machine.peek(machine.build.geo.slot(slot) + PLACE)).is_takeable();
+                message.timer = (due, fresh(0, now));
+                if kept {
+                    message.blocks = now;
+                    message.standing.from = if by_holder { message.standing.from } else { message.standing.began };
+                } else {
+                    message.standing = message.timer.1;
+                }
                 // Only a live holder can say what it asked for.
                 let asked = if verb == Verb::Back || by_holder { message.due.or(intent.due) } else { Some(due) };
                 message.due = Some(due);
-                asked == Some(due)
+                // A holder's delay that is over before it begins lasts for a millisecond.
+                let soonest = if verb == Verb::Return { machine.wall.get().max(self.latest_wall) + 1 } else { 0 };
+                asked.is_some_and(|asked| (asked..=asked.max(soonest)).contains(&due))
+                    && if by_holder { kept == intent.keeps_place } else { settings.fifo || !kept }
             }
             (State::Dead { reason, .. }, Verb::Dead(planned)) => reason == planned,
+            (State::Dead { .. }, _) => matches!(old, State::Writing { .. }),
             _ => false,
         };
         require!(fits && new.queue() == Some(message.queue), "message {number} lands as {new:?} after {plan:?}");
@@ -488,6 +548,7 @@ impl Ledger {
             _ => fail(format!("message {number} is lost: p{process} ends it from {old:?}")),
         };
         if let State::Retired { ending: recorded, .. } = message.state {
+            let recorded = if recorded == Ending::Unstored { Ending::Finished } else { recorded };
             require!(recorded == ending, "message {number} is marked {recorded:?}, but was {ending:?}");
         }
         (message.ending, message.findable) = (Some(ending), NEVER);

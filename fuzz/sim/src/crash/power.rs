@@ -88,10 +88,9 @@ impl World {
                 _ => fail(format!("the rebuild leaves slot {slot} in {state:?}")),
             };
         }
-        ledger.messages.iter().zip(&found).enumerate().for_each(|(number, (message, &found))| {
-            let synced = message.commit.is_none_or(|at| ledger.commits[at].durable);
-            require_promises(number, message, found, synced);
-        });
+        for (number, (message, &found)) in ledger.messages.iter().zip(&found).enumerate() {
+            require_promises(number, message, found);
+        }
         ledger.commits.iter().for_each(|commit| require_all_or_nothing(&ledger, commit, &found));
 
         let commits = std::mem::take(&mut ledger.commits);
@@ -107,16 +106,20 @@ impl World {
     }
 }
 
-/// `synced` is false for an output of a commit that waited for no disk, whose due time is outside its slot.
-fn require_promises(number: usize, message: &Message, found: Option<State>, synced: bool) {
+fn require_promises(number: usize, message: &Message, found: Option<State>) {
     let (promised, persistent) = (message.promised, message.spec.persistent);
     let Some(state) = found else {
         return require!(!(persistent && promised.kept) || message.is_over(), "message {number} is lost");
     };
     require!(!promised.gone, "message {number} is back, though it was gone for good");
     require!(!(persistent && promised.dead) || matches!(state, State::Dead { .. }), "dead letter {number} lives");
-    let waits = synced && message.due.is_some() && message.reshuffles == 0;
-    require!(!waits || matches!(state, State::Delayed { .. }), "message {number} has lost its delay");
+    // Until it is moved, its delay is the one that it was pushed with.
+    let due = if let State::Delayed { due, .. } = state { Some(due) } else { None };
+    require!(
+        message.reshuffles != 0 || due == message.due,
+        "message {number} is due at {due:?}, not {:?}",
+        message.due
+    );
 }
 
 fn require_all_or_nothing(ledger: &Ledger, commit: &Commit, found: &[Option<State>]) {
@@ -137,10 +140,7 @@ fn require_all_or_nothing(ledger: &Ledger, commit: &Commit, found: &[Option<Stat
     };
     let is_over = |output: usize| ledger.messages[output].is_over();
     if commit.returned || appeared || settled || commit.outputs.iter().any(|&output| is_over(output)) {
-        // An update of a message that is not persistent waits for no disk.
-        let is_exposed = |output: &Message| !output.spec.persistent && output.bodies.len() > 1;
-        let is_lost =
-            |&output: &usize| found[output].is_none() && !is_over(output) && !is_exposed(&ledger.messages[output]);
+        let is_lost = |&output: &usize| found[output].is_none() && !is_over(output);
         let whole = !commit.outputs.iter().any(is_lost);
         require!(whole, "a transaction on message {number} has lost outputs");
         let undone = unsettled && (commit.forwards || plan.verb == Verb::Finish);
@@ -157,9 +157,7 @@ fn adopt(sim: &Sim<'_>, number: usize, message: &mut Message, found: Option<Stat
     let (head, now) = (sim.head(id.slot), sim.mem.machine.now.get());
     let body = sim.verify(id.slot, &head).map(|extent| read(sim, extent));
     let oldest = if message.spec.persistent { message.promised.version } else { 0 };
-    // With no sync before a switch, the blocks can still hold an earlier update that was undone.
-    let undone: &[_] = if message.spec.persistent { &[] } else { &message.offered };
-    let Some(body) = body.filter(|body| message.bodies[oldest..].contains(body) || undone.contains(body)) else {
+    let Some(body) = body.filter(|body| message.bodies[oldest..].contains(body)) else {
         fail(format!("message {number} is torn, or has lost an update"))
     };
     let place = if let State::Ready(place) | State::Parked(place) = state { Some(place) } else { None };
@@ -167,16 +165,22 @@ fn adopt(sim: &Sim<'_>, number: usize, message: &mut Message, found: Option<Stat
         0 => (message.standing.began, message.standing.until.min(now)),
         _ => (message.born, now),
     };
+    let kept = Some(head.place()).filter(|place| matches!(state, State::Delayed { .. }) && place.is_takeable());
+    let standing = Standing { level: place.or(kept).map_or(0, |place| place.level), from, until, began: from };
+    let due = if let State::Delayed { due, .. } = state { Some(due) } else { None };
     *message = Message {
         bodies: vec![body],
         state,
         queue: state.queue().unwrap_or(message.queue),
-        standing: Standing { level: place.map_or(0, |place| place.level), from, until, began: from },
+        standing,
+        timer: (due.unwrap_or(0), standing),
+        releasing: false,
+        blocks: kept.map_or(NEVER, |_| now),
         findable: place.map_or(NEVER, |_| now),
         reshuffles: 0,
         lister: None,
         armed: now,
-        due: if let State::Delayed { due, .. } = state { Some(due) } else { None },
+        due,
         deliveries: head.counts().deliveries,
         failures: head.counts().failures,
         ending: None,

@@ -39,7 +39,7 @@ fn pick<T: Copy, const N: usize>(rng: &mut Rng, choices: [T; N]) -> T {
 
 fn spec(rng: &mut Rng) -> Spec {
     Spec {
-        queue: if one_in(rng, 8) { NEXT } else { MAIN },
+        queue: if one_in(rng, 5) { NEXT } else { MAIN },
         priority: pick(rng, [5, 5, 5, 5, 5, 5, 9, 10]),
         len: pick(rng, [0, 9, 70, 128, 129, 200]),
         persistent: !one_in(rng, 4),
@@ -50,20 +50,21 @@ fn spec(rng: &mut Rng) -> Spec {
 }
 
 fn send(rng: &mut Rng, may_delay: bool) -> Send {
-    let to = pick(rng, [To::Place, To::Place, To::Place, To::Back, To::Next, To::Dead, To::Delay(40)]);
+    let to = pick(rng, [To::Place, To::Place, To::Place, To::Back, To::Next, To::Dead, To::Delay(40), To::Wait(40)]);
+    let delays = matches!(to, To::Delay(_) | To::Wait(_));
     let send = Send {
-        to: if to == To::Delay(40) && !may_delay { To::Next } else { to },
+        to: if delays && !may_delay { To::Next } else { to },
         tally: pick(rng, [Tally::Same, Tally::Failure, Tally::Failure, Tally::Retry]),
         note: pick(rng, [0, 0, 20]),
         update: pick(rng, [0, 0, 30, 100]),
     };
-    if send.to == To::Delay(40) { send.update(0) } else { send }
+    if delays && may_delay { send.update(0) } else { send }
 }
 
 fn settlement(rng: &mut Rng) -> Op {
     match rng.u8(..10) {
         0..3 => Op::Finish,
-        3 => Op::FinishWith(30),
+        3 => Op::FinishWith(pick(rng, [30, 30, 170])),
         4..8 => Op::Settle(send(rng, true)),
         8 if one_in(rng, 3) => Op::Attempt(vec![spec(rng), spec(rng)]),
         _ => Op::Commit(rng.bool().then(|| send(rng, false)), (0..rng.usize(..3)).map(|_| spec(rng)).collect()),
@@ -71,7 +72,7 @@ fn settlement(rng: &mut Rng) -> Op {
 }
 
 fn phrase(rng: &mut Rng) -> Vec<Op> {
-    let (message, queue) = (rng.usize(..6), if one_in(rng, 6) { NEXT } else { MAIN });
+    let (message, queue) = (rng.usize(..6), if one_in(rng, 4) { NEXT } else { MAIN });
     let take = Op::Take(queue, pick(rng, [How::Plain, How::Plain, How::Plain, How::Unfailed, How::Matching]));
     match rng.u8(..32) {
         0..6 => vec![Op::Push(spec(rng))],

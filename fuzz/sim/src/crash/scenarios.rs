@@ -64,6 +64,8 @@ impl Scenario {
 }
 
 const TAKE: Op = Take(MAIN, How::Plain);
+const TAKE_NEXT: Op = Take(NEXT, How::Plain);
+const WAIT: Send = Send::to(To::Wait(50)).tally(Tally::Failure);
 const RELEASE: Op = Settle(Send::to(To::Place));
 const FAIL: Send = Send::to(To::Place).tally(Tally::Failure);
 const UPDATE: Send = Send::to(To::Place).update(100);
@@ -78,6 +80,11 @@ fn holding(name: &'static str) -> Scenario {
 /// Every slot is in use, and process 0 holds the first message.
 fn full(name: &'static str) -> Scenario {
     Scenario::new(name).after(0, [Batch(vec![SMALL; 4]), Push(SMALL), Refused, TAKE])
+}
+
+/// The heap is full. Process 0 holds a large message, and process 2 has a ticket for it.
+fn crammed(name: &'static str) -> Scenario {
+    Scenario::new(name).after(0, [Push(LARGE), Push(Spec { len: 300, ..LARGE }), TAKE]).after(2, [Ticket(0)])
 }
 
 /// One message is parked, and process 1 has seen it there.
@@ -146,6 +153,19 @@ fn settlements() -> Vec<Scenario> {
     vec![
         holding("finish").with([Finish]).with([Pin(0), Unpin]),
         holding("finish-result").with([FinishWith(30)]).with([Pin(0), Await, Unpin]),
+        crammed("result-over-body").with([FinishWith(170)]).with([Pin(0), Unpin]),
+        crammed("result-lost").with([FinishWith(400)]).with([Push(LARGE)]),
+        Scenario::new("wait")
+            .after(0, [Batch(vec![SMALL.to(NEXT); 3]), TAKE_NEXT])
+            .with([Settle(WAIT), Tick(50), Timers, TAKE_NEXT, Settle(WAIT)])
+            .with([TAKE_NEXT, Settle(WAIT), Take(NEXT, How::Waiting), Finish]),
+        Scenario::new("wait-ended")
+            .after(
+                0,
+                [Batch(vec![SMALL.to(NEXT); 3]), TAKE_NEXT, TAKE_NEXT, Settle(WAIT), Settle(WAIT), TAKE_NEXT, Refused],
+            )
+            .with([Remove(0), Requeue(1)])
+            .with([Take(NEXT, How::Waiting), Finish]),
         holding("release").with([RELEASE]).with([TAKE, RELEASE, TAKE]),
         settle("fail", FAIL.note(20)).with([TAKE, Settle(FAIL.note(20))]),
         holding("fail-last").after(0, [Settle(FAIL), TAKE, Settle(FAIL), TAKE]).with([Settle(FAIL)]),
@@ -155,6 +175,10 @@ fn settlements() -> Vec<Scenario> {
         settle("reject", Send::to(To::Dead).note(20)),
         settle("update", UPDATE).with([Pin(0), Push(LARGE), Push(LARGE), Unpin]),
         holding("update-again").after(0, [Settle(UPDATE), TAKE]).with([Settle(UPDATE), Push(LARGE)]),
+        Scenario::new("update-volatile")
+            .after(0, [Push(SMALL.volatile()), TAKE, Sync])
+            .with([Settle(UPDATE), TAKE, Settle(UPDATE)])
+            .with([Requeue(0), TAKE, Settle(UPDATE)]),
         holding("update-no-room").after(0, [Push(LARGE)]).with([Settle(UPDATE.update(300))]),
         holding("progress").after(0, [SILENCE]).with([Progress, Finish]).with([Sweep]),
         holding("hand-over").with([HandOver, Finish]).with([Requeue(0), TAKE, Finish]),
@@ -189,6 +213,10 @@ fn housekeeping() -> Vec<Scenario> {
         holding("retake").after(0, [SILENCE]).after(1, [Sweep]).with([TAKE, Finish, Finish]).with([Pin(0), Unpin]),
         parked("revoke-parked").with([TAKE]).with([TAKE]).with([SILENCE, Sweep]),
         Scenario::new("timers").after(0, [Batch(delayed.into()), Tick(30)]).with([Timers]).with([Timers]),
+        Scenario::new("timers-overtaken")
+            .after(0, [Push(SMALL.delay(10)), Push(SMALL), Push(SMALL), Push(SMALL), Tick(10), Remove(1), Remove(3)])
+            .with([Timers])
+            .with([StepWall(-20), Push(SMALL.delay(20)), Push(SMALL.delay(20)), StepWall(20)]),
         Scenario::new("timers-armed")
             .after(0, [Push(SMALL.delay(20)), Tick(20)])
             .with([Push(SMALL.delay(500))])
@@ -222,6 +250,10 @@ fn transactions() -> Vec<Scenario> {
         holding("commit-result").with([Commit(None, vec![out])]).with([Pin(0), Await, Unpin]),
         holding("commit-forward").with([Commit(Some(Send::to(To::Next).update(30)), vec![out])]),
         holding("commit-timed").with([Commit(None, vec![out.delay(50), out.life(50)])]).with([Tick(50), Timers]),
+        Scenario::new("commit-volatile")
+            .after(0, [Push(SMALL.volatile()), TAKE, Commit(None, vec![out.volatile().delay(50)]), Remove(1)])
+            .after(0, [Push(SMALL.volatile()), Push(SMALL.volatile()), Push(SMALL.volatile()), TAKE, TAKE])
+            .with([Commit(None, vec![out.volatile()]), Commit(None, vec![out.volatile().delay(70)])]),
         holding("commit-lost").with([Commit(None, vec![out])]).with([Requeue(0), TAKE, Commit(None, vec![out])]),
         holding("commit-removed").with([Commit(Some(Send::to(To::Next)), vec![out])]).with([Remove(0)]),
         full("commit-full").with([Commit(None, vec![out])]).with([Push(SMALL), TAKE, Commit(None, vec![out])]),

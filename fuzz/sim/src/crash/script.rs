@@ -80,6 +80,8 @@ pub enum To {
     Back,
     /// Aside for this many milliseconds.
     Delay(u64),
+    /// The same, but in a FIFO queue it keeps its place.
+    Wait(u64),
     /// To [`NEXT`].
     Next,
     Dead,
@@ -149,6 +151,8 @@ pub enum Op {
 
     /// Pins a message, reads it, and keeps the pin.
     Pin(usize),
+    /// Joins again as an open store, and keeps a ticket for a message. That is a pin under which no body is read.
+    Ticket(usize),
     /// Sleeps until the message under the oldest pin has an outcome.
     Await,
     /// Reads what is under the oldest pin again, and ends the pin.

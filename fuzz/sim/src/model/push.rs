@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use quoit::{DeadReason, Error, Id, Outcome, Producer, Ticket};
+use quoit::{DeadReason, Error, Id, Producer, Ticket};
 
 use super::letter::{self, Letter};
-use super::reference::{Life, QUEUES};
+use super::reference::QUEUES;
 use super::session::Session;
 
 impl Session<'_, '_> {
@@ -137,17 +137,15 @@ impl Session<'_, '_> {
     /// Pushes a message whose delay or time to live ended long ago, and serves the timers.
     pub fn lapse(&mut self) {
         self.with_producer(|session, producer, queue| {
-            let expires = session.input.one_in(2);
-            let mut letter = session.letter(queue);
-            letter.expires |= expires;
-            let message = if expires { letter.message().expires_at(1) } else { letter.message().due_at(1) };
-            let submitted = producer.try_submit(message);
+            let (expires, letter) = (session.input.one_in(2), session.letter(queue));
+            if expires {
+                let refusal = producer.try_submit(letter.message().expires_at(1)).unwrap_err();
+                return assert!(matches!(refusal, Error::Expired { .. }) || session.is_unacceptable(queue, &letter));
+            }
+            let submitted = producer.try_submit(letter.message().due_at(1));
             let Some(index) = session.record_submission(queue, letter, submitted) else { return };
             session.stores[0].maintain().unwrap();
             session.model.send_back(index, Duration::ZERO);
-            if expires {
-                session.model.records[index].life = Life::Over(Outcome::Expired);
-            }
         });
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use quoit::{Delivery, Error, Id, Outcome, OwnedDelivery, Transaction, Value};
 
 use super::letter::{self, Letter};
-use super::reference::{Blame, Life, Route};
+use super::reference::{Blame, Life, QUEUES, Route};
 use super::session::{Claim, Session};
 
 pub enum Job<'a> {
@@ -80,7 +80,13 @@ impl Session<'_, '_> {
             }
             kind @ 8..=10 => {
                 let (delay, note) = (letter::delay(self.input), letter::note(self.input));
-                to(Route::Back(delay), [Blame::None, Blame::Failure, Blame::Retry][kind - 8]);
+                // A wait that holds up a FIFO queue is left to the simulator.
+                let in_place = kind == 10 && QUEUES[self.model.records[claim.index].queue].fifo;
+                let delay = if in_place { Duration::ZERO } else { delay };
+                to(
+                    if in_place { Route::Place } else { Route::Back(delay) },
+                    [Blame::None, Blame::Failure, Blame::Retry][kind - 8],
+                );
                 plan.note = Some(note.clone()).filter(|note| kind == 10 && !note.is_empty());
                 match kind {
                     8 => either!(job, job => job.postpone(delay)),
@@ -98,7 +104,7 @@ impl Session<'_, '_> {
                 either!(job, job => job.dead_letter(plan.note.insert(letter::note(self.input))))
             }
             13 => {
-                plan.result = self.body();
+                plan.result = self.result();
                 either!(job, job => job.finish_with(&plan.result))
             }
             14..17 => {
@@ -111,6 +117,14 @@ impl Session<'_, '_> {
         self.end_claim(claim);
     }
 
+    /// A result that will not wait for room: it fits, or never could.
+    fn result(&mut self) -> Vec<u8> {
+        let result = self.body();
+        let blocks = self.model.attachment_blocks(result.len());
+        let hopeless = blocks as u64 > self.model.sizes.blocks.max(self.model.sizes.spare_blocks);
+        if hopeless || self.model.surely_fits(0, &[blocks]) { result } else { Vec::new() }
+    }
+
     fn transaction(&mut self, plan: &mut Plan) -> Transaction {
         let mut transaction = Transaction::new();
         for _ in 0..self.input.below(4) {
@@ -120,7 +134,7 @@ impl Session<'_, '_> {
             plan.outputs.push((queue, letter));
         }
         if !self.input.one_in(2) {
-            plan.result = self.body();
+            plan.result = if plan.outputs.is_empty() { self.result() } else { self.body() };
             transaction.set_result(plan.result.clone());
             return transaction;
         }
@@ -160,6 +174,9 @@ impl Session<'_, '_> {
         let refusal = match &answer {
             Ok(ids) if holds && !unacceptable && ids.len() == plan.outputs.len() => None,
             Err(Error::Lost) if !holds => return,
+            Err(Error::TooLarge { .. }) if holds && oversized && plan.route.is_none() && plan.outputs.is_empty() => {
+                return self.model.records[index].life = Life::Over(Outcome::ResultLost);
+            }
             Err(Error::Full) if holds && !model.surely_fits(plan.outputs.len(), &runs) => Some(Blame::None),
             Err(Error::Conflict { .. }) if unacceptable => Some(Blame::Failure),
             Err(Error::TooLarge { .. } | Error::Invalid(_)) if oversized => Some(Blame::Failure),
