@@ -92,7 +92,9 @@ impl<M: Memory + Host> Core<M> {
         let slots = self.due_groups(now).flat_map(|group| self.geo.group_slots(group, self.geo.slot_count()));
         let entry = |slot| match self.helped_state(actor, slot) {
             state @ State::Delayed { queue, due } if due <= now && self.has_queue(queue) => {
+                // Another janitor may release it, and replace the stamp that it is sorted by.
                 Some(self.sort_key(queue, slot, state, DelayedOrder::Due))
+                    .filter(|_| self.helped_state(actor, slot) == state)
             }
             _ => None,
         };

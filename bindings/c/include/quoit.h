@@ -281,9 +281,8 @@ typedef struct quoit_producer_options {
     uint32_t flags;
 } quoit_producer_options;
 
-// A named value. When you fill one in, set both lengths: the name and the text need no zero byte, and a length of
-// zero is empty. An empty name must be NULL, so that a forgotten `name_len` is caught. When you read one, skip
-// unknown types.
+// A named value. When you fill one in, the text is `text_len` bytes and needs no zero byte, so a length of zero is
+// empty. So is the name `name_len` bytes, or with a length of zero a C string. When you read one, skip unknown types.
 typedef struct quoit_property {
     const char *name;
     size_t name_len;

@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_void};
 
 use quoit::{Message, Value};
 
-use crate::arguments::{Growing, array, bytes, check_flags, counted_text, optional_text, read, unknown};
+use crate::arguments::{Growing, array, bytes, check_flags, counted_text, optional_text, read, text, unknown};
 use crate::status::{Failure, Result};
 use crate::wait::{delay, span};
 
@@ -27,9 +27,8 @@ pub const QUOIT_VALUE_STRING: u32 = 3;
 /// A property that is false if `integer` is zero, and else true. It comes back as 0 or 1.
 pub const QUOIT_VALUE_BOOLEAN: u32 = 4;
 
-/// A named value. When you fill one in, set both lengths: the name and the text need no zero byte, and a length of
-/// zero is empty. An empty name must be NULL, so that a forgotten `name_len` is caught. When you read one, skip
-/// unknown types.
+/// A named value. When you fill one in, the text is `text_len` bytes and needs no zero byte, so a length of zero is
+/// empty. So is the name `name_len` bytes, or with a length of zero a C string. When you read one, skip unknown types.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct quoit_property {
@@ -93,10 +92,13 @@ impl quoit_property {
                 QUOIT_VALUE_BOOLEAN => Value::Boolean(self.integer != 0),
                 other => return Err(unknown("a property's type", other)),
             };
-            if self.name_len == 0 && !self.name.is_null() {
-                return Err(Failure::misuse("a property's name_len is 0; set it to the length of its name"));
+            if self.name_len != 0 || self.name.is_null() {
+                return Ok((counted_text("a property's name", self.name, self.name_len)?, value));
             }
-            Ok((counted_text("a property's name", self.name, self.name_len)?, value))
+            if self.r#type == QUOIT_VALUE_STRING && self.text_len == 0 && !self.text.is_null() {
+                return Err(Failure::misuse("a string property's text_len and name_len are both 0; set their lengths"));
+            }
+            Ok((text("a property's name", self.name)?, value))
         }
     }
 }

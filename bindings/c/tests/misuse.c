@@ -137,7 +137,7 @@ static void null_and_wrong_arguments(void) {
     MISUSE(quoit_consumer_pollable(consumer, NULL), "fd is NULL");
     quoit_property unmeasured = {.name = "p", .type = QUOIT_VALUE_STRING, .text = "text"};
     MISUSE(quoit_push(producer, "a", 1, SIZED(quoit_headers, .properties = &unmeasured, .property_count = 1), 0, NULL),
-           "name_len is 0");
+           "text_len and name_len are both 0");
     quoit_property untyped = {NAMED("p")};
     MISUSE(quoit_push(producer, "a", 1, SIZED(quoit_headers, .properties = &untyped, .property_count = 1), 0, NULL),
            "type is 0");

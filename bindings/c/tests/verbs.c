@@ -65,7 +65,7 @@ static void stores_and_queues_keep_their_options(void) {
 static void headers_and_properties_come_back(void) {
     char body[5000] = "mostly zeros";
     quoit_property properties[] = {
-        {NAMED("width"), .type = QUOIT_VALUE_INTEGER, .integer = INT64_MIN},
+        {.name = "width", .type = QUOIT_VALUE_INTEGER, .integer = INT64_MIN},
         {.name = "ratio!", .name_len = 5, .type = QUOIT_VALUE_FLOAT, .real = 0.25},
         {NAMED("text"), .type = QUOIT_VALUE_STRING, .text = "a\0é", .text_len = 4},
         {.type = QUOIT_VALUE_STRING, .text = ""},

@@ -84,6 +84,8 @@ fn rare_interleavings_keep_every_promise() {
         explore(&scenario(name, seed).unwrap(), Fault::Shuffle, seed, 1, drop);
     }
     explore(&named("wake-room"), Fault::Race, 11, 1, drop);
+    let timers = named("timers");
+    Trial { steps: [59, 134], ..Trial::new(&timers, Fault::Race, 59) }.run(false).unwrap();
 }
 
 #[test]

@@ -66,6 +66,7 @@ impl Letter {
                 _ => (letter.traced, letter.expires) = (input.one_in(2), input.one_in(2)),
             }
         }
+        letter.expires &= letter.delay < LIFE;
         letter
     }
 
