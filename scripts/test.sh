@@ -56,13 +56,13 @@ check_hot_path() {
     ((each > 0 && each <= HOT_PATH_LIMIT))
 }
 
-# As a doctest it is only compiled, since it would use a file in /dev/shm that may be someone's queue.
+# As a doctest it is only compiled, since it would use a file that may be someone's queue.
 check_readme_program() {
     local built=${CARGO_TARGET_DIR:-target}/debug
     cargo build --locked --workspace --lib
-    sed -n '/^```rust/,/^```$/{/^```/!p}' README.md | sed "s#/dev/shm#$scratch#" |
+    sed -n '/^```rust/,/^```$/{/^```/!p}' README.md |
         rustc --edition 2024 -L "$built/deps" --extern "quoit=$built/libquoit.rlib" -o "$scratch/readme" -
-    "$scratch/readme" | diff - <(echo "resize cat.png")
+    (cd "$scratch" && ./readme) | diff - <(echo "resize cat.png")
 }
 
 scratch=$(mktemp -d)

@@ -67,20 +67,6 @@ impl<T: Ord + Copy> Best<T> {
     pub fn horizon(&self) -> Option<T> {
         self.horizon
     }
-
-    /// Removes the smallest entry. When none is left but some were left out, first refills from `source`.
-    pub fn next<I: Iterator<Item = T>>(&mut self, source: impl FnOnce() -> I) -> Option<T> {
-        if let (None, Some(floor)) = (self.first(), self.horizon) {
-            self.clear();
-            source().filter(|entry| *entry >= floor).for_each(|entry| self.offer(entry));
-        }
-        self.pop()
-    }
-
-    /// A set whose first [`Best::next`] scans for everything from `floor` on.
-    pub fn starting_at(limit: usize, floor: T) -> Self {
-        Self { horizon: Some(floor), ..Self::new(limit) }
-    }
 }
 
 #[cfg(test)]
@@ -88,12 +74,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_set_larger_than_the_limit_comes_out_whole_and_in_order() {
-        let source = || (0..1000_u32).map(|n| n * 919 % 1000);
-        for limit in [2, 7, 64, 2000] {
-            let mut best = Best::starting_at(limit, 0);
-            let all: Vec<u32> = std::iter::from_fn(|| best.next(source)).collect();
-            assert_eq!(all, (0..1000).collect::<Vec<_>>());
+    fn what_is_kept_is_everything_below_the_horizon_in_order() {
+        for limit in [2, 7, 64] {
+            let mut best = Best::new(limit);
+            (0..1000_u32).for_each(|n| best.offer(n * 919 % 1000));
+            let horizon = best.horizon().unwrap();
+            assert!(std::iter::from_fn(|| best.pop()).eq(0..horizon));
         }
     }
 }
