@@ -43,6 +43,7 @@ impl Found {
 
 fn sorted(found: impl Iterator<Item = Found>) -> std::vec::IntoIter<Found> {
     let mut found: Vec<Found> = found.collect();
+    found.shrink_to_fit();
     found.sort_unstable();
     found.into_iter()
 }

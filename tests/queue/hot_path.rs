@@ -120,9 +120,12 @@ fn a_handle_takes_under_a_mebibyte_however_large_the_store() {
         (0..MESSAGES).for_each(|_| _ = producer.push("").unwrap());
     });
     small("a producer", used);
-    let (used, count) = usage(|| queue.list(State::Ready).unwrap().count());
+    // A listing is no handle: it keeps 32 bytes for each message, and nothing more as it goes.
+    let (used, mut listing) = usage(|| queue.list(State::Ready).unwrap());
+    assert!((used.live as usize) < 33 * MESSAGES, "a listing: {used:?}");
+    let (used, count) = usage(|| listing.by_ref().count());
     assert_eq!(count, MESSAGES);
-    small("a listing", used);
+    small("going through a listing", used);
 
     // The costliest consumer is one that finds everything given back.
     let consumer = queue.consumer("gives back").unwrap();

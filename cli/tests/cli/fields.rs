@@ -47,7 +47,7 @@ fn of_stats_and_dumps() {
     assert_eq!(fields([&stats[0]["queues"]["default"]]), words(&[QUEUE]));
 
     let dump = rig.run("dump q").json();
-    assert_eq!(fields([&dump[0]["store"]]), words(&["version capacity slot_size heap messages"]));
+    assert_eq!(fields([&dump[0]["store"]]), words(&["version capacity slot_size heap peers mode messages"]));
     assert_eq!(fields([&dump[1]["queue"]]), words(&["name fifo max_attempts lease_ms"]));
     assert_eq!(fields([&dump[2]["end"]]), words(&["messages"]));
 }
