@@ -91,7 +91,7 @@ fn a_plain_clients_message_has_defaults() {
 fn a_message_that_expired_on_the_way_is_dropped_and_the_rest_go_on() {
     for ack in ["stored", "finished"] {
         let (server, site) = (Server::new(), Site::new());
-        server.create_stream(json!({}));
+        server.create_stream(json!({ "retention": "workqueue" }));
         for (end, body) in
             [("0", "for ever"), ("1700000000000", "expired"), ("1900000000", "in seconds"), ("0", "last")]
         {
