@@ -35,9 +35,9 @@ mod format;
 
 #[cfg(feature = "internals")]
 #[doc(hidden)]
-pub mod protocol;
+pub mod engine;
 #[cfg(not(feature = "internals"))]
-mod protocol;
+mod engine;
 
 mod error;
 mod os;

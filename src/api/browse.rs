@@ -9,16 +9,17 @@ use super::id::Id;
 use super::message::DeadReason;
 use super::queue::Queue;
 use super::stats::State;
+use crate::engine::Arena;
+use crate::engine::ops::census::Status;
+use crate::engine::ops::copy::Copied;
+use crate::engine::ops::pin::Withheld;
+use crate::engine::parts::actor::Actor;
+use crate::engine::parts::contents::Extent;
 use crate::error::Result;
-use crate::format::record::Identity;
+use crate::format::record::{IMPORTED, Identity};
 use crate::format::word::{PROMOTED, State as Word};
 use crate::os::clock;
 use crate::os::mapped::Mapped;
-use crate::protocol::content::Extent;
-use crate::protocol::copy::Copied;
-use crate::protocol::inflight::Actor;
-use crate::protocol::survey::Stage;
-use crate::protocol::{Core, Memory};
 
 /// Who has a message in flight.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -110,42 +111,56 @@ impl Deref for Snapshot {
 }
 
 /// Whether the extension of the content at `extent`, which is pinned or held, passes `filter`.
-pub(crate) fn passes(core: &Core<Mapped>, filter: &Filter, extent: Extent) -> bool {
-    core.mem.read(extent.at, extent.shape.total(), |content| filter.matches(&content[extent.shape.body as usize..]))
+pub(crate) fn passes(arena: &Arena<Mapped>, filter: &Filter, extent: Extent) -> bool {
+    arena.contents().read(extent, |content| filter.matches(&content[extent.shape.body as usize..]))
 }
 
 /// The same, for a pinned slot.
-pub(crate) fn slot_passes(core: &Core<Mapped>, filter: &Filter, slot: u32) -> bool {
-    filter.matches_all() || core.locate(slot, &core.head(slot)).is_some_and(|extent| passes(core, filter, extent))
+pub(crate) fn slot_passes(arena: &Arena<Mapped>, filter: &Filter, slot: u32) -> bool {
+    filter.matches_all()
+        || arena
+            .attachments()
+            .content(slot, &arena.headers().get(slot))
+            .is_some_and(|extent| passes(arena, filter, extent))
 }
 
 /// The id of a pinned message.
-pub(crate) fn pinned_id(core: &Core<Mapped>, slot: u32) -> Id {
-    let head = core.head(slot);
-    let Extent { at, shape } = core.locate(slot, &head).unwrap_or_default();
-    core.mem.read(at, shape.total(), |content| Id::of(slot, &head, &content[shape.body as usize..]))
+pub(crate) fn pinned_id(arena: &Arena<Mapped>, slot: u32) -> Id {
+    let head = arena.headers().get(slot);
+    // Only an import has its id in its content.
+    let extent = head.has(IMPORTED).then(|| arena.attachments().content(slot, &head)).flatten().unwrap_or_default();
+    arena.contents().read(extent, |content| Id::of(slot, &head, &content[extent.shape.body as usize..]))
 }
 
 impl Queue {
     /// Whether a slot in state `word` holds a message of this queue, in `state` if one is given.
     pub(crate) fn holds(&self, word: Word, state: Option<State>) -> bool {
-        Stage::of(word)
-            .is_some_and(|(queue, stage)| queue == self.number && state.is_none_or(|state| state.stage() == stage))
+        Status::of(word)
+            .is_some_and(|(queue, status)| queue == self.number && state.is_none_or(|state| state.status() == status))
     }
 
-    /// Runs `work` under a pin of the message with `id`, if it is in this queue.
+    /// Runs `work` under a pin of the message with `id`, if it is in this queue and not withheld.
+    fn try_with_id<T>(
+        &self,
+        id: Id,
+        work: impl FnOnce(&Arena<Mapped>, &mut Actor, u32) -> T,
+    ) -> Result<Result<Option<T>, Withheld>> {
+        self.store().peer().roving(|arena, actor| {
+            let identity = arena.pins().resolve(actor, id.identity());
+            let Some(word) = arena.pins().pin_id(actor, identity)? else { return Ok(None) };
+            let done = self.holds(word.state(), None).then(|| work(arena, actor, identity.slot));
+            arena.slots().unpin(actor, identity.slot);
+            Ok(done)
+        })
+    }
+
+    /// The same, but it waits while the message is withheld.
     pub(crate) fn with_id<T>(
         &self,
         id: Id,
-        work: impl FnOnce(&Core<Mapped>, &mut Actor, u32) -> T,
+        mut work: impl FnMut(&Arena<Mapped>, &mut Actor, u32) -> T,
     ) -> Result<Option<T>> {
-        self.store().seat().roving(|core, actor| {
-            let identity = core.resolve(actor, id.identity());
-            let (word, slot) = (core.pin_id(actor, identity)?, identity.slot);
-            let done = self.holds(word.state(), None).then(|| work(core, actor, slot));
-            core.unpin(actor, slot);
-            done
-        })
+        self.shared().patiently(|| self.try_with_id(id, &mut work))
     }
 
     /// Runs `work` under a pin of `slot`, if it holds a message of this queue in `state`.
@@ -153,51 +168,53 @@ impl Queue {
         &self,
         slot: u32,
         state: Option<State>,
-        work: impl FnOnce(&Core<Mapped>, &mut Actor) -> T,
+        mut work: impl FnMut(&Arena<Mapped>, &mut Actor) -> T,
     ) -> Result<Option<T>> {
-        self.store().seat().roving(|core, actor| {
-            core.pin(actor, slot, |word| self.holds(word, state))?;
-            let done = work(core, actor);
-            core.unpin(actor, slot);
-            Some(done)
-        })
+        let mut attempt = |arena: &Arena<Mapped>, actor: &mut Actor| {
+            Ok(arena.pins().pin(actor, slot, |word| self.holds(word, state))?.map(|_| {
+                let done = work(arena, actor);
+                arena.slots().unpin(actor, slot);
+                done
+            }))
+        };
+        self.shared().patiently(|| self.store().peer().roving(&mut attempt))
     }
 
     /// The id that users know a message by, if it has not ended.
     pub(crate) fn public_id(&self, identity: Identity) -> Option<Id> {
-        if self.store().is_read_only() {
-            return Some(self.get(Id::new(identity)).ok()??.id());
+        match self.try_with_id(Id::new(identity), |arena, _, slot| pinned_id(arena, slot)) {
+            Ok(Ok(id)) => id,
+            _ => Some(self.get(Id::new(identity)).ok()??.id()),
         }
-        self.with_id(Id::new(identity), |core, _, slot| pinned_id(core, slot)).ok()?
     }
 
     /// Copies a pinned message, if it is in this queue and can be shown.
-    pub(crate) fn pinned_snapshot(&self, core: &Core<Mapped>, slot: u32) -> Option<Snapshot> {
-        self.snapshot(slot, core.copy_message(core.head(slot).identity(slot), true)?).ok()
+    pub(crate) fn pinned_snapshot(&self, arena: &Arena<Mapped>, slot: u32) -> Option<Snapshot> {
+        self.snapshot(slot, arena.copies().copy(arena.headers().get(slot).identity(slot), true)?).ok()
     }
 
     /// What to show of a copy of the message in `slot`.
     pub(crate) fn snapshot(&self, slot: u32, copied: Copied) -> Result<Snapshot, Unshown> {
-        let (core, Copied { state: word, head, content, note }) = (&self.shared().core, copied);
-        let (_, stage) = Stage::of(word).filter(|found| found.0 == self.number).ok_or(Unshown::Gone)?;
+        let (arena, Copied { state: word, head, content, note }) = (&self.shared().arena, copied);
+        let (_, status) = Status::of(word).filter(|found| found.0 == self.number).ok_or(Unshown::Gone)?;
         let read = |(shape, bytes): (_, Vec<u8>)| {
-            let (extent, held) = (Extent { at: 0, shape }, matches!(word, Word::Held { .. }));
-            Some(Envelope::new(slot, head, extent, &bytes, &self.address, held).unpack_with(note.as_deref())?.detach())
+            let held = matches!(word, Word::Held { .. });
+            Some(Envelope::new(slot, head, shape, &bytes, &self.address, held).unpack_with(note.as_deref())?.detach())
         };
         // Damaged bytes are never shown.
         let (envelope, damaged) = match content.and_then(read) {
             Some(envelope) => (envelope, false),
-            None if stage == Stage::Dead => (read(Default::default()).ok_or(Unshown::Damaged)?, true),
+            None if status == Status::Dead => (read(Default::default()).ok_or(Unshown::Damaged)?, true),
             None => return Err(Unshown::Damaged),
         };
-        if matches!(stage, Stage::Ready | Stage::Delayed)
+        if matches!(status, Status::Ready | Status::Delayed)
             && envelope.expires_at().is_some_and(|end| end <= clock::wall())
         {
             return Err(Unshown::Gone);
         }
         let mut snapshot = Snapshot {
             envelope,
-            state: State::from_stage(stage),
+            state: State::from_status(status),
             holder: None,
             due: None,
             reason: None,
@@ -206,13 +223,11 @@ impl Queue {
         };
         match word {
             Word::Held { actor, report, .. } => {
-                let silent_for = Duration::from_millis(core.silence(report));
-                snapshot.holder = core.describe(actor).map(|(name, pid)| Holder { name, pid, silent_for });
+                let silent_for = Duration::from_millis(arena.census().silence(report));
+                snapshot.holder = arena.peers().describe(actor).map(|(name, pid)| Holder { name, pid, silent_for });
             }
             Word::Parked(place) => snapshot.promoted = place.level == PROMOTED,
-            Word::Delayed { due, .. } => {
-                (snapshot.due, snapshot.keeps_place) = (Some(due), self.is_fifo() && head.place().is_takeable());
-            }
+            Word::Delayed { due, in_place, .. } => (snapshot.due, snapshot.keeps_place) = (Some(due), in_place),
             Word::Dead { .. } if damaged => snapshot.reason = Some(DeadReason::Damaged),
             Word::Dead { reason, .. } => snapshot.reason = Some(DeadReason::decode(reason)),
             _ => {}
@@ -223,12 +238,14 @@ impl Queue {
     /// The message with this id, in whatever state, if it is in this queue. It does not scan, except to look
     /// for an [imported](crate::Message::id) id.
     pub fn get(&self, id: Id) -> Result<Option<Snapshot>> {
-        if !self.store().is_read_only() {
-            return Ok(self.with_id(id, |core, _, slot| self.pinned_snapshot(core, slot))?.flatten());
+        if !self.store().is_read_only()
+            && let Ok(found) = self.try_with_id(id, |arena, _, slot| self.pinned_snapshot(arena, slot))?
+        {
+            return Ok(found.flatten());
         }
-        let core = self.shared().core()?;
-        let copy = |identity: Identity| self.snapshot(identity.slot, core.copy_message(identity, false)?).ok();
-        Ok(core.search(id.identity()).and_then(copy))
+        let arena = self.shared().arena()?;
+        let copy = |identity: Identity| self.snapshot(identity.slot, arena.copies().copy(identity, false)?).ok();
+        Ok(arena.copies().search(id.identity()).and_then(copy))
     }
 }
 

@@ -5,11 +5,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::open::attach_read_only;
+use crate::engine::ops::census::Status;
+use crate::engine::repair::audit::{Depth, Finding};
 use crate::error::{Error, Result};
 use crate::format::word::{Reason, State};
 use crate::os::locks::Byte;
-use crate::protocol::audit::{Depth, Finding};
-use crate::protocol::survey::Stage;
 
 /// The most problems that a check spells out.
 const SHOWN: usize = 1000;
@@ -33,19 +33,19 @@ pub struct Check {
 }
 
 pub(crate) fn check(path: &Path, mut progress: impl FnMut(u64, u64)) -> Result<Check> {
-    let (core, _) = attach_read_only(path)?;
-    let site = core.mem.file().site()?;
-    let in_use = || core.mem.locks().others_hold(Byte::Mapped).map_err(Error::io("lock", path));
+    let (arena, _) = attach_read_only(path)?;
+    let site = arena.mem.file().site()?;
+    let in_use = || arena.mem.locks().others_hold(Byte::Mapped).map_err(Error::io("lock", path));
     let was_in_use = in_use()?;
 
-    let total = u64::from(core.geo.slot_count());
+    let total = u64::from(arena.geo.slot_count());
     let mut findings: Vec<Finding> = Vec::new();
     let collect = |finding: Finding| {
         if findings.len() < SHOWN {
             findings.push(finding);
         }
     };
-    core.audit(Depth::Content, collect, |slot| {
+    arena.audits().run(Depth::Content, collect, |slot| {
         if slot % 4096 == 0 {
             progress(slot.into(), total);
         }
@@ -57,16 +57,16 @@ pub(crate) fn check(path: &Path, mut progress: impl FnMut(u64, u64)) -> Result<C
         }
         std::thread::sleep(Duration::from_millis(50));
         let suspected: HashSet<Finding> = findings.drain(..).collect();
-        core.audit(Depth::Content, |finding| findings.extend(suspected.get(&finding)), |_| {});
+        arena.audits().run(Depth::Content, |finding| findings.extend(suspected.get(&finding)), |_| {});
     }
     progress(total, total);
 
-    let count = |wanted: fn(State) -> bool| core.states().filter(|slot| wanted(slot.1)).count() as u64;
+    let count = |wanted: fn(State) -> bool| arena.states().all().filter(|slot| wanted(slot.1)).count() as u64;
     Ok(Check {
         problems: findings.iter().map(Finding::to_string).collect(),
-        messages: count(|state| Stage::of(state).is_some()),
+        messages: count(|state| Status::of(state).is_some()),
         set_aside: count(|state| matches!(state, State::Dead { reason: Reason::Damaged, .. })),
         in_use,
-        awaits_rebuild: !in_use && !core.lives_at(site),
+        awaits_rebuild: !in_use && !arena.disk().lives_at(site),
     })
 }

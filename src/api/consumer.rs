@@ -8,23 +8,25 @@ use std::time::Duration;
 use crossbeam_utils::CachePadded;
 
 use super::browse::passes;
-use super::delivery::{Delivery, Hand};
+use super::delivery::{Delivery, Settler};
 use super::envelope::{Envelope, Home};
 use super::filter::Filter;
 use super::queue::Queue;
 use super::schedule::Schedule;
-use super::shared::Seat;
+use super::scratch::Scratch;
+use super::shared::Peer;
 use super::store::Store;
 use super::wait::{Idle, Stopper, Waiter, pause};
+use crate::engine::Arena;
+use crate::engine::ops::claim::Claim;
+use crate::engine::ops::take::{Taken, Taker, Tried};
+use crate::engine::parts::actor::Actor;
+use crate::engine::parts::conditions::Condition;
+use crate::engine::parts::contents::Spot;
 use crate::error::{Error, Result};
 use crate::format::directory::Role;
-use crate::format::record::COUNTS;
+use crate::format::record::Shape;
 use crate::os::mapped::Mapped;
-use crate::protocol::Core;
-use crate::protocol::content::Extent;
-use crate::protocol::inflight::Actor;
-use crate::protocol::settle::Claim;
-use crate::protocol::take::{Taken, Taker, Tried};
 
 /// The most spins for which a consumer lets a busy producer get ahead.
 const LONGEST_PAUSE: u64 = 256;
@@ -42,9 +44,9 @@ struct Source {
 }
 
 impl Source {
-    fn new(queue: &Queue) -> Self {
-        let mut taker = queue.shared().core.taker(queue.number);
-        taker.preallocate();
+    fn new(queue: &Queue, actor: &mut Actor) -> Self {
+        let mut taker = queue.shared().arena.takes().taker(actor, queue.number);
+        taker.cursor.preallocate();
         let home = Home { shared: queue.shared().clone(), address: queue.address.clone() };
         Self { queue: queue.clone(), home, taker: RefCell::new(taker) }
     }
@@ -68,7 +70,7 @@ impl Source {
 /// ```
 #[derive(Debug)]
 pub struct Consumer {
-    hand: Hand,
+    settler: Settler,
     first: Source,
     others: Vec<Source>,
     /// The source to try first, counting `first` as zero.
@@ -76,6 +78,7 @@ pub struct Consumer {
     /// How far it had come when it last found nothing.
     progress: Cell<u64>,
     filter: Option<Filter>,
+    scratch: Scratch,
     /// Whether it has one queue, no filter and no cap.
     simple: bool,
     /// The padding keeps another thread's handle off this one's cache lines.
@@ -93,32 +96,34 @@ impl Store {
     /// A consumer that alternates between `queues`, and sleeps until any of them has work.
     pub fn consumer(&self, name: &str, queues: &[&Queue]) -> Result<Consumer> {
         let shared = self.shared();
-        let core = shared.core()?;
-        let numbers = queues.iter().map(|queue| queue.number_in(shared)).collect::<Result<Vec<u8>>>()?;
+        let arena = shared.arena()?;
+        let numbers = queues.iter().map(|queue| queue.number_in(shared)).collect::<Result<Vec<u16>>>()?;
+        let (peer, mut actor) = Peer::join(shared, Role::Consumer, name)?;
         // The queues may come from another attachment to the file, with a mapping of its own.
         let mut sources = numbers
             .into_iter()
-            .filter(|&number| core.has_queue(number))
-            .map(|number| Source::new(&self.queue_at(number)));
+            .filter(|&number| arena.directory().has(number))
+            .map(|number| Source::new(&self.queue_at(number), &mut actor));
         let first = sources.next().ok_or_else(|| Error::Invalid("a consumer needs at least one queue".into()))?;
         let others = sources.collect();
-        let (seat, actor) = Seat::join(shared, Role::Consumer, name)?;
-        let bells = vec![core.takers(first.queue.number), core.watchers(first.queue.number)];
-        let waiter = Waiter { idle: Idle::default(), stopper: Stopper::new(shared, bells), bells: Vec::new(), gap: 1 };
-        let hand = Hand {
+        let conditions = vec![Condition::takers(first.queue.number), Condition::watchers(first.queue.number)];
+        let waiter =
+            Waiter { idle: Idle::default(), stopper: Stopper::new(shared, conditions), conditions: Vec::new(), gap: 1 };
+        let settler = Settler {
             shared: shared.clone(),
             actor: RefCell::new(actor),
             cap: None,
-            seat: Arc::new(seat),
+            peer: Arc::new(peer),
             store: self.clone(),
         };
         Ok(Consumer {
-            hand,
+            settler,
             first,
             others,
             turn: Cell::new(0),
             progress: Cell::new(0),
             filter: None,
+            scratch: Scratch::new(arena),
             simple: true,
             waiter: waiter.into(),
         }
@@ -137,14 +142,17 @@ impl Consumer {
     }
 
     fn configured(mut self) -> Self {
-        let core = &self.hand.shared.core;
         let takes_anything = self.others.is_empty() && self.filter.is_none();
-        self.simple = takes_anything && self.hand.cap.is_none();
+        self.simple = takes_anything && self.settler.cap.is_none();
         // A push wakes only one taker, so only a consumer that is sure to take the message may be that one.
-        let bell = |source: &Source| {
-            if takes_anything { core.takers(source.queue.number) } else { core.watchers(source.queue.number) }
+        let condition = |source: &Source| {
+            if takes_anything {
+                Condition::takers(source.queue.number)
+            } else {
+                Condition::watchers(source.queue.number)
+            }
         };
-        self.waiter.bells = self.sources().map(bell).collect();
+        self.waiter.conditions = self.sources().map(condition).collect();
         self
     }
 
@@ -158,17 +166,17 @@ impl Consumer {
     /// Caps how many messages it holds at once. A take beyond that gives [`Error::InFlightCap`], and changes nothing.
     #[must_use]
     pub fn max_in_flight(mut self, limit: usize) -> Self {
-        self.hand.cap = Some(limit);
+        self.settler.cap = Some(limit);
         self.configured()
     }
 
     /// Makes it take only the messages that pass `filter`. The others keep their places.
     pub fn filter(mut self, filter: Filter) -> Result<Self> {
-        self.hand.shared.core()?;
+        self.settler.shared.arena()?;
         for source in std::iter::once(&mut self.first).chain(&mut self.others) {
             source.queue.accepts(&filter)?;
             // The cursors may have passed what an earlier filter refused.
-            *source = Source::new(&source.queue);
+            *source = Source::new(&source.queue, self.settler.actor.get_mut());
         }
         self.filter = Some(filter).filter(|filter| !filter.matches_all());
         Ok(self.configured())
@@ -176,7 +184,7 @@ impl Consumer {
 
     /// Makes its deliveries [retry](Delivery::retry) when they are dropped, and by `schedule` if one is given.
     pub(crate) fn retrying(self, schedule: Option<Schedule>) -> Self {
-        _ = self.hand.seat.retries.set(schedule);
+        _ = self.settler.peer.retries.set(schedule);
         self
     }
 
@@ -185,13 +193,13 @@ impl Consumer {
         self.waiter.stopper.clone()
     }
 
-    /// Takes the next message if there is one. Unless it is compressed or has a note, this takes no
+    /// Takes the next message if there is one. Unless it is compressed, has a note or lies in pieces, this takes no
     /// lock, allocates nothing and makes no system call.
     #[inline(always)]
     pub fn try_take(&self) -> Result<Option<Delivery<'_>>> {
         match self.try_head(false) {
             First::Plain(plain) => Ok(Some(self.wrap(plain))),
-            First::Empty if !self.hand.shared.seems_gone() => Ok(None),
+            First::Empty if !self.settler.shared.seems_gone() => Ok(None),
             first => Ok(self.decide(first.claim(), false)?.map(Delivery::unshared)),
         }
     }
@@ -245,12 +253,12 @@ impl Consumer {
 
     /// Like [`Consumer::try_take_untracked`], but it waits for a message.
     pub fn take_untracked(&self) -> Result<Envelope<'static>> {
-        self.waiter.until(&self.hand.shared, None, || self.try_take_untracked())
+        self.waiter.until(&self.settler.shared, None, || self.try_take_untracked())
     }
 
     /// Like [`Consumer::try_take_untracked`], but it waits at most `timeout`.
     pub fn take_untracked_timeout(&self, timeout: Duration) -> Result<Envelope<'static>> {
-        self.waiter.until(&self.hand.shared, Some(timeout), || self.try_take_untracked())
+        self.waiter.until(&self.settler.shared, Some(timeout), || self.try_take_untracked())
     }
 
     #[inline(always)]
@@ -273,20 +281,20 @@ impl Consumer {
     /// the next run is longer. The pause is short enough to die out below several million messages a second.
     #[inline(never)]
     fn linger(&self, may_wait: bool) {
-        let (core, taker) = (&self.hand.shared.core, &mut *self.first.taker.borrow_mut());
-        let progress = taker.progress();
+        let (arena, taker) = (&self.settler.shared.arena, &mut *self.first.taker.borrow_mut());
+        let progress = taker.cursor.progress();
         let run = progress.wrapping_sub(self.progress.replace(progress));
-        if self.hand.shared.generation.is_inherited() {
+        if self.settler.shared.generation.is_inherited() {
             return;
         }
         let waits = may_wait && self.simple;
         let spins = if waits && run > 2 { run.saturating_mul(4).min(LONGEST_PAUSE) } else { 0 };
-        core.end_crowding(taker, || pause(spins as u32));
+        arena.cursors().end_crowding(&mut taker.cursor, || pause(spins as u32));
         if !waits {
             return;
         }
         for _ in 0..POLLS {
-            if core.may_have_ready(taker) {
+            if arena.takes().may_have_ready(taker) {
                 return;
             }
             pause(1);
@@ -298,7 +306,7 @@ impl Consumer {
     fn wait(&self, claim: Option<Claim>, timeout: Option<Duration>) -> Result<Delivery<'_>> {
         match self.decide(claim, false)? {
             Some(delivery) => Ok(delivery),
-            None => self.waiter.until(&self.hand.shared, timeout, || self.try_take()),
+            None => self.waiter.until(&self.settler.shared, timeout, || self.try_take()),
         }
     }
 
@@ -333,12 +341,12 @@ impl Consumer {
         if !self.simple {
             return Some(First::Undecided);
         }
-        let core = &self.hand.shared.core;
-        let (actor, taker) = (&mut *self.hand.actor.borrow_mut(), &mut *self.first.taker.borrow_mut());
-        let held = core.held_now(actor, taker);
+        let arena = &self.settler.shared.arena;
+        let (actor, taker) = (&mut *self.settler.actor.borrow_mut(), &mut *self.first.taker.borrow_mut());
+        let held = arena.takes().held_now(taker);
         batch.reserve(end - batch.len());
         for _ in batch.len()..end {
-            match First::new(core, core.try_head(actor, taker, held, true)) {
+            match First::new(arena, arena.takes().try_head(actor, taker, held, true)) {
                 First::Plain(plain) => batch.push(self.wrap(plain)),
                 first => return Some(first),
             }
@@ -349,30 +357,30 @@ impl Consumer {
     /// With `yields`, it finds nothing while it is crowding the producers.
     #[inline(always)]
     fn try_head(&self, yields: bool) -> First<'_> {
-        let Hand { shared, actor, .. } = &self.hand;
+        let Settler { shared, actor, .. } = &self.settler;
         if !self.simple || shared.generation.is_inherited() {
             return First::Undecided;
         }
         let taker = &mut *self.first.taker.borrow_mut();
-        if yields && taker.is_crowding() {
+        if yields && taker.cursor.is_crowding() {
             First::Empty
         } else {
-            try_head(&shared.core, &mut actor.borrow_mut(), taker)
+            try_head(&shared.arena, &mut actor.borrow_mut(), taker)
         }
     }
 
     #[inline(always)]
     fn wrap<'a>(&'a self, Plain { claim, body_len, content }: Plain<'a>) -> Delivery<'a> {
-        Delivery::new(Envelope::held(claim.slot(), 0, body_len, content, &self.first.home), &self.hand, claim)
+        Delivery::new(Envelope::held(claim.slot(), 0, body_len, content, &self.first.home), &self.settler, claim)
     }
 
     /// Goes on from a first try that did not give a plain message, but may have seized one.
     #[cold]
     #[inline(never)]
     fn decide(&self, claim: Option<Claim>, unfailed: bool) -> Result<Option<Delivery<'_>>> {
-        let core = self.hand.shared.core()?;
+        let arena = self.settler.shared.arena()?;
         if let Some(claim) = claim {
-            let taken = core.deliverable(&mut self.hand.actor.borrow_mut(), claim);
+            let taken = arena.takes().deliverable(&mut self.settler.actor.borrow_mut(), claim);
             if let Some(delivery) = taken.and_then(|taken| self.deliver(&taken, &self.first)) {
                 return Ok(Some(delivery));
             }
@@ -382,26 +390,27 @@ impl Consumer {
                 return Ok(Some(delivery));
             }
         }
-        self.hand.shared.lately_there().map(|()| None)
+        self.settler.shared.lately_there().map(|()| None)
     }
 
     fn seize_in_turn(&self, unfailed: bool) -> Result<Option<(Taken, &Source)>> {
-        let Hand { shared, actor, cap, seat, .. } = &self.hand;
-        if let Some(limit) = cap.filter(|&limit| seat.held.load(Ordering::Relaxed) >= limit) {
+        let Settler { shared, actor, cap, peer, .. } = &self.settler;
+        if let Some(limit) = cap.filter(|&limit| peer.held.load(Ordering::Relaxed) >= limit) {
             return Err(Error::InFlightCap { limit });
         }
-        let (core, count) = (&shared.core, 1 + self.others.len());
+        let (arena, count) = (&shared.arena, 1 + self.others.len());
         for (index, source) in self.sources().enumerate().cycle().skip(self.turn.get()).take(count) {
             let (actor, taker) = (&mut *actor.borrow_mut(), &mut *source.taker.borrow_mut());
             let taken = match &self.filter {
-                None if unfailed => core.take_unfailed(actor, taker),
-                None => core.take(actor, taker),
-                Some(filter) => core.take_matching(actor, taker, unfailed, |extent| passes(core, filter, extent)),
+                None => arena.takes().take(actor, taker, unfailed),
+                Some(filter) => {
+                    arena.takes().take_matching(actor, taker, unfailed, |extent| passes(arena, filter, extent))
+                }
             };
             if let Some(taken) = taken {
                 self.turn.set((index + 1) % count);
                 if cap.is_some() {
-                    seat.held.fetch_add(1, Ordering::Relaxed);
+                    peer.held.fetch_add(1, Ordering::Relaxed);
                 }
                 return Ok(Some((taken, source)));
             }
@@ -411,29 +420,38 @@ impl Consumer {
 
     /// Wraps what was taken. `None` if it does not decompress, and has been set aside.
     fn deliver<'a>(&'a self, taken: &Taken, source: &'a Source) -> Option<Delivery<'a>> {
-        let (Taken { claim, head, extent }, shared) = (*taken, &*self.hand.shared);
-        let content = content(&shared.core, extent);
-        if !extent.shape.compressed && head.counts().note == 0 {
-            let envelope = Envelope::held(claim.slot(), head.word(COUNTS), extent.shape.body, content, &source.home);
-            return Some(Delivery::new(envelope, &self.hand, claim));
-        }
-        let packed = Envelope::new(claim.slot(), head, extent, content, &source.queue.address, true);
-        let Some(envelope) = packed.unpack(shared) else {
-            shared.core.set_aside(&mut self.hand.actor.borrow_mut(), claim);
-            self.hand.seat.held.fetch_sub(self.hand.cap.is_some().into(), Ordering::Relaxed);
+        let (Taken { claim, head, extent }, shared) = (*taken, &*self.settler.shared);
+        let (arena, slot, address) = (&shared.arena, claim.slot(), &source.queue.address);
+        let lent = match extent.spot {
+            Spot::Whole(at) => Some(content(arena, at, extent.shape)),
+            // SAFETY: this consumer has one such actor, and the slice is treated as one from `content` is.
+            _ => unsafe { self.scratch.lend(arena, &self.settler.actor.borrow(), slot, extent) },
+        };
+        let envelope = match lent {
+            Some(content) if !extent.shape.compressed && head.counts().note == 0 => {
+                Some(Envelope::held(slot, head.counts, extent.shape.body, content, &source.home))
+            }
+            Some(content) => Envelope::new(slot, head, extent.shape, content, address, true).unpack(shared),
+            None => arena.contents().read(extent, |content| {
+                Some(Envelope::new(slot, head, extent.shape, content, address, true).unpack(shared)?.detach())
+            }),
+        };
+        let Some(envelope) = envelope else {
+            shared.arena.claims().set_aside(&mut self.settler.actor.borrow_mut(), claim);
+            self.settler.peer.held.fetch_sub(self.settler.cap.is_some().into(), Ordering::Relaxed);
             return None;
         };
-        Some(Delivery::new(envelope, &self.hand, claim))
+        Some(Delivery::new(envelope, &self.settler, claim))
     }
 }
 
 /// The content of a message that the caller has just taken.
 #[inline(always)]
-fn content(core: &Core<Mapped>, extent: Extent) -> &[u8] {
+fn content(arena: &Arena<Mapped>, at: usize, shape: Shape) -> &[u8] {
     // SAFETY: the consumer's bit keeps the slot and its blocks from being reused until the claim is
     // settled, even if the message is revoked, updated or removed. The slice goes only into the
     // delivery, which lends it for no longer than itself, and settling consumes the delivery.
-    unsafe { core.mem.borrow(extent.at, extent.shape.total()) }
+    unsafe { arena.mem.borrow(at, shape.total()) }
 }
 
 /// A taken message that needs no checking, and whose counts are zero.
@@ -453,10 +471,10 @@ enum First<'a> {
 
 impl<'a> First<'a> {
     #[inline(always)]
-    fn new(core: &'a Core<Mapped>, tried: Tried) -> Self {
+    fn new(arena: &'a Arena<Mapped>, tried: Tried) -> Self {
         match tried {
-            Tried::Plain(claim, extent) => {
-                Self::Plain(Plain { claim, body_len: extent.shape.body, content: content(core, extent) })
+            Tried::Plain(claim, at, shape) => {
+                Self::Plain(Plain { claim, body_len: shape.body, content: content(arena, at, shape) })
             }
             Tried::Unchecked(claim) => Self::Unchecked(claim),
             Tried::Empty => Self::Empty,
@@ -472,8 +490,8 @@ impl<'a> First<'a> {
 
 /// A function of its own, so that its callers stay small.
 #[inline(never)]
-fn try_head<'a>(core: &'a Core<Mapped>, actor: &mut Actor, taker: &mut Taker) -> First<'a> {
+fn try_head<'a>(arena: &'a Arena<Mapped>, actor: &mut Actor, taker: &mut Taker) -> First<'a> {
     // Reading the clock is a call, which costs least while nothing else is in registers.
-    let held = core.held_now(actor, taker);
-    First::new(core, core.try_head(actor, taker, held, false))
+    let held = arena.takes().held_now(taker);
+    First::new(arena, arena.takes().try_head(actor, taker, held, false))
 }

@@ -9,19 +9,19 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use super::encode::note_bytes;
-use super::envelope::{Copied, Envelope};
+use super::envelope::{Envelope, Owned};
 use super::id::Id;
 use super::lifetime::after;
 use super::queue::Queue;
 use super::schedule::Schedule;
-use super::shared::{Seat, Shared};
+use super::shared::{Peer, Shared};
 use super::store::Store;
 use super::transaction::{Revision, Transaction, forwarding};
+use crate::engine::Fault;
+use crate::engine::ops::claim::{Claim, Route, Settlement};
+use crate::engine::parts::actor::Actor;
 use crate::error::{Error, Result};
 use crate::format::word::{Reason, Tally};
-use crate::protocol::Fault;
-use crate::protocol::inflight::Actor;
-use crate::protocol::settle::{Claim, Route, Settlement};
 
 /// The longest that a result waits for room. Whoever would make it may be waiting for this very result.
 const RESULT_PATIENCE: Duration = Duration::from_secs(10);
@@ -30,12 +30,12 @@ const RESULT_NAPS: (Duration, Duration) = (Duration::from_micros(50), Duration::
 
 /// What a consumer's deliveries need of it.
 #[derive(Debug)]
-pub(crate) struct Hand {
+pub(crate) struct Settler {
     pub shared: Arc<Shared>,
     pub actor: RefCell<Actor>,
     /// The most that it may hold. Without a cap, nothing is counted.
     pub cap: Option<usize>,
-    pub seat: Arc<Seat>,
+    pub peer: Arc<Peer>,
     pub store: Store,
 }
 
@@ -71,7 +71,7 @@ pub(crate) struct Hand {
 pub struct Delivery<'a> {
     /// Dropped by `abandon`.
     envelope: ManuallyDrop<Envelope<'a>>,
-    hand: &'a Hand,
+    settler: &'a Settler,
     /// `None` once it is settled.
     claim: Option<Claim>,
 }
@@ -89,7 +89,7 @@ pub struct Delivery<'a> {
 #[must_use = "dropping a delivery counts as a failure; finish it"]
 pub struct OwnedDelivery {
     envelope: Envelope<'static>,
-    seat: Arc<Seat>,
+    peer: Arc<Peer>,
     counted: bool,
     claim: Option<Claim>,
     /// Keeps the janitor running.
@@ -99,8 +99,8 @@ pub struct OwnedDelivery {
 impl<'a> Delivery<'a> {
     /// `envelope` may borrow the content that `claim` protects: it is never read once the claim is settled.
     #[inline(always)]
-    pub(crate) fn new(envelope: Envelope<'a>, hand: &'a Hand, claim: Claim) -> Self {
-        Self { envelope: ManuallyDrop::new(envelope), hand, claim: Some(claim) }
+    pub(crate) fn new(envelope: Envelope<'a>, settler: &'a Settler, claim: Claim) -> Self {
+        Self { envelope: ManuallyDrop::new(envelope), settler, claim: Some(claim) }
     }
 
     /// Moves a delivery that a cold call wrote to memory, a field at a time. A plain move would let that
@@ -108,31 +108,36 @@ impl<'a> Delivery<'a> {
     #[inline(always)]
     pub(crate) fn unshared(self) -> Self {
         let mut this = ManuallyDrop::new(self);
-        Self { envelope: ManuallyDrop::new(this.envelope.unshared()), hand: this.hand, claim: this.claim }
+        Self { envelope: ManuallyDrop::new(this.envelope.unshared()), settler: this.settler, claim: this.claim }
     }
 
     /// The work is done, and the message is gone. This is not synced: after a power cut, it may come back.
     #[inline(always)]
     pub fn finish(self) -> Result<()> {
         let mut this = ManuallyDrop::new(self);
-        let (hand, copied) = (this.hand, this.envelope.take_copied());
+        let (settler, copied) = (this.settler, this.envelope.take_owned());
         let Some(claim) = this.claim else { return Err(Error::Lost) };
-        let quick = hand.cap.is_none() && !hand.shared.generation.is_inherited();
-        if copied.is_none() && quick && hand.shared.core.finish_unpinned(&mut hand.actor.borrow_mut(), claim) {
+        let quick = settler.cap.is_none() && !settler.shared.generation.is_inherited();
+        if copied.is_none()
+            && quick
+            && settler.shared.arena.finishes().finish_unwatched(&mut settler.actor.borrow_mut(), claim)
+        {
             return Ok(());
         }
-        finish_in_full(hand, claim, copied)
+        finish_in_full(settler, claim, copied)
     }
 
     /// Copies the body, and frees the delivery from its consumer's thread. The message stays in flight.
     pub fn into_owned(mut self) -> OwnedDelivery {
-        let Hand { seat, actor, cap, store, .. } = self.hand;
+        let Settler { peer, actor, cap, store, .. } = self.settler;
         let envelope = self.envelope.detach();
-        let handed =
-            self.claim.take().map(|claim| seat.roving(|core, to| core.hand_over(&mut actor.borrow_mut(), to, claim)));
+        let handed = self
+            .claim
+            .take()
+            .map(|claim| peer.roving(|arena, to| arena.claims().hand_over(&mut actor.borrow_mut(), to, claim)));
         OwnedDelivery {
             envelope,
-            seat: seat.clone(),
+            peer: peer.clone(),
             counted: cap.is_some(),
             claim: handed.and_then(Result::ok),
             _store: store.clone(),
@@ -173,24 +178,25 @@ impl<'a> Delivery<'a> {
 
     /// Whether a ticket waits for it. Someone who is reading it at this moment counts too.
     pub(crate) fn is_awaited(&self) -> bool {
-        self.claim.is_some_and(|claim| self.hand.shared.core.is_awaited(&self.hand.actor.borrow(), &claim))
+        self.claim
+            .is_some_and(|claim| self.settler.shared.arena.claims().is_awaited(&self.settler.actor.borrow(), &claim))
     }
 
     #[inline(always)]
-    fn parts(&mut self) -> (Parts<'_>, &Envelope<'a>, &mut Option<Claim>) {
-        (Parts::Own(self.hand), &self.envelope, &mut self.claim)
+    fn parts(&mut self) -> (Acting<'_>, &Envelope<'a>, &mut Option<Claim>) {
+        (Acting::Own(self.settler), &self.envelope, &mut self.claim)
     }
 
     #[inline(always)]
-    fn shared_parts(&self) -> Parts<'_> {
-        Parts::Own(self.hand)
+    fn shared_parts(&self) -> Acting<'_> {
+        Acting::Own(self.settler)
     }
 }
 
 #[cold]
 #[inline(never)]
-fn finish_in_full(hand: &Hand, claim: Claim, _: Option<Box<Copied>>) -> Result<()> {
-    Parts::Own(hand).finish(claim)
+fn finish_in_full(settler: &Settler, claim: Claim, _: Option<Box<Owned>>) -> Result<()> {
+    Acting::Own(settler).finish(claim)
 }
 
 impl Drop for Delivery<'_> {
@@ -201,12 +207,12 @@ impl Drop for Delivery<'_> {
         #[cold]
         #[inline(never)]
         #[allow(improper_ctypes_definitions, reason = "only Rust calls it")]
-        extern "C" fn abandon(hand: &Hand, mut claim: Option<Claim>, _: Option<Box<Copied>>) {
+        extern "C" fn abandon(settler: &Settler, mut claim: Option<Claim>, _: Option<Box<Owned>>) {
             if claim.is_some() {
-                Parts::Own(hand).abandon(&mut claim);
+                Acting::Own(settler).abandon(&mut claim);
             }
         }
-        abandon(self.hand, self.claim, self.envelope.take_copied());
+        abandon(self.settler, self.claim, self.envelope.take_owned());
     }
 }
 
@@ -225,41 +231,41 @@ impl OwnedDelivery {
         self.shared_parts().finish(claim)
     }
 
-    fn parts(&mut self) -> (Parts<'_>, &Envelope<'static>, &mut Option<Claim>) {
-        (Parts::Roving(&self.seat, self.counted), &self.envelope, &mut self.claim)
+    fn parts(&mut self) -> (Acting<'_>, &Envelope<'static>, &mut Option<Claim>) {
+        (Acting::Roving(&self.peer, self.counted), &self.envelope, &mut self.claim)
     }
 
-    fn shared_parts(&self) -> Parts<'_> {
-        Parts::Roving(&self.seat, self.counted)
+    fn shared_parts(&self) -> Acting<'_> {
+        Acting::Roving(&self.peer, self.counted)
     }
 }
 
 /// The actor that holds a delivery.
 #[derive(Clone, Copy)]
-enum Parts<'a> {
-    Own(&'a Hand),
+enum Acting<'a> {
+    Own(&'a Settler),
     /// With whether the delivery counts against a cap.
-    Roving(&'a Seat, bool),
+    Roving(&'a Peer, bool),
 }
 
-impl<'a> Parts<'a> {
-    /// Its seat, and whether the delivery counts against a cap.
+impl<'a> Acting<'a> {
+    /// Its peer, and whether the delivery counts against a cap.
     #[inline(always)]
-    fn seat(self) -> (&'a Seat, bool) {
+    fn peer(self) -> (&'a Peer, bool) {
         match self {
-            Self::Own(hand) => (&*hand.seat, hand.cap.is_some()),
-            Self::Roving(seat, counted) => (seat, counted),
+            Self::Own(settler) => (&*settler.peer, settler.cap.is_some()),
+            Self::Roving(peer, counted) => (peer, counted),
         }
     }
 
     #[inline(always)]
     fn act<T>(self, work: impl FnOnce(&Shared, &mut Actor) -> Result<T>) -> Result<T> {
         match self {
-            Self::Own(hand) => {
-                hand.shared.core()?;
-                work(&hand.shared, &mut hand.actor.borrow_mut())
+            Self::Own(settler) => {
+                settler.shared.arena()?;
+                work(&settler.shared, &mut settler.actor.borrow_mut())
             }
-            Self::Roving(seat, _) => seat.roving(|_, actor| work(&seat.shared, actor))?,
+            Self::Roving(peer, _) => peer.roving(|_, actor| work(&peer.shared, actor))?,
         }
     }
 
@@ -270,11 +276,11 @@ impl<'a> Parts<'a> {
         claim: &mut Option<Claim>,
         work: impl FnOnce(&Shared, &mut Actor, &mut Option<Claim>) -> Result<T>,
     ) -> Result<T> {
-        let (seat, counted) = self.seat();
+        let (peer, counted) = self.peer();
         self.act(|shared, actor| {
             let settled = work(shared, actor, claim);
             if counted && claim.is_none() {
-                seat.held.fetch_sub(1, Ordering::Relaxed);
+                peer.held.fetch_sub(1, Ordering::Relaxed);
             }
             settled
         })
@@ -284,7 +290,7 @@ impl<'a> Parts<'a> {
     fn finish(self, claim: Claim) -> Result<()> {
         self.settle(&mut Some(claim), |shared, actor, unsettled| {
             *unsettled = None;
-            shared.core.finish(actor, claim).map_err(|fault| shared.error(fault, 0))
+            shared.arena.finishes().finish(actor, claim).map_err(|fault| shared.error(fault, 0))
         })
     }
 
@@ -296,14 +302,18 @@ impl<'a> Parts<'a> {
         };
         let owed = self.settle(claim, |shared, actor, claim| {
             let claim = claim.take().ok_or(Error::Lost)?;
-            shared.core.finish_owing(actor, claim, Some(result)).map_err(|fault| error(shared, fault))
+            shared.arena.finishes().finish_owing(actor, claim, Some(result)).map_err(|fault| error(shared, fault))
         })?;
         let Some(owed) = owed else { return Ok(()) };
         let (since, mut nap) = (Instant::now(), RESULT_NAPS.0);
         loop {
             let patient = since.elapsed() < RESULT_PATIENCE;
             let left = self.act(|shared, actor| {
-                shared.core.leave_result(actor, &owed, result, patient).map_err(|fault| error(shared, fault))
+                shared
+                    .arena
+                    .finishes()
+                    .leave_result(actor, &owed, result, patient)
+                    .map_err(|fault| error(shared, fault))
             });
             if !(patient && matches!(left, Err(Error::Full))) {
                 return left;
@@ -328,9 +338,9 @@ impl<'a> Parts<'a> {
     }
 
     fn retry(self, claim: &mut Option<Claim>, note: &str) -> Result<()> {
-        let seat = self.seat().0;
-        let failures = seat.shared.core()?.head(claim.ok_or(Error::Lost)?.slot()).counts().failures;
-        let settlement = match seat.retries.get().and_then(Option::as_ref).map(|schedule| schedule.delay(failures)) {
+        let peer = self.peer().0;
+        let failures = peer.shared.arena()?.headers().get(claim.ok_or(Error::Lost)?.slot()).counts().failures;
+        let settlement = match peer.retries.get().and_then(Option::as_ref).map(|schedule| schedule.delay(failures)) {
             None => waiting(Schedule::default_delay(failures), Tally::Failure),
             Some(Some(delay)) => waiting(delay, Tally::Retry),
             Some(None) => GIVEN_UP,
@@ -340,7 +350,7 @@ impl<'a> Parts<'a> {
 
     /// Settles a delivery that has been dropped.
     fn abandon(self, claim: &mut Option<Claim>) {
-        _ = if self.seat().0.retries.get().is_some() { self.retry(claim, "") } else { self.send(claim, &FAILURE) };
+        _ = if self.peer().0.retries.get().is_some() { self.retry(claim, "") } else { self.send(claim, &FAILURE) };
     }
 
     #[inline(never)]
@@ -348,7 +358,8 @@ impl<'a> Parts<'a> {
         let size = settlement.update.map_or(0, |content| content.body.len() + content.extension.len());
         self.settle(claim, |shared, actor, claim| {
             shared
-                .core
+                .arena
+                .claims()
                 .settle(actor, claim.take().ok_or(Error::Lost)?, settlement)
                 .map_err(|fault| shared.error(fault, size))
         })
@@ -471,7 +482,7 @@ macro_rules! verbs {
                 self.send(&settlement)
             }
 
-            /// To the dead letters, with `reason` as its [note](Envelope::note). If even the heap's reserve is full, the text is left out.
+            /// To the dead letters, with `reason` as its [note](Envelope::note). If even the heap's reserve is full, the text is cut short.
             pub fn dead_letter(self, reason: impl AsRef<str>) -> Result<()> {
                 let settlement = Settlement::new(Route::Dead(Reason::Rejected), Tally::Same);
                 self.send(&Settlement { note: Some(note_bytes(reason.as_ref())), ..settlement })
@@ -480,7 +491,7 @@ macro_rules! verbs {
             /// Says that the work goes on, which renews the lease.
             pub fn progress(&self) -> Result<()> {
                 self.shared_parts().act(|shared, actor| {
-                    shared.core.progress(actor, self.claim.as_ref().ok_or(Error::Lost)?).map_err(|fault| shared.error(fault, 0))
+                    shared.arena.claims().progress(actor, self.claim.as_ref().ok_or(Error::Lost)?).map_err(|fault| shared.error(fault, 0))
                 })
             }
         }

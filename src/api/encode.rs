@@ -6,14 +6,14 @@ use super::message::{Extras, Message};
 use super::options::millis;
 use super::shared::Shared;
 use super::value::Value;
+use crate::engine::ops::push::Draft;
+use crate::engine::parts::contents::Content;
 use crate::error::{Error, Result};
 use crate::format::extension::{self, BORN_HOST, BORN_TIME, CORRELATION_ID, DELAY, EXPIRES_AT, ID, KEY, TRACE_ID};
 use crate::format::record::{Counts, EXPIRES, Facts, IMPORTED, PERSISTENT};
 use crate::format::word::DEFAULT_LEVEL;
 use crate::os::clock;
 use crate::os::file::host_name;
-use crate::protocol::content::Content;
-use crate::protocol::push::Draft;
 
 /// LZ4 cannot shrink anything by more than this factor.
 const BEST_RATIO: usize = 255;
@@ -104,8 +104,8 @@ impl Encoder {
     /// Checks a message against the limits, and says what to store.
     #[inline(always)]
     pub fn encode<'a>(&'a mut self, shared: &Shared, message: &'a Message<'_>) -> Result<(Draft, Content<'a>)> {
-        let persistent = message.persistent.unwrap_or(shared.core.on_disk);
-        if (message.priority != 0 && self.rules.fifo.is_some()) || (persistent && !shared.core.on_disk) {
+        let persistent = message.persistent.unwrap_or(shared.arena.on_disk);
+        if (message.priority != 0 && self.rules.fifo.is_some()) || (persistent && !shared.arena.on_disk) {
             return Err(self.refusal(shared, persistent));
         }
         let facts = Facts {
@@ -129,11 +129,11 @@ impl Encoder {
     #[cold]
     fn refusal(&self, shared: &Shared, persistent: bool) -> Error {
         match &self.rules.fifo {
-            Some(queue) if !persistent || shared.core.on_disk => Error::Conflict {
+            Some(queue) if !persistent || shared.arena.on_disk => Error::Conflict {
                 queue: queue.clone(),
                 detail: "is a fifo queue, so its messages cannot have a priority".into(),
             },
-            _ => Error::NotDurable { path: shared.core.mem.file().path.clone() },
+            _ => Error::NotDurable { path: shared.arena.mem.file().path.clone() },
         }
     }
 

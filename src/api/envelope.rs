@@ -10,10 +10,8 @@ use super::message::Message;
 use super::shared::Shared;
 use super::value::Value;
 use crate::format::extension::{self, BORN_HOST, BORN_TIME, CORRELATION_ID, DELAY, EXPIRES_AT, KEY, TRACE_ID};
-use crate::format::record::{COUNTS, Counts, Head, PERSISTENT, Shape};
+use crate::format::record::{Counts, Head, PERSISTENT, Shape};
 use crate::os::lent::Lent;
-use crate::protocol::Memory;
-use crate::protocol::content::Extent;
 
 /// The names that a message has by being in a queue.
 #[derive(Debug)]
@@ -32,7 +30,7 @@ pub(crate) struct Home {
 
 /// The parts of a message that are not read from the mapping.
 #[derive(Debug)]
-pub(crate) struct Copied {
+pub(crate) struct Owned {
     head: Head,
     in_flight: bool,
     compressed: bool,
@@ -66,7 +64,7 @@ pub struct Envelope<'a> {
     counts: u64,
     /// `None` if the header has been copied.
     home: Option<&'a Home>,
-    copied: Option<Box<Copied>>,
+    copied: Option<Box<Owned>>,
 }
 
 impl<'a> Envelope<'a> {
@@ -80,27 +78,20 @@ impl<'a> Envelope<'a> {
     pub(crate) fn new(
         slot: u32,
         head: Head,
-        extent: Extent,
+        shape: Shape,
         content: &'a [u8],
         address: &Arc<Address>,
         in_flight: bool,
     ) -> Self {
-        let (compressed, address) = (extent.shape.compressed, address.clone());
-        let copied = Copied { head, in_flight, compressed, address, body: None, extension: None, note: None };
+        let (compressed, address) = (shape.compressed, address.clone());
+        let copied = Owned { head, in_flight, compressed, address, body: None, extension: None, note: None };
         let copied = Some(Box::new(copied));
-        Self {
-            content: Lent::new(content),
-            body_len: extent.shape.body,
-            slot,
-            counts: head.word(COUNTS),
-            home: None,
-            copied,
-        }
+        Self { content: Lent::new(content), body_len: shape.body, slot, counts: head.counts, home: None, copied }
     }
 
     /// Takes what needs dropping.
     #[inline(always)]
-    pub(crate) fn take_copied(&mut self) -> Option<Box<Copied>> {
+    pub(crate) fn take_owned(&mut self) -> Option<Box<Owned>> {
         self.copied.take()
     }
 
@@ -111,18 +102,15 @@ impl<'a> Envelope<'a> {
     }
 
     #[inline(always)]
-    fn copied(&self) -> Option<&Copied> {
+    fn copied(&self) -> Option<&Owned> {
         self.copied.as_deref()
     }
 
     /// Decompresses the body and fetches the note of an envelope from [`Envelope::new`], while the
     /// message is held or pinned. `None` if the body is damaged.
     pub(crate) fn unpack(self, shared: &Shared) -> Option<Self> {
-        let (core, head) = (&shared.core, self.copied()?.head);
-        match core.attachment(self.slot, head, head.counts().note) {
-            Some(note) => core.mem.read(note.at, note.shape.total(), |text| self.unpack_with(Some(text))),
-            None => self.unpack_with(None),
-        }
+        let note = shared.arena.attachments().note(self.slot, &self.copied()?.head);
+        self.unpack_with(note.as_deref())
     }
 
     /// The same, with a note that has been fetched.
@@ -139,8 +127,8 @@ impl<'a> Envelope<'a> {
     /// Copies whatever is borrowed.
     pub(crate) fn detach(&mut self) -> Envelope<'static> {
         if let Some(home) = self.home {
-            let extent = Extent { at: 0, shape: Shape { body: self.body_len, ..Shape::default() } };
-            *self = Self::new(self.slot, self.head(), extent, self.content.get(), &home.address, true);
+            let shape = Shape { body: self.body_len, ..Shape::default() };
+            *self = Self::new(self.slot, self.head(), shape, self.content.get(), &home.address, true);
         }
         let (body, extension) = self.content.get().split_at(self.body_len as usize);
         let mut copied = self.copied.take();
@@ -154,9 +142,7 @@ impl<'a> Envelope<'a> {
     #[inline]
     fn head(&self) -> Head {
         let Some(home) = self.home else { return self.copied().map_or_else(Head::default, |copied| copied.head) };
-        let mut head = home.shared.core.head(self.slot);
-        head.0[COUNTS - 1] = self.counts;
-        head
+        Head { counts: self.counts, ..home.shared.arena.headers().get(self.slot) }
     }
 
     #[inline(always)]

@@ -19,20 +19,20 @@ pub(crate) struct Interest {
 impl Interest {
     /// For the handle that `stopper` belongs to.
     pub fn new(store: &Store, stopper: Stopper, want: Want) -> Result<Self> {
-        store.shared().core()?;
+        store.shared().arena()?;
         Ok(Self { store: store.clone(), stopper, key: store.relay().next_key(), want })
     }
 
     /// Makes a last try. If that finds nothing, `waker` is woken once it is worth trying again.
     pub fn last_try<T>(&self, waker: Waker, call: impl FnOnce() -> Result<Option<T>>) -> Result<Option<T>> {
-        let line = self.store.relay().line(&self.want);
-        line.post(self.key, &self.want, &self.stopper, waker)?;
+        let channel = self.store.relay().channel(&self.want);
+        channel.post(self.key, &self.want, &self.stopper, waker)?;
         let tried = match try_once(&self.stopper, call) {
             Ok(None) => self.store.shared().lately_there().map(|()| None),
             tried => tried,
         };
         if !matches!(tried, Ok(None)) {
-            line.withdraw(self.key);
+            channel.withdraw(self.key);
         }
         tried
     }
@@ -40,7 +40,7 @@ impl Interest {
 
 impl Drop for Interest {
     fn drop(&mut self) {
-        self.store.relay().line(&self.want).withdraw(self.key);
+        self.store.relay().channel(&self.want).withdraw(self.key);
     }
 }
 

@@ -5,15 +5,16 @@ use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use super::shared::{Seat, lock};
+use super::shared::{Peer, lock};
+use crate::engine::Arena;
+use crate::engine::parts::actor::Actor;
+use crate::engine::parts::conditions::Condition;
+use crate::engine::parts::timers::SOON;
 use crate::error::{Error, Result};
+use crate::format::directory::Role;
 use crate::os::clock;
 use crate::os::mapped::Mapped;
 use crate::os::threads::spawn_background;
-use crate::protocol::Core;
-use crate::protocol::bell::Bell;
-use crate::protocol::inflight::Actor;
-use crate::protocol::moving::SOON;
 
 /// The time between two rounds while few have the store open.
 const ROUND: Duration = Duration::from_millis(100);
@@ -21,7 +22,7 @@ const ROUND: Duration = Duration::from_millis(100);
 const SLOWEST: Duration = Duration::from_millis(500);
 /// The shortest. Timers that fall due closer together than this are served together.
 const REST: Duration = Duration::from_millis(2);
-const _: () = assert!(SLOWEST.as_millis() < SOON as u128, "a timer that rings no bell must be seen in time");
+const _: () = assert!(SLOWEST.as_millis() < SOON as u128, "a timer that wakes nobody must be seen in time");
 
 /// The time until a janitor's next round. Every janitor probes every peer, so each does it less often when there
 /// are many of them. `lease` is the shortest of any queue, in milliseconds.
@@ -30,57 +31,57 @@ fn interval(open_stores: usize, lease: Option<u64>) -> Duration {
     lease.map_or(round, |lease| Duration::from_millis(lease / 4).clamp(REST, round))
 }
 
-/// An open store's own seat. The odd actor browses and manages. The even one keeps house and holds tickets, and
+/// An open store's own peer. The odd actor browses and manages. The even one keeps house and holds tickets, and
 /// never reads a body.
 #[derive(Debug)]
 pub(crate) struct Housekeeper {
-    pub seat: Seat,
+    pub peer: Peer,
     actor: Mutex<Actor>,
     /// Release in `Janitor::drop` pairs with acquire in `run`.
     closing: AtomicBool,
 }
 
 impl Housekeeper {
-    pub fn new(seat: Seat, actor: Actor) -> Self {
-        Self { seat, actor: Mutex::new(actor), closing: AtomicBool::new(false) }
+    pub fn new(peer: Peer, actor: Actor) -> Self {
+        Self { peer, actor: Mutex::new(actor), closing: AtomicBool::new(false) }
     }
 
     /// One round of everything.
     pub fn maintain(&self) -> Result<()> {
-        let core = self.seat.shared.writer()?;
+        let arena = self.peer.shared.writer()?;
         let mut actor = lock(&self.actor);
-        core.sweep_peers(&mut actor);
-        core.sweep_timers(&mut actor);
-        _ = self.seat.shared.still_there();
+        arena.sweeps().peers(&mut actor);
+        arena.sweeps().timers(&mut actor);
+        _ = self.peer.shared.still_there();
         Ok(())
     }
 
     /// Runs `work` as the actor that holds tickets.
-    pub fn for_tickets<T>(&self, work: impl FnOnce(&Core<Mapped>, &mut Actor) -> T) -> Result<T> {
-        let core = self.seat.shared.writer()?;
-        Ok(work(core, &mut lock(&self.actor)))
+    pub fn for_tickets<T>(&self, work: impl FnOnce(&Arena<Mapped>, &mut Actor) -> T) -> Result<T> {
+        let arena = self.peer.shared.writer()?;
+        Ok(work(arena, &mut lock(&self.actor)))
     }
 
     fn run(&self) {
-        let core = &self.seat.shared.core;
+        let arena = &self.peer.shared.arena;
         let mut next_round = Instant::now();
         while !self.closing.load(Ordering::Acquire) {
             if Instant::now() >= next_round {
-                let lease = core.sweep_peers(&mut lock(&self.actor));
-                _ = self.seat.shared.still_there();
-                next_round = Instant::now() + interval(core.open_stores(), lease);
+                let lease = arena.sweeps().peers(&mut lock(&self.actor));
+                _ = self.peer.shared.still_there();
+                next_round = Instant::now() + interval(arena.peers().in_role(Role::Store).count(), lease);
             }
-            let mut timer = core.next_timer();
+            let mut timer = arena.timers().next();
             let worked = timer.is_some_and(|when| when <= clock::wall());
             if worked {
-                core.sweep_timers(&mut lock(&self.actor));
+                arena.sweeps().timers(&mut lock(&self.actor));
                 std::thread::sleep(REST);
-                timer = core.next_timer();
+                timer = arena.timers().next();
             }
             let until_timer = timer.map_or(SLOWEST, |when| Duration::from_millis(when.saturating_sub(clock::wall())));
             let nap = until_timer.min(next_round.saturating_duration_since(Instant::now()));
-            core.sleep(&[Bell::JANITOR], nap, || {
-                (self.closing.load(Ordering::Acquire) || core.next_timer() != timer).then_some(())
+            arena.conditions().sleep(&[Condition::TIMER], nap, || {
+                (self.closing.load(Ordering::Acquire) || arena.timers().next() != timer).then_some(())
             });
         }
     }
@@ -96,7 +97,7 @@ pub(crate) struct Janitor {
 impl Janitor {
     pub fn start(housekeeper: &Arc<Housekeeper>) -> Result<Self> {
         let theirs = housekeeper.clone();
-        let path = &housekeeper.seat.shared.core.mem.file().path;
+        let path = &housekeeper.peer.shared.arena.mem.file().path;
         let thread =
             spawn_background("quoit-janitor", move || theirs.run()).map_err(Error::io("start the janitor of", path))?;
         Ok(Self { housekeeper: housekeeper.clone(), thread: Some(thread) })
@@ -106,10 +107,10 @@ impl Janitor {
 impl Drop for Janitor {
     fn drop(&mut self) {
         let Some(thread) = self.thread.take() else { return };
-        match self.housekeeper.seat.shared.core() {
-            Ok(core) => {
+        match self.housekeeper.peer.shared.arena() {
+            Ok(arena) => {
                 self.housekeeper.closing.store(true, Ordering::Release);
-                core.interrupt(Bell::JANITOR);
+                arena.conditions().interrupt(Condition::TIMER);
                 _ = thread.join();
             }
             // The thread does not exist in a forked child.

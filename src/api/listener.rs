@@ -10,17 +10,14 @@ use super::encode::decompress;
 use super::envelope::{Address, Envelope};
 use super::filter::Filter;
 use super::queue::Queue;
-use super::shared::Seat;
+use super::shared::Peer;
 use super::store::Store;
 use super::wait::{Idle, Stopper, Waiter};
+use crate::engine::parts::conditions::Condition;
+use crate::engine::parts::events::{self, Heard, Kind};
 use crate::error::Result;
 use crate::format::directory::Role;
 use crate::format::record::Shape;
-use crate::protocol::Memory;
-use crate::protocol::bell::Bell;
-use crate::protocol::content::Extent;
-use crate::protocol::events::{self, Heard, Kind};
-use crate::protocol::inflight::Actor;
 
 /// How long a listener waits for an event whose writer may have died, before it counts it as missed.
 const UNFINISHED_WAIT: Duration = Duration::from_millis(500);
@@ -155,8 +152,7 @@ pub struct Listener {
 
 #[derive(Debug)]
 struct Ear {
-    actor: Actor,
-    seat: Seat,
+    peer: Peer,
     store: Store,
     queue: Option<Queue>,
     kinds: Vec<EventKind>,
@@ -165,27 +161,26 @@ struct Ear {
     cursor: u64,
     /// When an unfinished event was first met, and the end of the ring then. All events before that share one wait.
     stalled: Option<(Instant, u64)>,
-    addresses: HashMap<u8, Arc<Address>>,
+    addresses: HashMap<u16, Arc<Address>>,
 }
 
 impl Store {
     /// A listener to all queues, those made later included.
     pub fn listener(&self) -> Result<Listener> {
         let shared = self.shared();
-        let (seat, actor) = Seat::join(shared, Role::Listener, "listener")?;
+        let (peer, _) = Peer::join(shared, Role::Listener, "listener")?;
         let ear = Ear {
-            actor,
-            seat,
+            peer,
             store: self.clone(),
             queue: None,
             kinds: vec![EventKind::Push, EventKind::Take, EventKind::Finish],
             filter: Filter::new(),
             fetch_bodies: true,
-            cursor: shared.core.event_cursor(),
+            cursor: shared.arena.events().cursor(),
             stalled: None,
             addresses: HashMap::new(),
         };
-        Ok(Listener { ear, waiter: Waiter::new(shared, Bell::EVENT, 4) })
+        Ok(Listener { ear, waiter: Waiter::new(shared, Condition::EVENT, 4) })
     }
 }
 
@@ -252,7 +247,7 @@ impl Listener {
     }
 
     fn recv_within(&mut self, timeout: Option<Duration>) -> Result<Notice> {
-        let shared = self.ear.seat.shared.clone();
+        let shared = self.ear.peer.shared.clone();
         self.waiter.until(&shared, timeout, || self.ear.hear())
     }
 }
@@ -260,11 +255,11 @@ impl Listener {
 impl Ear {
     fn hear(&mut self) -> Result<Option<Notice>> {
         for _ in 0..LOOK_AHEAD {
-            let core = self.seat.shared.core()?;
-            match core.hear(&mut self.cursor) {
+            let arena = self.peer.shared.arena()?;
+            match arena.events().hear(&mut self.cursor) {
                 Heard::Nothing => break,
                 Heard::Missed(count) => return Ok(Some(Notice::Missed(count))),
-                Heard::Unfinished => return Ok(self.outwait(core.event_cursor())),
+                Heard::Unfinished => return Ok(self.outwait(arena.events().cursor())),
                 Heard::Event(raw) => {
                     if let Some(notice) = self.consider(&raw) {
                         return Ok(Some(notice));
@@ -309,7 +304,7 @@ impl Ear {
         if !self.filter.matches(extension) {
             return (!all_headers).then_some(Notice::Missed(1));
         }
-        if !self.seat.shared.core.has_queue(raw.queue) {
+        if !self.peer.shared.arena.directory().has(raw.queue) {
             return Some(Notice::Missed(1));
         }
 
@@ -323,21 +318,17 @@ impl Ear {
         content.extend_from_slice(extension);
         let address = self.addresses.entry(raw.queue).or_insert_with(|| self.store.queue_at(raw.queue).address);
         let in_flight = kind != EventKind::Push;
-        let envelope =
-            Envelope::new(raw.slot, raw.head, Extent { at: 0, shape }, &content, address, in_flight).detach();
+        let envelope = Envelope::new(raw.slot, raw.head, shape, &content, address, in_flight).detach();
         let stored_len = raw.shape.body;
         Some(Notice::Event(Event { kind, timestamp: raw.time, envelope, stored_len, whole, all_headers }))
     }
 
     /// The stored body and extension of an event's message, in whichever queue it is now, unless it has been updated since.
-    fn fetch(&mut self, raw: &events::Event) -> Option<Vec<u8>> {
-        let core = &self.seat.shared.core;
-        core.pin_id(&mut self.actor, raw.head.identity(raw.slot))?;
-        let head = core.head(raw.slot);
-        let same_place = (head.block(), head.is_updated()) == (raw.head.block(), raw.head.is_updated());
-        let extent = core.verify(raw.slot, &head).filter(|extent| same_place && extent.shape == raw.shape);
-        let content = extent.map(|extent| core.mem.read(extent.at, extent.shape.total(), <[u8]>::to_vec));
-        core.unpin(&mut self.actor, raw.slot);
+    fn fetch(&self, raw: &events::Event) -> Option<Vec<u8>> {
+        let arena = &self.peer.shared.arena;
+        let copied = arena.copies().copy(raw.head.identity(raw.slot), false)?;
+        let same_place = (copied.head.block(), copied.head.is_updated()) == (raw.head.block(), raw.head.is_updated());
+        let content = copied.content.filter(|content| same_place && content.0 == raw.shape).map(|content| content.1);
         // A later update can reuse the blocks of an earlier one.
         content.filter(|content| {
             let (body, extension) = content.split_at(raw.shape.body as usize);

@@ -9,35 +9,35 @@ use super::id::Id;
 use super::queue::Queue;
 use super::stats::State;
 use super::store::Store;
+use crate::engine::Arena;
+use crate::engine::ops::census::{DelayedOrder, Status};
+use crate::engine::parts::parked::Entry;
 use crate::error::Result;
 use crate::format::record::Identity;
 use crate::format::word::State as Word;
 use crate::os::clock;
 use crate::os::mapped::Mapped;
-use crate::protocol::Core;
-use crate::protocol::parked::Entry;
-use crate::protocol::survey::{DelayedOrder, Stage};
 
 /// A message that a pass over the slots found. These sort into the order of a listing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Found {
-    queue: u8,
-    stage: Stage,
+    queue: u16,
+    status: Status,
     entry: Entry,
     /// Tells it from later messages in its slot.
     birth: u64,
 }
 
 impl Found {
-    fn new(core: &Core<Mapped>, (slot, word, queue, stage): (u32, Word, u8, Stage), order: DelayedOrder) -> Self {
-        let birth = core.head(slot).identity(slot).birth;
-        Self { queue, stage, entry: core.sort_key(queue, slot, word, order), birth }
+    fn new(arena: &Arena<Mapped>, (slot, word, queue, status): (u32, Word, u16, Status), order: DelayedOrder) -> Self {
+        let birth = arena.headers().get(slot).identity(slot).birth;
+        Self { queue, status, entry: arena.census().sort_key(queue, slot, word, order), birth }
     }
 
     /// The identity in its slot, unless a later message has that.
-    fn identity(self, core: &Core<Mapped>) -> Option<Identity> {
+    fn identity(self, arena: &Arena<Mapped>) -> Option<Identity> {
         let slot = self.entry.slot;
-        Some(core.head(slot).identity(slot)).filter(|identity| identity.birth == self.birth)
+        Some(arena.headers().get(slot).identity(slot)).filter(|identity| identity.birth == self.birth)
     }
 }
 
@@ -57,9 +57,9 @@ fn sorted(found: impl Iterator<Item = Found>) -> std::vec::IntoIter<Found> {
 pub struct Messages {
     store: Store,
     /// Those that messages have been seen in.
-    queues: BTreeMap<u8, Queue>,
+    queues: BTreeMap<u16, Queue>,
     /// The only queues that a message may be in by its turn.
-    only: Option<Vec<u8>>,
+    only: Option<Vec<u16>>,
     /// The same for its state.
     state: Option<State>,
     filter: Filter,
@@ -94,12 +94,10 @@ impl Messages {
     /// Only the ids of the messages. Unless the store is read-only, no body is copied.
     pub fn ids(mut self) -> impl Iterator<Item = Id> {
         std::iter::from_fn(move || {
-            if self.store.is_read_only() {
-                return self.next().map(|message| message.id());
-            }
             loop {
                 let found = self.found.next()?;
-                if let id @ Some(_) = self.pinned(found, |core, identity| pinned_id(core, identity.slot)) {
+                let pinned = self.pinned(found, |arena, identity| pinned_id(arena, identity.slot));
+                if let id @ Some(_) = pinned.unwrap_or_else(|| Some(self.fetch(found).ok()?.id())) {
                     return id;
                 }
             }
@@ -107,30 +105,34 @@ impl Messages {
     }
 
     /// The queue of a message in state `word`, if such a message is wanted.
-    fn wanted_in(&self, word: Word) -> Option<u8> {
-        let (queue, stage) = Stage::of(word)?;
+    fn wanted_in(&self, word: Word) -> Option<u16> {
+        let (queue, status) = Status::of(word)?;
         let wanted = self.only.as_ref().is_none_or(|only| only.contains(&queue))
-            && self.state.is_none_or(|state| state.stage() == stage);
+            && self.state.is_none_or(|state| state.status() == status);
         wanted.then_some(queue)
     }
 
-    /// Runs `work` under a pin of a message that is still there, and wanted.
-    fn pinned<T>(&self, found: Found, work: impl FnOnce(&Core<Mapped>, Identity) -> T) -> Option<T> {
+    /// Runs `work` under a pin of a message that is still there, and wanted. `None` if no pin can be had.
+    fn pinned<T>(&self, found: Found, work: impl FnOnce(&Arena<Mapped>, Identity) -> T) -> Option<Option<T>> {
         let slot = found.entry.slot;
-        let done = self.store.seat().roving(|core, actor| {
-            core.pin(actor, slot, |word| self.wanted_in(word).is_some())?;
-            let identity = found.identity(core).filter(|_| slot_passes(core, &self.filter, slot));
-            let done = identity.map(|identity| work(core, identity));
-            core.unpin(actor, slot);
-            done
+        let done = self.store.peer().roving(|arena, actor| {
+            let pinned = arena.pins().pin(actor, slot, |word| self.wanted_in(word).is_some()).ok()?;
+            Some(pinned.and_then(|_| {
+                let identity = found.identity(arena).filter(|_| slot_passes(arena, &self.filter, slot));
+                let done = identity.map(|identity| work(arena, identity));
+                arena.slots().unpin(actor, slot);
+                done
+            }))
         });
         done.ok()?
     }
 
     fn fetch(&mut self, found: Found) -> Result<Snapshot, Unshown> {
-        let copied = match self.store.shared().core() {
-            Ok(core) if self.store.is_read_only() => found.identity(core).and_then(|id| core.copy_message(id, false)),
-            _ => self.pinned(found, |core, identity| core.copy_message(identity, true)).flatten(),
+        let copied = match self.pinned(found, |arena, identity| arena.copies().copy(identity, true)) {
+            Some(pinned) => pinned.flatten(),
+            None => {
+                self.store.shared().arena().ok().and_then(|arena| arena.copies().copy(found.identity(arena)?, false))
+            }
         };
         let copied = copied.ok_or(Unshown::Gone)?;
         let number = self.wanted_in(copied.state).ok_or(Unshown::Gone)?;
@@ -181,21 +183,24 @@ impl Store {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn messages(&self) -> Result<Messages> {
-        let core = self.shared().core()?;
-        let by_place = |(slot, word, queue, stage)| match (core.kept_place(slot, word), stage) {
-            (Some(place), _) => (slot, Word::Parked(place), queue, Stage::Ready),
-            (None, Stage::InFlight) => (slot, word, queue, Stage::Ready),
-            _ => (slot, word, queue, stage),
+        let arena = self.shared().arena()?;
+        let by_place = |(slot, word, queue, status)| match (arena.census().kept_place(slot, word), status) {
+            (Some(place), _) => (slot, Word::Parked(place), queue, Status::Ready),
+            (None, Status::InFlight) => (slot, word, queue, Status::Ready),
+            _ => (slot, word, queue, status),
         };
-        Ok(Messages::new(self, core.census().map(|seen| Found::new(core, by_place(seen), DelayedOrder::Due))))
+        Ok(Messages::new(
+            self,
+            arena.census().messages().map(|seen| Found::new(arena, by_place(seen), DelayedOrder::Due)),
+        ))
     }
 }
 
 impl Queue {
     fn found(&self, state: Option<State>, order: DelayedOrder) -> Result<impl Iterator<Item = Found>> {
-        let core = self.shared().core()?;
-        let members = core.census().filter(move |seen| self.holds(seen.1, state));
-        Ok(members.map(move |seen| Found::new(core, seen, order)))
+        let arena = self.shared().arena()?;
+        let members = arena.census().messages().filter(move |seen| self.holds(seen.1, state));
+        Ok(members.map(move |seen| Found::new(arena, seen, order)))
     }
 
     /// The slots of this queue's messages in `state`, in order.
@@ -239,17 +244,17 @@ impl Queue {
             let wanted = |message: &Snapshot| message.state() == State::Ready && filter.matches(message.extension());
             return Ok(ready.filter(wanted).take(limit).collect());
         }
-        let mut taker = self.shared().core()?.taker(self.number);
+        let mut cursor = self.shared().arena()?.cursors().open(self.number);
         let (mut found, mut seen) = (Vec::new(), HashSet::new());
         // The bound ends a search that would otherwise chase a busy queue for ever.
-        for _ in 0..self.shared().core.geo.slot_count() {
+        for _ in 0..self.shared().arena.geo.slot_count() {
             if found.len() >= limit {
                 break;
             }
-            let next = self.store().seat().roving(|core, actor| {
-                let slot = core.browse(actor, &mut taker)?;
-                let snapshot = slot_passes(core, filter, slot).then(|| self.pinned_snapshot(core, slot)).flatten();
-                core.unpin(actor, slot);
+            let next = self.store().peer().roving(|arena, actor| {
+                let slot = arena.pins().browse(actor, &mut cursor)?;
+                let snapshot = slot_passes(arena, filter, slot).then(|| self.pinned_snapshot(arena, slot)).flatten();
+                arena.slots().unpin(actor, slot);
                 Some(snapshot)
             })?;
             let Some(snapshot) = next else { break };

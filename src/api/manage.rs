@@ -7,8 +7,8 @@ use super::filter::Filter;
 use super::id::Id;
 use super::queue::Queue;
 use super::stats::State;
+use crate::engine::ops::census::DelayedOrder;
 use crate::error::Result;
-use crate::protocol::survey::DelayedOrder;
 
 impl Queue {
     /// Removes a message in any state, and says whether it was there. Its holder, if any, gets [`Lost`](crate::Error::Lost).
@@ -23,8 +23,9 @@ impl Queue {
     /// ```
     pub fn remove(&self, id: Id) -> Result<bool> {
         let mut unsynced = false;
-        let removed =
-            self.with_id(id, |core, _, slot| core.remove(slot, |word| self.holds(word, None), &mut unsynced))?;
+        let removed = self.with_id(id, |arena, actor, slot| {
+            arena.management().remove(actor, slot, |word| self.holds(word, None), &mut unsynced)
+        })?;
         self.sync_removals(unsynced)?;
         Ok(removed == Some(true))
     }
@@ -44,9 +45,9 @@ impl Queue {
         self.accepts(filter)?;
         let (state, mut removed, mut unsynced) = (state.into(), 0, false);
         let wanted = |word| self.holds(word, state);
-        for (slot, _) in self.shared().core()?.states().filter(|found| wanted(found.1)) {
-            let done = self.with_slot(slot, state, |core, _| {
-                slot_passes(core, filter, slot) && core.remove(slot, wanted, &mut unsynced)
+        for (slot, _) in self.shared().arena()?.states().all().filter(|found| wanted(found.1)) {
+            let done = self.with_slot(slot, state, |arena, actor| {
+                slot_passes(arena, filter, slot) && arena.management().remove(actor, slot, wanted, &mut unsynced)
             })?;
             removed += usize::from(done == Some(true));
         }
@@ -56,13 +57,17 @@ impl Queue {
 
     fn sync_removals(&self, unsynced: bool) -> Result<()> {
         let shared = self.shared();
-        shared.core.sync_removals(self.store().seat().roving_number(), unsynced).map_err(|fault| shared.error(fault, 0))
+        shared
+            .arena
+            .management()
+            .sync_removals(self.store().peer().roving_number(), unsynced)
+            .map_err(|fault| shared.error(fault, 0))
     }
 
     /// Puts a ready or delayed message ahead of everything else, earlier promotions included.
     /// Returns false if it is in neither state.
     pub fn promote(&self, id: Id) -> Result<bool> {
-        Ok(self.with_id(id, |core, actor, slot| core.promote(actor, slot))? == Some(true))
+        Ok(self.with_id(id, |arena, actor, slot| arena.management().promote(actor, slot))? == Some(true))
     }
 
     /// Sends a message to the back of its level, and says whether it did.
@@ -72,7 +77,8 @@ impl Queue {
     /// - A dead letter starts again with no failures.
     /// - A ready or absent one gives false.
     pub fn requeue(&self, id: Id) -> Result<bool> {
-        Ok(self.with_id(id, |core, actor, slot| core.requeue(actor, slot, |word| self.holds(word, None)))?
+        Ok(self
+            .with_id(id, |arena, actor, slot| arena.management().requeue(actor, slot, |word| self.holds(word, None)))?
             == Some(true))
     }
 
@@ -81,8 +87,8 @@ impl Queue {
     pub fn requeue_all(&self, state: State) -> Result<usize> {
         let mut moved = 0;
         for slot in self.slots(state, DelayedOrder::Pushed)? {
-            let done = self.with_slot(slot, Some(state), |core, actor| {
-                core.requeue(actor, slot, |word| self.holds(word, Some(state)))
+            let done = self.with_slot(slot, Some(state), |arena, actor| {
+                arena.management().requeue(actor, slot, |word| self.holds(word, Some(state)))
             })?;
             moved += usize::from(done == Some(true));
         }

@@ -11,6 +11,7 @@ mod open;
 
 mod check;
 mod lifetime;
+mod scratch;
 mod shared;
 
 mod encode;

@@ -8,6 +8,11 @@ use std::time::Duration;
 use rustix::io::Errno;
 
 use super::options::{QueueOptions, StoreOptions, check_name};
+use crate::engine::Arena;
+use crate::engine::parts::directory::Unmade;
+use crate::engine::parts::disk::Site;
+use crate::engine::repair::audit::Depth;
+use crate::engine::repair::rebuild::Rebuilt;
 use crate::error::{Error, Result};
 use crate::format::bits::unpack;
 use crate::format::directory::{MAX_NAME, Settings};
@@ -16,10 +21,6 @@ use crate::os::create::{Unlinked, write_pages};
 use crate::os::file::{StoreFile, host_name, random};
 use crate::os::locks::Byte;
 use crate::os::mapped::Mapped;
-use crate::protocol::Core;
-use crate::protocol::audit::Depth;
-use crate::protocol::directory::Unmade;
-use crate::protocol::rebuild::{Rebuilt, Site};
 
 /// What opening a store had to put right. See [`Store::recovery`](crate::Store::recovery).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -43,20 +44,21 @@ pub(crate) fn sync_failed(errno: i32) -> Error {
 }
 
 /// Finds or makes a queue, and checks it against the settings that were given.
-pub(crate) fn declare_queue(core: &Core<Mapped>, actor: u16, name: &str, options: QueueOptions) -> Result<u8> {
+pub(crate) fn declare_queue(arena: &Arena<Mapped>, actor: u16, name: &str, options: QueueOptions) -> Result<u16> {
     check_name("a queue's name", name)?;
-    if !core.mem.is_writable() && core.find_queue(name).is_none() {
-        return Err(Error::ReadOnly { path: core.mem.file().path.clone() });
+    if !arena.mem.is_writable() && arena.directory().find(name).is_none() {
+        return Err(Error::ReadOnly { path: arena.mem.file().path.clone() });
     }
-    let queue = core.create_queue(actor, name, options.over(Settings::default())?).map_err(|unmade| match unmade {
-        Unmade::TooMany => Error::TooManyQueues { limit: core.geo.sizes().queues as usize },
-        Unmade::Area(errno) => {
-            let needed = 8 * (core.geo.file_words(1) - core.geo.file_words(0));
-            core.mem.file().allocation_error(Errno::from_raw_os_error(errno), needed as u64)
-        }
-        Unmade::Sync(errno) => sync_failed(errno),
-    })?;
-    let (found, wanted) = (core.settings(queue), options.over(core.settings(queue))?);
+    let queue =
+        arena.directory().create(actor, name, options.over(Settings::default())?).map_err(|unmade| match unmade {
+            Unmade::TooMany => Error::TooManyQueues { limit: arena.geo.sizes().queues as usize },
+            Unmade::Area(errno) => {
+                let needed = 8 * (arena.geo.file_words(1) - arena.geo.file_words(0));
+                arena.mem.file().allocation_error(Errno::from_raw_os_error(errno), needed as u64)
+            }
+            Unmade::Sync(errno) => sync_failed(errno),
+        })?;
+    let (found, wanted) = (arena.directory().settings(queue), options.over(arena.directory().settings(queue))?);
     let or = |value: u64, unit: &str, zero: &str| if value == 0 { zero.into() } else { format!("{value}{unit}") };
     let detail = if found.fifo != wanted.fifo {
         format!("is a {} queue, and cannot be declared the other way", if found.fifo { "fifo" } else { "priority" })
@@ -91,85 +93,85 @@ pub(crate) fn create(path: &Path, options: &StoreOptions) -> Result<()> {
 
     let site = file.site()?;
     // Linking syncs everything once, so the steps before it need not.
-    let core = Core { on_disk: false, ..Mapped::attach(file, &preamble, true)? };
-    core.settle_in(site);
+    let arena = Arena { on_disk: false, ..Mapped::attach(file, &preamble, true)? };
+    arena.rebuilds().format(site);
     for (name, options) in &options.queues {
-        declare_queue(&core, 0, name, *options)?;
+        declare_queue(&arena, 0, name, *options)?;
     }
-    unlinked.link(core.mem.file())
+    unlinked.link(arena.mem.file())
 }
 
 /// Maps the store at `path`. The file is not written unless it is a store that this release understands.
-pub(crate) fn attach(path: &Path) -> Result<(Core<Mapped>, Preamble, Recovery)> {
+pub(crate) fn attach(path: &Path) -> Result<(Arena<Mapped>, Preamble, Recovery)> {
     let file = StoreFile::open(path, true)?;
     let preamble = file.preamble()?;
     let site = file.site()?;
-    let core = Mapped::attach(file, &preamble, true)?;
-    core.mem.file().own_blocks()?;
-    check_length(&core)?;
-    let rebuilt = admit(&core, site)?;
-    core.renew_epoch(site);
+    let arena = Mapped::attach(file, &preamble, true)?;
+    arena.mem.file().own_blocks()?;
+    check_length(&arena)?;
+    let rebuilt = admit(&arena, site)?;
+    arena.disk().renew_epoch(site);
     let Rebuilt { kept, returned, damaged } = rebuilt.unwrap_or_default();
-    Ok((core, preamble, Recovery { rebuilt: rebuilt.is_some(), kept, returned, damaged, dead_peers: 0 }))
+    Ok((arena, preamble, Recovery { rebuilt: rebuilt.is_some(), kept, returned, damaged, dead_peers: 0 }))
 }
 
 /// Maps the store at `path` for reading. It takes no lock, so it holds nobody up.
-pub(crate) fn attach_read_only(path: &Path) -> Result<(Core<Mapped>, Preamble)> {
+pub(crate) fn attach_read_only(path: &Path) -> Result<(Arena<Mapped>, Preamble)> {
     let file = StoreFile::open(path, false)?;
     let preamble = file.preamble()?;
     file.ensure_readable()?;
-    let core = Mapped::attach(file, &preamble, false)?;
-    check_length(&core)?;
-    read_ahead(&core);
-    Ok((core, preamble))
+    let arena = Mapped::attach(file, &preamble, false)?;
+    check_length(&arena)?;
+    read_ahead(&arena);
+    Ok((arena, preamble))
 }
 
 /// Refuses a file that has been cut off within its queues' areas.
-fn check_length(core: &Core<Mapped>) -> Result<()> {
-    let needed = core.areas_needed();
-    if core.mem.count_areas() >= needed {
+fn check_length(arena: &Arena<Mapped>) -> Result<()> {
+    let needed = arena.directory().areas_needed();
+    if arena.mem.count_areas() >= needed {
         return Ok(());
     }
-    let file = core.mem.file();
+    let file = arena.mem.file();
     Err(Error::Truncated {
         path: file.path.clone(),
         found: file.len().unwrap_or(0),
-        expected: 8 * core.geo.file_words(needed) as u64,
+        expected: 8 * arena.geo.file_words(needed) as u64,
     })
 }
 
 /// The byte at which a cut-off area starts, if the file ends in one. No queue uses it, but the next
 /// one to be made would, and nothing checks what it holds.
-fn partial_area(core: &Core<Mapped>) -> Option<u64> {
-    let areas = core.mem.count_areas();
-    let start = 8 * core.geo.file_words(areas) as u64;
-    ((areas as u64) < core.geo.sizes().queues && core.mem.file().len().ok()? > start).then_some(start)
+fn partial_area(arena: &Arena<Mapped>) -> Option<u64> {
+    let areas = arena.mem.count_areas();
+    let start = 8 * arena.geo.file_words(areas) as u64;
+    ((areas as u64) < arena.geo.sizes().queues && arena.mem.file().len().ok()? > start).then_some(start)
 }
 
 /// Joins those who have the store mapped. The first of them checks it, and rebuilds it if need be.
 ///
 /// Only a rebuild excludes anyone, so an opener that is paused at any other point holds nobody up.
-fn admit(core: &Core<Mapped>, site: Site) -> Result<Option<Rebuilt>> {
-    let (locks, path) = (core.mem.locks(), &core.mem.file().path);
+fn admit(arena: &Arena<Mapped>, site: Site) -> Result<Option<Rebuilt>> {
+    let (locks, path) = (arena.mem.locks(), &arena.mem.file().path);
     let rebuilt = loop {
         locks.share(Byte::Mapped).map_err(Error::io("lock", path))?;
         // Others are at work, so the page cache is whole, whatever this process makes of the file's identity.
         if locks.others_hold(Byte::Serving).map_err(Error::io("lock", path))? {
             break None;
         }
-        read_ahead(core);
-        let mut sound = core.lives_at(site) && partial_area(core).is_none();
+        read_ahead(arena);
+        let mut sound = arena.disk().lives_at(site) && partial_area(arena).is_none();
         if sound {
-            core.audit(Depth::Structure, |_| sound = false, |_| {});
+            arena.audits().run(Depth::Structure, |_| sound = false, |_| {});
         }
         if sound {
             break None;
         }
         if locks.try_own(Byte::Mapped) {
-            if let Some(start) = partial_area(core) {
-                core.mem.file().file.set_len(start).map_err(Error::io("trim", path))?;
+            if let Some(start) = partial_area(arena) {
+                arena.mem.file().file.set_len(start).map_err(Error::io("trim", path))?;
             }
-            let rebuilt = core.rebuild(site, |_| {}).map_err(|_| sync_failed(core.sync_error()))?;
+            let rebuilt = arena.rebuilds().run(site, |_| {}).map_err(|_| sync_failed(arena.disk().sync_error()))?;
             break Some(rebuilt);
         }
         // Another opener has come to the same point. Step aside for a random time, so that one of us is alone.
@@ -181,9 +183,9 @@ fn admit(core: &Core<Mapped>, site: Site) -> Result<Option<Rebuilt>> {
 }
 
 /// Has the kernel fetch what an audit or a rebuild will read, rather than fault it in page by page.
-fn read_ahead(core: &Core<Mapped>) {
-    if core.on_disk {
-        core.mem.mapping.read_ahead(0..core.geo.block(0));
-        core.mem.mapping.read_ahead(core.geo.file_words(0)..core.geo.file_words(core.mem.count_areas()));
+fn read_ahead(arena: &Arena<Mapped>) {
+    if arena.on_disk {
+        arena.mem.mapping.read_ahead(0..arena.geo.block(0));
+        arena.mem.mapping.read_ahead(arena.geo.file_words(0)..arena.geo.file_words(arena.mem.count_areas()));
     }
 }

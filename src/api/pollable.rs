@@ -51,7 +51,7 @@ impl Pollable {
     #[inline]
     pub fn attempt<T>(&self, mut call: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
         // A forked child shares the descriptor's counter, and must leave it alone.
-        self.interest.store.shared().core()?;
+        self.interest.store.shared().arena()?;
         if let Some(found) = try_once(&self.interest.stopper, &mut call)? {
             return Ok(Some(found));
         }

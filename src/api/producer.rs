@@ -10,27 +10,29 @@ use super::id::Id;
 use super::lifetime::ran_out;
 use super::message::{Extras, Message};
 use super::queue::Queue;
-use super::shared::{Seat, Shared};
+use super::shared::{Peer, Shared};
 use super::ticket::Ticket;
-use super::wait::{Idle, Stopper, Waiter, pause};
+use super::wait::{Idle, Stopper, Waiter};
+use crate::engine::Fault;
+use crate::engine::ops::push::{Batch, Draft, Lane, Room};
+use crate::engine::parts::actor::Actor;
+use crate::engine::parts::conditions::Condition;
+use crate::engine::parts::contents::{Content, Fit};
+use crate::engine::parts::slots::Admission;
 use crate::error::{Error, Result};
 use crate::format::directory::Role;
-use crate::format::record::{EXPIRES, Facts, Identity, Shape};
+use crate::format::geometry::FRONT_BYTES;
+use crate::format::record::{Facts, Identity, Shape};
 use crate::format::word::DEFAULT_LEVEL;
 use crate::os::clock;
-use crate::os::mapped::Mapped;
-use crate::protocol::bell::Bell;
-use crate::protocol::content::Content;
-use crate::protocol::inflight::Actor;
-use crate::protocol::push::{Batch, Declined, Draft, Room};
-use crate::protocol::ring::Tail;
-use crate::protocol::slots::Admission;
-use crate::protocol::{Core, Fault};
 
 /// Spins between a blocked producer's looks. Letting consumers get well ahead keeps it off their cache lines.
 const GAP: u32 = 256;
 /// Claims that a blocked producer just tries. After these it reads first, so that a long wait writes nothing.
 const EAGER_CLAIMS: u32 = 4;
+
+/// Bytes of staging that a producer keeps.
+pub(crate) const STAGING: usize = 1024;
 
 /// How long a call may wait for room.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,55 +50,48 @@ impl Patience {
     }
 }
 
-/// Spins that a busy consumer needs, at most, to free a slot.
-const GLANCE: u32 = 8;
+/// What [`push_plain`] returns in place of a slot.
+const DECLINED: u32 = u32::MAX;
 
-/// What [`push_inline`] returns in place of a slot.
-const COLLIDED: u32 = u32::MAX;
-const UNUSUAL: u32 = u32::MAX - 1;
-
-/// Where the messages of one priority are listed.
-#[derive(Clone, Copy, Debug)]
-struct Lane {
-    tail: Tail,
-    priority: u8,
+/// Where the messages of one priority go. One that asks for none shares the lane of the default.
+#[inline(always)]
+const fn lane_index(priority: u8) -> usize {
+    if priority == 0 { DEFAULT_LEVEL as usize } else { priority as usize & 15 }
 }
 
-impl Lane {
-    /// A message that asks for no priority shares the lane of the default.
-    #[inline(always)]
-    const fn index(priority: u8) -> usize {
-        if priority == DEFAULT_LEVEL { 0 } else { priority as usize & 15 }
-    }
-}
-
-/// Returns the birth and slot of a plain push, which fit in registers. One that is not `BATCHED` is born now.
+/// Pushes a transient message with no extras, and returns its birth and slot, which fit in registers. One that is
+/// not `BATCHED` is born now. One that is `SMALL` has no extension, and fits a slot's front.
 ///
 /// A function of its own, so that its callers stay small.
 #[inline(never)]
-fn push_inline<const BATCHED: bool, const AT_HOME: bool>(
-    core: &Core<Mapped>,
-    actor: &mut Actor,
-    lane: &mut Lane,
+fn push_plain<const BATCHED: bool, const SMALL: bool>(
+    pusher: &mut Pusher,
     body: &[u8],
+    priority: u8,
+    patient: bool,
     born: u64,
-    encoder: &Encoder,
 ) -> (u64, u32) {
+    let Pusher { shared, actor, lanes, host, .. } = pusher;
+    let (arena, index) = (&shared.arena, lane_index(priority));
+    let Some(lane) = &mut lanes[index] else { return (0, DECLINED) };
     if !BATCHED {
-        core.prefetch_push(actor, &lane.tail);
+        arena.pushes().prefetch(lane);
     }
     let born = if BATCHED { born } else { clock::wall_coarse() };
-    let facts = Facts { born, priority: lane.priority, ..Facts::default() };
-    let content = Content { body, extension: if AT_HOME { &[] } else { encoder.host() }, compressed: false };
-    match core.push_plain(actor, &mut lane.tail, &facts, &content) {
-        Ok(Identity { birth, slot, .. }) => {
+    let draft = Draft { facts: Facts { born, priority: index as u8, ..Facts::default() }, ..Draft::default() };
+    let content = Content { body, extension: if SMALL { &[] } else { host }, compressed: false };
+    if SMALL && body.len() > FRONT_BYTES {
+        return (0, DECLINED);
+    }
+    let fit = if SMALL { Fit::Front } else { Fit::of(&arena.geo, body.len() + host.len()) };
+    match arena.pushes().push(actor, lane, (fit, &content), &draft, Admission::push(index as u8).patient(patient)) {
+        Ok(Room { identity: Identity { birth, slot, .. }, .. }) => {
             if !BATCHED {
-                core.announce(lane.tail.queue(), 1);
+                arena.conditions().announce(lane.queue(), 1);
             }
             (birth, slot)
         }
-        Err(Declined::Collided) => (0, COLLIDED),
-        Err(Declined::Unusual) => (0, UNUSUAL),
+        Err(_) => (0, DECLINED),
     }
 }
 
@@ -107,41 +102,42 @@ fn drop_plain(Message { body, extras, .. }: Message<'_>) {
     drop(body);
 }
 
-/// A producer's protocol state.
+/// What a producer and its reservations push with.
 #[derive(Debug)]
-pub(crate) struct Pen {
+pub(crate) struct Pusher {
     pub shared: Arc<Shared>,
     pub actor: Actor,
-    /// By [`Lane::index`]. Each is made at its first use.
+    /// By [`lane_index`]. Each is made at its first use.
     lanes: [Option<Lane>; 16],
+    /// The extension of a message with no extras.
+    host: Box<[u8]>,
+    /// A body shorter than this fits a slot's front, and needs no extension.
+    small_below: usize,
     pub queue: Queue,
     waiter: Waiter,
-    /// Whether the last quick push found the slot at its cursor in use.
-    collided: bool,
+    /// Where a reserved body is written if its room is not in one piece.
+    pub staging: Vec<u8>,
 }
 
-impl Pen {
-    /// Drops back if a consumer is freeing the very slots that this producer wants next. Following
-    /// that closely, each would pull cache lines from under the other.
-    fn keep_distance(&mut self, patience: Patience) {
-        if std::mem::take(&mut self.collided) && patience != Patience::None {
-            pause(GLANCE);
-            if self.shared.core.next_slot_is_free(&self.actor) {
-                pause(GAP);
-            }
-        }
-    }
+/// The lane for `priority`, which is made if need be.
+#[inline(always)]
+fn lane<'a>(lanes: &'a mut [Option<Lane>; 16], queue: &Queue, priority: u8) -> &'a mut Lane {
+    let make = || queue.shared().arena.pushes().lane(queue.number, queue.settings.level(priority));
+    lanes[lane_index(priority)].get_or_insert_with(make)
+}
 
+impl Pusher {
     /// Claims room for a message. Before any wait, `batch` is completed, since its consumers may be the ones to make room.
     #[inline(always)]
     pub fn room(&mut self, shape: Shape, draft: &Draft, patience: Patience, batch: &mut Batch) -> Result<Room> {
-        let core = self.shared.core()?;
+        let arena = self.shared.arena()?;
         if patience != Patience::None {
             self.waiter.check()?;
         }
         self.shared.lately_there()?;
-        let admission = Admission::push(draft.facts.priority);
-        match core.reserve(&mut self.actor, shape, admission) {
+        let admission = Admission::push(draft.facts.priority).patient(patience != Patience::None);
+        let lane = lane(&mut self.lanes, &self.queue, draft.facts.priority);
+        match arena.pushes().reserve(&mut self.actor, &mut lane.stretch, shape, admission) {
             Ok(room) => Ok(room),
             Err(fault) => self.wait_for_room(fault, shape, draft, patience, std::mem::take(batch)),
         }
@@ -157,21 +153,22 @@ impl Pen {
         batch: Batch,
     ) -> Result<Room> {
         self.complete(batch)?;
-        let Self { shared, actor, waiter, .. } = self;
+        let Self { shared, actor, lanes, queue, waiter, .. } = self;
+        let stretch = &mut lane(lanes, queue, draft.facts.priority).stretch;
         let (Fault::Full, Patience::Until(timeout)) = (fault, patience) else {
             return Err(shared.error(fault, shape.total()));
         };
         let (admission, mut claims) = (Admission::push(draft.facts.priority), 0..EAGER_CLAIMS);
         // An imported dead letter may have expired long ago, and still waits.
-        let expiry = (draft.facts.flags & EXPIRES != 0 && draft.expiry > clock::wall()).then_some(draft.expiry);
+        let expiry = draft.expiry().filter(|&expiry| expiry > clock::wall());
         waiter.until(shared, timeout, || {
             if expiry.is_some_and(|expiry| expiry <= clock::wall()) {
                 return Err(Error::Expired { detail: ran_out() });
             }
-            if claims.next().is_none() && shared.core.is_full_for(shape, admission) {
+            if claims.next().is_none() && shared.arena.pushes().is_full_for(shape, admission) {
                 return Ok(None);
             }
-            match shared.core.reserve(actor, shape, admission) {
+            match shared.arena.pushes().reserve(actor, stretch, shape, admission) {
                 Ok(room) => Ok(Some(room)),
                 Err(Fault::Full) => Ok(None),
                 Err(fault) => Err(shared.error(fault, shape.total())),
@@ -182,35 +179,32 @@ impl Pen {
     /// Seals and publishes a filled room, as part of `batch`.
     #[inline(always)]
     pub fn publish(&mut self, room: &Room, draft: &Draft, pinned: bool, batch: &mut Batch) -> Id {
-        self.shared.core.seal(room, draft);
+        self.shared.arena.pushes().seal(room, draft);
         self.publish_sealed(room, draft, pinned, batch)
     }
 
     #[inline(always)]
     fn publish_sealed(&mut self, room: &Room, draft: &Draft, pinned: bool, batch: &mut Batch) -> Id {
-        let core = &self.shared.core;
-        let (Queue { number, settings, .. }, priority) = (&self.queue, draft.facts.priority);
-        let Lane { tail, .. } = self.lanes[Lane::index(priority)]
-            .get_or_insert_with(|| Lane { tail: core.tail(*number, settings.level(priority)), priority });
-        core.publish(&mut self.actor, tail, room, draft, pinned);
-        batch.add(room, draft);
+        let pushes = self.shared.arena.pushes();
+        pushes.publish(&mut self.actor, lane(&mut self.lanes, &self.queue, draft.facts.priority), room, draft, pinned);
+        pushes.add(batch, room, draft);
         Id::new(room.identity)
     }
 
-    /// Like [`Pen::publish`], for a message that brings its id or its note, or is a dead letter.
+    /// Like [`Pusher::publish`], for a message that brings its id or its note, or is a dead letter.
     #[cold]
     fn import(&mut self, mut room: Room, draft: &Draft, extras: &Extras, batch: &mut Batch) -> Id {
-        let core = &self.shared.core;
+        let arena = &self.shared.arena;
         if let Some(id) = extras.id {
             room.identity.epoch = id.identity().imported_epoch();
         }
-        core.seal(&room, draft);
+        arena.pushes().seal(&room, draft);
         if let Some(note) = &extras.note {
-            core.annotate(&mut self.actor, &room, note_bytes(note), batch);
+            arena.pushes().annotate(&mut self.actor, &room, note_bytes(note), batch);
         }
         if let Some(reason) = extras.dead {
-            core.publish_dead(&mut self.actor, self.queue.number, &room, reason.encode());
-            batch.add(&room, draft);
+            arena.pushes().publish_dead(&mut self.actor, self.queue.number, &room, reason.encode());
+            arena.pushes().add(batch, &room, draft);
         } else {
             self.publish_sealed(&room, draft, false, batch);
         }
@@ -220,7 +214,11 @@ impl Pen {
     #[inline(always)]
     pub fn complete(&self, batch: Batch) -> Result<()> {
         let (shared, persistent) = (&self.shared, batch.needs_sync());
-        shared.core.complete(&self.actor, self.queue.number, batch).map_err(|fault| shared.error(fault, 0))?;
+        shared
+            .arena
+            .pushes()
+            .complete(&self.actor, self.queue.number, batch)
+            .map_err(|fault| shared.error(fault, 0))?;
         if persistent { shared.still_there() } else { Ok(()) }
     }
 }
@@ -248,21 +246,30 @@ impl Pen {
 /// ```
 #[derive(Debug)]
 pub struct Producer {
-    pub(crate) pen: Pen,
+    pub(crate) pusher: Pusher,
     pub(crate) encoder: Encoder,
     /// The padding keeps another thread's handle off this one's cache lines.
-    _seat: CachePadded<Seat>,
+    _peer: CachePadded<Peer>,
 }
 
 impl Queue {
     /// A producer for this queue. It takes one of the store's peers.
     pub fn producer(&self) -> Result<Producer> {
         let shared = self.shared();
-        let (seat, actor) = Seat::join(shared, Role::Producer, "producer")?;
-        let waiter = Waiter::new(shared, Bell::ROOM, GAP);
-        let pen =
-            Pen { shared: shared.clone(), actor, lanes: [None; 16], queue: self.clone(), waiter, collided: false };
-        Ok(Producer { pen, encoder: Encoder::new(shared, self.rules()), _seat: seat.into() })
+        let (peer, mut actor) = Peer::join(shared, Role::Producer, "producer")?;
+        shared.arena.pushes().enlist(&mut actor);
+        let encoder = Encoder::new(shared, self.rules());
+        let pusher = Pusher {
+            shared: shared.clone(),
+            actor,
+            lanes: [None; 16],
+            host: encoder.host().into(),
+            small_below: if encoder.host().is_empty() { shared.arena.geo.front_bytes() + 1 } else { 0 },
+            queue: self.clone(),
+            waiter: Waiter::new(shared, Condition::ROOM, GAP),
+            staging: Vec::with_capacity(STAGING),
+        };
+        Ok(Producer { pusher, encoder, _peer: peer.into() })
     }
 }
 
@@ -270,18 +277,18 @@ impl Producer {
     /// Sets what it does while it waits for room.
     #[must_use]
     pub fn idle(mut self, idle: Idle) -> Self {
-        self.pen.waiter.idle = idle;
+        self.pusher.waiter.idle = idle;
         self
     }
 
     /// Stops its blocking calls from another thread.
     pub fn stopper(&self) -> Stopper {
-        self.pen.waiter.stopper.clone()
+        self.pusher.waiter.stopper.clone()
     }
 
     /// The queue that it pushes to.
     pub fn queue(&self) -> &Queue {
-        &self.pen.queue
+        &self.pusher.queue
     }
 
     /// Pushes a message, waiting for room, and returns its id.
@@ -351,62 +358,62 @@ impl Producer {
     /// Stores a message in a room that is yet to be published.
     #[inline(always)]
     fn write(&mut self, message: &Message<'_>, patience: Patience, batch: &mut Batch) -> Result<(Room, Draft)> {
-        let pen = &mut self.pen;
-        let (draft, content) = self.encoder.encode(&pen.shared, message)?;
-        let shape = content.shape().map_err(|fault| pen.shared.error(fault, content.body.len()))?;
-        let room = pen.room(shape, &draft, patience, batch)?;
-        pen.shared.core.fill(&room, &content);
+        let pusher = &mut self.pusher;
+        let (draft, content) = self.encoder.encode(&pusher.shared, message)?;
+        let shape = content.shape().map_err(|fault| pusher.shared.error(fault, content.body.len()))?;
+        let room = pusher.room(shape, &draft, patience, batch)?;
+        pusher.shared.arena.contents().write(room.extent, &content);
         Ok((room, draft))
     }
 
     #[inline(never)]
     fn add_in_full(&mut self, message: Message<'_>, patience: Patience, batch: &mut Batch) -> Result<Id> {
-        self.pen.keep_distance(patience);
         let import = message.as_import();
         if let Some(id) = import.and_then(|extras| extras.id) {
-            self.pen.shared.core.aim_at(&mut self.pen.actor, id.identity());
+            // That is where a search for its id begins.
+            let Pusher { shared, lanes, queue, .. } = &mut self.pusher;
+            let priority = lane_index(message.priority) as u8;
+            lane(lanes, queue, priority).stretch = shared.arena()?.slots().stretch_at(id.identity().slot);
         }
         let written = self.write(&message, patience, batch);
         self.encoder.trim();
         let (room, draft) = written?;
         Ok(match import {
-            None => self.pen.publish(&room, &draft, false, batch),
-            Some(extras) => self.pen.import(room, &draft, extras, batch),
+            None => self.pusher.publish(&room, &draft, false, batch),
+            Some(extras) => self.pusher.import(room, &draft, extras, batch),
         })
     }
 
     #[inline(always)]
     fn may_push(&self, patience: Patience) -> bool {
-        patience == Patience::None || !self.pen.waiter.stopper.is_stopped()
+        patience == Patience::None || !self.pusher.waiter.stopper.is_stopped()
     }
 
-    /// The common case of a push: a small body with at most a priority, and room for it. Otherwise nothing changes.
+    /// The common case of a push: a transient body with at most a priority, and room for it. Otherwise nothing changes.
     #[inline(always)]
-    fn push_plain<const BATCHED: bool>(&mut self, message: &Message<'_>, born: u64) -> Option<Id> {
-        let Pen { shared, actor, lanes, queue, collided, .. } = &mut self.pen;
-        let refused = message.priority != 0 && queue.settings.fifo;
-        let persistent = message.persistent.unwrap_or(shared.core.on_disk);
+    fn try_plain<const BATCHED: bool>(&mut self, message: &Message<'_>, patience: Patience, born: u64) -> Option<Id> {
+        let (pusher, body, priority) = (&mut self.pusher, &*message.body, message.priority);
+        let (shared, patient) = (&pusher.shared, patience != Patience::None);
+        let refused = priority != 0 && pusher.queue.settings.fifo;
+        let persistent = message.persistent.unwrap_or(shared.arena.on_disk);
         if message.extras.is_some() || persistent || refused || shared.generation.is_inherited() || shared.seems_gone()
         {
             return None;
         }
-        let lane = lanes[Lane::index(message.priority)].as_mut()?;
-        let (birth, slot) = if self.encoder.host().is_empty() {
-            push_inline::<BATCHED, true>(&shared.core, actor, lane, &message.body, born, &self.encoder)
+        let (birth, slot) = if body.len() < pusher.small_below {
+            push_plain::<BATCHED, true>(pusher, body, priority, patient, born)
+        } else if body.len() <= self.encoder.max_body() {
+            push_plain::<BATCHED, false>(pusher, body, priority, patient, born)
         } else {
-            push_inline::<BATCHED, false>(&shared.core, actor, lane, &message.body, born, &self.encoder)
-        };
-        if slot >= UNUSUAL {
-            *collided = slot == COLLIDED;
             return None;
-        }
-        Some(Id::new(Identity { epoch: actor.epoch(), birth, slot }))
+        };
+        (slot != DECLINED).then(|| Id::new(Identity { epoch: pusher.actor.epoch(), birth, slot }))
     }
 
     #[inline(always)]
     fn push_one(&mut self, message: Message<'_>, patience: Patience) -> Result<Id> {
         if self.may_push(patience)
-            && let Some(id) = self.push_plain::<false>(&message, 0)
+            && let Some(id) = self.try_plain::<false>(&message, patience, 0)
         {
             drop_plain(message);
             return Ok(id);
@@ -418,7 +425,7 @@ impl Producer {
     fn push_in_full(&mut self, message: Message<'_>, patience: Patience) -> Result<Id> {
         let mut batch = Batch::default();
         let id = self.add_in_full(message, patience, &mut batch)?;
-        self.pen.complete(batch)?;
+        self.pusher.complete(batch)?;
         Ok(id)
     }
 
@@ -435,10 +442,10 @@ impl Producer {
         for message in messages {
             let message = message.into();
             if self.may_push(patience)
-                && let Some(id) = self.push_plain::<true>(&message, born)
+                && let Some(id) = self.try_plain::<true>(&message, patience, born)
             {
                 drop_plain(message);
-                batch.add_unsynced();
+                batch.add_transient();
                 ids.push(id);
                 continue;
             }
@@ -451,8 +458,8 @@ impl Producer {
             }
             born = clock::wall_coarse();
         }
-        self.pen.shared.core()?;
-        self.pen.complete(batch).and(pushed)
+        self.pusher.shared.arena()?;
+        self.pusher.complete(batch).and(pushed)
     }
 
     fn submit_one(&mut self, message: &Message<'_>, patience: Patience) -> Result<Ticket> {
@@ -461,9 +468,9 @@ impl Producer {
         let written = self.write(message, patience, &mut batch);
         self.encoder.trim();
         let (room, draft) = written?;
-        let store = self.pen.queue.store().clone();
-        store.housekeeper().for_tickets(|core, keeper| core.hold_ticket(keeper, room.identity.slot))?;
-        let ticket = Ticket::new(&store, self.pen.publish(&room, &draft, true, &mut batch), room.identity.slot);
-        self.pen.complete(batch).map(|()| ticket)
+        let store = self.pusher.queue.store().clone();
+        store.housekeeper().for_tickets(|arena, keeper| arena.pushes().hold_ticket(keeper, room.identity.slot))?;
+        let ticket = Ticket::new(&store, self.pusher.publish(&room, &draft, true, &mut batch), room.identity.slot);
+        self.pusher.complete(batch).map(|()| ticket)
     }
 }

@@ -30,7 +30,7 @@ use crate::format::directory::Settings;
 #[derive(Clone, Debug)]
 pub struct Queue {
     store: Store,
-    pub(crate) number: u8,
+    pub(crate) number: u16,
     pub(crate) settings: Settings,
     pub(crate) address: Arc<Address>,
 }
@@ -43,12 +43,13 @@ impl Store {
 
     /// The queue called `name`, made with `options` if it is missing.
     pub fn create_queue_with(&self, name: &str, options: QueueOptions) -> Result<Queue> {
-        Ok(self.queue_at(declare_queue(self.shared().core()?, self.seat().roving_number(), name, options)?))
+        Ok(self.queue_at(declare_queue(self.shared().arena()?, self.peer().roving_number(), name, options)?))
     }
 
     /// The queue called `name`, which must exist.
     pub fn queue(&self, name: &str) -> Result<Queue> {
-        let (numbers, name_of) = (self.shared().queues()?, |&number: &u8| self.shared().core.queue_name(number));
+        let (numbers, name_of) =
+            (self.shared().queues()?, |&number: &u16| self.shared().arena.directory().name(number));
         let number = numbers.iter().find(|number| name_of(number) == name);
         let missing = || Error::NoSuchQueue { name: name.into(), existing: numbers.iter().map(name_of).collect() };
         Ok(self.queue_at(*number.ok_or_else(missing)?))
@@ -60,11 +61,14 @@ impl Store {
     }
 
     /// The queue with this number, which exists.
-    pub(crate) fn queue_at(&self, number: u8) -> Queue {
-        let Shared { core, home_host, .. } = &**self.shared();
-        let address =
-            Arc::new(Address { queue: core.queue_name(number), home_host: home_host.clone(), on_disk: core.on_disk });
-        Queue { store: self.clone(), number, settings: core.settings(number), address }
+    pub(crate) fn queue_at(&self, number: u16) -> Queue {
+        let Shared { arena, home_host, .. } = &**self.shared();
+        let address = Arc::new(Address {
+            queue: arena.directory().name(number),
+            home_host: home_host.clone(),
+            on_disk: arena.on_disk,
+        });
+        Queue { store: self.clone(), number, settings: arena.directory().settings(number), address }
     }
 }
 
@@ -109,13 +113,13 @@ impl Queue {
 
     /// Its sizes. This reads every slot of the store; [`Queue::estimate`] does not.
     pub fn stats(&self) -> Result<Stats> {
-        Ok(count(self.shared().core()?, |queue| queue == self.number))
+        Ok(count(self.shared().arena()?, |queue| queue == self.number))
     }
 
     /// About how many messages are ready, from a few dozen loads. It leaves out those that were given
     /// back or promoted, and may count some that were removed or taken by filter.
     pub fn estimate(&self) -> Result<usize> {
-        Ok(self.shared().core()?.estimate(self.number) as usize)
+        Ok(self.shared().arena()?.census().estimate(self.number) as usize)
     }
 
     pub(crate) fn shared(&self) -> &Arc<Shared> {
@@ -127,7 +131,7 @@ impl Queue {
     }
 
     /// Its number, if it is a queue of the same file as `shared`.
-    pub(crate) fn number_in(&self, shared: &Shared) -> Result<u8> {
+    pub(crate) fn number_in(&self, shared: &Shared) -> Result<u16> {
         if !self.shared().is_same_file(shared) {
             return Err(Error::Invalid(format!("queue {:?} is in another store", self.name())));
         }

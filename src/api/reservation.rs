@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use super::id::Id;
 use super::message::Message;
-use super::producer::{Patience, Pen, Producer};
+use super::producer::{Patience, Producer, Pusher, STAGING};
+use crate::engine::ops::push::{Batch, Draft, Room};
+use crate::engine::parts::contents::Spot;
 use crate::error::{Error, Result};
 use crate::format::record::Shape;
-use crate::protocol::Memory;
-use crate::protocol::push::{Batch, Draft, Room};
 
 /// Room for one body, to be filled in place. It dereferences to the bytes, which start as whatever
 /// an earlier message left there. Dropping it without a [`commit`](Self::commit) gives the room back.
@@ -27,7 +27,7 @@ use crate::protocol::push::{Batch, Draft, Room};
 #[derive(Debug)]
 #[must_use = "dropping a reservation aborts it; commit it"]
 pub struct Reservation<'a> {
-    pen: &'a mut Pen,
+    pusher: &'a mut Pusher,
     room: Room,
     draft: Draft,
     committed: bool,
@@ -77,15 +77,18 @@ impl Producer {
 
     #[inline(always)]
     fn lend(&mut self, len: usize, headers: &Message<'_>, patience: Patience) -> Result<Reservation<'_>> {
-        let pen = &mut self.pen;
+        let pusher = &mut self.pusher;
         Error::limit("the body", len, self.encoder.max_body())?;
-        let (draft, content) = self.encoder.encode(&pen.shared, headers)?;
+        let (draft, content) = self.encoder.encode(&pusher.shared, headers)?;
         let shape = Shape { body: len as u32, extension: content.extension.len() as u16, compressed: false };
-        let room = pen.room(shape, &draft, patience, &mut Batch::default())?;
+        let room = pusher.room(shape, &draft, patience, &mut Batch::default())?;
         if !content.extension.is_empty() {
-            pen.shared.core.mem.write(room.extent.at, len, content.extension);
+            pusher.shared.arena.contents().write_at(room.extent, len, content.extension);
         }
-        Ok(Reservation { pen, room, draft, committed: false })
+        if !matches!(room.extent.spot, Spot::Whole(_)) {
+            pusher.staging.resize(len, 0);
+        }
+        Ok(Reservation { pusher, room, draft, committed: false })
     }
 }
 
@@ -93,11 +96,14 @@ impl Reservation<'_> {
     /// Makes the bytes a message, and returns its id.
     #[inline]
     pub fn commit(mut self) -> Result<Id> {
-        self.pen.shared.core()?;
+        self.pusher.shared.arena()?;
         self.committed = true;
+        if !matches!(self.room.extent.spot, Spot::Whole(_)) {
+            self.pusher.shared.arena.contents().write_at(self.room.extent, 0, &self.pusher.staging);
+        }
         let mut batch = Batch::default();
-        let id = self.pen.publish(&self.room, &self.draft, false, &mut batch);
-        self.pen.complete(batch).map(|()| id)
+        let id = self.pusher.publish(&self.room, &self.draft, false, &mut batch);
+        self.pusher.complete(batch).map(|()| id)
     }
 }
 
@@ -106,26 +112,31 @@ impl Deref for Reservation<'_> {
 
     #[inline]
     fn deref(&self) -> &[u8] {
+        let Spot::Whole(at) = self.room.extent.spot else { return &self.pusher.staging };
         // SAFETY: the slot is `Writing` for this producer until `self` is consumed, and writing needs `&mut self`.
-        unsafe { self.pen.shared.core.mem.borrow(self.room.extent.at, self.room.extent.shape.body as usize) }
+        unsafe { self.pusher.shared.arena.mem.borrow(at, self.room.extent.shape.body as usize) }
     }
 }
 
 impl DerefMut for Reservation<'_> {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
+        let Spot::Whole(at) = self.room.extent.spot else { return &mut self.pusher.staging };
         // SAFETY: the slot is `Writing` for this producer until `self` is consumed, and nobody reads a slot in that state.
-        unsafe { self.pen.shared.core.mem.borrow_mut(self.room.extent.at, 0, self.room.extent.shape.body as usize) }
+        unsafe { self.pusher.shared.arena.mem.borrow_mut(at, 0, self.room.extent.shape.body as usize) }
     }
 }
 
 impl Drop for Reservation<'_> {
     #[inline]
     fn drop(&mut self) {
+        if self.pusher.staging.capacity() > STAGING {
+            self.pusher.staging = Vec::with_capacity(STAGING);
+        }
         if !self.committed
-            && let Ok(core) = self.pen.shared.core()
+            && let Ok(arena) = self.pusher.shared.arena()
         {
-            core.abort(&mut self.pen.actor, &self.room);
+            arena.pushes().abort(&mut self.pusher.actor, &self.room);
         }
     }
 }

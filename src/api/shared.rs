@@ -1,25 +1,30 @@
-//! What all handles to one open store share, and a handle's seat in the peer table.
+//! What all handles to one open store share, and a handle's entry in the peer table.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
 
 use super::open::sync_failed;
 use super::options::check_name;
 use super::schedule::Schedule;
+use crate::engine::ops::pin::Withheld;
+use crate::engine::parts::actor::Actor;
+use crate::engine::{Arena, Fault};
 use crate::error::{Error, Result};
 use crate::format::directory::Role;
 use crate::os::fork::Generation;
 use crate::os::mapped::Mapped;
-use crate::protocol::inflight::Actor;
-use crate::protocol::{Core, Fault};
 
 /// Heap bytes that a body must leave, so that the largest still fits with a born host or as an update.
 const HEADROOM: usize = 128;
 
+/// The longest that a call waits for a consumer which is paused in the very act of taking or finishing its message.
+const WITHHELD_PATIENCE: Duration = Duration::from_secs(1);
+
 /// An attachment to a store.
 #[derive(Debug)]
 pub(crate) struct Shared {
-    pub core: Core<Mapped>,
+    pub arena: Arena<Mapped>,
     pub generation: Generation,
     /// The born host of messages that do not name one.
     pub home_host: String,
@@ -28,31 +33,35 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
-    pub fn new(core: Core<Mapped>, home_host: String) -> Self {
-        Self { core, generation: Generation::current(), home_host, gone: AtomicBool::new(false) }
+    pub fn new(arena: Arena<Mapped>, home_host: String) -> Self {
+        Self { arena, generation: Generation::current(), home_host, gone: AtomicBool::new(false) }
     }
 
-    /// The protocol, unless this process is a forked child.
+    /// The arena, unless this process is a forked child.
     #[inline(always)]
-    pub fn core(&self) -> Result<&Core<Mapped>> {
-        if self.generation.is_inherited() { Err(Error::Forked) } else { Ok(&self.core) }
+    pub fn arena(&self) -> Result<&Arena<Mapped>> {
+        if self.generation.is_inherited() { Err(Error::Forked) } else { Ok(&self.arena) }
     }
 
-    /// The protocol, for a call that writes.
+    /// The arena, for a call that writes.
     #[inline]
-    pub fn writer(&self) -> Result<&Core<Mapped>> {
-        let core = self.core()?;
-        if core.mem.is_writable() { Ok(core) } else { Err(Error::ReadOnly { path: core.mem.file().path.clone() }) }
+    pub fn writer(&self) -> Result<&Arena<Mapped>> {
+        let arena = self.arena()?;
+        if arena.mem.is_writable() { Ok(arena) } else { Err(Error::ReadOnly { path: arena.mem.file().path.clone() }) }
     }
 
     /// The numbers of the queues, oldest first.
-    pub fn queues(&self) -> Result<Vec<u8>> {
-        let core = self.core()?;
-        Ok(if core.mem.is_writable() { core.queues().collect() } else { core.declared_queues().collect() })
+    pub fn queues(&self) -> Result<Vec<u16>> {
+        let arena = self.arena()?;
+        Ok(if arena.mem.is_writable() {
+            arena.directory().queues().collect()
+        } else {
+            arena.directory().declared().collect()
+        })
     }
 
     pub fn max_body(&self) -> usize {
-        let geo = &self.core.geo;
+        let geo = &self.arena.geo;
         geo.heap_bytes().saturating_sub(HEADROOM).max(geo.inline_bytes()).min(u32::MAX as usize)
     }
 
@@ -67,21 +76,37 @@ impl Shared {
         }
     }
 
+    /// Repeats `attempt` while its message is withheld.
+    pub fn patiently<T>(&self, mut attempt: impl FnMut() -> Result<Result<T, Withheld>>) -> Result<T> {
+        let mut since = None;
+        loop {
+            if let Ok(done) = attempt()? {
+                return Ok(done);
+            }
+            let waited = since.get_or_insert_with(Instant::now).elapsed();
+            if waited >= WITHHELD_PATIENCE {
+                return Err(Error::TimedOut);
+            }
+            self.arena.membership().recover_dead();
+            std::thread::sleep(waited / 4);
+        }
+    }
+
     /// Whether both are attached to one file.
     pub fn is_same_file(&self, other: &Self) -> bool {
-        std::ptr::eq(self, other) || self.core.mem.file().inode == other.core.mem.file().inode
+        std::ptr::eq(self, other) || self.arena.mem.file().inode == other.arena.mem.file().inode
     }
 
     /// Touches every page of the file, locks it in memory, both or neither.
     pub fn warm(&self, prefault: bool, mlock: bool) -> Result<()> {
-        let core = self.core()?;
-        let words = core.geo.file_words(core.mem.count_areas());
+        let arena = self.arena()?;
+        let words = arena.geo.file_words(arena.mem.count_areas());
         if prefault {
-            core.mem.mapping.prefault(words, !core.on_disk);
+            arena.mem.mapping.prefault(words, !arena.on_disk);
         }
         if mlock {
-            let path = &core.mem.file().path;
-            core.mem.mapping.lock(words).map_err(Error::io("lock in memory (see `ulimit -l`)", path))?;
+            let path = &arena.mem.file().path;
+            arena.mem.mapping.lock(words).map_err(Error::io("lock in memory (see `ulimit -l`)", path))?;
         }
         Ok(())
     }
@@ -89,7 +114,7 @@ impl Shared {
     /// Fails if the file has been deleted or replaced. Costs system calls.
     #[cold]
     pub fn still_there(&self) -> Result<()> {
-        let file = self.core.mem.file();
+        let file = self.arena.mem.file();
         let gone = file.is_replaced();
         if gone != self.seems_gone() {
             self.gone.store(gone, Ordering::Relaxed);
@@ -117,9 +142,9 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// An entry of the peer table. Dropping it gives back whatever its actors still hold.
 #[derive(Debug)]
-pub(crate) struct Seat {
+pub(crate) struct Peer {
     pub shared: Arc<Shared>,
-    peer: u16,
+    number: u16,
     /// The odd actor, for work from any thread.
     roving: Mutex<Actor>,
     /// Deliveries that count against a consumer's cap. Relaxed: it guards no data.
@@ -128,47 +153,47 @@ pub(crate) struct Seat {
     pub retries: OnceLock<Option<Schedule>>,
 }
 
-impl Seat {
+impl Peer {
     /// Joins the peer table. Also returns the even actor, for the handle's own thread.
     pub fn join(shared: &Arc<Shared>, role: Role, name: &str) -> Result<(Self, Actor)> {
         check_name("a consumer's name", name)?;
-        let core = shared.writer()?;
-        let limit = core.geo.sizes().peers as usize;
-        let peer = core.join(role, name, std::process::id()).ok_or(Error::TooManyPeers { limit })?;
-        let seated = Self::at(shared, peer);
-        if core.on_disk && role != Role::Listener {
-            core.mem.prepare_sync(peer)?;
+        let arena = shared.writer()?;
+        let limit = arena.geo.sizes().peers as usize;
+        let peer = arena.membership().join(role, name, std::process::id()).ok_or(Error::TooManyPeers { limit })?;
+        let joined = Self::at(shared, peer);
+        if arena.on_disk && role != Role::Listener {
+            arena.mem.prepare_sync(peer)?;
         }
-        Ok(seated)
+        Ok(joined)
     }
 
-    /// What a read-only store has instead of a seat. It is not in the table, and its actors are never let to act.
+    /// What a read-only store has instead of an entry. It is not in the table, and its actors are never let to act.
     pub fn outside(shared: &Arc<Shared>) -> (Self, Actor) {
         Self::at(shared, 0)
     }
 
-    fn at(shared: &Arc<Shared>, peer: u16) -> (Self, Actor) {
-        let roving = Mutex::new(shared.core.actor(2 * peer + 1));
-        let seat = Self { shared: shared.clone(), peer, roving, held: AtomicUsize::new(0), retries: OnceLock::new() };
-        (seat, shared.core.actor(2 * peer))
+    fn at(shared: &Arc<Shared>, number: u16) -> (Self, Actor) {
+        let roving = Mutex::new(Actor::new(&shared.arena, 2 * number + 1));
+        let peer = Self { shared: shared.clone(), number, roving, held: AtomicUsize::new(0), retries: OnceLock::new() };
+        (peer, Actor::new(&shared.arena, 2 * number))
     }
 
     /// The number of the odd actor.
     pub const fn roving_number(&self) -> u16 {
-        2 * self.peer + 1
+        2 * self.number + 1
     }
 
     /// Runs `work` as the odd actor. It must not call the user's code.
-    pub fn roving<T>(&self, work: impl FnOnce(&Core<Mapped>, &mut Actor) -> T) -> Result<T> {
-        let core = self.shared.writer()?;
-        Ok(work(core, &mut lock(&self.roving)))
+    pub fn roving<T>(&self, work: impl FnOnce(&Arena<Mapped>, &mut Actor) -> T) -> Result<T> {
+        let arena = self.shared.writer()?;
+        Ok(work(arena, &mut lock(&self.roving)))
     }
 }
 
-impl Drop for Seat {
+impl Drop for Peer {
     fn drop(&mut self) {
-        if let Ok(core) = self.shared.writer() {
-            core.part(self.peer);
+        if let Ok(arena) = self.shared.writer() {
+            arena.membership().leave(self.number);
         }
     }
 }

@@ -3,13 +3,11 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::format::header;
-use crate::format::word::{PROMOTED, State as Word, TOP_LEVEL};
+use crate::engine::Arena;
+use crate::engine::ops::census::Status;
+use crate::format::word::State as Word;
 use crate::os::clock;
 use crate::os::mapped::Mapped;
-use crate::protocol::memory::Pair;
-use crate::protocol::survey::Stage;
-use crate::protocol::{Core, Memory};
 
 /// Where a message is in its life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -29,17 +27,17 @@ impl State {
     /// Every state.
     pub const ALL: &[Self] = &[Self::Ready, Self::Delayed, Self::InFlight, Self::Dead];
 
-    pub(crate) const fn stage(self) -> Stage {
+    pub(crate) const fn status(self) -> Status {
         match self {
-            Self::Ready => Stage::Ready,
-            Self::Delayed => Stage::Delayed,
-            Self::InFlight => Stage::InFlight,
-            Self::Dead => Stage::Dead,
+            Self::Ready => Status::Ready,
+            Self::Delayed => Status::Delayed,
+            Self::InFlight => Status::InFlight,
+            Self::Dead => Status::Dead,
         }
     }
 
-    pub(crate) const fn from_stage(stage: Stage) -> Self {
-        Self::ALL[stage as usize]
+    pub(crate) const fn from_status(status: Status) -> Self {
+        Self::ALL[status as usize]
     }
 }
 
@@ -87,40 +85,33 @@ pub struct Stats {
 
 impl Stats {
     /// No messages yet, and the figures of the whole store.
-    pub(crate) fn empty(core: &Core<Mapped>) -> Self {
-        let damaged = core.mem.load(header::DAMAGED, Pair::Relaxed);
-        Self { capacity: core.geo.capacity() as usize, damaged, ..Self::default() }
+    pub(crate) fn empty(arena: &Arena<Mapped>) -> Self {
+        let damaged = arena.disk().damaged();
+        Self { capacity: arena.geo.capacity() as usize, damaged, ..Self::default() }
     }
 
-    /// Counts the message in `slot`, which is at `stage`.
-    pub(crate) fn add(&mut self, core: &Core<Mapped>, slot: u32, word: Word, stage: Stage, now: u64) {
-        match stage {
-            Stage::Ready => {
-                let head = core.head(slot);
-                let priority = match word {
-                    Word::Ready(place) | Word::Parked(place) if place.level != PROMOTED => {
-                        place.level.clamp(1, TOP_LEVEL)
-                    }
-                    _ => head.priority(),
-                };
+    /// Counts the message in `slot`, which is at `status`.
+    pub(crate) fn add(&mut self, arena: &Arena<Mapped>, slot: u32, word: Word, status: Status, now: u64) {
+        match status {
+            Status::Ready => {
+                let (priority, queued) = arena.census().waiting_since(slot, word);
                 self.ready += 1;
                 self.ready_by_priority[usize::from(priority) - 1] += 1;
-                self.oldest_ready =
-                    self.oldest_ready.max(Some(Duration::from_millis(now.saturating_sub(head.queued()))));
+                self.oldest_ready = self.oldest_ready.max(Some(Duration::from_millis(now.saturating_sub(queued))));
             }
-            Stage::Delayed => self.delayed += 1,
-            Stage::InFlight => self.in_flight += 1,
-            Stage::Dead => self.dead += 1,
+            Status::Delayed => self.delayed += 1,
+            Status::InFlight => self.in_flight += 1,
+            Status::Dead => self.dead += 1,
         }
     }
 }
 
 /// The sizes of each queue that `wanted` likes, added up. One pass that only reads.
-pub(crate) fn count(core: &Core<Mapped>, wanted: impl Fn(u8) -> bool) -> Stats {
-    let (mut stats, now) = (Stats::empty(core), clock::wall());
-    for (slot, word) in core.states() {
-        if let Some((_, stage)) = Stage::of(word).filter(|found| wanted(found.0)) {
-            stats.add(core, slot, word, stage, now);
+pub(crate) fn count(arena: &Arena<Mapped>, wanted: impl Fn(u16) -> bool) -> Stats {
+    let (mut stats, now) = (Stats::empty(arena), clock::wall());
+    for (slot, word) in arena.states().all() {
+        if let Some((_, status)) = Status::of(word).filter(|found| wanted(found.0)) {
+            stats.add(arena, slot, word, status, now);
         }
     }
     stats

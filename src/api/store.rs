@@ -9,7 +9,7 @@ use super::janitor::{Housekeeper, Janitor};
 use super::open::{self, Recovery, declare_queue};
 use super::options::StoreOptions;
 use super::relay::Relay;
-use super::shared::{Seat, Shared};
+use super::shared::{Peer, Shared};
 use super::stats::{Stats, count};
 use crate::error::{Error, Result};
 use crate::format::directory::Role;
@@ -45,23 +45,23 @@ impl StoreOptions {
     /// Opens an existing store, and adds any of the queues given that it lacks.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Store> {
         let path = path.as_ref();
-        let (core, preamble, recovery) = if self.read_only {
-            let (core, preamble) = open::attach_read_only(path)?;
-            (core, preamble, Recovery::default())
+        let (arena, preamble, recovery) = if self.read_only {
+            let (arena, preamble) = open::attach_read_only(path)?;
+            (arena, preamble, Recovery::default())
         } else {
-            let (core, preamble, recovery) = open::attach(path)?;
-            let dead_peers = core.recover_dead() as u64;
-            (core, preamble, Recovery { dead_peers, ..recovery })
+            let (arena, preamble, recovery) = open::attach(path)?;
+            let dead_peers = arena.membership().recover_dead() as u64;
+            (arena, preamble, Recovery { dead_peers, ..recovery })
         };
-        let shared = Arc::new(Shared::new(core, preamble.host));
-        let (seat, actor) =
-            if self.read_only { Seat::outside(&shared) } else { Seat::join(&shared, Role::Store, "store")? };
-        let core = &shared.core;
+        let shared = Arc::new(Shared::new(arena, preamble.host));
+        let (peer, actor) =
+            if self.read_only { Peer::outside(&shared) } else { Peer::join(&shared, Role::Store, "store")? };
+        let arena = &shared.arena;
         for (name, options) in &self.queues {
-            declare_queue(core, actor.number(), name, *options)?;
+            declare_queue(arena, actor.number(), name, *options)?;
         }
         shared.warm(self.prefault, self.mlock)?;
-        let housekeeper = Arc::new(Housekeeper::new(seat, actor));
+        let housekeeper = Arc::new(Housekeeper::new(peer, actor));
         if !self.read_only {
             housekeeper.maintain()?;
         }
@@ -110,22 +110,22 @@ impl Store {
         check(path.as_ref(), progress)
     }
 
-    pub(crate) fn seat(&self) -> &Seat {
-        &self.0.housekeeper.seat
+    pub(crate) fn peer(&self) -> &Peer {
+        &self.0.housekeeper.peer
     }
 
     pub(crate) fn housekeeper(&self) -> &Housekeeper {
         &self.0.housekeeper
     }
 
-    /// Finds whether `count` more handles could be made now, by taking their seats for a moment.
+    /// Finds whether `count` more handles could be made now, by taking their peers for a moment.
     pub(crate) fn try_peers(&self, count: usize) -> Result<()> {
-        let limit = self.shared().core()?.geo.sizes().peers as usize;
+        let limit = self.shared().arena()?.geo.sizes().peers as usize;
         if count >= limit {
             return Err(Error::TooManyPeers { limit });
         }
-        let seat = |_| Seat::join(self.shared(), Role::Consumer, "trial").map(|joined| joined.0);
-        (0..count).map(seat).collect::<Result<Vec<_>>>().map(drop)
+        let peer = |_| Peer::join(self.shared(), Role::Consumer, "trial").map(|joined| joined.0);
+        (0..count).map(peer).collect::<Result<Vec<_>>>().map(drop)
     }
 
     pub(crate) fn relay(&self) -> &Relay {
@@ -133,43 +133,43 @@ impl Store {
     }
 
     pub(crate) fn shared(&self) -> &Arc<Shared> {
-        &self.seat().shared
+        &self.peer().shared
     }
 
     /// The path that it was opened by.
     pub fn path(&self) -> &Path {
-        &self.shared().core.mem.file().path
+        &self.shared().arena.mem.file().path
     }
 
     /// How many messages fit, in all queues and states together.
     pub fn capacity(&self) -> usize {
-        self.shared().core.geo.capacity() as usize
+        self.shared().arena.geo.capacity() as usize
     }
 
     /// Bytes in a slot.
     pub fn slot_size(&self) -> usize {
-        self.shared().core.geo.sizes().slot_size as usize
+        self.shared().arena.geo.sizes().slot_size as usize
     }
 
     /// How many open stores, producers, consumers and listeners it can have at once.
     pub fn peers(&self) -> usize {
-        self.shared().core.geo.sizes().peers as usize
+        self.shared().arena.geo.sizes().peers as usize
     }
 
     /// Bytes in the heap.
     pub fn heap_size(&self) -> usize {
-        self.shared().core.geo.heap_bytes()
+        self.shared().arena.geo.heap_bytes()
     }
 
     /// The file's permissions now, such as `0o600`.
     pub fn mode(&self) -> Result<u32> {
-        let stat = self.shared().core.mem.file().file.metadata().map_err(Error::io("inspect", self.path()))?;
+        let stat = self.shared().arena.mem.file().file.metadata().map_err(Error::io("inspect", self.path()))?;
         Ok(stat.mode() & 0o777)
     }
 
     /// Whether it was opened [read-only](StoreOptions::read_only).
     pub fn is_read_only(&self) -> bool {
-        !self.shared().core.mem.is_writable()
+        !self.shared().arena.mem.is_writable()
     }
 
     /// The largest body that can be pushed: a little under the heap's size. Headers take from it.
@@ -179,7 +179,7 @@ impl Store {
 
     /// Whether the file is on a disk, so that pushes are persistent unless they say otherwise.
     pub fn is_durable(&self) -> bool {
-        self.shared().core.on_disk
+        self.shared().arena.on_disk
     }
 
     /// What opening had to put right.
@@ -189,7 +189,7 @@ impl Store {
 
     /// The sizes of all queues together. It reads every slot.
     pub fn stats(&self) -> Result<Stats> {
-        Ok(count(self.shared().core()?, |_| true))
+        Ok(count(self.shared().arena()?, |_| true))
     }
 
     /// Does the janitor's work now: gives back dead peers' messages, ends leases, serves timers, and
@@ -201,7 +201,7 @@ impl Store {
     /// Puts everything on the disk, finishes included. It does nothing on tmpfs.
     pub fn sync(&self) -> Result<()> {
         let shared = self.shared();
-        shared.writer()?.sync(self.seat().roving_number(), None).map_err(|fault| shared.error(fault, 0))?;
+        shared.writer()?.disk().sync(self.peer().roving_number(), None).map_err(|fault| shared.error(fault, 0))?;
         shared.still_there()
     }
 }

@@ -9,14 +9,15 @@ use super::id::Id;
 use super::queue::Queue;
 use super::stats::Stats;
 use super::store::Store;
+use crate::engine::Arena;
+use crate::engine::ops::census::{DelayedOrder, Status};
+use crate::engine::parts::parked::Entry;
 use crate::error::Result;
+use crate::format::geometry::MAX_QUEUES;
 use crate::format::record::IMPORTED;
 use crate::format::word::State as Word;
 use crate::os::clock;
 use crate::os::mapped::Mapped;
-use crate::protocol::Core;
-use crate::protocol::parked::Entry;
-use crate::protocol::survey::{DelayedOrder, Stage};
 
 /// The most dead letters that a survey names.
 const NEWEST_DEAD: usize = 64;
@@ -64,17 +65,17 @@ pub struct Holding {
     pub quietest: Id,
 }
 
-/// How many messages a peer holds, and the earliest report with its message.
+/// How many messages a peer holds, and its longest silence with its message.
 #[derive(Clone)]
 struct Held {
     messages: usize,
-    report: u64,
+    silence: u64,
     quietest: Id,
 }
 
 /// One queue's part of a pass.
 #[derive(Clone)]
-struct Tally {
+struct Gathered {
     stats: Stats,
     /// By peer.
     held: BTreeMap<u16, Held>,
@@ -82,30 +83,31 @@ struct Tally {
 }
 
 /// The id in a slot, read without a pin: the message may have ended by now.
-fn id_in(core: &Core<Mapped>, slot: u32) -> Id {
-    Id::new(core.head(slot).identity(slot))
+fn id_in(arena: &Arena<Mapped>, slot: u32) -> Id {
+    Id::new(arena.headers().get(slot).identity(slot))
 }
 
 /// The id that users know, for one from [`id_in`]. Only that of an imported message differs.
 fn known_as(queue: &Queue, id: Id) -> Id {
-    let imported = queue.shared().core.head(id.identity().slot).has(IMPORTED);
+    let imported = queue.shared().arena.headers().get(id.identity().slot).has(IMPORTED);
     imported.then(|| queue.public_id(id.identity())).flatten().unwrap_or(id)
 }
 
-impl Tally {
-    fn add(&mut self, core: &Core<Mapped>, slot: u32, word: Word, stage: Stage, now: u64) {
-        self.stats.add(core, slot, word, stage, now);
+impl Gathered {
+    fn add(&mut self, arena: &Arena<Mapped>, slot: u32, word: Word, status: Status, now: u64) {
+        self.stats.add(arena, slot, word, status, now);
         match word {
             Word::Held { actor, report, .. } => {
-                let first = || Held { messages: 0, report, quietest: id_in(core, slot) };
+                let silence = arena.census().silence(report);
+                let first = || Held { messages: 0, silence, quietest: id_in(arena, slot) };
                 let held = self.held.entry(actor / 2).or_insert_with(first);
                 held.messages += 1;
-                if report < held.report {
-                    (held.report, held.quietest) = (report, id_in(core, slot));
+                if silence > held.silence {
+                    (held.silence, held.quietest) = (silence, id_in(arena, slot));
                 }
             }
             Word::Dead { queue, .. } => {
-                self.dead.push(Reverse(core.sort_key(queue, slot, word, DelayedOrder::Due)));
+                self.dead.push(Reverse(arena.census().sort_key(queue, slot, word, DelayedOrder::Due)));
                 if self.dead.len() > NEWEST_DEAD {
                     self.dead.pop();
                 }
@@ -114,21 +116,21 @@ impl Tally {
         }
     }
 
-    fn into_survey(self, core: &Core<Mapped>, queue: Queue) -> Survey {
-        let holding = |(peer, Held { messages, report, quietest }): (u16, Held)| {
-            let (name, pid) = core.describe(2 * peer)?;
-            let silent_for = Duration::from_millis(core.silence(report));
+    fn into_survey(self, arena: &Arena<Mapped>, queue: Queue) -> Survey {
+        let holding = |(peer, Held { messages, silence, quietest }): (u16, Held)| {
+            let (name, pid) = arena.peers().describe(2 * peer)?;
+            let silent_for = Duration::from_millis(silence);
             Some(Holding { holder: Holder { name, pid, silent_for }, messages, quietest: known_as(&queue, quietest) })
         };
         Survey {
             stats: self.stats,
-            arrivals: core.arrivals(queue.number),
+            arrivals: arena.census().arrivals(queue.number),
             holdings: self.held.into_iter().filter_map(holding).collect(),
             newest_dead: self
                 .dead
                 .into_sorted_vec()
                 .iter()
-                .map(|entry| known_as(&queue, id_in(core, entry.0.slot)))
+                .map(|entry| known_as(&queue, id_in(arena, entry.0.slot)))
                 .collect(),
             queue,
         }
@@ -140,21 +142,21 @@ impl Store {
     ///
     /// It fails with [`Error::Replaced`](crate::Error::Replaced) once the file has been deleted or replaced.
     pub fn survey(&self) -> Result<Vec<Survey>> {
-        let (core, queues, now) = (self.shared().core()?, self.queues()?, clock::wall());
+        let (arena, queues, now) = (self.shared().arena()?, self.queues()?, clock::wall());
         self.shared().still_there()?;
-        let empty = Tally { stats: Stats::empty(core), held: BTreeMap::new(), dead: BinaryHeap::new() };
-        let mut tallies: Vec<Option<Tally>> = vec![None; 1 << u8::BITS];
+        let empty = Gathered { stats: Stats::empty(arena), held: BTreeMap::new(), dead: BinaryHeap::new() };
+        let mut gathered: Vec<Option<Gathered>> = vec![None; MAX_QUEUES as usize];
         for queue in &queues {
-            tallies[usize::from(queue.number)] = Some(empty.clone());
+            gathered[usize::from(queue.number)] = Some(empty.clone());
         }
-        for (slot, word) in core.states() {
-            if let Some((queue, stage)) = Stage::of(word)
-                && let Some(tally) = &mut tallies[usize::from(queue)]
+        for (slot, word) in arena.states().all() {
+            if let Some((queue, status)) = Status::of(word)
+                && let Some(so_far) = &mut gathered[usize::from(queue)]
             {
-                tally.add(core, slot, word, stage, now);
+                so_far.add(arena, slot, word, status, now);
             }
         }
-        let survey = |queue: Queue| Some(tallies[usize::from(queue.number)].take()?.into_survey(core, queue));
+        let survey = |queue: Queue| Some(gathered[usize::from(queue.number)].take()?.into_survey(arena, queue));
         Ok(queues.into_iter().filter_map(survey).collect())
     }
 }

@@ -10,10 +10,10 @@ use super::queue::Queue;
 use super::relay::Want;
 use super::store::Store;
 use super::wait::{Stopper, Waiter};
+use crate::engine::ops::pin::Conclusion;
+use crate::engine::parts::conditions::Condition;
 use crate::error::Result;
-use crate::format::word::{Ending, State};
-use crate::protocol::Memory;
-use crate::protocol::bell::Bell;
+use crate::format::word::Ending;
 
 /// What became of a message.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,9 +57,11 @@ pub struct Ticket {
 impl Queue {
     /// A ticket for a message that is in this queue now, or `None` if there is no such message.
     pub fn ticket(&self, id: Id) -> Result<Option<Ticket>> {
-        let pinned = self.store().housekeeper().for_tickets(|core, keeper| {
-            let identity = core.resolve(keeper, id.identity());
-            Some((identity.slot, core.pin_id(keeper, identity)?))
+        let pinned = self.shared().patiently(|| {
+            self.store().housekeeper().for_tickets(|arena, keeper| {
+                let identity = arena.pins().resolve(keeper, id.identity());
+                Ok(arena.pins().pin_id(keeper, identity)?.map(|word| (identity.slot, word)))
+            })
         })?;
         // Dropping the ticket for a message of another queue ends its pin.
         let ticket = pinned.map(|(slot, word)| (Ticket::new(self.store(), id, slot), word));
@@ -74,7 +76,7 @@ impl Ticket {
     }
 
     fn waiter(&self) -> &Waiter {
-        self.waiter.get_or_init(|| Waiter::new(self.store.shared(), Bell::OUTCOME, 4))
+        self.waiter.get_or_init(|| Waiter::new(self.store.shared(), Condition::OUTCOME, 4))
     }
 
     /// The message's id.
@@ -84,28 +86,15 @@ impl Ticket {
 
     /// The outcome, if there is one yet.
     pub fn try_wait(&self) -> Result<Option<Outcome>> {
-        let (core, slot) = (self.store.shared().core()?, self.slot);
-        let read = |attachment: u32| {
-            let extent = core.attachment(slot, core.head(slot), attachment)?;
-            Some(core.mem.read(extent.at, extent.shape.total(), <[u8]>::to_vec))
-        };
-        Ok(match core.word(slot).state() {
-            State::Retired { ending: Ending::Finished, result, .. } => {
-                Some(Outcome::Finished(read(result).unwrap_or_default()))
+        Ok(self.store.shared().arena()?.pins().conclusion(self.slot).map(|conclusion| match conclusion {
+            Conclusion::Ended(Ending::Finished, result) => Outcome::Finished(result),
+            Conclusion::Ended(Ending::Removed, _) => Outcome::Removed,
+            Conclusion::Ended(Ending::Expired, _) => Outcome::Expired,
+            Conclusion::Ended(Ending::Unstored, _) => Outcome::ResultLost,
+            Conclusion::Dead(reason, note) => {
+                Outcome::Dead(DeadReason::decode(reason), note.map(|note| String::from_utf8_lossy(&note).into_owned()))
             }
-            State::Retired { ending: Ending::Expired, .. } => Some(Outcome::Expired),
-            state if state.result_owed_by().is_some() => None,
-            State::Retired { ending: Ending::Unstored, .. } => Some(Outcome::ResultLost),
-            State::Dead { reason, .. } => {
-                let note = read(core.head(slot).counts().note);
-                Some(Outcome::Dead(
-                    DeadReason::decode(reason),
-                    note.map(|note| String::from_utf8_lossy(&note).into_owned()),
-                ))
-            }
-            state if state.queue().is_some() => None,
-            _ => Some(Outcome::Removed),
-        })
+        }))
     }
 
     /// Waits for the outcome.
@@ -130,6 +119,6 @@ impl Ticket {
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        _ = self.store.housekeeper().for_tickets(|core, keeper| core.unpin(keeper, self.slot));
+        _ = self.store.housekeeper().for_tickets(|arena, keeper| arena.slots().unpin(keeper, self.slot));
     }
 }

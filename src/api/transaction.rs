@@ -7,14 +7,14 @@ use super::message::{Message, set_property};
 use super::queue::Queue;
 use super::shared::Shared;
 use super::value::Value;
+use crate::engine::Fault;
+use crate::engine::ops::claim::{Claim, Route, Settlement};
+use crate::engine::ops::commit::{Fate, Output};
+use crate::engine::parts::actor::Actor;
+use crate::engine::parts::contents::Content;
 use crate::error::{Error, Result};
 use crate::format::extension;
 use crate::format::word::Tally;
-use crate::protocol::Fault;
-use crate::protocol::content::Content;
-use crate::protocol::inflight::Actor;
-use crate::protocol::settle::{Claim, Route, Settlement};
-use crate::protocol::transaction::{Fate, Output};
 
 /// Messages to push, and what to do with a delivery, all in one step. See [`Delivery::commit`](crate::Delivery::commit).
 ///
@@ -163,15 +163,15 @@ impl Transaction {
                 ..forwarding(shared, queue)?
             }),
         };
-        let (core, held, mut rooms) = (&shared.core, claim.ok_or(Error::Lost)?, Vec::new());
+        let (arena, held, mut rooms) = (&shared.arena, claim.ok_or(Error::Lost)?, Vec::new());
         let size =
             outputs.iter().map(|output| output.content.body.len() + output.content.extension.len()).sum::<usize>();
         let size = size.max(self.result.as_ref().map_or(0, Vec::len)).max(if edited { body.len() } else { 0 });
         let input_is_persistent = input.is_persistent();
-        let mut committed = core.attempt(actor, &held, &fate, &outputs, &mut rooms);
+        let mut committed = arena.commits().attempt(actor, &held, &fate, &outputs, &mut rooms);
         if !(keep && matches!(committed, Err(Fault::Full | Fault::TooLarge))) {
             *claim = None;
-            committed = core.conclude(actor, held, committed);
+            committed = arena.claims().conclude(actor, held, committed);
         }
         match committed {
             Ok(()) => {
@@ -180,10 +180,10 @@ impl Transaction {
                 }
                 Ok(rooms.iter().map(|room| Id::new(room.identity)).collect())
             }
-            Err(Fault::TooLarge) if outputs.len() > core.geo.capacity() as usize => Err(Error::Invalid(format!(
+            Err(Fault::TooLarge) if outputs.len() > arena.geo.capacity() as usize => Err(Error::Invalid(format!(
                 "the transaction has {} outputs, and the store holds {}",
                 outputs.len(),
-                core.geo.capacity()
+                arena.geo.capacity()
             ))),
             Err(fault) => Err(shared.error(fault, size)),
         }

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use crossbeam_utils::CachePadded;
 
 use super::shared::Shared;
+use crate::engine::parts::conditions::Condition;
 use crate::error::{Error, Result};
-use crate::protocol::bell::Bell;
 
 /// The longest sleep. It bounds the wait after a waker has died, or the file has been replaced.
 pub(crate) const LONGEST_SLEEP: Duration = Duration::from_millis(250);
@@ -32,10 +32,10 @@ pub enum Idle {
 
 #[derive(Debug)]
 struct Signal {
-    /// Relaxed: it guards no data, and the bell that follows a stop orders it for sleepers.
+    /// Relaxed: it guards no data, and the signal that follows a stop orders it for sleepers.
     stopped: CachePadded<AtomicBool>,
     shared: Weak<Shared>,
-    bells: Vec<Bell>,
+    conditions: Vec<Condition>,
 }
 
 /// Stops a handle's blocking calls, futures and [`Pollable`](crate::Pollable)s from another thread.
@@ -56,19 +56,19 @@ struct Signal {
 pub struct Stopper(Arc<Signal>);
 
 impl Stopper {
-    /// A stopper for a handle that may sleep on any of `bells`.
-    pub(crate) fn new(shared: &Arc<Shared>, bells: Vec<Bell>) -> Self {
+    /// A stopper for a handle that may sleep on any of `conditions`.
+    pub(crate) fn new(shared: &Arc<Shared>, conditions: Vec<Condition>) -> Self {
         let shared = Arc::downgrade(shared);
-        Self(Arc::new(Signal { stopped: CachePadded::default(), shared, bells }))
+        Self(Arc::new(Signal { stopped: CachePadded::default(), shared, conditions }))
     }
 
     /// Stops the call that is blocked now, and later ones.
     pub fn stop(&self) {
         self.0.stopped.store(true, Ordering::Relaxed);
         if let Some(shared) = self.0.shared.upgrade()
-            && let Ok(core) = shared.core()
+            && let Ok(arena) = shared.arena()
         {
-            self.0.bells.iter().for_each(|&bell| core.interrupt(bell));
+            self.0.conditions.iter().for_each(|&condition| arena.conditions().interrupt(condition));
         }
     }
 
@@ -96,15 +96,15 @@ pub(crate) struct Waiter {
     pub idle: Idle,
     pub stopper: Stopper,
     /// What to sleep on. They share a futex.
-    pub bells: Vec<Bell>,
+    pub conditions: Vec<Condition>,
     /// Spins between two looks.
     pub gap: u32,
 }
 
 impl Waiter {
-    /// A waiter for a handle that sleeps on `bell`.
-    pub fn new(shared: &Arc<Shared>, bell: Bell, gap: u32) -> Self {
-        Self { idle: Idle::default(), stopper: Stopper::new(shared, vec![bell]), bells: vec![bell], gap }
+    /// A waiter for a handle that sleeps on `condition`.
+    pub fn new(shared: &Arc<Shared>, condition: Condition, gap: u32) -> Self {
+        Self { idle: Idle::default(), stopper: Stopper::new(shared, vec![condition]), conditions: vec![condition], gap }
     }
 
     #[inline(always)]
@@ -148,7 +148,9 @@ impl Waiter {
                 return Err(Error::TimedOut);
             }
             if sleeps {
-                if let Some(found) = shared.core.sleep(&self.bells, left.min(LONGEST_SLEEP), &mut look) {
+                if let Some(found) =
+                    shared.arena.conditions().sleep(&self.conditions, left.min(LONGEST_SLEEP), &mut look)
+                {
                     return found;
                 }
             } else if self.idle != Idle::Spin {

@@ -22,14 +22,16 @@ pub mod queue {
     pub const TAKERS: usize = 2;
     /// Set while someone who may leave a message where it is may be asleep.
     pub const WATCHERS: usize = 3;
-    /// The hash of the name. Setting it claims the entry.
-    pub const CLAIM: usize = 8;
+    /// The consumer that has the queue to itself, if one has.
+    pub const SOLO: usize = 4;
+    /// The hash of the name. Setting it reserves the entry.
+    pub const NAME_HASH: usize = 8;
     /// The [`Settings`](super::Settings). Whoever sets them first decides.
     pub const SETTINGS: usize = 9;
     /// Set once the entry is whole, and on disk.
     pub const OPEN: usize = 10;
     /// The futex that takers sleep on.
-    pub const BELL: usize = 16;
+    pub const FUTEX: usize = 16;
     /// The name.
     pub const NAME: usize = 24;
 }
@@ -42,6 +44,10 @@ pub mod peer {
     pub const ROLE: usize = 0;
     /// The process id. It is for display: liveness is never judged by it.
     pub const PID: usize = 1;
+    /// For each of its two actors, what it is about to change with a plain store, or the slot that it is filling.
+    pub const MARKS: usize = 2;
+    /// For each of its two actors, a bit for each domain that it works in.
+    pub const DOMAINS: usize = 4;
     /// The name.
     pub const NAME: usize = 8;
 }
@@ -104,7 +110,7 @@ impl Settings {
     }
 }
 
-/// The claim word for a queue's name. It is never zero.
-pub fn claim(name: &str) -> u64 {
+/// The hash of a queue's name. It is never zero.
+pub fn name_hash(name: &str) -> u64 {
     digest(name.as_bytes()) | 1
 }

@@ -1,21 +1,23 @@
 //! The sizes of a store, and the address of everything in it.
 //!
 //! ```text
-//! header | directory | peers | free hints | due hints | times | slots | rows | events | owners | heap | queue 0 | ...
+//! header | directory | peers | free hints | due hints | fronts | backs | tails | rows | events | owners | heap | queue 0 | ...
 //! a queue = head and tail hints | parked log | parked bitmap | ten rings
 //! ```
 
 use super::cell::Cell;
 use super::directory::{peer, queue};
 use super::header;
-use super::record::HEAD_WORDS;
+use super::record::{FRONT_WORDS, back};
 
 /// The most slots, and the most heap blocks: both are named in 24 bits.
 pub const MAX_INDEX: u64 = (1 << 24) - 1;
 /// The most peers. Each has two actors, which are named in 12 bits.
 pub const MAX_PEERS: u64 = 2048;
 /// The most queues.
-pub const MAX_QUEUES: u64 = 256;
+pub const MAX_QUEUES: u64 = 1024;
+/// The most bytes of content in a front.
+pub const FRONT_BYTES: usize = 64;
 /// The largest slot, in bytes.
 pub const MAX_SLOT: u64 = 1 << 20;
 /// Words in an event.
@@ -35,7 +37,9 @@ pub struct Sizes {
     pub spare_slots: u64,
     /// Further slots, for priority 10.
     pub urgent_slots: u64,
-    /// Bytes in a slot: a multiple of 64.
+    /// General slots that are used first. Later ones come into use only when these are full.
+    pub window: u64,
+    /// Bytes in a slot, a multiple of 64. All but 64 of them hold content.
     pub slot_size: u64,
     /// Slots that share a hint: a power of two.
     pub group: u64,
@@ -63,7 +67,7 @@ pub struct Sizes {
 
 impl Sizes {
     /// Words that the sizes take in the header.
-    pub const WORDS: usize = 15;
+    pub const WORDS: usize = 16;
 
     /// The sizes of a real store. Slot and heap are rounded up to whole lines and blocks.
     pub fn standard(capacity: u64, slot_size: u64, heap: u64, peers: u64) -> Self {
@@ -74,6 +78,7 @@ impl Sizes {
             capacity,
             spare_slots: 128,
             urgent_slots: 16,
+            window: 1 << 14,
             slot_size: slot_size.div_ceil(64).saturating_mul(64),
             group: 64,
             ring: ring.max(64),
@@ -83,7 +88,7 @@ impl Sizes {
             spare_blocks: (blocks / 8).max(32),
             block_size,
             peers,
-            queues: MAX_QUEUES,
+            queues: 256,
             events: (4 * ring).clamp(1024, 8192),
             align: 4096,
         }
@@ -107,6 +112,7 @@ impl Sizes {
             self.queues,
             self.events,
             self.align,
+            self.window,
         ]
     }
 
@@ -128,6 +134,7 @@ impl Sizes {
             queues,
             events,
             align,
+            window,
         ] = words;
         Self {
             capacity,
@@ -145,6 +152,7 @@ impl Sizes {
             queues,
             events,
             align,
+            window,
         }
     }
 
@@ -161,11 +169,12 @@ impl Sizes {
         within("capacity", self.capacity, 1, MAX_INDEX - self.spare_slots - self.urgent_slots)?;
         within("slot size", self.slot_size, 64, MAX_SLOT)?;
         within("the number of heap blocks", self.blocks, 0, MAX_INDEX)?;
-        within("the heap reserve", self.spare_blocks, 0, MAX_INDEX - self.blocks)?;
+        within("the heap reserve", self.spare_blocks, 0, (MAX_INDEX - 1).saturating_sub(self.blocks))?;
         within("the number of peers", self.peers, 2, MAX_PEERS)?;
         within("the number of queues", self.queues, 1, MAX_QUEUES)?;
         for (name, value, low, high) in [
             ("the group size", self.group, 1, 1 << 12),
+            ("the window", self.window, 1, 1 << 24),
             ("the ring size", self.ring, 1, 1 << 24),
             ("the hint interval", self.hint_every, 1, 1 << 12),
             ("the log size", self.log, 1, 1 << 16),
@@ -190,7 +199,11 @@ impl Sizes {
 pub struct Geometry {
     sizes: Sizes,
     slot_count: u32,
-    slot_words: usize,
+    front_words: usize,
+    front_bytes: usize,
+    tail_bytes: usize,
+    home_mask: u32,
+    block_words: usize,
     inline_bytes: usize,
     ring_mask: u64,
     hint_mask: u64,
@@ -202,8 +215,9 @@ pub struct Geometry {
     peers: usize,
     free_hints: usize,
     due_hints: usize,
-    times: usize,
-    slots: usize,
+    fronts: usize,
+    backs: usize,
+    tails: usize,
     rows: usize,
     events: usize,
     owners: usize,
@@ -223,7 +237,9 @@ impl Geometry {
         let slot_count = (sizes.capacity + sizes.spare_slots + sizes.urgent_slots) as usize;
         let block_count = (sizes.blocks + sizes.spare_blocks) as usize;
         let groups = slot_count.div_ceil(sizes.group as usize);
-        let slot_words = sizes.slot_size as usize / 8;
+        let inline_bytes = sizes.slot_size as usize - 64;
+        let front_bytes = inline_bytes.min(FRONT_BYTES);
+        let (front_words, tail_bytes) = (FRONT_WORDS + front_bytes / 8, inline_bytes - front_bytes);
         let align = sizes.align as usize / 8;
         let row_words = slot_count.div_ceil(64).next_multiple_of(APART.min(align));
 
@@ -236,22 +252,30 @@ impl Geometry {
         region(header::WORDS + sizes.queues as usize * queue::WORDS);
         let area_bitmap = Self::AREA_LOG + sizes.log as usize;
         let area_rings = (area_bitmap + slot_count.div_ceil(PARKED_PER_WORD as usize)).next_multiple_of(align);
+        // The small tables share their pages.
+        let (peer_words, hint_words) = (sizes.peers as usize * peer::WORDS, groups.next_multiple_of(8));
+        let peers = region(peer_words + 2 * hint_words);
         Ok(Self {
             sizes,
             slot_count: slot_count as u32,
-            slot_words,
-            inline_bytes: 8 * (slot_words - HEAD_WORDS),
+            front_words,
+            front_bytes,
+            tail_bytes,
+            inline_bytes,
+            home_mask: (1 << sizes.blocks.max(1).ilog2()) - 1,
+            block_words: sizes.block_size as usize / 8,
             ring_mask: sizes.ring - 1,
             hint_mask: sizes.hint_every - 1,
             group_shift: sizes.group.trailing_zeros(),
             ring_shift: sizes.ring.trailing_zeros(),
             lap_step: Cell::new(1, 0).0 / sizes.ring,
             row_words,
-            peers: region(sizes.peers as usize * peer::WORDS),
-            free_hints: region(groups),
-            due_hints: region(groups),
-            times: region(2 * slot_count),
-            slots: region(slot_count * slot_words),
+            peers,
+            free_hints: peers + peer_words,
+            due_hints: peers + peer_words + hint_words,
+            fronts: region(slot_count * front_words),
+            backs: region(slot_count * back::WORDS),
+            tails: region(slot_count * tail_bytes / 8),
             rows: region(2 * sizes.peers as usize * row_words),
             events: region(sizes.events as usize * EVENT_WORDS),
             owners: region(block_count),
@@ -292,6 +316,24 @@ impl Geometry {
         self.inline_bytes
     }
 
+    /// Those of them that fit in its front.
+    #[inline(always)]
+    pub const fn front_bytes(&self) -> usize {
+        self.front_bytes
+    }
+
+    /// The rest, which fit in its tail.
+    #[inline(always)]
+    pub const fn tail_bytes(&self) -> usize {
+        self.tail_bytes
+    }
+
+    /// The block that a slot tries first for content that needs just one.
+    #[inline(always)]
+    pub const fn home_block(&self, slot: u32) -> u32 {
+        slot & self.home_mask
+    }
+
     /// Bytes of content that fit in the heap, without its reserve.
     pub const fn heap_bytes(&self) -> usize {
         (self.sizes.blocks * self.sizes.block_size) as usize
@@ -313,13 +355,13 @@ impl Geometry {
     }
 
     /// Words at the start of the file that hold every futex.
-    pub const fn bell_words(&self) -> usize {
+    pub const fn futex_words(&self) -> usize {
         self.peers
     }
 
     /// A queue's directory entry.
     #[inline(always)]
-    pub const fn queue(&self, queue: u8) -> usize {
+    pub const fn queue(&self, queue: u16) -> usize {
         header::WORDS + queue as usize * queue::WORDS
     }
 
@@ -328,20 +370,22 @@ impl Geometry {
         self.peers + peer as usize * peer::WORDS
     }
 
-    /// A slot's state word. Its header and inline content follow.
+    /// A slot's front, which starts with its state word.
     #[inline(always)]
-    pub const fn slot(&self, slot: u32) -> usize {
-        self.slots + slot as usize * self.slot_words
+    pub const fn front(&self, slot: u32) -> usize {
+        self.fronts + slot as usize * self.front_words
     }
 
-    /// The end of a slot's time to live.
-    pub const fn expiry(&self, slot: u32) -> usize {
-        self.times + 2 * slot as usize
+    /// A slot's back.
+    #[inline(always)]
+    pub const fn back(&self, slot: u32) -> usize {
+        self.backs + slot as usize * back::WORDS
     }
 
-    /// The due time of a slot that is on its way to being delayed.
-    pub const fn due(&self, slot: u32) -> usize {
-        self.expiry(slot) + 1
+    /// A slot's tail.
+    #[inline(always)]
+    pub const fn tail(&self, slot: u32) -> usize {
+        self.tails + slot as usize * (self.tail_bytes / 8)
     }
 
     /// The group that a slot is in.
@@ -387,32 +431,33 @@ impl Geometry {
     }
 
     /// A heap block's first word.
+    #[inline(always)]
     pub const fn block(&self, block: u32) -> usize {
-        self.heap + block as usize * (self.sizes.block_size as usize / 8)
+        self.heap + block as usize * self.block_words
     }
 
     /// A ring's head hint: no position below it is live.
-    pub const fn head_hint(&self, queue: u8, level: u8) -> usize {
+    pub const fn head_hint(&self, queue: u16, level: u8) -> usize {
         self.file_words(queue as usize) + 2 * APART * (level as usize - 1)
     }
 
     /// A ring's tail hint: every position below it is written.
-    pub const fn tail_hint(&self, queue: u8, level: u8) -> usize {
+    pub const fn tail_hint(&self, queue: u16, level: u8) -> usize {
         self.head_hint(queue, level) + APART
     }
 
     /// The entry of a queue's parked log for `version`.
-    pub const fn log(&self, queue: u8, version: u64) -> usize {
+    pub const fn log(&self, queue: u16, version: u64) -> usize {
         self.file_words(queue as usize) + Self::AREA_LOG + (version & (self.sizes.log - 1)) as usize
     }
 
     /// The word of a queue's parked bitmap that covers `slot`.
-    pub const fn parked(&self, queue: u8, slot: u32) -> usize {
+    pub const fn parked(&self, queue: u16, slot: u32) -> usize {
         self.file_words(queue as usize) + self.area_bitmap + (slot / PARKED_PER_WORD) as usize
     }
 
     /// A ring's first cell.
-    pub const fn ring(&self, queue: u8, level: u8) -> usize {
+    pub const fn ring(&self, queue: u16, level: u8) -> usize {
         self.file_words(queue as usize) + self.area_rings + ((level as usize - 1) << self.ring_shift)
     }
 

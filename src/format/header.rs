@@ -15,6 +15,8 @@ pub const DAMAGED: usize = 35;
 pub const PEERS_SEEN: usize = 36;
 /// Raised while a message that was imported with its id may exist.
 pub const IMPORTS: usize = 37;
+/// How many general slots have come into use. No slot past them holds anything.
+pub const REACH: usize = 38;
 
 // The next line is read on the hot path, and seldom written.
 /// Set while a producer may be asleep.
@@ -27,17 +29,19 @@ pub const SLOT_DEBT: usize = 50;
 pub const HEAP_DEBT: usize = 51;
 /// The error number of a sync that failed. Pushes are refused until a rebuild.
 pub const SYNC_ERROR: usize = 52;
+/// The producer that has the free slots to itself, if one has.
+pub const SOLO: usize = 53;
 
 /// The futex that producers sleep on.
-pub const ROOM_BELL: usize = 64;
+pub const ROOM_FUTEX: usize = 64;
 /// The futex that the watchers of every queue sleep on.
-pub const WATCH_BELL: usize = 65;
+pub const WATCH_FUTEX: usize = 65;
 /// The futex that tickets sleep on.
-pub const OUTCOME_BELL: usize = 66;
+pub const OUTCOME_FUTEX: usize = 66;
 /// The futex that listeners sleep on.
-pub const EVENT_BELL: usize = 67;
+pub const EVENT_FUTEX: usize = 67;
 /// The futex that janitors sleep on.
-pub const JANITOR_BELL: usize = 68;
+pub const JANITOR_FUTEX: usize = 68;
 /// Set while a ticket may be asleep.
 pub const OUTCOME_WAITERS: usize = 72;
 /// Set while a listener may be asleep.
@@ -45,7 +49,7 @@ pub const EVENT_WAITERS: usize = 73;
 /// Set while a janitor may be asleep.
 pub const JANITOR_WAITERS: usize = 74;
 
-/// The next order stamp, for promoted, delayed and dead messages.
+/// The last order stamp, for promoted, delayed and dead messages.
 pub const ORDER: usize = 80;
 /// The sequence number of the next event.
 pub const EVENT_TAIL: usize = 96;

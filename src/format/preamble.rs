@@ -8,7 +8,7 @@ use super::geometry::{Geometry, Sizes};
 /// The first eight bytes. The high bit and the line ending catch a copy that was treated as text.
 pub const MAGIC: [u8; 8] = *b"\x89QUOIT\r\n";
 /// The version of the layout and of the protocol together.
-pub const VERSION: u64 = 1;
+pub const VERSION: u64 = 2;
 /// The incompatible feature bits that this release understands. Compatible ones are ignored.
 pub const KNOWN_FEATURES: u64 = 0;
 

@@ -1,44 +1,65 @@
-//! A message's header: the seven words that share a cache line, and a disk line, with its state word.
+//! What a slot stores beside its state word and its content.
 //!
 //! ```text
-//! 1 life     birth 48 | extension length 16                          fixed
-//! 2 origin   epoch 56 | flags 8                                      fixed
-//! 3 born     Unix ms 44 | priority 4 | depth 3 | unused 13           fixed
-//! 4 size     body length 32 | checksum 32                            fixed
-//! 5 place    rank 47 | level 4 | queue 8
-//! 6 counts   deliveries 20 | failures 18 | parity 1 | unused 1 | note 24
-//! 7 content  block 24 | updated 1 | queue time less born time 39
+//! front   state | label | 64 bytes of content        all that a plain take touches
+//! back    life | origin | born | place | counts | content | expiry | due        one line, and one disk line
+//! tail    the rest of the slot's content
+//!
+//! label    checksum 32 | body length, low 12 | short extension length 8 | priority 4 | depth 3 | home 1 | plain 1
+//! life     birth 48 | extension length 16
+//! origin   epoch 56 | flags 8
+//! born     Unix ms 44 | body length, high 20
+//! place    rank 45 | level 4 | queue 10
+//! counts   deliveries 20 | failures 18 | parity 1 | unused 1 | note 24
+//! content  block 24 | updated 1 | in pieces 1 | queue time less born time 38
 //! ```
 
 use super::bits::Field;
 use super::checksum::{UNCHECKED, digest};
 use super::word::{Place, TIME};
 
-/// Words from the start of a slot to its inline content.
-pub const HEAD_WORDS: usize = 8;
-/// The offset of the life word in a slot.
-pub const LIFE: usize = 1;
-/// The offset of the origin word in a slot.
-pub const ORIGIN: usize = 2;
-/// The offset of the size word in a slot.
-pub const SIZE: usize = 4;
-/// The offset of the place word in a slot.
-pub const PLACE: usize = 5;
-/// The offset of the counts word in a slot.
-pub const COUNTS: usize = 6;
-/// The offset of the content word in a slot.
-pub const CONTENT: usize = 7;
+/// The offset of the label in a front. The state word comes before it.
+pub const LABEL: usize = 1;
+/// Words from the start of a front to its content.
+pub const FRONT_WORDS: usize = 2;
+
+/// Offsets in a slot's back.
+pub mod back {
+    /// Words in a back.
+    pub const WORDS: usize = 8;
+    /// The birth and the extension's length.
+    pub const LIFE: usize = 0;
+    /// The epoch and the flags.
+    pub const ORIGIN: usize = 1;
+    /// The born time.
+    pub const BORN: usize = 2;
+    /// Where the message stands in its queue. Zero until it is published.
+    pub const PLACE: usize = 3;
+    /// The counts and the note.
+    pub const COUNTS: usize = 4;
+    /// Where the content lies, and the queue time.
+    pub const CONTENT: usize = 5;
+    /// The end of the time to live.
+    pub const EXPIRY: usize = 6;
+    /// The due time of a delay that is being made.
+    pub const DUE: usize = 7;
+}
+
+const CHECKSUM: Field = Field::new(0, 32);
+const LENGTH_LOW: Field = Field::new(32, 12);
+const SHORT_EXTENSION: Field = Field::new(44, 8);
+const PRIORITY: Field = Field::new(52, 4);
+const DEPTH: Field = Field::new(56, 3);
+const HOME: u64 = 1 << 62;
+const PLAIN: u64 = 1 << 63;
 
 /// How often a slot has been filled. One slot reused 50 million times a second wraps it in 65 days.
 pub const BIRTH: Field = Field::new(0, 48);
 const EXTENSION_LEN: Field = Field::new(48, 16);
-/// The random number that keeps ids apart across stores and rebuilds.
+/// The random number that keeps ids apart across stores, copies and rebuilds.
 pub const EPOCH: Field = Field::new(0, 56);
 const FLAGS: Field = Field::new(56, 8);
-const PRIORITY: Field = Field::new(44, 4);
-const DEPTH: Field = Field::new(48, 3);
-const BODY_LEN: Field = Field::new(0, 32);
-const CHECKSUM: Field = Field::new(32, 32);
+const LENGTH_HIGH: Field = Field::new(44, 20);
 const DELIVERIES: Field = Field::new(0, 20);
 /// The failure count, which saturates.
 pub const FAILURES: Field = Field::new(20, 18);
@@ -46,21 +67,22 @@ const PARITY: Field = Field::new(38, 1);
 const NOTE: Field = Field::new(40, 24);
 const BLOCK: Field = Field::new(0, 24);
 const UPDATED: Field = Field::new(24, 1);
-const QUEUED: Field = Field::new(25, 39);
+const IN_PIECES: Field = Field::new(25, 1);
+const QUEUED: Field = Field::new(26, 38);
 
 /// Flag: the push waited for the disk.
 pub const PERSISTENT: u8 = 1;
 /// Flag: the body is its plain length, as four bytes, and then an LZ4 block.
 pub const COMPRESSED: u8 = 2;
-/// Flag: the slot's expiry word holds the end of its time to live.
+/// Flag: the expiry word holds the end of its time to live.
 pub const EXPIRES: u8 = 4;
 /// Flag: it was imported with an id, which is in its extension. Its epoch is a digest of that id.
 pub const IMPORTED: u8 = 8;
-/// Flag: it is a transaction's output with no delay, whatever the slot's due word says.
-pub const UNDELAYED: u8 = 16;
 
 /// The longest extension: key, ids and properties together.
 pub const MAX_EXTENSION: usize = EXTENSION_LEN.max() as usize;
+/// In place of an attachment: the note lies in a part of the slot that its content leaves free.
+pub const NOTE_IN_SLOT: u32 = NOTE.max() as u32;
 
 /// What a message id is made of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -80,14 +102,14 @@ impl Identity {
         (self.epoch as u128) << 72 | (self.birth as u128) << 24 | self.slot as u128
     }
 
-    /// The epoch of a message that is imported with this id.
-    pub fn imported_epoch(self) -> u64 {
-        EPOCH.get(digest(&self.encode().to_le_bytes()))
-    }
-
     /// The inverse of [`Identity::encode`].
     pub const fn decode(bits: u128) -> Self {
         Self { epoch: (bits >> 72) as u64, birth: BIRTH.get((bits >> 24) as u64), slot: bits as u32 & 0xff_ffff }
+    }
+
+    /// The epoch of a message that is imported with this id.
+    pub fn imported_epoch(self) -> u64 {
+        EPOCH.get(digest(&self.encode().to_le_bytes()))
     }
 }
 
@@ -103,6 +125,9 @@ pub struct Shape {
 }
 
 impl Shape {
+    /// The bit of an attachment's first word which says that it lies in pieces.
+    pub const IN_PIECES: u64 = 1 << 49;
+
     /// All of the content's bytes.
     #[inline(always)]
     pub const fn total(self) -> usize {
@@ -123,13 +148,13 @@ impl Shape {
 /// The counts word.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counts {
-    /// Deliveries that have ended. A take writes nothing, so a holder adds its own.
+    /// Deliveries that have ended. A take writes nothing here, so a holder adds its own.
     pub deliveries: u32,
     /// Deliveries that ended in failure.
     pub failures: u32,
     /// Flips with each counted delivery, so that a redone move counts once.
     pub parity: bool,
-    /// The attachment with the text of the last failure. Zero for none.
+    /// The attachment with the text of the last failure, [`NOTE_IN_SLOT`], or zero for none.
     pub note: u32,
 }
 
@@ -170,152 +195,247 @@ pub struct Facts {
     pub counts: u64,
 }
 
-/// A snapshot of a header.
+/// Where in the heap a new message's content lies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Head(pub [u64; 7]);
+pub struct Blocks {
+    /// The first block, counting from one, or zero if the content is in the slot.
+    pub first: u32,
+    /// Whether they are several runs, each of which names the next.
+    pub in_pieces: bool,
+    /// Whether the first is the slot's home block, which a taker finds without reading the back.
+    pub at_home: bool,
+}
 
-impl Head {
-    /// The header of a new message, which is [`UNCHECKED`] and has no place yet. `block` is zero for inline content.
+/// The word after the state word.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Label(pub u64);
+
+impl Label {
+    /// The shape, if the label says all that a take must know: the message has never moved, its content is short and not
+    /// compressed or in pieces, and it has no counts and no time to live.
     #[inline(always)]
-    pub fn new(identity: Identity, facts: &Facts, shape: Shape, block: u32) -> Self {
-        let flags = facts.flags | if shape.compressed { COMPRESSED } else { 0 };
-        Self([
-            identity.birth | EXTENSION_LEN.put(shape.extension.into()),
-            identity.epoch | FLAGS.put(flags.into()),
-            TIME.put(facts.born)
-                | PRIORITY.put(facts.priority.into())
-                | DEPTH.put(u64::from(facts.depth).min(DEPTH.max())),
-            BODY_LEN.put(shape.body.into()) | CHECKSUM.put(UNCHECKED.into()),
-            0,
-            facts.counts,
-            BLOCK.put(block.into()),
-        ])
+    pub const fn plain_shape(self) -> Option<Shape> {
+        if self.0 & PLAIN == 0 {
+            return None;
+        }
+        Some(Shape {
+            body: LENGTH_LOW.get(self.0) as u32,
+            extension: SHORT_EXTENSION.get(self.0) as u16,
+            compressed: false,
+        })
     }
 
-    /// The word at `offset` in the slot.
+    /// This label, for a message that is no longer plain.
+    pub const fn unplain(self) -> Self {
+        Self(self.0 & !PLAIN)
+    }
+
+    /// See [`Blocks::at_home`].
     #[inline(always)]
-    pub const fn word(&self, offset: usize) -> u64 {
-        self.0[offset - 1]
+    pub const fn is_at_home(self) -> bool {
+        self.0 & HOME != 0
+    }
+
+    /// The stored checksum.
+    #[inline(always)]
+    pub const fn checksum(self) -> u32 {
+        CHECKSUM.get(self.0) as u32
+    }
+
+    /// This label with another checksum.
+    #[inline(always)]
+    pub const fn summed(self, checksum: u32) -> Self {
+        Self(CHECKSUM.set(self.0, checksum as u64))
+    }
+
+    /// The bits that never change, and that the checksum covers. The low half is zero.
+    #[inline(always)]
+    pub const fn fixed(self) -> u64 {
+        self.unplain().summed(0).0
+    }
+}
+
+/// A snapshot of a message's label and back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the module's table gives each word")]
+pub struct Head {
+    pub label: Label,
+    pub life: u64,
+    pub origin: u64,
+    pub born: u64,
+    pub place: u64,
+    pub counts: u64,
+    pub content: u64,
+}
+
+impl Head {
+    /// Words in a header.
+    pub const WORDS: usize = 7;
+
+    /// The header of a new message, which is [`UNCHECKED`] and has no place yet.
+    #[inline(always)]
+    pub fn new(identity: Identity, facts: &Facts, shape: Shape, blocks: Blocks) -> Self {
+        let flags = facts.flags | if shape.compressed { COMPRESSED } else { 0 };
+        let (body, extension) = (u64::from(shape.body), u64::from(shape.extension));
+        let is_plain = body <= LENGTH_LOW.max()
+            && extension <= SHORT_EXTENSION.max()
+            && flags & (COMPRESSED | EXPIRES) == 0
+            && facts.counts == 0
+            && !blocks.in_pieces;
+        let label = CHECKSUM.put(UNCHECKED.into())
+            | LENGTH_LOW.put(body)
+            | SHORT_EXTENSION.put(extension)
+            | PRIORITY.put(facts.priority.into())
+            | DEPTH.put(u64::from(facts.depth).min(DEPTH.max()))
+            | if blocks.at_home { HOME } else { 0 }
+            | if is_plain { PLAIN } else { 0 };
+        Self {
+            label: Label(label),
+            life: identity.birth | EXTENSION_LEN.put(extension),
+            origin: identity.epoch | FLAGS.put(flags.into()),
+            born: TIME.put(facts.born) | LENGTH_HIGH.put(body >> 12),
+            place: 0,
+            counts: facts.counts,
+            content: BLOCK.put(blocks.first.into()) | IN_PIECES.put(blocks.in_pieces.into()),
+        }
+    }
+
+    /// Its words, label first.
+    pub const fn encode(self) -> [u64; Self::WORDS] {
+        [self.label.0, self.life, self.origin, self.born, self.place, self.counts, self.content]
+    }
+
+    /// The inverse of [`Head::encode`].
+    #[inline(always)]
+    pub const fn decode([label, life, origin, born, place, counts, content]: [u64; Self::WORDS]) -> Self {
+        Self { label: Label(label), life, origin, born, place, counts, content }
     }
 
     /// The id of the message, given its slot.
     #[inline(always)]
     pub const fn identity(&self, slot: u32) -> Identity {
-        Identity { epoch: EPOCH.get(self.0[1]), birth: BIRTH.get(self.0[0]), slot }
+        Identity { epoch: EPOCH.get(self.origin), birth: BIRTH.get(self.life), slot }
     }
 
     /// Whether any of `flags` is set.
     #[inline(always)]
     pub const fn has(&self, flags: u8) -> bool {
-        FLAGS.get(self.0[1]) as u8 & flags != 0
-    }
-
-    /// The shape, if it is inline in at most `room` bytes and as it was pushed, with no compression, checksum or
-    /// time to live: so a take has nothing to check. It needs neither the born nor the place word.
-    #[inline(always)]
-    pub const fn plain_shape(&self, room: usize) -> Option<Shape> {
-        // Any other checksum makes this too long.
-        let body = self.0[3] ^ CHECKSUM.put(UNCHECKED as u64);
-        let (total, wrapped) = body.overflowing_add(EXTENSION_LEN.get(self.0[0]));
-        if self.0[5] | self.0[6] != 0 || self.has(COMPRESSED | EXPIRES) || wrapped || total > room as u64 {
-            return None;
-        }
-        Some(Shape { body: body as u32, extension: EXTENSION_LEN.get(self.0[0]) as u16, compressed: false })
+        FLAGS.get(self.origin) as u8 & flags != 0
     }
 
     /// The shape of the content that was pushed.
     #[inline(always)]
     pub const fn shape(&self) -> Shape {
         Shape {
-            body: BODY_LEN.get(self.0[3]) as u32,
-            extension: EXTENSION_LEN.get(self.0[0]) as u16,
+            body: (LENGTH_HIGH.get(self.born) << 12 | LENGTH_LOW.get(self.label.0)) as u32,
+            extension: EXTENSION_LEN.get(self.life) as u16,
             compressed: self.has(COMPRESSED),
         }
     }
 
+    /// Whether the back bears out a label which says that the message is plain.
+    pub fn agrees_with_label(&self) -> bool {
+        self.label.plain_shape().is_none_or(|shape| {
+            shape == self.shape()
+                && self.counts == 0
+                && !self.has(EXPIRES)
+                && !self.is_updated()
+                && !self.is_in_pieces()
+        })
+    }
+
     /// When it was pushed, in Unix milliseconds.
     pub const fn born(&self) -> u64 {
-        TIME.get(self.0[2])
+        TIME.get(self.born)
     }
 
     /// The priority, forced into 1 to 10.
     pub fn priority(&self) -> u8 {
-        (PRIORITY.get(self.0[2]) as u8).clamp(1, 10)
+        (PRIORITY.get(self.label.0) as u8).clamp(1, 10)
     }
 
     /// See [`Facts::depth`].
     pub const fn depth(&self) -> u8 {
-        DEPTH.get(self.0[2]) as u8
-    }
-
-    /// The stored checksum.
-    #[inline(always)]
-    pub const fn checksum(&self) -> u32 {
-        CHECKSUM.get(self.0[3]) as u32
-    }
-
-    /// Replaces the checksum.
-    #[inline(always)]
-    pub const fn set_checksum(&mut self, checksum: u32) {
-        self.0[3] = CHECKSUM.set(self.0[3], checksum as u64);
-    }
-
-    /// The fixed words, which the checksum covers.
-    #[inline(always)]
-    pub const fn fixed(&self) -> [u64; 4] {
-        [self.0[0], self.0[1], self.0[2], BODY_LEN.get(self.0[3])]
+        DEPTH.get(self.label.0) as u8
     }
 
     /// The place that revocation and recovery give back to.
     pub const fn place(&self) -> Place {
-        Place::decode(self.0[4])
+        Place::decode(self.place)
     }
 
     /// The counts.
     #[inline(always)]
     pub const fn counts(&self) -> Counts {
-        Counts::decode(self.0[5])
+        Counts::decode(self.counts)
     }
 
-    /// One more than the content's first heap block, or zero if the content is inline.
+    /// One more than the content's first heap block, or zero if the content is in the slot.
     #[inline(always)]
     pub const fn block(&self) -> u32 {
-        BLOCK.get(self.0[6]) as u32
+        BLOCK.get(self.content) as u32
+    }
+
+    /// Whether the pushed content lies in several runs of blocks.
+    pub const fn is_in_pieces(&self) -> bool {
+        IN_PIECES.get(self.content) != 0
     }
 
     /// Whether [`Head::block`] names an attachment that has replaced the pushed content.
     #[inline(always)]
     pub const fn is_updated(&self) -> bool {
-        UPDATED.get(self.0[6]) != 0
+        UPDATED.get(self.content) != 0
     }
 
     /// Makes `attachment` the content.
     pub const fn set_update(&mut self, attachment: u32) {
-        self.0[6] = UPDATED.set(BLOCK.set(self.0[6], attachment as u64), 1);
+        self.content = UPDATED.set(BLOCK.set(self.content, attachment as u64), 1);
     }
 
     /// When it last went to the back of a queue, in Unix milliseconds.
     pub const fn queued(&self) -> u64 {
-        self.born().saturating_add_signed(QUEUED.ahead(QUEUED.get(self.0[6]), 0))
+        self.born().saturating_add_signed(QUEUED.ahead(QUEUED.get(self.content), 0))
     }
 
-    /// Sets the queue time, to within eight years of the born time.
+    /// Sets the queue time, to within four years of the born time.
     pub fn set_queued(&mut self, now: u64) {
         let reach = (QUEUED.max() / 2) as i64;
         let since = (now.wrapping_sub(self.born()) as i64).clamp(-reach, reach);
-        self.0[6] = QUEUED.set(self.0[6], since as u64);
+        self.content = QUEUED.set(self.content, since as u64);
     }
 
     /// Forgets the content and the note of a damaged message, so that nothing follows its indexes again.
     pub const fn blank(&mut self) {
-        self.0[0] = EXTENSION_LEN.set(self.0[0], 0);
-        self.0[3] = 0;
-        self.0[5] = NOTE.set(self.0[5], 0);
-        self.0[6] = 0;
+        self.label = Label(self.label.0 & (PRIORITY.put(u64::MAX) | DEPTH.put(u64::MAX)));
+        self.life = BIRTH.get(self.life);
+        self.born = TIME.get(self.born);
+        self.counts = NOTE.set(self.counts, 0);
+        self.content = 0;
     }
 
     /// See [`Transaction::stamp`](super::word::Transaction::stamp).
     pub const fn transaction_stamp(&self) -> u32 {
-        (BIRTH.get(self.0[0]) as u32 & 0x7fff) << 8 | (self.counts().deliveries & 0xff)
+        (BIRTH.get(self.life) as u32 & 0x7fff) << 8 | (self.counts().deliveries & 0xff)
+    }
+}
+
+/// The first word of a piece of content: how many blocks the piece has, and where the next one starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Link {
+    /// Blocks in this piece.
+    pub blocks: u32,
+    /// The next piece's first block, which lies beyond this piece. Zero after the last.
+    pub next: u32,
+}
+
+impl Link {
+    /// The word.
+    pub const fn encode(self) -> u64 {
+        self.blocks as u64 | (self.next as u64) << 32
+    }
+
+    /// The inverse of [`Link::encode`].
+    pub const fn decode(bits: u64) -> Self {
+        Self { blocks: BLOCK.get(bits) as u32, next: BLOCK.get(bits >> 32) as u32 }
     }
 }

@@ -9,16 +9,17 @@ use super::bits::Field;
 const TAG: Field = Field::new(60, 4);
 const PINNED: u64 = 1 << 59;
 
-const QUEUE: Field = Field::new(51, 8);
-const LEVEL: Field = Field::new(47, 4);
-/// Ring positions and order stamps. Two of them compare rightly within 2^46: 16 days at 50 million a second.
-pub const RANK: Field = Field::new(0, 47);
+const QUEUE: Field = Field::new(49, 10);
+const LEVEL: Field = Field::new(45, 4);
+/// Ring positions and order stamps. Two of them compare rightly within 2^44: four days at 50 million a second.
+pub const RANK: Field = Field::new(0, 45);
 
-const ACTOR: Field = Field::new(39, 12);
-/// A holder's last report, in monotonic milliseconds. Ages are right up to 8 years.
-pub const REPORT: Field = Field::new(0, 39);
+const ACTOR: Field = Field::new(37, 12);
+/// A holder's last report, in monotonic milliseconds, or zero if it is not stamped. Ages are right up to two years.
+pub const REPORT: Field = Field::new(0, 37);
 /// Unix milliseconds, saturating in the year 2527.
 pub const TIME: Field = Field::new(0, 44);
+const IN_PLACE: Field = Field::new(44, 1);
 const CLAIMING: Field = Field::new(0, 1);
 
 const BLOCK: Field = Field::new(0, 24);
@@ -32,7 +33,7 @@ const OUTCOME: Field = Field::new(24, 2);
 const BIRTH: Field = Field::new(26, 33);
 
 const INPUT: Field = Field::new(0, 24);
-const STAMP_LOW: Field = Field::new(24, 15);
+const STAMP_LOW: Field = Field::new(24, 13);
 const STAMP_HIGH: Field = QUEUE;
 
 /// The level of a message that is in no ring: delayed or dead. Its rank is an order stamp.
@@ -48,7 +49,7 @@ pub const PROMOTED: u8 = 11;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Place {
     /// The queue's number.
-    pub queue: u8,
+    pub queue: u16,
     /// 1 to 10, [`ASIDE`] or [`PROMOTED`].
     pub level: u8,
     /// A ring position or an order stamp. Only the bits of [`RANK`] are stored.
@@ -65,7 +66,7 @@ impl Place {
     /// The inverse of [`Place::encode`].
     #[inline(always)]
     pub const fn decode(bits: u64) -> Self {
-        Self { queue: QUEUE.get(bits) as u8, level: LEVEL.get(bits) as u8, rank: RANK.get(bits) }
+        Self { queue: QUEUE.get(bits) as u16, level: LEVEL.get(bits) as u8, rank: RANK.get(bits) }
     }
 
     /// Whether the level has a ring, so that the rank is a position.
@@ -122,8 +123,10 @@ pub enum Verb {
     Return,
     /// To the back of its level.
     Back,
-    /// Aside, until the slot's due time. Unless the move renews its queue time, it keeps its place meanwhile.
+    /// Aside, until the slot's due time.
     Delay,
+    /// The same, but it keeps its place meanwhile.
+    Wait,
     /// Ahead of everything.
     Promote,
     /// Away. Only a transaction records this; a plain finish is one step.
@@ -162,7 +165,7 @@ pub struct Move {
     /// Who carries it out.
     pub actor: u16,
     /// The queue that the message ends up in.
-    pub queue: u8,
+    pub queue: u16,
     /// Where in that queue.
     pub verb: Verb,
     /// The attachment that replaces the content, or with [`Verb::Finish`] the result. Zero for none.
@@ -177,7 +180,7 @@ pub struct Move {
 
 impl Move {
     /// A move that changes no count, time or content.
-    pub const fn new(actor: u16, queue: u8, verb: Verb) -> Self {
+    pub const fn new(actor: u16, queue: u16, verb: Verb) -> Self {
         Self { actor, queue, verb, attachment: 0, count: Count::Keep, tally: Tally::Same, renew: false }
     }
 
@@ -188,6 +191,7 @@ impl Move {
             Verb::Delay => VERB.put(2),
             Verb::Promote => VERB.put(3),
             Verb::Finish => VERB.put(4),
+            Verb::Wait => VERB.put(6),
             Verb::Dead(reason) => VERB.put(5) | REASON.put(reason as u64),
         };
         let count = match self.count {
@@ -207,13 +211,14 @@ impl Move {
     const fn decode(bits: u64) -> Self {
         Self {
             actor: ACTOR.get(bits) as u16,
-            queue: QUEUE.get(bits) as u8,
+            queue: QUEUE.get(bits) as u16,
             verb: match VERB.get(bits) {
                 0 => Verb::Return,
                 1 => Verb::Back,
                 2 => Verb::Delay,
                 3 => Verb::Promote,
                 4 => Verb::Finish,
+                6 => Verb::Wait,
                 _ => Verb::Dead(Reason::decode(bits)),
             },
             attachment: BLOCK.get(bits) as u32,
@@ -256,14 +261,14 @@ pub enum State {
     Ready(Place),
     /// Waits in the parked set.
     Parked(Place),
-    /// In flight with `actor`, which last reported at `report`.
-    Held { actor: u16, queue: u8, report: u64 },
+    /// In flight with `actor`, which last reported at `report`. See [`REPORT`].
+    Held { actor: u16, queue: u16, report: u64 },
     /// One actor rewrites the header.
     Moving(Move),
-    /// Not to be delivered before `due`.
-    Delayed { queue: u8, due: u64 },
+    /// Not to be delivered before `due`. If it waits `in_place`, nothing behind it is delivered either.
+    Delayed { queue: u16, due: u64, in_place: bool },
     /// A dead letter.
-    Dead { queue: u8, reason: Reason },
+    Dead { queue: u16, reason: Reason },
     /// Over, but someone may still read it. `birth` keeps a slow reclaimer off a later message.
     Retired { ending: Ending, result: u32, birth: u64 },
     /// An output of a transaction.
@@ -287,13 +292,15 @@ impl State {
                 (4, ACTOR.put(actor as u64) | QUEUE.put(queue as u64) | REPORT.put(report))
             }
             Self::Moving(plan) => (5, plan.encode()),
-            Self::Delayed { queue, due } => (6, QUEUE.put(queue as u64) | TIME.put(due)),
+            Self::Delayed { queue, due, in_place } => {
+                (6, QUEUE.put(queue as u64) | TIME.put(due) | IN_PLACE.put(in_place as u64))
+            }
             Self::Dead { queue, reason } => (7, QUEUE.put(queue as u64) | REASON.put(reason as u64)),
             Self::Retired { ending, result, birth } => {
                 (8, OUTCOME.put(ending as u64) | BLOCK.put(result as u64) | BIRTH.put(birth))
             }
             Self::Staged(Transaction { actor, input, stamp }) => {
-                let stamp = STAMP_LOW.put(stamp as u64) | STAMP_HIGH.put(stamp as u64 >> 15);
+                let stamp = STAMP_LOW.put(stamp as u64) | STAMP_HIGH.put(stamp as u64 >> 13);
                 (9, ACTOR.put(actor as u64) | INPUT.put(input as u64) | stamp)
             }
             Self::Committed(plan) => (10, plan.encode()),
@@ -321,7 +328,7 @@ impl State {
     }
 
     /// The queue of an accepted message that has not ended. Only such a slot may be pinned.
-    pub const fn queue(self) -> Option<u8> {
+    pub const fn queue(self) -> Option<u16> {
         match self {
             Self::Ready(place) | Self::Parked(place) => Some(place.queue),
             Self::Held { queue, .. } | Self::Delayed { queue, .. } | Self::Dead { queue, .. } => Some(queue),
@@ -344,7 +351,7 @@ impl Word {
     pub const fn state(self) -> State {
         let bits = self.0;
         let actor = ACTOR.get(bits) as u16;
-        let queue = QUEUE.get(bits) as u8;
+        let queue = QUEUE.get(bits) as u16;
         match TAG.get(bits) {
             0 if bits == 0 => State::Free,
             1 => State::Writing { actor, claiming: CLAIMING.get(bits) != 0 },
@@ -352,7 +359,7 @@ impl Word {
             3 => State::Parked(Place::decode(bits)),
             4 => State::Held { actor, queue, report: REPORT.get(bits) },
             5 => State::Moving(Move::decode(bits)),
-            6 => State::Delayed { queue, due: TIME.get(bits) },
+            6 => State::Delayed { queue, due: TIME.get(bits), in_place: IN_PLACE.get(bits) != 0 },
             7 => State::Dead { queue, reason: Reason::decode(bits) },
             8 => State::Retired {
                 ending: match OUTCOME.get(bits) {
@@ -367,7 +374,7 @@ impl Word {
             9 => State::Staged(Transaction {
                 actor,
                 input: INPUT.get(bits) as u32,
-                stamp: (STAMP_LOW.get(bits) | STAMP_HIGH.get(bits) << 15) as u32,
+                stamp: (STAMP_LOW.get(bits) | STAMP_HIGH.get(bits) << 13) as u32,
             }),
             10 => State::Committed(Move::decode(bits)),
             _ => State::Invalid,
@@ -385,16 +392,28 @@ impl Word {
         Self(self.0 | RANK.put(rank))
     }
 
-    /// This `Held` word, which has no queue or report, with them.
+    /// This `Writing` word, once its slot's new birth is stored.
     #[inline(always)]
-    pub const fn reported(self, queue: u8, report: u64) -> Self {
-        Self(self.0 | QUEUE.put(queue as u64) | REPORT.put(report))
+    pub const fn claiming(self) -> Self {
+        Self(self.0 | CLAIMING.put(1))
     }
 
-    /// The inverse of [`Word::reported`]. The pinned flag stays.
+    /// This `Held` word, which is not stamped, with a report at `now`. No report is zero.
     #[inline(always)]
-    pub const fn unreported(self) -> Self {
+    pub const fn reported(self, now: u64) -> Self {
+        Self(self.0 | REPORT.put(now | 1))
+    }
+
+    /// This `Held` word with neither its report nor its queue. The pinned flag stays.
+    #[inline(always)]
+    pub const fn holder(self) -> Self {
         Self(self.0 & !(QUEUE.put(u64::MAX) | REPORT.put(u64::MAX)))
+    }
+
+    /// Whether this is `earlier` but for what others may add to a word: the pinned flag, and a holder's first stamp.
+    pub const fn continues(self, earlier: Self) -> bool {
+        let unstamped = matches!(earlier.state(), State::Held { report: 0, .. });
+        (self.0 ^ earlier.0) & !(PINNED | if unstamped { REPORT.max() } else { 0 }) == 0
     }
 
     /// Whether someone other than the owner may be reading the slot.
@@ -428,10 +447,10 @@ mod tests {
 
     #[test]
     fn every_state_survives_encoding_at_its_limits() {
-        let place = Place { queue: 255, level: PROMOTED, rank: RANK.max() };
+        let place = Place { queue: 1023, level: PROMOTED, rank: RANK.max() };
         let plan = Move {
             actor: 4095,
-            queue: 255,
+            queue: 1023,
             verb: Verb::Dead(Reason::Damaged),
             attachment: (1 << 24) - 1,
             count: Count::Until(true),
@@ -443,10 +462,10 @@ mod tests {
             State::Writing { actor: 4095, claiming: true },
             State::Ready(place),
             State::Parked(place),
-            State::Held { actor: 4095, queue: 255, report: REPORT.max() },
+            State::Held { actor: 4095, queue: 1023, report: REPORT.max() },
             State::Moving(plan),
-            State::Delayed { queue: 255, due: TIME.max() },
-            State::Dead { queue: 255, reason: Reason::Rejected },
+            State::Delayed { queue: 1023, due: TIME.max(), in_place: true },
+            State::Dead { queue: 1023, reason: Reason::Rejected },
             State::Retired { ending: Ending::Expired, result: (1 << 24) - 1, birth: BIRTH.max() },
             State::Staged(Transaction { actor: 4095, input: (1 << 24) - 1, stamp: (1 << 23) - 1 }),
             State::Committed(Move::new(1, 2, Verb::Finish)),

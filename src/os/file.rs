@@ -12,10 +12,10 @@ use rustix::io::retry_on_intr;
 use super::filesystem::{Medium, medium};
 use super::fork;
 use super::path::{absence, refusal};
+use crate::engine::parts::disk::Site;
 use crate::error::{Error, Result};
 use crate::format::checksum::{digest, digest_words};
 use crate::format::preamble::{KNOWN_FEATURES, PREAMBLE_WORDS, Preamble, Rejection, VERSION};
-use crate::protocol::rebuild::Site;
 
 /// A random number from the kernel.
 pub fn random() -> io::Result<u64> {

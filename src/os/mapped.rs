@@ -1,4 +1,4 @@
-//! The protocol's memory and host, for a real file.
+//! The engine's memory and host, for a real file.
 
 use std::fs::File;
 use std::io;
@@ -9,16 +9,16 @@ use std::time::Duration;
 
 use memmap2::{MmapOptions, MmapRaw};
 
-use super::clock;
 use super::file::StoreFile;
 use super::fork;
 use super::locks::Locks;
 use super::mapping::Mapping;
+use super::{barrier, clock};
+use crate::engine::machine::{Barrier, Pair, Words};
+use crate::engine::{Arena, Host, Memory};
 use crate::error::{Error, Result};
 use crate::format::geometry::Geometry;
 use crate::format::preamble::Preamble;
-use crate::protocol::memory::{Barrier, Line, Pair};
-use crate::protocol::{Core, Host, Memory};
 
 /// A description for one peer's syncs. An I/O error is reported once to each description, so peers
 /// that shared one could each take another's error for their own success.
@@ -34,6 +34,8 @@ struct Syncer {
 struct Cold {
     file: StoreFile,
     writable: bool,
+    /// Whether heavy barriers reach this process.
+    registered: bool,
     locks: Locks,
     geo: Geometry,
     /// Queue areas that the file is known to hold. Relaxed: it only saves a system call.
@@ -50,20 +52,23 @@ pub struct Mapped {
 
 impl Mapped {
     /// Maps `file`, which is at least as long as `preamble` says.
-    pub fn attach(file: StoreFile, preamble: &Preamble, writable: bool) -> Result<Core<Self>> {
+    pub fn attach(file: StoreFile, preamble: &Preamble, writable: bool) -> Result<Arena<Self>> {
         let geo = preamble.geometry.clone();
         let (peers, on_disk) = (geo.sizes().peers, file.is_on_disk()?);
-        let mapping = Mapping::new(&file.file, geo.file_words(geo.sizes().queues as usize), geo.bell_words(), writable)
-            .map_err(|cause| match cause.raw_os_error() {
-                Some(libc::ENODEV | libc::EINVAL) => {
-                    Error::explained("map", &file.path, cause, "its filesystem has no shared mappings")
-                }
-                _ => Error::io("map", &file.path)(cause),
-            })?;
+        let mapping =
+            Mapping::new(&file.file, geo.file_words(geo.sizes().queues as usize), geo.futex_words(), writable)
+                .map_err(|cause| match cause.raw_os_error() {
+                    Some(libc::ENODEV | libc::EINVAL) => {
+                        Error::explained("map", &file.path, cause, "its filesystem has no shared mappings")
+                    }
+                    _ => Error::io("map", &file.path)(cause),
+                })?;
         let locks = Locks::new(&file, peers).map_err(Error::io("open", &file.path))?;
         let syncers = (0..peers).map(|_| Mutex::new(None)).collect();
-        let cold = Box::new(Cold { file, writable, locks, geo: geo.clone(), areas: AtomicUsize::new(0), syncers });
-        Ok(Core { mem: Self { mapping, cold }, geo, store_id: preamble.store_id, on_disk })
+        let registered = writable && barrier::register();
+        let cold =
+            Box::new(Cold { file, writable, registered, locks, geo: geo.clone(), areas: AtomicUsize::new(0), syncers });
+        Ok(Arena { mem: Self { mapping, cold }, geo, store_id: preamble.store_id, on_disk })
     }
 
     pub fn file(&self) -> &StoreFile {
@@ -108,11 +113,8 @@ impl Mapped {
     /// Copies content that may be changing. A read-only attachment cannot pin, so it must not borrow.
     #[cold]
     fn copy(&self, at: usize, len: usize) -> Vec<u8> {
-        let mut bytes = vec![0; len.next_multiple_of(8)];
-        for (index, word) in bytes.chunks_exact_mut(8).enumerate() {
-            word.copy_from_slice(&self.load(at + index, Pair::Relaxed).to_le_bytes());
-        }
-        bytes.truncate(len);
+        let mut bytes = vec![0; len];
+        self.snapshot(at, &mut bytes);
         bytes
     }
 
@@ -167,7 +169,7 @@ const fn order(pair: Pair, ordering: Ordering) -> Ordering {
     if matches!(pair, Pair::Relaxed) { Ordering::Relaxed } else { ordering }
 }
 
-impl Line for &[AtomicU64; 8] {
+impl Words for &[AtomicU64; 8] {
     #[inline(always)]
     fn load(self, offset: usize, pair: Pair) -> u64 {
         self[offset].load(order(pair, Ordering::Acquire))
@@ -188,21 +190,21 @@ impl Line for &[AtomicU64; 8] {
 impl Memory for Mapped {
     #[inline(always)]
     fn load(&self, at: usize, pair: Pair) -> u64 {
-        self.line(at).load(0, pair)
+        self.words(at).load(0, pair)
     }
 
     #[inline(always)]
     fn store(&self, at: usize, value: u64, pair: Pair) {
-        self.line(at).store(0, value, pair);
+        self.words(at).store(0, value, pair);
     }
 
     #[inline(always)]
     fn cas(&self, at: usize, current: u64, new: u64, pair: Pair) -> Result<(), u64> {
-        self.line(at).cas(0, current, new, pair)
+        self.words(at).cas(0, current, new, pair)
     }
 
     #[inline(always)]
-    fn line(&self, at: usize) -> impl Line {
+    fn words(&self, at: usize) -> impl Words {
         self.mapping.words::<8>(at)
     }
 
@@ -225,6 +227,12 @@ impl Memory for Mapped {
         } else {
             self.barrier(name);
         }
+    }
+
+    #[inline(always)]
+    fn light_barrier(&self, _name: Barrier) {
+        // Pairs with `heavy_barrier`, which interrupts this thread.
+        compiler_fence(Ordering::SeqCst);
     }
 
     #[inline(always)]
@@ -264,6 +272,12 @@ impl Memory for Mapped {
         })
     }
 
+    fn snapshot(&self, at: usize, out: &mut [u8]) {
+        for (index, bytes) in out.chunks_mut(8).enumerate() {
+            bytes.copy_from_slice(&self.load(at + index, Pair::Relaxed).to_le_bytes()[..bytes.len()]);
+        }
+    }
+
     #[inline(always)]
     fn prefetch<const BYTES: usize>(&self, at: usize, write: bool) {
         self.mapping.prefetch::<BYTES>(at, write);
@@ -294,6 +308,22 @@ impl Host for Mapped {
         self.mapping.wake(at, count)
     }
 
+    fn may_go_solo(&self) -> bool {
+        self.cold.registered
+    }
+
+    fn heavy_barrier(&self, _name: Barrier) {
+        barrier::heavy();
+    }
+
+    fn spin(&self, count: u32) {
+        (0..count).for_each(|_| std::hint::spin_loop());
+    }
+
+    fn is_read_only(&self) -> bool {
+        !self.cold.writable
+    }
+
     fn lock_peer(&self, peer: u16) -> bool {
         self.locks().lock_peer(peer)
     }
@@ -312,11 +342,11 @@ impl Host for Mapped {
         synced.map_err(|error| error.raw_os_error().unwrap_or(libc::EIO))
     }
 
-    fn has_area(&self, queue: u8) -> bool {
+    fn has_area(&self, queue: u16) -> bool {
         usize::from(queue) < self.cold.areas.load(Ordering::Relaxed) || usize::from(queue) < self.count_areas()
     }
 
-    fn make_area(&self, queue: u8) -> Result<(), i32> {
+    fn make_area(&self, queue: u16) -> Result<(), i32> {
         let (start, end) = (self.cold.geo.file_words(queue.into()), self.cold.geo.file_words(usize::from(queue) + 1));
         self.file().extend(8 * start as u64..8 * end as u64).map_err(|errno| errno.raw_os_error())
     }

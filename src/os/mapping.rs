@@ -20,7 +20,7 @@ pub struct Mapping {
     map: MmapRaw,
     words: usize,
     /// The futex words again, read-only: waiting through a writable mapping would dirty their page.
-    bells: MmapRaw,
+    futexes: MmapRaw,
 }
 
 #[cold]
@@ -30,16 +30,16 @@ fn out_of_bounds() -> ! {
 }
 
 impl Mapping {
-    /// Maps `words` of `file`, of which the first `bell_words` hold futexes.
+    /// Maps `words` of `file`, of which the first `futex_words` hold futexes.
     /// Nothing may be stored through a mapping that is not `writable`.
-    pub fn new(file: &File, words: usize, bell_words: usize, writable: bool) -> io::Result<Self> {
+    pub fn new(file: &File, words: usize, futex_words: usize, writable: bool) -> io::Result<Self> {
         assert!(words >= header::WORDS, "every store has a header");
         let mut options = MmapOptions::new();
         options.len(8 * (words + SLACK));
         let map = if writable { options.map_raw(file)? } else { options.map_raw_read_only(file)? };
         // Read-ahead would cache the file in large folios, and each store would then dirty a whole one.
         _ = map.advise(Advice::Random);
-        Ok(Self { map, words, bells: options.len(8 * bell_words).map_raw_read_only(file)? })
+        Ok(Self { map, words, futexes: options.len(8 * futex_words).map_raw_read_only(file)? })
     }
 
     /// `N` consecutive words.
@@ -92,11 +92,11 @@ impl Mapping {
     }
 
     fn futex(&self, at: usize) -> &AtomicU32 {
-        if at >= self.bells.len() / 8 {
+        if at >= self.futexes.len() / 8 {
             out_of_bounds();
         }
         // SAFETY: the word is inside the mapping and aligned. Only the kernel reads through this reference.
-        unsafe { &*self.bells.as_ptr().add(8 * at).cast() }
+        unsafe { &*self.futexes.as_ptr().add(8 * at).cast() }
     }
 
     /// Sleeps while the low half of word `at` is `seen`. Every way of returning means "look again".

@@ -1,0 +1,56 @@
+//! Replays the fuzzers' corpus, and some seeded random inputs, with no fuzzer.
+
+use std::path::Path;
+use std::sync::mpsc;
+use std::time::Duration;
+
+use quoit_sim::{damage, model};
+
+/// An input takes milliseconds, so one that takes this long hangs.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+fn replay(run: fn(&[u8]), name: &str, input: Vec<u8>) {
+    let (done, finished) = mpsc::channel();
+    std::thread::spawn(move || {
+        run(&input);
+        done.send(())
+    });
+    assert_eq!(finished.recv_timeout(PATIENCE), Ok(()), "{name} panicked or hung");
+}
+
+fn replay_corpus(run: fn(&[u8]), target: &str) {
+    let corpus = Path::new(env!("CARGO_MANIFEST_DIR")).join("../fuzz/corpus").join(target);
+    let paths: Vec<_> = corpus.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+    assert!(!paths.is_empty(), "{corpus:?} is empty");
+    for path in paths {
+        replay(run, &path.to_string_lossy(), std::fs::read(&path).unwrap());
+    }
+}
+
+fn replay_random(run: fn(&[u8]), seeds: u64, longest: usize) {
+    for seed in 0..seeds {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let input = (0..random.usize(..longest)).map(|_| random.u8(..)).collect();
+        replay(run, &format!("seed {seed}"), input);
+    }
+}
+
+#[test]
+fn the_model_corpus_agrees_with_the_reference() {
+    replay_corpus(model::run, "model");
+}
+
+#[test]
+fn random_operations_agree_with_the_reference() {
+    replay_random(model::run, 300, 2000);
+}
+
+#[test]
+fn the_damage_corpus_is_survived() {
+    replay_corpus(damage::run, "damage");
+}
+
+#[test]
+fn random_damage_is_survived() {
+    replay_random(damage::run, 1000, 40);
+}

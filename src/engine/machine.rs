@@ -1,0 +1,214 @@
+//! What the engine needs from the world: shared words, and a host.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use super::rules::Rule;
+
+/// Names the two ends of a memory ordering.
+///
+/// A store with a label is a release, a load is an acquire, and a read-modify-write is both. Each
+/// pairs with the accesses that carry the same label.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pair {
+    /// No ordering of its own: it is covered by a labelled access or a barrier, or nothing depends on it.
+    Relaxed,
+    /// A state word. Publishes the header, the content and the changer's in-flight bit to the next
+    /// actor, and a finished reader's reads to the next writer.
+    Word,
+    /// A ring cell. Publishes the `Ready` word that it names, and the parking of the entry that it replaces.
+    Cell,
+    /// A head or tail hint. Publishes the cells and words that made it true.
+    Cursor,
+    /// An in-flight row. Clearing a bit publishes the actor's reads to a reclaimer.
+    Row,
+    /// The parked bitmap, log and version. Publishes a set bit, and the word that was there when it was set.
+    Parked,
+    /// A birth or a block's owner word. Publishes the last reader's reads to the block's next writer.
+    Block,
+    /// The content or counts word. Publishes the attachment that it names.
+    Attachment,
+    /// A free or due hint, or a raised flag. Publishes the change that it points to.
+    Hint,
+    /// A futex word. Publishes whatever the sleeper waits for.
+    Futex,
+    /// An entry of the queue directory or the peer table. Publishes its name.
+    Directory,
+    /// An event's stamp. Publishes the rest of the event.
+    Event,
+    /// A solo word, a mark or an actor's domains. Publishes the plain stores that came before.
+    Solo,
+}
+
+/// Names a store-load barrier. Each stands on both sides of a race in which at least one side must see the other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Barrier {
+    /// A sleeper sets a flag and looks for work; a waker makes work and looks at the flag.
+    Sleep,
+    /// A checker marks a hint and scans; a changer changes a slot and looks at the hint.
+    Hint,
+    /// Each of two readers clears its bit, and looks at the other's.
+    Unpin,
+    /// An updater switches content and looks for readers; a reader pins and looks at the content word.
+    Update,
+    /// One actor says that it is solo and looks for others; another says that it is in the domain, and looks for the first.
+    Domain,
+    /// A solo actor sets its mark and looks at the solo word, with a [light barrier](Memory::light_barrier) between.
+    /// Another ends the privilege and looks at the mark, with a [heavy one](Host::heavy_barrier).
+    Solo,
+}
+
+/// Eight consecutive words. Their address is worked out and checked once: the compiler would do both again after
+/// every ordered access.
+pub trait Words: Copy {
+    /// As [`Memory::load`].
+    fn load(self, offset: usize, pair: Pair) -> u64;
+
+    /// As [`Memory::store`].
+    fn store(self, offset: usize, value: u64, pair: Pair);
+
+    /// As [`Memory::cas`].
+    fn cas(self, offset: usize, current: u64, new: u64, pair: Pair) -> Result<(), u64>;
+}
+
+impl<M: Memory + ?Sized> Words for (&M, usize) {
+    fn load(self, offset: usize, pair: Pair) -> u64 {
+        self.0.load(self.1 + offset, pair)
+    }
+
+    fn store(self, offset: usize, value: u64, pair: Pair) {
+        self.0.store(self.1 + offset, value, pair);
+    }
+
+    fn cas(self, offset: usize, current: u64, new: u64, pair: Pair) -> Result<(), u64> {
+        self.0.cas(self.1 + offset, current, new, pair)
+    }
+}
+
+/// Shared memory, addressed in 64-bit words.
+pub trait Memory {
+    /// Reads a word.
+    fn load(&self, at: usize, pair: Pair) -> u64;
+
+    /// Writes a word.
+    fn store(&self, at: usize, value: u64, pair: Pair);
+
+    /// Replaces `current` with `new`, or returns what was found. Never fails spuriously.
+    fn cas(&self, at: usize, current: u64, new: u64, pair: Pair) -> Result<(), u64>;
+
+    /// Adds to a word, wrapping, and returns what it held.
+    fn add(&self, at: usize, amount: u64, pair: Pair) -> u64;
+
+    /// The words from `at` on.
+    fn words(&self, at: usize) -> impl Words {
+        (self, at)
+    }
+
+    /// A sequentially consistent fence.
+    fn barrier(&self, name: Barrier);
+
+    /// The same, where the store to be ordered was a successful [`Memory::cas`]. Free on x86.
+    #[inline(always)]
+    fn barrier_after_cas(&self, name: Barrier) {
+        self.barrier(name);
+    }
+
+    /// Holds back only the compiler. Against a [heavy barrier](Host::heavy_barrier) it acts as a full one.
+    #[inline(always)]
+    fn light_barrier(&self, name: Barrier) {
+        self.barrier(name);
+    }
+
+    /// Reads consecutive words, relaxed.
+    #[inline(always)]
+    fn load_many<const N: usize>(&self, at: usize) -> [u64; N] {
+        std::array::from_fn(|index| self.load(at + index, Pair::Relaxed))
+    }
+
+    /// Writes consecutive words, relaxed.
+    #[inline(always)]
+    fn store_many<const N: usize>(&self, at: usize, values: [u64; N]) {
+        for (index, value) in values.into_iter().enumerate() {
+            self.store(at + index, value, Pair::Relaxed);
+        }
+    }
+
+    /// Writes content, starting `skip` bytes after word `at`. The caller owns those bytes alone.
+    fn write(&self, at: usize, skip: usize, bytes: &[u8]);
+
+    /// Shows `len` bytes of content to `view`. The caller has made sure that nobody writes them.
+    fn read<R>(&self, at: usize, len: usize, view: impl FnOnce(&[u8]) -> R) -> R;
+
+    /// Copies content that others may be writing. The caller checks the copy afterwards.
+    fn snapshot(&self, at: usize, out: &mut [u8]) {
+        self.read(at, out.len(), |bytes| out.copy_from_slice(bytes));
+    }
+
+    /// Asks for the line `BYTES` after word `at` ahead of time, to write it or only to read it.
+    #[inline(always)]
+    fn prefetch<const BYTES: usize>(&self, _at: usize, _write: bool) {}
+
+    /// Whether `rule` is in force. Only checkers say no.
+    #[inline(always)]
+    fn obeys(&self, _rule: Rule) -> bool {
+        true
+    }
+}
+
+/// Clocks, futexes, liveness and the disk.
+pub trait Host {
+    /// Unix milliseconds, rounded down.
+    fn wall(&self) -> u64;
+
+    /// The same, but cheaper and up to [`Host::COARSE_LAG`] behind.
+    fn wall_coarse(&self) -> u64;
+
+    /// Monotonic milliseconds, up to [`Host::COARSE_LAG`] behind.
+    fn monotonic(&self) -> u64;
+
+    /// The most that a coarse clock lags, in milliseconds.
+    const COARSE_LAG: u64 = 10;
+
+    /// Sleeps while the low half of the word `at` equals `seen`, until woken or for `limit`. May return early.
+    fn wait(&self, at: usize, seen: u32, limit: Duration);
+
+    /// Wakes up to `count` sleepers on the word `at`, and says how many it woke.
+    fn wake(&self, at: usize, count: u32) -> u32;
+
+    /// Whether a heavy barrier reaches this process, so that its actors may go solo.
+    fn may_go_solo(&self) -> bool;
+
+    /// How many chances an actor lets pass before it first tries to go solo.
+    const SOLO_PATIENCE: u32 = 16;
+
+    /// Acts as a full barrier here, and in every process that [may go solo](Host::may_go_solo).
+    fn heavy_barrier(&self, name: Barrier);
+
+    /// Does nothing for this many spins.
+    fn spin(&self, _count: u32) {}
+
+    /// Whether nothing may be stored.
+    fn is_read_only(&self) -> bool {
+        false
+    }
+
+    /// Takes a peer's lock, if nobody in any process has it.
+    fn lock_peer(&self, peer: u16) -> bool;
+
+    /// Gives up a lock from [`Host::lock_peer`].
+    fn unlock_peer(&self, peer: u16);
+
+    /// Puts `words`, or the whole file, on the disk. The caller is `peer`, or alone. Fails with an error number.
+    fn sync(&self, peer: u16, words: Option<Range<usize>>) -> Result<(), i32>;
+
+    /// Whether the file is long enough to hold the area of `queue`.
+    fn has_area(&self, queue: u16) -> bool;
+
+    /// Lengthens the file to hold the area of `queue`. Fails with an error number.
+    fn make_area(&self, queue: u16) -> Result<(), i32>;
+}
+
+/// All that the engine runs on.
+pub trait Machine: Memory + Host {}
+
+impl<M: Memory + Host> Machine for M {}

@@ -1,0 +1,224 @@
+//! Settling an input and pushing its outputs as one step.
+//!
+//! Stage the outputs, sync, commit by one CAS of the input, sync, link the outputs, sync, settle the
+//! input. Before the CAS, recovery frees the outputs; after it, recovery rolls forward. Each sync
+//! keeps the disk from showing a step without the one before it.
+
+use super::claim::{Claim, Settlement};
+use super::moves::Unrecorded;
+use super::push::{Draft, Room};
+use crate::engine::parts::actor::Actor;
+use crate::engine::parts::contents::Content;
+use crate::engine::parts::events::Kind;
+use crate::engine::parts::slots::{Admission, Stretch};
+use crate::engine::rules::Rule;
+use crate::engine::{Fault, Machine};
+use crate::format::record::{Head, PERSISTENT};
+use crate::format::word::{Ending, Move, State, Transaction, Verb, Word};
+
+/// A message that a transaction pushes.
+#[derive(Clone, Copy, Debug)]
+pub struct Output<'a> {
+    /// The queue, which exists.
+    pub queue: u16,
+    /// Its header. The output of a persistent input is made persistent.
+    pub draft: Draft,
+    /// Its bytes.
+    pub content: Content<'a>,
+}
+
+/// What becomes of a transaction's input.
+#[derive(Clone, Copy, Debug)]
+pub enum Fate<'a> {
+    /// It is finished, with this result.
+    Finish(Option<&'a [u8]>),
+    /// It goes on. Not with a delay.
+    Settle(Settlement<'a>),
+}
+
+view! {
+    /// Committing transactions.
+    Commits, commits
+}
+
+impl<M: Machine> Commits<'_, M> {
+    /// Pushes `outputs` and settles the input, or does neither. It never waits for room. On success `rooms` says where
+    /// the outputs went.
+    ///
+    /// The caller then [concludes](super::claim::Claims::conclude) the claim. After `Full` or `TooLarge` nothing has
+    /// changed, and it may go on with the claim instead.
+    pub fn attempt(
+        self,
+        actor: &mut Actor,
+        claim: &Claim,
+        fate: &Fate<'_>,
+        outputs: &[Output<'_>],
+        rooms: &mut Vec<Room>,
+    ) -> Result<(), Fault> {
+        rooms.clear();
+        if let (Fate::Settle(settlement), []) = (fate, outputs) {
+            return self.arena.claims().send(actor, claim, settlement);
+        }
+        let head = self.arena.headers().get(claim.slot());
+        // Also for a transient update: the disk may hold an earlier one in the same blocks.
+        let durable = head.has(PERSISTENT)
+            || matches!(fate, Fate::Settle(Settlement { update: Some(_), .. }))
+            || outputs.iter().any(|output| output.draft.is_persistent());
+        match self
+            .stage(actor, claim, &head, fate, outputs, rooms)
+            .and_then(|()| self.decide(actor, claim, fate, durable))
+        {
+            Ok((plan, extra)) => {
+                let linked = self.roll_forward(actor, rooms.iter().map(|room| room.identity.slot), durable);
+                linked.and(self.settle_input(actor, claim.slot(), claim.queue(), plan, extra))
+            }
+            Err(fault) => {
+                rooms.drain(..).for_each(|room| self.arena.pushes().abort(actor, &room));
+                Err(fault)
+            }
+        }
+    }
+
+    fn stage(
+        self,
+        actor: &mut Actor,
+        claim: &Claim,
+        head: &Head,
+        fate: &Fate<'_>,
+        outputs: &[Output<'_>],
+        rooms: &mut Vec<Room>,
+    ) -> Result<(), Fault> {
+        let (arena, pushes, mut stretch) = (self.arena, self.arena.pushes(), Stretch::default());
+        arena.claims().holding(actor, claim)?;
+        let admission = self.admission_for(claim.slot(), head, fate, outputs)?;
+        let staged =
+            State::Staged(Transaction { actor: actor.number(), input: claim.slot(), stamp: head.transaction_stamp() });
+        for output in outputs {
+            let mut draft = output.draft;
+            draft.facts.depth = head.depth() + 1;
+            draft.facts.flags |= if head.has(PERSISTENT) { PERSISTENT } else { 0 };
+            let room = pushes.reserve(actor, &mut stretch, output.content.shape()?, admission)?;
+            rooms.push(room);
+            arena.contents().write(room.extent, &output.content);
+            pushes.seal(&room, &draft);
+            // Before the place, in the same line: so a disk that has the place has this too.
+            arena.headers().set_due(room.identity.slot, draft.due);
+            pushes.set_aside(room.identity.slot, output.queue, staged, Word::FREE);
+        }
+        Ok(())
+    }
+
+    /// How much of the reserve a transaction may use, or `TooLarge` if it would not fit an empty store.
+    fn admission_for(
+        self,
+        slot: u32,
+        head: &Head,
+        fate: &Fate<'_>,
+        outputs: &[Output<'_>],
+    ) -> Result<Admission, Fault> {
+        let geo = &self.arena.geo;
+        let sizes = outputs.iter().map(|output| output.content.body.len() + output.content.extension.len());
+        let blocks: usize = sizes.filter(|&bytes| bytes > geo.inline_bytes()).map(|bytes| geo.blocks_for(bytes)).sum();
+        if outputs.len() > geo.capacity() as usize || blocks as u64 > geo.sizes().blocks {
+            return Err(Fault::TooLarge);
+        }
+        let freed = self.arena.attachments().content_blocks(slot, head).into_iter().flatten().flatten().count();
+        let is_exchange = matches!(fate, Fate::Finish(_)) && outputs.len() <= 1 && blocks <= freed;
+        Ok(if is_exchange { Admission::EXCHANGE } else { Admission::growth(head.depth()) })
+    }
+
+    fn decide<'f>(
+        self,
+        actor: &mut Actor,
+        claim: &Claim,
+        fate: &Fate<'f>,
+        durable: bool,
+    ) -> Result<(Move, Unrecorded<'f>), Fault> {
+        let arena = self.arena;
+        // A further round follows only a first stamp, or a first pin, which may be a ticket's.
+        loop {
+            let word = arena.claims().holding(actor, claim)?;
+            let (plan, extra) = match fate {
+                Fate::Settle(settlement) => arena.claims().prepare(actor, claim, settlement)?,
+                Fate::Finish(result) => {
+                    let attachment = arena.finishes().attach_result(actor, claim.slot(), word, *result)?;
+                    (
+                        Move { attachment, ..Move::new(actor.number(), claim.queue(), Verb::Finish) },
+                        Unrecorded::default(),
+                    )
+                }
+            };
+            let synced = arena.disk().sync_if(durable, actor.number(), Rule::SyncStaged);
+            if synced.is_ok() && arena.states().commit(claim.slot(), word, plan) {
+                return Ok((plan, extra));
+            }
+            arena.claims().unprepare(claim.slot(), plan, extra);
+            synced?;
+        }
+    }
+
+    /// Links the staged `outputs` of a transaction that has committed, and clears their bits.
+    /// A failed sync is reported, but does not stop it: the commit stands.
+    fn roll_forward(self, actor: &mut Actor, outputs: impl Iterator<Item = u32>, durable: bool) -> Result<(), Fault> {
+        let synced = self.arena.disk().sync_if(durable, actor.number(), Rule::SyncCommit);
+        for slot in outputs {
+            self.link_output(actor, slot);
+            self.arena.slots().depart(actor, slot);
+        }
+        synced.and(self.arena.disk().sync_if(durable, actor.number(), Rule::SyncLinked))
+    }
+
+    fn link_output(self, actor: &Actor, slot: u32) {
+        let arena = self.arena;
+        let (staged, queue) = (arena.states().word(slot), arena.headers().get(slot).place().queue);
+        if !arena.directory().has(queue) {
+            return arena.slots().discard(slot);
+        }
+        let event = arena.events().begin(Kind::Push, queue, slot, 0);
+        match arena.headers().due(slot) {
+            0 => _ = arena.moves().relocate(actor, slot, staged, Move::new(actor.number(), queue, Verb::Back)),
+            due => {
+                let delayed = State::Delayed { queue, due, in_place: false };
+                let when = arena.timers().of(slot, delayed);
+                arena.states().delay_output(slot, staged, delayed);
+                arena.timers().arm(slot, when.unwrap_or(due));
+            }
+        }
+        arena.events().end(event, true);
+    }
+
+    /// Takes an input out of `Committed`, once all its outputs are linked.
+    fn settle_input(self, actor: &Actor, slot: u32, from: u16, plan: Move, extra: Unrecorded<'_>) -> Result<(), Fault> {
+        let (arena, committed) = (self.arena, State::Committed(plan).word());
+        if plan.verb == Verb::Finish {
+            let event = arena.events().begin(Kind::Finish, plan.queue, slot, 0);
+            arena.events().end(event, arena.slots().end(slot, committed, Ending::Finished, plan.attachment));
+        } else if arena.states().begin_move(slot, committed, plan) {
+            return arena.claims().move_on(actor, slot, from, plan, extra);
+        }
+        Ok(())
+    }
+
+    /// Rolls forward the transaction whose input, in `slot`, names an actor that the caller has adopted.
+    pub fn resume(self, actor: &mut Actor, slot: u32, plan: Move, candidates: &[u32]) {
+        let (arena, headers) = (self.arena, self.arena.headers());
+        let staged =
+            State::Staged(Transaction { actor: plan.actor, input: slot, stamp: headers.get(slot).transaction_stamp() });
+        // An output that was on its way to a ring goes before the rest.
+        for &slot in candidates {
+            match arena.states().get(slot) {
+                State::Moving(moving) if moving.actor == plan.actor && arena.directory().has(moving.queue) => {
+                    _ = arena.moves().carry_out(actor, slot, moving, Unrecorded::default());
+                }
+                State::Ready(_) => arena.rings().help_link(actor, slot),
+                _ => {}
+            }
+        }
+        let mut outputs: Vec<u32> =
+            candidates.iter().copied().filter(|&slot| arena.states().get(slot) == staged).collect();
+        outputs.sort_by_cached_key(|&slot| arena.parked().widen(headers.get(slot).place()).rank);
+        // The store records a failed sync, and a recoverer has nobody else to tell.
+        _ = self.roll_forward(actor, outputs.into_iter(), true);
+        _ = self.settle_input(actor, slot, plan.queue, plan, Unrecorded::default());
+    }
+}

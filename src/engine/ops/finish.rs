@@ -1,0 +1,130 @@
+//! Finishing a message, and leaving a result for its tickets.
+//!
+//! Work that is done is never repeated for lack of room. If the result does not fit, the message ends anyway, and its
+//! finisher *owes* the result. Nobody can pin an ended message, so its body soon has no reader, and gives up its room.
+
+use super::claim::Claim;
+use crate::engine::parts::actor::Actor;
+use crate::engine::parts::attachments::Purpose;
+use crate::engine::parts::conditions::Condition;
+use crate::engine::parts::contents::Content;
+use crate::engine::parts::events::Kind;
+use crate::engine::parts::solo::Domain;
+use crate::engine::rules::Rule;
+use crate::engine::{Fault, Machine};
+use crate::format::record::Blocks;
+use crate::format::word::{Ending, Word};
+
+/// A finished message whose result is yet to be stored. The actor keeps the slot's bit until [`Finishes::leave_result`] is done.
+#[derive(Debug)]
+#[must_use]
+pub struct Owed(u32);
+
+view! {
+    /// Finishing messages.
+    Finishes, finishes
+}
+
+impl<M: Machine> Finishes<'_, M> {
+    /// Finishes a message that nobody else has shown an interest in, for the actor that took it. If this returns false,
+    /// nothing has changed.
+    #[inline(always)]
+    pub fn finish_unwatched(self, actor: &mut Actor, claim: Claim) -> bool {
+        !self.arena.events().are_wanted() && self.arena.slots().free_held(actor, claim.queue(), claim.slot())
+    }
+
+    /// Finishes a message.
+    pub fn finish(self, actor: &mut Actor, claim: Claim) -> Result<(), Fault> {
+        let took_it = self.arena.solo().has_joined(actor, Domain::takes(claim.queue()));
+        if took_it && self.finish_unwatched(actor, claim) { Ok(()) } else { self.finish_with(actor, claim, None) }
+    }
+
+    /// Finishes a message, and leaves `result` for its tickets if there is room now.
+    pub fn finish_with(self, actor: &mut Actor, claim: Claim, result: Option<&[u8]>) -> Result<(), Fault> {
+        let owed = self.finish_owing(actor, claim, result)?;
+        owed.map_or(Ok(()), |owed| self.leave_result(actor, &owed, result.unwrap_or_default(), false))
+    }
+
+    /// Finishes a message, and either leaves `result` for its tickets or owes it.
+    #[inline(never)]
+    pub fn finish_owing(self, actor: &mut Actor, claim: Claim, result: Option<&[u8]>) -> Result<Option<Owed>, Fault> {
+        let (arena, slot) = (self.arena, claim.slot());
+        let finished = loop {
+            let Ok(word) = arena.claims().holding(actor, &claim) else { break Err(Fault::Lost) };
+            let stored = self.attach_result(actor, slot, word, result);
+            let (ending, detail) =
+                stored.map_or((Ending::Unstored, u32::from(actor.number()) + 1), |at| (Ending::Finished, at));
+            let event = arena.events().begin(Kind::Finish, claim.queue(), slot, 0);
+            let ended = arena.slots().end_exactly(slot, word, ending, detail).is_ok();
+            arena.events().end(event, ended);
+            match (ended, stored) {
+                (true, Ok(_)) => break Ok(None),
+                (true, Err(_)) => return Ok(Some(Owed(slot))),
+                (false, stored) => arena.attachments().detach(slot, stored.unwrap_or(0)),
+            }
+        };
+        arena.slots().unpin(actor, slot);
+        finished
+    }
+
+    /// Stores a result, unless `word` is not pinned: then no ticket exists. So the CAS that follows must
+    /// replace exactly that word, or a ticket that is made meanwhile would get no result.
+    pub(super) fn attach_result(
+        self,
+        actor: &mut Actor,
+        slot: u32,
+        word: Word,
+        result: Option<&[u8]>,
+    ) -> Result<u32, Fault> {
+        match result {
+            Some(result) if word.is_pinned() && !result.is_empty() => {
+                self.arena.attachments().attach(actor, slot, &Content::plain(result), Purpose::Remark)
+            }
+            _ => Ok(0),
+        }
+    }
+
+    /// Tries to store a result that is owed. If that gives `Full` to a `patient` caller, it is still owed. Otherwise it is
+    /// stored, unwanted or lost.
+    pub fn leave_result(
+        self,
+        actor: &mut Actor,
+        &Owed(slot): &Owed,
+        result: &[u8],
+        patient: bool,
+    ) -> Result<(), Fault> {
+        let stored =
+            if self.arena.rows().is_alone(actor, slot) { Ok(0) } else { self.store_over_body(actor, slot, result) };
+        if !(patient && stored == Err(Fault::Full)) {
+            self.stop_owing(slot, stored.ok());
+            self.arena.slots().unpin(actor, slot);
+        }
+        stored.map(drop)
+    }
+
+    /// Stores a result in the blocks of the ended message's body, or else frees those and looks for others.
+    fn store_over_body(self, actor: &mut Actor, slot: u32, result: &[u8]) -> Result<u32, Fault> {
+        let (arena, content) = (self.arena, Content::plain(result));
+        let (attachments, head) = (arena.attachments(), arena.headers().get(slot));
+        let (identity, count) = (head.identity(slot), attachments.size(&content)?);
+        let is_unread = arena.rows().is_only_reader(actor, slot) || !arena.obeys(Rule::ResultChecksReaders);
+        let body =
+            attachments.content_blocks(slot, &head).filter(|runs| is_unread && arena.heap().are_owned(runs, identity));
+        let mut runs = body.unwrap_or_default();
+        let kept = runs.first_mut().filter(|run| run.len() >= count as usize).map(|run| {
+            run.start += count;
+            Blocks { first: run.start - count + 1, ..Blocks::default() }
+        });
+        runs.into_iter().for_each(|run| arena.heap().release(run, identity));
+        match kept {
+            Some(blocks) => attachments.write(slot, blocks, &content, Purpose::Remark),
+            None => attachments.attach(actor, slot, &content, Purpose::Remark),
+        }
+    }
+
+    /// Tells tickets where the result that was owed is, or that it is lost.
+    pub fn stop_owing(self, slot: u32, result: Option<u32>) {
+        self.arena.states().stop_owing(slot, result);
+        self.arena.conditions().signal(Condition::OUTCOME);
+    }
+}

@@ -1,0 +1,91 @@
+//! What can be done under a pin to a message that the caller does not hold.
+
+use crate::engine::parts::actor::Actor;
+use crate::engine::rules::Rule;
+use crate::engine::{Fault, Machine};
+use crate::format::record::PERSISTENT;
+use crate::format::word::{Count, Ending, Move, State, Tally, Verb, Word};
+
+view! {
+    /// Removing, promoting and requeueing pinned messages.
+    Management, management
+}
+
+impl<M: Machine> Management<'_, M> {
+    fn word(self, actor: &Actor, slot: u32) -> Word {
+        let arena = self.arena;
+        if arena.obeys(Rule::FinishLinkFirst) {
+            arena.rings().linked_word(actor, slot)
+        } else {
+            arena.states().word(slot)
+        }
+    }
+
+    /// Ends a message, if `wanted` likes its state. A holder is not told until it next reports.
+    pub fn end(self, actor: &Actor, slot: u32, ending: Ending, wanted: impl Fn(State) -> bool) -> bool {
+        loop {
+            let word = self.word(actor, slot);
+            let state = word.state();
+            // Only its owner may take an input out of `Committed`: the outputs hang on it.
+            let is_committed = matches!(state, State::Committed(_)) && self.arena.obeys(Rule::CommittedStays);
+            let Some(queue) = state.queue().filter(|_| wanted(state) && !is_committed) else { return false };
+            if self.arena.slots().end(slot, word, ending, 0) {
+                self.arena.parked().clear_bit(queue, slot);
+                if matches!(state, State::Delayed { in_place: true, .. }) {
+                    // It has held up a FIFO queue.
+                    self.arena.conditions().announce(queue, u32::MAX);
+                }
+                return true;
+            }
+        }
+    }
+
+    /// Removes a message if `wanted` likes its state. Sets `unsynced` if [`Management::sync_removals`] must follow.
+    pub fn remove(self, actor: &Actor, slot: u32, wanted: impl Fn(State) -> bool, unsynced: &mut bool) -> bool {
+        let removed = self.end(actor, slot, Ending::Removed, wanted);
+        *unsynced |= removed && self.arena.headers().get(slot).has(PERSISTENT);
+        removed
+    }
+
+    /// Makes removals last through a power cut.
+    pub fn sync_removals(self, actor: u16, unsynced: bool) -> Result<(), Fault> {
+        self.arena.disk().sync_if(unsynced, actor, Rule::SyncRemoval)
+    }
+
+    fn relocate(self, actor: &Actor, slot: u32, plan_for: impl Fn(State) -> Option<Move>) -> bool {
+        loop {
+            let word = self.word(actor, slot);
+            let Some(plan) = plan_for(word.state()) else { return false };
+            if self.arena.moves().relocate(actor, slot, word, plan) != Err(Fault::Lost) {
+                return true;
+            }
+        }
+    }
+
+    /// Puts a message that is ready or delayed ahead of everything in its queue.
+    pub fn promote(self, actor: &Actor, slot: u32) -> bool {
+        let plan_for = |state: State| match state {
+            State::Ready(_) | State::Parked(_) | State::Delayed { .. } => {
+                Some(Move::new(actor.number(), state.queue()?, Verb::Promote))
+            }
+            _ => None,
+        };
+        self.relocate(actor, slot, plan_for)
+    }
+
+    /// Sends a message that is in flight, delayed or dead to the back of its level, if `wanted` likes its state.
+    /// A dead letter starts again with no failures.
+    pub fn requeue(self, actor: &Actor, slot: u32, wanted: impl Fn(State) -> bool) -> bool {
+        let plan_for = |state: State| {
+            let plan = Move::new(actor.number(), state.queue().filter(|_| wanted(state))?, Verb::Back);
+            match state {
+                State::Held { .. } => Some(Move { count: Count::Owed, ..plan }),
+                State::Delayed { in_place: true, .. } => Some(Move { verb: Verb::Return, ..plan }),
+                State::Delayed { .. } => Some(Move { renew: true, ..plan }),
+                State::Dead { .. } => Some(Move { renew: true, tally: Tally::Reset, ..plan }),
+                _ => None,
+            }
+        };
+        self.relocate(actor, slot, plan_for)
+    }
+}

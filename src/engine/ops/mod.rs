@@ -1,0 +1,16 @@
+//! What users do with a store. An operation is steps of [parts](super::parts), and touches no word itself.
+
+// Each module uses only those above it.
+pub mod census;
+pub mod moves;
+pub mod push;
+
+pub mod claim;
+pub mod copy;
+pub mod pin;
+
+pub mod finish;
+pub mod manage;
+pub mod take;
+
+pub mod commit;

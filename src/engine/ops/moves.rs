@@ -1,0 +1,170 @@
+//! Moves: everything that happens to a message between its push and its last take.
+//!
+//! A move is a CAS to `Moving`, stores to the header, and a CAS to the new state. It copies nothing
+//! and needs no free slot. Every step can be repeated, so a recoverer just runs it again.
+
+use crate::engine::machine::Barrier;
+use crate::engine::parts::actor::Actor;
+use crate::engine::parts::attachments::Note;
+use crate::engine::parts::conditions::Condition;
+use crate::engine::rules::Rule;
+use crate::engine::{Fault, Machine};
+use crate::format::record::{Head, NOTE_IN_SLOT, PERSISTENT};
+use crate::format::word::{ASIDE, Count, Move, PROMOTED, Place, Reason, State, Tally, Verb, Word};
+
+/// What only the first mover knows. A recoverer does without, as if the holder had died just before the move.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Unrecorded<'a> {
+    /// The place that the holder took from.
+    pub position: Option<Place>,
+    /// Turns the move into a delay until then.
+    pub due: Option<u64>,
+    /// What replaces the note.
+    pub note: Option<Note<'a>>,
+}
+
+/// The move that takes a message from a holder that is dead or silent.
+pub const fn take_back(actor: u16, queue: u16) -> Move {
+    Move { count: Count::Owed, tally: Tally::Failure, ..Move::new(actor, queue, Verb::Return) }
+}
+
+view! {
+    /// Moving messages.
+    Moves, moves
+}
+
+impl<M: Machine> Moves<'_, M> {
+    /// Starts and completes a move, if the slot's word is `from`. The actor owns that word, or has pinned it.
+    pub fn relocate(self, actor: &Actor, slot: u32, from: Word, plan: Move) -> Result<(), Fault> {
+        if !self.arena.states().begin_move(slot, from, plan) {
+            return Err(Fault::Lost);
+        }
+        self.carry_out(actor, slot, plan, Unrecorded::default())
+    }
+
+    /// Completes the move that the slot's word records. If the message is removed meanwhile, it just stops.
+    pub fn carry_out(self, actor: &Actor, slot: u32, mut plan: Move, extra: Unrecorded<'_>) -> Result<(), Fault> {
+        let mut head = self.arena.headers().get(slot);
+        if plan.count == Count::Owed {
+            let Some(decided) = self.decide(slot, &head, plan, extra.due) else { return Ok(()) };
+            plan = decided;
+        }
+        let synced = self.rewrite_header(actor, slot, &mut head, plan, extra.note);
+        self.land(actor, slot, &head, plan, extra.position);
+        let is_dead = matches!(plan.verb, Verb::Dead(_));
+        synced.and(self.arena.disk().sync_if(is_dead && head.has(PERSISTENT), actor.number(), Rule::SyncRemoval))
+    }
+
+    /// Records in the word what depends on the header. That could not be read earlier: until the slot
+    /// was `Moving`, the header could still change.
+    fn decide(self, slot: u32, head: &Head, owed: Move, due: Option<u64>) -> Option<Move> {
+        let counts = head.counts();
+        let mut plan = Move { count: Count::Until(!counts.parity), ..owed };
+        let limit = self.arena.directory().settings(plan.queue).max_attempts;
+        if plan.tally == Tally::Failure && limit != 0 && counts.failures + 1 >= limit {
+            plan.verb = Verb::Dead(Reason::Attempts);
+        } else if let Some(due) = due {
+            // Always ahead, so that a janitor which saw an earlier delay fall due never meets that word again.
+            self.arena.headers().set_due(slot, due.max(self.arena.mem.wall() + 1));
+            plan.verb = if plan.renew { Verb::Delay } else { Verb::Wait };
+        }
+        self.arena.states().land(slot, owed, State::Moving(plan).word()).then_some(plan)
+    }
+
+    fn rewrite_header(
+        self,
+        actor: &Actor,
+        slot: u32,
+        head: &mut Head,
+        plan: Move,
+        note: Option<Note<'_>>,
+    ) -> Result<(), Fault> {
+        let (arena, old) = (self.arena, *head);
+        let mut counts = old.counts();
+        if let Count::Until(parity) = plan.count
+            && (counts.parity != parity || !arena.obeys(Rule::CountOnce))
+        {
+            counts.parity = parity;
+            counts.deliveries += 1;
+            counts.failures += u32::from(matches!(plan.tally, Tally::Failure | Tally::Retry));
+        }
+        if plan.tally == Tally::Reset {
+            counts.failures = 0;
+        }
+        counts.note = note.map_or(counts.note, |note| arena.attachments().store_note(slot, &old, note));
+        head.counts = counts.encode();
+        if plan.renew {
+            head.set_queued(arena.mem.wall());
+        }
+        let switches = plan.attachment != 0 && !(old.is_updated() && old.block() == plan.attachment);
+        if switches {
+            head.set_update(plan.attachment);
+        }
+        if *head != old {
+            arena.headers().rewrite(slot, head);
+        }
+
+        arena.disk().sync_if(switches, actor.number(), Rule::SyncAfterUpdate)?;
+        let drops_note = ![0, NOTE_IN_SLOT, counts.note].contains(&old.counts().note);
+        // What is replaced while someone else may read it stays owned until the message ends.
+        if (switches || drops_note) && self.is_only_user(actor, slot) {
+            if switches {
+                let runs = arena.attachments().content_blocks(slot, &old).unwrap_or_default();
+                runs.into_iter().for_each(|run| arena.heap().release(run, old.identity(slot)));
+            }
+            if drops_note && arena.attachments().note(slot, &old).is_some() {
+                arena.attachments().detach(slot, old.counts().note);
+            }
+        }
+        Ok(())
+    }
+
+    fn is_only_user(self, actor: &Actor, slot: u32) -> bool {
+        self.arena.mem.barrier(Barrier::Update);
+        !self.arena.obeys(Rule::UpdateChecksReaders) || self.arena.rows().is_alone(actor, slot)
+    }
+
+    /// Leaves `Moving` for the state that `plan` names.
+    fn land(self, actor: &Actor, slot: u32, head: &Head, plan: Move, position: Option<Place>) {
+        let (arena, queue) = (self.arena, plan.queue);
+        let (headers, states) = (arena.headers(), arena.states());
+        let position =
+            Place { queue, ..position.filter(|_| arena.obeys(Rule::ReturnToPosition)).unwrap_or(head.place()) };
+        let expiry = headers.expiry(slot, head);
+        let park = |state: State| {
+            arena.parked().add(queue, slot);
+            states.land(slot, plan, state.word())
+        };
+        let is_ready = match plan.verb {
+            Verb::Return if position.is_takeable() => park(State::Parked(headers.set_place(slot, position))),
+            Verb::Promote => park(State::Parked(headers.stamp_place(slot, queue, PROMOTED))),
+            Verb::Return | Verb::Back | Verb::Finish => {
+                let mut tail = arena.rings().tail(queue, arena.directory().settings(queue).level(head.priority()));
+                arena.rings().link(actor, &mut tail, slot, headers.back(slot), |ready| states.land(slot, plan, ready))
+            }
+            Verb::Delay | Verb::Wait => {
+                let (due, in_place) = (headers.due(slot), plan.verb == Verb::Wait && position.is_takeable());
+                if in_place {
+                    headers.set_place(slot, position);
+                    park(State::Delayed { queue, due, in_place });
+                } else {
+                    headers.stamp_place(slot, queue, ASIDE);
+                    states.land(slot, plan, State::Delayed { queue, due, in_place }.word());
+                }
+                arena.timers().arm(slot, due);
+                false
+            }
+            Verb::Dead(reason) => {
+                headers.stamp_place(slot, queue, ASIDE);
+                states.land(slot, plan, State::Dead { queue, reason }.word());
+                return arena.conditions().signal(Condition::OUTCOME);
+            }
+        };
+        if is_ready {
+            arena.conditions().announce(queue, 1);
+        }
+        if let Some(expiry) = expiry {
+            arena.timers().arm(slot, expiry);
+        }
+    }
+}

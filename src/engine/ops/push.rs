@@ -1,0 +1,377 @@
+//! Pushing: claim room, fill it, seal the header, publish.
+//!
+//! [`Pushes::push`] takes those steps in one go, with the actor's mark to tell a recoverer of the slot. A caller that
+//! needs time between them [reserves](Pushes::reserve) the room, and has the slot's bit instead.
+
+use std::ops::Range;
+
+use crate::engine::machine::Words;
+use crate::engine::parts::actor::Actor;
+use crate::engine::parts::contents::{Content, Extent, Fit, Spot};
+use crate::engine::parts::events::Kind;
+use crate::engine::parts::flags::Flag;
+use crate::engine::parts::headers::Back;
+use crate::engine::parts::rings::Tail;
+use crate::engine::parts::slots::{Admission, Stretch};
+use crate::engine::parts::solo::Domain;
+use crate::engine::parts::states::Front;
+use crate::engine::rules::Rule;
+use crate::engine::{Fault, Machine};
+use crate::format::record::{Blocks, Counts, EXPIRES, Facts, Head, IMPORTED, Identity, PERSISTENT, Shape};
+use crate::format::word::{ASIDE, Reason, State, TIME, Word};
+
+/// How many slots ahead a producer asks for cache lines.
+const AHEAD: usize = 12;
+
+/// A producer's private cursors for one level of one queue.
+#[derive(Clone, Copy, Debug)]
+pub struct Lane {
+    tail: Tail,
+    /// The slots that it tries next.
+    pub stretch: Stretch,
+}
+
+impl Lane {
+    /// The queue that it pushes to.
+    #[inline(always)]
+    pub const fn queue(&self) -> u16 {
+        self.tail.queue()
+    }
+}
+
+/// A slot that is being written, and the place for its content.
+#[derive(Clone, Copy, Debug)]
+pub struct Room {
+    /// The id that the message will have.
+    pub identity: Identity,
+    /// Where its content goes.
+    pub extent: Extent,
+    blocks: Blocks,
+}
+
+/// Everything about a new message but its content.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Draft {
+    /// What goes in the header. The `EXPIRES` flag says whether `expiry` counts.
+    pub facts: Facts,
+    /// Unix milliseconds before which it must not be delivered, or zero.
+    pub due: u64,
+    /// Unix milliseconds from which it must not be delivered.
+    pub expiry: u64,
+}
+
+impl Draft {
+    /// Whether it must reach the disk.
+    #[inline(always)]
+    pub const fn is_persistent(&self) -> bool {
+        self.facts.flags & PERSISTENT != 0
+    }
+
+    /// The end of its time to live, if it has one.
+    #[inline(always)]
+    pub const fn expiry(&self) -> Option<u64> {
+        if self.facts.flags & EXPIRES != 0 { Some(self.expiry) } else { None }
+    }
+}
+
+/// Pushes that have been published, but not yet announced or synced.
+#[derive(Debug, Default)]
+#[must_use]
+pub struct Batch {
+    count: u32,
+    /// Words that cover the slots which must reach the disk.
+    dirty: Option<Range<usize>>,
+    /// Whether anything outside the slots must, too.
+    scattered: bool,
+}
+
+impl Batch {
+    /// Whether it has a persistent message.
+    #[inline(always)]
+    pub const fn needs_sync(&self) -> bool {
+        self.dirty.is_some()
+    }
+
+    /// Adds a published message that needs no sync.
+    #[inline(always)]
+    pub fn add_transient(&mut self) {
+        self.count = self.count.saturating_add(1);
+    }
+}
+
+view! {
+    /// Pushing messages.
+    Pushes, pushes
+}
+
+impl<M: Machine> Pushes<'_, M> {
+    /// Makes `actor` a producer. It must be one to [push](Self::push).
+    pub fn enlist(self, actor: &mut Actor) {
+        self.arena.solo().join(actor, Domain::CLAIMS);
+    }
+
+    /// Cursors for `level`, from 1 to 10, of a queue that exists.
+    pub fn lane(self, queue: u16, level: u8) -> Lane {
+        Lane { tail: self.arena.rings().tail(queue, level), stretch: Stretch::default() }
+    }
+
+    /// Asks for what the next push writes first. A consumer's processor may have fetched it on a guess.
+    #[inline(always)]
+    pub fn prefetch(self, lane: &Lane) {
+        self.arena.rings().prefetch(&lane.tail);
+        self.arena.states().prefetch::<0, 64>(self.arena.geo.front(lane.stretch.next()), true);
+    }
+
+    /// Pushes a message. The caller then [adds](Self::add) it to a batch, and [completes](Self::complete) that.
+    ///
+    /// It is inlined, so that a caller whose `fit` and `draft` are constants pays only for what those need.
+    #[inline(always)]
+    pub fn push(
+        self,
+        actor: &mut Actor,
+        lane: &mut Lane,
+        (fit, content): (Fit, &Content<'_>),
+        draft: &Draft,
+        admission: Admission,
+    ) -> Result<Room, Fault> {
+        let (arena, shape) = (self.arena, content.shape()?);
+        self.admit(fit, shape)?;
+        let front = arena.slots().claim(actor, &mut lane.stretch, admission).ok_or(Fault::Full)?;
+        let back = arena.headers().back(front.slot);
+        arena.states().prefetch::<{ 80 * AHEAD }, { 80 * AHEAD + 64 }>(front.at, true);
+        arena.headers().prefetch::<{ 64 * AHEAD }>(front.slot, true);
+        let room = self.furnish(actor, front, back, (fit, shape), admission);
+        if let Ok(room) = &room {
+            arena.contents().write(room.extent, content);
+            self.write_header(front, back, room, draft);
+            self.show(actor, lane, front, back, draft, Word::FREE);
+        }
+        arena.solo().unmark(actor);
+        room
+    }
+
+    #[inline(always)]
+    fn admit(self, fit: Fit, shape: Shape) -> Result<(), Fault> {
+        self.arena.disk().healthy()?;
+        if fit == Fit::Heap && shape.total() > self.arena.geo.heap_bytes() { Err(Fault::TooLarge) } else { Ok(()) }
+    }
+
+    /// Gives a slot that has just been claimed its id and its blocks. Without blocks, it frees the slot.
+    #[inline(always)]
+    fn furnish(
+        self,
+        actor: &mut Actor,
+        front: Front<impl Words>,
+        back: Back<impl Words>,
+        (fit, shape): (Fit, Shape),
+        admission: Admission,
+    ) -> Result<Room, Fault> {
+        let (arena, slot) = (self.arena, front.slot);
+        let (identity, mut blocks) =
+            (Identity { epoch: actor.epoch(), birth: back.next_birth(), slot }, Blocks::default());
+        if fit == Fit::Heap {
+            arena.headers().set_birth(back, identity.birth);
+            arena.states().own_blocks(actor, front);
+            let Some(claimed) = arena.heap().claim_content(actor, identity, shape.total(), admission) else {
+                // No signal: two producers that wait for blocks would keep waking each other.
+                arena.slots().discard_quietly(slot);
+                return Err(Fault::Full);
+            };
+            blocks = claimed;
+        }
+        Ok(Room {
+            identity,
+            extent: Extent { spot: arena.contents().spot(slot, front.at, fit, blocks), shape },
+            blocks,
+        })
+    }
+
+    #[inline(always)]
+    fn write_header(self, front: Front<impl Words>, back: Back<impl Words>, room: &Room, draft: &Draft) {
+        let (arena, expiry) = (self.arena, draft.expiry().unwrap_or(0));
+        let mut head = Head::new(room.identity, &draft.facts, room.extent.shape, room.blocks);
+        if arena.on_disk {
+            head.label = arena.contents().summed_label(front.slot, &head, expiry, room.extent);
+        }
+        arena.headers().write(front.words, back, &head, expiry);
+        if draft.facts.flags & IMPORTED != 0 {
+            arena.flags().raise(Flag::Imports);
+        }
+    }
+
+    /// Makes a sealed slot a message, which is pinned if `flag` is.
+    #[inline(always)]
+    fn show(
+        self,
+        actor: &Actor,
+        lane: &mut Lane,
+        front: Front<impl Words>,
+        back: Back<impl Words>,
+        draft: &Draft,
+        flag: Word,
+    ) {
+        let (arena, slot, queue) = (self.arena, front.slot, lane.queue());
+        let event = arena.events().begin(Kind::Push, queue, slot, 0);
+        if draft.due == 0 {
+            arena.rings().link(actor, &mut lane.tail, slot, back, |ready| {
+                arena.states().publish(front, ready.pinned_like(flag));
+                true
+            });
+        } else {
+            self.set_aside(
+                slot,
+                queue,
+                State::Delayed { queue, due: draft.due.min(TIME.max()), in_place: false },
+                flag,
+            );
+            arena.timers().arm(slot, draft.due);
+        }
+        if let Some(expiry) = draft.expiry() {
+            arena.timers().arm(slot, expiry);
+        }
+        arena.events().end(event, true);
+    }
+
+    /// Publishes a sealed slot in a state that is outside the rings of `queue`.
+    #[cold]
+    pub(super) fn set_aside(self, slot: u32, queue: u16, state: State, flag: Word) {
+        self.arena.headers().stamp_place(slot, queue, ASIDE);
+        self.arena.states().publish(self.arena.states().front(slot), state.word().pinned_like(flag));
+    }
+
+    /// Claims room for content of `shape`, for any actor. It must [publish](Self::publish) it, or [abort](Self::abort).
+    #[inline]
+    pub fn reserve(
+        self,
+        actor: &mut Actor,
+        stretch: &mut Stretch,
+        shape: Shape,
+        admission: Admission,
+    ) -> Result<Room, Fault> {
+        let (arena, fit) = (self.arena, Fit::of(&self.arena.geo, shape.total()));
+        self.admit(fit, shape)?;
+        let slot = match arena.solo().has_joined(actor, Domain::CLAIMS) {
+            true => arena.slots().claim(actor, stretch, admission).map(|front| front.slot),
+            false => arena.slots().claim_as_visitor(actor, stretch, admission),
+        };
+        let slot = slot.ok_or(Fault::Full)?;
+        arena.rows().enter(actor, slot);
+        arena.solo().unmark(actor);
+        let front = arena.states().front(slot);
+        arena.states().prefetch::<{ 80 * AHEAD }, { 80 * AHEAD + 64 }>(front.at, true);
+        arena.headers().prefetch::<{ 64 * AHEAD }>(slot, true);
+        self.furnish(actor, front, arena.headers().back(slot), (fit, shape), admission)
+            .inspect_err(|_| arena.slots().depart(actor, slot))
+    }
+
+    /// Whether a push would give [`Fault::Full`]. Unlike a failed claim, this dirties no page.
+    pub fn is_full_for(self, shape: Shape, admission: Admission) -> bool {
+        let arena = self.arena;
+        let has_blocks =
+            || shape.total() <= arena.geo.inline_bytes() || arena.heap().has_room_for(shape.total(), admission);
+        arena.disk().healthy().is_ok() && !(arena.slots().has_one_for(admission) && has_blocks())
+    }
+
+    /// Gives up a room that was not published.
+    pub fn abort(self, actor: &mut Actor, room: &Room) {
+        self.arena.slots().discard(room.identity.slot);
+        self.arena.slots().depart(actor, room.identity.slot);
+    }
+
+    /// Writes the header of a room that has been filled.
+    #[inline]
+    pub fn seal(self, room: &Room, draft: &Draft) {
+        let slot = room.identity.slot;
+        self.write_header(self.arena.states().front(slot), self.arena.headers().back(slot), room, draft);
+    }
+
+    /// Gives a sealed room a note, if there is room for it. This is how one is imported.
+    pub fn annotate(self, actor: &mut Actor, room: &Room, note: &[u8], batch: &mut Batch) {
+        let (arena, slot) = (self.arena, room.identity.slot);
+        arena.states().own_blocks(actor, arena.states().front(slot));
+        let (note, mut head) = (arena.attachments().prepare_note(actor, slot, note), arena.headers().get(slot));
+        head.counts = Counts { note: arena.attachments().store_note(slot, &head, note), ..head.counts() }.encode();
+        arena.headers().rewrite(slot, &head);
+        batch.scattered = true;
+    }
+
+    /// Makes a sealed room a message. `pinned` is for a [ticket](Self::hold_ticket).
+    #[inline]
+    pub fn publish(self, actor: &mut Actor, lane: &mut Lane, room: &Room, draft: &Draft, pinned: bool) {
+        let (arena, slot) = (self.arena, room.identity.slot);
+        let flag = if pinned { Word::FREE.pinned() } else { Word::FREE };
+        self.show(actor, lane, arena.states().front(slot), arena.headers().back(slot), draft, flag);
+        arena.slots().depart(actor, slot);
+    }
+
+    /// Makes a sealed room a dead letter of `queue`. This is how one is imported.
+    pub fn publish_dead(self, actor: &mut Actor, queue: u16, room: &Room, reason: Reason) {
+        self.set_aside(room.identity.slot, queue, State::Dead { queue, reason }, Word::FREE);
+        self.arena.slots().depart(actor, room.identity.slot);
+    }
+
+    /// Gives `keeper` a pin of its own on a slot that is about to be published pinned.
+    pub fn hold_ticket(self, keeper: &mut Actor, slot: u32) {
+        self.arena.rows().enter(keeper, slot);
+    }
+
+    /// Adds a published message to `batch`.
+    #[inline(always)]
+    pub fn add(self, batch: &mut Batch, room: &Room, draft: &Draft) {
+        batch.add_transient();
+        if draft.is_persistent() {
+            // A message with no blocks is whole in its slot; cells, rows and hints can be rebuilt.
+            let (geo, slot) = (&self.arena.geo, room.identity.slot);
+            let is_in_front = matches!(room.extent.spot, Spot::Whole(at) if at < geo.back(0));
+            let words = geo.front(slot)..if is_in_front { geo.back(slot + 1) } else { geo.tail(slot + 1) };
+            let dirty = batch.dirty.take().unwrap_or(words.clone());
+            batch.dirty = Some(dirty.start.min(words.start)..dirty.end.max(words.end));
+            batch.scattered |= room.blocks.first != 0;
+        }
+    }
+
+    /// Wakes consumers of `queue` for a batch, and puts its persistent messages on the disk with one sync.
+    #[inline(always)]
+    pub fn complete(self, actor: &Actor, queue: u16, batch: Batch) -> Result<(), Fault> {
+        if batch.count != 0 {
+            self.arena.conditions().announce(queue, batch.count);
+        }
+        match batch.dirty {
+            Some(words) if self.arena.obeys(Rule::SyncPush) => {
+                self.arena.disk().sync(actor.number(), (!batch.scattered).then_some(words))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Pushes one message of `batch`, as a producer does.
+    #[cfg(feature = "internals")]
+    pub fn push_into(
+        self,
+        actor: &mut Actor,
+        lane: &mut Lane,
+        draft: &Draft,
+        content: &Content<'_>,
+        batch: &mut Batch,
+    ) -> Result<Identity, Fault> {
+        let fit = Fit::of(&self.arena.geo, content.shape()?.total());
+        let room = self.push(actor, lane, (fit, content), draft, Admission::push(draft.facts.priority))?;
+        self.add(batch, &room, draft);
+        Ok(room.identity)
+    }
+
+    /// Pushes one message, and completes it.
+    #[cfg(feature = "internals")]
+    pub fn push_one(
+        self,
+        actor: &mut Actor,
+        lane: &mut Lane,
+        draft: &Draft,
+        content: &Content<'_>,
+    ) -> Result<Identity, Fault> {
+        let mut batch = Batch::default();
+        let identity = self.push_into(actor, lane, draft, content, &mut batch)?;
+        self.complete(actor, lane.queue(), batch)?;
+        Ok(identity)
+    }
+}

@@ -1,0 +1,314 @@
+//! Taking the next message: one change of its word.
+
+use super::claim::{Claim, Route, Settlement};
+use crate::engine::Machine;
+use crate::engine::machine::Words;
+use crate::engine::parts::actor::Actor;
+use crate::engine::parts::contents::{Extent, Spot};
+use crate::engine::parts::cursors::{Candidate, Cursor, Glance};
+use crate::engine::parts::events::Kind;
+use crate::engine::parts::solo::Domain;
+use crate::engine::parts::states::Front;
+use crate::engine::rules::Rule;
+use crate::format::checksum::UNCHECKED;
+use crate::format::record::{Head, Label, Shape};
+use crate::format::word::{Ending, Tally, Word};
+
+/// How many slots ahead a taker asks for cache lines.
+const AHEAD: usize = 10;
+/// Milestones that a taker must pass within a tick or two of the clock to stop reading it.
+const HURRY: u32 = 8;
+
+/// How fast a taker has been going.
+#[derive(Clone, Copy, Debug, Default)]
+struct Pace {
+    since: u64,
+    milestones: u32,
+    /// Whether it leaves the stamping of its takes to the janitors. Most are finished long before a round.
+    is_hurried: bool,
+}
+
+/// One consumer's private state in one queue.
+#[derive(Debug)]
+pub struct Taker {
+    /// Where it is.
+    pub cursor: Cursor,
+    domain: Domain,
+    /// The word for its takes, not stamped.
+    held: Word,
+    /// A lease needs every take stamped, and every message within a janitor's reach.
+    has_lease: bool,
+    pace: Pace,
+}
+
+/// A message that has been taken and verified.
+#[derive(Clone, Copy, Debug)]
+pub struct Taken {
+    /// What settles it.
+    pub claim: Claim,
+    /// Its header at the take.
+    pub head: Head,
+    /// Its content, which stays put until the claim is settled.
+    pub extent: Extent,
+}
+
+/// What the first step of a take came to.
+#[derive(Clone, Copy, Debug)]
+pub enum Tried {
+    /// A [plain](Label::plain_shape) message, whose verified content starts at this word. Nobody has to be told.
+    Plain(Claim, usize, Shape),
+    /// A message that must go through [`Takes::deliverable`].
+    Unchecked(Claim),
+    /// There is nothing to take.
+    Empty,
+    /// Something is parked, or another taker won: [`Takes::take`] must decide.
+    Undecided,
+}
+
+view! {
+    /// Taking messages.
+    Takes, takes
+}
+
+impl<M: Machine> Takes<'_, M> {
+    /// Makes `actor` a consumer of a queue that exists. Only that actor may use the taker.
+    pub fn taker(self, actor: &mut Actor, queue: u16) -> Taker {
+        let (arena, domain) = (self.arena, Domain::takes(queue));
+        arena.solo().join(actor, domain);
+        let (held, has_lease) = (arena.states().held_by(actor, queue), arena.directory().settings(queue).lease != 0);
+        Taker { cursor: arena.cursors().open(queue), domain, held, has_lease, pace: Pace::default() }
+    }
+
+    /// The word for a take that happens now.
+    #[inline(always)]
+    pub fn held_now(self, taker: &Taker) -> Word {
+        if taker.pace.is_hurried { taker.held } else { taker.held.reported(self.arena.mem.monotonic()) }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn pass_milestone(self, actor: &mut Actor, taker: &mut Taker) {
+        if taker.has_lease {
+            return;
+        }
+        self.arena.solo().offer(actor, taker.domain);
+        let (now, pace) = (self.arena.mem.monotonic(), &mut taker.pace);
+        pace.milestones += 1;
+        let is_quick = now.wrapping_sub(pace.since) <= M::COARSE_LAG;
+        if !is_quick || pace.milestones == HURRY {
+            *pace = Pace { since: now, milestones: 0, is_hurried: is_quick };
+        }
+    }
+
+    /// The first step of every take, small enough to stay in registers. `held` is from [`Takes::held_now`]. With
+    /// `unfailed`, it leaves a message that has failed before.
+    #[inline(always)]
+    pub fn try_head(self, actor: &mut Actor, taker: &mut Taker, held: Word, unfailed: bool) -> Tried {
+        let (arena, cursors, states) = (self.arena, self.arena.cursors(), self.arena.states());
+        let candidate @ Candidate { slot, word, ring } = match cursors.glance(&mut taker.cursor) {
+            Glance::Next(candidate) => candidate,
+            Glance::Empty => return Tried::Empty,
+            Glance::Parked => return Tried::Undecided,
+        };
+        let front = states.front(slot);
+        if cursors.is_deep(&taker.cursor, candidate) {
+            states.prefetch::<{ 80 * AHEAD }, { 80 * AHEAD + 64 }>(front.at, true);
+        } else {
+            states.prefetch::<0, 64>(front.at, true);
+        }
+        if unfailed && self.has_failed(front, word) {
+            return Tried::Empty;
+        }
+        if !arena.rows().enter_first(actor, slot) {
+            return Tried::Undecided;
+        }
+        if !states.seize_ready(actor, taker.domain, front, word, held) {
+            return self
+                .seize_guarded(actor, taker, (slot, ring), word, held)
+                .map_or(Tried::Undecided, Tried::Unchecked);
+        }
+        if cursors.advance(&mut taker.cursor, ring) {
+            self.pass_milestone(actor, taker);
+        }
+        let (claim, label) = (Claim::new(slot, 0, word), front.label());
+        if let Some(shape) = label.plain_shape()
+            && !arena.events().are_wanted()
+            && let Some(at) = arena.contents().plain_spot(slot, front.at, label, shape)
+            && (label.checksum() == UNCHECKED || self.is_whole(slot, label, at, shape))
+        {
+            return Tried::Plain(claim, at, shape);
+        }
+        Tried::Unchecked(claim)
+    }
+
+    #[inline(never)]
+    fn is_whole(self, slot: u32, label: Label, at: usize, shape: Shape) -> bool {
+        let (arena, head) = (self.arena, self.arena.headers().with_label(slot, label));
+        arena.headers().prefetch::<{ 64 * AHEAD }>(slot, false);
+        let is_whole = |bytes: &[u8]| arena.contents().is_whole(slot, &head, bytes);
+        !arena.obeys(Rule::VerifyOnTake) || (head.agrees_with_label() && arena.mem.read(at, shape.total(), is_whole))
+    }
+
+    /// Tries to take a candidate, and passes it either way.
+    fn seize(
+        self,
+        actor: &mut Actor,
+        taker: &mut Taker,
+        Candidate { slot, word, ring }: Candidate,
+        held: Word,
+    ) -> Option<Claim> {
+        let states = self.arena.states();
+        self.arena.rows().enter(actor, slot);
+        if ring == 0 || !states.seize_ready(actor, taker.domain, states.front(slot), word, held) {
+            return self.seize_guarded(actor, taker, (slot, ring), word, held);
+        }
+        self.arena.cursors().advance(&mut taker.cursor, ring);
+        Some(Claim::new(slot, actor.next_turn(slot), word))
+    }
+
+    /// Goes on with a candidate that is parked, pinned or gone. One that is withheld is as good as gone: whoever
+    /// withholds it will take it. The candidate comes in parts, which need not be in memory.
+    #[cold]
+    #[inline(never)]
+    fn seize_guarded(
+        self,
+        actor: &mut Actor,
+        taker: &mut Taker,
+        (slot, ring): (u32, u8),
+        word: Word,
+        held: Word,
+    ) -> Option<Claim> {
+        let seized = self.arena.states().seize_guarded(slot, word, held);
+        self.arena.cursors().pass(&mut taker.cursor, Candidate { slot, word, ring });
+        if seized {
+            return Some(Claim::new(slot, actor.next_turn(slot), word));
+        }
+        self.arena.slots().depart(actor, slot);
+        if ring != 0 {
+            self.arena.cursors().skip_tombstones(&mut taker.cursor, ring);
+        }
+        None
+    }
+
+    /// Checks a message that has just been seized. One that has expired or is damaged is settled here.
+    pub fn deliverable(self, actor: &mut Actor, claim: Claim) -> Option<Taken> {
+        let (arena, slot, attachments) = (self.arena, claim.slot(), self.arena.attachments());
+        let head = arena.headers().get(slot);
+        let found = if arena.obeys(Rule::VerifyOnTake) {
+            attachments.verified_content(slot, &head)
+        } else {
+            attachments.content(slot, &head)
+        };
+        let Some(extent) = found else {
+            arena.claims().set_aside(actor, claim);
+            return None;
+        };
+        if arena.headers().expiry(slot, &head).is_some_and(|expiry| arena.mem.wall() >= expiry) {
+            if let Ok(held) = arena.claims().holding(actor, &claim) {
+                arena.slots().end(slot, held, Ending::Expired, 0);
+            }
+            arena.slots().unpin(actor, slot);
+            return None;
+        }
+        arena.events().end(arena.events().begin(Kind::Take, claim.queue(), slot, 0), true);
+        Some(Taken { claim, head, extent })
+    }
+
+    /// Whether a take might find something. It is a few loads, for polling.
+    #[inline(always)]
+    pub fn may_have_ready(self, taker: &mut Taker) -> bool {
+        match self.arena.cursors().glance(&mut taker.cursor) {
+            Glance::Next(head) => self.arena.states().prefetch::<0, 64>(self.arena.geo.front(head.slot), true),
+            Glance::Empty => return false,
+            Glance::Parked => {}
+        }
+        true
+    }
+
+    #[inline(always)]
+    fn has_failed(self, front: Front<impl Words>, word: Word) -> bool {
+        front.label().plain_shape().is_none()
+            && self.arena.headers().counts(front.slot).failures != 0
+            && front.word().unpinned() == word
+    }
+
+    /// Takes the next message. With `unfailed`, it stops at one that has failed before: a batch does, so that a message
+    /// which kills its worker takes no others down with it again.
+    pub fn take(self, actor: &mut Actor, taker: &mut Taker, unfailed: bool) -> Option<Taken> {
+        let arena = self.arena;
+        loop {
+            let held = self.held_now(taker);
+            let claim = match self.try_head(actor, taker, held, unfailed) {
+                Tried::Plain(claim, at, shape) => {
+                    return Some(Taken {
+                        claim,
+                        head: arena.headers().get(claim.slot()),
+                        extent: Extent { spot: Spot::Whole(at), shape },
+                    });
+                }
+                Tried::Unchecked(claim) => Some(claim),
+                Tried::Empty => {
+                    taker.pace.is_hurried = false;
+                    return None;
+                }
+                Tried::Undecided => {
+                    let stops =
+                        |next: &Candidate| unfailed && self.has_failed(arena.states().front(next.slot), next.word);
+                    let candidate = arena.cursors().next(&mut taker.cursor).filter(|next| !stops(next))?;
+                    self.seize(actor, taker, candidate, held)
+                }
+            };
+            if let Some(taken) = claim.and_then(|claim| self.deliverable(actor, claim)) {
+                return Some(taken);
+            }
+        }
+    }
+
+    /// Takes the next message whose content `wanted` likes. The taker stays past those that it does not,
+    /// so use one taker for one filter.
+    pub fn take_matching(
+        self,
+        actor: &mut Actor,
+        taker: &mut Taker,
+        unfailed: bool,
+        wanted: impl Fn(Extent) -> bool,
+    ) -> Option<Taken> {
+        let arena = self.arena;
+        let matches = |slot: u32, head: &Head| arena.attachments().content(slot, head).is_some_and(&wanted);
+        loop {
+            let candidate = arena.pins().pin_next(actor, &mut taker.cursor)?;
+            let (slot, head) = (candidate.slot, arena.headers().get(candidate.slot));
+            if !matches(slot, &head) {
+                arena.cursors().skip(&mut taker.cursor, candidate);
+                arena.slots().unpin(actor, slot);
+                continue;
+            }
+            let stops = unfailed && self.has_failed(arena.states().front(slot), candidate.word);
+            let claim = if stops { None } else { self.seize(actor, taker, candidate, self.held_now(taker)) };
+            arena.slots().unpin(actor, slot);
+            if stops {
+                return None;
+            }
+            let Some(claim) = claim else { continue };
+            // Between the look and the take, someone may have updated it and parked it in the same place.
+            let now = arena.headers().get(slot);
+            if now.content != head.content && !matches(slot, &now) {
+                _ = arena.claims().settle(actor, claim, &Settlement::new(Route::Place, Tally::Same));
+            } else if let Some(taken) = self.deliverable(actor, claim) {
+                return Some(taken);
+            }
+        }
+    }
+
+    /// Whether a take would find something. It changes no message.
+    #[cfg(feature = "internals")]
+    pub fn has_ready(self, cursor: &mut Cursor) -> bool {
+        while let Some(candidate) = self.arena.cursors().next(cursor) {
+            if self.arena.states().word(candidate.slot).unpinned() == candidate.word {
+                return true;
+            }
+            self.arena.cursors().pass(cursor, candidate);
+        }
+        false
+    }
+}

@@ -1,0 +1,122 @@
+//! What one thread knows as it works on a store. None of it is shared.
+//!
+//! Each peer has two actors under one lock. The even one belongs to the handle's own thread. The odd one serves whatever
+//! outlives a call or leaves the thread, such as owned deliveries. One thread at a time is an actor, so its row and its
+//! mark are written with plain stores.
+
+use std::collections::BTreeMap;
+
+use crate::engine::{Arena, Machine};
+use crate::format::directory::peer;
+use crate::format::word::{State, Word};
+
+/// An actor's uses of a slot that it has entered more than once.
+#[derive(Clone, Copy, Debug)]
+struct Uses {
+    count: u64,
+    /// The turn of the latest take. Earlier takes have lost the message.
+    turn: u32,
+}
+
+/// Where an actor looks next in one end of the heap.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct HeapCursor {
+    pub next: u32,
+    /// The cursor wraps here. It stays near the end for as long as that is enough.
+    pub span: u32,
+    /// Whether this lap met a block in use.
+    pub crowded: bool,
+}
+
+/// One writer of one row.
+#[derive(Debug)]
+pub struct Actor {
+    number: u16,
+    epoch: u64,
+    repeats: BTreeMap<u32, Uses>,
+    /// The addresses of its row and its mark.
+    pub(super) row: usize,
+    pub(super) mark: usize,
+    /// The word of a slot that it has just claimed.
+    pub(super) writing: Word,
+    /// The word of a slot that it holds, with no queue or report.
+    pub(super) held: Word,
+    /// What a solo word says while this actor is solo.
+    pub(super) solo: u64,
+    /// The domains that it has joined for good.
+    pub(super) domains: u64,
+    /// Chances to go solo that it will let pass, and how many after that.
+    pub(super) solo_wait: (u32, u32),
+    /// The group of slots that it turns to next.
+    pub(super) next_group: u32,
+    pub(super) heap: [HeapCursor; 2],
+}
+
+impl Actor {
+    /// Becomes actor `number`. The caller has its peer's lock.
+    pub fn new<M: Machine>(arena: &Arena<M>, number: u16) -> Self {
+        Self {
+            number,
+            epoch: arena.disk().epoch(),
+            repeats: BTreeMap::new(),
+            row: arena.geo.row(number),
+            mark: arena.geo.peer(number / 2) + peer::MARKS + usize::from(number % 2),
+            writing: State::Writing { actor: number, claiming: false }.word(),
+            held: State::Held { actor: number, queue: 0, report: 0 }.word(),
+            solo: u64::from(number) + 1,
+            domains: 0,
+            solo_wait: (M::SOLO_PATIENCE, M::SOLO_PATIENCE),
+            next_group: 0,
+            heap: [HeapCursor::default(); 2],
+        }
+    }
+
+    /// The number that stands in state words.
+    #[inline(always)]
+    pub const fn number(&self) -> u16 {
+        self.number
+    }
+
+    /// The epoch of the ids that it makes.
+    #[inline(always)]
+    pub const fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    /// Whether it uses `slot` just once.
+    pub fn uses_once(&self, slot: u32) -> bool {
+        self.repeats.get(&slot).is_none_or(|uses| uses.count == 1)
+    }
+
+    /// Starts a new turn, after a successful take of `slot`.
+    pub fn next_turn(&mut self, slot: u32) -> u32 {
+        self.repeats.get_mut(&slot).map_or(0, |uses| {
+            // The top value marks a lost claim. A stale claim would have to outlast four billion retakes to be mistaken.
+            uses.turn = (uses.turn + 1) % u32::MAX;
+            uses.turn
+        })
+    }
+
+    /// The turn of its latest take of `slot`.
+    pub fn turn(&self, slot: u32) -> u32 {
+        self.repeats.get(&slot).map_or(0, |uses| uses.turn)
+    }
+
+    #[cold]
+    pub(super) fn repeat(&mut self, slot: u32) {
+        self.repeats.entry(slot).or_insert(Uses { count: 1, turn: 0 }).count += 1;
+    }
+
+    /// Ends one use of `slot`, and says whether it was the last.
+    #[inline(always)]
+    pub(super) fn end_use(&mut self, slot: u32) -> bool {
+        self.repeats.is_empty() || self.end_repeated_use(slot)
+    }
+
+    #[cold]
+    fn end_repeated_use(&mut self, slot: u32) -> bool {
+        let Some(uses) = self.repeats.get_mut(&slot) else { return true };
+        uses.count -= 1;
+        uses.count == 0 && self.repeats.remove(&slot).is_some()
+    }
+}

@@ -1,0 +1,219 @@
+//! What a message gains after its push: an update, a note or a result. And so, which content is its current one.
+//!
+//! An attachment is blocks that the message owns. It starts with its shape and its checksum, so that one number can name
+//! it: its first block, counting from one. A short note needs no block, and lies in a part of the slot that is free.
+
+use super::actor::Actor;
+use super::contents::{Content, Extent, Fit, Runs, Spot};
+use super::heap::Need;
+use super::slots::Admission;
+use crate::engine::machine::Pair;
+use crate::engine::{Fault, Machine};
+use crate::format::bits::{pack, unpack};
+use crate::format::checksum::{UNCHECKED, digest};
+use crate::format::record::{Blocks, FRONT_WORDS, Head, NOTE_IN_SLOT, Shape};
+
+const PREFIX_WORDS: u8 = 2;
+/// Bytes that an attachment needs beyond its content.
+pub const OVERHEAD: usize = 8 * PREFIX_WORDS as usize;
+
+/// What an attachment is for. Its checksum covers this, so a damaged index cannot pass a note off as the body.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// Content that replaces the message's own.
+    Update,
+    /// A note or a result.
+    Remark,
+}
+
+/// A new note, on its way into a header.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Note<'a> {
+    /// This text, for the slot itself. Only the slot's writer or mover may store it.
+    Short(&'a [u8]),
+    /// This attachment, or none at all if it is zero.
+    Attached(u32),
+}
+
+view! {
+    /// Updates, notes and results.
+    Attachments, attachments
+}
+
+impl<M: Machine> Attachments<'_, M> {
+    fn locate(self, attachment: u32) -> Option<(Extent, Runs)> {
+        let contents = self.arena.contents();
+        let word = self.arena.mem.load(self.arena.geo.block(contents.run(attachment, 0)?.start), Pair::Relaxed);
+        contents.in_heap(attachment, PREFIX_WORDS, Shape::decode(word), word & Shape::IN_PIECES != 0)
+    }
+
+    /// It covers the fixed header too, since the attachment may replace the pushed content.
+    fn checksum(self, slot: u32, head: &Head, bytes: &[u8], shape: Shape, purpose: Purpose) -> u64 {
+        self.arena.contents().stored_checksum(slot, head, digest(bytes) ^ (shape.encode() << 1 | purpose as u64)).into()
+    }
+
+    /// Where an attachment lies, if the message owns its blocks, and a test of whether some bytes are the ones stored.
+    fn find(
+        self,
+        slot: u32,
+        head: &Head,
+        attachment: u32,
+        purpose: Purpose,
+    ) -> Option<(Extent, impl Fn(&[u8]) -> bool)> {
+        let (extent, runs) = self.locate(attachment)?;
+        let at = self.arena.geo.block(attachment - 1) + 1;
+        let is_whole = move |bytes: &[u8]| {
+            self.arena.mem.load(at, Pair::Relaxed) == self.checksum(slot, head, bytes, extent.shape, purpose)
+        };
+        self.arena.heap().are_owned(&runs, head.identity(slot)).then_some((extent, is_whole))
+    }
+
+    /// A copy of an attachment, if it is this message's and the checksum holds for the copy.
+    fn copy(self, slot: u32, head: &Head, attachment: u32, purpose: Purpose) -> Option<(Shape, Vec<u8>)> {
+        let (extent, is_whole) = self.find(slot, head, attachment, purpose)?;
+        Some((extent.shape, self.arena.contents().copy(extent))).filter(|(_, bytes)| is_whole(bytes))
+    }
+
+    /// Where a message's current content lies, or `None` if its header points outside the slot or the heap.
+    pub fn content(self, slot: u32, head: &Head) -> Option<Extent> {
+        if head.is_updated() {
+            Some(self.locate(head.block())?.0)
+        } else {
+            self.arena.contents().pushed_extent(slot, head)
+        }
+    }
+
+    /// The blocks that it has: none if it is in the slot.
+    pub fn content_blocks(self, slot: u32, head: &Head) -> Option<Runs> {
+        Some(if head.is_updated() { self.locate(head.block())? } else { self.arena.contents().pushed(slot, head)? }.1)
+    }
+
+    /// Where it lies, if its checksum holds too.
+    pub fn verified_content(self, slot: u32, head: &Head) -> Option<Extent> {
+        let contents = self.arena.contents();
+        if head.is_updated() {
+            let (extent, is_whole) = self.find(slot, head, head.block(), Purpose::Update)?;
+            return contents.read(extent, is_whole).then_some(extent);
+        }
+        let extent = contents.pushed_extent(slot, head)?;
+        (head.label.checksum() == UNCHECKED || contents.read(extent, |bytes| contents.is_whole(slot, head, bytes)))
+            .then_some(extent)
+    }
+
+    /// A copy of it, if the checksum holds for the copy.
+    pub fn copy_content(self, slot: u32, head: &Head) -> Option<(Shape, Vec<u8>)> {
+        if head.is_updated() {
+            return self.copy(slot, head, head.block(), Purpose::Update);
+        }
+        let (contents, extent) = (self.arena.contents(), self.content(slot, head)?);
+        Some((extent.shape, contents.copy(extent))).filter(|(_, bytes)| contents.is_whole(slot, head, bytes))
+    }
+
+    /// A copy of a result, if it is this message's and whole.
+    pub fn result(self, slot: u32, attachment: u32) -> Option<Vec<u8>> {
+        Some(self.copy(slot, &self.arena.headers().get(slot), attachment, Purpose::Remark)?.1)
+    }
+
+    /// A copy of a message's note, if it has one that is whole.
+    pub fn note(self, slot: u32, head: &Head) -> Option<Vec<u8>> {
+        if head.counts().note != NOTE_IN_SLOT {
+            return Some(self.copy(slot, head, head.counts().note, Purpose::Remark)?.1);
+        }
+        // A mover may be replacing it, so it is read a word at a time, and checked afterwards.
+        let (at, room) = self.note_space(slot, head)?;
+        let first = self.arena.mem.load(at, Pair::Relaxed);
+        let len = Some(first as u32 as usize).filter(|&len| len <= room)?;
+        let words: Vec<u64> =
+            (1..=len.div_ceil(8)).map(|index| self.arena.mem.load(at + index, Pair::Relaxed)).collect();
+        let mut text = unpack(&words);
+        text.truncate(len);
+        (first == self.short_note_word(slot, head, &text)).then_some(text)
+    }
+
+    /// The blocks of an attachment.
+    pub fn blocks(self, attachment: u32) -> Runs {
+        self.locate(attachment).map_or_else(Runs::new, |found| found.1)
+    }
+
+    /// The first word of the part of a slot that its pushed content leaves free, and how many bytes of note fit there.
+    fn note_space(self, slot: u32, head: &Head) -> Option<(usize, usize)> {
+        let geo = &self.arena.geo;
+        let (front, tail) = ((geo.front(slot) + FRONT_WORDS, geo.front_bytes()), (geo.tail(slot), geo.tail_bytes()));
+        let (at, bytes) = match Fit::of(geo, head.shape().total()) {
+            Fit::Front => tail,
+            Fit::Tail => front,
+            Fit::Split => return None,
+            Fit::Heap => std::cmp::max_by_key(front, tail, |space| space.1),
+        };
+        Some((at, bytes.checked_sub(8)?))
+    }
+
+    fn short_note_word(self, slot: u32, head: &Head, text: &[u8]) -> u64 {
+        self.checksum(slot, head, text, Shape::default(), Purpose::Remark) << 32 | text.len() as u64
+    }
+
+    /// Finds room for a note. If it is too long for the slot and the heap is full, it is cut to what the slot holds.
+    pub fn prepare_note<'t>(self, actor: &mut Actor, slot: u32, text: &'t [u8]) -> Note<'t> {
+        let room = self.note_space(slot, &self.arena.headers().get(slot)).map(|space| space.1);
+        if room.is_some_and(|room| text.len() <= room) {
+            return Note::Short(text);
+        }
+        match (self.attach(actor, slot, &Content::plain(text), Purpose::Remark), room) {
+            (Err(_), Some(room)) => {
+                let starts_character = |&end: &usize| text[end] & 0xc0 != 0x80;
+                Note::Short(&text[..(0..=room).rfind(starts_character).unwrap_or(0)])
+            }
+            (attached, _) => Note::Attached(attached.unwrap_or(0)),
+        }
+    }
+
+    /// Stores a note in a slot that the caller is writing or moving, and returns what its counts word must name.
+    pub fn store_note(self, slot: u32, head: &Head, note: Note<'_>) -> u32 {
+        let (text, at) = match (note, self.note_space(slot, head)) {
+            (Note::Attached(attachment), _) => return attachment,
+            (Note::Short(text), Some((at, room))) if text.len() <= room => (text, at),
+            (Note::Short(_), _) => return 0,
+        };
+        let words = text.chunks(8).map(|chunk| pack::<1>(chunk)[0]);
+        for (index, word) in [self.short_note_word(slot, head, text)].into_iter().chain(words).enumerate() {
+            self.arena.mem.store(at + index, word, Pair::Relaxed);
+        }
+        NOTE_IN_SLOT
+    }
+
+    /// How many blocks `content` needs as an attachment, in one run.
+    pub fn size(self, content: &Content<'_>) -> Result<u32, Fault> {
+        let (count, sizes) = (self.arena.geo.blocks_for(OVERHEAD + content.shape()?.total()), self.arena.geo.sizes());
+        if count as u64 > sizes.blocks.max(sizes.spare_blocks / 2) { Err(Fault::TooLarge) } else { Ok(count as u32) }
+    }
+
+    /// Stores `content` as an attachment of a message that the actor writes, holds, or has lost but still uses.
+    pub fn attach(self, actor: &mut Actor, slot: u32, content: &Content<'_>, purpose: Purpose) -> Result<u32, Fault> {
+        self.size(content)?;
+        let (identity, bytes) = (self.arena.headers().identity(slot), OVERHEAD + content.shape()?.total());
+        let need = Need { identity, prefix: PREFIX_WORDS.into(), bytes, admission: Admission::ATTACHMENT };
+        self.write(slot, self.arena.heap().claim(actor, need).ok_or(Fault::Full)?, content, purpose)
+    }
+
+    /// Writes an attachment into `blocks`, which the message owns and nobody reads.
+    pub fn write(self, slot: u32, blocks: Blocks, content: &Content<'_>, purpose: Purpose) -> Result<u32, Fault> {
+        let (contents, shape, at) = (self.arena.contents(), content.shape()?, self.arena.geo.block(blocks.first - 1));
+        let spot = match blocks.in_pieces {
+            true => Spot::Pieces(blocks.first - 1, PREFIX_WORDS),
+            false => Spot::Whole(at + usize::from(PREFIX_WORDS)),
+        };
+        let (extent, head) = (Extent { spot, shape }, self.arena.headers().get(slot));
+        contents.write(extent, content);
+        let checksum = contents.read(extent, |bytes| self.checksum(slot, &head, bytes, shape, purpose));
+        self.arena.mem.store_many(at, [shape.encode() | if blocks.in_pieces { Shape::IN_PIECES } else { 0 }, checksum]);
+        Ok(blocks.first)
+    }
+
+    /// Frees an attachment that nobody can be reading. Zero is none.
+    pub fn detach(self, slot: u32, attachment: u32) {
+        if attachment != 0 {
+            let identity = self.arena.headers().identity(slot);
+            self.blocks(attachment).into_iter().for_each(|run| self.arena.heap().release(run, identity));
+        }
+    }
+}

@@ -1,0 +1,297 @@
+//! Where a message's bytes lie: writing them, finding them and verifying them.
+//!
+//! | Bytes, by default | Lie in |
+//! |---|---|
+//! | up to 64 | the slot's front, beside its state word |
+//! | up to 128 | its tail |
+//! | up to 192 | both, front first |
+//! | more | the heap |
+
+use std::ops::Range;
+
+use super::heap::LINK_BYTES;
+use crate::engine::{Fault, Machine};
+use crate::format::checksum::{UNCHECKED, digest, fold};
+use crate::format::geometry::Geometry;
+use crate::format::record::{Blocks, FRONT_WORDS, Head, Label, MAX_EXTENSION, Shape};
+
+/// Bytes on their way into the store.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Content<'a> {
+    /// The body, as it will be stored.
+    pub body: &'a [u8],
+    /// The encoded optional headers.
+    pub extension: &'a [u8],
+    /// Whether `body` is compressed.
+    pub compressed: bool,
+}
+
+impl<'a> Content<'a> {
+    /// A plain body with no optional headers.
+    #[inline(always)]
+    pub const fn plain(body: &'a [u8]) -> Self {
+        Self { body, extension: &[], compressed: false }
+    }
+
+    /// The shape, if the lengths fit their fields.
+    #[inline(always)]
+    pub fn shape(&self) -> Result<Shape, Fault> {
+        if self.body.len() > u32::MAX as usize || self.extension.len() > MAX_EXTENSION {
+            return Err(Fault::TooLarge);
+        }
+        Ok(Shape { body: self.body.len() as u32, extension: self.extension.len() as u16, compressed: self.compressed })
+    }
+}
+
+/// Which part of the store content of some length goes in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the module's table gives each")]
+pub enum Fit {
+    Front,
+    Tail,
+    Split,
+    Heap,
+}
+
+impl Fit {
+    /// The part for `bytes`.
+    #[inline(always)]
+    pub const fn of(geo: &Geometry, bytes: usize) -> Self {
+        if bytes <= geo.front_bytes() {
+            Self::Front
+        } else if bytes > geo.inline_bytes() {
+            Self::Heap
+        } else if bytes <= geo.tail_bytes() {
+            Self::Tail
+        } else {
+            Self::Split
+        }
+    }
+}
+
+/// Where some bytes start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Spot {
+    /// They are all in a row, from this word on.
+    Whole(usize),
+    /// They fill the front of this slot, and go on in its tail.
+    Split(u32),
+    /// They are in pieces from this block on. The first link comes after so many words.
+    Pieces(u32, u8),
+}
+
+/// Where some content lies. It is inside the slot or the heap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Extent {
+    /// Where the body starts. The extension follows it.
+    pub spot: Spot,
+    /// Its lengths.
+    pub shape: Shape,
+}
+
+impl Default for Extent {
+    fn default() -> Self {
+        Self { spot: Spot::Whole(0), shape: Shape::default() }
+    }
+}
+
+/// The runs of blocks that some content has.
+pub type Runs = Vec<Range<u32>>;
+
+view! {
+    /// The bytes of bodies and extensions.
+    Contents, contents
+}
+
+impl<M: Machine> Contents<'_, M> {
+    /// The spot for content that fits `slot` so, or that has these `blocks`. `front` is the address of the slot's front.
+    #[inline(always)]
+    pub fn spot(self, slot: u32, front: usize, fit: Fit, blocks: Blocks) -> Spot {
+        match fit {
+            Fit::Front => Spot::Whole(front + FRONT_WORDS),
+            Fit::Tail => Spot::Whole(self.arena.geo.tail(slot)),
+            Fit::Split => Spot::Split(slot),
+            Fit::Heap if blocks.in_pieces => Spot::Pieces(blocks.first - 1, 0),
+            Fit::Heap => Spot::Whole(self.arena.geo.block(blocks.first - 1)),
+        }
+    }
+
+    /// The first word of a plain message's content, if its label tells. Usually that needs no look at the back.
+    #[inline(always)]
+    pub fn plain_spot(self, slot: u32, front: usize, label: Label, shape: Shape) -> Option<usize> {
+        let (geo, bytes) = (&self.arena.geo, shape.total());
+        match Fit::of(geo, bytes) {
+            Fit::Front => Some(front + FRONT_WORDS),
+            Fit::Tail => Some(geo.tail(slot)),
+            Fit::Heap if label.is_at_home() && bytes <= geo.sizes().block_size as usize && geo.sizes().blocks != 0 => {
+                Some(geo.block(geo.home_block(slot)))
+            }
+            Fit::Heap => self.whole_in_heap(slot, label, bytes),
+            Fit::Split => None,
+        }
+    }
+
+    #[inline(never)]
+    fn whole_in_heap(self, slot: u32, label: Label, bytes: usize) -> Option<usize> {
+        let head = self.arena.headers().with_label(slot, label);
+        let run = self.run(head.block(), bytes).filter(|_| !head.is_updated() && !head.is_in_pieces())?;
+        Some(self.arena.geo.block(run.start))
+    }
+
+    /// The run that holds `bytes` from `block`, which counts from one, if it is inside the heap.
+    pub(super) fn run(self, block: u32, bytes: usize) -> Option<Range<u32>> {
+        let first = block.checked_sub(1)?;
+        let end = first as usize + self.arena.geo.blocks_for(bytes).max(1);
+        (end <= self.arena.geo.block_count() as usize).then_some(first..end as u32)
+    }
+
+    /// Where content of `shape` lies that starts `prefix` words into `block`, which counts from one, and which blocks it has.
+    pub(super) fn in_heap(self, block: u32, prefix: u8, shape: Shape, in_pieces: bool) -> Option<(Extent, Runs)> {
+        let (geo, bytes) = (&self.arena.geo, 8 * usize::from(prefix) + shape.total());
+        if !in_pieces {
+            let run = self.run(block, bytes)?;
+            return Some((Extent { spot: Spot::Whole(geo.block(run.start) + usize::from(prefix)), shape }, vec![run]));
+        }
+        let first = block.checked_sub(1)?;
+        let runs: Runs = self.arena.heap().pieces(first, prefix.into()).collect();
+        let room: usize = runs.iter().map(|run| run.len() * geo.sizes().block_size as usize - LINK_BYTES).sum();
+        (room >= bytes).then_some((Extent { spot: Spot::Pieces(first, prefix), shape }, runs))
+    }
+
+    /// Where a message's pushed content lies and which blocks it has, or `None` if its header points outside the slot or the heap.
+    pub(super) fn pushed(self, slot: u32, head: &Head) -> Option<(Extent, Runs)> {
+        let (geo, shape) = (&self.arena.geo, head.shape());
+        match (Fit::of(geo, shape.total()), head.block()) {
+            (Fit::Heap, block) => self.in_heap(block, 0, shape, head.is_in_pieces()),
+            (fit, 0) => {
+                Some((Extent { spot: self.spot(slot, geo.front(slot), fit, Blocks::default()), shape }, Runs::new()))
+            }
+            _ => None,
+        }
+    }
+
+    /// The same without the blocks, which allocates nothing unless it is in pieces.
+    pub(super) fn pushed_extent(self, slot: u32, head: &Head) -> Option<Extent> {
+        let (geo, shape) = (&self.arena.geo, head.shape());
+        if Fit::of(geo, shape.total()) == Fit::Heap && !head.is_in_pieces() {
+            return Some(Extent { spot: Spot::Whole(geo.block(self.run(head.block(), shape.total())?.start)), shape });
+        }
+        Some(self.pushed(slot, head)?.0)
+    }
+
+    /// Shows `visit` each stretch of `extent`: its first word, and which bytes of the content it holds.
+    fn each_span(self, extent: Extent, mut visit: impl FnMut(usize, Range<usize>)) {
+        let (geo, total, mut done) = (&self.arena.geo, extent.shape.total(), 0);
+        let mut span = |at: usize, room: usize| {
+            let end = total.min(done + room);
+            visit(at, std::mem::replace(&mut done, end)..end);
+        };
+        match extent.spot {
+            Spot::Whole(at) => span(at, total),
+            Spot::Split(slot) => {
+                span(geo.front(slot) + FRONT_WORDS, geo.front_bytes());
+                span(geo.tail(slot), geo.tail_bytes());
+            }
+            Spot::Pieces(first, prefix) => {
+                for piece in self.arena.heap().pieces(first, prefix.into()) {
+                    let skip = 1 + if piece.start == first { usize::from(prefix) } else { 0 };
+                    span(geo.block(piece.start) + skip, piece.len() * geo.sizes().block_size as usize - 8 * skip);
+                }
+            }
+        }
+    }
+
+    /// Writes `bytes`, starting `offset` bytes into `extent`, which the caller owns alone.
+    #[inline(always)]
+    pub fn write_at(self, extent: Extent, offset: usize, bytes: &[u8]) {
+        match extent.spot {
+            Spot::Whole(at) => self.arena.mem.write(at, offset, bytes),
+            _ => self.scatter(extent, offset, bytes),
+        }
+    }
+
+    #[inline(never)]
+    fn scatter(self, extent: Extent, offset: usize, bytes: &[u8]) {
+        self.each_span(extent, |at, span| {
+            let (start, end) = (span.start.max(offset), span.end.min(offset + bytes.len()));
+            if start < end {
+                self.arena.mem.write(at, start - span.start, &bytes[start - offset..end - offset]);
+            }
+        });
+    }
+
+    /// Writes `content`, whose shape is that of `extent`.
+    #[inline(always)]
+    pub fn write(self, extent: Extent, content: &Content<'_>) {
+        self.write_at(extent, 0, content.body);
+        if !content.extension.is_empty() {
+            self.write_at(extent, content.body.len(), content.extension);
+        }
+    }
+
+    /// Copies content that is held or pinned into the start of `out`, which is long enough.
+    pub fn gather(self, extent: Extent, out: &mut [u8]) {
+        self.each_span(extent, |at, span| {
+            if !span.is_empty() {
+                self.arena.mem.read(at, span.len(), |bytes| out[span].copy_from_slice(bytes));
+            }
+        });
+    }
+
+    /// A copy of content. Without a pin it may be torn.
+    pub fn copy(self, extent: Extent) -> Vec<u8> {
+        let mut bytes = vec![0; extent.shape.total()];
+        self.each_span(extent, |at, span| {
+            if !span.is_empty() {
+                self.arena.mem.snapshot(at, &mut bytes[span]);
+            }
+        });
+        bytes
+    }
+
+    /// Shows content to `view`. The caller is its writer or its holder, or has pinned it.
+    #[inline(always)]
+    pub fn read<R>(self, extent: Extent, view: impl FnOnce(&[u8]) -> R) -> R {
+        match extent.spot {
+            Spot::Whole(at) => self.arena.mem.read(at, extent.shape.total(), view),
+            _ => self.read_gathered(extent, view),
+        }
+    }
+
+    #[inline(never)]
+    fn read_gathered<R>(self, extent: Extent, view: impl FnOnce(&[u8]) -> R) -> R {
+        match [0; 256].get_mut(..extent.shape.total()) {
+            Some(small) => {
+                self.gather(extent, small);
+                view(small)
+            }
+            None => view(&self.copy(extent)),
+        }
+    }
+
+    /// The checksum of a message's fixed header, with `expiry`, and of bytes that have this digest.
+    #[inline(always)]
+    pub(super) fn checksum(self, slot: u32, head: &Head, expiry: u64, digest: u64) -> u32 {
+        let label = head.label.fixed() | u64::from(slot);
+        fold(digest, [head.life, head.origin, head.born, label, self.arena.store_id ^ expiry])
+    }
+
+    /// The same, for a message whose header is stored.
+    #[inline(always)]
+    pub(super) fn stored_checksum(self, slot: u32, head: &Head, digest: u64) -> u32 {
+        self.checksum(slot, head, self.arena.headers().expiry(slot, head).unwrap_or(0), digest)
+    }
+
+    /// The label for a new message whose content is at `extent`, with its checksum. `expiry` is zero if it has none.
+    #[inline(always)]
+    pub fn summed_label(self, slot: u32, head: &Head, expiry: u64, extent: Extent) -> Label {
+        head.label.summed(self.checksum(slot, head, expiry, self.read(extent, digest)))
+    }
+
+    /// Whether `bytes` are the content that was pushed, as far as there is a checksum to tell.
+    #[inline(always)]
+    pub fn is_whole(self, slot: u32, head: &Head, bytes: &[u8]) -> bool {
+        let checksum = head.label.checksum();
+        checksum == UNCHECKED || checksum == self.stored_checksum(slot, head, digest(bytes))
+    }
+}

@@ -1,0 +1,192 @@
+//! Messages' headers: each slot's label and back. See [`crate::format::record`].
+
+use super::{Soundness, put, require};
+use crate::engine::Machine;
+use crate::engine::machine::{Pair, Words};
+use crate::engine::rules::Rule;
+use crate::format::header;
+use crate::format::record::{BIRTH, Counts, EXPIRES, Head, Identity, LABEL, Label, back};
+use crate::format::word::{ASIDE, Place, RANK, TIME, Word};
+
+/// Positions and order stamps from here on cannot be reached, and would not sort.
+pub(super) const POSITION_LIMIT: u64 = 1 << 59;
+
+/// The back of one slot, whose address has been checked once.
+#[derive(Clone, Copy, Debug)]
+pub struct Back<W>(W);
+
+impl<W: Words> Back<W> {
+    /// The birth of the next message in the slot.
+    #[inline(always)]
+    pub fn next_birth(self) -> u64 {
+        BIRTH.get(self.0.load(back::LIFE, Pair::Relaxed).wrapping_add(1))
+    }
+
+    /// Records the place in a `Ready` word. Decoding a place ignores the tag above it.
+    #[inline(always)]
+    pub(super) fn set_place(self, ready: Word) {
+        self.0.store(back::PLACE, ready.0, Pair::Relaxed);
+    }
+}
+
+view! {
+    /// The slots' headers, and the counter of order stamps.
+    Headers, headers
+}
+
+impl<'a, M: Machine> Headers<'a, M> {
+    /// The back of `slot`.
+    #[inline(always)]
+    pub fn back(self, slot: u32) -> Back<impl Words + use<'a, M>> {
+        Back(self.arena.mem.words(self.arena.geo.back(slot)))
+    }
+
+    /// A slot's header. It is one message's, and whole, only for a holder or under a pin.
+    #[inline(always)]
+    pub fn get(self, slot: u32) -> Head {
+        self.with_label(slot, Label(self.arena.mem.load(self.arena.geo.front(slot) + LABEL, Pair::Relaxed)))
+    }
+
+    /// The same, with a label that has been read already.
+    #[inline(always)]
+    pub fn with_label(self, slot: u32, label: Label) -> Head {
+        let words = self.back(slot).0;
+        let [life, origin, born, place] =
+            [back::LIFE, back::ORIGIN, back::BORN, back::PLACE].map(|offset| words.load(offset, Pair::Relaxed));
+        let (counts, content) =
+            (words.load(back::COUNTS, Pair::Attachment), words.load(back::CONTENT, Pair::Attachment));
+        Head { label, life, origin, born, place, counts, content }
+    }
+
+    /// The id in a slot's header. It is the current message's only for a holder or under a pin.
+    pub fn identity(self, slot: u32) -> Identity {
+        let [life, origin] = self.arena.mem.load_many(self.arena.geo.back(slot) + back::LIFE);
+        Head { life, origin, ..Head::default() }.identity(slot)
+    }
+
+    /// The word that holds a slot's birth, for comparing with a block's owner.
+    pub(super) fn life(self, slot: u32) -> u64 {
+        self.back(slot).0.load(back::LIFE, Pair::Block)
+    }
+
+    /// A slot's counts.
+    pub fn counts(self, slot: u32) -> Counts {
+        Counts::decode(self.back(slot).0.load(back::COUNTS, Pair::Relaxed))
+    }
+
+    /// The end of a message's time to live, if it has one.
+    #[inline(always)]
+    pub fn expiry(self, slot: u32, head: &Head) -> Option<u64> {
+        head.has(EXPIRES).then(|| self.back(slot).0.load(back::EXPIRY, Pair::Relaxed))
+    }
+
+    /// The due time of a delay that is being made, or zero for an output that has none.
+    pub fn due(self, slot: u32) -> u64 {
+        self.back(slot).0.load(back::DUE, Pair::Relaxed).min(TIME.max())
+    }
+
+    /// Stores the birth of a slot that the caller is writing, ahead of the rest of its header.
+    #[inline(always)]
+    pub fn set_birth(self, back: Back<impl Words>, birth: u64) {
+        if self.arena.obeys(Rule::BirthBeforeBlocks) {
+            back.0.store(back::LIFE, birth, Pair::Block);
+        }
+    }
+
+    /// Writes a new header into a slot that the caller is writing. It has no place yet.
+    ///
+    /// The disk may get the back at any moment. The checksum covers the origin, so no mix of two headers passes.
+    #[inline(always)]
+    pub fn write(self, front: impl Words, Back(words): Back<impl Words>, head: &Head, expiry: u64) {
+        if self.arena.on_disk {
+            if self.arena.obeys(Rule::SpoilHeaderFirst) {
+                words.store(back::ORIGIN, !head.origin, Pair::Relaxed);
+            }
+            words.store(back::PLACE, 0, Pair::Word);
+        }
+        words.store(back::COUNTS, head.counts, Pair::Relaxed);
+        words.store(back::CONTENT, head.content, Pair::Relaxed);
+        words.store(back::LIFE, head.life, Pair::Block);
+        words.store(back::BORN, head.born, Pair::Relaxed);
+        if head.has(EXPIRES) {
+            words.store(back::EXPIRY, expiry, Pair::Relaxed);
+        }
+        words.store(back::ORIGIN, head.origin, Pair::Word);
+        front.store(LABEL, head.label.0, Pair::Relaxed);
+    }
+
+    /// Replaces the counts and the content word of a slot that the caller is writing or moving.
+    pub fn rewrite(self, slot: u32, head: &Head) {
+        self.arena.mem.store(self.arena.geo.front(slot) + LABEL, head.label.unplain().0, Pair::Relaxed);
+        self.back(slot).0.store(back::COUNTS, head.counts, Pair::Attachment);
+        self.back(slot).0.store(back::CONTENT, head.content, Pair::Attachment);
+    }
+
+    /// Sets the due time of a slot that the caller is writing or moving.
+    pub fn set_due(self, slot: u32, due: u64) {
+        self.back(slot).0.store(back::DUE, due, Pair::Relaxed);
+    }
+
+    /// Sets the place of such a slot.
+    pub fn set_place(self, slot: u32, place: Place) -> Place {
+        self.back(slot).0.store(back::PLACE, place.encode(), Pair::Word);
+        place
+    }
+
+    /// Gives such a slot a place outside the rings, ranked by the next order stamp. No such place is zero.
+    pub fn stamp_place(self, slot: u32, queue: u16, level: u8) -> Place {
+        let rank = self.arena.mem.add(header::ORDER, 1, Pair::Relaxed).wrapping_add(1);
+        if RANK.get(rank) == 0 {
+            self.stamp_place(slot, queue, level)
+        } else {
+            self.set_place(slot, Place { queue, level, rank })
+        }
+    }
+
+    /// The last order stamp.
+    pub(super) fn last_stamp(self) -> u64 {
+        self.arena.mem.load(header::ORDER, Pair::Relaxed)
+    }
+
+    /// Renews the queue time of a pinned message whose header was `head`, unless a mover has changed that word.
+    pub fn renew(self, slot: u32, head: &Head, now: u64) {
+        let mut renewed = *head;
+        renewed.set_queued(now);
+        _ = self.back(slot).0.cas(back::CONTENT, head.content, renewed.content, Pair::Attachment);
+    }
+
+    /// The order stamp in a slot's header, if its place is one.
+    pub(super) fn stamp(self, slot: u32) -> Option<u64> {
+        Some(self.back(slot).0.load(back::PLACE, Pair::Word)).filter(|&place| Place::decode(place).level == ASIDE)
+    }
+
+    /// Replaces that `stamp` by `place`. No two stamps are equal, which makes it safe for anyone.
+    pub(super) fn replace_stamp(self, slot: u32, stamp: u64, place: Place) {
+        _ = self.back(slot).0.cas(back::PLACE, stamp, place.encode(), Pair::Word);
+    }
+
+    /// Asks for the line that a push into `slot` will write.
+    #[inline(always)]
+    pub fn prefetch<const SLOTS_AHEAD_BYTES: usize>(self, slot: u32, write: bool) {
+        self.arena.mem.prefetch::<SLOTS_AHEAD_BYTES>(self.arena.geo.back(slot), write);
+    }
+
+    /// Checks the counter of order stamps.
+    pub fn audit(self) -> Soundness {
+        require(self.last_stamp() < POSITION_LIMIT, "its order stamp is out of range")
+    }
+
+    /// For a rebuild: makes `head` the header of `slot`, and `times` its expiry and its due time if they are given.
+    pub fn restore(self, slot: u32, head: &Head, times: Option<[u64; 2]>) {
+        let (mem, [label, words @ ..]) = (&self.arena.mem, head.encode());
+        put(mem, self.arena.geo.front(slot) + LABEL, label);
+        for (offset, word) in words.into_iter().chain(times.into_iter().flatten()).enumerate() {
+            put(mem, self.arena.geo.back(slot) + offset, word);
+        }
+    }
+
+    /// For a rebuild: later stamps are above `last`.
+    pub fn reset(self, last: u64) {
+        put(&self.arena.mem, header::ORDER, last);
+    }
+}

@@ -1,0 +1,79 @@
+//! How many slots have come into use. Scans stop there, so they cost what the messages cost, and not the capacity.
+//!
+//! The general slots come first, and are used from the bottom: a window of them at first, and twice as many whenever
+//! those are full. The reserves lie after them, and are always within reach.
+
+use std::ops::Range;
+
+use super::{Soundness, require};
+use crate::engine::Machine;
+use crate::engine::machine::Pair;
+use crate::format::header;
+
+/// The word for a number of slots. Its halves check each other, since too small a number would hide messages.
+const fn encode(slots: u32) -> u64 {
+    (!slots as u64) << 32 | slots as u64
+}
+
+view! {
+    /// The slots that have come into use.
+    Reach, reach
+}
+
+impl<'a, M: Machine> Reach<'a, M> {
+    fn word(self) -> u64 {
+        self.arena.mem.load(header::REACH, Pair::Hint)
+    }
+
+    /// The end of the general slots that may hold anything.
+    pub fn end(self) -> u32 {
+        let (word, capacity) = (self.word(), self.arena.geo.capacity());
+        // The word is not synced, and a reader that cannot rebuild may be looking at what a power cut left.
+        if word == encode(word as u32) && !self.arena.mem.is_read_only() { capacity.min(word as u32) } else { capacity }
+    }
+
+    /// Brings more slots into use if the end is still `end`, and says whether there are any beyond it.
+    pub fn extend(self, end: u32) -> bool {
+        let capacity = self.arena.geo.capacity();
+        if end < capacity {
+            _ = self.arena.mem.cas(header::REACH, encode(end), encode(capacity.min(end.max(1) * 2)), Pair::Hint);
+        }
+        end < self.end()
+    }
+
+    /// Says that no general slot from `end` on holds anything. Nobody else is attached.
+    pub fn reset(self, end: u32) {
+        let end = end.next_power_of_two().max(self.arena.geo.sizes().window as u32);
+        super::put(&self.arena.mem, header::REACH, encode(end.min(self.arena.geo.capacity())));
+    }
+
+    /// The general slots in use, and the reserves.
+    fn ranges(self) -> [Range<u32>; 2] {
+        let geo = &self.arena.geo;
+        [0..self.end(), geo.capacity()..geo.slot_count()]
+    }
+
+    /// Every slot that may hold anything.
+    pub fn slots(self) -> impl Iterator<Item = u32> + use<'a, M> {
+        self.ranges().into_iter().flatten()
+    }
+
+    /// The numbers of the chunks of `size` slots that cover those, each once.
+    pub fn chunks(self, size: u32) -> impl Iterator<Item = u32> + use<'a, M> {
+        let [general, reserves] = self.ranges();
+        let first = general.end.div_ceil(size);
+        (0..first).chain(first.max(reserves.start / size)..reserves.end.div_ceil(size))
+    }
+
+    /// Whether `slot` is within reach.
+    pub fn covers(self, slot: u32) -> bool {
+        self.ranges().iter().any(|range| range.contains(&slot))
+    }
+
+    /// Checks the word.
+    pub fn audit(self) -> Soundness {
+        let slots = self.word() as u32;
+        let sound = self.word() == encode(slots) && (1..=self.arena.geo.capacity()).contains(&slots);
+        require(sound, "its count of slots in use is damaged")
+    }
+}

@@ -1,0 +1,90 @@
+//! The in-flight bitmap: for each actor, a row with a bit for each slot that it is using.
+
+use super::actor::Actor;
+use super::{put, set_bits};
+use crate::engine::Machine;
+use crate::engine::machine::{Pair, Words};
+use crate::engine::rules::Rule;
+use crate::format::directory::Role;
+
+#[inline(always)]
+const fn locate(row: usize, slot: u32) -> (usize, u64) {
+    (row + slot as usize / 64, 1 << (slot % 64))
+}
+
+view! {
+    /// The in-flight bitmap.
+    Rows, rows
+}
+
+impl<'a, M: Machine> Rows<'a, M> {
+    /// Begins a use of `slot`. The change of its word that follows publishes the bit.
+    #[inline(always)]
+    pub fn enter(self, actor: &mut Actor, slot: u32) {
+        if !self.enter_first(actor, slot) && self.arena.obeys(Rule::CountTurns) {
+            actor.repeat(slot);
+        }
+    }
+
+    /// The same, but if the actor uses `slot` already, nothing changes and this gives false. Otherwise its turn is zero.
+    #[inline(always)]
+    pub fn enter_first(self, actor: &Actor, slot: u32) -> bool {
+        let (at, bit) = locate(actor.row, slot);
+        let word = self.arena.mem.words(at);
+        let before = word.load(0, Pair::Relaxed);
+        if before & bit == 0 && self.arena.obeys(Rule::BitBeforeWord) {
+            // A release, because it also carries the bits cleared before it.
+            word.store(0, before | bit, Pair::Row);
+        }
+        before & bit == 0
+    }
+
+    /// Ends a use of `slot`. It does not look whether that was all that kept the slot from being freed.
+    #[inline(always)]
+    pub fn leave(self, actor: &mut Actor, slot: u32) {
+        if actor.end_use(slot) {
+            let (at, bit) = locate(actor.row, slot);
+            let word = self.arena.mem.words(at);
+            word.store(0, word.load(0, Pair::Relaxed) & !bit, Pair::Row);
+        }
+    }
+
+    /// Whether `actor` has the bit of `slot`.
+    pub fn has(self, actor: u16, slot: u32) -> bool {
+        let (at, bit) = locate(self.arena.geo.row(actor), slot);
+        self.arena.mem.load(at, Pair::Row) & bit != 0
+    }
+
+    /// The actors that have the bit of `slot`, dead ones included.
+    ///
+    /// A use passes only from an even actor to the odd one after it, which sets its bit first. So
+    /// a scan in rising order cannot miss it.
+    pub fn users(self, slot: u32) -> impl Iterator<Item = u16> + use<'a, M> {
+        self.arena.peers().actors().filter(move |&actor| self.has(actor, slot))
+    }
+
+    /// Whether nobody uses `slot` but `actor`, once.
+    pub fn is_alone(self, actor: &Actor, slot: u32) -> bool {
+        actor.uses_once(slot) && self.users(slot).all(|user| user == actor.number())
+    }
+
+    /// The same, but for tickets. Those are the pins of a store's even actor, which never reads a body.
+    pub fn is_only_reader(self, actor: &Actor, slot: u32) -> bool {
+        let holds_tickets = |user: u16| user.is_multiple_of(2) && self.arena.peers().has_role(user / 2, Role::Store);
+        actor.uses_once(slot) && self.users(slot).all(|user| user == actor.number() || holds_tickets(user))
+    }
+
+    /// The slots whose bits `actor` has.
+    pub fn slots_of(self, actor: u16) -> impl Iterator<Item = u32> + use<'a, M> {
+        let (arena, row) = (self.arena, self.arena.geo.row(actor));
+        let bits =
+            move |word: u32| set_bits(arena.mem.load(row + word as usize, Pair::Row)).map(move |bit| 64 * word + bit);
+        arena.reach().chunks(64).flat_map(bits).filter(move |&slot| slot < arena.geo.slot_count())
+    }
+
+    /// For a rebuild: clears every bit.
+    pub fn reset(self) {
+        let geo = &self.arena.geo;
+        (geo.row(0)..geo.row(2 * geo.sizes().peers as u16)).for_each(|at| put(&self.arena.mem, at, 0));
+    }
+}

@@ -1,0 +1,398 @@
+//! Handing out slots, taking them back, and the hints that let `Full` need no scan.
+
+use std::ops::Range;
+
+use super::actor::Actor;
+use super::conditions::Condition;
+use super::flags::{Flag, checking};
+use super::solo::{Domain, Swap};
+use super::states::Front;
+use crate::engine::Machine;
+use crate::engine::machine::{Barrier, Pair, Words};
+use crate::engine::rules::Rule;
+use crate::format::word::{Ending, State, Word};
+
+/// The free hint of a group with no free or retired slot. Any other value means "maybe".
+const NONE_FREE: u64 = 1;
+const MAYBE_FREE: u64 = 0;
+/// Spins that a busy consumer needs, at most, to free a slot.
+const GLANCE: u32 = 8;
+/// Spins that let it get well ahead.
+const DISTANCE: u32 = 256;
+
+/// How much of the reserves a claim may use.
+///
+/// When a transaction's output sits in the spare slots, the slot that its input freed must not go to an
+/// ordinary push, or the reserve would drain away. So while any of the reserve is in use, a claim is
+/// admitted only if enough stays free *somewhere*. Blocks follow the same rule.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Admission {
+    /// Eighths of the transaction reserve that must stay free.
+    keep: u8,
+    /// Whether the priority reserve may be used.
+    urgent: bool,
+    /// Whether it may pause for a moment.
+    patient: bool,
+}
+
+impl Admission {
+    /// Results, updates and notes, which help messages on their way out.
+    pub const ATTACHMENT: Self = Self { keep: 4, ..Self::EXCHANGE };
+    /// A transaction that needs no more room than its input frees.
+    pub const EXCHANGE: Self = Self { keep: 0, urgent: false, patient: false };
+
+    /// A push with this priority.
+    #[inline(always)]
+    pub const fn push(priority: u8) -> Self {
+        Self { keep: 8, urgent: priority == 10, patient: false }
+    }
+
+    /// The same, for a caller that would wait for room if it had to.
+    #[inline(always)]
+    pub const fn patient(self, patient: bool) -> Self {
+        Self { patient, ..self }
+    }
+
+    /// A transaction that grows the store, `depth` stages into a pipeline. Later stages get more of the
+    /// reserve, so an earlier one cannot starve the stages that would drain it.
+    pub const fn growth(depth: u8) -> Self {
+        Self { keep: if depth < 4 { 5 - depth } else { 1 }, ..Self::EXCHANGE }
+    }
+
+    pub(super) const fn may_borrow(self) -> bool {
+        self.keep < 8
+    }
+
+    pub(super) const fn floor(self, reserve: u64) -> usize {
+        (reserve * self.keep as u64 / 8) as usize
+    }
+}
+
+/// The slots that a producer tries next for one priority. It has no hold on them: they only keep messages that will be
+/// taken one after another side by side.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Stretch {
+    next: u32,
+    end: u32,
+}
+
+impl Stretch {
+    /// The slot that it tries first.
+    #[inline(always)]
+    pub const fn next(&self) -> u32 {
+        self.next
+    }
+}
+
+view! {
+    /// The free slots, and their hints.
+    Slots, slots
+}
+
+impl<'a, M: Machine> Slots<'a, M> {
+    fn spare(self) -> Range<u32> {
+        let geo = &self.arena.geo;
+        geo.capacity()..geo.capacity() + geo.sizes().spare_slots as u32
+    }
+
+    fn urgent(self) -> Range<u32> {
+        self.spare().end..self.arena.geo.slot_count()
+    }
+
+    /// A stretch that starts at the general slot which is nearest to `slot`, or that is empty if that is out of reach.
+    pub fn stretch_at(self, slot: u32) -> Stretch {
+        let next = slot % self.arena.reach().end().max(1);
+        Stretch { next, end: next + 1 }
+    }
+
+    /// Makes a free slot `Writing`, and leaves it as the actor's mark. The actor has joined the domain of claims.
+    #[inline(always)]
+    pub fn claim(
+        self,
+        actor: &mut Actor,
+        stretch: &mut Stretch,
+        admission: Admission,
+    ) -> Option<Front<impl Words + use<'a, M>>> {
+        let states = self.arena.states();
+        if stretch.next != stretch.end && !self.arena.flags().is_raised(Flag::SlotDebt) {
+            let front = states.front(stretch.next);
+            if states.claim(actor, front) {
+                stretch.next = front.slot + 1;
+                return Some(front);
+            }
+        }
+        self.search(actor, stretch, admission).map(move |slot| states.front(slot))
+    }
+
+    /// The same for any actor, which gets the slot's bit instead.
+    pub fn claim_as_visitor(self, actor: &mut Actor, stretch: &mut Stretch, admission: Admission) -> Option<u32> {
+        let solo = self.arena.solo();
+        solo.begin_visit(actor, Domain::CLAIMS);
+        let slot = self.claim(actor, stretch, admission).map(|front| front.slot);
+        solo.end_visit(actor);
+        slot
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn search(self, actor: &mut Actor, stretch: &mut Stretch, admission: Admission) -> Option<u32> {
+        let (arena, solo) = (self.arena, self.arena.solo());
+        solo.unmark(actor);
+        if stretch.next == stretch.end && solo.has_joined(actor, Domain::CLAIMS) {
+            solo.offer(actor, Domain::CLAIMS);
+        } else if admission.patient && !arena.flags().is_raised(Flag::SlotDebt) {
+            self.keep_distance(stretch.next);
+        }
+        let found = self.search_everywhere(actor, stretch, admission);
+        if found.is_none() {
+            solo.unmark(actor);
+        }
+        found
+    }
+
+    /// Drops back if a consumer is freeing the very slots that a producer wants next. Following that
+    /// closely, each would pull cache lines from under the other.
+    fn keep_distance(self, slot: u32) {
+        self.arena.mem.spin(GLANCE);
+        if slot < self.arena.geo.capacity() && self.arena.states().word(slot) == Word::FREE {
+            self.arena.mem.spin(DISTANCE);
+        }
+    }
+
+    fn search_everywhere(self, actor: &mut Actor, stretch: &mut Stretch, admission: Admission) -> Option<u32> {
+        let flags = self.arena.flags();
+        flags.try_lower(Flag::SlotDebt, actor.number(), || self.spare().all(|slot| self.is_vacant(slot)));
+        let in_debt = flags.is_raised(Flag::SlotDebt);
+        if !in_debt || self.admits(admission) {
+            if let Some(slot) = self.search_general(actor, stretch) {
+                return Some(slot);
+            }
+            if admission.may_borrow()
+                && (in_debt || self.admits(admission))
+                && let Some(slot) = self.claim_among(actor, self.spare())
+            {
+                flags.raise(Flag::SlotDebt);
+                return Some(slot);
+            }
+        }
+        if admission.urgent { self.claim_among(actor, self.urgent()) } else { None }
+    }
+
+    /// Tries the rest of the stretch, then each group in turn, and then slots that have not been in use.
+    fn search_general(self, actor: &mut Actor, stretch: &mut Stretch) -> Option<u32> {
+        let (geo, reach) = (&self.arena.geo, self.arena.reach());
+        if let Some(slot) = self.claim_among(actor, stretch.next..stretch.end) {
+            stretch.next = slot + 1;
+            return Some(slot);
+        }
+        loop {
+            let end = reach.end();
+            let (groups, first) = (geo.groups(end), actor.next_group.min(geo.groups(end)));
+            for group in (first..groups).chain(0..first).filter(|&group| self.may_have_free(group)) {
+                let slots = geo.group_slots(group, end);
+                loop {
+                    if let Some(slot) = self.claim_among(actor, slots.clone()) {
+                        (*stretch, actor.next_group) = (Stretch { next: slot + 1, end: slots.end }, group + 1);
+                        return Some(slot);
+                    }
+                    if !self.mark_full(actor, group, &slots) {
+                        break;
+                    }
+                }
+            }
+            if !reach.extend(end) {
+                return None;
+            }
+            actor.next_group = geo.group_of(end);
+        }
+    }
+
+    fn claim_among(self, actor: &Actor, mut slots: Range<u32>) -> Option<u32> {
+        let states = self.arena.states();
+        slots.find(|&slot| self.is_vacant(slot) && states.claim(actor, states.front(slot)))
+    }
+
+    /// The general slots that may be free.
+    fn candidates(self) -> impl Iterator<Item = u32> + use<'a, M> {
+        let (geo, end) = (&self.arena.geo, self.arena.reach().end());
+        let groups = (0..geo.groups(end)).filter(move |&group| self.may_have_free(group));
+        (end..geo.capacity()).chain(groups.flat_map(move |group| geo.group_slots(group, end)))
+    }
+
+    /// Whether a push could claim a slot now. It writes nothing unless it can reclaim one.
+    pub fn has_one_for(self, admission: Admission) -> bool {
+        let admitted = || !self.arena.flags().is_raised(Flag::SlotDebt) || self.admits(admission);
+        (self.candidates().any(|slot| self.is_vacant(slot)) && admitted())
+            || (admission.urgent && self.urgent().any(|slot| self.is_vacant(slot)))
+    }
+
+    /// Whether more slots are free than `admission` must leave.
+    fn admits(self, admission: Admission) -> bool {
+        let floor = admission.floor(self.arena.geo.sizes().spare_slots);
+        !self.arena.obeys(Rule::KeepReserve)
+            || self.spare().chain(self.candidates()).filter(|&slot| self.is_vacant(slot)).nth(floor).is_some()
+    }
+
+    fn may_have_free(self, group: u32) -> bool {
+        self.arena.mem.load(self.arena.geo.free_hint(group), Pair::Hint) != NONE_FREE
+    }
+
+    /// Whether allocators would come upon `slot` if it were free.
+    pub fn is_findable(self, slot: u32) -> bool {
+        slot >= self.arena.geo.capacity() || self.may_have_free(self.arena.geo.group_of(slot))
+    }
+
+    /// Marks a group as having no free slot. Returns true if it is worth another look at `searched`.
+    ///
+    /// A group stays "maybe" while it has a slot that is retired, withheld or out of reach, so that allocators keep trying.
+    fn mark_full(self, actor: &Actor, group: u32, searched: &Range<u32>) -> bool {
+        let (mem, geo) = (&self.arena.mem, &self.arena.geo);
+        let (hint, mine) = (geo.free_hint(group), checking(actor.number()));
+        let is_unused = |slot| matches!(self.arena.states().get(slot), State::Free | State::Retired { .. });
+        let has_unused = || geo.group_slots(group, geo.capacity()).any(is_unused);
+        if has_unused() {
+            let is_claimable = |slot| self.arena.states().word(slot) == Word::FREE && !self.is_marked(slot);
+            return searched.clone().any(is_claimable);
+        }
+        if !self.arena.obeys(Rule::CheckBeforeLowering) {
+            mem.store(hint, NONE_FREE, Pair::Hint);
+            return false;
+        }
+        // A CAS, so that it acquires what a solo consumer did before it stored the hint.
+        if mem.cas(hint, mem.load(hint, Pair::Relaxed), mine, Pair::Hint).is_err() {
+            return true;
+        }
+        mem.barrier_after_cas(Barrier::Hint);
+        has_unused() || mem.cas(hint, mine, NONE_FREE, Pair::Hint).is_err()
+    }
+
+    /// Whether some actor has marked `slot` as the one that it is claiming or filling.
+    pub fn is_marked(self, slot: u32) -> bool {
+        self.arena.peers().actors().any(|actor| self.arena.solo().claimed_by(actor) == Some(slot))
+    }
+
+    /// Whether a slot is free, once it has been reclaimed if it can be.
+    #[inline(always)]
+    fn is_vacant(self, slot: u32) -> bool {
+        let word = self.arena.states().word(slot);
+        word == Word::FREE || (self.arena.obeys(Rule::ReclaimOnAllocation) && self.reclaim(slot, word))
+    }
+
+    /// Frees a slot if `word`, just read from it, is `Retired` and no row has its bit.
+    #[inline(always)]
+    pub(super) fn reclaim(self, slot: u32, word: Word) -> bool {
+        matches!(word.state(), State::Retired { .. }) && self.reclaim_retired(slot, word)
+    }
+
+    #[inline(never)]
+    fn reclaim_retired(self, slot: u32, word: Word) -> bool {
+        if self.arena.obeys(Rule::ReclaimChecksRows) && self.arena.rows().users(slot).next().is_some() {
+            return false;
+        }
+        let freed = self.arena.states().reclaim(slot, word);
+        if freed {
+            self.vacated(slot);
+        }
+        freed || self.arena.states().word(slot) == Word::FREE
+    }
+
+    /// Tells allocators that a CAS has just made `slot` free or retired.
+    pub fn vacated(self, slot: u32) {
+        self.hint_vacancy(slot, Swap::Locked);
+        self.arena.conditions().signal_after_barrier(Condition::ROOM);
+    }
+
+    #[inline(always)]
+    fn hint_vacancy(self, slot: u32, swap: Swap) {
+        let (mem, geo) = (&self.arena.mem, &self.arena.geo);
+        let hint = mem.words(geo.free_hint(geo.group_of(slot)));
+        if swap == Swap::Plain {
+            if self.arena.obeys(Rule::SoloAlwaysHints) || hint.load(0, Pair::Hint) != MAYBE_FREE {
+                hint.store(0, MAYBE_FREE, Pair::Hint);
+            }
+            return mem.light_barrier(Barrier::Sleep);
+        }
+        // This also stands for `Barrier::Sleep`, when the hint needs no change.
+        mem.barrier_after_cas(Barrier::Hint);
+        if hint.load(0, Pair::Hint) != MAYBE_FREE {
+            hint.store(0, MAYBE_FREE, Pair::Hint);
+            mem.barrier(Barrier::Sleep);
+        }
+    }
+
+    /// Frees a slot that `actor` holds, if it is not pinned, and ends its use. Otherwise nothing changes.
+    #[inline(always)]
+    pub fn free_held(self, actor: &mut Actor, queue: u16, slot: u32) -> bool {
+        let swap = self.arena.states().finish(actor, queue, slot);
+        if swap != Swap::Failed {
+            self.hint_vacancy(slot, swap);
+            self.arena.rows().leave(actor, slot);
+            // Signalling last also serves a producer that has waited for this bit to go. See `depart`.
+            self.arena.conditions().signal_after_barrier(Condition::ROOM);
+        }
+        swap != Swap::Failed
+    }
+
+    /// Ends the message in a slot whose word is exactly `from`. The caller owns that word, or has pinned it.
+    pub fn end_exactly(self, slot: u32, from: Word, ending: Ending, result: u32) -> Result<(), Word> {
+        self.arena.states().end(slot, from, ending, result)?;
+        self.vacated(slot);
+        if from.is_pinned() {
+            self.arena.conditions().signal(Condition::OUTCOME);
+        }
+        Ok(())
+    }
+
+    /// The same, whatever others have [added](Word::continues) to the word since.
+    pub fn end(self, slot: u32, mut from: Word, ending: Ending, result: u32) -> bool {
+        loop {
+            match self.end_exactly(slot, from, ending, result) {
+                Err(found) if found.continues(from) => from = found,
+                ended => return ended.is_ok(),
+            }
+        }
+    }
+
+    /// Frees a slot of the caller's that never held an accepted message. Its heap blocks go with it.
+    pub fn discard(self, slot: u32) {
+        self.discard_quietly(slot);
+        self.arena.conditions().signal_after_barrier(Condition::ROOM);
+    }
+
+    /// The same, without waking producers.
+    pub fn discard_quietly(self, slot: u32) {
+        let states = self.arena.states();
+        if states.discard(slot, states.word(slot)) {
+            self.hint_vacancy(slot, Swap::Locked);
+        }
+    }
+
+    /// Ends a use of `slot` that was no pin. It is cheaper than [`Slots::unpin`].
+    ///
+    /// While the actor lingered, a pinned message may have ended in that slot, and only the bit kept it from being
+    /// freed. Allocators will find that, but not while they sleep.
+    pub fn depart(self, actor: &mut Actor, slot: u32) {
+        self.arena.rows().leave(actor, slot);
+        // Relaxed, and with no barrier: a miss by a few instructions costs one bounded sleep.
+        if self.arena.conditions().has_sleepers(Condition::ROOM) && self.arena.obeys(Rule::ReclaimForSleepers) {
+            self.arena.mem.barrier(Barrier::Unpin);
+            self.reclaim(slot, self.arena.states().word(slot));
+        }
+    }
+
+    /// Ends a use of `slot`, and frees it if it is retired and that was the last use by anyone.
+    pub fn unpin(self, actor: &mut Actor, slot: u32) {
+        self.arena.rows().leave(actor, slot);
+        self.arena.mem.barrier(Barrier::Unpin);
+        if self.arena.obeys(Rule::ReclaimAfterUnpin) {
+            self.reclaim(slot, self.arena.states().word(slot));
+        }
+    }
+
+    /// For a rebuild: any group may have a free slot.
+    pub fn reset(self) {
+        let geo = &self.arena.geo;
+        (0..geo.groups(geo.slot_count()))
+            .for_each(|group| super::put(&self.arena.mem, geo.free_hint(group), MAYBE_FREE));
+    }
+}

@@ -1,0 +1,278 @@
+//! The slots' state words. Every change of one is a method here, so this file is the state diagram:
+//!
+//! ```text
+//!          claim            publish                 seize              finish, end
+//!   Free ───────► Writing ──────────► Ready ◄─┐ ───────────► Held ─────────────────► Free
+//!    ▲               │ publish          │ park │ relink        │ │ commit               ▲
+//!    │ discard       ├──► Delayed, Dead ▼      │               │ ▼                      │ reclaim
+//!    └───────────────┴──► Staged      Parked ──── seize ──► Held Committed ── end ──► Retired
+//!
+//!   Ready, Parked, Held, Delayed, Dead, Staged, Committed ── begin_move ──► Moving ── land ──► Ready, Parked, Delayed, Dead
+//!   Delayed ── release ──► Ready, Parked
+//! ```
+//!
+//! A pinned word keeps its flag through all of them, and ends as `Retired` where another ends as `Free`.
+
+use super::actor::Actor;
+use super::solo::{Domain, Mark, Swap};
+use crate::engine::Machine;
+use crate::engine::machine::{Barrier, Pair, Words};
+use crate::engine::rules::Rule;
+use crate::format::record::{LABEL, Label};
+use crate::format::word::{Ending, Move, Place, State, Word};
+
+/// Why a word was not changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// It is this other word by now.
+    Found(Word),
+    /// An actor that was solo may be about to change it.
+    Withheld,
+}
+
+/// The front of one slot, whose address has been checked once.
+#[derive(Clone, Copy, Debug)]
+pub struct Front<W> {
+    /// The slot.
+    pub slot: u32,
+    /// The address of its first word.
+    pub at: usize,
+    /// Its words.
+    pub words: W,
+}
+
+impl<W: Words> Front<W> {
+    /// The state word.
+    #[inline(always)]
+    pub fn word(self) -> Word {
+        Word(self.words.load(0, Pair::Word))
+    }
+
+    /// The label.
+    #[inline(always)]
+    pub fn label(self) -> Label {
+        Label(self.words.load(LABEL, Pair::Relaxed))
+    }
+}
+
+view! {
+    /// The slots' state words.
+    States, states
+}
+
+impl<'a, M: Machine> States<'a, M> {
+    /// The front of `slot`.
+    #[inline(always)]
+    pub fn front(self, slot: u32) -> Front<impl Words + use<'a, M>> {
+        let at = self.arena.geo.front(slot);
+        Front { slot, at, words: self.arena.mem.words(at) }
+    }
+
+    /// A slot's state word.
+    #[inline(always)]
+    pub fn word(self, slot: u32) -> Word {
+        self.front(slot).word()
+    }
+
+    /// A slot's state.
+    #[inline(always)]
+    pub fn get(self, slot: u32) -> State {
+        self.word(slot).state()
+    }
+
+    /// Every slot within reach, with its state as the scan passes it.
+    pub fn all(self) -> impl Iterator<Item = (u32, State)> + use<'a, M> {
+        self.arena.reach().slots().map(move |slot| (slot, self.get(slot)))
+    }
+
+    /// Asks for the lines of the front that starts `BYTES` after the one at `at`. `NEXT` is 64 more.
+    #[inline(always)]
+    pub fn prefetch<const BYTES: usize, const NEXT: usize>(self, at: usize, write: bool) {
+        self.arena.mem.prefetch::<BYTES>(at, write);
+        self.arena.mem.prefetch::<NEXT>(at, write);
+    }
+
+    /// Replaces a word exactly, or returns the word found.
+    fn swap(self, slot: u32, from: Word, to: Word) -> Result<(), Word> {
+        self.front(slot).words.cas(0, from.0, to.0, Pair::Word).map_err(Word)
+    }
+
+    /// Changes a state, whatever others have [added](Word::continues) to its word. Returns the word written or found.
+    fn change(self, slot: u32, mut from: Word, to: Word) -> Result<Word, Word> {
+        loop {
+            let to = if self.arena.obeys(Rule::KeepPinned) { to.pinned_like(from) } else { to };
+            match self.swap(slot, from, to) {
+                Ok(()) => return Ok(to),
+                Err(found) if found.continues(from) => from = found,
+                Err(found) => return Err(found),
+            }
+        }
+    }
+
+    /// Makes a change from outside the word's domain.
+    fn intrude<T>(
+        self,
+        actor: &Actor,
+        slot: u32,
+        from: Word,
+        change: impl FnOnce() -> Result<T, Word>,
+    ) -> Result<T, Refusal> {
+        self.arena.solo().intrude(actor, slot, from, change).ok_or(Refusal::Withheld)?.map_err(Refusal::Found)
+    }
+
+    // A producer's changes. Nobody else changes a word that is `Writing`.
+
+    /// `Free` to `Writing`, for an actor that is in the domain of claims. The slot is left as its mark.
+    #[inline(always)]
+    pub(super) fn claim(self, actor: &Actor, front: Front<impl Words>) -> bool {
+        let mark = Mark::claiming(front.slot);
+        self.arena.solo().swap(actor, Domain::CLAIMS, mark, front.words, [Word::FREE, actor.writing]) != Swap::Failed
+    }
+
+    /// Says that the slot's new birth is stored, so that blocks which name it are owned.
+    #[inline(always)]
+    pub fn own_blocks(self, actor: &Actor, front: Front<impl Words>) {
+        front.words.store(0, actor.writing.claiming().0, Pair::Word);
+    }
+
+    /// `Writing` to `Ready`, `Delayed`, `Dead` or `Staged`.
+    #[inline(always)]
+    pub fn publish(self, front: Front<impl Words>, to: Word) {
+        front.words.store(0, to.0, Pair::Word);
+    }
+
+    /// `Writing` or `Staged` to `Free`.
+    pub(super) fn discard(self, slot: u32, from: Word) -> bool {
+        self.swap(slot, from, Word::FREE).is_ok()
+    }
+
+    // Changes to a message that waits.
+
+    /// `Ready` to `Ready` at a later position, since another slot has the cell.
+    pub(super) fn relink(self, slot: u32, from: Word, to: Place) -> Result<Word, Word> {
+        self.change(slot, from, State::Ready(to).word())
+    }
+
+    /// `Ready` to `Parked` in the same place.
+    pub(super) fn park(self, actor: &Actor, slot: u32, from: Word, place: Place) -> bool {
+        self.intrude(actor, slot, from, || self.change(slot, from, State::Parked(place).word())).is_ok()
+    }
+
+    /// A pinned `Delayed` to `Ready` or `Parked`.
+    pub fn release(self, slot: u32, from: Word, to: State) -> bool {
+        self.change(slot, from, to.word()).is_ok()
+    }
+
+    /// An unpinned `Ready` to `Held`, for an actor that has joined `domain`.
+    #[inline(always)]
+    pub fn seize_ready(self, actor: &Actor, domain: Domain, front: Front<impl Words>, ready: Word, held: Word) -> bool {
+        let seized = self.arena.solo().swap(actor, domain, Mark::taking(ready), front.words, [ready, held]);
+        self.arena.solo().unmark(actor);
+        seized != Swap::Failed
+    }
+
+    /// A pinned `Ready`, or any `Parked`, to `Held`. No solo actor changes either.
+    pub fn seize_guarded(self, slot: u32, waiting: Word, held: Word) -> bool {
+        let found = self.word(slot);
+        found.unpinned() == waiting && Mark::guarding(slot, found).is_none() && self.change(slot, found, held).is_ok()
+    }
+
+    /// Sets the pinned flag, which publishes the actor's bit to whoever ends the message. So it is a CAS even if the flag is set.
+    pub fn pin(self, actor: &Actor, slot: u32, from: Word) -> Result<(), Refusal> {
+        self.intrude(actor, slot, from, || self.swap(slot, from, from.pinned()))?;
+        self.arena.mem.barrier_after_cas(Barrier::Update);
+        Ok(())
+    }
+
+    // A holder's changes.
+
+    /// The word for a take by `actor` from `queue`, which is not stamped.
+    pub fn held_by(self, actor: &Actor, queue: u16) -> Word {
+        State::Held { actor: actor.number(), queue, report: 0 }.word()
+    }
+
+    /// `Held` by this actor and not pinned, to `Free`. An unpinned word cannot be a later take's, since revoking pins it.
+    ///
+    /// The actor has joined the domain of `queue`.
+    #[inline(always)]
+    pub fn finish(self, actor: &Actor, queue: u16, slot: u32) -> Swap {
+        let front = self.front(slot);
+        let word = front.word();
+        if word.holder() != actor.held {
+            return Swap::Failed;
+        }
+        let swap =
+            self.arena.solo().swap(actor, Domain::takes(queue), Mark::finishing(slot), front.words, [word, Word::FREE]);
+        self.arena.solo().unmark(actor);
+        swap
+    }
+
+    /// `Held` to `Held`, with a new report or by the peer's other actor.
+    pub fn hold_on(self, slot: u32, from: Word, to: Word) -> bool {
+        self.change(slot, from, to).is_ok()
+    }
+
+    /// Gives a word that is `Held` its first stamp. Anyone may: a finish that overwrites it loses nothing.
+    pub fn stamp(self, slot: u32, from: Word, now: u64) {
+        _ = self.swap(slot, from, from.reported(now));
+    }
+
+    /// `Held` to `Committed`. It fails if the slot has been pinned since `from` was read.
+    pub fn commit(self, slot: u32, from: Word, plan: Move) -> bool {
+        self.swap(slot, from, State::Committed(plan).word().pinned_like(from)).is_ok()
+    }
+
+    // Moves.
+
+    /// To `Moving`, for the word's owner or under a pin.
+    pub fn begin_move(self, slot: u32, from: Word, plan: Move) -> bool {
+        self.change(slot, from, State::Moving(plan).word()).is_ok()
+    }
+
+    /// Another's `Held` to `Moving`. It pins the word, since the holder may still be reading.
+    pub fn revoke(self, actor: &Actor, slot: u32, from: Word, plan: Move) -> bool {
+        let moving = State::Moving(plan).word();
+        let moving = if self.arena.obeys(Rule::RevokePins) { moving.pinned() } else { moving };
+        self.intrude(actor, slot, from, || self.change(slot, from, moving)).is_ok()
+    }
+
+    /// `Moving` to a fuller plan, or to where the move ends. It fails if the message has been removed.
+    pub fn land(self, slot: u32, plan: Move, to: Word) -> bool {
+        self.change(slot, State::Moving(plan).word(), to).is_ok()
+    }
+
+    /// `Staged` to `Delayed`.
+    pub fn delay_output(self, slot: u32, staged: Word, delayed: State) {
+        _ = self.change(slot, staged, delayed.word());
+    }
+
+    // Endings.
+
+    /// Exactly `from` to `Free`, or to `Retired` if it is pinned. The caller owns the word, or has pinned it.
+    pub(super) fn end(self, slot: u32, from: Word, ending: Ending, result: u32) -> Result<(), Word> {
+        let birth = self.arena.headers().identity(slot).birth;
+        self.swap(
+            slot,
+            from,
+            if from.is_pinned() { State::Retired { ending, result, birth }.word() } else { Word::FREE },
+        )
+    }
+
+    /// `Retired` with a result that is owed, to `Retired` with that `result` or with none. Only the debtor changes that word.
+    pub fn stop_owing(self, slot: u32, result: Option<u32>) {
+        let ending = if result.is_some() { Ending::Finished } else { Ending::Unstored };
+        let over =
+            State::Retired { ending, result: result.unwrap_or(0), birth: self.arena.headers().identity(slot).birth };
+        _ = self.swap(slot, self.word(slot), over.word());
+    }
+
+    /// `Retired` to `Free`.
+    pub(super) fn reclaim(self, slot: u32, from: Word) -> bool {
+        self.swap(slot, from, Word::FREE).is_ok()
+    }
+
+    /// For a rebuild: any state to any other.
+    pub fn restore(self, slot: u32, state: State) {
+        super::put(&self.arena.mem, self.arena.geo.front(slot), state.word().0);
+    }
+}

@@ -1,0 +1,176 @@
+//! The invariants of a store, checked by reading only.
+//!
+//! They hold between any two steps of the protocol, so a store whose peers were all killed passes.
+//! On a store that is in use, a finding may be an illusion of the scan: see whether it lasts.
+
+use std::fmt;
+
+use crate::engine::Machine;
+use crate::engine::parts::{Soundness, require};
+use crate::format::record::Head;
+use crate::format::word::{Reason, State, TOP_LEVEL, Verb, Word};
+
+/// What a finding is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs, reason = "the fields are numbers of the thing named")]
+pub enum Subject {
+    Store,
+    Queue(u16),
+    Ring { queue: u16, level: u8 },
+    Peer(u16),
+    Slot { slot: u32, word: u64 },
+}
+
+/// A broken invariant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Finding {
+    /// Where.
+    pub subject: Subject,
+    /// What is wrong there.
+    pub fault: &'static str,
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.subject {
+            Subject::Store => write!(f, "store")?,
+            Subject::Queue(queue) => write!(f, "queue {queue}")?,
+            Subject::Ring { queue, level } => write!(f, "queue {queue}, ring {level}")?,
+            Subject::Peer(peer) => write!(f, "peer {peer}")?,
+            Subject::Slot { slot, word } => write!(f, "slot {slot} (state word {word:#018x})")?,
+        }
+        write!(f, ": {}", self.fault)
+    }
+}
+
+/// How much an audit reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Depth {
+    /// Words and headers. Safe while others use the store.
+    Structure,
+    /// Content too, which is read without a pin. Only through memory whose `read` makes a copy, or at rest.
+    Content,
+}
+
+view! {
+    /// Checking a store.
+    Audits, audits
+}
+
+impl<M: Machine> Audits<'_, M> {
+    /// Reports each broken invariant to `found`, and each slot passed to `progress`.
+    pub fn run(self, depth: Depth, mut found: impl FnMut(Finding), mut progress: impl FnMut(u32)) {
+        let arena = self.arena;
+        let mut check = |subject: Subject, soundness: Soundness| {
+            if let Err(fault) = soundness {
+                found(Finding { subject, fault });
+            }
+        };
+        let synced = require(arena.disk().healthy().is_ok(), "a sync has failed, so the disk may lack some of it");
+        for soundness in [synced, arena.headers().audit(), arena.reach().audit(), arena.solo().audit()] {
+            check(Subject::Store, soundness);
+        }
+        for peer in arena.peers().numbers() {
+            check(Subject::Peer(peer), self.peer(peer));
+        }
+        for queue in arena.directory().numbers() {
+            check(Subject::Queue(queue), arena.directory().audit(queue));
+        }
+        // The end of each sound ring. Nothing may walk the others.
+        let mut ends = vec![[None; 16]; arena.geo.sizes().queues as usize];
+        // An area with no queue counts too: the next queue to be made moves into it as it is.
+        for (queue, level) in
+            arena.directory().areas().flat_map(|queue| (1..=TOP_LEVEL).map(move |level| (queue, level)))
+        {
+            let end = arena.rings().audit(queue, level);
+            ends[usize::from(queue)][usize::from(level)] = end.ok();
+            check(Subject::Ring { queue, level }, end.map(drop));
+        }
+        for slot in 0..arena.geo.slot_count() {
+            let word = arena.states().word(slot);
+            let soundness = self.word(slot, word, &ends).and_then(|()| self.record(slot, word.state(), depth));
+            if soundness.is_err() && arena.states().word(slot) == word {
+                check(Subject::Slot { slot, word: word.0 }, soundness);
+            }
+            progress(slot);
+        }
+    }
+
+    fn peer(self, peer: u16) -> Soundness {
+        let arena = self.arena;
+        match (peer < arena.peers().seen(), arena.peers().is_taken(peer)) {
+            (false, true) => Err("it is in use, but beyond the peers that are looked at"),
+            (true, false) => {
+                let is_at_work = |actor| arena.rows().slots_of(actor).next().is_some() || arena.solo().is_busy(actor);
+                require(
+                    !is_at_work(2 * peer) && !is_at_work(2 * peer + 1),
+                    "it is free, but has in-flight bits or marks",
+                )
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn word(self, slot: u32, word: Word, ends: &[[Option<u64>; 16]]) -> Soundness {
+        let (arena, state) = (self.arena, word.state());
+        require(word.is_canonical(), "its state is unknown")?;
+        require(state == State::Free || arena.reach().covers(slot), "it is beyond the slots in use")?;
+        require(state.queue().is_none_or(|queue| arena.directory().has(queue)), "its queue does not exist")?;
+        // Whoever has the mark or the bit, or its recoverer, is about to finish the link or set the hint.
+        let in_hand = || arena.slots().is_marked(slot) || arena.rows().users(slot).next().is_some();
+        if let Some(actor) = state.owner() {
+            let knows = || arena.solo().claimed_by(actor) == Some(slot) || arena.rows().has(actor, slot);
+            require(actor / 2 < arena.peers().seen() && knows(), "its owner does not know of it")?;
+        }
+        if let Some(when) = arena.timers().of(slot, state) {
+            require(arena.timers().is_armed(slot, when) || in_hand(), "its timer is not set")?;
+        }
+        match state {
+            State::Free | State::Retired { .. } => {
+                require(arena.slots().is_findable(slot) || in_hand(), "it is free, but its group is marked full")
+            }
+            State::Ready(place) => {
+                require(place.in_ring(), "its level has no ring")?;
+                let end = ends[usize::from(place.queue)][usize::from(place.level)];
+                end.map_or(Ok(()), |end| arena.rings().audit_ready(slot, place, end, in_hand))
+            }
+            State::Parked(place) => {
+                require(place.is_takeable(), "its level is unknown")?;
+                require(arena.parked().has_bit(place.queue, slot), "it is parked, but not in the parked set")
+            }
+            State::Staged(_) => {
+                require(arena.directory().has(arena.headers().get(slot).place().queue), "its queue does not exist")
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn record(self, slot: u32, state: State, depth: Depth) -> Soundness {
+        let (arena, attachments) = (self.arena, self.arena.attachments());
+        let Some(head) = self.header_of(slot, state) else { return Ok(()) };
+        require(head.agrees_with_label(), "its header contradicts itself")?;
+        let runs = attachments.content_blocks(slot, &head).ok_or("its content lies outside the slot or the heap")?;
+        require(arena.heap().are_owned(&runs, head.identity(slot)), "its heap blocks do not name it")?;
+        let is_set_aside = matches!(state, State::Dead { reason: Reason::Damaged, .. });
+        require(
+            depth == Depth::Structure || is_set_aside || attachments.verified_content(slot, &head).is_some(),
+            "it fails its checksum",
+        )
+    }
+
+    /// The header of a slot whose content must be whole, as it will be once a move in progress is done.
+    pub(super) fn header_of(self, slot: u32, state: State) -> Option<Head> {
+        if matches!(state, State::Free | State::Writing { .. } | State::Retired { .. } | State::Invalid) {
+            return None;
+        }
+        let mut head = self.arena.headers().get(slot);
+        if let State::Moving(plan) | State::Committed(plan) = state
+            && plan.attachment != 0
+            && plan.verb != Verb::Finish
+        {
+            head.set_update(plan.attachment);
+            head.label = head.label.unplain();
+        }
+        Some(head)
+    }
+}

@@ -1,0 +1,8 @@
+//! Putting a store right: after a death, as time passes, and after a power cut.
+
+// Each module uses only those above it.
+pub mod audit;
+pub mod recover;
+
+pub mod rebuild;
+pub mod sweep;

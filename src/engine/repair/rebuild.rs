@@ -1,0 +1,239 @@
+//! Rebuilding everything from the slots, after a power cut, a copy or damage. Nobody else is attached.
+//!
+//! Each 64-byte line may hold any value that it had since the last sync. So a slot's front and its back may be from
+//! different moments. The checksum says whether they are one message's, and the owner words whether its blocks still
+//! are. Where the two disagree about that message, its state word decides. Ranks are never changed, so a rebuild that is
+//! cut short can simply be run again.
+
+use crate::engine::parts::actor::Actor;
+use crate::engine::parts::disk::Site;
+use crate::engine::rules::Rule;
+use crate::engine::{Fault, Machine};
+use crate::format::checksum::UNCHECKED;
+use crate::format::record::{Counts, Head, NOTE_IN_SLOT};
+use crate::format::word::{ASIDE, Move, Place, RANK, Reason, State, Verb};
+
+/// What a rebuild found.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Rebuilt {
+    /// Whole messages.
+    pub kept: u64,
+    /// Those of them that were in flight, and went back.
+    pub returned: u64,
+    /// Records that were not whole.
+    pub damaged: u64,
+}
+
+/// What a pass over the slots gathers.
+struct Sifted {
+    report: Rebuilt,
+    /// For each queue and level, the position after the highest rank in use.
+    ends: Vec<[Option<u64>; 16]>,
+    /// The same for order stamps.
+    order: Option<u64>,
+    /// For each block, whether a kept message uses it.
+    used: Vec<bool>,
+    /// The slots that some actor was in the middle of.
+    unfinished: Vec<u32>,
+}
+
+/// Raises `end` past `rank`. Rebuilt counters start a whole range up, so that every rank widens to a positive number.
+fn extend(end: &mut Option<u64>, rank: u64) {
+    let rank = RANK.widen(rank, end.unwrap_or(RANK.max() + 1 + rank));
+    *end = Some(end.unwrap_or(0).max(rank + 1));
+}
+
+view! {
+    /// Rebuilding a store.
+    Rebuilds, rebuilds
+}
+
+impl<M: Machine> Rebuilds<'_, M> {
+    /// Makes a new, zeroed store whole, as one that lives at `site`.
+    pub fn format(self, site: Site) {
+        self.arena.reach().reset(0);
+        self.arena.disk().settle_in(site);
+    }
+
+    /// Rebuilds the store. `progress` hears of each slot sifted.
+    pub fn run(self, site: Site, mut progress: impl FnMut(u32)) -> Result<Rebuilt, Fault> {
+        let (arena, geo) = (self.arena, &self.arena.geo);
+        // With no power cut to explain it, a bad record is damage, and worth keeping as a dead letter.
+        let keeps_damaged = arena.disk().move_out(site);
+        self.reset_parts();
+
+        let (ends, used) = (vec![[None; 16]; geo.sizes().queues as usize], vec![false; geo.block_count() as usize]);
+        let mut sifted = Sifted { report: Rebuilt::default(), ends, order: None, used, unfinished: Vec::new() };
+        for slot in 0..geo.slot_count() {
+            progress(slot);
+            self.sift(slot, keeps_damaged, &mut sifted);
+        }
+        let Sifted { report, ends, order, used, unfinished } = sifted;
+        arena.headers().reset(order.unwrap_or(0));
+        arena.reach().reset(
+            (0..geo.capacity()).rfind(|&slot| arena.states().get(slot) != State::Free).map_or(0, |slot| slot + 1),
+        );
+        (0..geo.block_count())
+            .filter(|&block| !used[block as usize])
+            .for_each(|block| arena.heap().restore(block, None));
+        for queue in arena.directory().areas() {
+            arena.rings().reset(queue, |level| ends[usize::from(queue)][usize::from(level)].unwrap_or(0));
+        }
+        arena.states().all().for_each(|(slot, state)| self.restore_waiting(slot, state));
+        self.finish_operations(&unfinished);
+        arena.disk().count_damaged(report.damaged);
+
+        arena.disk().sync(0, None)?;
+        arena.disk().settle_in(site);
+        Ok(report)
+    }
+
+    /// Empties the parts that hold nothing of the messages themselves.
+    fn reset_parts(self) {
+        let arena = self.arena;
+        arena.directory().reset();
+        arena.flags().reset();
+        arena.conditions().reset();
+        arena.peers().reset();
+        arena.solo().reset();
+        arena.rows().reset();
+        arena.events().reset();
+        arena.slots().reset();
+        arena.timers().reset();
+        arena.directory().areas().for_each(|queue| arena.parked().reset(queue));
+    }
+
+    /// Keeps a slot if it holds a whole message.
+    fn sift(self, slot: u32, keeps_damaged: bool, sifted: &mut Sifted) {
+        let (arena, word) = (self.arena, self.arena.states().word(slot));
+        let state = word.state();
+        let head = arena
+            .audits()
+            .header_of(slot, state)
+            .filter(|head| word.is_canonical() && self.is_whole(slot, state, head));
+        let Some(head) = head else {
+            let is_damaged = state.queue().is_some() || (state == State::Invalid && keeps_damaged);
+            sifted.report.damaged += u64::from(is_damaged);
+            return self.drop_record(slot, state, is_damaged && keeps_damaged);
+        };
+        let place = self.keep_record(slot, state, head, &mut sifted.used);
+        if place.in_ring() && arena.directory().has(place.queue) {
+            extend(&mut sifted.ends[usize::from(place.queue)][usize::from(place.level)], place.rank);
+        } else {
+            extend(&mut sifted.order, place.rank);
+        }
+        if state.owner().is_some() {
+            sifted.unfinished.push(slot);
+        }
+        sifted.report.kept += u64::from(state.queue().is_some());
+        sifted.report.returned += u64::from(matches!(state, State::Held { .. }));
+    }
+
+    fn is_whole(self, slot: u32, state: State, head: &Head) -> bool {
+        let (arena, attachments) = (self.arena, self.arena.attachments());
+        let is_set_aside = matches!(state, State::Dead { reason: Reason::Damaged, .. });
+        let is_placed = match state {
+            State::Ready(place) => place.in_ring(),
+            State::Parked(place) => place.is_takeable(),
+            _ => {
+                state.owner().is_none_or(|actor| u64::from(actor / 2) < arena.geo.sizes().peers)
+                    && (head.place != 0 || is_set_aside || !arena.obeys(Rule::RebuildChecksPlace))
+            }
+        };
+        let are_owned = |runs: Vec<_>| {
+            arena.heap().are_owned(&runs, head.identity(slot)) || !arena.obeys(Rule::RebuildChecksBlocks)
+        };
+        is_placed
+            && arena.directory().has(state.queue().unwrap_or(head.place().queue))
+            && attachments.content_blocks(slot, head).is_some_and(are_owned)
+            && (is_set_aside
+                || attachments.verified_content(slot, head).is_some()
+                || !arena.obeys(Rule::RebuildChecksSums))
+    }
+
+    fn drop_record(self, slot: u32, state: State, as_dead_letter: bool) {
+        let (arena, directory) = (self.arena, self.arena.directory());
+        if !as_dead_letter {
+            return arena.states().restore(slot, State::Free);
+        }
+        let mut head = arena.headers().get(slot);
+        let mut homes = state.queue().into_iter().chain([head.place().queue]).chain(directory.numbers());
+        let Some(queue) = homes.find(|&queue| directory.has(queue)) else {
+            return arena.states().restore(slot, State::Free);
+        };
+        head.blank();
+        arena.headers().restore(slot, &head, None);
+        arena.states().restore(slot, State::Dead { queue, reason: Reason::Damaged });
+    }
+
+    /// Makes the header of a whole message agree with its state, and returns its place.
+    fn keep_record(self, slot: u32, state: State, current: Head, used: &mut [bool]) -> Place {
+        let (arena, attachments, mut head) = (self.arena, self.arena.attachments(), self.arena.headers().get(slot));
+        let note = if attachments.note(slot, &head).is_some() { head.counts().note } else { 0 };
+        head.counts = Counts { note, ..head.counts() }.encode();
+        let note_blocks = if note == NOTE_IN_SLOT { Vec::new() } else { attachments.blocks(note) };
+        for run in attachments.content_blocks(slot, &current).into_iter().flatten().chain(note_blocks) {
+            used[run.start as usize..run.end as usize].fill(true);
+        }
+        if !head.agrees_with_label() {
+            head.label = head.label.unplain();
+        }
+        // A store that was copied from tmpfs to a disk gets its checksums here.
+        if arena.on_disk
+            && head.label.checksum() == UNCHECKED
+            && let Some(extent) = attachments.content(slot, &head).filter(|_| !head.is_updated())
+        {
+            head.label =
+                arena.contents().summed_label(slot, &head, arena.headers().expiry(slot, &head).unwrap_or(0), extent);
+        }
+        let place = match (state, state.queue()) {
+            (State::Ready(place) | State::Parked(place), _) => place,
+            (_, Some(queue)) if queue != head.place().queue => Place { queue, level: ASIDE, rank: 1 },
+            _ => head.place(),
+        };
+        head.place = place.encode();
+        arena.headers().restore(slot, &head, None);
+        let state = match state {
+            // The back may have an earlier delay's due time. This delay had not returned, so it need not hold.
+            State::Moving(plan) if plan.verb == Verb::Delay => State::Moving(Move { verb: Verb::Back, ..plan }),
+            State::Moving(plan) if plan.verb == Verb::Wait => State::Moving(Move { verb: Verb::Return, ..plan }),
+            State::Delayed { queue, due, in_place } => {
+                State::Delayed { queue, due, in_place: in_place && place.is_takeable() }
+            }
+            state => state,
+        };
+        arena.states().restore(slot, state);
+        place
+    }
+
+    /// Links or parks a message that waits, and sets its timer.
+    fn restore_waiting(self, slot: u32, state: State) {
+        let arena = self.arena;
+        if let State::Ready(place) = state {
+            if !arena.rings().restore(slot, place) && arena.obeys(Rule::RebuildParks) {
+                arena.parked().set_bit(place.queue, slot);
+                arena.states().restore(slot, State::Parked(place));
+            }
+        } else if let Some(place) = arena.parked().place_of(slot, state) {
+            arena.parked().set_bit(place.queue, slot);
+        }
+        arena.timers().arm_for(slot, state);
+    }
+
+    /// Runs ordinary recovery for each slot that names an actor, as that actor. Commits go first.
+    fn finish_operations(self, unfinished: &[u32]) {
+        let (arena, states) = (self.arena, self.arena.states());
+        let is_output = |&slot: &u32| matches!(states.get(slot), State::Staged(_) | State::Moving(_));
+        let outputs: Vec<u32> = unfinished.iter().copied().filter(is_output).collect();
+        for &slot in unfinished {
+            if let State::Committed(plan) = states.get(slot) {
+                arena.commits().resume(&mut Actor::new(arena, plan.actor), slot, plan, &outputs);
+            }
+        }
+        for &slot in unfinished {
+            if let Some(actor) = states.get(slot).owner() {
+                arena.membership().repair(&Actor::new(arena, actor), slot);
+            }
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! Joining and leaving the peer table, and repairing what a dead peer left.
+//!
+//! Whoever gets a dead peer's lock *becomes* its actors, and finishes or undoes each slot that their
+//! rows and marks name. If the recoverer dies too, the entry looks just as it did, with less to do.
+
+use crate::engine::Machine;
+use crate::engine::machine::Barrier;
+use crate::engine::ops::moves::{Unrecorded, take_back};
+use crate::engine::parts::actor::Actor;
+use crate::engine::parts::conditions::Condition;
+use crate::engine::parts::flags::Flag;
+use crate::engine::rules::Rule;
+use crate::format::directory::Role;
+use crate::format::word::State;
+
+view! {
+    /// Peers' arrivals, departures and deaths.
+    Membership, membership
+}
+
+impl<M: Machine> Membership<'_, M> {
+    /// Takes a free or dead entry of the peer table, and its lock. `None` if all are alive.
+    pub fn join(self, role: Role, name: &str, pid: u32) -> Option<u16> {
+        let peer = self.arena.peers().lock_any()?;
+        if self.arena.obeys(Rule::JoinerRecovers) {
+            self.recover(peer);
+        }
+        self.arena.peers().occupy(peer, role, name, pid);
+        if role == Role::Listener {
+            self.arena.flags().raise(Flag::Listening);
+        }
+        Some(peer)
+    }
+
+    /// Gives up an entry. Anything that its actors still hold is treated as if they had died.
+    pub fn leave(self, peer: u16) {
+        self.recover(peer);
+        self.arena.mem.unlock_peer(peer);
+    }
+
+    /// Recovers every peer whose lock is gone, and says how many there were.
+    pub fn recover_dead(self) -> usize {
+        let recover = |&peer: &u16| {
+            let was_dead = self.arena.peers().is_taken(peer);
+            self.leave(peer);
+            was_dead
+        };
+        self.arena.peers().taken().filter(|&peer| self.arena.mem.lock_peer(peer)).filter(recover).count()
+    }
+
+    /// Empties both rows of a peer whose lock the caller has, and frees its entry.
+    fn recover(self, peer: u16) {
+        if !self.arena.obeys(Rule::FreeEntryLast) {
+            self.arena.peers().vacate(peer);
+        }
+        for number in [2 * peer, 2 * peer + 1] {
+            self.recover_actor(&mut Actor::new(self.arena, number));
+        }
+        self.arena.peers().vacate(peer);
+        self.check_listeners(2 * peer);
+    }
+
+    /// Stops events once the last listener has gone.
+    pub(super) fn check_listeners(self, actor: u16) {
+        self.arena
+            .flags()
+            .try_lower(Flag::Listening, actor, || self.arena.peers().in_role(Role::Listener).next().is_none());
+    }
+
+    fn recover_actor(self, actor: &mut Actor) {
+        let (arena, number, rows) = (self.arena, actor.number(), self.arena.rows());
+        arena.solo().dismiss(number);
+        if let Some(slot) = arena.solo().claimed_by(number) {
+            rows.enter_first(actor, slot);
+        }
+        if arena.solo().is_busy(number) {
+            arena.solo().unmark(actor);
+        }
+        // A commit goes first: any output that is still staged after that was never committed.
+        for slot in rows.slots_of(number) {
+            if let State::Committed(plan) = arena.states().get(slot)
+                && arena.obeys(Rule::RecoverCommitsFirst)
+                && plan.actor == number
+                && arena.directory().has(plan.queue)
+            {
+                arena.commits().resume(actor, slot, plan, &rows.slots_of(number).collect::<Vec<_>>());
+            }
+        }
+        for slot in rows.slots_of(number) {
+            if !arena.obeys(Rule::ClearBitAfterRepair) {
+                rows.leave(actor, slot);
+            }
+            self.repair(actor, slot);
+            if arena.obeys(Rule::RecoverHints) {
+                self.repeat_signals(slot);
+            }
+            arena.slots().unpin(actor, slot);
+        }
+    }
+
+    /// Finishes or undoes whatever the adopted actor was doing to `slot`. A failed sync is recorded in the store.
+    pub(super) fn repair(self, actor: &Actor, slot: u32) {
+        let (arena, word) = (self.arena, self.arena.states().word(slot));
+        let state = word.state();
+        if state.queue().is_some_and(|queue| !arena.directory().has(queue)) {
+            return;
+        }
+        match state {
+            State::Ready(_) if arena.obeys(Rule::RecoverLink) => self.repair_ready(actor, slot),
+            _ if state.result_owed_by() == Some(actor.number()) => arena.finishes().stop_owing(slot, None),
+            _ if state.owner() != Some(actor.number()) => {}
+            State::Writing { .. } | State::Staged(_) => arena.slots().discard(slot),
+            State::Held { queue, .. } => {
+                _ = arena.moves().relocate(actor, slot, word, take_back(actor.number(), queue))
+            }
+            State::Moving(plan) => _ = arena.moves().carry_out(actor, slot, plan, Unrecorded::default()),
+            _ => {}
+        }
+    }
+
+    /// The actor may have been linking it. Or it was about to take it, and other takers have passed it for that reason:
+    /// parking it brings them back.
+    fn repair_ready(self, actor: &Actor, slot: u32) {
+        if let State::Ready(place) = self.arena.rings().linked_word(actor, slot).state()
+            && self.arena.obeys(Rule::RecoverWithheld)
+            && place.in_ring()
+            && self.arena.directory().has(place.queue)
+        {
+            self.arena.parked().park_ready(actor, slot, place);
+        }
+    }
+
+    /// Repeats the hints and wake-ups that follow a change of word, in case the actor died just before them.
+    fn repeat_signals(self, slot: u32) {
+        let arena = self.arena;
+        arena.mem.barrier(Barrier::Hint);
+        arena.slots().vacated(slot);
+        arena.conditions().signal(Condition::OUTCOME);
+        let state = arena.states().get(slot);
+        arena.timers().arm_for(slot, state);
+        if let State::Ready(place) | State::Parked(place) = state
+            && arena.directory().has(place.queue)
+        {
+            arena.conditions().announce(place.queue, 1);
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! The rules that a checker can switch off.
+
+/// A rule of the protocol that a checker can switch off, to show that it notices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rule {
+    /// Set the in-flight bit before touching a word.
+    BitBeforeWord,
+    /// Set the mark before claiming a slot, or changing a word with a plain store.
+    MarkBeforeWord,
+    /// An actor that enters a domain ends the privilege of whoever is solo there.
+    EndSolo,
+    /// Nobody changes a word that an actor which was solo has marked.
+    RespectMark,
+    /// An actor goes solo only if, once it has said so, nobody else is in the domain.
+    SoloChecksAgain,
+    /// A recoverer parks a ready message of the dead peer's, since takers may have passed it.
+    RecoverWithheld,
+    /// A producer that is about to sleep makes the stores of solo consumers visible.
+    FenceSoloFinishers,
+    /// A solo consumer always stores the free hint, since no barrier lets it trust what it reads there.
+    SoloAlwaysHints,
+    /// Park a live entry before overwriting its cell.
+    ParkOverwritten,
+    /// A linker whose word someone else has moved goes on from the word found.
+    FollowMovedWord,
+    /// Promote and remove finish a link before they act on it.
+    FinishLinkFirst,
+    /// A recoverer finishes a dead peer's link.
+    RecoverLink,
+    /// A holder gives back at the position that it took from.
+    ReturnToPosition,
+    /// A parker bumps the version even if its bit was already set.
+    AlwaysBumpVersion,
+    /// A taker rereads pending words on every take.
+    RereadPending,
+    /// A taker reads the version after it has scanned the rings.
+    VersionAfterRing,
+    /// With a parked rank at or past its cursor, a taker scans on.
+    ScanOnPastRank,
+    /// Every set raises the bitmap word's counter.
+    CountBitmapSets,
+    /// A parked bit is not cleared while its slot may be about to be parked.
+    KeepPendingBits,
+    /// Only a slot that holds an accepted message is pinned.
+    PinOnlyMessages,
+    /// A change of word keeps the pinned flag.
+    KeepPinned,
+    /// The id is checked once the slot is pinned.
+    CheckIdAfterPin,
+    /// Revoking pins the slot, since the holder may still be reading.
+    RevokePins,
+    /// A retired slot is freed only when no row has its bit.
+    ReclaimChecksRows,
+    /// Whoever ends a pin looks whether the slot can be freed.
+    ReclaimAfterUnpin,
+    /// Allocators reclaim the retired slots that they meet.
+    ReclaimOnAllocation,
+    /// While a producer sleeps, whoever clears a bit looks whether the slot can be freed.
+    ReclaimForSleepers,
+    /// An actor counts its uses of one slot, and only its latest take can settle.
+    CountTurns,
+    /// A redone move counts its delivery once.
+    CountOnce,
+    /// A joiner recovers an entry before it reuses it.
+    JoinerRecovers,
+    /// A recoverer rolls commits forward before it frees anything that is staged.
+    RecoverCommitsFirst,
+    /// Only its owner takes an input out of `Committed`.
+    CommittedStays,
+    /// A recoverer clears a bit only after the repair.
+    ClearBitAfterRepair,
+    /// A recoverer frees the entry last.
+    FreeEntryLast,
+    /// A recoverer resets the hints of each slot that it visits.
+    RecoverHints,
+    /// A hint is lowered through a *checking* value and a rescan.
+    CheckBeforeLowering,
+    /// A janitor releases the delayed message that it sorted, and not a later one in its slot.
+    ReleaseWhatWasSorted,
+    /// A janitor releases only what it has seen in two scans.
+    ScanTimersTwice,
+    /// A janitor finishes the releases of others before it begins a later one.
+    HelpReleases,
+    /// The birth is stored before any block is claimed.
+    BirthBeforeBlocks,
+    /// A partly claimed run is given back.
+    GiveBackPartialRun,
+    /// Replaced content is freed only if nobody else has the slot's bit.
+    UpdateChecksReaders,
+    /// A result takes the room of its message's body only if nobody can be reading that.
+    ResultChecksReaders,
+    /// Ordinary pushes leave the transaction reserve whole.
+    KeepReserve,
+    /// A sleeper looks again after setting its flag.
+    LookAgain,
+    /// A waker bumps the futex word before it wakes.
+    BumpBeforeWake,
+    /// A take verifies the checksum.
+    VerifyOnTake,
+    /// A failed sync is recorded, and every later one repeats it.
+    RememberFailedSync,
+    /// A queue is on the disk before it is opened.
+    SyncQueue,
+    /// A persistent push syncs before it returns.
+    SyncPush,
+    /// Removing or dead-lettering a persistent message syncs.
+    SyncRemoval,
+    /// New content is synced before the switch to it.
+    SyncBeforeUpdate,
+    /// The switch is synced before the old content is freed.
+    SyncAfterUpdate,
+    /// A transaction syncs its staged outputs before it commits.
+    SyncStaged,
+    /// A transaction syncs its commit before it links.
+    SyncCommit,
+    /// A transaction syncs its linked outputs before it frees the input.
+    SyncLinked,
+    /// A rebuild after a failed sync writes every page again.
+    RewriteAfterFailedSync,
+    /// A rebuild keeps a message only if its checksum holds.
+    RebuildChecksSums,
+    /// A rebuild keeps a message only if all its blocks name it.
+    RebuildChecksBlocks,
+    /// A rebuild keeps a message only if its place reached the disk.
+    RebuildChecksPlace,
+    /// On a disk, a new header is spoiled first and made whole last.
+    SpoilHeaderFirst,
+    /// A rebuild parks what cannot keep its cell.
+    RebuildParks,
+    /// A rebuild writes the new residence last.
+    ResidenceLast,
+    /// A rebuild renews the epoch.
+    RenewEpoch,
+}
