@@ -6,7 +6,7 @@ use std::path::Path;
 
 use quoit::format::geometry::Geometry;
 use quoit::format::header;
-use quoit::format::record::{CONTENT, HEAD_WORDS, Identity, LIFE, SIZE};
+use quoit::format::record::{FRONT_WORDS, Identity, LABEL, back};
 use quoit::{DeadReason, Id, Message, State, Store};
 
 use crate::support::*;
@@ -58,19 +58,25 @@ fn assert_middle_is_set_aside(path: &Path, slot: u32) {
 #[test]
 fn a_damaged_length_index_or_state_is_set_aside() {
     let (small, large) = ("middle".to_string(), "middle".repeat(1000));
-    for (body, offset, bits) in [
-        (&small, SIZE, 1),
-        (&small, SIZE, 0xffff_ff00),
-        (&large, SIZE, 1 << 17),
-        (&small, LIFE, 0xffff << 48),
-        (&large, LIFE, 1),
-        (&small, CONTENT, 1),
-        (&large, CONTENT, 0xff_0000),
-        (&large, CONTENT, 1 << 24),
-        (&small, 0, u64::MAX),
+    type Part = fn(&Geometry, u32) -> usize;
+    let (front, back): (Part, Part) = (Geometry::front, Geometry::back);
+    for (body, part, offset, bits) in [
+        (&small, front, LABEL, 1),
+        (&small, front, LABEL, 1 << 32),
+        (&small, front, LABEL, 0xf00 << 32),
+        (&small, front, LABEL, 1 << 44),
+        (&small, back, back::BORN, 0xf_ffff << 44),
+        (&large, back, back::BORN, 1 << 49),
+        (&small, back, back::LIFE, 0xffff << 48),
+        (&large, back, back::LIFE, 1),
+        (&small, back, back::CONTENT, 1),
+        (&large, back, back::CONTENT, 0xff_0000),
+        (&large, back, back::CONTENT, 1 << 24),
+        (&large, back, back::CONTENT, 1 << 25),
+        (&small, front, 0, u64::MAX),
     ] {
         let (scratch, geometry, slot) = closed_store(body.into());
-        flip(&scratch.path, geometry.slot(slot) + offset, bits);
+        flip(&scratch.path, part(&geometry, slot) + offset, bits);
         assert_middle_is_set_aside(&scratch.path, slot);
     }
 }
@@ -114,7 +120,7 @@ fn a_compressed_body_that_claims_a_huge_size_is_set_aside_even_with_no_checksum(
     let (scratch, queue) = fresh(4);
     let id = push_all(&queue, [Message::new(&[0; 1000]).compress(), "next".into()])[0];
     drop(queue);
-    flip(&scratch.path, geometry(&scratch.path).slot(slot_of(id)) + HEAD_WORDS, 0x0fff_0000);
+    flip(&scratch.path, geometry(&scratch.path).front(slot_of(id)) + FRONT_WORDS, 0x0fff_0000);
 
     let queue = open(&scratch.path);
     assert_eq!(drain(&queue), ["next"]);
@@ -124,7 +130,7 @@ fn a_compressed_body_that_claims_a_huge_size_is_set_aside_even_with_no_checksum(
 #[test]
 fn after_a_reboot_a_push_that_reached_the_disk_in_part_is_dropped() {
     let (scratch, geometry, slot) = closed_store("middle".into());
-    flip(&scratch.path, geometry.slot(slot) + HEAD_WORDS, 1);
+    flip(&scratch.path, geometry.front(slot) + FRONT_WORDS, 1);
     flip(&scratch.path, header::BOOT, 2);
     flip(&scratch.path, header::RESIDENCE, 2);
 
