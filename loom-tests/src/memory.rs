@@ -1,4 +1,4 @@
-//! The protocol's memory and host, over loom.
+//! The engine's memory and host, over loom.
 //!
 //! It works around three habits of loom 0.7:
 //!
@@ -8,7 +8,11 @@
 //! - A plain store that races a CAS gives impossible results, so a store is a swap.
 //! - A fence is not a point at which threads switch, so a witness precedes each.
 //!
-//! Loom takes `SeqCst` accesses for `AcqRel`. The protocol uses `SeqCst` only in fences, which loom does model.
+//! Loom takes `SeqCst` accesses for `AcqRel`. The engine uses `SeqCst` only in fences, which loom does model.
+//!
+//! A light barrier is no fence. Each peer has a *gate*, an atomic that only barriers touch. Its light barrier is an
+//! acquiring and releasing update of its own gate, and a heavy barrier is such an update of every gate, between two
+//! fences. So a light barrier is ordered with a heavy one, and not with an ordinary one or with another light one.
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::ops::Range;
@@ -18,15 +22,16 @@ use std::time::Duration;
 
 use loom::cell::UnsafeCell;
 use loom::sync::atomic::{AtomicU64, fence};
-use quoit::protocol::memory::{Barrier, Pair, Rule};
-use quoit::protocol::{Host, Memory};
+use quoit::engine::machine::{Barrier, Pair};
+use quoit::engine::rules::Rule;
+use quoit::engine::{Host, Memory};
 
 use crate::explore::{PLACES, Run, Usage};
 
 /// The most peers in a model. Loom allows five threads.
 pub(crate) const PEERS: usize = 4;
 
-/// A weakening of the protocol.
+/// A weakening of the engine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flaw {
     /// Accesses with this label are relaxed.
@@ -58,12 +63,14 @@ struct Race {
 /// One execution's store and machine. Loom runs all threads on one of the system's, so cells will do.
 pub(crate) struct World {
     run: Run,
-    /// The latest value of each word.
+    /// The latest value of each word, and then the gates.
     words: Vec<Cell<u64>>,
     content: RefCell<Vec<u8>>,
     race: OnceCell<Race>,
     racing: Cell<bool>,
     locked: [Cell<bool>; PEERS],
+    /// Whether heavy barriers reach each peer.
+    registered: [Cell<bool>; PEERS],
     /// Each sleeping peer, and its futex.
     sleepers: RefCell<Vec<(usize, usize)>>,
     pub now: Cell<u64>,
@@ -71,14 +78,15 @@ pub(crate) struct World {
 
 impl World {
     pub fn new(run: &Run, words: usize) -> Self {
-        assert!(words + words.div_ceil(8) <= PLACES, "the store is too large for a model");
+        assert!(words + PEERS + words.div_ceil(8) <= PLACES, "the store is too large for a model");
         Self {
             run: run.clone(),
-            words: vec![Cell::new(0); words],
+            words: vec![Cell::new(0); words + PEERS],
             content: RefCell::new(vec![0; 8 * words]),
             race: OnceCell::new(),
             racing: Cell::new(false),
             locked: Default::default(),
+            registered: Default::default(),
             sleepers: RefCell::default(),
             now: Cell::new(1_000_000),
         }
@@ -123,6 +131,20 @@ impl Loom {
     /// Whether this peer went to sleep, and nobody has woken it.
     pub fn is_asleep(&self) -> bool {
         self.world.sleepers.borrow().iter().any(|sleeper| sleeper.0 == self.peer)
+    }
+
+    /// Lets heavy barriers reach this peer, so that it may go solo.
+    pub fn register(&self) {
+        self.world.registered[self.peer].set(true);
+    }
+
+    fn pass_gate(&self, peer: usize, name: Barrier) {
+        if self.world.registered[peer].get()
+            && self.world.run.flaw != Some(Flaw::Barrier(name))
+            && let Some(gate) = self.atomic(self.world.words.len() - PEERS + peer, true)
+        {
+            gate.fetch_add(1, AcqRel);
+        }
     }
 
     /// Records an access during the race, and returns the place's loom object if it has one.
@@ -209,6 +231,10 @@ impl Memory for Loom {
         }
     }
 
+    fn light_barrier(&self, name: Barrier) {
+        self.pass_gate(self.peer, name);
+    }
+
     fn write(&self, at: usize, skip: usize, bytes: &[u8]) {
         let range = 8 * at + skip..8 * at + skip + bytes.len();
         self.touch_content(&range, true);
@@ -259,6 +285,18 @@ impl Host for Loom {
         woken
     }
 
+    fn may_go_solo(&self) -> bool {
+        self.world.registered[self.peer].get()
+    }
+
+    const SOLO_PATIENCE: u32 = 0;
+
+    fn heavy_barrier(&self, name: Barrier) {
+        self.barrier(name);
+        (0..PEERS).for_each(|peer| self.pass_gate(peer, name));
+        self.barrier(name);
+    }
+
     fn lock_peer(&self, peer: u16) -> bool {
         !self.world.locked[usize::from(peer)].replace(true)
     }
@@ -271,11 +309,11 @@ impl Host for Loom {
         Ok(())
     }
 
-    fn has_area(&self, _queue: u8) -> bool {
+    fn has_area(&self, _queue: u16) -> bool {
         true
     }
 
-    fn make_area(&self, _queue: u8) -> Result<(), i32> {
+    fn make_area(&self, _queue: u16) -> Result<(), i32> {
         Ok(())
     }
 }

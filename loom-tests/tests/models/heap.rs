@@ -1,9 +1,9 @@
 //! Claiming and reusing heap blocks, and replacing content.
 
+use quoit::engine::ops::claim::{Route, Settlement};
+use quoit::engine::parts::contents::Content;
 use quoit::format::geometry::Sizes;
 use quoit::format::word::Tally;
-use quoit::protocol::content::Content;
-use quoit::protocol::settle::{Route, Settlement};
 use quoit_loom::{LEASE, Peer, Run, SMALL, Store, models};
 
 /// Slots with no room for a body.
@@ -63,7 +63,7 @@ fn overlapping_runs(run: &Run) {
 /// Replaces the held message's body with "A".
 fn update(peer: &mut Peer) {
     let settlement = Settlement { update: Some(Content::plain(b"A")), ..Settlement::new(Route::Place, Tally::Same) };
-    peer.core.settle(&mut peer.actor, peer.held.remove(0).claim, &settlement).unwrap();
+    peer.arena.claims().settle(&mut peer.actor, peer.held.remove(0).claim, &settlement).unwrap();
 }
 
 /// A reader gets the old body or the new one, and the old one's block is not reused under it.
@@ -89,7 +89,7 @@ fn update_against_a_lost_holder(run: &Run) {
     let slot = loser.push("a").slot;
     loser.take();
     store.advance(2 * LEASE);
-    holder.core.revoke_if_silent(&mut holder.actor, slot);
+    holder.arena.sweeps().check_holder(&mut holder.actor, slot);
     assert!(holder.take());
     store.race([
         loser.runs(|peer| {

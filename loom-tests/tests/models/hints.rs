@@ -1,9 +1,9 @@
 //! Hints and flags that one actor lowers while another has cause to raise them.
 
+use quoit::engine::Host;
+use quoit::engine::parts::events::Heard;
 use quoit::format::directory::Role;
 use quoit::format::geometry::Sizes;
-use quoit::protocol::Host;
-use quoit::protocol::events::Heard;
 use quoit_loom::{Peer, Run, SMALL, Store, models};
 
 models! {
@@ -21,12 +21,12 @@ models! {
 }
 
 fn sweep(peer: &mut Peer) {
-    peer.core.sweep_timers(&mut peer.actor);
+    peer.arena.sweeps().timers(&mut peer.actor);
 }
 
 /// Pushes a message that is due `after` some milliseconds.
 fn delay(peer: &mut Peer, letter: char, after: u64) {
-    peer.offer(letter, 1, peer.core.mem.wall() + after).unwrap();
+    peer.offer(letter, 1, peer.arena.mem.wall() + after).unwrap();
 }
 
 /// A group is never left marked full while it has a free slot.
@@ -61,7 +61,7 @@ fn arm_against_sweep(run: &Run) {
     store.race([
         producer.runs(|peer| delay(peer, 'a', 0)),
         janitor.runs(|peer| {
-            if peer.core.next_timer().is_some() {
+            if peer.arena.timers().next().is_some() {
                 sweep(peer);
                 assert!(peer.take());
             }
@@ -89,12 +89,12 @@ fn two_janitors(run: &Run) {
 fn new_listener_against_the_last_leaving(run: &Run) {
     let store = Store::new(run, SMALL);
     let [leaver, joiner] = store.peers();
-    let [spare, old] = [Role::Store, Role::Listener].map(|role| leaver.core.join(role, "", 0).unwrap());
-    leaver.core.part(spare);
+    let [spare, old] = [Role::Store, Role::Listener].map(|role| leaver.arena.membership().join(role, "", 0).unwrap());
+    leaver.arena.membership().leave(spare);
     let [mut producer, _] = store.race([
-        leaver.runs(move |peer| peer.core.part(old)),
-        joiner.runs(move |peer| assert_eq!(peer.core.join(Role::Listener, "", 0), Some(spare))),
+        leaver.runs(move |peer| peer.arena.membership().leave(old)),
+        joiner.runs(move |peer| assert_eq!(peer.arena.membership().join(Role::Listener, "", 0), Some(spare))),
     ]);
     producer.push("a");
-    assert!(matches!(producer.core.hear(&mut 0), Heard::Event(_)));
+    assert!(matches!(producer.arena.events().hear(&mut 0), Heard::Event(_)));
 }

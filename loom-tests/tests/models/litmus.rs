@@ -3,9 +3,9 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 
+use quoit::engine::Memory;
+use quoit::engine::machine::{Barrier, Pair};
 use quoit::format::preamble::{COMPATIBLE as X, INCOMPATIBLE as Y};
-use quoit::protocol::Memory;
-use quoit::protocol::memory::{Barrier, Pair};
 use quoit_loom::{Flaw, Loom, Run, SMALL, Store, explore};
 
 type Script = fn(&Loom) -> u64;
@@ -19,7 +19,7 @@ fn race(run: &Run, scripts: [Script; 2]) {
     let store = Store::new(run, SMALL);
     let racers = scripts.map(|script| {
         let [peer] = store.peers();
-        peer.runs(move |peer| peer.seen = script(&peer.core.mem).to_string())
+        peer.runs(move |peer| peer.seen = script(&peer.arena.mem).to_string())
     });
     let outcome = store.race(racers).map(|peer| peer.seen.parse().unwrap());
     if run.is_current() {

@@ -1,8 +1,8 @@
-//! Models of the shipped protocol. Each must hold as it is, and fail with each flaw that is listed for it.
+//! Models of the shipped engine. Each must hold as it is, and fail with each flaw that is listed for it.
 
 mod heap;
 mod hints;
-mod listing;
+mod linking;
 mod litmus;
 mod moving;
 mod parking;

@@ -1,8 +1,8 @@
 //! Moves, and the races for a message that they make.
 
+use quoit::engine::ops::claim::Route;
 use quoit::format::geometry::Sizes;
 use quoit::format::record::Identity;
-use quoit::protocol::settle::Route;
 use quoit_loom::{LEASE, Peer, Run, SMALL, Store, models};
 
 models! {
@@ -26,7 +26,7 @@ fn overdue(run: &Run) -> (Store, Identity, [Peer; 2]) {
 }
 
 fn revoke(peer: &mut Peer) {
-    peer.core.revoke_if_silent(&mut peer.actor, 0);
+    peer.arena.sweeps().check_holder(&mut peer.actor, 0);
 }
 
 /// Revokes, and if that worked, does the job and fills the slot again.
@@ -95,7 +95,7 @@ fn revoke_against_finish(run: &Run) {
 fn revoke_against_progress(run: &Run) {
     let (store, _, [holder, janitor]) = overdue(run);
     let [mut holder, mut janitor] = store.race([
-        holder.runs(|peer| peer.won = peer.core.progress(&peer.actor, &peer.held[0].claim).is_ok()),
+        holder.runs(|peer| peer.won = peer.arena.claims().progress(&peer.actor, &peer.held[0].claim).is_ok()),
         janitor.runs(revoke),
     ]);
     assert_ne!(janitor.take(), holder.won);
@@ -124,7 +124,7 @@ fn revoke_against_hand_over(run: &Run) {
         holder.runs(|peer| {
             assert_eq!(peer.read(peer.held[0].extent), 'a');
             let (mut roving, claim) = peer.hand_over();
-            peer.won = peer.core.finish(&mut roving, claim).is_ok();
+            peer.won = peer.arena.finishes().finish(&mut roving, claim).is_ok();
         }),
         janitor.runs(revoke_and_reuse),
     ]);

@@ -2,10 +2,10 @@
 //!
 //! A taker scans the set at its first look, and trusts the version from then on. So most models look once before the race.
 
+use quoit::engine::Memory;
+use quoit::engine::machine::Pair;
+use quoit::engine::ops::claim::Route;
 use quoit::format::geometry::Sizes;
-use quoit::protocol::Memory;
-use quoit::protocol::memory::Pair;
-use quoit::protocol::settle::Route;
 use quoit_loom::{Peer, Run, SMALL, Store, models};
 
 /// The third push overwrites the first's cell.
@@ -31,10 +31,10 @@ models! {
     parked_ahead_of_the_cursor(2) { fails_unless_the_taker_scans_on: Rule::ScanOnPastRank }
 }
 
-/// Sets the parked bit of the held message, as a lister does that tries to park it and loses to the take.
+/// Sets the parked bit of the held message, as a linker does that tries to park it and loses to the take.
 fn leave_stale_bit(holder: &Peer) {
     let slot = holder.held[0].claim.slot();
-    holder.core.mem.store(holder.core.geo.parked(0, slot), 1 << slot, Pair::Parked);
+    holder.arena.mem.store(holder.arena.geo.parked(0, slot), 1 << slot, Pair::Parked);
 }
 
 /// A message whose cell is overwritten keeps its place.
@@ -58,11 +58,12 @@ fn new_taker_against_the_head_hint(run: &Run) {
         holder.runs(|peer| {
             assert!(peer.send(Route::Place));
             // It passes what it gave back, and takes the next: that moves the hint.
-            peer.core.browse(&mut peer.actor, &mut peer.taker);
+            let (arena, actor, taker) = peer.consumer();
+            arena.pins().browse(actor, &mut taker.cursor);
             peer.take();
         }),
         consumer.runs(|peer| {
-            peer.taker = peer.core.taker(0);
+            peer.open_taker();
             peer.take();
         }),
     ]);
@@ -114,7 +115,8 @@ fn parked_ahead_of_the_cursor(run: &Run) {
         producer.runs(|peer| {
             peer.push("a");
             peer.offer('b', 2, 0).unwrap();
-            let second = peer.core.take_matching(&mut peer.actor, &mut peer.taker, false, |at| at.shape.body == 2);
+            let (arena, actor, taker) = peer.consumer();
+            let second = arena.takes().take_matching(actor, taker, false, |at| at.shape.body == 2);
             assert!(peer.hold(second) && peer.send(Route::Place));
         }),
         consumer.runs(|peer| _ = peer.take()),

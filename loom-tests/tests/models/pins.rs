@@ -1,9 +1,11 @@
 //! Reading a message that someone else may end.
 
+use quoit::engine::parts::contents::Content;
+use quoit::engine::parts::slots::Admission;
 use quoit::format::geometry::Sizes;
 use quoit::format::record::Identity;
 use quoit::format::word::Word;
-use quoit_loom::{Run, SMALL, Store, models};
+use quoit_loom::{Peer, Run, SMALL, Store, models};
 
 const ONE_SLOT: Sizes = Sizes { capacity: 1, ..SMALL };
 
@@ -20,7 +22,8 @@ models! {
         fails_without_the_barrier: Barrier::Unpin,
         fails_unless_readers_reclaim: Rule::ReclaimAfterUnpin,
     }
-    ended_during_its_push(2) { fails_unless_allocators_reclaim: Rule::ReclaimOnAllocation }
+    ended_during_its_push(2) {}
+    ended_during_its_publication(2) { fails_unless_allocators_reclaim: Rule::ReclaimOnAllocation }
     hand_over_against_reuse(3) { fails_with_relaxed_rows: Pair::Row }
 }
 
@@ -46,24 +49,41 @@ fn last_two_readers(run: &Run) {
     let [mut one, mut other] = store.peers();
     let id = one.push("a");
     for reader in [&mut one, &mut other] {
-        reader.core.pin_id(&mut reader.actor, id).unwrap();
+        reader.arena.pins().pin_id(&mut reader.actor, id).unwrap().unwrap();
     }
     one.consume();
-    let [one, _] =
-        store.race([one, other].map(|reader| reader.runs(move |peer| peer.core.unpin(&mut peer.actor, id.slot))));
-    assert_eq!(one.core.word(id.slot), Word::FREE);
+    let [one, _] = store
+        .race([one, other].map(|reader| reader.runs(move |peer| peer.arena.slots().unpin(&mut peer.actor, id.slot))));
+    assert_eq!(one.arena.states().word(id.slot), Word::FREE);
 }
 
-/// A slot comes back even if its last user is the producer, which does not look whether it is retired.
-fn ended_during_its_push(run: &Run) {
+/// A slot comes back even if its message is removed before `push` returns.
+fn ended_early(run: &Run, push: fn(&mut Peer)) {
     let store = Store::new(run, ONE_SLOT);
     let [producer, manager] = store.peers();
     let [mut producer, manager] = store.race([
-        producer.runs(|peer| _ = peer.push("a")),
+        producer.runs(push),
         manager.runs(|peer| peer.won = peer.remove(Identity { epoch: 0, birth: 1, slot: 0 })),
     ]);
     assert_eq!(producer.drain(), if manager.won { "" } else { "a" });
     producer.refill();
+}
+
+/// The producer has only its mark, which does not keep the slot from being freed.
+fn ended_during_its_push(run: &Run) {
+    ended_early(run, |peer| _ = peer.push("a"));
+}
+
+/// The producer has the slot's bit. It may be the last user, and does not look whether the slot is retired.
+fn ended_during_its_publication(run: &Run) {
+    ended_early(run, |peer| {
+        let (pushes, content, draft) = (peer.arena.pushes(), Content::plain(b"a"), Peer::draft(0));
+        let (shape, admission) = (content.shape().unwrap(), Admission::push(draft.facts.priority));
+        let room = pushes.reserve(&mut peer.actor, &mut peer.lane.stretch, shape, admission).unwrap();
+        peer.arena.contents().write(room.extent, &content);
+        pushes.seal(&room, &draft);
+        pushes.publish(&mut peer.actor, &mut peer.lane, &room, &draft, false);
+    });
 }
 
 /// While a lost message passes from a peer's one row to its other, no scan of the rows misses both.

@@ -1,12 +1,12 @@
 //! Tickets and their results, transactions, and events.
 
+use quoit::engine::ops::commit::{Fate, Output};
+use quoit::engine::parts::conditions::Condition;
+use quoit::engine::parts::contents::Content;
+use quoit::engine::parts::events::{Heard, Kind};
 use quoit::format::directory::Role;
 use quoit::format::record::Identity;
 use quoit::format::word::{Ending, State};
-use quoit::protocol::bell::Bell;
-use quoit::protocol::content::Content;
-use quoit::protocol::events::{Heard, Kind};
-use quoit::protocol::transaction::{Fate, Output};
 use quoit_loom::{Peer, Run, SMALL, Store, models};
 
 models! {
@@ -35,22 +35,23 @@ fn in_flight(run: &Run) -> (Store, Identity, [Peer; 2]) {
 }
 
 fn finish_with_result(peer: &mut Peer) {
-    peer.core.finish_with(&mut peer.actor, peer.held.remove(0).claim, Some(b"r")).unwrap();
+    peer.arena.finishes().finish_with(&mut peer.actor, peer.held.remove(0).claim, Some(b"r")).unwrap();
 }
 
 /// Finishes the held message with the result "r" and pushes "b", or does neither.
 fn commit(peer: &mut Peer) {
     let outputs = [Output { queue: 0, draft: Peer::draft(0), content: Content::plain(b"b") }];
     let claim = peer.held.remove(0).claim;
-    peer.won = peer.core.commit(&mut peer.actor, claim, &Fate::Finish(Some(b"r")), &outputs, &mut Vec::new()).is_ok();
+    let outcome =
+        peer.arena.commits().attempt(&mut peer.actor, &claim, &Fate::Finish(Some(b"r")), &outputs, &mut Vec::new());
+    peer.won = peer.arena.claims().conclude(&mut peer.actor, claim, outcome).is_ok();
 }
 
 /// Whether the pinned message in `slot` is over. If so, its result must be "r".
 fn has_result(peer: &Peer, slot: u32) -> bool {
-    match peer.core.word(slot).state() {
+    match peer.arena.states().word(slot).state() {
         State::Retired { ending: Ending::Finished, result, .. } => {
-            let extent = peer.core.attachment(slot, peer.core.head(slot), result).expect("the result is there");
-            assert_eq!(peer.read(extent), 'r');
+            assert_eq!(peer.arena.attachments().result(slot, result).expect("the result is there"), b"r");
             true
         }
         State::Held { .. } | State::Committed(_) => false,
@@ -61,22 +62,22 @@ fn has_result(peer: &Peer, slot: u32) -> bool {
 /// A ticket gets the whole result, or is woken for it.
 fn ticket_against_finish(run: &Run) {
     let (store, id, [holder, mut waiter]) = in_flight(run);
-    waiter.core.pin_id(&mut waiter.actor, id).unwrap();
+    waiter.arena.pins().pin_id(&mut waiter.actor, id).unwrap().unwrap();
     let [_, waiter] = store.race([
         holder.runs(finish_with_result),
         waiter.runs(move |peer| {
             if !has_result(peer, id.slot) {
-                peer.sleep(Bell::OUTCOME, |peer| has_result(peer, id.slot));
+                peer.sleep(Condition::OUTCOME, |peer| has_result(peer, id.slot));
             }
         }),
     ]);
-    assert!(!waiter.core.mem.is_asleep() && has_result(&waiter, id.slot));
+    assert!(!waiter.arena.mem.is_asleep() && has_result(&waiter, id.slot));
 }
 
 /// A ticket that is asked for while `finish` runs is refused, or gets the result.
 fn late_ticket(run: &Run, finish: fn(&mut Peer)) {
     let (store, id, [holder, waiter]) = in_flight(run);
-    let ask = move |peer: &mut Peer| peer.won = peer.core.pin_id(&mut peer.actor, id).is_some();
+    let ask = move |peer: &mut Peer| peer.won = peer.arena.pins().pin_id(&mut peer.actor, id).unwrap().is_some();
     let [_, waiter] = store.race([holder.runs(finish), waiter.runs(ask)]);
     assert!(!waiter.won || has_result(&waiter, id.slot));
 }
@@ -96,7 +97,7 @@ fn commit_against_take(run: &Run) {
         holder.runs(commit),
         consumer.runs(move |peer| {
             if peer.look() && peer.take() {
-                assert!(matches!(peer.core.word(id.slot).state(), State::Committed(_) | State::Free));
+                assert!(matches!(peer.arena.states().word(id.slot).state(), State::Committed(_) | State::Free));
             }
         }),
     ]);
@@ -128,13 +129,13 @@ fn commit_against_remove(run: &Run) {
 fn listened_to(run: &Run) -> (Store, [Peer; 2]) {
     let store = Store::new(run, SMALL);
     let peers = store.peers();
-    peers[0].core.join(Role::Listener, "", 0).unwrap();
+    peers[0].arena.membership().join(Role::Listener, "", 0).unwrap();
     (store, peers)
 }
 
 /// The kind of the event at `cursor`, if it is stamped. It must be whole, and about "a".
 fn hear(peer: &Peer, mut cursor: u64) -> Option<Kind> {
-    match peer.core.hear(&mut cursor) {
+    match peer.arena.events().hear(&mut cursor) {
         Heard::Event(event) => {
             assert_eq!(event.sample, b"a");
             Some(event.kind)
@@ -151,11 +152,11 @@ fn listener_against_push(run: &Run) {
         producer.runs(|peer| _ = peer.push("a")),
         listener.runs(|peer| {
             if hear(peer, 0).is_none() {
-                peer.sleep(Bell::EVENT, |peer| hear(peer, 0).is_some());
+                peer.sleep(Condition::EVENT, |peer| hear(peer, 0).is_some());
             }
         }),
     ]);
-    assert!(!listener.core.mem.is_asleep(), "a wake-up was lost");
+    assert!(!listener.arena.mem.is_asleep(), "a wake-up was lost");
 }
 
 /// A push is heard before its take, though the take can be stamped first.

@@ -1,9 +1,9 @@
-//! Listing in a ring, and taking from it.
+//! Linking into a ring, and taking from it.
 
+use quoit::engine::ops::claim::Route;
 use quoit::format::directory::Settings;
 use quoit::format::geometry::Sizes;
 use quoit::format::record::Identity;
-use quoit::protocol::settle::Route;
 use quoit_loom::{Peer, Run, SMALL, Store, models};
 
 use crate::sorted;
@@ -13,13 +13,13 @@ const FIRST: Identity = Identity { epoch: 0, birth: 1, slot: 0 };
 
 models! {
     push_against_take(3) { fails_with_relaxed_cells: Pair::Cell }
-    two_listers(3) { fails_unless_given_back_by_position: Rule::ReturnToPosition }
-    two_listers_and_a_taker(1) { fails_with_relaxed_cells: Pair::Cell }
+    two_linkers(3) { fails_unless_given_back_by_position: Rule::ReturnToPosition }
+    two_linkers_and_a_taker(1) { fails_with_relaxed_cells: Pair::Cell }
     two_takers(3) { fails_unless_the_bit_is_set: Rule::BitBeforeWord }
     take_against_reuse(3) { fails_with_relaxed_cells: Pair::Cell }
     slot_reuse(3) { fails_with_relaxed_words: Pair::Word }
-    helped_lister(2) { fails_unless_a_moved_word_is_followed: Rule::FollowMovedWord }
-    promote_against_listing(2) { fails_unless_the_listing_is_finished_first: Rule::FinishListingFirst }
+    helped_linker(2) { fails_unless_a_moved_word_is_followed: Rule::FollowMovedWord }
+    promote_against_linking(2) { fails_unless_the_link_is_finished_first: Rule::FinishLinkFirst }
     queue_creation(2) { fails_with_a_relaxed_directory: Pair::Directory }
 }
 
@@ -39,8 +39,8 @@ fn push_against_take(run: &Run) {
     assert_eq!(consumer.drain(), "ab");
 }
 
-/// Both are listed once, and the one that lost its first cell still regains its place when it is given back.
-fn two_listers(run: &Run) {
+/// Both are linked once, and the one that lost its first cell still regains its place when it is given back.
+fn two_linkers(run: &Run) {
     let store = Store::new(run, Sizes { hint_every: 1, ..SMALL });
     let [one, other] = store.peers();
     let [mut peer, _] = store.race([one.runs(|peer| _ = peer.push("a")), other.runs(|peer| _ = peer.push("b"))]);
@@ -52,7 +52,7 @@ fn two_listers(run: &Run) {
 }
 
 /// A taker passes neither of two messages that compete for a cell.
-fn two_listers_and_a_taker(run: &Run) {
+fn two_linkers_and_a_taker(run: &Run) {
     let store = Store::new(run, SMALL);
     let [one, other, consumer] = store.peers();
     let [_, _, mut consumer] = store.race([
@@ -96,8 +96,8 @@ fn take_against_reuse(run: &Run) {
     assert_eq!(sorted(&(one.seen + other.drain())), expected);
 }
 
-/// A push returns only once its message is listed, even if a helper has moved its word: so the next is behind it.
-fn helped_lister(run: &Run) {
+/// A push returns only once its message is linked, even if a helper has moved its word: so the next is behind it.
+fn helped_linker(run: &Run) {
     let store = Store::new(run, SMALL);
     let [producer, mut helper] = store.peers();
     // A push and a finish take the helper past the slot that the producer will use.
@@ -108,15 +108,15 @@ fn helped_lister(run: &Run) {
         producer.runs(|peer| _ = peer.push("ac")),
         helper.runs(move |peer| {
             peer.push("b");
-            // This finishes the listing, and then declines to do anything.
-            peer.pinning(id, |peer| peer.core.requeue(&peer.actor, id.slot, |_| false));
+            // This finishes the link, and then declines to do anything.
+            peer.pinning(id, |peer| peer.arena.management().requeue(&peer.actor, id.slot, |_| false));
         }),
     ]);
     assert_eq!(producer.drain().replace('b', ""), "ac");
 }
 
 /// A message that is promoted, taken and sent to the back while its push is under way is not lost.
-fn promote_against_listing(run: &Run) {
+fn promote_against_linking(run: &Run) {
     let store = Store::new(run, SMALL);
     let [producer, manager] = store.peers();
     let [mut producer, _] = store.race([
@@ -139,8 +139,8 @@ fn queue_creation(run: &Run) {
     let [one, other] = store.peers();
     let create = |fifo: bool| {
         move |peer: &mut Peer| {
-            assert_eq!(peer.core.create_queue(0, "r", Settings { fifo, ..Settings::default() }), Ok(1));
-            let settings = peer.core.settings(1);
+            assert_eq!(peer.arena.directory().create(0, "r", Settings { fifo, ..Settings::default() }), Ok(1));
+            let settings = peer.arena.directory().settings(1);
             assert_eq!(settings.max_attempts, Settings::default().max_attempts);
             peer.won = settings.fifo == fifo;
         }
