@@ -26,7 +26,8 @@ const BYTES_PER_LOOK: usize = 16 << 10;
 pub struct Job {
     /// The name of the contender.
     pub contender: String,
-    pub(crate) case: Case,
+    /// What is measured.
+    pub case: Case,
     /// It runs a thread for each.
     pub(crate) seats: Range<usize>,
     /// Seats are pinned to these in turn.

@@ -52,9 +52,9 @@ impl Args {
         let mut cpus = quoit::Pinning::allowed();
         ensure!(cpus.len() >= 2, "the comparison needs two CPUs");
         cpus.truncate(2);
-        let durable = section == Section::Durable;
+        let on_disk = section.entries().iter().any(|entry| entry.case.disk);
         ensure!(
-            !(durable && Machine::is_in_memory(&self.disk)?),
+            !(on_disk && Machine::is_in_memory(&self.disk)?),
             "{:?} is in memory; name a disk with --disk",
             self.disk
         );

@@ -11,6 +11,8 @@ use crate::peers::{ARRAY_QUEUE, BARE_COPY, BARE_SYNC, BOOST, ICEORYX, QUOIT, SHA
 pub enum Section {
     /// One to one, batches and priorities
     Throughput,
+    /// Bodies of 256 B and 1 KiB, and a store on a disk
+    Sizes,
     /// There and back
     RoundTrip,
     /// Four producers and four consumers on two cores
@@ -68,6 +70,7 @@ impl Section {
     pub fn title(self) -> &'static str {
         match self {
             Self::Throughput => "One to one, 64 B",
+            Self::Sizes => "One to one, by size and place",
             Self::RoundTrip => "Round trip p50, 64 B",
             Self::Crowd => "Four to four on two cores, 64 B",
             Self::Large => "One to one, 64 KiB",
@@ -98,6 +101,17 @@ impl Section {
                 add("Unix socket", SOCKET, base, &[Spin(2048), Sleep]);
                 add("SQLite", SQLITE, base, DEFAULT);
             }
+            Self::Sizes => {
+                add("Quoit, 64 B", QUOIT, base, DEFAULT);
+                add("Quoit, 64 B on a disk", QUOIT, Case { disk: true, ..base }, DEFAULT);
+                add("Quoit, 192 B", QUOIT, Case { size: 192, ..base }, DEFAULT);
+                for (ours, theirs, size) in
+                    [("Quoit, 256 B", "ArrayQueue, 256 B", 256), ("Quoit, 1 KiB", "ArrayQueue, 1 KiB", 1024)]
+                {
+                    add(ours, QUOIT, Case { size, ..base }, DEFAULT);
+                    add(theirs, ARRAY_QUEUE, Case { size, ..base }, &[Spin(64), Spin(2048), Spin(8192)]);
+                }
+            }
             Self::RoundTrip => {
                 let (trip, polling) =
                     (Case { pattern: Pattern::RoundTrip, millis: 10, ..base }, &[Spin(0), Spin(1), Spin(4)]);
@@ -122,6 +136,7 @@ impl Section {
                 add("iceoryx2, four pairs", ICEORYX, pairs, &[Yield]);
                 add("Unix socket, four pairs", SOCKET, pairs, &[Yield, Sleep]);
                 add("Quoit, four pairs", QUOIT, pairs, DEFAULT);
+                add("Quoit, two to one", QUOIT, Case { producers: 2, consumers: 1, ..crowd }, DEFAULT);
             }
             Self::Large => {
                 let large = Case { size: 64 << 10, millis: 50, ..base };
@@ -184,8 +199,14 @@ impl Section {
                 Ratio::new("Ten levels in use, against one", "Quoit, ten levels", &["Quoit"]).at_least(0.7, 0.9),
                 quoit("One to one, against itself", &[AGAIN]),
             ],
+            Self::Sizes => vec![
+                Ratio::new("256 B, against ArrayQueue", "Quoit, 256 B", &["ArrayQueue, 256 B"]).at_least(0.7, None),
+                Ratio::new("1 KiB, against ArrayQueue", "Quoit, 1 KiB", &["ArrayQueue, 1 KiB"]).at_least(0.7, None),
+                Ratio::new("Transient on a disk, against in memory", "Quoit, 64 B on a disk", &["Quoit, 64 B"])
+                    .at_least(0.7, None),
+            ],
             Self::RoundTrip => vec![
-                quoit("Round trip p50, against ArrayQueue", &["ArrayQueue"]).at_most(1.3, 0.9),
+                quoit("Round trip p50, against ArrayQueue", &["ArrayQueue"]).at_most(1.0, 0.9),
                 quoit("Round trip p50, against iceoryx2", &["iceoryx2"]).at_most(0.5, 0.3),
                 quoit("Round trip p50, against shaq", &["shaq"]).times(),
                 quoit("Round trip p50, against itself", &[AGAIN]).times(),

@@ -1,27 +1,28 @@
 //! crossbeam's `ArrayQueue`, between the threads of one process.
 
+use std::any::Any;
 use std::sync::OnceLock;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use crossbeam_queue::ArrayQueue;
 use quoit_bench::{Contender, Lane, Receiver, Sender, Wait};
 
-use super::Body;
+static LANES: [OnceLock<Box<dyn Any + Send + Sync>>; 2] = [const { OnceLock::new() }; 2];
 
-static LANES: [OnceLock<ArrayQueue<Body>>; 2] = [const { OnceLock::new() }; 2];
-
-pub struct Crossbeam {
-    queue: &'static ArrayQueue<Body>,
+/// For bodies of `SIZE` bytes.
+pub struct Crossbeam<const SIZE: usize> {
+    queue: &'static ArrayQueue<[u8; SIZE]>,
     wait: Wait,
 }
 
-impl Crossbeam {
+impl<const SIZE: usize> Crossbeam<SIZE> {
     fn open(lane: Lane) -> Result<Self> {
-        Ok(Self { queue: LANES[lane.number].get_or_init(|| ArrayQueue::new(lane.case.capacity)), wait: lane.case.wait })
+        let queue = LANES[lane.number].get_or_init(|| Box::new(ArrayQueue::<[u8; SIZE]>::new(lane.case.capacity)));
+        Ok(Self { queue: queue.downcast_ref().context("the lane has another size")?, wait: lane.case.wait })
     }
 }
 
-impl Contender for Crossbeam {
+impl<const SIZE: usize> Contender for Crossbeam<SIZE> {
     fn receiver(lane: Lane) -> Result<impl Receiver> {
         Self::open(lane)
     }
@@ -31,10 +32,10 @@ impl Contender for Crossbeam {
     }
 }
 
-impl Sender for Crossbeam {
+impl<const SIZE: usize> Sender for Crossbeam<SIZE> {
     #[inline(always)]
     fn send(&mut self, body: &[u8], _: u8) -> Result<()> {
-        let body: &Body = body.try_into()?;
+        let body: &[u8; SIZE] = body.try_into()?;
         while self.queue.push(*body).is_err() {
             self.wait.pause();
         }
@@ -42,7 +43,7 @@ impl Sender for Crossbeam {
     }
 }
 
-impl Receiver for Crossbeam {
+impl<const SIZE: usize> Receiver for Crossbeam<SIZE> {
     #[inline(always)]
     fn receive(&mut self, read: impl FnOnce(&[u8]) -> bool) -> Result<bool> {
         loop {

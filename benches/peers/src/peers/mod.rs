@@ -32,7 +32,11 @@ pub const BARE_SYNC: Entrant = across_processes("pwrite + fdatasync");
 pub fn be_child(job: &Job) -> Result<()> {
     match job.contender.as_str() {
         name if name == QUOIT.name => serve::<Quoit>(job),
-        name if name == ARRAY_QUEUE.name => serve::<array_queue::Crossbeam>(job),
+        name if name == ARRAY_QUEUE.name => match job.case.size {
+            256 => serve::<array_queue::Crossbeam<256>>(job),
+            1024 => serve::<array_queue::Crossbeam<1024>>(job),
+            _ => serve::<array_queue::Crossbeam<64>>(job),
+        },
         name if name == SHAQ.name => serve::<shaq::Shaq>(job),
         name if name == ICEORYX.name => serve::<iceoryx::Iceoryx>(job),
         name if name == BOOST.name => serve::<boost::Boost>(job),
