@@ -279,16 +279,21 @@ impl<'a, M: Machine> Rings<'a, M> {
                 if self.write_cell(&mut tail, way, slot) {
                     return;
                 }
-            } else if self.is_linked(slot, place) {
-                // Checked again now that the position is known to be written: a helper wrote it for this slot.
-                return;
-            } else {
-                word = match self.arena.states().relink(slot, word, tail.place) {
-                    Ok(moved) => moved,
-                    Err(found) if self.arena.obeys(Rule::FollowMovedWord) => found,
-                    Err(_) => return,
-                };
+                continue;
             }
+            // Read again, now that the position is known to be written.
+            let (cell, laps) = self.cell(tail.ring, self.arena.parked().widen(place).rank);
+            if laps > 0 && self.arena.obeys(Rule::ParkLapped) {
+                // It may have been linked there, and be withheld. Nobody can write that cell now.
+                return self.arena.parked().park_ready(actor, slot, place);
+            } else if laps == 0 && cell.slot() == slot {
+                return;
+            }
+            word = match self.arena.states().relink(slot, word, tail.place) {
+                Ok(moved) => moved,
+                Err(found) if self.arena.obeys(Rule::FollowMovedWord) => found,
+                Err(_) => return,
+            };
         }
     }
 
