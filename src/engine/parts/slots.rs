@@ -324,13 +324,17 @@ impl<'a, M: Machine> Slots<'a, M> {
     #[inline(always)]
     pub fn free_held(self, actor: &mut Actor, queue: u16, slot: u32) -> bool {
         let swap = self.arena.states().finish(actor, queue, slot);
-        if swap != Swap::Failed {
-            self.hint_vacancy(slot, swap);
-            self.arena.rows().leave(actor, slot);
-            // Signalling last also serves a producer that has waited for this bit to go. See `depart`.
-            self.arena.conditions().signal_after_barrier(Condition::ROOM);
+        if swap == Swap::Failed {
+            self.arena.solo().unmark(actor);
+            return false;
         }
-        swap != Swap::Failed
+        self.hint_vacancy(slot, swap);
+        // After the hint: with no mark the solo word may be tidied, and then a sleeper makes no heavy barrier.
+        self.arena.solo().unmark(actor);
+        self.arena.rows().leave(actor, slot);
+        // Signalling last also serves a producer that has waited for this bit to go. See `depart`.
+        self.arena.conditions().signal_after_barrier(Condition::ROOM);
+        true
     }
 
     /// Ends the message in a slot whose word is exactly `from`. The caller owns that word, or has pinned it.

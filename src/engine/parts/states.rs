@@ -193,18 +193,15 @@ impl<'a, M: Machine> States<'a, M> {
 
     /// `Held` by this actor and not pinned, to `Free`. An unpinned word cannot be a later take's, since revoking pins it.
     ///
-    /// The actor has joined the domain of `queue`.
+    /// The actor has joined the domain of `queue`. The caller clears its mark.
     #[inline(always)]
-    pub fn finish(self, actor: &Actor, queue: u16, slot: u32) -> Swap {
+    pub(super) fn finish(self, actor: &Actor, queue: u16, slot: u32) -> Swap {
         let front = self.front(slot);
         let word = front.word();
         if word.holder() != actor.held {
             return Swap::Failed;
         }
-        let swap =
-            self.arena.solo().swap(actor, Domain::takes(queue), Mark::finishing(slot), front.words, [word, Word::FREE]);
-        self.arena.solo().unmark(actor);
-        swap
+        self.arena.solo().swap(actor, Domain::takes(queue), Mark::finishing(slot), front.words, [word, Word::FREE])
     }
 
     /// `Held` to `Held`, with a new report or by the peer's other actor.
