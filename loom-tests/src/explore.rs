@@ -12,6 +12,8 @@ use crate::memory::Flaw;
 /// Words, and then lines of content, that a model's store may have.
 pub(crate) const PLACES: usize = 2048;
 
+const NO_MESSAGE: &str = "a panic with no message, as when a thread of loom's overflows its stack";
+
 /// The racers that have read and written a place, as a bit each.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Usage {
@@ -75,7 +77,7 @@ impl Run {
         };
         catch_unwind(AssertUnwindSafe(|| builder.check(execute))).map_err(|panic| {
             let text = panic.downcast_ref::<String>().map(String::as_str);
-            text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic").to_owned()
+            text.or(panic.downcast_ref::<&str>().copied()).unwrap_or(NO_MESSAGE).to_owned()
         })
     }
 }
@@ -83,7 +85,7 @@ impl Run {
 /// Runs `model` in every way that loom finds with at most `bound` preemptions, and returns its first failure.
 ///
 /// # Panics
-/// If an execution is too long for loom. That is no verdict, so it must not pass for a flaw that was noticed.
+/// If an execution is too long for loom, or overflows a stack. That is no verdict, so it must not pass for a flaw that was noticed.
 pub fn explore(model: fn(&Run), bound: usize, flaw: Option<Flaw>) -> Result<(), String> {
     let depth =
         std::env::var("QUOIT_LOOM_DEPTH").map_or(0, |depth| depth.parse().expect("QUOIT_LOOM_DEPTH is a number"));
@@ -98,7 +100,7 @@ pub fn explore(model: fn(&Run), bound: usize, flaw: Option<Flaw>) -> Result<(), 
         }
         let executions = run.census().executions;
         if let Err(failure) = verdict {
-            assert!(!failure.contains("maximum number of branches"), "{failure}");
+            assert!(failure != NO_MESSAGE && !failure.contains("maximum number of branches"), "{failure}");
             return Err(format!("execution {executions} with {preemptions} preemptions: {failure}"));
         }
         println!("{preemptions} preemptions: {executions} executions");

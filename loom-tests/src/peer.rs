@@ -8,6 +8,8 @@ use quoit::engine::ops::take::{Taken, Taker};
 use quoit::engine::parts::actor::Actor;
 use quoit::engine::parts::conditions::Condition;
 use quoit::engine::parts::contents::{Content, Extent};
+use quoit::engine::parts::slots::Admission;
+use quoit::engine::parts::solo::Domain;
 use quoit::engine::{Arena, Fault};
 use quoit::format::record::{Facts, Identity};
 use quoit::format::word::{DEFAULT_LEVEL, Tally};
@@ -20,7 +22,8 @@ pub struct Peer {
     pub arena: Arena<Loom>,
     pub actor: Actor,
     pub lane: Lane,
-    taker: Option<Taker>,
+    /// Boxed, since a thread of loom's has a small stack.
+    taker: Option<Box<Taker>>,
     /// What it has taken and not settled, oldest first.
     pub held: Vec<Taken>,
     /// The letter of each message that it has read.
@@ -42,7 +45,14 @@ impl Peer {
 
     /// Makes it a consumer, with a new taker.
     pub fn open_taker(&mut self) {
-        self.taker = Some(self.arena.takes().taker(&mut self.actor, 0));
+        self.taker = Some(Box::new(self.arena.takes().taker(&mut self.actor, 0)));
+    }
+
+    /// Tries to go solo in a domain that it has joined, and says whether it is.
+    pub fn go_solo(&mut self, domain: Domain) -> bool {
+        self.arena.mem.register();
+        self.arena.solo().offer(&mut self.actor, domain);
+        self.arena.solo().is_solo(&self.actor, domain)
     }
 
     /// What a take needs. It must be a consumer.
@@ -67,6 +77,20 @@ impl Peer {
     /// Pushes a short message if there is room.
     pub fn try_push(&mut self, letter: char) -> bool {
         self.offer(letter, 1, 0).is_some()
+    }
+
+    /// The same in steps, which any actor may take.
+    pub fn reserve_and_publish(&mut self, letter: char) -> bool {
+        let (pushes, body, draft) = (self.arena.pushes(), [letter as u8], Self::draft(0));
+        let (content, admission) = (Content::plain(&body), Admission::push(draft.facts.priority));
+        let room = match pushes.reserve(&mut self.actor, &mut self.lane.stretch, content.shape().unwrap(), admission) {
+            Err(Fault::Full) => return false,
+            room => room.unwrap(),
+        };
+        self.arena.contents().write(room.extent, &content);
+        pushes.seal(&room, &draft);
+        pushes.publish(&mut self.actor, &mut self.lane, &room, &draft, false);
+        true
     }
 
     /// Pushes a short message for each of `letters`, and returns the first's id. There must be room.

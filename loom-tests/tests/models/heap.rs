@@ -2,6 +2,7 @@
 
 use quoit::engine::ops::claim::{Route, Settlement};
 use quoit::engine::parts::contents::Content;
+use quoit::engine::parts::solo::Domain;
 use quoit::format::geometry::Sizes;
 use quoit::format::word::Tally;
 use quoit_loom::{LEASE, Peer, Run, SMALL, Store, models};
@@ -17,6 +18,9 @@ models! {
         fails_with_relaxed_owner_words: Pair::Block,
     }
     block_reuse(2) { fails_with_relaxed_words: Pair::Word }
+    home_block_against_a_solo_holder(3) { fails_with_relaxed_words: Pair::Word }
+    home_block_against_peek(2) { fails_unless_rows_are_checked: Rule::ReclaimChecksRows }
+    shared_home_block_against_peek(2) { fails_unless_rows_are_checked: Rule::ReclaimChecksRows }
     overlapping_runs(1) { fails_unless_a_partial_run_is_given_back: Rule::GiveBackPartialRun }
     update_against_peek(2) {
         fails_unless_readers_are_checked: Rule::UpdateChecksReaders,
@@ -48,6 +52,44 @@ fn block_reuse(run: &Run) {
         producer.push("b");
     }
     assert_eq!(consumer.drain(), "ab");
+}
+
+/// A slot's next message takes its home block with no look at anything. With both sides solo, only plain stores order that
+/// after the holder's reads.
+fn home_block_against_a_solo_holder(run: &Run) {
+    let store = Store::with_lease(run, Sizes { capacity: 1, ..heap_of(1) }, 0);
+    let [mut producer, mut consumer] = store.strangers();
+    producer.enlist();
+    consumer.open_taker();
+    assert!(producer.go_solo(Domain::CLAIMS) && consumer.go_solo(Domain::takes(0)));
+    producer.push("a");
+    let [producer, mut consumer] = store
+        .race([producer.runs(|peer| peer.won = peer.try_push('b')), consumer.runs(|peer| assert!(peer.consume()))]);
+    assert_eq!(consumer.drain(), if producer.won { "ab" } else { "a" });
+}
+
+/// The only block is home to each of `capacity` slots, and is not written again under a reader's pin.
+fn home_against_peek(run: &Run, capacity: u64) {
+    let store = Store::new(run, Sizes { capacity, ..heap_of(1) });
+    let [mut worker, reader] = store.peers();
+    let id = worker.push("a");
+    worker.take();
+    let [mut worker, _] = store.race([
+        worker.runs(|peer| peer.won = peer.finish() && peer.try_push('b')),
+        reader.runs(move |peer| assert!(matches!(peer.peek(id), None | Some('a')))),
+    ]);
+    assert!(worker.won || worker.try_push('b'), "the block has leaked");
+    assert_eq!(worker.drain(), "ab");
+}
+
+/// The next message is in the same slot.
+fn home_block_against_peek(run: &Run) {
+    home_against_peek(run, 1);
+}
+
+/// The next message is in another slot.
+fn shared_home_block_against_peek(run: &Run) {
+    home_against_peek(run, 2);
 }
 
 /// A claim that is cut short keeps none of its blocks.

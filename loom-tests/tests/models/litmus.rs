@@ -3,8 +3,8 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 
-use quoit::engine::Memory;
 use quoit::engine::machine::{Barrier, Pair};
+use quoit::engine::{Host, Memory};
 use quoit::format::preamble::{COMPATIBLE as X, INCOMPATIBLE as Y};
 use quoit_loom::{Flaw, Loom, Run, SMALL, Store, explore};
 
@@ -19,6 +19,7 @@ fn race(run: &Run, scripts: [Script; 2]) {
     let store = Store::new(run, SMALL);
     let racers = scripts.map(|script| {
         let [peer] = store.peers();
+        peer.arena.mem.register();
         peer.runs(move |peer| peer.seen = script(&peer.arena.mem).to_string())
     });
     let outcome = store.race(racers).map(|peer| peer.seen.parse().unwrap());
@@ -63,6 +64,21 @@ fn only_a_barrier_orders_a_store_before_a_load() {
     let model: fn(&Run) = |run| race(run, [store_then_load::<X, Y>, store_then_load::<Y, X>]);
     assert_eq!(outcomes(model, None), [[0, 1], [1, 0], [1, 1]]);
     assert_eq!(outcomes(model, Some(Flaw::Barrier(Barrier::Sleep))), [[0, 0], [0, 1], [1, 0], [1, 1]]);
+}
+
+#[test]
+fn a_light_barrier_orders_only_against_a_heavy_one() {
+    fn around(mem: &Loom, [mine, theirs]: [usize; 2], barrier: fn(&Loom, Barrier)) -> u64 {
+        mem.store(mine, 1, Pair::Word);
+        barrier(mem, Barrier::Solo);
+        mem.load(theirs, Pair::Word)
+    }
+    const LIGHT: Script = |mem| around(mem, [X, Y], Loom::light_barrier);
+    let both_can_miss = |model: fn(&Run)| outcomes(model, None).contains(&[0, 0]);
+    assert!(both_can_miss(|run| race(run, [LIGHT, |mem| around(mem, [Y, X], Loom::light_barrier)])));
+    assert!(both_can_miss(|run| race(run, [LIGHT, |mem| around(mem, [Y, X], Loom::barrier)])));
+    let heavy: fn(&Run) = |run| race(run, [LIGHT, |mem| around(mem, [Y, X], Loom::heavy_barrier)]);
+    assert_eq!(outcomes(heavy, None), [[0, 1], [1, 0], [1, 1]]);
 }
 
 #[test]

@@ -8,7 +8,9 @@ mod moving;
 mod parking;
 mod pins;
 mod results;
+mod room;
 mod sleeping;
+mod solo;
 
 /// The letters of `text`, sorted.
 fn sorted(text: &str) -> String {

@@ -1,7 +1,5 @@
 //! Reading a message that someone else may end.
 
-use quoit::engine::parts::contents::Content;
-use quoit::engine::parts::slots::Admission;
 use quoit::format::geometry::Sizes;
 use quoit::format::record::Identity;
 use quoit::format::word::Word;
@@ -76,14 +74,7 @@ fn ended_during_its_push(run: &Run) {
 
 /// The producer has the slot's bit. It may be the last user, and does not look whether the slot is retired.
 fn ended_during_its_publication(run: &Run) {
-    ended_early(run, |peer| {
-        let (pushes, content, draft) = (peer.arena.pushes(), Content::plain(b"a"), Peer::draft(0));
-        let (shape, admission) = (content.shape().unwrap(), Admission::push(draft.facts.priority));
-        let room = pushes.reserve(&mut peer.actor, &mut peer.lane.stretch, shape, admission).unwrap();
-        peer.arena.contents().write(room.extent, &content);
-        pushes.seal(&room, &draft);
-        pushes.publish(&mut peer.actor, &mut peer.lane, &room, &draft, false);
-    });
+    ended_early(run, |peer| assert!(peer.reserve_and_publish('a')));
 }
 
 /// While a lost message passes from a peer's one row to its other, no scan of the rows misses both.
