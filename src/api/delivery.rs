@@ -17,11 +17,12 @@ use super::schedule::Schedule;
 use super::shared::{Peer, Shared};
 use super::store::Store;
 use super::transaction::{Revision, Transaction, forwarding};
-use crate::engine::Fault;
 use crate::engine::ops::claim::{Claim, Route, Settlement};
 use crate::engine::parts::actor::Actor;
+use crate::engine::{Arena, Fault};
 use crate::error::{Error, Result};
 use crate::format::word::{Reason, Tally};
+use crate::os::mapped::Mapped;
 
 /// The longest that a result waits for room. Whoever would make it may be waiting for this very result.
 const RESULT_PATIENCE: Duration = Duration::from_secs(10);
@@ -118,10 +119,7 @@ impl<'a> Delivery<'a> {
         let (settler, copied) = (this.settler, this.envelope.take_owned());
         let Some(claim) = this.claim else { return Err(Error::Lost) };
         let quick = settler.cap.is_none() && !settler.shared.generation.is_inherited();
-        if copied.is_none()
-            && quick
-            && settler.shared.arena.finishes().finish_unwatched(&mut settler.actor.borrow_mut(), claim)
-        {
+        if copied.is_none() && quick && finish_unwatched(&settler.shared.arena, &settler.actor.borrow(), claim) {
             return Ok(());
         }
         finish_in_full(settler, claim, copied)
@@ -191,6 +189,12 @@ impl<'a> Delivery<'a> {
     fn shared_parts(&self) -> Acting<'_> {
         Acting::Own(self.settler)
     }
+}
+
+/// A function of its own, so that the arena's fields stay in registers.
+#[inline(never)]
+fn finish_unwatched(arena: &Arena<Mapped>, actor: &Actor, claim: Claim) -> bool {
+    arena.finishes().finish_unwatched(actor, claim)
 }
 
 #[cold]

@@ -7,8 +7,11 @@ use super::filter::Filter;
 use super::id::Id;
 use super::queue::Queue;
 use super::stats::State;
+use crate::engine::Arena;
 use crate::engine::ops::census::DelayedOrder;
-use crate::error::Result;
+use crate::engine::parts::actor::Actor;
+use crate::error::{Error, Result};
+use crate::os::mapped::Mapped;
 
 impl Queue {
     /// Removes a message in any state, and says whether it was there. Its holder, if any, gets [`Lost`](crate::Error::Lost).
@@ -43,16 +46,31 @@ impl Queue {
     /// Removes the messages that pass `filter`, in `state` if one is given, and says how many there were.
     pub fn remove_where(&self, state: impl Into<Option<State>>, filter: &Filter) -> Result<usize> {
         self.accepts(filter)?;
-        let (state, mut removed, mut unsynced) = (state.into(), 0, false);
+        let (state, mut unsynced) = (state.into(), false);
         let wanted = |word| self.holds(word, state);
-        for (slot, _) in self.shared().arena()?.states().all().filter(|found| wanted(found.1)) {
-            let done = self.with_slot(slot, state, |arena, actor| {
-                slot_passes(arena, filter, slot) && arena.management().remove(actor, slot, wanted, &mut unsynced)
-            })?;
-            removed += usize::from(done == Some(true));
+        let slots = self.shared().arena()?.states().all().filter(|found| wanted(found.1)).map(|found| found.0);
+        let removed = self.count_done(slots, state, |arena, actor, slot| {
+            slot_passes(arena, filter, slot) && arena.management().remove(actor, slot, wanted, &mut unsynced)
+        });
+        self.sync_removals(unsynced).and(removed)
+    }
+
+    /// Runs `work` under a pin of each of `slots` that is in `state`, and says how often it was done.
+    /// A message that stays withheld is reported, but keeps none of the others from their turn.
+    fn count_done(
+        &self,
+        slots: impl Iterator<Item = u32>,
+        state: Option<State>,
+        mut work: impl FnMut(&Arena<Mapped>, &mut Actor, u32) -> bool,
+    ) -> Result<usize> {
+        let mut count = Ok(0);
+        for slot in slots {
+            match self.with_slot(slot, state, |arena, actor| work(arena, actor, slot)) {
+                Err(Error::TimedOut) => count = Err(Error::TimedOut),
+                done => count = done.map(|done| count.map(|count| count + usize::from(done == Some(true))))?,
+            }
         }
-        self.sync_removals(unsynced)?;
-        Ok(removed)
+        count
     }
 
     fn sync_removals(&self, unsynced: bool) -> Result<()> {
@@ -85,13 +103,8 @@ impl Queue {
     /// Does [`Queue::requeue`] to every message in `state`, and says how many moved. Delayed messages
     /// go in the order in which they were pushed, not by due time.
     pub fn requeue_all(&self, state: State) -> Result<usize> {
-        let mut moved = 0;
-        for slot in self.slots(state, DelayedOrder::Pushed)? {
-            let done = self.with_slot(slot, Some(state), |arena, actor| {
-                arena.management().requeue(actor, slot, |word| self.holds(word, Some(state)))
-            })?;
-            moved += usize::from(done == Some(true));
-        }
-        Ok(moved)
+        self.count_done(self.slots(state, DelayedOrder::Pushed)?, Some(state), |arena, actor, slot| {
+            arena.management().requeue(actor, slot, |word| self.holds(word, Some(state)))
+        })
     }
 }

@@ -13,18 +13,19 @@ use super::queue::Queue;
 use super::shared::{Peer, Shared};
 use super::ticket::Ticket;
 use super::wait::{Idle, Stopper, Waiter};
-use crate::engine::Fault;
 use crate::engine::ops::push::{Batch, Draft, Lane, Room};
 use crate::engine::parts::actor::Actor;
 use crate::engine::parts::conditions::Condition;
 use crate::engine::parts::contents::{Content, Fit};
 use crate::engine::parts::slots::Admission;
+use crate::engine::{Arena, Fault};
 use crate::error::{Error, Result};
 use crate::format::directory::Role;
 use crate::format::geometry::FRONT_BYTES;
 use crate::format::record::{Facts, Identity, Shape};
 use crate::format::word::DEFAULT_LEVEL;
 use crate::os::clock;
+use crate::os::mapped::Mapped;
 
 /// Spins between a blocked producer's looks. Letting consumers get well ahead keeps it off their cache lines.
 const GAP: u32 = 256;
@@ -53,46 +54,69 @@ impl Patience {
 /// What [`push_plain`] returns in place of a slot.
 const DECLINED: u32 = u32::MAX;
 
-/// Where the messages of one priority go. One that asks for none shares the lane of the default.
-#[inline(always)]
-const fn lane_index(priority: u8) -> usize {
-    if priority == 0 { DEFAULT_LEVEL as usize } else { priority as usize & 15 }
+/// What a producer keeps for one priority.
+#[derive(Debug)]
+struct Level {
+    lane: Lane,
+    priority: u8,
+    /// The extension of a message with no extras.
+    host: Arc<[u8]>,
+}
+
+/// A producer's levels, by priority. Each is made at its first use.
+#[derive(Debug)]
+struct Levels {
+    made: [Option<Level>; 16],
+    host: Arc<[u8]>,
+}
+
+impl Levels {
+    /// A message that asks for no priority shares the level of the default.
+    #[inline(always)]
+    const fn index(priority: u8) -> usize {
+        if priority == 0 { DEFAULT_LEVEL as usize } else { priority as usize & 15 }
+    }
+
+    #[inline(always)]
+    fn lane(&mut self, queue: &Queue, priority: u8) -> &mut Lane {
+        let priority = Self::index(priority) as u8;
+        let lane = || queue.shared().arena.pushes().lane(queue.number, queue.settings.level(priority));
+        let level = &mut self.made[usize::from(priority)];
+        &mut level.get_or_insert_with(|| Level { lane: lane(), priority, host: self.host.clone() }).lane
+    }
 }
 
 /// Pushes a transient message with no extras, and returns its birth and slot, which fit in registers. One that is
-/// not `BATCHED` is born now. One that is `SMALL` has no extension, and fits a slot's front.
+/// not `BATCHED` is born now. One that is `SMALL` has no extension and fits a slot's front, and then `ON_DISK` counts.
 ///
-/// A function of its own, so that its callers stay small.
+/// A function of its own, so that its callers stay small. `arena` is an argument so that its fields stay in registers.
 #[inline(never)]
-fn push_plain<const BATCHED: bool, const SMALL: bool>(
-    pusher: &mut Pusher,
+fn push_plain<const BATCHED: bool, const SMALL: bool, const ON_DISK: bool>(
+    arena: &Arena<Mapped>,
+    actor: &mut Actor,
+    Level { lane, priority, host }: &mut Level,
     body: &[u8],
-    priority: u8,
-    patient: bool,
     born: u64,
 ) -> (u64, u32) {
-    let Pusher { shared, actor, lanes, host, .. } = pusher;
-    let (arena, index) = (&shared.arena, lane_index(priority));
-    let Some(lane) = &mut lanes[index] else { return (0, DECLINED) };
     if !BATCHED {
         arena.pushes().prefetch(lane);
     }
     let born = if BATCHED { born } else { clock::wall_coarse() };
-    let draft = Draft { facts: Facts { born, priority: index as u8, ..Facts::default() }, ..Draft::default() };
-    let content = Content { body, extension: if SMALL { &[] } else { host }, compressed: false };
     if SMALL && body.len() > FRONT_BYTES {
         return (0, DECLINED);
     }
-    let fit = if SMALL { Fit::Front } else { Fit::of(&arena.geo, body.len() + host.len()) };
-    match arena.pushes().push(actor, lane, (fit, &content), &draft, Admission::push(index as u8).patient(patient)) {
-        Ok(Room { identity: Identity { birth, slot, .. }, .. }) => {
-            if !BATCHED {
-                arena.conditions().announce(lane.queue(), 1);
-            }
-            (birth, slot)
-        }
-        Err(_) => (0, DECLINED),
+    let facts = Facts { born, priority: *priority, ..Facts::default() };
+    let content = Content { body, extension: if SMALL { &[] } else { host }, compressed: false };
+    let (fit, on_disk) =
+        if SMALL { (Fit::Front, ON_DISK) } else { (Fit::of(&arena.geo, body.len() + host.len()), arena.on_disk) };
+    let Some(Identity { birth, slot, .. }) = arena.pushes().try_push(actor, lane, &facts, &content, fit, on_disk)
+    else {
+        return (0, DECLINED);
+    };
+    if !BATCHED {
+        arena.conditions().announce(lane.queue(), 1);
     }
+    (birth, slot)
 }
 
 /// Drops a message that has no extras. Taking it apart lets the compiler see that.
@@ -107,23 +131,13 @@ fn drop_plain(Message { body, extras, .. }: Message<'_>) {
 pub(crate) struct Pusher {
     pub shared: Arc<Shared>,
     pub actor: Actor,
-    /// By [`lane_index`]. Each is made at its first use.
-    lanes: [Option<Lane>; 16],
-    /// The extension of a message with no extras.
-    host: Box<[u8]>,
+    levels: Levels,
     /// A body shorter than this fits a slot's front, and needs no extension.
     small_below: usize,
     pub queue: Queue,
     waiter: Waiter,
     /// Where a reserved body is written if its room is not in one piece.
     pub staging: Vec<u8>,
-}
-
-/// The lane for `priority`, which is made if need be.
-#[inline(always)]
-fn lane<'a>(lanes: &'a mut [Option<Lane>; 16], queue: &Queue, priority: u8) -> &'a mut Lane {
-    let make = || queue.shared().arena.pushes().lane(queue.number, queue.settings.level(priority));
-    lanes[lane_index(priority)].get_or_insert_with(make)
 }
 
 impl Pusher {
@@ -136,7 +150,7 @@ impl Pusher {
         }
         self.shared.lately_there()?;
         let admission = Admission::push(draft.facts.priority).patient(patience != Patience::None);
-        let lane = lane(&mut self.lanes, &self.queue, draft.facts.priority);
+        let lane = self.levels.lane(&self.queue, draft.facts.priority);
         match arena.pushes().reserve(&mut self.actor, &mut lane.stretch, shape, admission) {
             Ok(room) => Ok(room),
             Err(fault) => self.wait_for_room(fault, shape, draft, patience, std::mem::take(batch)),
@@ -153,8 +167,8 @@ impl Pusher {
         batch: Batch,
     ) -> Result<Room> {
         self.complete(batch)?;
-        let Self { shared, actor, lanes, queue, waiter, .. } = self;
-        let stretch = &mut lane(lanes, queue, draft.facts.priority).stretch;
+        let Self { shared, actor, levels, queue, waiter, .. } = self;
+        let stretch = &mut levels.lane(queue, draft.facts.priority).stretch;
         let (Fault::Full, Patience::Until(timeout)) = (fault, patience) else {
             return Err(shared.error(fault, shape.total()));
         };
@@ -186,7 +200,7 @@ impl Pusher {
     #[inline(always)]
     fn publish_sealed(&mut self, room: &Room, draft: &Draft, pinned: bool, batch: &mut Batch) -> Id {
         let pushes = self.shared.arena.pushes();
-        pushes.publish(&mut self.actor, lane(&mut self.lanes, &self.queue, draft.facts.priority), room, draft, pinned);
+        pushes.publish(&mut self.actor, self.levels.lane(&self.queue, draft.facts.priority), room, draft, pinned);
         pushes.add(batch, room, draft);
         Id::new(room.identity)
     }
@@ -262,8 +276,7 @@ impl Queue {
         let pusher = Pusher {
             shared: shared.clone(),
             actor,
-            lanes: [None; 16],
-            host: encoder.host().into(),
+            levels: Levels { made: Default::default(), host: encoder.host().into() },
             small_below: if encoder.host().is_empty() { shared.arena.geo.front_bytes() + 1 } else { 0 },
             queue: self.clone(),
             waiter: Waiter::new(shared, Condition::ROOM, GAP),
@@ -371,9 +384,8 @@ impl Producer {
         let import = message.as_import();
         if let Some(id) = import.and_then(|extras| extras.id) {
             // That is where a search for its id begins.
-            let Pusher { shared, lanes, queue, .. } = &mut self.pusher;
-            let priority = lane_index(message.priority) as u8;
-            lane(lanes, queue, priority).stretch = shared.arena()?.slots().stretch_at(id.identity().slot);
+            let Pusher { shared, levels, queue, .. } = &mut self.pusher;
+            levels.lane(queue, message.priority).stretch = shared.arena()?.slots().stretch_at(id.identity().slot);
         }
         let written = self.write(&message, patience, batch);
         self.encoder.trim();
@@ -391,36 +403,39 @@ impl Producer {
 
     /// The common case of a push: a transient body with at most a priority, and room for it. Otherwise nothing changes.
     #[inline(always)]
-    fn try_plain<const BATCHED: bool>(&mut self, message: &Message<'_>, patience: Patience, born: u64) -> Option<Id> {
-        let (pusher, body, priority) = (&mut self.pusher, &*message.body, message.priority);
-        let (shared, patient) = (&pusher.shared, patience != Patience::None);
-        let refused = priority != 0 && pusher.queue.settings.fifo;
-        let persistent = message.persistent.unwrap_or(shared.arena.on_disk);
+    fn try_plain<const BATCHED: bool>(&mut self, message: &Message<'_>, born: u64) -> Option<Id> {
+        let Pusher { shared, actor, levels, small_below, queue, .. } = &mut self.pusher;
+        let (arena, body) = (&shared.arena, &*message.body);
+        let refused = message.priority != 0 && queue.settings.fifo;
+        let persistent = message.persistent.unwrap_or(arena.on_disk);
         if message.extras.is_some() || persistent || refused || shared.generation.is_inherited() || shared.seems_gone()
         {
             return None;
         }
-        let (birth, slot) = if body.len() < pusher.small_below {
-            push_plain::<BATCHED, true>(pusher, body, priority, patient, born)
-        } else if body.len() <= self.encoder.max_body() {
-            push_plain::<BATCHED, false>(pusher, body, priority, patient, born)
-        } else {
-            return None;
+        let level = levels.made[Levels::index(message.priority)].as_mut()?;
+        let (birth, slot) = match (body.len() < *small_below, arena.on_disk) {
+            (true, false) => push_plain::<BATCHED, true, false>(arena, actor, level, body, born),
+            (true, true) => push_plain::<BATCHED, true, true>(arena, actor, level, body, born),
+            _ if body.len() > self.encoder.max_body() => return None,
+            _ => push_plain::<BATCHED, false, false>(arena, actor, level, body, born),
         };
-        (slot != DECLINED).then(|| Id::new(Identity { epoch: pusher.actor.epoch(), birth, slot }))
+        (slot != DECLINED).then(|| Id::new(Identity { epoch: actor.epoch(), birth, slot }))
     }
 
     #[inline(always)]
     fn push_one(&mut self, message: Message<'_>, patience: Patience) -> Result<Id> {
         if self.may_push(patience)
-            && let Some(id) = self.try_plain::<false>(&message, patience, 0)
+            && let Some(id) = self.try_plain::<false>(&message, 0)
         {
             drop_plain(message);
             return Ok(id);
         }
-        self.push_in_full(message, patience)
+        // Made anew, so that the path above need not keep the message in memory.
+        let Message { body, priority, persistent, extras } = message;
+        self.push_in_full(Message { body, priority, persistent, extras }, patience)
     }
 
+    #[cold]
     #[inline(never)]
     fn push_in_full(&mut self, message: Message<'_>, patience: Patience) -> Result<Id> {
         let mut batch = Batch::default();
@@ -442,7 +457,7 @@ impl Producer {
         for message in messages {
             let message = message.into();
             if self.may_push(patience)
-                && let Some(id) = self.try_plain::<true>(&message, patience, born)
+                && let Some(id) = self.try_plain::<true>(&message, born)
             {
                 drop_plain(message);
                 batch.add_transient();

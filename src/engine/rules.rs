@@ -21,6 +21,8 @@ pub enum Rule {
     SoloAlwaysHints,
     /// Park a live entry before overwriting its cell.
     ParkOverwritten,
+    /// A ready message whose position has been lapped is parked, and not linked again: it may be withheld.
+    ParkLapped,
     /// A linker whose word someone else has moved goes on from the word found.
     FollowMovedWord,
     /// Promote and remove finish a link before they act on it.
@@ -123,6 +125,8 @@ pub enum Rule {
     RebuildChecksBlocks,
     /// A rebuild keeps a message only if its place reached the disk.
     RebuildChecksPlace,
+    /// An update counts only under the label that it was made for.
+    TieUpdateToLabel,
     /// On a disk, a new header is spoiled first and made whole last.
     SpoilHeaderFirst,
     /// A rebuild parks what cannot keep its cell.

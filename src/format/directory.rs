@@ -48,6 +48,8 @@ pub mod peer {
     pub const MARKS: usize = 2;
     /// For each of its two actors, a bit for each domain that it works in.
     pub const DOMAINS: usize = 4;
+    /// For each of its two actors, the slot of the message that it last marked for a take.
+    pub const AIMS: usize = 6;
     /// The name.
     pub const NAME: usize = 8;
 }

@@ -404,10 +404,10 @@ impl Word {
         Self(self.0 | REPORT.put(now | 1))
     }
 
-    /// This `Held` word with neither its report nor its queue. The pinned flag stays.
+    /// This `Held` word without its report. The pinned flag stays.
     #[inline(always)]
-    pub const fn holder(self) -> Self {
-        Self(self.0 & !(QUEUE.put(u64::MAX) | REPORT.put(u64::MAX)))
+    pub const fn unreported(self) -> Self {
+        Self(self.0 & !REPORT.put(u64::MAX))
     }
 
     /// Whether this is `earlier` but for what others may add to a word: the pinned flag, and a holder's first stamp.

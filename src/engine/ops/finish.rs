@@ -29,7 +29,7 @@ impl<M: Machine> Finishes<'_, M> {
     /// Finishes a message that nobody else has shown an interest in, for the actor that took it. If this returns false,
     /// nothing has changed.
     #[inline(always)]
-    pub fn finish_unwatched(self, actor: &mut Actor, claim: Claim) -> bool {
+    pub fn finish_unwatched(self, actor: &Actor, claim: Claim) -> bool {
         !self.arena.events().are_wanted() && self.arena.slots().free_held(actor, claim.queue(), claim.slot())
     }
 

@@ -1,7 +1,7 @@
 //! Pushing: claim room, fill it, seal the header, publish.
 //!
-//! [`Pushes::push`] takes those steps in one go, with the actor's mark to tell a recoverer of the slot. A caller that
-//! needs time between them [reserves](Pushes::reserve) the room, and has the slot's bit instead.
+//! [`Pushes::try_push`] takes those steps in one go when nothing is in the way, with the actor's mark to tell a recoverer
+//! of the slot. Any other push [reserves](Pushes::reserve) its room, and has the slot's bit instead.
 
 use std::ops::Range;
 
@@ -105,7 +105,7 @@ view! {
 }
 
 impl<M: Machine> Pushes<'_, M> {
-    /// Makes `actor` a producer. It must be one to [push](Self::push).
+    /// Makes `actor` a producer. It must be one to [push in one go](Self::try_push).
     pub fn enlist(self, actor: &mut Actor) {
         self.arena.solo().join(actor, Domain::CLAIMS);
     }
@@ -122,38 +122,58 @@ impl<M: Machine> Pushes<'_, M> {
         self.arena.states().prefetch::<0, 64>(self.arena.geo.front(lane.stretch.next()), true);
     }
 
-    /// Pushes a message. The caller then [adds](Self::add) it to a batch, and [completes](Self::complete) that.
+    /// Pushes a transient message with no flags, into the next slot of the lane. If that is not quickly done, nothing
+    /// changes. The caller then announces it. `on_disk` is that of the arena.
     ///
-    /// It is inlined, so that a caller whose `fit` and `draft` are constants pays only for what those need.
+    /// It is inlined, so that a caller whose `fit` and `on_disk` are constants pays only for what those need.
     #[inline(always)]
-    pub fn push(
+    pub fn try_push(
         self,
         actor: &mut Actor,
         lane: &mut Lane,
-        (fit, content): (Fit, &Content<'_>),
-        draft: &Draft,
-        admission: Admission,
-    ) -> Result<Room, Fault> {
-        let (arena, shape) = (self.arena, content.shape()?);
-        self.admit(fit, shape)?;
-        let front = arena.slots().claim(actor, &mut lane.stretch, admission).ok_or(Fault::Full)?;
+        facts: &Facts,
+        content: &Content<'_>,
+        fit: Fit,
+        on_disk: bool,
+    ) -> Option<Identity> {
+        let (arena, shape) = (self.arena, content.shape().ok().filter(|&shape| self.could_fit(fit, shape))?);
+        if !arena.flags().are_calm() {
+            return None;
+        }
+        let front = arena.slots().claim_next(actor, &mut lane.stretch)?;
         let back = arena.headers().back(front.slot);
-        arena.states().prefetch::<{ 80 * AHEAD }, { 80 * AHEAD + 64 }>(front.at, true);
-        arena.headers().prefetch::<{ 64 * AHEAD }>(front.slot, true);
-        let room = self.furnish(actor, front, back, (fit, shape), admission);
+        self.prefetch_ahead(front, fit);
+        let room = self.furnish(actor, front, back, (fit, shape), Admission::push(facts.priority));
         if let Ok(room) = &room {
             arena.contents().write(room.extent, content);
-            self.write_header(front, back, room, draft);
-            self.show(actor, lane, front, back, draft, Word::FREE);
+            self.write_header(front, back, room, &Draft { facts: *facts, ..Draft::default() }, on_disk);
+            self.link(actor, lane, front, back, Word::FREE);
         }
         arena.solo().unmark(actor);
-        room
+        room.ok().map(|room| room.identity)
     }
 
     #[inline(always)]
-    fn admit(self, fit: Fit, shape: Shape) -> Result<(), Fault> {
-        self.arena.disk().healthy()?;
-        if fit == Fit::Heap && shape.total() > self.arena.geo.heap_bytes() { Err(Fault::TooLarge) } else { Ok(()) }
+    fn could_fit(self, fit: Fit, shape: Shape) -> bool {
+        fit != Fit::Heap || shape.total() <= self.arena.geo.heap_bytes()
+    }
+
+    /// Asks for the lines that a later push like this one will write.
+    #[inline(always)]
+    fn prefetch_ahead(self, front: Front<impl Words>, fit: Fit) {
+        self.arena.states().prefetch::<{ 80 * AHEAD }, { 80 * AHEAD + 64 }>(front.at, true);
+        self.arena.headers().prefetch::<{ 64 * AHEAD }>(front.slot, true);
+        if let Fit::Tail | Fit::Split = fit {
+            self.arena.contents().prefetch_tail(front.slot + AHEAD as u32, true);
+        }
+    }
+
+    #[inline(always)]
+    fn link(self, actor: &Actor, lane: &mut Lane, front: Front<impl Words>, back: Back<impl Words>, flag: Word) {
+        self.arena.rings().link(actor, &mut lane.tail, front.slot, back, |ready| {
+            self.arena.states().publish(front, ready.pinned_like(flag));
+            true
+        });
     }
 
     /// Gives a slot that has just been claimed its id and its blocks. Without blocks, it frees the slot.
@@ -187,49 +207,13 @@ impl<M: Machine> Pushes<'_, M> {
     }
 
     #[inline(always)]
-    fn write_header(self, front: Front<impl Words>, back: Back<impl Words>, room: &Room, draft: &Draft) {
+    fn write_header(self, front: Front<impl Words>, back: Back<impl Words>, room: &Room, draft: &Draft, on_disk: bool) {
         let (arena, expiry) = (self.arena, draft.expiry().unwrap_or(0));
         let mut head = Head::new(room.identity, &draft.facts, room.extent.shape, room.blocks);
-        if arena.on_disk {
+        if on_disk {
             head.label = arena.contents().summed_label(front.slot, &head, expiry, room.extent);
         }
         arena.headers().write(front.words, back, &head, expiry);
-        if draft.facts.flags & IMPORTED != 0 {
-            arena.flags().raise(Flag::Imports);
-        }
-    }
-
-    /// Makes a sealed slot a message, which is pinned if `flag` is.
-    #[inline(always)]
-    fn show(
-        self,
-        actor: &Actor,
-        lane: &mut Lane,
-        front: Front<impl Words>,
-        back: Back<impl Words>,
-        draft: &Draft,
-        flag: Word,
-    ) {
-        let (arena, slot, queue) = (self.arena, front.slot, lane.queue());
-        let event = arena.events().begin(Kind::Push, queue, slot, 0);
-        if draft.due == 0 {
-            arena.rings().link(actor, &mut lane.tail, slot, back, |ready| {
-                arena.states().publish(front, ready.pinned_like(flag));
-                true
-            });
-        } else {
-            self.set_aside(
-                slot,
-                queue,
-                State::Delayed { queue, due: draft.due.min(TIME.max()), in_place: false },
-                flag,
-            );
-            arena.timers().arm(slot, draft.due);
-        }
-        if let Some(expiry) = draft.expiry() {
-            arena.timers().arm(slot, expiry);
-        }
-        arena.events().end(event, true);
     }
 
     /// Publishes a sealed slot in a state that is outside the rings of `queue`.
@@ -249,17 +233,19 @@ impl<M: Machine> Pushes<'_, M> {
         admission: Admission,
     ) -> Result<Room, Fault> {
         let (arena, fit) = (self.arena, Fit::of(&self.arena.geo, shape.total()));
-        self.admit(fit, shape)?;
+        arena.disk().healthy()?;
+        if !self.could_fit(fit, shape) {
+            return Err(Fault::TooLarge);
+        }
         let slot = match arena.solo().has_joined(actor, Domain::CLAIMS) {
-            true => arena.slots().claim(actor, stretch, admission).map(|front| front.slot),
+            true => arena.slots().claim(actor, stretch, admission),
             false => arena.slots().claim_as_visitor(actor, stretch, admission),
         };
         let slot = slot.ok_or(Fault::Full)?;
         arena.rows().enter(actor, slot);
         arena.solo().unmark(actor);
         let front = arena.states().front(slot);
-        arena.states().prefetch::<{ 80 * AHEAD }, { 80 * AHEAD + 64 }>(front.at, true);
-        arena.headers().prefetch::<{ 64 * AHEAD }>(slot, true);
+        self.prefetch_ahead(front, fit);
         self.furnish(actor, front, arena.headers().back(slot), (fit, shape), admission)
             .inspect_err(|_| arena.slots().depart(actor, slot))
     }
@@ -282,7 +268,16 @@ impl<M: Machine> Pushes<'_, M> {
     #[inline]
     pub fn seal(self, room: &Room, draft: &Draft) {
         let slot = room.identity.slot;
-        self.write_header(self.arena.states().front(slot), self.arena.headers().back(slot), room, draft);
+        self.write_header(
+            self.arena.states().front(slot),
+            self.arena.headers().back(slot),
+            room,
+            draft,
+            self.arena.on_disk,
+        );
+        if draft.facts.flags & IMPORTED != 0 {
+            self.arena.flags().raise(Flag::Imports);
+        }
     }
 
     /// Gives a sealed room a note, if there is room for it. This is how one is imported.
@@ -300,7 +295,22 @@ impl<M: Machine> Pushes<'_, M> {
     pub fn publish(self, actor: &mut Actor, lane: &mut Lane, room: &Room, draft: &Draft, pinned: bool) {
         let (arena, slot) = (self.arena, room.identity.slot);
         let flag = if pinned { Word::FREE.pinned() } else { Word::FREE };
-        self.show(actor, lane, arena.states().front(slot), arena.headers().back(slot), draft, flag);
+        let (queue, event) = (lane.queue(), arena.events().begin(Kind::Push, lane.queue(), slot, 0));
+        if draft.due == 0 {
+            self.link(actor, lane, arena.states().front(slot), arena.headers().back(slot), flag);
+        } else {
+            self.set_aside(
+                slot,
+                queue,
+                State::Delayed { queue, due: draft.due.min(TIME.max()), in_place: false },
+                flag,
+            );
+            arena.timers().arm(slot, draft.due);
+        }
+        if let Some(expiry) = draft.expiry() {
+            arena.timers().arm(slot, expiry);
+        }
+        arena.events().end(event, true);
         arena.slots().depart(actor, slot);
     }
 
@@ -354,8 +364,19 @@ impl<M: Machine> Pushes<'_, M> {
         content: &Content<'_>,
         batch: &mut Batch,
     ) -> Result<Identity, Fault> {
-        let fit = Fit::of(&self.arena.geo, content.shape()?.total());
-        let room = self.push(actor, lane, (fit, content), draft, Admission::push(draft.facts.priority))?;
+        let (arena, shape) = (self.arena, content.shape()?);
+        if draft.due == 0
+            && draft.facts.flags == 0
+            && let Some(identity) =
+                self.try_push(actor, lane, &draft.facts, content, Fit::of(&arena.geo, shape.total()), arena.on_disk)
+        {
+            batch.add_transient();
+            return Ok(identity);
+        }
+        let room = self.reserve(actor, &mut lane.stretch, shape, Admission::push(draft.facts.priority))?;
+        arena.contents().write(room.extent, content);
+        self.seal(&room, draft);
+        self.publish(actor, lane, &room, draft, false);
         self.add(batch, &room, draft);
         Ok(room.identity)
     }

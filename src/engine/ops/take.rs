@@ -87,10 +87,16 @@ impl<M: Machine> Takes<'_, M> {
 
     #[cold]
     #[inline(never)]
-    fn pass_milestone(self, actor: &mut Actor, taker: &mut Taker) {
-        if taker.has_lease {
-            return;
+    fn pass_milestone(self, actor: &mut Actor, taker: &mut Taker, level: u8, claim: Claim) -> Tried {
+        self.arena.cursors().pass_milestone(&mut taker.cursor, level);
+        if !taker.has_lease {
+            self.speed_up(actor, taker);
         }
+        self.read_label(self.arena.states().front(claim.slot()), claim)
+    }
+
+    /// Goes solo, and stops reading the clock, if it can.
+    fn speed_up(self, actor: &mut Actor, taker: &mut Taker) {
         self.arena.solo().offer(actor, taker.domain);
         let (now, pace) = (self.arena.mem.monotonic(), &mut taker.pace);
         pace.milestones += 1;
@@ -122,15 +128,22 @@ impl<M: Machine> Takes<'_, M> {
         if !arena.rows().enter_first(actor, slot) {
             return Tried::Undecided;
         }
-        if !states.seize_ready(actor, taker.domain, front, word, held) {
+        if !states.try_seize(actor, taker.domain, front, word, held) {
             return self
-                .seize_guarded(actor, taker, (slot, ring), word, held)
+                .seize_entered(actor, taker, (slot, ring), word, held)
                 .map_or(Tried::Undecided, Tried::Unchecked);
         }
-        if cursors.advance(&mut taker.cursor, ring) {
-            self.pass_milestone(actor, taker);
+        let claim = Claim::new(slot, 0, word);
+        if cursors.step(&mut taker.cursor, ring) {
+            return self.pass_milestone(actor, taker, ring, claim);
         }
-        let (claim, label) = (Claim::new(slot, 0, word), front.label());
+        self.read_label(front, claim)
+    }
+
+    /// Goes on from a message that has been seized.
+    #[inline(always)]
+    fn read_label(self, front: Front<impl Words>, claim: Claim) -> Tried {
+        let (arena, slot, label) = (self.arena, front.slot, front.label());
         if let Some(shape) = label.plain_shape()
             && !arena.events().are_wanted()
             && let Some(at) = arena.contents().plain_spot(slot, front.at, label, shape)
@@ -157,20 +170,15 @@ impl<M: Machine> Takes<'_, M> {
         Candidate { slot, word, ring }: Candidate,
         held: Word,
     ) -> Option<Claim> {
-        let states = self.arena.states();
         self.arena.rows().enter(actor, slot);
-        if ring == 0 || !states.seize_ready(actor, taker.domain, states.front(slot), word, held) {
-            return self.seize_guarded(actor, taker, (slot, ring), word, held);
-        }
-        self.arena.cursors().advance(&mut taker.cursor, ring);
-        Some(Claim::new(slot, actor.next_turn(slot), word))
+        self.seize_entered(actor, taker, (slot, ring), word, held)
     }
 
-    /// Goes on with a candidate that is parked, pinned or gone. One that is withheld is as good as gone: whoever
-    /// withholds it will take it. The candidate comes in parts, which need not be in memory.
+    /// The same, once the actor has its bit. One that is withheld is as good as gone: whoever withholds it will take it.
+    /// The candidate comes in parts, which need not be in memory.
     #[cold]
     #[inline(never)]
-    fn seize_guarded(
+    fn seize_entered(
         self,
         actor: &mut Actor,
         taker: &mut Taker,
@@ -178,7 +186,7 @@ impl<M: Machine> Takes<'_, M> {
         word: Word,
         held: Word,
     ) -> Option<Claim> {
-        let seized = self.arena.states().seize_guarded(slot, word, held);
+        let seized = self.arena.states().seize(actor, taker.domain, slot, word, held);
         self.arena.cursors().pass(&mut taker.cursor, Candidate { slot, word, ring });
         if seized {
             return Some(Claim::new(slot, actor.next_turn(slot), word));

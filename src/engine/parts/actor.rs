@@ -83,6 +83,12 @@ impl Actor {
         self.epoch
     }
 
+    /// Whether each of its bits stands for one use.
+    #[inline(always)]
+    pub(super) fn has_no_repeats(&self) -> bool {
+        self.repeats.is_empty()
+    }
+
     /// Whether it uses `slot` just once.
     pub fn uses_once(&self, slot: u32) -> bool {
         self.repeats.get(&slot).is_none_or(|uses| uses.count == 1)

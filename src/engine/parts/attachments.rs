@@ -8,10 +8,11 @@ use super::contents::{Content, Extent, Fit, Runs, Spot};
 use super::heap::Need;
 use super::slots::Admission;
 use crate::engine::machine::Pair;
+use crate::engine::rules::Rule;
 use crate::engine::{Fault, Machine};
 use crate::format::bits::{pack, unpack};
 use crate::format::checksum::{UNCHECKED, digest};
-use crate::format::record::{Blocks, FRONT_WORDS, Head, NOTE_IN_SLOT, Shape};
+use crate::format::record::{Blocks, FRONT_WORDS, Head, Label, NOTE_IN_SLOT, Shape};
 
 const PREFIX_WORDS: u8 = 2;
 /// Bytes that an attachment needs beyond its content.
@@ -63,7 +64,10 @@ impl<M: Machine> Attachments<'_, M> {
         let (extent, runs) = self.locate(attachment)?;
         let at = self.arena.geo.block(attachment - 1) + 1;
         let is_whole = move |bytes: &[u8]| {
-            self.arena.mem.load(at, Pair::Relaxed) == self.checksum(slot, head, bytes, extent.shape, purpose)
+            let (word, label) = (self.arena.mem.load(at, Pair::Relaxed), head.label.checksum());
+            let is_tied = [label, UNCHECKED].contains(&((word >> 32) as u32)) || label == UNCHECKED;
+            (is_tied || purpose == Purpose::Remark || !self.arena.obeys(Rule::TieUpdateToLabel))
+                && word & 0xffff_ffff == self.checksum(slot, head, bytes, extent.shape, purpose)
         };
         self.arena.heap().are_owned(&runs, head.identity(slot)).then_some((extent, is_whole))
     }
@@ -206,7 +210,16 @@ impl<M: Machine> Attachments<'_, M> {
         contents.write(extent, content);
         let checksum = contents.read(extent, |bytes| self.checksum(slot, &head, bytes, shape, purpose));
         self.arena.mem.store_many(at, [shape.encode() | if blocks.in_pieces { Shape::IN_PIECES } else { 0 }, checksum]);
+        self.tie(blocks.first, head.label);
         Ok(blocks.first)
+    }
+
+    /// Stores the checksum of a message's label beside that of its attachment. Nothing else would keep an updated
+    /// message's back from passing with the front of the next message in its slot.
+    pub fn tie(self, attachment: u32, label: Label) {
+        let at = self.arena.geo.block(attachment - 1) + 1;
+        let own = self.arena.mem.load(at, Pair::Relaxed) & 0xffff_ffff;
+        self.arena.mem.store(at, u64::from(label.checksum()) << 32 | own, Pair::Relaxed);
     }
 
     /// Frees an attachment that nobody can be reading. Zero is none.

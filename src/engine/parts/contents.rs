@@ -138,6 +138,13 @@ impl<M: Machine> Contents<'_, M> {
         Some(self.arena.geo.block(run.start))
     }
 
+    /// Asks for the first lines of the tail of `slot`.
+    #[inline(always)]
+    pub fn prefetch_tail(self, slot: u32, write: bool) {
+        self.arena.mem.prefetch::<0>(self.arena.geo.tail(slot), write);
+        self.arena.mem.prefetch::<64>(self.arena.geo.tail(slot), write);
+    }
+
     /// The run that holds `bytes` from `block`, which counts from one, if it is inside the heap.
     pub(super) fn run(self, block: u32, bytes: usize) -> Option<Range<u32>> {
         let first = block.checked_sub(1)?;

@@ -187,22 +187,24 @@ impl<M: Machine> Cursors<'_, M> {
         }
     }
 
-    /// Passes a position of a ring, and says whether that was a milestone.
+    /// Passes a position of a ring, and says whether [`Cursors::pass_milestone`] must follow.
     #[inline(always)]
-    pub fn advance(self, cursor: &mut Cursor, level: u8) -> bool {
+    pub fn step(self, cursor: &mut Cursor, level: u8) -> bool {
         let position = &mut cursor.levels[usize::from(level) & 15].position;
         *position = position.wrapping_add(1);
-        let is_milestone = self.arena.geo.is_milestone(*position);
-        if is_milestone {
+        self.arena.geo.is_milestone(*position)
+    }
+
+    fn advance(self, cursor: &mut Cursor, level: u8) {
+        if self.step(cursor, level) {
             self.pass_milestone(cursor, level);
         }
-        is_milestone
     }
 
     /// Shares the position, and sees how far ahead the producers are if that is no longer known.
     #[cold]
     #[inline(never)]
-    fn pass_milestone(self, cursor: &mut Cursor, level: u8) {
+    pub fn pass_milestone(self, cursor: &mut Cursor, level: u8) {
         let (sizes, place) = (self.arena.geo.sizes(), cursor.place(level));
         if cursor.shares {
             self.arena.rings().share_head(place);

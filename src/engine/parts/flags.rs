@@ -1,7 +1,7 @@
 //! The header's flags. A raised one says "this may be so", and a lowered one says "it is not".
 
 use crate::engine::Machine;
-use crate::engine::machine::{Barrier, Pair};
+use crate::engine::machine::{Barrier, Pair, Words};
 use crate::format::header;
 
 const LOWERED: u64 = 0;
@@ -36,6 +36,14 @@ impl<M: Machine> Flags<'_, M> {
     #[inline(always)]
     pub fn is_raised(self, flag: Flag) -> bool {
         self.arena.mem.load(flag as usize, Pair::Hint) != LOWERED
+    }
+
+    /// Whether a push has nothing to heed: no listener, no spare slot in use, and no sync that has failed.
+    #[inline(always)]
+    pub fn are_calm(self) -> bool {
+        let words = self.arena.mem.words(header::ROOM_WAITERS);
+        let load = |at: usize| words.load(at - header::ROOM_WAITERS, Pair::Hint);
+        load(header::LISTENING) | load(header::SLOT_DEBT) | load(header::SYNC_ERROR) == 0
     }
 
     /// Raises a flag, after the change that it stands for.

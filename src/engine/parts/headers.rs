@@ -4,6 +4,7 @@ use super::{Soundness, put, require};
 use crate::engine::Machine;
 use crate::engine::machine::{Pair, Words};
 use crate::engine::rules::Rule;
+use crate::format::checksum::UNCHECKED;
 use crate::format::header;
 use crate::format::record::{BIRTH, Counts, EXPIRES, Head, Identity, LABEL, Label, back};
 use crate::format::word::{ASIDE, Place, RANK, TIME, Word};
@@ -58,6 +59,12 @@ impl<'a, M: Machine> Headers<'a, M> {
         Head { label, life, origin, born, place, counts, content }
     }
 
+    /// Whether the back bears out all that a plain take would conclude from the label.
+    pub fn is_consistent(self, slot: u32, head: &Head) -> bool {
+        let trusts_home = head.label.plain_shape().is_some() && head.label.is_at_home();
+        head.agrees_with_label() && (!trusts_home || head.block() == self.arena.geo.home_block(slot) + 1)
+    }
+
     /// The id in a slot's header. It is the current message's only for a holder or under a pin.
     pub fn identity(self, slot: u32) -> Identity {
         let [life, origin] = self.arena.mem.load_many(self.arena.geo.back(slot) + back::LIFE);
@@ -98,14 +105,14 @@ impl<'a, M: Machine> Headers<'a, M> {
     /// The disk may get the back at any moment. The checksum covers the origin, so no mix of two headers passes.
     #[inline(always)]
     pub fn write(self, front: impl Words, Back(words): Back<impl Words>, head: &Head, expiry: u64) {
-        if self.arena.on_disk {
+        if head.label.checksum() != UNCHECKED {
             if self.arena.obeys(Rule::SpoilHeaderFirst) {
                 words.store(back::ORIGIN, !head.origin, Pair::Relaxed);
             }
             words.store(back::PLACE, 0, Pair::Word);
         }
-        words.store(back::COUNTS, head.counts, Pair::Relaxed);
-        words.store(back::CONTENT, head.content, Pair::Relaxed);
+        words.store(back::COUNTS, head.counts, Pair::Word);
+        words.store(back::CONTENT, head.content, Pair::Word);
         words.store(back::LIFE, head.life, Pair::Block);
         words.store(back::BORN, head.born, Pair::Relaxed);
         if head.has(EXPIRES) {

@@ -43,10 +43,16 @@ impl<'a, M: Machine> Rows<'a, M> {
     #[inline(always)]
     pub fn leave(self, actor: &mut Actor, slot: u32) {
         if actor.end_use(slot) {
-            let (at, bit) = locate(actor.row, slot);
-            let word = self.arena.mem.words(at);
-            word.store(0, word.load(0, Pair::Relaxed) & !bit, Pair::Row);
+            self.leave_last(actor, slot);
         }
+    }
+
+    /// The same, where the use is known to be its only one.
+    #[inline(always)]
+    pub(super) fn leave_last(self, actor: &Actor, slot: u32) {
+        let (at, bit) = locate(actor.row, slot);
+        let word = self.arena.mem.words(at);
+        word.store(0, word.load(0, Pair::Relaxed) & !bit, Pair::Row);
     }
 
     /// Whether `actor` has the bit of `slot`.

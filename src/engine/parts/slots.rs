@@ -105,30 +105,31 @@ impl<'a, M: Machine> Slots<'a, M> {
         Stretch { next, end: next + 1 }
     }
 
-    /// Makes a free slot `Writing`, and leaves it as the actor's mark. The actor has joined the domain of claims.
+    /// Makes the next slot of `stretch` `Writing` if that is quickly done, and leaves it as the actor's mark. The actor
+    /// has joined the domain of claims, and has seen that no spare slot is in use.
     #[inline(always)]
-    pub fn claim(
-        self,
-        actor: &mut Actor,
-        stretch: &mut Stretch,
-        admission: Admission,
-    ) -> Option<Front<impl Words + use<'a, M>>> {
-        let states = self.arena.states();
-        if stretch.next != stretch.end && !self.arena.flags().is_raised(Flag::SlotDebt) {
-            let front = states.front(stretch.next);
-            if states.claim(actor, front) {
-                stretch.next = front.slot + 1;
-                return Some(front);
-            }
+    pub fn claim_next(self, actor: &Actor, stretch: &mut Stretch) -> Option<Front<impl Words + use<'a, M>>> {
+        let front = self.arena.states().front(Some(stretch.next).filter(|&next| next != stretch.end)?);
+        if !self.arena.states().try_claim(actor, front) {
+            self.arena.solo().unmark(actor);
+            return None;
         }
-        self.search(actor, stretch, admission).map(move |slot| states.front(slot))
+        stretch.next = front.slot + 1;
+        Some(front)
+    }
+
+    /// The same with any free slot.
+    #[inline(always)]
+    pub fn claim(self, actor: &mut Actor, stretch: &mut Stretch, admission: Admission) -> Option<u32> {
+        let next = if self.arena.flags().is_raised(Flag::SlotDebt) { None } else { self.claim_next(actor, stretch) };
+        next.map(|front| front.slot).or_else(|| self.search(actor, stretch, admission))
     }
 
     /// The same for any actor, which gets the slot's bit instead.
     pub fn claim_as_visitor(self, actor: &mut Actor, stretch: &mut Stretch, admission: Admission) -> Option<u32> {
         let solo = self.arena.solo();
         solo.begin_visit(actor, Domain::CLAIMS);
-        let slot = self.claim(actor, stretch, admission).map(|front| front.slot);
+        let slot = self.claim(actor, stretch, admission);
         solo.end_visit(actor);
         slot
     }
@@ -137,7 +138,6 @@ impl<'a, M: Machine> Slots<'a, M> {
     #[inline(never)]
     fn search(self, actor: &mut Actor, stretch: &mut Stretch, admission: Admission) -> Option<u32> {
         let (arena, solo) = (self.arena, self.arena.solo());
-        solo.unmark(actor);
         if stretch.next == stretch.end && solo.has_joined(actor, Domain::CLAIMS) {
             solo.offer(actor, Domain::CLAIMS);
         } else if admission.patient && !arena.flags().is_raised(Flag::SlotDebt) {
@@ -320,18 +320,20 @@ impl<'a, M: Machine> Slots<'a, M> {
         }
     }
 
-    /// Frees a slot that `actor` holds, if it is not pinned, and ends its use. Otherwise nothing changes.
+    /// Frees a slot that `actor` holds and that is not pinned, and ends its use. If this gives false, nothing has changed.
     #[inline(always)]
-    pub fn free_held(self, actor: &mut Actor, queue: u16, slot: u32) -> bool {
-        let swap = self.arena.states().finish(actor, queue, slot);
-        if swap == Swap::Failed {
-            self.arena.solo().unmark(actor);
-            return false;
+    pub fn free_held(self, actor: &Actor, queue: u16, slot: u32) -> bool {
+        let swap = if actor.has_no_repeats() { self.arena.states().finish(actor, queue, slot) } else { Swap::Failed };
+        match swap {
+            Swap::Plain => self.hint_vacancy(slot, Swap::Plain),
+            Swap::Locked => self.hint_vacancy(slot, Swap::Locked),
+            Swap::Failed => {
+                self.arena.solo().unmark(actor);
+                return false;
+            }
         }
-        self.hint_vacancy(slot, swap);
-        // After the hint: with no mark the solo word may be tidied, and then a sleeper makes no heavy barrier.
         self.arena.solo().unmark(actor);
-        self.arena.rows().leave(actor, slot);
+        self.arena.rows().leave_last(actor, slot);
         // Signalling last also serves a producer that has waited for this bit to go. See `depart`.
         self.arena.conditions().signal_after_barrier(Condition::ROOM);
         true

@@ -56,33 +56,37 @@ impl Domain {
 
 /// What an actor says that it is about to change. Zero is nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Mark(u64);
+pub struct Mark {
+    value: u64,
+    /// The slot, where the value has no room for it.
+    aim: Option<u32>,
+}
 
 impl Mark {
     /// A free slot. A pusher keeps this mark until the slot is published, in place of a bit.
     #[inline(always)]
     pub const fn claiming(slot: u32) -> Self {
-        Self(slot as u64 + 1)
+        Self { value: slot as u64 + 1, aim: None }
     }
 
-    /// The one message that has this `Ready` word. The actor is bound to try to take it.
+    /// The message in `slot` that has this `Ready` word. The actor is bound to try to take it.
     #[inline(always)]
-    pub const fn taking(ready: Word) -> Self {
-        Self(ready.0)
+    pub const fn taking(ready: Word, slot: u32) -> Self {
+        Self { value: ready.0, aim: Some(slot) }
     }
 
-    /// A slot that the actor holds.
+    /// A slot whose word is `held`, which is given without its report.
     #[inline(always)]
-    pub const fn finishing(slot: u32) -> Self {
-        Self(!(slot as u64))
+    pub const fn finishing(held: Word, slot: u32) -> Self {
+        Self { value: held.0 | slot as u64, aim: None }
     }
 
     /// The domain in which `word` is changed, and the mark for that, if a solo actor could be doing so.
     pub const fn guarding(slot: u32, word: Word) -> Option<(Domain, Self)> {
         match word.state() {
             _ if word.is_pinned() => None,
-            State::Ready(place) => Some((Domain::takes(place.queue), Self::taking(word))),
-            State::Held { queue, .. } => Some((Domain::takes(queue), Self::finishing(slot))),
+            State::Ready(place) => Some((Domain::takes(place.queue), Self::taking(word, slot))),
+            State::Held { queue, .. } => Some((Domain::takes(queue), Self::finishing(word.unreported(), slot))),
             _ => None,
         }
     }
@@ -110,6 +114,8 @@ impl<'a, M: Machine> Solo<'a, M> {
     }
 
     /// Replaces `from` by `to` in the first word of `front`, for an actor that is in `domain`. It leaves `mark` set.
+    ///
+    /// It also fails while the solo word has anything else to say, and then only [`Solo::swap_again`] can decide.
     #[inline(always)]
     pub(super) fn swap(
         self,
@@ -121,24 +127,37 @@ impl<'a, M: Machine> Solo<'a, M> {
     ) -> Swap {
         let mem = &self.arena.mem;
         if self.arena.obeys(Rule::MarkBeforeWord) {
-            // A release, because it also ends the mark before it.
-            mem.store(actor.mark, mark.0, Pair::Solo);
+            // Releases, because each also ends the mark before it.
+            let words = mem.words(actor.mark);
+            if let Some(slot) = mark.aim {
+                words.store(peer::AIMS - peer::MARKS, slot.into(), Pair::Solo);
+            }
+            words.store(0, mark.value, Pair::Solo);
         }
         mem.light_barrier(Barrier::Solo);
         let solo = mem.load(domain.word, Pair::Solo);
-        if solo == actor.solo {
-            if front.load(0, Pair::Word) != from.0 {
-                return Swap::Failed;
-            }
+        if solo == actor.solo && front.load(0, Pair::Word) == from.0 {
             front.store(0, to.0, Pair::Word);
             Swap::Plain
-        } else if (solo == NOBODY || !self.withholds(actor, domain.word, mark))
-            && front.cas(0, from.0, to.0, Pair::Word).is_ok()
-        {
+        } else if solo == NOBODY && front.cas(0, from.0, to.0, Pair::Word).is_ok() {
             Swap::Locked
         } else {
             Swap::Failed
         }
+    }
+
+    /// Goes on from a [swap](Solo::swap) that failed. It fails only if the word is another, or is withheld.
+    pub(super) fn swap_again(
+        self,
+        actor: &Actor,
+        domain: Domain,
+        mark: Mark,
+        front: impl Words,
+        [from, to]: [Word; 2],
+    ) -> bool {
+        front.load(0, Pair::Word) == from.0
+            && !self.withholds(actor, domain.word, mark)
+            && front.cas(0, from.0, to.0, Pair::Word).is_ok()
     }
 
     /// Clears the actor's mark.
@@ -165,7 +184,8 @@ impl<'a, M: Machine> Solo<'a, M> {
         if theirs == 0 && (solo & ENDED != 0 || other == actor.number()) {
             _ = mem.cas(solo_word, solo, NOBODY, Pair::Solo);
         }
-        theirs == mark.0 && self.arena.obeys(Rule::RespectMark)
+        let is_aimed_at = |slot: u32| mem.load(self.of(other, peer::AIMS), Pair::Solo) == slot.into();
+        theirs == mark.value && mark.aim.is_none_or(is_aimed_at) && self.arena.obeys(Rule::RespectMark)
     }
 
     /// The actor that a solo word names.

@@ -123,10 +123,17 @@ impl<'a, M: Machine> States<'a, M> {
     // A producer's changes. Nobody else changes a word that is `Writing`.
 
     /// `Free` to `Writing`, for an actor that is in the domain of claims. The slot is left as its mark.
+    /// It may fail in vain, and [`States::claim`] does not.
     #[inline(always)]
-    pub(super) fn claim(self, actor: &Actor, front: Front<impl Words>) -> bool {
+    pub(super) fn try_claim(self, actor: &Actor, front: Front<impl Words>) -> bool {
         let mark = Mark::claiming(front.slot);
         self.arena.solo().swap(actor, Domain::CLAIMS, mark, front.words, [Word::FREE, actor.writing]) != Swap::Failed
+    }
+
+    pub(super) fn claim(self, actor: &Actor, front: Front<impl Words>) -> bool {
+        let mark = Mark::claiming(front.slot);
+        self.try_claim(actor, front)
+            || self.arena.solo().swap_again(actor, Domain::CLAIMS, mark, front.words, [Word::FREE, actor.writing])
     }
 
     /// Says that the slot's new birth is stored, so that blocks which name it are owned.
@@ -163,17 +170,25 @@ impl<'a, M: Machine> States<'a, M> {
         self.change(slot, from, to.word()).is_ok()
     }
 
-    /// An unpinned `Ready` to `Held`, for an actor that has joined `domain`.
+    /// An unpinned `Ready` to `Held`, for an actor that has joined `domain`. If it fails, the actor must go on to
+    /// [`States::seize`]: others may have seen its mark, and left the message to it.
     #[inline(always)]
-    pub fn seize_ready(self, actor: &Actor, domain: Domain, front: Front<impl Words>, ready: Word, held: Word) -> bool {
-        let seized = self.arena.solo().swap(actor, domain, Mark::taking(ready), front.words, [ready, held]);
+    pub fn try_seize(self, actor: &Actor, domain: Domain, front: Front<impl Words>, ready: Word, held: Word) -> bool {
+        let seized = self.arena.solo().swap(actor, domain, Mark::taking(ready, front.slot), front.words, [ready, held]);
         self.arena.solo().unmark(actor);
         seized != Swap::Failed
     }
 
-    /// A pinned `Ready`, or any `Parked`, to `Held`. No solo actor changes either.
-    pub fn seize_guarded(self, slot: u32, waiting: Word, held: Word) -> bool {
-        let found = self.word(slot);
+    /// `Ready` or `Parked`, pinned or not, to `Held`. It fails only if the message has gone, or is withheld.
+    pub fn seize(self, actor: &Actor, domain: Domain, slot: u32, waiting: Word, held: Word) -> bool {
+        let (solo, front) = (self.arena.solo(), self.front(slot));
+        if Mark::guarding(slot, waiting).is_some()
+            && solo.swap_again(actor, domain, Mark::taking(waiting, slot), front.words, [waiting, held])
+        {
+            return true;
+        }
+        // No solo actor changes a word that is pinned or parked.
+        let found = front.word();
         found.unpinned() == waiting && Mark::guarding(slot, found).is_none() && self.change(slot, found, held).is_ok()
     }
 
@@ -187,21 +202,28 @@ impl<'a, M: Machine> States<'a, M> {
     // A holder's changes.
 
     /// The word for a take by `actor` from `queue`, which is not stamped.
+    #[inline(always)]
     pub fn held_by(self, actor: &Actor, queue: u16) -> Word {
-        State::Held { actor: actor.number(), queue, report: 0 }.word()
+        Word(actor.held.0 | State::Held { actor: 0, queue, report: 0 }.word().0)
     }
 
     /// `Held` by this actor and not pinned, to `Free`. An unpinned word cannot be a later take's, since revoking pins it.
     ///
-    /// The actor has joined the domain of `queue`. The caller clears its mark.
+    /// The actor has joined the domain of `queue`. The slot may be left as its mark. It may fail in vain. The caller clears its mark.
     #[inline(always)]
     pub(super) fn finish(self, actor: &Actor, queue: u16, slot: u32) -> Swap {
         let front = self.front(slot);
-        let word = front.word();
-        if word.holder() != actor.held {
+        let (word, held) = (front.word(), self.held_by(actor, queue));
+        if word.unreported() != held {
             return Swap::Failed;
         }
-        self.arena.solo().swap(actor, Domain::takes(queue), Mark::finishing(slot), front.words, [word, Word::FREE])
+        self.arena.solo().swap(
+            actor,
+            Domain::takes(queue),
+            Mark::finishing(held, slot),
+            front.words,
+            [word, Word::FREE],
+        )
     }
 
     /// `Held` to `Held`, with a new report or by the peer's other actor.

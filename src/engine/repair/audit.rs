@@ -148,7 +148,7 @@ impl<M: Machine> Audits<'_, M> {
     fn record(self, slot: u32, state: State, depth: Depth) -> Soundness {
         let (arena, attachments) = (self.arena, self.arena.attachments());
         let Some(head) = self.header_of(slot, state) else { return Ok(()) };
-        require(head.agrees_with_label(), "its header contradicts itself")?;
+        require(arena.headers().is_consistent(slot, &head), "its header contradicts itself")?;
         let runs = attachments.content_blocks(slot, &head).ok_or("its content lies outside the slot or the heap")?;
         require(arena.heap().are_owned(&runs, head.identity(slot)), "its heap blocks do not name it")?;
         let is_set_aside = matches!(state, State::Dead { reason: Reason::Damaged, .. });

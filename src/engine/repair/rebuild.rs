@@ -175,16 +175,17 @@ impl<M: Machine> Rebuilds<'_, M> {
         for run in attachments.content_blocks(slot, &current).into_iter().flatten().chain(note_blocks) {
             used[run.start as usize..run.end as usize].fill(true);
         }
-        if !head.agrees_with_label() {
+        if !arena.headers().is_consistent(slot, &head) {
             head.label = head.label.unplain();
         }
         // A store that was copied from tmpfs to a disk gets its checksums here.
-        if arena.on_disk
-            && head.label.checksum() == UNCHECKED
-            && let Some(extent) = attachments.content(slot, &head).filter(|_| !head.is_updated())
-        {
+        if arena.on_disk && head.label.checksum() == UNCHECKED {
+            let pushed = attachments.content(slot, &head).filter(|_| !head.is_updated()).unwrap_or_default();
             head.label =
-                arena.contents().summed_label(slot, &head, arena.headers().expiry(slot, &head).unwrap_or(0), extent);
+                arena.contents().summed_label(slot, &head, arena.headers().expiry(slot, &head).unwrap_or(0), pushed);
+            if current.is_updated() {
+                attachments.tie(current.block(), head.label);
+            }
         }
         let place = match (state, state.queue()) {
             (State::Ready(place) | State::Parked(place), _) => place,
