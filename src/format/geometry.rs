@@ -68,6 +68,8 @@ pub struct Sizes {
 impl Sizes {
     /// Words that the sizes take in the header.
     pub const WORDS: usize = 16;
+    /// The window of a real store.
+    pub const WINDOW: u64 = 1 << 14;
 
     /// The sizes of a real store. Slot and heap are rounded up to whole lines and blocks.
     pub fn standard(capacity: u64, slot_size: u64, heap: u64, peers: u64) -> Self {
@@ -78,7 +80,7 @@ impl Sizes {
             capacity,
             spare_slots: 128,
             urgent_slots: 16,
-            window: 1 << 14,
+            window: Self::WINDOW,
             slot_size: slot_size.div_ceil(64).saturating_mul(64),
             group: 64,
             ring: ring.max(64),
@@ -255,6 +257,9 @@ impl Geometry {
         // The small tables share their pages.
         let (peer_words, hint_words) = (sizes.peers as usize * peer::WORDS, groups.next_multiple_of(8));
         let peers = region(peer_words + 2 * hint_words);
+        // So do the three parts of the slots. Each starts on a line.
+        let (all_fronts, all_backs) = ((slot_count * front_words).next_multiple_of(8), slot_count * back::WORDS);
+        let fronts = region(all_fronts + all_backs + slot_count * tail_bytes / 8);
         Ok(Self {
             sizes,
             slot_count: slot_count as u32,
@@ -273,9 +278,9 @@ impl Geometry {
             peers,
             free_hints: peers + peer_words,
             due_hints: peers + peer_words + hint_words,
-            fronts: region(slot_count * front_words),
-            backs: region(slot_count * back::WORDS),
-            tails: region(slot_count * tail_bytes / 8),
+            fronts,
+            backs: fronts + all_fronts,
+            tails: fronts + all_fronts + all_backs,
             rows: region(2 * sizes.peers as usize * row_words),
             events: region(sizes.events as usize * EVENT_WORDS),
             owners: region(block_count),
