@@ -74,7 +74,11 @@ pub fn open_to_read(options: StoreOptions, path: &Path) -> Result<Store> {
         Error::Io { cause, .. } => {
             matches!(
                 cause.kind(),
-                ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem | ErrorKind::QuotaExceeded
+                ErrorKind::PermissionDenied
+                    | ErrorKind::ReadOnlyFilesystem
+                    | ErrorKind::QuotaExceeded
+                    | ErrorKind::ResourceBusy
+                    | ErrorKind::TooManyLinks
             )
         }
         error => matches!(error, Error::NoSpace { .. } | Error::TooManyPeers { .. } | Error::SyncFailed { .. }),

@@ -28,31 +28,35 @@ pub struct Check {
     pub set_aside: u64,
     /// Whether the store was open elsewhere.
     pub in_use: bool,
-    /// Whether it has been copied, or the machine restarted, so that the next open rebuilds it.
+    /// Whether it has format 1 or has been copied, or the machine restarted, so that the next open rebuilds it.
     pub awaits_rebuild: bool,
 }
 
 pub(crate) fn check(path: &Path, mut progress: impl FnMut(u64, u64)) -> Result<Check> {
-    let (arena, _) = attach_read_only(path)?;
+    let mut findings: Vec<Finding> = Vec::new();
+    let mut collect = |finding: Finding| {
+        if findings.len() < SHOWN {
+            findings.push(finding);
+        }
+    };
+    let (arena, _) = attach_read_only(path, &mut collect)?;
+    // Making the copy of a file of format 1 has verified all that an upgrade would keep.
+    let is_verified = arena.mem.file().has_image();
     let site = arena.mem.file().site()?;
     let in_use = || arena.mem.locks().others_hold(Byte::Mapped).map_err(Error::io("lock", path));
     let was_in_use = in_use()?;
 
     let total = u64::from(arena.geo.slot_count());
-    let mut findings: Vec<Finding> = Vec::new();
-    let collect = |finding: Finding| {
-        if findings.len() < SHOWN {
-            findings.push(finding);
-        }
-    };
-    arena.audits().run(Depth::Content, collect, |slot| {
-        if slot % 4096 == 0 {
-            progress(slot.into(), total);
-        }
-    });
+    if !is_verified {
+        arena.audits().run(Depth::Content, collect, |slot| {
+            if slot % 4096 == 0 {
+                progress(slot.into(), total);
+            }
+        });
+    }
     let in_use = was_in_use || in_use()?;
     for _ in 0..CONFIRMATIONS {
-        if !in_use || findings.is_empty() {
+        if is_verified || !in_use || findings.is_empty() {
             break;
         }
         std::thread::sleep(Duration::from_millis(50));

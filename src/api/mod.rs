@@ -3,6 +3,7 @@
 mod id;
 mod options;
 mod schedule;
+mod upgrade;
 mod value;
 
 mod filter;

@@ -1,24 +1,23 @@
 //! Making a store's file, and attaching to one: rebuilding it first if it needs that.
 
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::Duration;
 
 use rustix::io::Errno;
 
 use super::options::{QueueOptions, StoreOptions, check_name};
+use super::upgrade::{snapshot, upgrade};
 use crate::engine::Arena;
 use crate::engine::parts::directory::Unmade;
 use crate::engine::parts::disk::Site;
-use crate::engine::repair::audit::Depth;
+use crate::engine::repair::audit::{Depth, Finding};
 use crate::engine::repair::rebuild::Rebuilt;
 use crate::error::{Error, Result};
-use crate::format::bits::unpack;
 use crate::format::directory::{MAX_NAME, Settings};
 use crate::format::preamble::Preamble;
-use crate::os::create::{Unlinked, write_pages};
-use crate::os::file::{StoreFile, host_name, random};
+use crate::os::create::{Unlinked, lay_out};
+use crate::os::file::{Format, StoreFile, host_name, random};
 use crate::os::locks::Byte;
 use crate::os::mapped::Mapped;
 
@@ -26,7 +25,7 @@ use crate::os::mapped::Mapped;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Recovery {
-    /// Whether the store was rebuilt from its slots: after a reboot, a copy, a failed sync or damage.
+    /// Whether the store was rebuilt from its slots: after a reboot, a copy, a failed sync, damage or an upgrade.
     pub rebuilt: bool,
     /// Whole messages that the rebuild found.
     pub kept: u64,
@@ -79,17 +78,13 @@ pub(crate) fn create(path: &Path, options: &StoreOptions) -> Result<()> {
     }
     let geometry = options.geometry()?;
     let (unlinked, file) = Unlinked::new(path, options.mode)?;
-    let on_disk = file.is_on_disk()?;
     let mut names: Vec<&String> = options.queues.iter().map(|queue| &queue.0).collect();
     names.sort();
     names.dedup();
-    let len = 8 * geometry.file_words(names.len().min(geometry.sizes().queues as usize)) as u64;
-    file.extend(0..len).map_err(|errno| file.allocation_error(errno, len))?;
-
+    let areas = names.len().min(geometry.sizes().queues as usize);
     let host = Some(host_name()).filter(|host| host.len() <= MAX_NAME).unwrap_or_default();
     let preamble = Preamble { store_id: random().map_err(Error::io("create", path))?, geometry, host };
-    let written = if on_disk { write_pages(&file.file, len) } else { Ok(()) };
-    written.and_then(|()| file.file.write_all_at(&unpack(&preamble.encode()), 0)).map_err(Error::io("write", path))?;
+    lay_out(&file, &preamble, areas)?;
 
     let site = file.site()?;
     // Linking syncs everything once, so the steps before it need not.
@@ -103,22 +98,42 @@ pub(crate) fn create(path: &Path, options: &StoreOptions) -> Result<()> {
 
 /// Maps the store at `path`. The file is not written unless it is a store that this release understands.
 pub(crate) fn attach(path: &Path) -> Result<(Arena<Mapped>, Preamble, Recovery)> {
-    let file = StoreFile::open(path, true)?;
-    let preamble = file.preamble()?;
+    let mut upgraded = None;
+    let (file, preamble) = loop {
+        let file = StoreFile::open(path, true)?;
+        match file.format() {
+            Ok(Format::Current(preamble)) => break (file, preamble),
+            Ok(Format::First(layout)) => upgraded = upgrade(&file, &layout)?,
+            // Another opener has upgraded it, and emptied the file that this one found.
+            Err(_) if file.has_successor() => {}
+            Err(error) => return Err(error),
+        }
+    };
     let site = file.site()?;
     let arena = Mapped::attach(file, &preamble, true)?;
     arena.mem.file().own_blocks()?;
     check_length(&arena)?;
-    let rebuilt = admit(&arena, site)?;
+    let rebuilt = admit(&arena, site)?.or(upgraded);
     arena.disk().renew_epoch(site);
     let Rebuilt { kept, returned, damaged } = rebuilt.unwrap_or_default();
     Ok((arena, preamble, Recovery { rebuilt: rebuilt.is_some(), kept, returned, damaged, dead_peers: 0 }))
 }
 
 /// Maps the store at `path` for reading. It takes no lock, so it holds nobody up.
-pub(crate) fn attach_read_only(path: &Path) -> Result<(Arena<Mapped>, Preamble)> {
-    let file = StoreFile::open(path, false)?;
-    let preamble = file.preamble()?;
+///
+/// A file of format 1 is copied into memory, and `found` hears of the damage that this meets.
+pub(crate) fn attach_read_only(path: &Path, mut found: impl FnMut(Finding)) -> Result<(Arena<Mapped>, Preamble)> {
+    let (file, preamble) = loop {
+        let file = StoreFile::open(path, false)?;
+        let copied = match file.format() {
+            Ok(Format::Current(preamble)) => break (file, preamble),
+            Ok(Format::First(layout)) => snapshot(&file, &layout, &mut found).map(|arena| (arena, layout.successor)),
+            Err(error) => Err(error),
+        };
+        if copied.is_ok() || !file.has_successor() {
+            return copied;
+        }
+    };
     file.ensure_readable()?;
     let arena = Mapped::attach(file, &preamble, false)?;
     check_length(&arena)?;
@@ -170,6 +185,10 @@ fn admit(arena: &Arena<Mapped>, site: Site) -> Result<Option<Rebuilt>> {
         if locks.try_own(Byte::Mapped) {
             if let Some(start) = partial_area(arena) {
                 arena.mem.file().file.set_len(start).map_err(Error::io("trim", path))?;
+            }
+            // An upgrade may have been cut short between naming this file and syncing the name.
+            if arena.on_disk && arena.disk().is_moved_out() {
+                arena.mem.file().sync_filesystem().map_err(Error::io("sync the directory of", path))?;
             }
             let rebuilt = arena.rebuilds().run(site, |_| {}).map_err(|_| sync_failed(arena.disk().sync_error()))?;
             break Some(rebuilt);

@@ -46,7 +46,7 @@ impl StoreOptions {
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Store> {
         let path = path.as_ref();
         let (arena, preamble, recovery) = if self.read_only {
-            let (arena, preamble) = open::attach_read_only(path)?;
+            let (arena, preamble) = open::attach_read_only(path, |_| {})?;
             (arena, preamble, Recovery::default())
         } else {
             let (arena, preamble, recovery) = open::attach(path)?;

@@ -19,3 +19,5 @@ pub mod directory;
 pub mod geometry;
 
 pub mod preamble;
+
+pub mod v1;

@@ -74,6 +74,15 @@ impl Preamble {
 
     /// Reads the start of a file.
     pub fn decode(bytes: &[u8]) -> Result<Self, Rejection> {
+        Self::decode_as(VERSION, bytes, Sizes::decode)
+    }
+
+    /// The same for a file that must have `version`, and whose sizes are read by `sizes`.
+    pub(super) fn decode_as(
+        version: u64,
+        bytes: &[u8],
+        sizes: fn([u64; Sizes::WORDS]) -> Sizes,
+    ) -> Result<Self, Rejection> {
         let start = &bytes[..bytes.len().min(MAGIC.len())];
         if !MAGIC.starts_with(start) {
             return Err(Rejection::Foreign(start.to_vec()));
@@ -82,7 +91,7 @@ impl Preamble {
             return Err(Rejection::Short);
         }
         let words: [u64; PREAMBLE_WORDS] = pack(bytes);
-        if words[VERSION_AT] != VERSION {
+        if words[VERSION_AT] != version {
             return Err(Rejection::Version(words[VERSION_AT]));
         }
         if words[INCOMPATIBLE] & !KNOWN_FEATURES != 0 {
@@ -93,7 +102,7 @@ impl Preamble {
         if sealed != words {
             return Err(Rejection::Damaged("the header fails its checksum".into()));
         }
-        let sizes = Sizes::decode(std::array::from_fn(|index| words[SIZES + index]));
+        let sizes = sizes(std::array::from_fn(|index| words[SIZES + index]));
         let geometry = Geometry::new(sizes).map_err(Rejection::Damaged)?;
         Ok(Self { store_id: words[STORE_ID], geometry, host: unpack_text(&words[HOST..]) })
     }

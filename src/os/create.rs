@@ -15,6 +15,8 @@ use super::fork;
 use super::path::{parent, vacancy};
 use super::space::PAGE;
 use crate::error::{Error, Result};
+use crate::format::bits::unpack;
+use crate::format::preamble::Preamble;
 
 /// How long a creator waits for another in the same directory, before it goes ahead anyway.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -99,7 +101,7 @@ impl Unlinked {
             linked => linked.map_err(Error::io("create", path))?,
         }
         // With no permission to read the directory, only a sync of the whole filesystem reaches it.
-        let synced = self.directory.as_ref().map_or_else(|| Ok(rustix::fs::syncfs(&file.file)?), File::sync_all);
+        let synced = self.directory.as_ref().map_or_else(|| file.sync_filesystem(), File::sync_all);
         synced.map_err(Error::io("sync the directory of", path))
     }
 }
@@ -116,9 +118,19 @@ impl Drop for Unlinked {
     }
 }
 
+/// Gives an empty file its blocks, with areas for `queues`, and its preamble.
+pub fn lay_out(file: &StoreFile, preamble: &Preamble, queues: usize) -> Result<()> {
+    let (on_disk, len) = (file.is_on_disk()?, 8 * preamble.geometry.file_words(queues) as u64);
+    file.extend(0..len).map_err(|errno| file.allocation_error(errno, len))?;
+    let written = if on_disk { write_pages(&file.file, len) } else { Ok(()) };
+    written
+        .and_then(|()| file.file.write_all_at(&unpack(&preamble.encode()), 0))
+        .map_err(Error::io("write", &file.path))
+}
+
 /// Writes zeros over the start of a new file on a disk, a page at a time.
 ///
 /// A sync then has no extent to convert, and a store dirties 4 KiB rather than a large folio.
-pub fn write_pages(file: &File, len: u64) -> io::Result<()> {
+fn write_pages(file: &File, len: u64) -> io::Result<()> {
     (0..len.min(WRITTEN) / PAGE as u64).try_for_each(|page| file.write_all_at(&[0; PAGE], page * PAGE as u64))
 }

@@ -16,6 +16,7 @@ use crate::engine::parts::disk::Site;
 use crate::error::{Error, Result};
 use crate::format::checksum::{digest, digest_words};
 use crate::format::preamble::{KNOWN_FEATURES, PREAMBLE_WORDS, Preamble, Rejection, VERSION};
+use crate::format::v1;
 
 /// A random number from the kernel.
 pub fn random() -> io::Result<u64> {
@@ -35,6 +36,13 @@ pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
+/// What a file's preamble says it is.
+#[derive(Debug)]
+pub enum Format {
+    Current(Preamble),
+    First(v1::Layout),
+}
+
 /// A store's file, and the path by which the user knows it.
 #[derive(Debug)]
 pub struct StoreFile {
@@ -45,6 +53,8 @@ pub struct StoreFile {
     writable: bool,
     /// Its device and its number there.
     pub inode: (u64, u64),
+    /// A copy in memory that is mapped instead, since the file has an earlier format.
+    pub(super) image: Option<File>,
 }
 
 impl StoreFile {
@@ -52,7 +62,7 @@ impl StoreFile {
     pub(super) fn new(file: File, path: &Path, name: &Path, writable: bool) -> Self {
         let absolute = std::path::absolute(name).unwrap_or_else(|_| name.into());
         let inode = file.metadata().map_or((0, 0), |stat| (stat.dev(), stat.ino()));
-        let mut opened = Self { file, inode, path: path.into(), absolute, writable };
+        let mut opened = Self { file, inode, path: path.into(), absolute, writable, image: None };
         // The working directory's own path may be closed to this user, too long, or covered by a mount.
         if name.is_relative() && !opened.absolute.metadata().is_ok_and(|named| opened.is(&named)) {
             opened.absolute = name.into();
@@ -93,31 +103,63 @@ impl StoreFile {
         Ok(file)
     }
 
-    fn is(&self, other: &std::fs::Metadata) -> bool {
+    /// Other descriptors for the same descriptions.
+    pub fn try_clone(&self) -> io::Result<Self> {
+        let clone = |file: &File| fork::open(|| file.try_clone());
+        let (file, image) = (clone(&self.file)?, self.image.as_ref().map(clone).transpose()?);
+        Ok(Self { file, image, path: self.path.clone(), absolute: self.absolute.clone(), ..*self })
+    }
+
+    /// What is to be mapped.
+    pub(super) fn contents(&self) -> &File {
+        self.image.as_ref().unwrap_or(&self.file)
+    }
+
+    /// Whether that is a copy in memory.
+    pub fn has_image(&self) -> bool {
+        self.image.is_some()
+    }
+
+    /// Puts the file's name on the disk, wherever that is, with everything else on its filesystem.
+    pub fn sync_filesystem(&self) -> io::Result<()> {
+        Ok(rustix::fs::syncfs(&self.file)?)
+    }
+
+    pub(super) fn is(&self, other: &std::fs::Metadata) -> bool {
         self.inode == (other.dev(), other.ino())
     }
 
     /// Whether the file has been deleted, or its path given to another.
     pub fn is_replaced(&self) -> bool {
-        self.file.metadata().is_ok_and(|mine| mine.nlink() == 0)
-            || self.absolute.metadata().is_ok_and(|named| !self.is(&named))
+        self.file.metadata().is_ok_and(|mine| mine.nlink() == 0) || self.has_successor()
     }
 
-    /// The file's length in bytes.
+    /// Whether its path has been given to another.
+    pub fn has_successor(&self) -> bool {
+        self.absolute.metadata().is_ok_and(|named| !self.is(&named))
+    }
+
+    /// The length in bytes of what is mapped.
     pub fn len(&self) -> io::Result<u64> {
-        Ok(self.file.metadata()?.len())
+        Ok(self.contents().metadata()?.len())
     }
 
     /// Reads the preamble, and checks that the file is as long as it says. Writes nothing.
-    pub fn preamble(&self) -> Result<Preamble> {
+    pub fn format(&self) -> Result<Format> {
         let path = self.path.clone();
         let found = self.len().map_err(Error::io("inspect", &path))?;
         let mut bytes = vec![0; found.min(8 * PREAMBLE_WORDS as u64) as usize];
         self.file.read_exact_at(&mut bytes, 0).map_err(Error::io("read", &path))?;
-        Err(match Preamble::decode(&bytes) {
-            Ok(preamble) => match 8 * preamble.geometry.file_words(0) as u64 {
+        let decoded = match Preamble::decode(&bytes) {
+            Err(Rejection::Version(v1::VERSION)) => {
+                v1::Layout::decode(&bytes).map(|old| (old.file_words(0), Format::First(old)))
+            }
+            decoded => decoded.map(|preamble| (preamble.geometry.file_words(0), Format::Current(preamble))),
+        };
+        Err(match decoded {
+            Ok((words, format)) => match 8 * words as u64 {
                 expected if found < expected => Error::Truncated { path, found, expected },
-                _ => return Ok(preamble),
+                _ => return Ok(format),
             },
             Err(Rejection::Short) if found == 0 => Error::EmptyFile { path },
             Err(Rejection::Short) => Error::Truncated { path, found, expected: 8 * PREAMBLE_WORDS as u64 },
@@ -160,5 +202,11 @@ impl StoreFile {
             io::Result::Ok(Site { boot, residence, epoch: random()? })
         };
         site().map_err(Error::io("inspect", &self.path))
+    }
+}
+
+impl v1::Source for StoreFile {
+    fn read(&self, at: usize, out: &mut [u8]) -> io::Result<()> {
+        self.file.read_exact_at(out, 8 * at as u64)
     }
 }

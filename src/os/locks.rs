@@ -17,8 +17,12 @@ pub enum Byte {
     Mapped,
     /// Shared by everyone who has finished opening the store.
     Serving,
+    /// Exclusive to whoever is replacing a file of format 1. The releases that wrote those do not use it.
+    Upgrading,
     /// Exclusive to the peer with this number.
     Peer(u16),
+    /// Those of all peers.
+    Peers,
     /// All of them, for unlocking.
     Every,
 }
@@ -42,7 +46,9 @@ impl Locks {
         let (l_start, l_len) = match byte {
             Byte::Mapped => (0, 1),
             Byte::Serving => (2, 1),
+            Byte::Upgrading => (4, 1),
             Byte::Peer(peer) => (16 + i64::from(peer), 1),
+            Byte::Peers => (16, 0),
             Byte::Every => (0, 0),
         };
         let mut lock = libc::flock { l_type: kind as i16, l_whence: libc::SEEK_SET as i16, l_start, l_len, l_pid: 0 };
@@ -61,6 +67,11 @@ impl Locks {
     /// Takes a shared lock, waiting for an exclusive holder. This also downgrades an exclusive lock, in one step.
     pub fn share(&self, byte: Byte) -> io::Result<()> {
         self.request(libc::F_OFD_SETLKW, libc::F_RDLCK, byte).map(drop)
+    }
+
+    /// Takes an exclusive lock, waiting for any holder.
+    pub fn own(&self, byte: Byte) -> io::Result<()> {
+        self.request(libc::F_OFD_SETLKW, libc::F_WRLCK, byte).map(drop)
     }
 
     /// Takes an exclusive lock if no other description has any.

@@ -56,7 +56,7 @@ impl Mapped {
         let geo = preamble.geometry.clone();
         let (peers, on_disk) = (geo.sizes().peers, file.is_on_disk()?);
         let mapping =
-            Mapping::new(&file.file, geo.file_words(geo.sizes().queues as usize), geo.futex_words(), writable)
+            Mapping::new(file.contents(), geo.file_words(geo.sizes().queues as usize), geo.futex_words(), writable)
                 .map_err(|cause| match cause.raw_os_error() {
                     Some(libc::ENODEV | libc::EINVAL) => {
                         Error::explained("map", &file.path, cause, "its filesystem has no shared mappings")

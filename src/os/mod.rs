@@ -20,3 +20,4 @@ mod space;
 
 pub mod create;
 pub mod mapped;
+pub mod replace;

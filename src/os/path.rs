@@ -51,6 +51,12 @@ pub fn vacancy(path: &Path) -> Result<PathBuf, Error> {
     Err(refusal("create", path, Errno::LOOP.into()))
 }
 
+/// The name of the file that `path` leads to, through any symbolic links at its end.
+pub fn destination(path: &Path) -> PathBuf {
+    let follow = |name: &PathBuf| Some(parent(name).join(name.read_link().ok()?));
+    std::iter::successors(Some(path.to_owned()), follow).take(LINKS + 1).last().unwrap_or_default()
+}
+
 /// The error for a call on `path` that failed, with the part of the path that is to blame.
 pub fn refusal(action: &'static str, path: &Path, cause: io::Error) -> Error {
     Error::Io { action, path: path.into(), cause, detail: obstacle(path) }

@@ -2,18 +2,20 @@
 //!
 //! Others may be using the file, so nothing here changes a byte of it, or shortens it.
 
+use std::fs::File;
 use std::io::IoSlice;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 
 use memmap2::{Advice, MmapOptions};
-use rustix::fs::{FallocateFlags, fallocate, fstat};
+use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, fstat, memfd_create};
 use rustix::io::{Errno, ReadWriteFlags, pwritev2, retry_on_intr};
 use rustix::process::{Resource, getrlimit};
 
 use super::extents::{Gap, gaps};
 use super::file::StoreFile;
 use super::filesystem::available;
+use super::fork;
 use crate::error::{Error, Result};
 
 /// The most that is written at once. More would be cached in large folios, and each store would dirty a whole one.
@@ -36,6 +38,22 @@ impl StoreFile {
             Err(Errno::OPNOTSUPP) => self.append_zeros(bytes.end),
             allocated => allocated,
         }
+    }
+
+    /// This file, with `len` bytes of zeroed memory to be mapped in its place. Only the pages that are touched take room.
+    pub fn with_image(&self, len: u64) -> Result<Self> {
+        // The limit holds for memory too.
+        if size_limit().is_some_and(|limit| limit < len) {
+            return Err(self.allocation_error(Errno::FBIG, len));
+        }
+        let copy = || {
+            let image = fork::open(|| Ok(File::from(memfd_create("quoit", MemfdFlags::CLOEXEC)?)))?;
+            image.set_len(len)?;
+            let mut copy = self.try_clone()?;
+            copy.image = Some(image);
+            std::io::Result::Ok(copy)
+        };
+        copy().map_err(Error::io("make a copy in memory of", &self.path))
     }
 
     /// Fills the holes of a sparse copy, and stops sharing blocks with a reflink copy or a snapshot.

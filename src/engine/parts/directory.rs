@@ -127,9 +127,7 @@ impl<'a, M: Machine> Directory<'a, M> {
             let [settings, open] = [queue::SETTINGS, queue::OPEN].map(|offset| self.load(queue, offset));
             let exists = (settings != 0 || open != 0) && mem.has_area(queue);
             if exists && !self.has_whole_name(queue) {
-                let name = format!("recovered-{queue}");
-                mem.store_many(at + queue::NAME, pack::<NAME_WORDS>(name.as_bytes()));
-                put(mem, at + queue::NAME_HASH, name_hash(&name));
+                self.rename(queue, None);
             }
             if !exists {
                 put(mem, at + queue::NAME_HASH, 0);
@@ -139,5 +137,18 @@ impl<'a, M: Machine> Directory<'a, M> {
             }
             put(mem, at + queue::OPEN, exists.into());
         }
+    }
+
+    /// For a migration: opens a queue in an empty entry, whose area exists. With no name, it gets a new one.
+    pub fn restore(self, queue: u16, name: Option<&str>, settings: Settings) {
+        self.rename(queue, name);
+        put(&self.arena.mem, self.arena.geo.queue(queue) + queue::SETTINGS, settings.encode());
+        put(&self.arena.mem, self.arena.geo.queue(queue) + queue::OPEN, 1);
+    }
+
+    fn rename(self, queue: u16, name: Option<&str>) {
+        let (at, name) = (self.arena.geo.queue(queue), name.map_or_else(|| format!("recovered-{queue}"), Into::into));
+        self.arena.mem.store_many(at + queue::NAME, pack::<NAME_WORDS>(name.as_bytes()));
+        put(&self.arena.mem, at + queue::NAME_HASH, name_hash(&name));
     }
 }

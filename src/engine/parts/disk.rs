@@ -14,7 +14,7 @@ use crate::format::record::EPOCH;
 pub struct Site {
     /// A digest of the boot.
     pub boot: u64,
-    /// A digest of the boot and the file's identity. Never zero.
+    /// A digest of the boot and the file's identity. Zero stands for no file.
     pub residence: u64,
     /// A fresh random number.
     pub epoch: u64,
@@ -85,6 +85,11 @@ impl<M: Machine> Disk<'_, M> {
     /// Whether the store was last rebuilt, or made, for this boot and this file, and no sync has failed since.
     pub fn lives_at(self, site: Site) -> bool {
         self.arena.mem.load(header::RESIDENCE, Pair::Relaxed) == site.residence && self.healthy().is_ok()
+    }
+
+    /// Whether a rebuild or a migration has begun and not ended.
+    pub fn is_moved_out(self) -> bool {
+        self.arena.mem.load(header::RESIDENCE, Pair::Relaxed) == 0
     }
 
     /// Begins a rebuild, so that one which is cut short runs again. Says whether this is still the same boot.

@@ -88,4 +88,10 @@ impl<'a, M: Machine> Peers<'a, M> {
         put(&self.arena.mem, header::PEERS_SEEN, 0);
         self.numbers().for_each(|peer| put(&self.arena.mem, self.arena.geo.peer(peer) + peer::ROLE, 0));
     }
+
+    /// For a migration: fills in an entry. Entries come in rising order.
+    pub fn restore(self, peer: u16, role: Role, name: &str, pid: u32) {
+        put(&self.arena.mem, header::PEERS_SEEN, u64::from(peer) + 1);
+        self.occupy(peer, role, name, pid);
+    }
 }

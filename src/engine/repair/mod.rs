@@ -6,3 +6,4 @@ pub mod recover;
 
 pub mod rebuild;
 pub mod sweep;
+pub mod transcribe;

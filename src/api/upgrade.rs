@@ -1,0 +1,104 @@
+//! Files of format 1. Opening one for writing replaces it by one of today's format, and reading one changes nothing.
+//!
+//! The old file is not written while it has its name. The new one is whole and on the disk before it gets that name,
+//! and nobody uses it until the name is on the disk too. So a kill or a power cut leaves one or the other.
+
+use std::io;
+use std::os::unix::fs::{FileExt, MetadataExt};
+
+use rustix::io::Errno;
+
+use crate::engine::Arena;
+use crate::engine::parts::disk::Site;
+use crate::engine::repair::audit::Finding;
+use crate::engine::repair::rebuild::Rebuilt;
+use crate::error::{Error, Result};
+use crate::format::preamble::{PREAMBLE_WORDS, VERSION, VERSION_AT};
+use crate::format::v1::{Layout, Queue, Reader};
+use crate::os::create::lay_out;
+use crate::os::file::StoreFile;
+use crate::os::locks::{Byte, Locks};
+use crate::os::mapped::Mapped;
+use crate::os::replace::{ACTION, Replacement};
+
+/// Replaces `old`, and says what the new file's rebuild found. `None` if another opener has done it meanwhile.
+pub(super) fn upgrade(old: &StoreFile, layout: &Layout) -> Result<Option<Rebuilt>> {
+    let path = &old.path;
+    // This refuses a filesystem on which locks would not keep other hosts out.
+    old.is_on_disk()?;
+    let locks = Locks::new(old, 0).map_err(Error::io("open", path))?;
+    locks.own(Byte::Upgrading).map_err(Error::io("lock", path))?;
+    if old.has_successor() {
+        return Ok(None);
+    }
+    shut_out(old, &locks)?;
+
+    let (reader, preamble) = (Reader { layout, source: old }, &layout.successor);
+    let queues = queues(&reader)?;
+    let (replacement, file) = Replacement::new(old)?;
+    lay_out(&file, preamble, areas(&queues))?;
+    let site = file.site()?;
+    let arena = Mapped::attach(file, preamble, true)?;
+    arena.transcripts().run(&reader, &queues, |_| {}).map_err(Error::io("read", path))?;
+    // It lives nowhere until its name is on the disk. If this process is killed before then, the next opener sees to that.
+    let rebuilt = arena.rebuilds().run(Site { residence: 0, ..site }, |_| {});
+    let rebuilt =
+        rebuilt.map_err(|_| Error::io("sync", path)(io::Error::from_raw_os_error(arena.disk().sync_error())))?;
+
+    arena.mem.locks().own(Byte::Mapped).map_err(Error::io("lock", path))?;
+    replacement.install(arena.mem.file())?;
+    retire(old);
+    arena.disk().settle_in(site);
+    Ok(Some(rebuilt))
+}
+
+/// Requires that no program of format 1 has the file open, and has any that comes later fail to open it.
+///
+/// One that waited for a lock would go on in the old file afterwards, and push where nobody looks. So it finds
+/// a store that is in use, which it will not rebuild, and in which every peer is taken.
+fn shut_out(old: &StoreFile, locks: &Locks) -> Result<()> {
+    if !locks.try_own(Byte::Mapped) || !locks.try_own(Byte::Peers) {
+        let detail = "it has format 1, and a program that uses an older Quoit has it open; \
+            stop every such program, and open it again";
+        return Err(Error::explained(ACTION, &old.path, Errno::BUSY, detail));
+    }
+    locks.share(Byte::Serving).and_then(|()| locks.share(Byte::Mapped)).map_err(Error::io("lock", &old.path))
+}
+
+/// Leaves nothing of a file that has lost its name but a preamble which says that it needs a newer Quoit. An old program
+/// may still reach it: through a bind mount, or since it was paused while opening.
+fn retire(old: &StoreFile) {
+    if old.file.metadata().is_ok_and(|stat| stat.nlink() == 0) {
+        // The upgrade is done, whatever becomes of these.
+        _ = old.file.write_all_at(&VERSION.to_le_bytes(), 8 * VERSION_AT as u64);
+        _ = old.file.set_len(8 * PREAMBLE_WORDS as u64);
+    }
+}
+
+/// Maps a copy of `old` in memory, in today's format, for reading. `found` hears of any damage.
+pub(super) fn snapshot(old: &StoreFile, layout: &Layout, found: impl FnMut(Finding)) -> Result<Arena<Mapped>> {
+    let (reader, preamble) = (Reader { layout, source: old }, &layout.successor);
+    let queues = queues(&reader)?;
+    let copy = old.with_image(8 * preamble.geometry.file_words(areas(&queues)) as u64)?;
+    let writer = Mapped::attach(copy.try_clone().map_err(Error::io("open", &old.path))?, preamble, true)?;
+    writer.transcripts().run(&reader, &queues, found).map_err(Error::io("read", &old.path))?;
+    Mapped::attach(copy, preamble, false)
+}
+
+/// The queues that the file has an area for. It is refused if it has been cut off within that of a whole one.
+fn queues(reader: &Reader<'_, StoreFile>) -> Result<Vec<Queue>> {
+    let (file, path) = (reader.source, &reader.source.path);
+    let mut queues = reader.queues().map_err(Error::io("read", path))?;
+    let found = file.len().map_err(Error::io("inspect", path))?;
+    let end = |queue: &Queue| 8 * reader.layout.file_words(usize::from(queue.number) + 1) as u64;
+    let expected = queues.iter().rfind(|queue| queue.is_open && queue.name.is_some()).map_or(0, end);
+    if found < expected {
+        return Err(Error::Truncated { path: path.clone(), found, expected });
+    }
+    queues.retain(|queue| end(queue) <= found);
+    Ok(queues)
+}
+
+fn areas(queues: &[Queue]) -> usize {
+    queues.last().map_or(0, |queue| usize::from(queue.number) + 1)
+}
