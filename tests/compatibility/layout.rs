@@ -2,6 +2,9 @@
 
 use quoit::format::cell::Cell;
 use quoit::format::checksum::UNCHECKED;
+use quoit::format::geometry::{Geometry, Sizes};
+use quoit::format::preamble::Preamble;
+use quoit::format::v1::Layout;
 use quoit::format::word::{Count, Move, Reason, State, Tally, Transaction, Verb};
 
 use crate::stored::stored;
@@ -9,8 +12,9 @@ use crate::support::geometry;
 
 #[test]
 fn the_words_of_unfinished_operations_keep_their_bits() {
-    let (actor, queue) = (3 << 39, 2 << 51);
-    let verbs = [Verb::Return, Verb::Back, Verb::Delay, Verb::Promote, Verb::Finish, Verb::Dead(Reason::Attempts)];
+    let (actor, queue) = (3 << 37, 2 << 49);
+    let verbs =
+        [Verb::Return, Verb::Back, Verb::Delay, Verb::Promote, Verb::Finish, Verb::Dead(Reason::Attempts), Verb::Wait];
     for (number, verb) in (0..).zip(verbs) {
         assert_eq!(State::Moving(Move::new(3, 2, verb)).word().0, 5 << 60 | queue | actor | number << 24);
     }
@@ -22,7 +26,7 @@ fn the_words_of_unfinished_operations_keep_their_bits() {
         let bits = 1 << 33 | number << 31 | number << 29 | 1 << 27 | 5 << 24 | 9;
         assert_eq!(State::Committed(plan).word().0, 10 << 60 | queue | actor | bits);
     }
-    let staged = State::Staged(Transaction { actor: 3, input: 7, stamp: 2 << 15 | 1 });
+    let staged = State::Staged(Transaction { actor: 3, input: 7, stamp: 2 << 13 | 1 });
     assert_eq!(staged.word().pinned().0, 9 << 60 | 1 << 59 | queue | actor | 1 << 24 | 7);
     assert_eq!(Cell::new(5, 7).0, 5 << 24 | 7);
     assert_eq!(UNCHECKED, 0x4b43_4e55);
@@ -30,14 +34,15 @@ fn the_words_of_unfinished_operations_keep_their_bits() {
 
 #[test]
 fn the_regions_keep_their_addresses() {
-    let geo = geometry(&stored(1, "quoit"));
+    let geo = geometry(&stored(2, "quoit"));
     let found = [
         geo.queue(1),
         geo.peer(1),
         geo.free_hint(1),
         geo.due_hint(1),
-        geo.expiry(1),
-        geo.slot(1),
+        geo.front(1),
+        geo.back(1),
+        geo.tail(1),
         geo.row(1),
         geo.event(1),
         geo.owner(1),
@@ -48,6 +53,25 @@ fn the_regions_keep_their_addresses() {
         geo.parked(1, 32),
         geo.ring(1, 5),
     ];
-    let released = [160, 8720, 9217, 9729, 10242, 10784, 16400, 16936, 57857, 58496, 69248, 69264, 69441, 70465, 70912];
+    let released =
+        [160, 8720, 8833, 8841, 9226, 10984, 12400, 15376, 15912, 56833, 57472, 68224, 68240, 68417, 69441, 69888];
     assert_eq!(found, released);
+}
+
+#[test]
+fn a_file_is_no_larger_than_one_of_format_one_with_the_same_sizes() {
+    let old = std::fs::read(stored(1, "quoit")).unwrap();
+    assert_eq!(8 * Layout::decode(&old).unwrap().file_words(2), old.len());
+
+    for capacity in (1..=1100).chain([4096, 10_000, 16_384, 65_536, 100_000, 1 << 20, 16_000_000]) {
+        for slot_size in [64, 128, 192, 256, 320, 1024, 4096] {
+            for (heap, peers) in [(0, 2), (32 << 10, 8), (1 << 20, 64), (64 << 20, 256), (16 << 30, 2048)] {
+                let geometry = Geometry::new(Sizes::standard(capacity, slot_size, heap, peers)).unwrap();
+                let old = Layout::before(Preamble { store_id: 0, geometry: geometry.clone(), host: String::new() });
+                for queues in [0, 1, 256] {
+                    assert!(geometry.file_words(queues) <= old.file_words(queues), "{:?}", geometry.sizes());
+                }
+            }
+        }
+    }
 }

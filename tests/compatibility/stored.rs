@@ -1,4 +1,4 @@
-//! A file that the first release stored, with messages in every lasting state, opens whole.
+//! The stored file of each format version, with messages in every lasting state, opens whole.
 
 use std::fmt::Write;
 use std::fs;
@@ -12,6 +12,11 @@ use crate::support::*;
 /// The stored file of a format version, or the listing beside it.
 pub fn stored(version: u64, extension: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/compatibility/v{version}.{extension}"))
+}
+
+/// What [`describe`] must say of that file.
+pub fn expected(version: u64) -> String {
+    fs::read_to_string(stored(version, "txt")).unwrap().replace('\r', "")
 }
 
 fn line(message: &Snapshot) -> String {
@@ -52,17 +57,32 @@ pub fn describe(store: &Store) -> String {
 
 #[test]
 fn version_one_opens_whole_on_disk_and_in_memory() {
-    assert_sound(&stored(1, "quoit"));
+    assert_opens_whole(1);
+}
+
+#[test]
+fn version_two_opens_whole_on_disk_and_in_memory() {
+    assert_opens_whole(2);
+}
+
+fn assert_opens_whole(version: u64) {
+    assert_sound(&stored(version, "quoit"));
     for scratch in [Scratch::disk(), Scratch::memory()] {
-        fs::write(&scratch.path, fs::read(stored(1, "quoit")).unwrap()).unwrap();
+        fs::write(&scratch.path, fs::read(stored(version, "quoit")).unwrap()).unwrap();
         let store = Store::open(&scratch.path).unwrap();
-        assert_eq!(describe(&store), fs::read_to_string(stored(1, "txt")).unwrap().replace('\r', ""));
+        assert_eq!(describe(&store), expected(version));
         assert_eq!((store.capacity(), store.slot_size(), store.heap_size()), (32, 256, 32 << 10));
 
         let (queue, orders) = (store.queue("default").unwrap(), store.queue("orders ✓").unwrap());
         assert_eq!((queue.is_fifo(), queue.max_attempts(), queue.lease()), (false, Some(2), None));
         assert_eq!((orders.is_fifo(), orders.max_attempts()), (true, None));
         assert_eq!(orders.lease(), Some(Duration::from_secs(3600)));
+
+        for line in expected(version).lines().filter(|line| !line.starts_with("queue ")) {
+            let id = line[..32].parse().unwrap();
+            let found = queue.get(id).unwrap().or(orders.get(id).unwrap());
+            assert_eq!(found.as_ref().map(self::line).as_deref(), Some(line));
+        }
 
         let (heap, packed) = ("heap ".repeat(600), "packed ".repeat(600));
         let returned = ["promoted", "urgent", "in flight", "released", "failed", "updated"];
