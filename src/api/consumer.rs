@@ -22,10 +22,11 @@ use crate::engine::ops::claim::Claim;
 use crate::engine::ops::take::{Taken, Taker, Tried};
 use crate::engine::parts::actor::Actor;
 use crate::engine::parts::conditions::Condition;
-use crate::engine::parts::contents::Spot;
+use crate::engine::parts::contents::{Extent, Spot};
 use crate::error::{Error, Result};
 use crate::format::directory::Role;
 use crate::format::record::Shape;
+use crate::format::word::Word;
 use crate::os::mapped::Mapped;
 
 /// The most spins for which a consumer lets a busy producer get ahead.
@@ -346,7 +347,7 @@ impl Consumer {
         let held = arena.takes().held_now(taker);
         batch.reserve(end - batch.len());
         for _ in batch.len()..end {
-            match First::new(arena, arena.takes().try_head(actor, taker, held, true)) {
+            match first_step(arena, &self.scratch, actor, taker, held, true) {
                 First::Plain(plain) => batch.push(self.wrap(plain)),
                 first => return Some(first),
             }
@@ -365,7 +366,7 @@ impl Consumer {
         if yields && taker.cursor.is_crowding() {
             First::Empty
         } else {
-            try_head(&shared.arena, &mut actor.borrow_mut(), taker)
+            try_head(&shared.arena, &self.scratch, &mut actor.borrow_mut(), taker)
         }
     }
 
@@ -422,11 +423,7 @@ impl Consumer {
     fn deliver<'a>(&'a self, taken: &Taken, source: &'a Source) -> Option<Delivery<'a>> {
         let (Taken { claim, head, extent }, shared) = (*taken, &*self.settler.shared);
         let (arena, slot, address) = (&shared.arena, claim.slot(), &source.queue.address);
-        let lent = match extent.spot {
-            Spot::Whole(at) => Some(content(arena, at, extent.shape)),
-            // SAFETY: this consumer has one such actor, and the slice is treated as one from `content` is.
-            _ => unsafe { self.scratch.lend(arena, &self.settler.actor.borrow(), slot, extent) },
-        };
+        let lent = lend(arena, &self.scratch, &self.settler.actor.borrow(), claim, extent);
         let envelope = match lent {
             Some(content) if !extent.shape.compressed && head.counts().note == 0 => {
                 Some(Envelope::held(slot, head.counts, extent.shape.body, content, &source.home))
@@ -454,6 +451,22 @@ fn content(arena: &Arena<Mapped>, at: usize, shape: Shape) -> &[u8] {
     unsafe { arena.mem.borrow(at, shape.total()) }
 }
 
+/// The same wherever it lies, unless it needs a buffer and `scratch` has none. `actor` is the owner of that.
+#[inline(always)]
+fn lend<'a>(
+    arena: &'a Arena<Mapped>,
+    scratch: &'a Scratch,
+    actor: &Actor,
+    claim: Claim,
+    extent: Extent,
+) -> Option<&'a [u8]> {
+    match extent.spot {
+        Spot::Whole(at) => Some(content(arena, at, extent.shape)),
+        // SAFETY: a consumer takes as one actor, and the slice is treated as one from `content` is.
+        _ => unsafe { scratch.lend(arena, actor, claim.slot(), extent) },
+    }
+}
+
 /// A taken message that needs no checking, and whose counts are zero.
 struct Plain<'a> {
     claim: Claim,
@@ -469,29 +482,50 @@ enum First<'a> {
     Undecided,
 }
 
-impl<'a> First<'a> {
-    #[inline(always)]
-    fn new(arena: &'a Arena<Mapped>, tried: Tried) -> Self {
-        match tried {
-            Tried::Plain(claim, at, shape) => {
-                Self::Plain(Plain { claim, body_len: shape.body, content: content(arena, at, shape) })
-            }
-            Tried::Unchecked(claim) => Self::Unchecked(claim),
-            Tried::Empty => Self::Empty,
-            Tried::Undecided => Self::Undecided,
-        }
-    }
-
+impl First<'_> {
     #[inline(always)]
     fn claim(self) -> Option<Claim> {
         if let Self::Unchecked(claim) = self { Some(claim) } else { None }
     }
 }
 
+#[inline(always)]
+fn first_step<'a>(
+    arena: &'a Arena<Mapped>,
+    scratch: &'a Scratch,
+    actor: &mut Actor,
+    taker: &mut Taker,
+    held: Word,
+    unfailed: bool,
+) -> First<'a> {
+    match arena.takes().try_head(actor, taker, held, unfailed) {
+        Tried::Plain(claim, Extent { spot: Spot::Whole(at), shape }) => {
+            First::Plain(Plain { claim, body_len: shape.body, content: content(arena, at, shape) })
+        }
+        Tried::Seized(claim) => second_step(arena, scratch, actor, taker, claim),
+        Tried::Plain(claim, _) | Tried::Unchecked(claim) => First::Unchecked(claim),
+        Tried::Empty => First::Empty,
+        Tried::Undecided => First::Undecided,
+    }
+}
+
+#[inline(never)]
+fn second_step<'a>(
+    arena: &'a Arena<Mapped>,
+    scratch: &'a Scratch,
+    actor: &mut Actor,
+    taker: &mut Taker,
+    claim: Claim,
+) -> First<'a> {
+    let Some(extent) = arena.takes().examine(actor, taker, claim) else { return First::Unchecked(claim) };
+    let lent = lend(arena, scratch, actor, claim, extent);
+    lent.map_or(First::Unchecked(claim), |content| First::Plain(Plain { claim, body_len: extent.shape.body, content }))
+}
+
 /// A function of its own, so that its callers stay small.
 #[inline(never)]
-fn try_head<'a>(arena: &'a Arena<Mapped>, actor: &mut Actor, taker: &mut Taker) -> First<'a> {
+fn try_head<'a>(arena: &'a Arena<Mapped>, scratch: &'a Scratch, actor: &mut Actor, taker: &mut Taker) -> First<'a> {
     // Reading the clock is a call, which costs least while nothing else is in registers.
     let held = arena.takes().held_now(taker);
-    First::new(arena, arena.takes().try_head(actor, taker, held, false))
+    first_step(arena, scratch, actor, taker, held, false)
 }

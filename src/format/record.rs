@@ -225,6 +225,13 @@ impl Label {
         })
     }
 
+    /// The length of the body, if the message is plain, and has no extension and no checksum.
+    #[inline(always)]
+    pub const fn bare_length(self) -> Option<u32> {
+        let is_bare = self.0 & (PLAIN | SHORT_EXTENSION.put(u64::MAX)) == PLAIN && self.checksum() == UNCHECKED;
+        if is_bare { Some(LENGTH_LOW.get(self.0) as u32) } else { None }
+    }
+
     /// This label, for a message that is no longer plain.
     pub const fn unplain(self) -> Self {
         Self(self.0 & !PLAIN)

@@ -46,7 +46,7 @@ impl Claim {
 
     /// Where it was taken from.
     #[inline(always)]
-    const fn place(&self) -> Place {
+    pub(super) const fn place(&self) -> Place {
         Place::decode(self.source.get() >> 1)
     }
 

@@ -142,7 +142,7 @@ impl<M: Machine> Pushes<'_, M> {
         }
         let front = arena.slots().claim_next(actor, &mut lane.stretch)?;
         let back = arena.headers().back(front.slot);
-        self.prefetch_ahead(front, fit);
+        self.prefetch_ahead(front, fit, shape);
         let room = self.furnish(actor, front, back, (fit, shape), Admission::push(facts.priority));
         if let Ok(room) = &room {
             arena.contents().write(room.extent, content);
@@ -160,11 +160,11 @@ impl<M: Machine> Pushes<'_, M> {
 
     /// Asks for the lines that a later push like this one will write.
     #[inline(always)]
-    fn prefetch_ahead(self, front: Front<impl Words>, fit: Fit) {
+    fn prefetch_ahead(self, front: Front<impl Words>, fit: Fit, shape: Shape) {
         self.arena.states().prefetch::<{ 80 * AHEAD }, { 80 * AHEAD + 64 }>(front.at, true);
         self.arena.headers().prefetch::<{ 64 * AHEAD }>(front.slot, true);
-        if let Fit::Tail | Fit::Split = fit {
-            self.arena.contents().prefetch_tail(front.slot + AHEAD as u32, true);
+        if fit != Fit::Front {
+            self.arena.contents().prefetch_later(front.slot, shape.total(), true);
         }
     }
 
@@ -208,7 +208,7 @@ impl<M: Machine> Pushes<'_, M> {
 
     #[inline(always)]
     fn write_header(self, front: Front<impl Words>, back: Back<impl Words>, room: &Room, draft: &Draft, on_disk: bool) {
-        let (arena, expiry) = (self.arena, draft.expiry().unwrap_or(0));
+        let (arena, expiry) = (self.arena, draft.expiry().map_or(0, |expiry| expiry.max(1)));
         let mut head = Head::new(room.identity, &draft.facts, room.extent.shape, room.blocks);
         if on_disk {
             head.label = arena.contents().summed_label(front.slot, &head, expiry, room.extent);
@@ -245,7 +245,7 @@ impl<M: Machine> Pushes<'_, M> {
         arena.rows().enter(actor, slot);
         arena.solo().unmark(actor);
         let front = arena.states().front(slot);
-        self.prefetch_ahead(front, fit);
+        self.prefetch_ahead(front, fit, shape);
         self.furnish(actor, front, arena.headers().back(slot), (fit, shape), admission)
             .inspect_err(|_| arena.slots().depart(actor, slot))
     }

@@ -4,14 +4,14 @@ use super::claim::{Claim, Route, Settlement};
 use crate::engine::Machine;
 use crate::engine::machine::Words;
 use crate::engine::parts::actor::Actor;
-use crate::engine::parts::contents::{Extent, Spot};
+use crate::engine::parts::contents::{Extent, Fit};
 use crate::engine::parts::cursors::{Candidate, Cursor, Glance};
 use crate::engine::parts::events::Kind;
 use crate::engine::parts::solo::Domain;
 use crate::engine::parts::states::Front;
 use crate::engine::rules::Rule;
 use crate::format::checksum::UNCHECKED;
-use crate::format::record::{Head, Label, Shape};
+use crate::format::record::{Blocks, Head, Label, Shape};
 use crate::format::word::{Ending, Tally, Word};
 
 /// How many slots ahead a taker asks for cache lines.
@@ -55,8 +55,10 @@ pub struct Taken {
 /// What the first step of a take came to.
 #[derive(Clone, Copy, Debug)]
 pub enum Tried {
-    /// A [plain](Label::plain_shape) message, whose verified content starts at this word. Nobody has to be told.
-    Plain(Claim, usize, Shape),
+    /// A [plain](Label::plain_shape) message, and its verified content. Nobody has to be told.
+    Plain(Claim, Extent),
+    /// The head of a ring, which must go through [`Takes::examine`].
+    Seized(Claim),
     /// A message that must go through [`Takes::deliverable`].
     Unchecked(Claim),
     /// There is nothing to take.
@@ -85,17 +87,8 @@ impl<M: Machine> Takes<'_, M> {
         if taker.pace.is_hurried { taker.held } else { taker.held.reported(self.arena.mem.monotonic()) }
     }
 
-    #[cold]
-    #[inline(never)]
-    fn pass_milestone(self, actor: &mut Actor, taker: &mut Taker, level: u8, claim: Claim) -> Tried {
-        self.arena.cursors().pass_milestone(&mut taker.cursor, level);
-        if !taker.has_lease {
-            self.speed_up(actor, taker);
-        }
-        self.read_label(self.arena.states().front(claim.slot()), claim)
-    }
-
     /// Goes solo, and stops reading the clock, if it can.
+    #[cold]
     fn speed_up(self, actor: &mut Actor, taker: &mut Taker) {
         self.arena.solo().offer(actor, taker.domain);
         let (now, pace) = (self.arena.mem.monotonic(), &mut taker.pace);
@@ -111,13 +104,13 @@ impl<M: Machine> Takes<'_, M> {
     #[inline(always)]
     pub fn try_head(self, actor: &mut Actor, taker: &mut Taker, held: Word, unfailed: bool) -> Tried {
         let (arena, cursors, states) = (self.arena, self.arena.cursors(), self.arena.states());
-        let candidate @ Candidate { slot, word, ring } = match cursors.glance(&mut taker.cursor) {
+        let Candidate { slot, word, ring } = match cursors.glance(&mut taker.cursor) {
             Glance::Next(candidate) => candidate,
             Glance::Empty => return Tried::Empty,
             Glance::Parked => return Tried::Undecided,
         };
         let front = states.front(slot);
-        if cursors.is_deep(&taker.cursor, candidate) {
+        if cursors.is_deep(&taker.cursor, ring) {
             states.prefetch::<{ 80 * AHEAD }, { 80 * AHEAD + 64 }>(front.at, true);
         } else {
             states.prefetch::<0, 64>(front.at, true);
@@ -133,33 +126,43 @@ impl<M: Machine> Takes<'_, M> {
                 .seize_entered(actor, taker, (slot, ring), word, held)
                 .map_or(Tried::Undecided, Tried::Unchecked);
         }
-        let claim = Claim::new(slot, 0, word);
-        if cursors.step(&mut taker.cursor, ring) {
-            return self.pass_milestone(actor, taker, ring, claim);
+        let (claim, is_milestone) = (Claim::new(slot, 0, word), cursors.step(&mut taker.cursor, ring));
+        match front.label().bare_length() {
+            Some(body) if body as usize <= arena.geo.front_bytes() && !is_milestone && !arena.events().are_wanted() => {
+                let spot = arena.contents().spot(slot, front.at, Fit::Front, Blocks::default());
+                Tried::Plain(claim, Extent { spot, shape: Shape { body, ..Shape::default() } })
+            }
+            _ => Tried::Seized(claim),
         }
-        self.read_label(front, claim)
     }
 
-    /// Goes on from a message that has been seized.
+    /// The second step, for a message that is larger or has a checksum, and for the chores of a milestone. It gives the
+    /// verified content of a plain message. Any other must go through [`Takes::deliverable`].
     #[inline(always)]
-    fn read_label(self, front: Front<impl Words>, claim: Claim) -> Tried {
-        let (arena, slot, label) = (self.arena, front.slot, front.label());
-        if let Some(shape) = label.plain_shape()
-            && !arena.events().are_wanted()
-            && let Some(at) = arena.contents().plain_spot(slot, front.at, label, shape)
-            && (label.checksum() == UNCHECKED || self.is_whole(slot, label, at, shape))
-        {
-            return Tried::Plain(claim, at, shape);
+    pub fn examine(self, actor: &mut Actor, taker: &mut Taker, claim: Claim) -> Option<Extent> {
+        let (arena, cursors, contents) = (self.arena, self.arena.cursors(), self.arena.contents());
+        let (front, level) = (arena.states().front(claim.slot()), claim.place().level);
+        if cursors.is_at_milestone(&taker.cursor, level) {
+            cursors.pass_milestone(&mut taker.cursor, level);
+            if !taker.has_lease {
+                self.speed_up(actor, taker);
+            }
         }
-        Tried::Unchecked(claim)
+        let (slot, label) = (front.slot, front.label());
+        let shape = label.plain_shape().filter(|_| !arena.events().are_wanted())?;
+        let extent = Extent { spot: contents.plain_spot(slot, front.at, label, shape)?, shape };
+        if cursors.is_deep(&taker.cursor, level) {
+            contents.prefetch_later(slot, shape.total(), false);
+        }
+        (label.checksum() == UNCHECKED || self.is_whole(slot, label, extent)).then_some(extent)
     }
 
-    #[inline(never)]
-    fn is_whole(self, slot: u32, label: Label, at: usize, shape: Shape) -> bool {
+    #[inline(always)]
+    fn is_whole(self, slot: u32, label: Label, extent: Extent) -> bool {
         let (arena, head) = (self.arena, self.arena.headers().with_label(slot, label));
         arena.headers().prefetch::<{ 64 * AHEAD }>(slot, false);
         let is_whole = |bytes: &[u8]| arena.contents().is_whole(slot, &head, bytes);
-        !arena.obeys(Rule::VerifyOnTake) || (head.agrees_with_label() && arena.mem.read(at, shape.total(), is_whole))
+        !arena.obeys(Rule::VerifyOnTake) || (head.agrees_with_label() && arena.contents().read(extent, is_whole))
     }
 
     /// Tries to take a candidate, and passes it either way.
@@ -244,16 +247,15 @@ impl<M: Machine> Takes<'_, M> {
     /// which kills its worker takes no others down with it again.
     pub fn take(self, actor: &mut Actor, taker: &mut Taker, unfailed: bool) -> Option<Taken> {
         let arena = self.arena;
+        let taken = |claim: Claim, extent| Taken { claim, head: arena.headers().get(claim.slot()), extent };
         loop {
             let held = self.held_now(taker);
             let claim = match self.try_head(actor, taker, held, unfailed) {
-                Tried::Plain(claim, at, shape) => {
-                    return Some(Taken {
-                        claim,
-                        head: arena.headers().get(claim.slot()),
-                        extent: Extent { spot: Spot::Whole(at), shape },
-                    });
-                }
+                Tried::Plain(claim, extent) => return Some(taken(claim, extent)),
+                Tried::Seized(claim) => match self.examine(actor, taker, claim) {
+                    Some(extent) => return Some(taken(claim, extent)),
+                    None => Some(claim),
+                },
                 Tried::Unchecked(claim) => Some(claim),
                 Tried::Empty => {
                     taker.pace.is_hurried = false;

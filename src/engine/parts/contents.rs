@@ -15,6 +15,9 @@ use crate::format::checksum::{UNCHECKED, digest, fold};
 use crate::format::geometry::Geometry;
 use crate::format::record::{Blocks, FRONT_WORDS, Head, Label, MAX_EXTENSION, Shape};
 
+/// How many slots ahead tails and home blocks are asked for.
+const AHEAD: (u32, u32) = (8, 4);
+
 /// Bytes on their way into the store.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Content<'a> {
@@ -116,18 +119,16 @@ impl<M: Machine> Contents<'_, M> {
         }
     }
 
-    /// The first word of a plain message's content, if its label tells. Usually that needs no look at the back.
+    /// Where a plain message's content lies. Usually that needs no look at the back.
     #[inline(always)]
-    pub fn plain_spot(self, slot: u32, front: usize, label: Label, shape: Shape) -> Option<usize> {
+    pub fn plain_spot(self, slot: u32, front: usize, label: Label, shape: Shape) -> Option<Spot> {
         let (geo, bytes) = (&self.arena.geo, shape.total());
         match Fit::of(geo, bytes) {
-            Fit::Front => Some(front + FRONT_WORDS),
-            Fit::Tail => Some(geo.tail(slot)),
             Fit::Heap if label.is_at_home() && bytes <= geo.sizes().block_size as usize && geo.sizes().blocks != 0 => {
-                Some(geo.block(geo.home_block(slot)))
+                Some(Spot::Whole(geo.block(geo.home_block(slot))))
             }
-            Fit::Heap => self.whole_in_heap(slot, label, bytes),
-            Fit::Split => None,
+            Fit::Heap => self.whole_in_heap(slot, label, bytes).map(Spot::Whole),
+            fit => Some(self.spot(slot, front, fit, Blocks::default())),
         }
     }
 
@@ -138,11 +139,19 @@ impl<M: Machine> Contents<'_, M> {
         Some(self.arena.geo.block(run.start))
     }
 
-    /// Asks for the first lines of the tail of `slot`.
+    /// Asks for the lines that content of `bytes` would have in a slot soon after `slot`, if those are not its front's.
     #[inline(always)]
-    pub fn prefetch_tail(self, slot: u32, write: bool) {
-        self.arena.mem.prefetch::<0>(self.arena.geo.tail(slot), write);
-        self.arena.mem.prefetch::<64>(self.arena.geo.tail(slot), write);
+    pub fn prefetch_later(self, slot: u32, bytes: usize, write: bool) {
+        let (mem, geo) = (&self.arena.mem, &self.arena.geo);
+        let (at, bytes) = match Fit::of(geo, bytes) {
+            Fit::Tail | Fit::Split => (geo.tail(slot + AHEAD.0), bytes.min(geo.tail_bytes())),
+            Fit::Heap if bytes <= geo.sizes().block_size as usize => (geo.block(geo.home_block(slot + AHEAD.1)), bytes),
+            _ => return,
+        };
+        for pair in 0..bytes.min(1024).div_ceil(128) {
+            mem.prefetch::<0>(at + 16 * pair, write);
+            mem.prefetch::<64>(at + 16 * pair, write);
+        }
     }
 
     /// The run that holds `bytes` from `block`, which counts from one, if it is inside the heap.

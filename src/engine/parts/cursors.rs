@@ -195,6 +195,12 @@ impl<M: Machine> Cursors<'_, M> {
         self.arena.geo.is_milestone(*position)
     }
 
+    /// What the last step at `level` said.
+    #[inline(always)]
+    pub fn is_at_milestone(self, cursor: &Cursor, level: u8) -> bool {
+        self.arena.geo.is_milestone(cursor.levels[usize::from(level) & 15].position)
+    }
+
     fn advance(self, cursor: &mut Cursor, level: u8) {
         if self.step(cursor, level) {
             self.pass_milestone(cursor, level);
@@ -229,10 +235,10 @@ impl<M: Machine> Cursors<'_, M> {
         self.arena.rings().tail_hint(queue, level).min(u64::MAX / 2)
     }
 
-    /// Whether the producers are so far ahead of `candidate` that the slots after it can be fetched early.
+    /// Whether the producers are so far ahead at `level` that the slots which come next can be fetched early.
     #[inline(always)]
-    pub fn is_deep(self, cursor: &Cursor, candidate: Candidate) -> bool {
-        let level = &cursor.levels[usize::from(candidate.ring) & 15];
+    pub fn is_deep(self, cursor: &Cursor, level: u8) -> bool {
+        let level = &cursor.levels[usize::from(level) & 15];
         level.position < level.deep_until
     }
 

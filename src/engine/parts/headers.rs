@@ -100,7 +100,7 @@ impl<'a, M: Machine> Headers<'a, M> {
         }
     }
 
-    /// Writes a new header into a slot that the caller is writing. It has no place yet.
+    /// Writes a new header into a slot that the caller is writing. It has no place yet. `expiry` is zero if it has none.
     ///
     /// The disk may get the back at any moment. The checksum covers the origin, so no mix of two headers passes.
     #[inline(always)]
@@ -115,7 +115,7 @@ impl<'a, M: Machine> Headers<'a, M> {
         words.store(back::CONTENT, head.content, Pair::Word);
         words.store(back::LIFE, head.life, Pair::Block);
         words.store(back::BORN, head.born, Pair::Relaxed);
-        if head.has(EXPIRES) {
+        if expiry != 0 {
             words.store(back::EXPIRY, expiry, Pair::Relaxed);
         }
         words.store(back::ORIGIN, head.origin, Pair::Word);
