@@ -11,6 +11,8 @@ pub enum Rule {
     EndSolo,
     /// Nobody changes a word that an actor which was solo has marked.
     RespectMark,
+    /// While a producer sleeps, a pusher that clears its mark looks whether the slot is free again.
+    SignalAfterMark,
     /// An actor goes solo only if, once it has said so, nobody else is in the domain.
     SoloChecksAgain,
     /// A recoverer parks a ready message of the dead peer's, since takers may have passed it.

@@ -148,8 +148,10 @@ impl<M: Machine> Pushes<'_, M> {
             arena.contents().write(room.extent, content);
             self.write_header(front, back, room, &Draft { facts: *facts, ..Draft::default() }, on_disk);
             self.link(actor, lane, front, back, Word::FREE);
+            arena.slots().end_claim(actor, front.slot);
+        } else {
+            arena.solo().unmark(actor);
         }
-        arena.solo().unmark(actor);
         room.ok().map(|room| room.identity)
     }
 

@@ -373,6 +373,26 @@ impl<'a, M: Machine> Slots<'a, M> {
         }
     }
 
+    /// Clears the mark of a pusher that has published `slot`.
+    ///
+    /// If the pusher lingered, the slot may be free again, and only the mark have kept a sleeping producer from it.
+    #[inline(always)]
+    pub fn end_claim(self, actor: &Actor, slot: u32) {
+        self.arena.solo().unmark(actor);
+        // With no barrier, as in `depart`.
+        if self.arena.conditions().has_sleepers(Condition::ROOM) {
+            self.signal_if_free(slot);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn signal_if_free(self, slot: u32) {
+        if self.arena.states().word(slot) == Word::FREE && self.arena.obeys(Rule::SignalAfterMark) {
+            self.arena.conditions().signal(Condition::ROOM);
+        }
+    }
+
     /// Ends a use of `slot` that was no pin. It is cheaper than [`Slots::unpin`].
     ///
     /// While the actor lingered, a pinned message may have ended in that slot, and only the bit kept it from being
