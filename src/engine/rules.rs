@@ -129,6 +129,10 @@ pub enum Rule {
     RebuildChecksPlace,
     /// An update counts only under the label that it was made for.
     TieUpdateToLabel,
+    /// A dead letter's back keeps the place that it had, for a rebuild that finds an earlier state word.
+    KeepLastPlace,
+    /// A rebuild stamps a delayed message whose order stamp did not reach the disk.
+    RebuildStamps,
     /// On a disk, a new header is spoiled first and made whole last.
     SpoilHeaderFirst,
     /// A rebuild parks what cannot keep its cell.

@@ -41,7 +41,7 @@ pub mod back {
     pub const CONTENT: usize = 5;
     /// The end of the time to live.
     pub const EXPIRY: usize = 6;
-    /// The due time of a delay that is being made.
+    /// The due time of a delay that is being made. A dead letter keeps its last place here, as a `Parked` word.
     pub const DUE: usize = 7;
 }
 

@@ -101,9 +101,7 @@ impl<M: Machine> Commits<'_, M> {
             rooms.push(room);
             arena.contents().write(room.extent, &output.content);
             pushes.seal(&room, &draft);
-            // Before the place, in the same line: so a disk that has the place has this too.
-            arena.headers().set_due(room.identity.slot, draft.due);
-            pushes.set_aside(room.identity.slot, output.queue, staged, Word::FREE);
+            pushes.set_aside(room.identity.slot, output.queue, draft.due, staged, Word::FREE);
         }
         Ok(())
     }

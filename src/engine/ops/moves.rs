@@ -155,6 +155,7 @@ impl<M: Machine> Moves<'_, M> {
                 false
             }
             Verb::Dead(reason) => {
+                headers.keep_last_place(slot, position);
                 headers.stamp_place(slot, queue, ASIDE);
                 states.land(slot, plan, State::Dead { queue, reason }.word());
                 return arena.conditions().signal(Condition::OUTCOME);

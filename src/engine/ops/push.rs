@@ -220,7 +220,9 @@ impl<M: Machine> Pushes<'_, M> {
 
     /// Publishes a sealed slot in a state that is outside the rings of `queue`.
     #[cold]
-    pub(super) fn set_aside(self, slot: u32, queue: u16, state: State, flag: Word) {
+    pub(super) fn set_aside(self, slot: u32, queue: u16, due: u64, state: State, flag: Word) {
+        // Before the place, in the same line: so a disk that has the place has this too.
+        self.arena.headers().set_due(slot, due);
         self.arena.headers().stamp_place(slot, queue, ASIDE);
         self.arena.states().publish(self.arena.states().front(slot), state.word().pinned_like(flag));
     }
@@ -304,6 +306,7 @@ impl<M: Machine> Pushes<'_, M> {
             self.set_aside(
                 slot,
                 queue,
+                draft.due,
                 State::Delayed { queue, due: draft.due.min(TIME.max()), in_place: false },
                 flag,
             );
@@ -318,7 +321,7 @@ impl<M: Machine> Pushes<'_, M> {
 
     /// Makes a sealed room a dead letter of `queue`. This is how one is imported.
     pub fn publish_dead(self, actor: &mut Actor, queue: u16, room: &Room, reason: Reason) {
-        self.set_aside(room.identity.slot, queue, State::Dead { queue, reason }, Word::FREE);
+        self.set_aside(room.identity.slot, queue, 0, State::Dead { queue, reason }, Word::FREE);
         self.arena.slots().depart(actor, room.identity.slot);
     }
 

@@ -7,7 +7,7 @@ use crate::engine::rules::Rule;
 use crate::format::checksum::UNCHECKED;
 use crate::format::header;
 use crate::format::record::{BIRTH, Counts, EXPIRES, Head, Identity, LABEL, Label, back};
-use crate::format::word::{ASIDE, Place, RANK, TIME, Word};
+use crate::format::word::{ASIDE, Place, RANK, State, TIME, Word};
 
 /// Positions and order stamps from here on cannot be reached, and would not sort.
 pub(super) const POSITION_LIMIT: u64 = 1 << 59;
@@ -89,7 +89,7 @@ impl<'a, M: Machine> Headers<'a, M> {
 
     /// The due time of a delay that is being made, or zero for an output that has none.
     pub fn due(self, slot: u32) -> u64 {
-        self.back(slot).0.load(back::DUE, Pair::Relaxed).min(TIME.max())
+        Some(self.back(slot).0.load(back::DUE, Pair::Relaxed)).filter(|&due| due <= TIME.max()).unwrap_or(0)
     }
 
     /// Stores the birth of a slot that the caller is writing, ahead of the rest of its header.
@@ -131,10 +131,25 @@ impl<'a, M: Machine> Headers<'a, M> {
 
     /// Sets the due time of a slot that the caller is writing or moving.
     pub fn set_due(self, slot: u32, due: u64) {
-        self.back(slot).0.store(back::DUE, due, Pair::Relaxed);
+        self.back(slot).0.store(back::DUE, due.min(TIME.max()), Pair::Relaxed);
     }
 
-    /// Sets the place of such a slot.
+    /// Keeps the place that such a slot leaves for the dead letters, in the word for a due time.
+    pub fn keep_last_place(self, slot: u32, place: Place) {
+        if place.is_takeable() && self.arena.obeys(Rule::KeepLastPlace) {
+            self.back(slot).0.store(back::DUE, State::Parked(place).word().0, Pair::Relaxed);
+        }
+    }
+
+    /// That place, if the back is a dead letter's.
+    pub fn last_place(self, slot: u32) -> Option<Place> {
+        match Word(self.back(slot).0.load(back::DUE, Pair::Relaxed)).state() {
+            State::Parked(place) if place.is_takeable() && self.stamp(slot).is_some() => Some(place),
+            _ => None,
+        }
+    }
+
+    /// Sets the place of a slot that the caller is writing or moving.
     pub fn set_place(self, slot: u32, place: Place) -> Place {
         self.back(slot).0.store(back::PLACE, place.encode(), Pair::Word);
         place

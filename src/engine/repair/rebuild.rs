@@ -2,7 +2,7 @@
 //!
 //! Each 64-byte line may hold any value that it had since the last sync. So a slot's front and its back may be from
 //! different moments. The checksum says whether they are one message's, and the owner words whether its blocks still
-//! are. Where the two disagree about that message, its state word decides. Ranks are never changed, so a rebuild that is
+//! are. Where the two disagree about that message, its state word decides. Positions are never changed, so a rebuild that is
 //! cut short can simply be run again.
 
 use crate::engine::parts::actor::Actor;
@@ -81,6 +81,7 @@ impl<M: Machine> Rebuilds<'_, M> {
         }
         arena.states().all().for_each(|(slot, state)| self.restore_waiting(slot, state));
         self.finish_operations(&unfinished);
+        arena.states().all().for_each(|(slot, state)| self.restore_stamp(slot, state));
         arena.disk().count_damaged(report.damaged);
 
         arena.disk().sync(0, None)?;
@@ -187,10 +188,13 @@ impl<M: Machine> Rebuilds<'_, M> {
                 attachments.tie(current.block(), head.label);
             }
         }
+        // The back may already be a dead letter's, where the front is not.
+        let last = arena.headers().last_place(slot).filter(|last| Some(last.queue) == state.queue());
         let place = match (state, state.queue()) {
             (State::Ready(place) | State::Parked(place), _) => place,
             (_, Some(queue)) if queue != head.place().queue => Place { queue, level: ASIDE, rank: 1 },
-            _ => head.place(),
+            (State::Dead { .. } | State::Delayed { in_place: false, .. }, _) => head.place(),
+            _ => last.unwrap_or(head.place()),
         };
         head.place = place.encode();
         arena.headers().restore(slot, &head, None);
@@ -219,6 +223,18 @@ impl<M: Machine> Rebuilds<'_, M> {
             arena.parked().set_bit(place.queue, slot);
         }
         arena.timers().arm_for(slot, state);
+    }
+
+    /// Gives an order stamp to a delayed message or a dead letter whose back has a place from another moment.
+    fn restore_stamp(self, slot: u32, state: State) {
+        let headers = self.arena.headers();
+        if let State::Delayed { queue, in_place: false, .. } | State::Dead { queue, .. } = state
+            && headers.get(slot).place().level != ASIDE
+            && self.arena.obeys(Rule::RebuildStamps)
+        {
+            headers.set_due(slot, 0);
+            headers.stamp_place(slot, queue, ASIDE);
+        }
     }
 
     /// Runs ordinary recovery for each slot that names an actor, as that actor. Commits go first.
