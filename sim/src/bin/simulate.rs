@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use quoit::protocol::memory::Rule;
+use quoit::engine::rules::Rule;
 use quoit_sim::crash::{CASES, Fault, Trial, scenario, scenarios};
 
 const USAGE: &str = "\

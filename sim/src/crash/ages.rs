@@ -3,7 +3,7 @@
 use quoit::format::cell::Cell;
 use quoit::format::directory::queue;
 use quoit::format::header;
-use quoit::format::record::{BIRTH, LIFE};
+use quoit::format::record::{BIRTH, back};
 use quoit::format::word::{RANK, REPORT};
 
 use super::machine::Machine;
@@ -41,11 +41,11 @@ pub fn age(machine: &Machine, age: u64) {
     set(header::ORDER, below(limits.order));
     set(header::EVENT_TAIL, below(limits.event));
     (0..geo.sizes().events).for_each(|sequence| set(geo.event(sequence), 1 << 40));
-    (header::ROOM_BELL..=header::JANITOR_BELL).for_each(|at| set(at, below(limits.futex)));
-    (0..geo.slot_count()).for_each(|slot| set(geo.slot(slot) + LIFE, below(limits.birth)));
+    (header::ROOM_FUTEX..=header::JANITOR_FUTEX).for_each(|at| set(at, below(limits.futex)));
+    (0..geo.slot_count()).for_each(|slot| set(geo.back(slot) + back::LIFE, below(limits.birth)));
     for number in [MAIN, NEXT] {
         let (entry, version, end) = (geo.queue(number), below(limits.version), below(limits.position));
-        set(entry + queue::BELL, below(limits.futex));
+        set(entry + queue::FUTEX, below(limits.futex));
         set(entry + queue::VERSION, version);
         for logged in (0..geo.sizes().log).map(|back| version.wrapping_sub(back)) {
             set(geo.log(number, logged), Cell::new(logged, 0).0);

@@ -4,18 +4,19 @@ use std::cell::RefMut;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
+use quoit::engine::Fault;
+use quoit::engine::ops::pin::Withheld;
+use quoit::engine::ops::push::{Batch, Draft, Lane};
+use quoit::engine::ops::take::Taker;
+use quoit::engine::parts::actor::Actor;
+use quoit::engine::parts::conditions::Condition;
+use quoit::engine::parts::contents::{Content, Extent};
+use quoit::engine::parts::events::{Heard, SAMPLE_BYTES};
+use quoit::engine::parts::slots::Admission;
+use quoit::engine::parts::solo::Domain;
 use quoit::format::directory::Role;
-use quoit::format::record::{EXPIRES, Facts, HEAD_WORDS, Identity, PERSISTENT, Shape};
+use quoit::format::record::{EXPIRES, FRONT_WORDS, Facts, Identity, PERSISTENT, Shape};
 use quoit::format::word::{Ending, Reason, State};
-use quoit::protocol::bell::Bell;
-use quoit::protocol::content::{Content, Extent};
-use quoit::protocol::events::Heard;
-use quoit::protocol::inflight::Actor;
-use quoit::protocol::push::{Batch, Draft};
-use quoit::protocol::ring::Tail;
-use quoit::protocol::slots::Admission;
-use quoit::protocol::take::Taker;
-use quoit::protocol::{Fault, Memory};
 
 use super::holder::Holding;
 use super::ledger::{Intent, Ledger, noise};
@@ -36,8 +37,8 @@ pub struct Seat {
     pub actors: [Actor; 2],
     pub held: VecDeque<Holding>,
     /// By queue, and whether it filters.
-    pub takers: BTreeMap<(u8, bool), Taker>,
-    tails: BTreeMap<(u8, u8), Tail>,
+    pub takers: BTreeMap<(u16, bool), Taker>,
+    lanes: BTreeMap<(u16, u8), Lane>,
     pins: VecDeque<Pin>,
     /// A listener's cursor.
     cursor: Option<u64>,
@@ -67,12 +68,12 @@ pub fn begin(sim: &Sim<'_>) {
 }
 
 pub fn read(sim: &Sim<'_>, extent: Extent) -> Vec<u8> {
-    sim.mem.read(extent.at, extent.shape.total(), <[u8]>::to_vec)
+    sim.contents().read(extent, <[u8]>::to_vec)
 }
 
 /// Enters a new message in the ledger, and returns its number, its header and its body.
 pub fn draft(sim: &Sim<'_>, spec: Spec) -> (usize, Draft, Vec<u8>) {
-    let mut ledger = ledger(sim);
+    let (mut ledger, spec) = (ledger(sim), Spec { persistent: spec.persistent && sim.on_disk, ..spec });
     let number = ledger.draft(sim.mem.machine, sim.mem.process, spec);
     let message = &ledger.messages[number];
     let flags = if spec.persistent { PERSISTENT } else { 0 } | if spec.life != 0 { EXPIRES } else { 0 };
@@ -80,8 +81,8 @@ pub fn draft(sim: &Sim<'_>, spec: Spec) -> (usize, Draft, Vec<u8>) {
     (number, Draft { facts, due: message.due.unwrap_or(0), expiry: message.expiry.unwrap_or(0) }, message.body().into())
 }
 
-/// Sleeps on `bell` until `look` finds something, or nobody is left to ring.
-pub fn until<T>(sim: &Sim<'_>, bell: Bell, mut look: impl FnMut() -> Option<T>) -> Option<T> {
+/// Sleeps on `condition` until `look` finds something, or nobody is left to ring.
+pub fn until<T>(sim: &Sim<'_>, condition: Condition, mut look: impl FnMut() -> Option<T>) -> Option<T> {
     loop {
         let (timed_out, process) = (&sim.mem.machine.timed_out, sim.mem.process);
         if timed_out.get() == Some(process) {
@@ -92,7 +93,7 @@ pub fn until<T>(sim: &Sim<'_>, bell: Bell, mut look: impl FnMut() -> Option<T>) 
             ledger.rescues += 1;
             return Some(found);
         }
-        if let Some(found) = look().or_else(|| sim.sleep(&[bell], Duration::MAX, &mut look)) {
+        if let Some(found) = look().or_else(|| sim.conditions().sleep(&[condition], Duration::MAX, &mut look)) {
             return Some(found);
         }
     }
@@ -106,6 +107,16 @@ impl Client {
         match *op {
             Op::Succeeded => require!(self.succeeded, "p{process} is refused"),
             Op::Refused => require!(!self.succeeded, "p{process} is not refused"),
+            Op::Solo(queue) => {
+                let is_solo = |seat: &Seat| sim.solo().is_solo(&seat.actors[0], Domain::takes(queue));
+                require!(self.seat.as_ref().is_some_and(is_solo) != machine.build.leases, "p{process} is not solo");
+            }
+            Op::Hurried => {
+                let ledger = ledger(sim);
+                let state = ledger.turns.last().map(|turn| ledger.messages[turn.message].state);
+                let is_hurried = matches!(state, Some(State::Held { report: 0, .. }));
+                require!(is_hurried != machine.build.leases, "the last take leaves {state:?}");
+            }
             Op::Tick(milliseconds) => {
                 sim.mem.step();
                 machine.tick(milliseconds);
@@ -118,7 +129,7 @@ impl Client {
             }
             Op::Damage(message) => {
                 let id = ledger(sim).messages[message].id;
-                if let Some(at) = id.filter(|_| sim.on_disk).map(|id| sim.geo.slot(id.slot) + HEAD_WORDS) {
+                if let Some(at) = id.filter(|_| sim.on_disk).map(|id| sim.geo.front(id.slot) + FRONT_WORDS) {
                     ledger(sim).messages[message].damaged = true;
                     machine.words[at].set(machine.peek(at) ^ 1 << 20);
                 }
@@ -126,12 +137,12 @@ impl Client {
             Op::Part => self.part(sim),
             Op::Listen => {
                 self.part(sim);
-                self.join(sim, Role::Listener).cursor = Some(sim.event_cursor());
+                self.join(sim, Role::Listener).cursor = Some(sim.events().cursor());
             }
             Op::Ticket(message) => {
                 self.part(sim);
                 let (id, seat) = (ledger(sim).messages[message].id, self.join(sim, Role::Store));
-                let pinned = id.filter(|&id| sim.pin_id(&mut seat.actors[0], id).is_some());
+                let pinned = id.filter(|&id| pin_id(sim, &mut seat.actors[0], id) == Ok(true));
                 seat.pins.extend(pinned.map(|id| Pin { message, id, read: None, actor: 0 }));
             }
             _ => {
@@ -147,12 +158,12 @@ impl Client {
 
     pub fn join(&mut self, sim: &Sim<'_>, role: Role) -> &mut Seat {
         self.seat.get_or_insert_with(|| {
-            let Some(peer) = sim.join(role, "sim", 1) else { fail("the peer table is full".into()) };
+            let Some(peer) = sim.membership().join(role, "sim", 1) else { fail("the peer table is full".into()) };
             Seat {
-                actors: [sim.actor(2 * peer), sim.actor(2 * peer + 1)],
+                actors: [Actor::new(sim, 2 * peer), Actor::new(sim, 2 * peer + 1)],
                 held: VecDeque::new(),
                 takers: BTreeMap::new(),
-                tails: BTreeMap::new(),
+                lanes: BTreeMap::new(),
                 pins: VecDeque::new(),
                 cursor: None,
             }
@@ -162,7 +173,7 @@ impl Client {
     fn part(&mut self, sim: &Sim<'_>) {
         if let Some(seat) = self.seat.take() {
             intent(sim).parts = true;
-            sim.part(seat.actors[0].number() / 2);
+            sim.membership().leave(seat.actors[0].number() / 2);
         }
     }
 
@@ -172,7 +183,11 @@ impl Client {
         for (&(queue, _), taker) in takers.filter(|found| !found.0.1) {
             begin(sim);
             let waits = ledger(sim).findable(sim.mem.process, queue).next().is_some();
-            require!(sim.has_ready(taker) == waits, "p{} is wrong on whether a message waits", sim.mem.process);
+            require!(
+                sim.takes().has_ready(&mut taker.cursor) == waits,
+                "p{} is wrong on whether a message waits",
+                sim.mem.process
+            );
         }
     }
 
@@ -190,52 +205,60 @@ impl Seat {
             Op::Push(spec) => self.push(sim, &[spec]),
             Op::PushWaiting(spec) => {
                 let shape = Shape { body: spec.len as u32, ..Shape::default() };
-                let is_full = || sim.is_full_for(shape, Admission::push(spec.priority));
-                until(sim, Bell::ROOM, || (!is_full() && self.push(sim, &[spec])).then_some(())).is_some()
+                let is_full = || sim.pushes().is_full_for(shape, Admission::push(spec.priority));
+                until(sim, Condition::ROOM, || (!is_full() && self.push(sim, &[spec])).then_some(())).is_some()
             }
             Op::Batch(ref specs) => self.push(sim, specs),
             Op::Abort(spec) | Op::Import(spec) | Op::Submit(spec) => self.push_by_hand(sim, spec, op).is_ok(),
             Op::Take(queue, how) => self.take(sim, queue, how),
             Op::Browse(queue) => self.browse(sim, queue),
             Op::Pin(message) => self.pin(sim, message).map(|pin| self.pins.push_back(pin)).is_some(),
+            Op::Peek(message) => peek(sim, message),
             Op::Await => self.pins.front().is_some_and(|pin| {
-                let is_over = |state: State| {
-                    matches!(state, State::Retired { .. } | State::Dead { .. }) && state.result_owed_by().is_none()
-                };
-                until(sim, Bell::OUTCOME, || is_over(sim.word(pin.id.slot).state()).then_some(())).is_some()
+                until(sim, Condition::OUTCOME, || sim.pins().is_concluded(pin.id.slot).then_some(())).is_some()
             }),
             Op::Unpin => self.pins.pop_front().map(|pin| self.unpin(sim, &pin)).is_some(),
             Op::Remove(message) | Op::Promote(message) | Op::Requeue(message) => self.manage(sim, message, op),
-            Op::Sweep => sim.sweep_peers(&mut self.actors[0]).is_some(),
+            Op::Sweep => sim.sweeps().peers(&mut self.actors[0]).is_some() == sim.mem.machine.build.leases,
             Op::Timers => {
-                sim.sweep_timers(&mut self.actors[0]);
+                sim.sweeps().timers(&mut self.actors[0]);
                 true
             }
             Op::Hear => self.cursor.as_mut().is_some_and(|cursor| hear(sim, cursor)),
             Op::CreateQueue(name) => self.create_queue(sim, name),
-            Op::Sync => sim.sync(self.actors[0].number(), None).is_ok(),
+            Op::Sync => sim.disk().sync(self.actors[0].number(), None).is_ok(),
             _ => self.held.pop_front().is_some_and(|holding| self.settle(sim, holding, op)),
         }
     }
 
-    fn tail<'a>(tails: &'a mut BTreeMap<(u8, u8), Tail>, sim: &Sim<'_>, spec: Spec) -> &'a mut Tail {
+    /// The lane for a message. The first one makes `actor` a producer.
+    fn lane<'a>(
+        lanes: &'a mut BTreeMap<(u16, u8), Lane>,
+        sim: &Sim<'_>,
+        actor: &mut Actor,
+        spec: Spec,
+    ) -> &'a mut Lane {
+        if lanes.is_empty() {
+            sim.pushes().enlist(actor);
+        }
         let level = SETTINGS[usize::from(spec.queue)].level(spec.priority);
-        tails.entry((spec.queue, level)).or_insert_with(|| sim.tail(spec.queue, level))
+        lanes.entry((spec.queue, level)).or_insert_with(|| sim.pushes().lane(spec.queue, level))
     }
 
     fn push(&mut self, sim: &Sim<'_>, specs: &[Spec]) -> bool {
         let (mut batch, mut pushed) = (Batch::default(), Vec::new());
         for &spec in specs {
             let (number, draft, body) = draft(sim, spec);
-            let tail = Self::tail(&mut self.tails, sim, spec);
-            let Ok(id) = sim.push_into(&mut self.actors[0], tail, &draft, &Content::plain(&body), &mut batch) else {
+            let lane = Self::lane(&mut self.lanes, sim, &mut self.actors[0], spec);
+            let Ok(id) = sim.pushes().push_into(&mut self.actors[0], lane, &draft, &Content::plain(&body), &mut batch)
+            else {
                 intent(sim).drafts.clear();
                 break;
             };
             require!(ledger(sim).messages[number].id == Some(id), "message {number} is stored under another id");
             pushed.push(number);
         }
-        let completed = sim.complete(&self.actors[0], specs[0].queue, batch).is_ok();
+        let completed = sim.pushes().complete(&self.actors[0], specs[0].queue, batch).is_ok();
         pushed.iter().for_each(|&number| ledger(sim).messages[number].promised.kept |= completed);
         completed && pushed.len() == specs.len()
     }
@@ -244,32 +267,33 @@ impl Seat {
         let spec = if matches!(op, Op::Import(_)) { spec.delay(0) } else { spec };
         let (message, draft, body) = draft(sim, spec);
         let ([actor, keeper], content) = (&mut self.actors, Content::plain(&body));
-        let room = sim.reserve(actor, content.shape()?, Admission::push(spec.priority))?;
-        sim.fill(&room, &content);
+        let lane = Self::lane(&mut self.lanes, sim, actor, spec);
+        let room = sim.pushes().reserve(actor, &mut lane.stretch, content.shape()?, Admission::push(spec.priority))?;
+        sim.contents().write(room.extent, &content);
         if matches!(op, Op::Abort(_)) {
-            sim.abort(actor, &room);
+            sim.pushes().abort(actor, &room);
             return Ok(());
         }
-        sim.seal(&room, &draft);
+        sim.pushes().seal(&room, &draft);
         let mut batch = Batch::default();
         if matches!(op, Op::Import(_)) {
-            sim.annotate(actor, &room, &noise(0, 20), &mut batch);
-            sim.publish_dead(actor, spec.queue, &room, Reason::Rejected);
+            sim.pushes().annotate(actor, &room, &noise(0, if message % 2 == 0 { 70 } else { 20 }), &mut batch);
+            sim.pushes().publish_dead(actor, spec.queue, &room, Reason::Rejected);
         } else {
-            sim.hold_ticket(keeper, room.identity.slot);
-            sim.publish(actor, Self::tail(&mut self.tails, sim, spec), &room, &draft, true);
+            sim.pushes().hold_ticket(keeper, room.identity.slot);
+            sim.pushes().publish(actor, lane, &room, &draft, true);
             self.pins.push_back(Pin { message, id: room.identity, read: None, actor: 1 });
         }
-        batch.add(&room, &draft);
-        sim.complete(actor, spec.queue, batch)?;
+        sim.pushes().add(&mut batch, &room, &draft);
+        sim.pushes().complete(actor, spec.queue, batch)?;
         ledger(sim).messages[message].promised.kept = true;
         Ok(())
     }
 
-    fn browse(&mut self, sim: &Sim<'_>, queue: u8) -> bool {
-        let (mut taker, mut seen) = (sim.taker(queue), Vec::new());
-        while let Some(slot) = sim.browse(&mut self.actors[1], &mut taker) {
-            let id = sim.head(slot).identity(slot);
+    fn browse(&mut self, sim: &Sim<'_>, queue: u16) -> bool {
+        let (mut cursor, mut seen) = (sim.cursors().open(queue), Vec::new());
+        while let Some(slot) = sim.pins().browse(&mut self.actors[1], &mut cursor) {
+            let id = sim.headers().get(slot).identity(slot);
             let message = ledger(sim).messages.iter().position(|message| message.id == Some(id));
             let Some(message) = message else { fail(format!("browsing finds {id:?}, which was never pushed")) };
             self.unpin(sim, &read_pinned(sim, message, id));
@@ -283,7 +307,7 @@ impl Seat {
 
     fn pin(&mut self, sim: &Sim<'_>, message: usize) -> Option<Pin> {
         let (id, was) = ledger(sim).messages.get(message).and_then(|found| Some((found.id?, found.state)))?;
-        if sim.pin_id(&mut self.actors[1], id).is_none() {
+        if !pin_id(sim, &mut self.actors[1], id).inspect_err(|_| _ = peek(sim, message)).ok()? {
             let absent = was.queue().is_none() || ledger(sim).messages[message].is_over();
             require!(absent, "message {message} is not found by its id");
             return None;
@@ -293,17 +317,20 @@ impl Seat {
 
     fn unpin(&mut self, sim: &Sim<'_>, Pin { message, id, read: before, actor }: &Pin) {
         let unchanged = before.as_ref().is_none_or(|(extent, bytes)| read(sim, *extent) == *bytes);
-        require!(unchanged && sim.head(id.slot).identity(id.slot) == *id, "message {message} changes under a pin");
-        match sim.word(id.slot).state() {
+        require!(
+            unchanged && sim.headers().get(id.slot).identity(id.slot) == *id,
+            "message {message} changes under a pin"
+        );
+        match sim.states().get(id.slot) {
             State::Retired { ending: Ending::Finished, result, .. } => {
-                let found = sim.attachment(id.slot, sim.head(id.slot), result).map(|extent| read(sim, extent));
+                let found = sim.attachments().result(id.slot, result);
                 let right = found.unwrap_or_default() == ledger(sim).messages[*message].result;
                 require!(right, "a ticket for message {message} gets the wrong result");
             }
             State::Retired { .. } => {}
             state => require!(state.queue().is_some(), "the slot of message {message} is freed under a pin"),
         }
-        sim.unpin(&mut self.actors[*actor], id.slot);
+        sim.slots().unpin(&mut self.actors[*actor], id.slot);
     }
 
     fn manage(&mut self, sim: &Sim<'_>, message: usize, op: &Op) -> bool {
@@ -311,22 +338,25 @@ impl Seat {
         let (actor, slot, mut unsynced) = (&self.actors[1], pin.id.slot, false);
         intent(sim).target = Some(message);
         let done = match op {
-            Op::Remove(_) => sim.remove(slot, |_| true, &mut unsynced),
-            Op::Promote(_) => sim.promote(actor, slot),
-            _ => sim.requeue(actor, slot, |_| true),
+            Op::Remove(_) => sim.management().remove(actor, slot, |_| true, &mut unsynced),
+            Op::Promote(_) => sim.management().promote(actor, slot),
+            _ => sim.management().requeue(actor, slot, |_| true),
         };
         require!(done == intent(sim).hit, "{op:?} answers {done}, which is not what it did");
         self.unpin(sim, &pin);
         let removed = done && matches!(op, Op::Remove(_));
-        let synced = sim.sync_removals(self.actors[1].number(), unsynced).is_ok();
+        let synced = sim.management().sync_removals(self.actors[1].number(), unsynced).is_ok();
         let message = &mut ledger(sim).messages[message];
         message.promised.gone |= removed && synced && message.spec.persistent;
         done && synced
     }
 
     fn create_queue(&mut self, sim: &Sim<'_>, name: &'static str) -> bool {
-        let Ok(queue) = sim.create_queue(self.actors[0].number(), name, SETTINGS[2]) else { return false };
-        require!(sim.queue_name(queue) == name && sim.settings(queue) == SETTINGS[2], "queue {name} is not whole");
+        let Ok(queue) = sim.directory().create(self.actors[0].number(), name, SETTINGS[2]) else { return false };
+        require!(
+            sim.directory().name(queue) == name && sim.directory().settings(queue) == SETTINGS[2],
+            "queue {name} is not whole"
+        );
         let clash = ledger(sim).queues.iter().any(|known| (known.0 == name) != (known.1 == queue));
         require!(!clash, "queue {name} shares a number or a name with another");
         ledger(sim).queues.push((name, queue));
@@ -334,8 +364,34 @@ impl Seat {
     }
 }
 
+/// Pins a message, and says whether it was there.
+fn pin_id(sim: &Sim<'_>, actor: &mut Actor, id: Identity) -> Result<bool, Withheld> {
+    let pinned = sim.pins().pin_id(actor, id);
+    require!(pinned.is_ok() || ledger(sim).may_withhold_from(sim.mem.process), "{id:?} is withheld by nobody");
+    Ok(pinned?.is_some())
+}
+
+/// Copies a message with no pin, and says whether it was there.
+fn peek(sim: &Sim<'_>, number: usize) -> bool {
+    let known = ledger(sim).messages.get(number).and_then(|found| Some((found.id?, found.state)));
+    let Some((id, was)) = known else { return false };
+    let copied = sim.copies().copy(id, false);
+    let message = &ledger(sim).messages[number];
+    let Some(copied) = copied else {
+        require!(was.queue().is_none() || message.is_over(), "message {number} is not found for a copy");
+        return false;
+    };
+    let whole = copied.content.is_some_and(|content| message.bodies.contains(&content.1));
+    require!(whole != message.damaged, "a copy of message {number} is torn");
+    require!(copied.note.is_none_or(|note| note == noise(0, note.len())), "the note of message {number} is torn");
+    true
+}
+
 fn read_pinned(sim: &Sim<'_>, message: usize, id: Identity) -> Pin {
-    let read = sim.verify(id.slot, &sim.head(id.slot)).map(|extent| (extent, read(sim, extent)));
+    let read = sim
+        .attachments()
+        .verified_content(id.slot, &sim.headers().get(id.slot))
+        .map(|extent| (extent, read(sim, extent)));
     let whole = read.as_ref().is_some_and(|read| ledger(sim).messages[message].bodies.contains(&read.1));
     require!(whole != ledger(sim).messages[message].damaged, "message {message} is torn under a pin");
     Pin { message, id, read, actor: 1 }
@@ -345,11 +401,12 @@ fn read_pinned(sim: &Sim<'_>, message: usize, id: Identity) -> Pin {
 fn hear(sim: &Sim<'_>, cursor: &mut u64) -> bool {
     let (start, mut accounted) = (*cursor, 0);
     loop {
-        accounted += match sim.hear(cursor) {
+        accounted += match sim.events().hear(cursor) {
             Heard::Event(event) => {
                 let (id, ledger) = (event.head.identity(event.slot), &mut *ledger(sim));
                 let message = ledger.messages.iter().find(|message| message.id == Some(id));
-                let whole = message.is_some_and(|message| message.bodies.contains(&event.sample));
+                let is_sampled = |body: &Vec<u8>| body[..body.len().min(SAMPLE_BYTES)] == event.sample;
+                let whole = message.is_some_and(|message| message.bodies.iter().any(is_sampled));
                 require!(whole, "a listener hears of something that was never pushed: {event:?}");
                 ledger.heard += 1;
                 1

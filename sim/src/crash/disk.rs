@@ -24,7 +24,7 @@ struct Line {
 #[derive(Clone, Debug)]
 pub struct Disk {
     synced: Vec<u64>,
-    synced_areas: u8,
+    synced_areas: u16,
     lines: BTreeMap<usize, Line>,
     /// How many more syncs succeed before one fails.
     pub fails_after: Option<u64>,
@@ -33,7 +33,7 @@ pub struct Disk {
 }
 
 impl Disk {
-    pub fn new(synced: Vec<u64>, synced_areas: u8) -> Self {
+    pub fn new(synced: Vec<u64>, synced_areas: u16) -> Self {
         Self { synced, synced_areas, lines: BTreeMap::new(), fails_after: None, told: None }
     }
 
@@ -46,7 +46,7 @@ impl Disk {
     }
 
     /// Completes a sync that began at step `began`, when the file had `areas`.
-    pub fn sync(&mut self, process: usize, began: u64, words: Option<Range<usize>>, areas: u8) -> Result<(), i32> {
+    pub fn sync(&mut self, process: usize, began: u64, words: Option<Range<usize>>, areas: u16) -> Result<(), i32> {
         let fails = self.fails_after == Some(0);
         self.fails_after = self.fails_after.and_then(|left| left.checked_sub(1));
         if fails {
@@ -67,7 +67,7 @@ impl Disk {
     /// What a power cut leaves of the words and of `areas`.
     ///
     /// Seed 0 loses every unsynced write, and seed 1 none. The others mix, with a bias of their own.
-    pub fn cut(&self, seed: u64, areas: u8, rng: &mut Rng) -> (Vec<u64>, u8) {
+    pub fn cut(&self, seed: u64, areas: u16, rng: &mut Rng) -> (Vec<u64>, u16) {
         let (oldest, newest) = match seed {
             0 => (8, 0),
             1 => (0, 8),
@@ -82,7 +82,7 @@ impl Disk {
         for line in self.lines.values() {
             line.writes[..survivors(line.writes.len())].iter().for_each(|&(_, at, value)| words[at] = value);
         }
-        (words, self.synced_areas + survivors((areas - self.synced_areas).into()) as u8)
+        (words, self.synced_areas + survivors((areas - self.synced_areas).into()) as u16)
     }
 }
 

@@ -1,11 +1,12 @@
 //! A simulated process's takes and settlements.
 
+use quoit::engine::Fault;
+use quoit::engine::ops::claim::{Route, Settlement};
+use quoit::engine::ops::commit::{Fate, Output};
+use quoit::engine::ops::take::Taken;
+use quoit::engine::parts::conditions::Condition;
+use quoit::engine::parts::contents::Content;
 use quoit::format::word::{Ending, Reason, State, Tally, Verb};
-use quoit::protocol::Fault;
-use quoit::protocol::content::Content;
-use quoit::protocol::settle::{Route, Settlement};
-use quoit::protocol::take::Taken;
-use quoit::protocol::transaction::{Fate, Output};
 
 use super::client::{Seat, begin, draft, intent, ledger, read, until};
 use super::ledger::{Commit, is_marked, noise};
@@ -62,18 +63,17 @@ impl Parcel {
 }
 
 impl Seat {
-    pub fn take(&mut self, sim: &Sim<'_>, queue: u8, how: How) -> bool {
+    pub fn take(&mut self, sim: &Sim<'_>, queue: u16, how: How) -> bool {
         if how == How::Waiting {
-            return until(sim, sim.takers(queue), || self.take(sim, queue, How::Plain).then_some(())).is_some();
+            return until(sim, Condition::takers(queue), || self.take(sim, queue, How::Plain).then_some(())).is_some();
         }
         let (actor, filters, wall) = (&mut self.actors[0], how == How::Matching, sim.mem.machine.wall.get());
-        let taker = self.takers.entry((queue, filters)).or_insert_with(|| sim.taker(queue));
+        let taker = self.takers.entry((queue, filters)).or_insert_with(|| sim.takes().taker(actor, queue));
         begin(sim);
         intent(sim).takes = Some(filters);
         let taken = match how {
-            How::Unfailed => sim.take_unfailed(actor, taker),
-            How::Matching => sim.take_matching(actor, taker, false, |extent| is_marked(&read(sim, extent))),
-            _ => sim.take(actor, taker),
+            How::Matching => sim.takes().take_matching(actor, taker, false, |extent| is_marked(&read(sim, extent))),
+            _ => sim.takes().take(actor, taker, how == How::Unfailed),
         };
         let Some(taken) = taken else {
             let ledger = ledger(sim);
@@ -111,15 +111,24 @@ impl Seat {
         let (outcome, send) = match *op {
             Op::Finish => {
                 intent(sim).result = Some(Vec::new());
-                (sim.finish(actor, claim), None)
+                (sim.finishes().finish(actor, claim), None)
             }
             Op::FinishWith(len) => {
-                let outcome = sim.finish_with(actor, claim, Some(&result(sim, &holding, len)));
+                let outcome = sim.finishes().finish_with(actor, claim, Some(&result(sim, &holding, len)));
                 let over = outcome == Err(Fault::Lost) || ledger(sim).messages[number].is_over();
                 require!(over, "message {number} is not finished, for lack of room for its result");
                 (outcome, None)
             }
-            Op::Settle(send) => (sim.settle(actor, claim, &Parcel::new(sim, &holding, send).settlement()), Some(send)),
+            Op::Settle(send) => {
+                (sim.claims().settle(actor, claim, &Parcel::new(sim, &holding, send).settlement()), Some(send))
+            }
+            // With no outputs this is a plain settlement.
+            Op::Commit(Some(send), ref specs) if specs.is_empty() => {
+                let parcel = Parcel::new(sim, &holding, send);
+                let outcome =
+                    sim.commits().attempt(actor, &claim, &Fate::Settle(parcel.settlement()), &[], &mut Vec::new());
+                (sim.claims().conclude(actor, claim, outcome), Some(send))
+            }
             Op::Commit(send, ref specs) => (self.commit(sim, &holding, send, specs, true), send),
             Op::Attempt(ref specs) => match self.commit(sim, &holding, None, specs, false) {
                 Err(Fault::Full) => {
@@ -128,12 +137,12 @@ impl Seat {
                     self.held.push_front(holding);
                     return false;
                 }
-                outcome => (sim.conclude(&mut self.actors[holding.actor], claim, outcome), None),
+                outcome => (sim.claims().conclude(&mut self.actors[holding.actor], claim, outcome), None),
             },
             Op::Progress => {
                 let was_held = ledger(sim).turns[holding.turn].closed.is_none();
                 intent(sim).reports = true;
-                let kept = sim.progress(actor, &claim).is_ok();
+                let kept = sim.claims().progress(actor, &claim).is_ok();
                 let is_held = ledger(sim).turns[holding.turn].closed.is_none();
                 require!(if kept { was_held } else { !is_held }, "a report on message {number} answers {kept}");
                 self.held.push_front(holding);
@@ -142,7 +151,7 @@ impl Seat {
             _ => {
                 if holding.actor == 0 {
                     let [even, odd] = &mut self.actors;
-                    (holding.taken.claim, holding.actor) = (sim.hand_over(even, odd, claim), 1);
+                    (holding.taken.claim, holding.actor) = (sim.claims().hand_over(even, odd, claim), 1);
                 }
                 self.held.push_front(holding);
                 return true;
@@ -185,11 +194,8 @@ impl Seat {
         let result = send.is_none().then(|| result(sim, holding, 20));
         let fate = parcel.as_ref().map_or(Fate::Finish(result.as_deref()), |parcel| Fate::Settle(parcel.settlement()));
         let (actor, claim, rooms) = (&mut self.actors[holding.actor], holding.taken.claim, &mut Vec::new());
-        let outcome = if concludes {
-            sim.commit(actor, claim, &fate, &outputs, rooms)
-        } else {
-            sim.attempt(actor, &claim, &fate, &outputs, rooms)
-        };
+        let outcome = sim.commits().attempt(actor, &claim, &fate, &outputs, rooms);
+        let outcome = if concludes { sim.claims().conclude(actor, claim, outcome) } else { outcome };
 
         let mut ledger = ledger(sim);
         let decided = ledger.commits[commit].decided.is_some();

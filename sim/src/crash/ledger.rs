@@ -3,9 +3,12 @@
 //! Processes say what they are about to do, and the machine reports each change of a state word. A
 //! change that nobody had the right to make ends the trial at that very step.
 
+use std::collections::BTreeSet;
+
 use quoit::format::cell::Cell;
-use quoit::format::record::{Head, Identity, LIFE, PLACE};
-use quoit::format::word::{Ending, Move, PROMOTED, Place, Reason, State, Tally, Verb};
+use quoit::format::directory::queue::SOLO;
+use quoit::format::record::Identity;
+use quoit::format::word::{Ending, Move, PROMOTED, Reason, State, Tally, Verb, Word};
 
 use super::machine::{Machine, fail, require};
 use super::script::{SETTINGS, Spec};
@@ -64,12 +67,14 @@ pub struct Message {
     /// Whether its bytes have been damaged on purpose.
     pub damaged: bool,
     pub state: State,
-    pub queue: u8,
+    pub queue: u16,
     pub standing: Standing,
     /// When its first push began.
     pub born: u64,
     /// Since when takers must be able to find it.
     pub findable: u64,
+    /// The process whose solo actor has marked it, and so is bound to take it. Other takers may pass it.
+    pub withheld: Option<usize>,
     /// When its latest move began, and the plan.
     pub moved: (u64, Option<Move>),
     /// How often it has been moved to anywhere but its old place.
@@ -170,11 +175,15 @@ pub struct Ledger {
     pub intents: [Intent; PROCESSES],
     pub killed: [bool; PROCESSES],
     /// Queues whose creation has returned.
-    pub queues: Vec<(&'static str, u8)>,
+    pub queues: Vec<(&'static str, u16)>,
     /// The latest that the wall clock has been before a step back.
     pub latest_wall: u64,
     /// The last step at which a message stopped holding up its queue.
     pub unblocked: [u64; SETTINGS.len()],
+    /// The actors that have set a mark while a queue's solo word named them, and have not cleared it.
+    pub solo_marks: BTreeSet<u16>,
+    /// The last step at which one of those was cleared.
+    pub unmarked: u64,
     /// Sleeps that found work only by timing out.
     pub rescues: u32,
     /// Events that listeners have heard.
@@ -199,6 +208,7 @@ impl Ledger {
             standing: Standing::default(),
             born: machine.now.get(),
             findable: NEVER,
+            withheld: None,
             moved: (0, None),
             reshuffles: 0,
             lister: None,
@@ -226,7 +236,7 @@ impl Ledger {
     }
 
     /// The messages of `queue` that a taker must see, since they have waited from before its operation began.
-    pub fn findable(&self, process: usize, queue: u8) -> impl Iterator<Item = (usize, &Message)> {
+    pub fn findable(&self, process: usize, queue: u16) -> impl Iterator<Item = (usize, &Message)> {
         let began = self.intents[process].began.0;
         let was_blocked = self.unblocked[usize::from(queue)] > began;
         self.findable_since(process, queue, began).filter(move |(_, message)| {
@@ -234,15 +244,16 @@ impl Ledger {
         })
     }
 
-    fn blockers(&self, queue: u8) -> impl Iterator<Item = (usize, &Message)> {
+    fn blockers(&self, queue: u16) -> impl Iterator<Item = (usize, &Message)> {
         self.present().filter(move |(_, message)| message.queue == queue && message.blocks != NEVER)
     }
 
-    fn findable_since(&self, process: usize, queue: u8, step: u64) -> impl Iterator<Item = (usize, &Message)> {
+    fn findable_since(&self, process: usize, queue: u16, step: u64) -> impl Iterator<Item = (usize, &Message)> {
         let intent = &self.intents[process];
         self.present().filter(move |(_, message)| {
             message.queue == queue
                 && message.findable <= step
+                && message.withheld.is_none()
                 && (intent.takes != Some(true) || is_marked(message.body()))
         })
     }
@@ -251,10 +262,39 @@ impl Ledger {
     pub fn returned(&mut self, process: usize, now: u64) {
         for &number in self.slots.iter().flatten() {
             let message = &mut self.messages[number];
+            require!(message.withheld != Some(process), "p{process} returned, and still withholds message {number}");
             if message.lister.take_if(|lister| *lister == process).is_some() {
                 let hidden = matches!(message.state, State::Ready(_)) && message.findable == NEVER;
                 require!(!hidden, "p{process} returned before message {number} was listed");
                 message.armed = now;
+            }
+        }
+    }
+
+    /// Whether a solo consumer has had a mark at any time since the operation of `process` began.
+    pub fn may_withhold_from(&self, process: usize) -> bool {
+        !self.solo_marks.is_empty() || self.unmarked > self.intents[process].began.0
+    }
+
+    pub fn mark_written(&mut self, machine: &Machine, process: usize, actor: u16, mark: u64) {
+        if self.solo_marks.remove(&actor) {
+            self.unmarked = machine.now.get();
+        }
+        // The higher bits of a solo word say that the privilege is ending, or has ended.
+        let is_named =
+            |queue: u16| machine.peek(machine.build.geo.queue(queue) + SOLO) & 0x1fff == u64::from(actor) + 1;
+        if mark == 0 || !(0..machine.areas.get()).any(is_named) {
+            return;
+        }
+        self.solo_marks.insert(actor);
+        let row = machine.peek(machine.build.geo.row(actor));
+        for (_, number) in self.slots.iter().enumerate().filter(|&(slot, _)| row >> slot & 1 != 0) {
+            let Some(message) = number.map(|number| &mut self.messages[number]) else { continue };
+            if matches!(message.state, State::Ready(_))
+                && message.state == Word(mark).state()
+                && is_named(message.queue)
+            {
+                message.withheld = Some(process);
             }
         }
     }
@@ -281,7 +321,10 @@ impl Ledger {
                     "slot {slot} owes a result, and becomes {new:?}"
                 );
             }
-            (State::Writing { .. }, State::Writing { .. }) | (State::Retired { .. }, State::Free) => return,
+            (State::Writing { actor, .. }, State::Writing { actor: next, .. }) => {
+                return require!(actor == next, "p{process} claims slot {slot} under its writer");
+            }
+            (State::Retired { .. }, State::Free) => return,
             (State::Writing { actor, .. }, State::Free) => {
                 let holder = machine.locks.borrow()[usize::from(actor / 2)];
                 return require!(holder == Some(process), "p{process} frees slot {slot} under its writer");
@@ -297,9 +340,22 @@ impl Ledger {
         if old != new && std::mem::replace(&mut message.blocks, NEVER) != NEVER {
             self.unblocked[usize::from(message.queue)] = machine.now.get();
         }
+        if old != new && message.withheld.take().is_some() && matches!(new, State::Parked(_)) {
+            message.findable = machine.now.get();
+        }
         match (old, new) {
+            (State::Held { actor, queue, report: 0 }, State::Held { actor: same, report: 1.., .. })
+                if actor == same =>
+            {
+                require!(machine.build.settings(queue).lease == 0, "message {number} had a lease, and no stamp");
+            }
             (State::Held { .. }, State::Held { .. }) => self.report(process, number, old != new),
             _ if old == new => {}
+            // Its position was lapped before it was listed.
+            (State::Ready(_), State::Parked(_)) if message.findable == NEVER => {
+                let now = machine.now.get();
+                (message.findable, message.standing.until, message.releasing) = (now, now, false);
+            }
             (State::Ready(_), State::Ready(_) | State::Parked(_)) | (State::Moving(_), State::Moving(_)) => {}
             (State::Writing { .. }, State::Staged(_)) => {}
             (State::Ready(_) | State::Parked(_), State::Held { .. }) => self.take(process, number),
@@ -325,15 +381,19 @@ impl Ledger {
     fn publish(&mut self, machine: &Machine, process: usize, slot: u32) {
         let (geo, intent) = (&machine.build.geo, &mut self.intents[process]);
         let Some(number) = intent.drafts.pop() else { fail(format!("p{process} publishes what it did not push")) };
-        let id = Head(std::array::from_fn(|index| machine.peek(geo.slot(slot) + LIFE + index))).identity(slot);
+        let head = machine.head(slot);
+        let id = head.identity(slot);
         require!(self.messages.iter().all(|other| other.id != Some(id)), "message {number} repeats the id {id:?}");
         let message = &mut self.messages[number];
         (message.id, message.moved.0) = (Some(id), intent.claimed);
         self.slots[slot as usize] = Some(number);
 
         let owner = Cell::new(id.birth, slot + 1).0;
-        let owned = (0..geo.block_count()).filter(|&block| machine.peek(geo.owner(block)) == owner).count();
-        let needed = if message.spec.len > geo.inline_bytes() { geo.blocks_for(message.spec.len) } else { 0 };
+        let blocks: Vec<u32> =
+            (0..geo.block_count()).filter(|&block| machine.peek(geo.owner(block)) == owner).collect();
+        let links = if head.is_in_pieces() { blocks.chunk_by(|low, high| low + 1 == *high).count() } else { 0 };
+        let (owned, bytes) = (blocks.len(), message.spec.len + 8 * links);
+        let needed = if message.spec.len > geo.inline_bytes() { geo.blocks_for(bytes) } else { 0 };
         let has_note = matches!(machine.word(slot).state(), State::Dead { .. });
         require!(owned == needed || has_note, "message {number} owns {owned} blocks, and needs {needed}");
     }
@@ -390,7 +450,7 @@ impl Ledger {
         let (message, intent) = (&mut self.messages[number], &self.intents[process]);
         require!(plan.verb != Verb::Dead(Reason::Damaged) || message.damaged, "message {number} is torn");
         if !by_holder && !requeued {
-            let (turn, lease) = (&self.turns[message.turn], SETTINGS[usize::from(message.queue)].lease);
+            let (turn, lease) = (&self.turns[message.turn], machine.build.settings(message.queue).lease);
             let gone = self.killed[turn.holder] || (intent.parts && turn.holder == process);
             let silent = lease != 0 && machine.monotonic.get() - turn.reported > lease;
             require!(gone || silent, "p{process} takes message {number} from a holder that is in its rights");
@@ -398,7 +458,7 @@ impl Ledger {
         }
         message.deliveries += 1;
         message.failures += u32::from(matches!(plan.tally, Tally::Failure | Tally::Retry));
-        message.reshuffles += u32::from(plan.verb != Verb::Return || intent.due.is_some());
+        message.reshuffles += u32::from(!matches!(plan.verb, Verb::Return | Verb::Dead(_)) || intent.due.is_some());
         (message.moved, message.queue) = ((machine.now.get(), Some(plan)), plan.queue);
         if plan.attachment != 0 && plan.verb != Verb::Finish {
             message.bodies.extend(intent.update.clone());
@@ -499,9 +559,9 @@ impl Ledger {
                 }
                 !by_holder || intent.due.is_none()
             }
-            (State::Delayed { due, .. }, Verb::Back | Verb::Return) => {
+            (State::Delayed { due, in_place: kept, .. }, Verb::Back | Verb::Return) => {
                 let slot = message.id.map_or(0, |id| id.slot);
-                let kept = Place::decode(machine.peek(machine.build.geo.slot(slot) + PLACE)).is_takeable();
+                require!(kept == machine.head(slot).place().is_takeable(), "message {number} has the wrong place");
                 message.timer = (due, fresh(0, now));
                 if kept {
                     message.blocks = now;

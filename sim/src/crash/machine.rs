@@ -5,13 +5,17 @@ use std::ops::Range;
 use std::time::Duration;
 
 use corosensei::Yielder;
+use quoit::engine::machine::{Barrier, Pair};
+use quoit::engine::rules::Rule;
+use quoit::engine::{Arena, Host, Memory};
+use quoit::format::directory::{Settings, peer};
 use quoit::format::geometry::Geometry;
+use quoit::format::record::{Head, LABEL};
 use quoit::format::word::Word;
-use quoit::protocol::memory::{Barrier, Pair, Rule};
-use quoit::protocol::{Core, Host, Memory};
 
 use super::disk::{Disk, LINE};
 use super::ledger::Ledger;
+use super::script::SETTINGS;
 
 /// The steps that one operation may take, whatever the others do or fail to do.
 const BUDGET: u32 = 30_000;
@@ -36,10 +40,19 @@ pub fn fail(complaint: String) -> ! {
 pub struct Build {
     pub geo: Geometry,
     pub on_disk: bool,
+    /// Whether queues have their leases. Only without one does a consumer go solo, or hurry.
+    pub leases: bool,
     /// The rule that is switched off.
     pub without: Option<Rule>,
     /// Whether to print each step.
     pub trace: bool,
+}
+
+impl Build {
+    pub fn settings(&self, queue: u16) -> Settings {
+        let settings = SETTINGS[usize::from(queue)];
+        Settings { lease: if self.leases { settings.lease } else { 0 }, ..settings }
+    }
 }
 
 /// One boot of a computer with one store.
@@ -47,7 +60,7 @@ pub struct Machine {
     pub build: Build,
     pub words: Vec<Cell<u64>>,
     /// Queue areas in the file.
-    pub areas: Cell<u8>,
+    pub areas: Cell<u16>,
     /// Only a trial that cuts the power or fails a sync keeps track of the disk.
     pub disk: RefCell<Option<Disk>>,
     pub ledger: RefCell<Ledger>,
@@ -92,7 +105,7 @@ impl Machine {
     /// The protocol as `process` runs it. With no `yielder`, nothing can interrupt it.
     pub fn attach<'a>(&'a self, process: usize, yielder: Option<&'a Yielder<(), ()>>) -> Sim<'a> {
         let mem = Port { machine: self, process, yielder, budget: Cell::new(BUDGET) };
-        Core { mem, geo: self.build.geo.clone(), store_id: 0x5eed, on_disk: self.build.on_disk }
+        Arena { mem, geo: self.build.geo.clone(), store_id: 0x5eed, on_disk: self.build.on_disk }
     }
 
     /// Reads a word without taking a step.
@@ -102,7 +115,22 @@ impl Machine {
 
     /// A slot's state word, without taking a step.
     pub fn word(&self, slot: u32) -> Word {
-        Word(self.peek(self.build.geo.slot(slot)))
+        Word(self.peek(self.build.geo.front(slot)))
+    }
+
+    /// A slot's header, without taking a step.
+    pub fn head(&self, slot: u32) -> Head {
+        let geo = &self.build.geo;
+        let at = |index: usize| if index == 0 { geo.front(slot) + LABEL } else { geo.back(slot) + index - 1 };
+        Head::decode(std::array::from_fn(|index| self.peek(at(index))))
+    }
+
+    /// The actor whose mark is the word `at`.
+    fn marker(&self, at: usize) -> Option<u16> {
+        let geo = &self.build.geo;
+        let offset = Some(at.wrapping_sub(geo.peer(0) + peer::MARKS)).filter(|_| at < geo.free_hint(0))?;
+        (at >= geo.peer(0) + peer::MARKS && offset % peer::WORDS < 2)
+            .then(|| (offset / peer::WORDS * 2 + offset % 2) as u16)
     }
 
     /// Lets time pass on both clocks.
@@ -135,9 +163,9 @@ impl Machine {
         if let Some(disk) = &mut *self.disk.borrow_mut() {
             disk.write(self.now.get(), at, value);
         }
-        let slot_words = geo.slot(1) - geo.slot(0);
-        let slot = (at.wrapping_sub(geo.slot(0)) / slot_words) as u32;
-        if at >= geo.slot(0) && slot < geo.slot_count() && at == geo.slot(slot) {
+        let slot_words = geo.front(1) - geo.front(0);
+        let slot = (at.wrapping_sub(geo.front(0)) / slot_words) as u32;
+        if at >= geo.front(0) && slot < geo.slot_count() && at == geo.front(slot) {
             let pin = if Word(value).is_pinned() { ", pinned" } else { "" };
             self.say(format_args!("p{process}     slot {slot} becomes {:?}{pin}", Word(value).state()));
             if self.watched.get() {
@@ -146,14 +174,17 @@ impl Machine {
             return;
         }
         self.say(format_args!("p{process}     [{at}] = {value:#x}"));
-        if self.watched.get() && at >= geo.file_words(0) && at >= geo.ring(geo.areas_in(at) as u8, 1) {
+        if let Some(actor) = self.marker(at).filter(|_| self.watched.get()) {
+            self.ledger.borrow_mut().mark_written(self, process, actor, value);
+        }
+        if self.watched.get() && at >= geo.file_words(0) && at >= geo.ring(geo.areas_in(at) as u16, 1) {
             self.ledger.borrow_mut().cell_written(self, at, value);
         }
     }
 }
 
 /// The protocol over simulated memory.
-pub type Sim<'a> = Core<Port<'a>>;
+pub type Sim<'a> = Arena<Port<'a>>;
 
 /// One process's view of the machine.
 pub struct Port<'a> {
@@ -291,6 +322,15 @@ impl Host for Port<'_> {
         woken
     }
 
+    fn may_go_solo(&self) -> bool {
+        true
+    }
+
+    /// An actor takes every chance.
+    const SOLO_PATIENCE: u32 = 0;
+
+    fn heavy_barrier(&self, _: Barrier) {}
+
     fn lock_peer(&self, peer: u16) -> bool {
         self.step();
         let lock = &mut self.machine.locks.borrow_mut()[usize::from(peer)];
@@ -312,11 +352,11 @@ impl Host for Port<'_> {
         self.machine.disk.borrow_mut().as_mut().map_or(Ok(()), |disk| disk.sync(self.process, began, words, areas))
     }
 
-    fn has_area(&self, queue: u8) -> bool {
+    fn has_area(&self, queue: u16) -> bool {
         queue < self.machine.areas.get()
     }
 
-    fn make_area(&self, queue: u8) -> Result<(), i32> {
+    fn make_area(&self, queue: u16) -> Result<(), i32> {
         self.step();
         self.machine.areas.set(self.machine.areas.get().max(queue + 1));
         Ok(())

@@ -1,24 +1,23 @@
 //! Power cuts, and what a rebuild must make of them.
 
 use fastrand::Rng;
-use quoit::format::word::{Reason, State, Verb};
-use quoit::protocol::audit::Depth;
-use quoit::protocol::rebuild::Site;
+use quoit::engine::parts::disk::Site;
+use quoit::engine::repair::audit::Depth;
+use quoit::format::word::{ASIDE, Reason, State, Verb};
 
 use super::client::read;
 use super::disk::Disk;
 use super::ledger::{Commit, Ledger, Message, NEVER, PROCESSES, Promised, Standing};
 use super::machine::{Machine, Sim, fail, require};
-use super::script::SETTINGS;
 use super::world::{KEEPER, World, site};
 
 /// Opens the store as the library does: it is rebuilt if it has moved, or if it is unsound.
 fn open(sim: &Sim<'_>, site: Site) {
-    let mut sound = sim.lives_at(site);
+    let mut sound = sim.disk().lives_at(site);
     if sound {
-        sim.audit(Depth::Structure, |_| sound = false, |_| {});
+        sim.audits().run(Depth::Structure, |_| sound = false, |_| {});
     }
-    require!(sound || sim.rebuild(site, |_| {}).is_ok(), "the rebuild fails");
+    require!(sound || sim.rebuilds().run(site, |_| {}).is_ok(), "the rebuild fails");
 }
 
 impl World {
@@ -71,12 +70,13 @@ impl World {
         self.audit();
         let mut ledger = machine.ledger.take();
         for &(name, queue) in &ledger.queues {
-            let whole = sim.find_queue(name) == Some(queue) && sim.settings(queue) == SETTINGS[usize::from(queue)];
+            let whole = sim.directory().find(name) == Some(queue)
+                && sim.directory().settings(queue) == machine.build.settings(queue);
             require!(whole, "queue {name} is lost");
         }
         let mut found: Vec<Option<State>> = vec![None; ledger.messages.len()];
-        for (slot, state) in sim.states() {
-            let id = sim.head(slot).identity(slot);
+        for (slot, state) in (0..sim.geo.slot_count()).map(|slot| (slot, sim.states().get(slot))) {
+            let id = sim.headers().get(slot).identity(slot);
             let number = ledger.messages.iter().position(|message| message.id == Some(id));
             ledger.slots[slot as usize] = match (state, number) {
                 (State::Free, _) => None,
@@ -101,6 +101,7 @@ impl World {
         }
         ledger.turns.iter_mut().for_each(|turn| turn.landed = Some(State::Free));
         ledger.killed = Default::default();
+        ledger.solo_marks.clear();
         *machine.ledger.borrow_mut() = ledger;
         machine.watched.set(true);
     }
@@ -111,6 +112,8 @@ fn require_promises(number: usize, message: &Message, found: Option<State>) {
     let Some(state) = found else {
         return require!(!(persistent && promised.kept) || message.is_over(), "message {number} is lost");
     };
+    let is_at_home = [message.spec.queue, message.queue].map(Some).contains(&state.queue());
+    require!(is_at_home, "message {number} is in a queue that it was never sent to");
     require!(!promised.gone, "message {number} is back, though it was gone for good");
     require!(!(persistent && promised.dead) || matches!(state, State::Dead { .. }), "dead letter {number} lives");
     // Until it is moved, its delay is the one that it was pushed with.
@@ -154,8 +157,8 @@ fn adopt(sim: &Sim<'_>, number: usize, message: &mut Message, found: Option<Stat
         (message.state, message.promised) = (State::Free, Promised { gone: true, ..Promised::default() });
         return;
     };
-    let (head, now) = (sim.head(id.slot), sim.mem.machine.now.get());
-    let body = sim.verify(id.slot, &head).map(|extent| read(sim, extent));
+    let (head, now) = (sim.headers().get(id.slot), sim.mem.machine.now.get());
+    let body = sim.attachments().verified_content(id.slot, &head).map(|extent| read(sim, extent));
     let oldest = if message.spec.persistent { message.promised.version } else { 0 };
     let Some(body) = body.filter(|body| message.bodies[oldest..].contains(body)) else {
         fail(format!("message {number} is torn, or has lost an update"))
@@ -165,16 +168,20 @@ fn adopt(sim: &Sim<'_>, number: usize, message: &mut Message, found: Option<Stat
         0 => (message.standing.began, message.standing.until.min(now)),
         _ => (message.born, now),
     };
-    let kept = Some(head.place()).filter(|place| matches!(state, State::Delayed { .. }) && place.is_takeable());
+    let kept = Some(head.place()).filter(|_| matches!(state, State::Delayed { in_place: true, .. }));
+    let is_aside = matches!(state, State::Dead { .. } | State::Delayed { in_place: false, .. });
+    require!(!is_aside || head.place().level == ASIDE, "message {number} has no order stamp");
     let standing = Standing { level: place.or(kept).map_or(0, |place| place.level), from, until, began: from };
     let due = if let State::Delayed { due, .. } = state { Some(due) } else { None };
     *message = Message {
+        spec: message.spec.to(state.queue().unwrap_or(message.queue)),
         bodies: vec![body],
         state,
         queue: state.queue().unwrap_or(message.queue),
         standing,
         timer: (due.unwrap_or(0), standing),
         releasing: false,
+        withheld: None,
         blocks: kept.map_or(NEVER, |_| now),
         findable: place.map_or(NEVER, |_| now),
         reshuffles: 0,

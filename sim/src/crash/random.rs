@@ -4,7 +4,7 @@ use fastrand::Rng;
 use quoit::format::geometry::Sizes;
 use quoit::format::word::Tally;
 
-use super::scenarios::{Scenario, TINY};
+use super::scenarios::{Scenario, TINY, WIDE};
 use super::script::{How, LEASE, MAIN, NEXT, Op, Send, Spec, To};
 
 /// The name of every such scenario.
@@ -19,10 +19,17 @@ pub fn scenario(seed: u64) -> Scenario {
         group: 1 << rng.u32(..3),
         hint_every: 1 << rng.u32(..3),
         log: 1 << rng.u32(..3),
-        ..TINY
+        window: 1 << rng.u32(..4),
+        ..pick(rng, [TINY, TINY, WIDE])
     };
     let setup = vec![(0, (0..rng.usize(..4)).map(|_| Op::Push(spec(rng))).collect())];
-    Scenario { name: NAME, sizes, setup, race: (0..rng.usize(2..=4)).map(|_| script(rng)).collect() }
+    Scenario {
+        name: NAME,
+        sizes,
+        needs_lease: false,
+        setup,
+        race: (0..rng.usize(2..=4)).map(|_| script(rng)).collect(),
+    }
 }
 
 pub fn script(rng: &mut Rng) -> Vec<Op> {
@@ -41,7 +48,7 @@ fn spec(rng: &mut Rng) -> Spec {
     Spec {
         queue: if one_in(rng, 5) { NEXT } else { MAIN },
         priority: pick(rng, [5, 5, 5, 5, 5, 5, 9, 10]),
-        len: pick(rng, [0, 9, 70, 128, 129, 200]),
+        len: pick(rng, [0, 9, 64, 70, 128, 129, 200, 270]),
         persistent: !one_in(rng, 4),
         delay: pick(rng, [0, 0, 0, 0, 0, 0, 40, 90]),
         life: pick(rng, [0, 0, 0, 0, 0, 0, 0, 70]),
@@ -55,7 +62,7 @@ fn send(rng: &mut Rng, may_delay: bool) -> Send {
     let send = Send {
         to: if delays && !may_delay { To::Next } else { to },
         tally: pick(rng, [Tally::Same, Tally::Failure, Tally::Failure, Tally::Retry]),
-        note: pick(rng, [0, 0, 20]),
+        note: pick(rng, [0, 0, 0, 20, 70]),
         update: pick(rng, [0, 0, 30, 100]),
     };
     if delays && may_delay { send.update(0) } else { send }
@@ -85,6 +92,7 @@ fn phrase(rng: &mut Rng) -> Vec<Op> {
         19 => vec![settlement(rng)],
         20 => vec![Op::Take(queue, How::Waiting), Op::Finish],
         21 => vec![Op::Browse(queue)],
+        22 if rng.bool() => vec![Op::Peek(message)],
         22 => vec![Op::Pin(message), Op::Unpin],
         23 => vec![Op::Remove(message)],
         24 => vec![Op::Promote(message)],

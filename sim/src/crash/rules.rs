@@ -1,16 +1,23 @@
 //! For each rule of the protocol, a search that fails without it.
 
-use quoit::protocol::memory::Rule;
+use quoit::engine::rules::Rule;
 
 use super::trial::Fault;
 
 /// A rule, and the scenario and fault that show why it is there.
 pub const CASES: &[(Rule, &str, Fault)] = &[
     (Rule::BitBeforeWord, "push", Fault::Kill),
+    (Rule::MarkBeforeWord, "push", Fault::Kill),
+    (Rule::EndSolo, "solo-take", Fault::Freeze),
+    (Rule::RespectMark, "solo-take", Fault::Freeze),
+    (Rule::SignalAfterMark, "wake-marked", Fault::Freeze),
+    (Rule::ParkLapped, "solo-lapped", Fault::Kill),
+    (Rule::SoloChecksAgain, "solo-begins", Fault::Shuffle),
+    (Rule::RecoverWithheld, "solo-take", Fault::Kill),
     (Rule::ParkOverwritten, "push-overwrite", Fault::Freeze),
     (Rule::FollowMovedWord, "push-helped", Fault::Race),
-    (Rule::FinishListingFirst, "push-relisted", Fault::Race),
-    (Rule::RecoverListing, "push", Fault::Kill),
+    (Rule::FinishLinkFirst, "push-relisted", Fault::Race),
+    (Rule::RecoverLink, "push", Fault::Kill),
     (Rule::ReturnToPosition, "push-return", Fault::Freeze),
     (Rule::AlwaysBumpVersion, "revoke-parked", Fault::Race),
     (Rule::RereadPending, "take-pending", Fault::Freeze),
@@ -54,10 +61,15 @@ pub const CASES: &[(Rule, &str, Fault)] = &[
     (Rule::SyncAfterUpdate, "update-again", Fault::Cut),
     (Rule::SyncStaged, "commit", Fault::Cut),
     (Rule::SyncCommit, "commit", Fault::Cut),
-    (Rule::SyncListed, "commit", Fault::Cut),
+    (Rule::SyncLinked, "commit", Fault::Cut),
     (Rule::RewriteAfterFailedSync, "push-paged", Fault::FailSync),
     (Rule::RebuildChecksSums, "push", Fault::Cut),
     (Rule::RebuildChecksBlocks, "push-heap", Fault::Cut),
+    (Rule::RebuildChecksPlace, "take-unsynced", Fault::Cut),
+    (Rule::KeepLastPlace, "reject", Fault::Cut),
+    (Rule::RebuildStamps, "retry", Fault::Cut),
+    (Rule::TieUpdateToLabel, "push-over-update", Fault::Cut),
+    (Rule::SpoilHeaderFirst, "push-over-counts", Fault::Cut),
     (Rule::RebuildParks, "push-overwrite", Fault::Cut),
     (Rule::ResidenceLast, "push", Fault::CutTwice),
     (Rule::RenewEpoch, "push", Fault::Cut),

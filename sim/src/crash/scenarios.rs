@@ -11,6 +11,7 @@ pub const TINY: Sizes = Sizes {
     capacity: 4,
     spare_slots: 2,
     urgent_slots: 1,
+    window: 2,
     slot_size: 192,
     group: 2,
     ring: 4,
@@ -25,12 +26,17 @@ pub const TINY: Sizes = Sizes {
     align: 64,
 };
 
+/// The same with wider slots and blocks, so that content can also lie in a tail alone, or in a home block.
+pub const WIDE: Sizes = Sizes { slot_size: 256, block_size: 256, blocks: 4, spare_blocks: 2, ..TINY };
+
 /// What some processes do.
 #[derive(Clone, Debug)]
 pub struct Scenario {
     /// One word.
     pub name: &'static str,
     pub(super) sizes: Sizes,
+    /// Whether it makes no sense without a lease. Other scenarios run both with and without.
+    pub(super) needs_lease: bool,
     /// What happens first, with no faults, and which process does it.
     pub(super) setup: Vec<(usize, Vec<Op>)>,
     /// What each process then does.
@@ -39,7 +45,7 @@ pub struct Scenario {
 
 impl Scenario {
     fn new(name: &'static str) -> Self {
-        Self { name, sizes: TINY, setup: Vec::new(), race: Vec::new() }
+        Self { name, sizes: TINY, needs_lease: false, setup: Vec::new(), race: Vec::new() }
     }
 
     fn after(mut self, process: usize, ops: impl Into<Vec<Op>>) -> Self {
@@ -55,6 +61,14 @@ impl Scenario {
     fn ring(mut self, cells: u64) -> Self {
         self.sizes.ring = cells;
         self
+    }
+
+    fn sized(self, sizes: Sizes) -> Self {
+        Self { sizes, ..self }
+    }
+
+    fn leased(self) -> Self {
+        Self { needs_lease: true, ..self }
     }
 
     /// How many processes race in it.
@@ -94,18 +108,23 @@ fn parked(name: &'static str) -> Scenario {
 
 /// Every written scenario.
 pub fn all() -> Vec<Scenario> {
-    [pushes(), takes(), settlements(), management(), housekeeping(), transactions(), sleeps()].concat()
+    [pushes(), contents(), solos(), takes(), settlements(), management(), housekeeping(), transactions(), sleeps()]
+        .concat()
 }
 
 fn pushes() -> Vec<Scenario> {
     let new = Scenario::new;
     vec![
         new("push").with([Push(SMALL), Push(SMALL.volatile())]).with([Push(SMALL), TAKE, Finish]),
+        new("push-quick")
+            .after(0, [Push(SMALL.volatile())])
+            .with([Push(SMALL.volatile()), Push(LARGE.volatile()), Push(LARGE.volatile())])
+            .with([TAKE, Finish, Push(SMALL.volatile())]),
         new("push-heap").with([Push(Spec { len: 200, ..LARGE })]).with([Push(LARGE)]),
         new("push-reused")
             .after(0, [Batch(vec![LARGE, LARGE, SMALL, SMALL]), TAKE, Finish, TAKE, Finish])
             .with([Push(LARGE)]),
-        Scenario { sizes: Sizes { align: 4096, ..TINY }, ..new("push-paged") }.with([Push(LARGE)]),
+        new("push-paged").sized(Sizes { align: 4096, ..TINY }).with([Push(LARGE)]),
         new("push-timed").with([Push(SMALL.delay(50)), Push(SMALL.life(50))]).with([Tick(60), Timers]),
         new("push-ticket").with([Submit(LARGE), Unpin]).with([TAKE, FinishWith(30)]),
         new("push-batch").with([Batch(vec![SMALL, LARGE, SMALL.priority(9)])]).with([TAKE]),
@@ -117,6 +136,76 @@ fn pushes() -> Vec<Scenario> {
         new("push-helped").with([Push(SMALL)]).with([Push(SMALL), Promote(0)]),
         new("push-relisted").with([Push(SMALL), TAKE]).with([Promote(0), TAKE, Settle(Send::to(To::Back))]),
         new("push-return").with([Push(SMALL), TAKE, TAKE, RELEASE, RELEASE]).with([Push(SMALL)]),
+    ]
+}
+
+fn contents() -> Vec<Scenario> {
+    let wide = |name| Scenario::new(name).sized(WIDE);
+    // Five blocks are free, and no more than three in a row.
+    let gapped = |name| Scenario::new(name).after(0, [Push(LARGE), Push(LARGE), Push(SMALL), Remove(0)]);
+    vec![
+        wide("tail-and-split")
+            .with([Push(SMALL.bytes(100)), Push(SMALL.bytes(150))])
+            .with([TAKE, Settle(FAIL.note(20))]),
+        wide("home-block")
+            .after(0, [Push(SMALL.bytes(200)), Push(SMALL), TAKE])
+            .with([Finish, TAKE, Finish])
+            .with([Push(SMALL.bytes(200))]),
+        gapped("pieces").with([Push(LARGE.bytes(250))]).with([Push(LARGE)]),
+        gapped("pieces-attached").after(0, [TAKE]).with([Settle(UPDATE.update(200))]).with([Peek(1)]),
+        holding("peek").with([Settle(FAIL.note(20)), TAKE, Finish, Push(LARGE)]).with([Peek(0)]),
+        holding("notes")
+            .after(0, [Settle(FAIL.note(70)), TAKE])
+            .with([Settle(FAIL.note(20)), TAKE, Settle(Send::to(To::Dead).note(70))])
+            .with([Peek(0)]),
+        Scenario::new("push-over-update")
+            .sized(Sizes { capacity: 1, ..TINY })
+            .after(0, [Push(SMALL), TAKE, Settle(UPDATE), TAKE, Finish])
+            .with([Push(SMALL.to(NEXT))]),
+        Scenario::new("take-unsynced").after(0, [Batch(vec![SMALL.volatile().bytes(1); 3])]).with([TAKE, TAKE]),
+        Scenario::new("push-over-counts")
+            .sized(Sizes { capacity: 2, ..TINY })
+            .after(0, [Push(SMALL.bytes(1)), Push(SMALL), TAKE, Settle(UPDATE), Sync, TAKE, Finish])
+            .with([Push(SMALL.bytes(0))]),
+    ]
+}
+
+/// Process 0 is the solo consumer of a queue in which two messages wait. Process 2 has pushed them.
+fn solo(name: &'static str) -> Scenario {
+    Scenario::new(name)
+        .sized(Sizes { hint_every: 1, ..TINY })
+        .after(2, [Push(SMALL), Push(SMALL)])
+        .after(0, [TAKE, Finish, TAKE, Finish, Solo(MAIN)])
+        .after(2, [Push(SMALL), Push(SMALL)])
+}
+
+fn solos() -> Vec<Scenario> {
+    let round = [Push(SMALL.volatile().bytes(1)), TAKE, Finish];
+    let hurried = |name| {
+        let scenario = Scenario::new(name).sized(Sizes { hint_every: 1, ..TINY });
+        (0..10).fold(scenario, |scenario, _| scenario.after(0, round.clone())).after(0, [Push(SMALL)])
+    };
+    vec![
+        solo("solo-take").with([TAKE, Finish]).with([TAKE, Finish]),
+        solo("solo-lapped").ring(2).with([TAKE]).with([Push(SMALL), Push(SMALL)]),
+        solo("solo-managed").with([TAKE, Finish]).with([Pin(2), Requeue(2), Promote(2), Unpin]),
+        solo("solo-browsed").with([TAKE, Finish]).with([Browse(MAIN), Take(MAIN, How::Matching)]),
+        Scenario::new("solo-twin")
+            .sized(Sizes { hint_every: 1, ring: 1, ..TINY })
+            .after(1, [Push(SMALL), TAKE, Finish, Push(SMALL), TAKE, Finish, Solo(MAIN)])
+            .with([Push(SMALL)])
+            .with([Push(SMALL), TAKE]),
+        Scenario::new("solo-begins").with(vec![Abort(SMALL.bytes(0)); 4]).with(vec![Abort(SMALL.bytes(0)); 4]),
+        Scenario::new("solo-visited")
+            .after(0, [Push(SMALL)])
+            .after(1, [TAKE])
+            .with([Push(SMALL), Push(SMALL)])
+            .with([Commit(None, vec![SMALL.to(NEXT)])]),
+        hurried("hurried").with([TAKE, Finish]).with([Sweep]),
+        hurried("hurried-commit")
+            .after(0, [TAKE, Hurried])
+            .with([HandOver, Commit(None, vec![SMALL.to(NEXT)])])
+            .with([Sweep]),
     ]
 }
 
@@ -172,7 +261,7 @@ fn settlements() -> Vec<Scenario> {
         settle("requeue", Send::to(To::Back).tally(Tally::Failure)).with([Push(SMALL)]),
         settle("retry", Send::to(To::Delay(50)).tally(Tally::Retry)).with([Tick(50), Timers]),
         settle("forward", Send::to(To::Next).update(30)).with([Take(NEXT, How::Plain), Finish]),
-        settle("reject", Send::to(To::Dead).note(20)),
+        settle("reject", Send::to(To::Dead).note(70)),
         settle("update", UPDATE).with([Pin(0), Push(LARGE), Push(LARGE), Unpin]),
         holding("update-again").after(0, [Settle(UPDATE), TAKE]).with([Settle(UPDATE), Push(LARGE)]),
         Scenario::new("update-volatile")
@@ -180,7 +269,7 @@ fn settlements() -> Vec<Scenario> {
             .with([Settle(UPDATE), TAKE, Settle(UPDATE)])
             .with([Requeue(0), TAKE, Settle(UPDATE)]),
         holding("update-no-room").after(0, [Push(LARGE)]).with([Settle(UPDATE.update(300))]),
-        holding("progress").after(0, [SILENCE]).with([Progress, Finish]).with([Sweep]),
+        holding("progress").leased().after(0, [SILENCE]).with([Progress, Finish]).with([Sweep]),
         holding("hand-over").with([HandOver, Finish]).with([Requeue(0), TAKE, Finish]),
         full("finish-full").with([Finish]),
         full("settle-full").with([Settle(Send::to(To::Back)), TAKE, Settle(Send::to(To::Dead))]),
@@ -209,9 +298,14 @@ fn management() -> Vec<Scenario> {
 fn housekeeping() -> Vec<Scenario> {
     let delayed = [SMALL.delay(30), SMALL.delay(20), SMALL.delay(20), SMALL.delay(20)];
     vec![
-        holding("revoke").after(0, [SILENCE]).with([Settle(UPDATE)]).with([Sweep, TAKE, Finish]),
-        holding("retake").after(0, [SILENCE]).after(1, [Sweep]).with([TAKE, Finish, Finish]).with([Pin(0), Unpin]),
-        parked("revoke-parked").with([TAKE]).with([TAKE]).with([SILENCE, Sweep]),
+        holding("revoke").leased().after(0, [SILENCE]).with([Settle(UPDATE)]).with([Sweep, TAKE, Finish]),
+        holding("retake")
+            .leased()
+            .after(0, [SILENCE])
+            .after(1, [Sweep])
+            .with([TAKE, Finish, Finish])
+            .with([Pin(0), Unpin]),
+        parked("revoke-parked").leased().with([TAKE]).with([TAKE]).with([SILENCE, Sweep]),
         Scenario::new("timers").after(0, [Batch(delayed.into()), Tick(30)]).with([Timers]).with([Timers]),
         Scenario::new("timers-overtaken")
             .after(0, [Push(SMALL.delay(10)), Push(SMALL), Push(SMALL), Push(SMALL), Tick(10), Remove(1), Remove(3)])
@@ -231,10 +325,12 @@ fn housekeeping() -> Vec<Scenario> {
             .with([Remove(0), StepWall(-20), Push(SMALL.delay(20)), StepWall(20)]),
         holding("expiry").after(0, [Submit(SMALL.life(20)), Push(LARGE.life(20).delay(90)), Tick(20)]).with([Timers]),
         holding("clock-forward")
+            .leased()
             .after(1, [StepWall(HOUR), Sweep, TAKE, TAKE, Refused])
             .with([Progress, Finish])
             .with([Sweep, StepWall(HOUR), Sweep]),
         holding("clock-back")
+            .leased()
             .after(1, [TAKE, Finish, Push(SMALL.delay(50)), StepWall(-HOUR), SILENCE, Timers, TAKE, Refused])
             .after(1, [Sweep, TAKE, Succeeded, StepWall(HOUR)])
             .with([Timers])
@@ -274,6 +370,10 @@ fn sleeps() -> Vec<Scenario> {
         Scenario::new("wake-late-pusher")
             .after(0, [Batch(vec![SMALL; 3])])
             .with([Push(SMALL)])
+            .with([Remove(3), PushWaiting(SMALL)]),
+        Scenario::new("wake-marked")
+            .after(0, [Batch(vec![SMALL; 3])])
+            .with([Push(SMALL.volatile())])
             .with([Remove(3), PushWaiting(SMALL)]),
         full("wake-late-finisher").with([Finish]).with([Submit(SMALL), Remove(5), Unpin, PushWaiting(SMALL)]),
         full("wake-room").with([Finish]).with([PushWaiting(SMALL)]),

@@ -4,9 +4,9 @@ use quoit::format::directory::Settings;
 use quoit::format::word::Tally;
 
 /// The queue that most scenarios use.
-pub const MAIN: u8 = 0;
+pub const MAIN: u16 = 0;
 /// The queue that messages are forwarded to.
-pub const NEXT: u8 = 1;
+pub const NEXT: u16 = 1;
 /// The lease of [`MAIN`], in milliseconds.
 pub const LEASE: u64 = 100;
 /// The settings of [`MAIN`], of [`NEXT`], and of any queue that a scenario makes.
@@ -19,7 +19,7 @@ pub const SETTINGS: [Settings; 3] = [
 /// A message to push.
 #[derive(Clone, Copy, Debug)]
 pub struct Spec {
-    pub queue: u8,
+    pub queue: u16,
     pub priority: u8,
     /// Bytes of body.
     pub len: usize,
@@ -32,16 +32,20 @@ pub struct Spec {
     pub marked: bool,
 }
 
-/// A message that fits its slot, in two lines.
-pub const SMALL: Spec = Spec { queue: MAIN, priority: 5, len: 70, persistent: true, delay: 0, life: 0, marked: false };
+/// A message that fits its slot's front, in two lines.
+pub const SMALL: Spec = Spec { queue: MAIN, priority: 5, len: 60, persistent: true, delay: 0, life: 0, marked: false };
 /// A message that takes three heap blocks.
 pub const LARGE: Spec = Spec { len: 150, ..SMALL };
 /// A message that passes the filter.
 pub const MARKED: Spec = Spec { marked: true, ..SMALL };
 
 impl Spec {
-    pub const fn to(self, queue: u8) -> Self {
+    pub const fn to(self, queue: u16) -> Self {
         Self { queue, ..self }
+    }
+
+    pub const fn bytes(self, len: usize) -> Self {
+        Self { len, ..self }
     }
 
     pub const fn priority(self, priority: u8) -> Self {
@@ -133,9 +137,9 @@ pub enum Op {
     /// Pushes, and keeps a ticket.
     Submit(Spec),
 
-    Take(u8, How),
+    Take(u16, How),
     /// Reads the first messages of a queue.
-    Browse(u8),
+    Browse(u16),
 
     Finish,
     /// Finishes with a result of this many bytes.
@@ -151,6 +155,8 @@ pub enum Op {
 
     /// Pins a message, reads it, and keeps the pin.
     Pin(usize),
+    /// Copies a message with no pin.
+    Peek(usize),
     /// Joins again as an open store, and keeps a ticket for a message. That is a pin under which no body is read.
     Ticket(usize),
     /// Sleeps until the message under the oldest pin has an outcome.
@@ -161,7 +167,7 @@ pub enum Op {
     Promote(usize),
     Requeue(usize),
 
-    /// Recovers dead peers, and ends leases.
+    /// Recovers dead peers, stamps takes and ends leases.
     Sweep,
     Timers,
     /// Lets this many milliseconds pass.
@@ -181,6 +187,10 @@ pub enum Op {
     /// Makes a queue of this name, and pushes to it.
     CreateQueue(&'static str),
     Sync,
+    /// Fails the trial unless it is either the solo consumer of this queue, or has a lease.
+    Solo(u16),
+    /// Fails the trial unless the last take has either no stamp, or a lease.
+    Hurried,
     /// Fails the trial if the operation before was refused, or found nothing.
     Succeeded,
     /// Fails the trial if it was not.

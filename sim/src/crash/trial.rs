@@ -4,8 +4,8 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use fastrand::Rng;
+use quoit::engine::rules::Rule;
 use quoit::format::geometry::Geometry;
-use quoit::protocol::memory::Rule;
 
 use super::ages::AGES;
 use super::ledger::PROCESSES;
@@ -64,7 +64,7 @@ pub struct Trial<'a> {
     pub victim: usize,
     /// When the first fault strikes, and when the second does.
     pub steps: [u64; 2],
-    /// Chooses the store's age, what the others do, and what the disk keeps.
+    /// Chooses the store's age, whether it has leases, what the others do, and what the disk keeps.
     pub seed: u64,
     /// The rule that is switched off.
     pub without: Option<Rule>,
@@ -123,7 +123,8 @@ impl<'a> Trial<'a> {
         let geo = Geometry::new(self.scenario.sizes).expect("a scenario's sizes are valid");
         // In memory there are no checksums, so nothing hides a torn body.
         let in_memory = matches!(self.fault, Fault::Kill | Fault::Freeze | Fault::Race) && self.draw() % 2 == 1;
-        let build = Build { geo, on_disk: !in_memory, without: self.without, trace };
+        let leases = self.scenario.needs_lease || self.draw() % 3 == 2;
+        let build = Build { geo, on_disk: !in_memory, leases, without: self.without, trace };
         let mut world = World::create(build, self.draw() % AGES);
         let struck = catch_unwind(AssertUnwindSafe(|| {
             self.set_up(&mut world);

@@ -5,18 +5,18 @@ use std::rc::Rc;
 
 use corosensei::Coroutine;
 use corosensei::stack::DefaultStack;
+use quoit::engine::parts::disk::Site;
+use quoit::engine::parts::slots::{Admission, Stretch};
+use quoit::engine::repair::audit::Depth;
 use quoit::format::directory::Role;
 use quoit::format::record::Shape;
 use quoit::format::word::State;
-use quoit::protocol::audit::Depth;
-use quoit::protocol::rebuild::Site;
-use quoit::protocol::slots::Admission;
 
 use super::ages::age;
 use super::client::{Client, begin};
 use super::ledger::{Ledger, PROCESSES};
 use super::machine::{Build, Machine, Sim, fail, require};
-use super::script::{How, LARGE, LEASE, MAIN, MARKED, Op, SETTINGS, Spec};
+use super::script::{How, LARGE, LEASE, MAIN, MARKED, NEXT, Op};
 
 /// The process that keeps house. Scenarios use those below it.
 pub const JANITOR: usize = 5;
@@ -74,9 +74,10 @@ impl World {
         let ledger = Ledger { slots: vec![None; build.geo.slot_count() as usize], ..Ledger::default() };
         let world = Self::new(Machine::new(build, words, ledger), 1);
         let sim = world.observer();
-        sim.settle_in(site(1, 0));
-        for (name, settings) in ["main", "next"].into_iter().zip(SETTINGS) {
-            let queue = sim.create_queue(0, name, settings).expect("a new store has room for two queues");
+        sim.rebuilds().format(site(1, 0));
+        for (name, number) in [("main", MAIN), ("next", NEXT)] {
+            let settings = world.machine.build.settings(number);
+            let queue = sim.directory().create(0, name, settings).expect("a new store has room for two queues");
             world.machine.ledger.borrow_mut().queues.push((name, queue));
         }
         age(&world.machine, years);
@@ -156,7 +157,7 @@ impl World {
 
     /// The store's own invariants hold between any two steps.
     pub fn audit(&self) {
-        self.observer().audit(Depth::Content, |finding| fail(format!("the audit finds: {finding}")), |_| {});
+        self.observer().audits().run(Depth::Content, |finding| fail(format!("the audit finds: {finding}")), |_| {});
     }
 
     /// Sends the ring round more than twice. `greedy` laps finish every message, and the others only their own.
@@ -173,7 +174,7 @@ impl World {
             drain();
         }
         for lap in 0..=2 * geo.sizes().ring {
-            let large = lap % 2 == 1 && self.perform(BYSTANDER, &[Op::Push(Spec { marked: true, ..LARGE })]);
+            let large = lap % 2 == 1 && self.perform(BYSTANDER, &[Op::Push(MARKED.bytes(LARGE.len))]);
             if !large && !self.perform(BYSTANDER, &[Op::Push(MARKED)]) {
                 // A stopped process may hide the one slot that it has just freed.
                 let killed = self.machine.ledger.borrow().killed;
@@ -232,7 +233,7 @@ impl World {
     }
 
     fn drain(&self, process: usize) {
-        for queue in self.observer().queues() {
+        for queue in self.observer().directory().queues() {
             while self.perform(process, &[Op::Take(queue, How::Plain)]) {
                 self.perform(process, &[Op::Finish, Op::Succeeded]);
             }
@@ -244,7 +245,8 @@ impl World {
         let actor = &mut client.join(&sim, Role::Consumer).actors[0];
         begin(&sim);
         let mut reserve = |body: usize, admission: Admission| {
-            sim.reserve(actor, Shape { body: body as u32, ..Shape::default() }, admission).is_ok()
+            let shape = Shape { body: body as u32, ..Shape::default() };
+            sim.pushes().reserve(actor, &mut Stretch::default(), shape, admission).is_ok()
         };
         require!(reserve(sim.geo.heap_bytes(), Admission::push(5)), "part of the heap is lost");
         let sizes = sim.geo.sizes();

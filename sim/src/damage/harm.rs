@@ -4,7 +4,7 @@ use quoit::format::bits::unpack;
 use quoit::format::geometry::{Geometry, Sizes};
 use quoit::format::header;
 use quoit::format::preamble::{PREAMBLE_WORDS, Preamble};
-use quoit::format::record::{HEAD_WORDS, SIZE};
+use quoit::format::record::{FRONT_WORDS, LABEL, back};
 use quoit::format::word::Word;
 
 use crate::model::input::Input;
@@ -36,22 +36,33 @@ impl<'a> Victim<'a> {
     /// A word, from a region that is chosen first: the small ones matter as much as the large.
     fn target(&self, input: &mut Input<'_>) -> usize {
         let geo = self.geo;
-        let slot = |input: &mut Input<'_>| geo.slot(input.below(geo.slot_count() as usize) as u32);
+        let slot = |input: &mut Input<'_>| input.below(geo.slot_count() as usize) as u32;
         let region = match input.below(11) {
-            0 => return slot(input),
-            1 => return slot(input) + input.below(HEAD_WORDS),
-            2 => return geo.block(input.below(geo.block_count() as usize) as u32) + input.below(2),
+            0 => return geo.front(slot(input)),
+            1 => {
+                let slot = slot(input);
+                return match input.below(back::WORDS + 4) {
+                    offset @ ..back::WORDS => geo.back(slot) + offset,
+                    _ => input.pick(&[
+                        geo.front(slot) + LABEL,
+                        geo.front(slot) + LABEL,
+                        geo.front(slot) + FRONT_WORDS,
+                        geo.tail(slot),
+                    ]),
+                };
+            }
+            2 => return geo.block(input.below(geo.block_count() as usize) as u32) + input.below(3),
             3 => PREAMBLE_WORDS..header::WORDS,
             4 => header::WORDS..geo.free_hint(0),
-            5 => geo.free_hint(0)..geo.slot(0),
+            5 => geo.free_hint(0)..geo.front(0),
             6 => geo.row(0)..geo.event(0),
             7 => geo.owner(0)..geo.block(0),
             8 => {
-                let (queue, level) = (input.below(2) as u8, 1 + input.below(10) as u8);
+                let (queue, level) = (input.below(2) as u16, 1 + input.below(10) as u8);
                 return input.pick(&[geo.head_hint(queue, level), geo.tail_hint(queue, level)]);
             }
             9 => {
-                let queue = input.below(2) as u8;
+                let queue = input.below(2) as u16;
                 geo.log(queue, 0)..geo.file_words(usize::from(queue) + 1)
             }
             _ => 0..self.words.len(),
@@ -61,7 +72,9 @@ impl<'a> Victim<'a> {
 
     fn may_be_checksum(&self, at: usize) -> bool {
         let geo = self.geo;
-        (0..geo.slot_count()).any(|slot| geo.slot(slot) + SIZE == at)
+        // A short note starts with its own.
+        let of_slot = |slot| [geo.front(slot) + LABEL, geo.front(slot) + FRONT_WORDS, geo.tail(slot)];
+        (0..geo.slot_count()).flat_map(of_slot).any(|word| word == at)
             || (0..geo.block_count()).any(|block| geo.block(block) + 1 == at)
     }
 

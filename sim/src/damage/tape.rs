@@ -4,9 +4,9 @@ use std::cell::{Cell, RefCell};
 use std::ops::Range;
 use std::time::Duration;
 
+use quoit::engine::machine::{Barrier, Pair};
+use quoit::engine::{Host, Memory};
 use quoit::format::bits::unpack;
-use quoit::protocol::memory::{Barrier, Pair};
-use quoit::protocol::{Host, Memory};
 
 /// What the clocks say. It is long ago, and never changes, so a recording is the same every time.
 pub const NOW: u64 = 1_000_000;
@@ -84,6 +84,14 @@ impl Host for Tape {
         0
     }
 
+    fn may_go_solo(&self) -> bool {
+        true
+    }
+
+    const SOLO_PATIENCE: u32 = 0;
+
+    fn heavy_barrier(&self, _: Barrier) {}
+
     fn lock_peer(&self, peer: u16) -> bool {
         self.locked.replace(self.locked.get() | 1 << peer) & 1 << peer == 0
     }
@@ -96,11 +104,11 @@ impl Host for Tape {
         Ok(())
     }
 
-    fn has_area(&self, _: u8) -> bool {
+    fn has_area(&self, _: u16) -> bool {
         true
     }
 
-    fn make_area(&self, _: u8) -> Result<(), i32> {
+    fn make_area(&self, _: u16) -> Result<(), i32> {
         Ok(())
     }
 }

@@ -3,18 +3,18 @@
 use std::collections::HashMap;
 
 use quoit::Id;
+use quoit::engine::ops::claim::{Claim, Route, Settlement};
+use quoit::engine::ops::commit::{Fate, Output};
+use quoit::engine::ops::push::Draft;
+use quoit::engine::parts::actor::Actor;
+use quoit::engine::parts::contents::Content;
+use quoit::engine::parts::disk::Site;
+use quoit::engine::{Arena, Memory};
 use quoit::format::directory::{Role, Settings};
 use quoit::format::extension;
 use quoit::format::geometry::{Geometry, Sizes};
 use quoit::format::record::{EXPIRES, Facts, Identity, PERSISTENT};
 use quoit::format::word::{Reason, TIME, Tally};
-use quoit::protocol::content::Content;
-use quoit::protocol::inflight::Actor;
-use quoit::protocol::push::Draft;
-use quoit::protocol::rebuild::Site;
-use quoit::protocol::settle::{Claim, Route, Settlement};
-use quoit::protocol::transaction::{Fate, Output};
-use quoit::protocol::{Core, Memory};
 
 use super::tape::{NOW, Tape};
 use crate::model::input::noise;
@@ -24,7 +24,7 @@ use crate::model::scratch::{TINY, preamble};
 pub const KEY: &str = "k";
 /// The only note that is recorded.
 pub const NOTE: &str = "it went wrong";
-pub const SIZES: Sizes = Sizes { capacity: 20, ring: 4, queues: 3, ..TINY };
+pub const SIZES: Sizes = Sizes { capacity: 20, ring: 4, queues: 3, slot_size: 256, ..TINY };
 /// Queues that the recording makes. The directory has room for one more.
 const QUEUES: usize = 2;
 
@@ -43,19 +43,19 @@ impl Template {
     pub fn record(checksums: bool) -> Self {
         let preamble = preamble(SIZES);
         let (geo, mem) = (preamble.geometry.clone(), Tape::new(preamble.geometry.file_words(QUEUES)));
-        let core = Core { mem, geo: geo.clone(), store_id: preamble.store_id, on_disk: checksums };
-        core.mem.store_many(0, preamble.encode());
-        core.settle_in(Site { boot: 1, residence: 1, epoch: 1 });
-        core.create_queue(0, "jobs", Settings { max_attempts: 3, ..Settings::default() }).unwrap();
-        core.create_queue(0, "ordered", Settings { fifo: true, ..Settings::default() }).unwrap();
-        let made = core.mem.writes.borrow().len();
+        let arena = Arena { mem, geo: geo.clone(), store_id: preamble.store_id, on_disk: checksums };
+        arena.mem.store_many(0, preamble.encode());
+        arena.rebuilds().format(Site { boot: 1, residence: 1, epoch: 1 });
+        arena.directory().create(0, "jobs", Settings { max_attempts: 3, ..Settings::default() }).unwrap();
+        arena.directory().create(0, "ordered", Settings { fifo: true, ..Settings::default() }).unwrap();
+        let made = arena.mem.writes.borrow().len();
 
         let mut headers = Vec::new();
         extension::append(&mut headers, extension::KEY, &[KEY.as_bytes()]);
         extension::append(&mut headers, extension::INTEGER, &[b"\x01n", &1_i64.to_le_bytes()]);
-        let mut script = Script { core: &core, headers: &headers, bodies: HashMap::new() };
+        let mut script = Script { arena: &arena, headers: &headers, bodies: HashMap::new() };
         script.play();
-        Self { geo, writes: core.mem.writes.take(), made, bodies: script.bodies }
+        Self { geo, writes: arena.mem.writes.take(), made, bodies: script.bodies }
     }
 
     /// How many steps can be cut from the end.
@@ -72,7 +72,7 @@ impl Template {
 }
 
 struct Script<'a> {
-    core: &'a Core<Tape>,
+    arena: &'a Arena<Tape>,
     headers: &'a [u8],
     bodies: HashMap<Id, Vec<Vec<u8>>>,
 }
@@ -93,10 +93,10 @@ impl<'a> Script<'a> {
         self.bodies.entry(Id::from_bytes(identity.encode().to_be_bytes())).or_default().push(body.into());
     }
 
-    fn push(&mut self, actor: &mut Actor, queue: u8, draft: Draft, len: usize) -> Identity {
+    fn push(&mut self, actor: &mut Actor, queue: u16, draft: Draft, len: usize) -> Identity {
         let body = noise(self.bodies.len() as u64, len);
-        let mut tail = self.core.tail(queue, draft.facts.priority);
-        let identity = self.core.push(actor, &mut tail, &draft, &self.content(&body)).unwrap();
+        let mut lane = self.arena.pushes().lane(queue, draft.facts.priority);
+        let identity = self.arena.pushes().push_one(actor, &mut lane, &draft, &self.content(&body)).unwrap();
         self.remember(identity, &body);
         identity
     }
@@ -108,22 +108,24 @@ impl<'a> Script<'a> {
     }
 
     fn take(&self, consumer: &mut Actor) -> Claim {
-        self.core.take(consumer, &mut self.core.taker(0)).unwrap().claim
+        let mut taker = self.arena.takes().taker(consumer, 0);
+        self.arena.takes().take(consumer, &mut taker, false).unwrap().claim
     }
 
     fn play(&mut self) {
-        let core = self.core;
-        let join = |role: Role| core.actor(2 * core.join(role, "peer", 1).unwrap());
+        let arena = self.arena;
+        let join = |role: Role| Actor::new(arena, 2 * arena.membership().join(role, "peer", 1).unwrap());
         let [keeper, producer, consumer] = &mut [Role::Store, Role::Producer, Role::Consumer].map(join);
+        arena.pushes().enlist(producer);
         let noted = |route, tally| Settlement { note: Some(NOTE.as_bytes()), ..Settlement::new(route, tally) };
 
         // More than a ring holds, so that some are parked.
-        for len in [0, 30, 200, 8, 70, 3] {
+        for len in [0, 30, 300, 8, 150, 70] {
             self.push(producer, 1, draft(5), len);
         }
         // A length, and an LZ4 block: one literal, a match that repeats it, and five more literals.
         let packed = Content { compressed: true, ..self.content(b"\x64\0\0\0\x1fa\x01\0\x4b\x50aaaaa") };
-        let identity = core.push(producer, &mut core.tail(0, 2), &draft(2), &packed).unwrap();
+        let identity = arena.pushes().push_one(producer, &mut arena.pushes().lane(0, 2), &draft(2), &packed).unwrap();
         self.remember(identity, &[b'a'; 100]);
         for time in [NOW + 1, TIME.max()] {
             self.push(producer, 0, Draft { due: time, ..draft(2) }, 9);
@@ -131,40 +133,41 @@ impl<'a> Script<'a> {
             self.push(producer, 0, Draft { facts, due: 0, expiry: time }, 90);
         }
 
-        let (_, claim) = self.hold(producer, consumer, 100);
-        core.settle(consumer, claim, &noted(Route::Dead(Reason::Rejected), Tally::Same)).unwrap();
+        let (_, claim) = self.hold(producer, consumer, 160);
+        arena.claims().settle(consumer, claim, &noted(Route::Dead(Reason::Rejected), Tally::Same)).unwrap();
         let (_, claim) = self.hold(producer, consumer, 10);
-        core.settle(consumer, claim, &noted(Route::Delay(TIME.max()), Tally::Failure)).unwrap();
+        arena.claims().settle(consumer, claim, &noted(Route::Delay(TIME.max()), Tally::Failure)).unwrap();
 
         let (identity, claim) = self.hold(producer, consumer, 20);
         let body = noise(100, 80);
         let update = Settlement { update: Some(self.content(&body)), ..noted(Route::Place, Tally::Same) };
-        core.settle(consumer, claim, &update).unwrap();
+        arena.claims().settle(consumer, claim, &update).unwrap();
         self.remember(identity, &body);
         let claim = self.take(consumer);
-        core.settle(consumer, claim, &Settlement::new(Route::Queue(1), Tally::Reset)).unwrap();
+        arena.claims().settle(consumer, claim, &Settlement::new(Route::Queue(1), Tally::Reset)).unwrap();
 
         // A ticket keeps this one retired, with its result.
         let (identity, claim) = self.hold(producer, consumer, 5);
-        core.pin_id(keeper, identity).unwrap();
-        core.finish_with(consumer, claim, Some(b"a result")).unwrap();
+        arena.pins().pin_id(keeper, identity).unwrap().unwrap();
+        arena.finishes().finish_with(consumer, claim, Some(b"a result")).unwrap();
 
         // These stay in flight.
-        _ = self.hold(producer, consumer, 150);
+        _ = self.hold(producer, consumer, 250);
         let (_, claim) = self.hold(producer, consumer, 12);
         let (_, input) = self.hold(producer, consumer, 40);
-        core.progress(consumer, &claim).unwrap();
+        arena.claims().progress(consumer, &claim).unwrap();
 
-        let bodies = [noise(101, 120), noise(102, 4)];
+        let bodies = [noise(101, 220), noise(102, 4)];
         let outputs =
             [0, 1].map(|queue| Output { queue, draft: draft(5), content: self.content(&bodies[usize::from(queue)]) });
         let mut rooms = Vec::new();
-        core.commit(consumer, input, &Fate::Finish(None), &outputs, &mut rooms).unwrap();
+        let committed = arena.commits().attempt(consumer, &input, &Fate::Finish(None), &outputs, &mut rooms);
+        arena.claims().conclude(consumer, input, committed).unwrap();
         rooms.iter().zip(&bodies).for_each(|(room, body)| self.remember(room.identity, body));
 
         let identity = self.push(producer, 0, draft(2), 6);
-        core.pin_id(keeper, identity).unwrap();
-        assert!(core.promote(keeper, identity.slot));
-        core.unpin(keeper, identity.slot);
+        arena.pins().pin_id(keeper, identity).unwrap().unwrap();
+        assert!(arena.management().promote(keeper, identity.slot));
+        arena.slots().unpin(keeper, identity.slot);
     }
 }

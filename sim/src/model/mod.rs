@@ -89,7 +89,20 @@ fn create(path: &Path, input: &mut Input<'_>) -> Sizes {
         return Sizes::standard(capacity as u64, 128, 8192, PEERS as u64);
     }
     let [ring, group, log, hint_every] = [(); 4].map(|()| input.pick(&[4, 1, 2, 16]));
-    let sizes = Sizes { capacity: capacity as u64, ring, group, log, hint_every, peers: PEERS as u64, ..scratch::TINY };
+    // These follow from the rest, so that they take nothing from the input.
+    let slot_size = [128, 256, 192][(ring + group + log + hint_every) as usize % 3];
+    let block_size = if ring == 2 { 256 } else { 64 };
+    let sizes = Sizes {
+        capacity: capacity as u64,
+        slot_size,
+        block_size,
+        ring,
+        group,
+        log,
+        hint_every,
+        peers: PEERS as u64,
+        ..scratch::TINY
+    };
     scratch::write_empty(path, sizes);
     sizes
 }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use quoit::format::geometry::Sizes;
+use quoit::format::geometry::{FRONT_BYTES, Sizes};
 use quoit::{DeadReason, Envelope, Id, Outcome, State};
 
 use super::letter::{Letter, Sieve};
@@ -229,6 +229,12 @@ impl Reference {
 
     pub fn content_blocks(&self, bytes: usize) -> usize {
         if bytes <= self.inline() { 0 } else { bytes.div_ceil(self.sizes.block_size as usize) }
+    }
+
+    /// Bytes of note that fit in a slot's front, and in its tail.
+    pub fn note_rooms(&self) -> [usize; 2] {
+        let front = self.inline().min(FRONT_BYTES);
+        [front, self.inline() - front].map(|bytes| bytes.saturating_sub(8))
     }
 
     /// Blocks for an update, a result or a note.

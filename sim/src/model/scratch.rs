@@ -15,6 +15,7 @@ pub(crate) const TINY: Sizes = Sizes {
     capacity: 24,
     spare_slots: 4,
     urgent_slots: 1,
+    window: 4,
     slot_size: 128,
     group: 4,
     ring: 8,

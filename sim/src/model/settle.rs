@@ -201,14 +201,22 @@ impl Session<'_, '_> {
         plan.note.into_iter().for_each(|note| self.record_note(index, note));
     }
 
-    /// A message has been given `note`. That is left out if the heap has no room for it.
+    /// A message has been given `note`. If the heap has no room for it, it is cut to what the slot holds.
     pub fn record_note(&mut self, index: usize, note: String) {
         let blocks = self.model.attachment_blocks(note.len());
         let record = &self.model.records[index];
-        let kept = self.model.surely_fits(0, &[blocks])
-            || self.queue(record.queue).get(record.id).unwrap().is_some_and(|found| found.note().is_some());
+        let kept = if self.model.surely_fits(0, &[blocks]) {
+            Some(note)
+        } else {
+            let found = self.queue(record.queue).get(record.id).unwrap();
+            let kept = found.and_then(|found| found.note().map(String::from));
+            let ends = self.model.note_rooms().map(|room| (0..=room).rfind(|&end| note.is_char_boundary(end)).unwrap());
+            let is_right = |kept: &String| *kept == note || ends.iter().any(|&end| *kept == note[..end]);
+            assert!(kept.as_ref().is_none_or(is_right), "{note:?} is cut to {kept:?}");
+            kept
+        };
         let record = &mut self.model.records[index];
         record.runs.push(blocks);
-        record.note = kept.then_some(note);
+        record.note = kept;
     }
 }
