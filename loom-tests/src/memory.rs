@@ -13,6 +13,9 @@
 //! A light barrier is no fence. Each peer has a *gate*, an atomic that only barriers touch. Its light barrier is an
 //! acquiring and releasing update of its own gate, and a heavy barrier is such an update of every gate, between two
 //! fences. So a light barrier is ordered with a heavy one, and not with an ordinary one or with another light one.
+//!
+//! A copy without a pin sees the latest content. If it has seen a write, its next fence acquires what came before that
+//! write. That is more than the language promises of plain bytes.
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::ops::Range;
@@ -63,7 +66,7 @@ struct Race {
 /// One execution's store and machine. Loom runs all threads on one of the system's, so cells will do.
 pub(crate) struct World {
     run: Run,
-    /// The latest value of each word, and then the gates.
+    /// The latest value of each word, and then the gates: one for content, and one for each peer.
     words: Vec<Cell<u64>>,
     content: RefCell<Vec<u8>>,
     race: OnceCell<Race>,
@@ -74,14 +77,16 @@ pub(crate) struct World {
     /// Each sleeping peer, and its futex.
     sleepers: RefCell<Vec<(usize, usize)>>,
     pub now: Cell<u64>,
+    /// Whether a racer copies content that it has not pinned.
+    pub has_copier: Cell<bool>,
 }
 
 impl World {
     pub fn new(run: &Run, words: usize) -> Self {
-        assert!(words + PEERS + words.div_ceil(8) <= PLACES, "the store is too large for a model");
+        assert!(words + 1 + PEERS + words.div_ceil(8) <= PLACES, "the store is too large for a model");
         Self {
             run: run.clone(),
-            words: vec![Cell::new(0); words + PEERS],
+            words: vec![Cell::new(0); words + 1 + PEERS],
             content: RefCell::new(vec![0; 8 * words]),
             race: OnceCell::new(),
             racing: Cell::new(false),
@@ -89,6 +94,7 @@ impl World {
             registered: Default::default(),
             sleepers: RefCell::default(),
             now: Cell::new(1_000_000),
+            has_copier: Cell::new(false),
         }
     }
 
@@ -144,6 +150,15 @@ impl Loom {
             && let Some(gate) = self.atomic(self.world.words.len() - PEERS + peer, true)
         {
             gate.fetch_add(1, AcqRel);
+        }
+    }
+
+    /// Makes a write of content, or a copy without a pin, a step that loom can reorder.
+    fn pass_content_gate(&self, ordering: Ordering) {
+        if self.world.has_copier.get()
+            && let Some(gate) = self.atomic(self.world.words.len() - PEERS - 1, true)
+        {
+            gate.fetch_add(1, ordering);
         }
     }
 
@@ -237,6 +252,7 @@ impl Memory for Loom {
 
     fn write(&self, at: usize, skip: usize, bytes: &[u8]) {
         let range = 8 * at + skip..8 * at + skip + bytes.len();
+        self.pass_content_gate(Release);
         self.touch_content(&range, true);
         self.world.content.borrow_mut()[range].copy_from_slice(bytes);
     }
@@ -245,6 +261,15 @@ impl Memory for Loom {
         let range = 8 * at..8 * at + len;
         self.touch_content(&range, false);
         view(&self.world.content.borrow()[range])
+    }
+
+    fn snapshot(&self, at: usize, out: &mut [u8]) {
+        let range = 8 * at..8 * at + out.len();
+        self.pass_content_gate(Relaxed);
+        if !self.world.has_copier.get() {
+            self.touch_content(&range, false);
+        }
+        out.copy_from_slice(&self.world.content.borrow()[range]);
     }
 
     fn obeys(&self, rule: Rule) -> bool {

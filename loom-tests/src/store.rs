@@ -82,6 +82,11 @@ impl Store {
         peers
     }
 
+    /// Lets a copy race with a write of the same content, which otherwise fails the model.
+    pub fn allow_unpinned_copies(&self) {
+        self.world.has_copier.set(true);
+    }
+
     /// Moves both clocks on.
     pub fn advance(&self, millis: u64) {
         self.world.now.set(self.world.now.get() + millis);

@@ -21,6 +21,7 @@ models! {
     home_block_against_a_solo_holder(3) { fails_with_relaxed_words: Pair::Word }
     home_block_against_peek(2) { fails_unless_rows_are_checked: Rule::ReclaimChecksRows }
     shared_home_block_against_peek(2) { fails_unless_rows_are_checked: Rule::ReclaimChecksRows }
+    home_block_against_an_unpinned_copy(2) { fails_without_the_barrier: Barrier::Update }
     overlapping_runs(1) { fails_unless_a_partial_run_is_given_back: Rule::GiveBackPartialRun }
     update_against_peek(2) {
         fails_unless_readers_are_checked: Rule::UpdateChecksReaders,
@@ -90,6 +91,24 @@ fn home_block_against_peek(run: &Run) {
 /// The next message is in another slot.
 fn shared_home_block_against_peek(run: &Run) {
     home_against_peek(run, 2);
+}
+
+/// A reader that cannot pin, as when the word is withheld, gets the message that it asked for or nothing.
+fn home_block_against_an_unpinned_copy(run: &Run) {
+    let store = Store::with_lease(run, Sizes { capacity: 1, ..heap_of(1) }, 0);
+    store.allow_unpinned_copies();
+    let [mut worker] = store.peers();
+    let [reader] = store.strangers();
+    let id = worker.push("a");
+    assert!(worker.take() && worker.go_solo(Domain::CLAIMS) && worker.go_solo(Domain::takes(0)));
+    store.race([
+        worker.runs(|peer| assert!(peer.finish() && peer.try_push('b'))),
+        reader.runs(move |peer| {
+            if let Some(copied) = peer.arena.copies().copy(id, false) {
+                assert_eq!(copied.content.expect("it is not damaged").1, b"a");
+            }
+        }),
+    ]);
 }
 
 /// A claim that is cut short keeps none of its blocks.

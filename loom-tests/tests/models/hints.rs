@@ -16,7 +16,8 @@ models! {
         fails_without_the_barrier: Barrier::Hint,
     }
     arm_against_sweep(2) { fails_with_relaxed_hints: Pair::Hint }
-    two_janitors(2) { fails_unless_the_hint_is_swapped_in: Rule::CheckBeforeLowering }
+    two_janitors(1) {}
+    two_janitors_and_a_new_timer(2) { fails_unless_the_hint_is_swapped_in: Rule::CheckBeforeLowering }
     new_listener_against_the_last_leaving(3) { fails_without_the_barrier: Barrier::Hint }
 }
 
@@ -69,20 +70,31 @@ fn arm_against_sweep(run: &Run) {
     ]);
 }
 
-/// Two janitors release a message once, and keep a timer that one of them sets afterwards.
+/// Two janitors release a message once.
 fn two_janitors(run: &Run) {
-    let store = Store::new(run, SMALL);
+    let store = Store::new(run, Sizes { capacity: 1, ..SMALL });
     let [mut one, other] = store.peers();
     delay(&mut one, 'a', 0);
+    let [mut janitor, _] = store.race([one.runs(sweep), other.runs(sweep)]);
+    assert_eq!(janitor.drain(), "a");
+}
+
+/// Two janitors that work out a group's next timer keep one that the first sets afterwards.
+fn two_janitors_and_a_new_timer(run: &Run) {
+    let store = Store::new(run, Sizes { capacity: 1, ..SMALL });
+    let [mut one, other] = store.peers();
+    // This leaves the hint due, with nothing to release.
+    let id = one.offer('a', 1, one.arena.mem.wall()).unwrap();
+    assert!(one.remove(id));
     let sweep_and_delay = |peer: &mut Peer| {
         sweep(peer);
         delay(peer, 'b', 1000);
     };
     let [mut janitor, _] = store.race([one.runs(sweep_and_delay), other.runs(sweep)]);
-    assert_eq!(janitor.drain(), "a");
+    assert_eq!(janitor.drain(), "");
     store.advance(1000);
     sweep(&mut janitor);
-    assert_eq!(janitor.drain(), "ab");
+    assert_eq!(janitor.drain(), "b");
 }
 
 /// Events stay on for a listener that joins as the last one leaves.

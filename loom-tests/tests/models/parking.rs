@@ -63,7 +63,9 @@ fn new_taker_against_the_head_hint(run: &Run) {
             peer.take();
         }),
         consumer.runs(|peer| {
-            peer.open_taker();
+            // Only the cursor is new: the barrier in joining the queue would hide what the hint must publish.
+            let (arena, _, taker) = peer.consumer();
+            taker.cursor = arena.cursors().open(0);
             peer.take();
         }),
     ]);

@@ -18,7 +18,7 @@ models! {
         fails_unless_the_mark_is_respected: Rule::RespectMark,
         fails_without_the_barrier: Barrier::Solo,
     }
-    take_against_two_new_takers(1) { fails_unless_the_mark_is_respected: Rule::RespectMark }
+    take_against_two_new_takers(2) { fails_unless_the_mark_is_respected: Rule::RespectMark }
     take_against_a_pin(3) {
         fails_unless_the_mark_is_set: Rule::MarkBeforeWord,
         fails_unless_the_mark_is_respected: Rule::RespectMark,
