@@ -43,6 +43,11 @@ impl Peer {
         self.arena.pushes().enlist(&mut self.actor);
     }
 
+    /// Makes its next push try slot zero by the quick path, which has a mark and no bit. A first push searches otherwise.
+    pub fn aim(&mut self) {
+        self.lane.stretch = self.arena.slots().stretch_at(0);
+    }
+
     /// Makes it a consumer, with a new taker.
     pub fn open_taker(&mut self) {
         self.taker = Some(Box::new(self.arena.takes().taker(&mut self.actor, 0)));

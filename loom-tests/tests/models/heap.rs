@@ -21,7 +21,7 @@ models! {
     home_block_against_a_solo_holder(3) { fails_with_relaxed_words: Pair::Word }
     home_block_against_peek(2) { fails_unless_rows_are_checked: Rule::ReclaimChecksRows }
     shared_home_block_against_peek(2) { fails_unless_rows_are_checked: Rule::ReclaimChecksRows }
-    home_block_against_an_unpinned_copy(2) { fails_without_the_barrier: Barrier::Update }
+    home_block_against_an_unpinned_copy(1) { fails_without_the_barrier: Barrier::Update }
     overlapping_runs(1) { fails_unless_a_partial_run_is_given_back: Rule::GiveBackPartialRun }
     update_against_peek(2) {
         fails_unless_readers_are_checked: Rule::UpdateChecksReaders,
@@ -35,7 +35,8 @@ models! {
 /// A block has one owner.
 fn two_claims_for_one_block(run: &Run) {
     let store = Store::new(run, heap_of(1));
-    let [one, other] = store.peers();
+    let [mut one, other] = store.peers();
+    one.aim();
     let [mut one, other] =
         store.race([one.runs(|peer| peer.won = peer.try_push('a')), other.runs(|peer| peer.won = peer.try_push('b'))]);
     assert_ne!(one.won, other.won);
@@ -64,6 +65,8 @@ fn home_block_against_a_solo_holder(run: &Run) {
     consumer.open_taker();
     assert!(producer.go_solo(Domain::CLAIMS) && consumer.go_solo(Domain::takes(0)));
     producer.push("a");
+    producer.aim();
+    consumer.look();
     let [producer, mut consumer] = store
         .race([producer.runs(|peer| peer.won = peer.try_push('b')), consumer.runs(|peer| assert!(peer.consume()))]);
     assert_eq!(consumer.drain(), if producer.won { "ab" } else { "a" });
@@ -100,6 +103,7 @@ fn home_block_against_an_unpinned_copy(run: &Run) {
     let [mut worker] = store.peers();
     let [reader] = store.strangers();
     let id = worker.push("a");
+    worker.aim();
     assert!(worker.take() && worker.go_solo(Domain::CLAIMS) && worker.go_solo(Domain::takes(0)));
     store.race([
         worker.runs(|peer| assert!(peer.finish() && peer.try_push('b'))),

@@ -26,7 +26,8 @@ models! {
 /// A taker gets whole messages in order, and passes none that is live.
 fn push_against_take(run: &Run) {
     let store = Store::new(run, SMALL);
-    let [producer, consumer] = store.peers();
+    let [mut producer, consumer] = store.peers();
+    producer.aim();
     let [_, mut consumer] = store.race([
         producer.runs(|peer| _ = peer.push("ab")),
         consumer.runs(|peer| {
@@ -42,7 +43,8 @@ fn push_against_take(run: &Run) {
 /// Both are linked once, and the one that lost its first cell still regains its place when it is given back.
 fn two_linkers(run: &Run) {
     let store = Store::new(run, Sizes { hint_every: 1, ..SMALL });
-    let [one, other] = store.peers();
+    let [mut one, other] = store.peers();
+    one.aim();
     let [mut peer, _] = store.race([one.runs(|peer| _ = peer.push("a")), other.runs(|peer| _ = peer.push("b"))]);
     while peer.take() {}
     let order = std::mem::take(&mut peer.seen);
@@ -77,8 +79,10 @@ fn two_takers(run: &Run) {
 /// A slot is filled again only after its last holder's reads.
 fn slot_reuse(run: &Run) {
     let store = Store::new(run, Sizes { capacity: 1, ..SMALL });
-    let [mut producer, consumer] = store.peers();
+    let [mut producer, mut consumer] = store.peers();
     producer.push("a");
+    producer.aim();
+    consumer.look();
     let [producer, mut consumer] = store
         .race([producer.runs(|peer| peer.won = peer.try_push('b')), consumer.runs(|peer| assert!(peer.consume()))]);
     assert_eq!(consumer.drain(), if producer.won { "ab" } else { "a" });
@@ -99,7 +103,8 @@ fn take_against_reuse(run: &Run) {
 /// A push returns only once its message is linked, even if a helper has moved its word: so the next is behind it.
 fn helped_linker(run: &Run) {
     let store = Store::new(run, SMALL);
-    let [producer, mut helper] = store.peers();
+    let [mut producer, mut helper] = store.peers();
+    producer.aim();
     // A push and a finish take the helper past the slot that the producer will use.
     helper.push("x");
     helper.consume();
@@ -118,7 +123,8 @@ fn helped_linker(run: &Run) {
 /// A message that is promoted, taken and sent to the back while its push is under way is not lost.
 fn promote_against_linking(run: &Run) {
     let store = Store::new(run, SMALL);
-    let [producer, manager] = store.peers();
+    let [mut producer, manager] = store.peers();
+    producer.aim();
     let [mut producer, _] = store.race([
         producer.runs(|peer| {
             peer.push("a");

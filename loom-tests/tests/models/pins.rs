@@ -58,7 +58,8 @@ fn last_two_readers(run: &Run) {
 /// A slot comes back even if its message is removed before `push` returns.
 fn ended_early(run: &Run, push: fn(&mut Peer)) {
     let store = Store::new(run, ONE_SLOT);
-    let [producer, manager] = store.peers();
+    let [mut producer, manager] = store.peers();
+    producer.aim();
     let [mut producer, manager] = store.race([
         producer.runs(push),
         manager.runs(|peer| peer.won = peer.remove(Identity { epoch: 0, birth: 1, slot: 0 })),

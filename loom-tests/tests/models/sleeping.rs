@@ -38,7 +38,8 @@ fn is_woken(
 
 fn consumer_against_push(run: &Run) {
     let store = Store::new(run, SMALL);
-    let peers = store.peers();
+    let mut peers = store.peers();
+    peers[1].aim();
     let condition = Condition::takers(0);
     is_woken(&store, peers, condition, Peer::take, |peer| _ = peer.push("a"));
 }

@@ -1,4 +1,6 @@
 //! An actor that is solo, and whoever arrives. Each arrives during the race, since that is what ends the privilege.
+//!
+//! A taker's first take is never plain, unless it has looked before.
 
 use quoit::engine::parts::solo::Domain;
 use quoit::format::geometry::Sizes;
@@ -18,11 +20,13 @@ models! {
         fails_unless_the_mark_is_respected: Rule::RespectMark,
         fails_without_the_barrier: Barrier::Solo,
     }
-    take_against_two_new_takers(2) { fails_unless_the_mark_is_respected: Rule::RespectMark }
+    take_against_two_new_takers(1) { fails_unless_the_mark_is_respected: Rule::RespectMark }
     take_against_a_pin(3) {
         fails_unless_the_mark_is_set: Rule::MarkBeforeWord,
         fails_unless_the_mark_is_respected: Rule::RespectMark,
     }
+    two_takes_against_a_pin(2) { fails_unless_the_mark_is_respected: Rule::RespectMark }
+    take_against_a_lap(2) { fails_unless_the_overwritten_is_parked: Rule::ParkOverwritten }
     finish_against_a_pin(2) {
         fails_unless_the_mark_is_set: Rule::MarkBeforeWord,
         fails_unless_the_privilege_is_ended: Rule::EndSolo,
@@ -54,7 +58,7 @@ fn solo_consumer(run: &Run, sizes: Sizes, letters: &str) -> (Store, Identity, [P
     solo.enlist();
     let id = solo.push(letters);
     solo.open_taker();
-    assert!(solo.go_solo(TAKES));
+    assert!(solo.look() && solo.go_solo(TAKES));
     (store, id, [solo, stranger])
 }
 
@@ -76,7 +80,13 @@ fn assert_pin_kept(reader: &Peer, id: Identity) {
 /// Each message has one holder, and one that is passed as withheld is taken.
 fn take_against_a_new_taker(run: &Run) {
     let (store, _, [solo, other]) = solo_consumer(run, SMALL, "ab");
-    let [solo, other] = store.race([solo.runs(|peer| _ = peer.take()), other.runs(arrive_and_take)]);
+    let [solo, other] = store.race([
+        solo.runs(|peer| _ = peer.take()),
+        other.runs(|peer| {
+            peer.open_taker();
+            assert!(peer.look() && peer.take());
+        }),
+    ]);
     assert_eq!(sorted(&(solo.seen + &other.seen)), "ab");
 }
 
@@ -93,6 +103,23 @@ fn take_against_a_pin(run: &Run) {
     let (store, id, [solo, reader]) = solo_consumer(run, SMALL, "a");
     let [_, reader] = store.race([solo.runs(|peer| assert!(peer.take())), reader.runs(move |peer| pin(peer, id))]);
     assert_pin_kept(&reader, id);
+}
+
+/// The same while the mark and its slot change, one after the other, for the next take.
+fn two_takes_against_a_pin(run: &Run) {
+    let (store, id, [solo, reader]) = solo_consumer(run, SMALL, "ab");
+    let [solo, reader] =
+        store.race([solo.runs(|peer| assert!(peer.take() && peer.take())), reader.runs(move |peer| pin(peer, id))]);
+    assert_eq!(solo.seen, "ab");
+    assert_pin_kept(&reader, id);
+}
+
+/// A producer that overwrites a cell parks its message or leaves it to the solo taker. It is delivered once, and first.
+fn take_against_a_lap(run: &Run) {
+    let (store, _, [solo, mut producer]) = solo_consumer(run, Sizes { ring: 1, ..SMALL }, "a");
+    producer.enlist();
+    let [mut solo, _] = store.race([solo.runs(|peer| assert!(peer.take())), producer.runs(|peer| _ = peer.push("b"))]);
+    assert_eq!(solo.drain(), "ab");
 }
 
 /// A reader gets the message whole or not at all, and its slot is used again only after that.
@@ -120,28 +147,29 @@ fn finish_against_remove(run: &Run) {
     solo.refill();
 }
 
-/// The only slot goes to a solo producer or to whoever runs `claim`, and not to both.
-fn push_against(run: &Run, claim: fn(&mut Peer)) {
-    let store = Store::new(run, ONE_SLOT);
+/// The last slot goes to a solo producer that has pushed `before`, or to whoever runs `claim`, and not to both.
+fn push_against(run: &Run, before: &str, claim: fn(&mut Peer)) {
+    let store = Store::new(run, Sizes { capacity: before.len() as u64 + 1, ..SMALL });
     let [mut solo, other] = store.strangers();
     solo.enlist();
     solo.open_taker();
-    assert!(solo.go_solo(Domain::CLAIMS));
+    assert!(solo.go_solo(Domain::CLAIMS) && before.chars().all(|letter| solo.try_push(letter)));
     let [mut solo, other] = store.race([solo.runs(|peer| peer.won = peer.try_push('a')), other.runs(claim)]);
     assert_ne!(solo.won, other.won);
-    assert_eq!(solo.drain(), if other.won { "b" } else { "a" });
+    assert_eq!(solo.drain(), before.to_owned() + if other.won { "b" } else { "a" });
 }
 
+/// The solo producer knows which slot is next.
 fn push_against_a_new_producer(run: &Run) {
-    push_against(run, |peer| {
+    push_against(run, "x", |peer| {
         peer.enlist();
         peer.won = peer.try_push('b');
     });
 }
 
-/// A transaction claims a slot without being a producer.
+/// A transaction claims a slot without being a producer. The solo producer has to search.
 fn push_against_a_visitor(run: &Run) {
-    push_against(run, |peer| peer.won = peer.reserve_and_publish('b'));
+    push_against(run, "", |peer| peer.won = peer.reserve_and_publish('b'));
 }
 
 /// Nobody is solo once two are in the domain.
@@ -164,6 +192,7 @@ fn going_solo_against_a_pin(run: &Run) {
     let [mut consumer] = store.peers();
     let [reader] = store.strangers();
     let id = consumer.push("a");
+    consumer.look();
     consumer.arena.mem.register();
     let [_, reader] = store.race([
         consumer.runs(|peer| {
@@ -177,12 +206,11 @@ fn going_solo_against_a_pin(run: &Run) {
 
 /// A visitor that tidies the solo word late takes no new privilege for the one that it ended.
 fn going_solo_again_against_tidying(run: &Run) {
-    let (store, id, [mut solo, reader]) = solo_consumer(run, SMALL, "a");
+    let (store, id, [solo, reader]) = solo_consumer(run, SMALL, "a");
     // A first visit ends the privilege, which the take then tidies away.
     let [mut first] = store.strangers();
     first.open_taker();
     first.arena.membership().leave(first.actor.number() / 2);
-    solo.look();
     let [solo, reader] = store.race([
         solo.runs(|peer| {
             assert!(peer.take());
