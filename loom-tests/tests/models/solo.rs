@@ -25,6 +25,7 @@ models! {
         fails_unless_the_mark_is_set: Rule::MarkBeforeWord,
         fails_unless_the_mark_is_respected: Rule::RespectMark,
     }
+    take_against_a_repeated_pin(2) { fails_unless_the_mark_is_respected: Rule::RespectMark }
     two_takes_against_a_pin(2) { fails_unless_the_mark_is_respected: Rule::RespectMark }
     take_against_a_lap(2) { fails_unless_the_overwritten_is_parked: Rule::ParkOverwritten }
     finish_against_a_pin(2) {
@@ -90,7 +91,7 @@ fn take_against_a_new_taker(run: &Run) {
     assert_eq!(sorted(&(solo.seen + &other.seen)), "ab");
 }
 
-/// Neither of two that end the privilege at once tidies the solo word while the other must still respect the mark.
+/// The same when two end the privilege at once.
 fn take_against_two_new_takers(run: &Run) {
     let (store, _, [solo, one]) = solo_consumer(run, SMALL, "a");
     let [other] = store.strangers();
@@ -105,7 +106,20 @@ fn take_against_a_pin(run: &Run) {
     assert_pin_kept(&reader, id);
 }
 
-/// The same while the mark and its slot change, one after the other, for the next take.
+/// A reader that is refused does not tidy the solo word, so it is refused again for as long as the mark stands.
+fn take_against_a_repeated_pin(run: &Run) {
+    let (store, id, [solo, reader]) = solo_consumer(run, SMALL, "a");
+    let pin_twice = move |peer: &mut Peer| {
+        pin(peer, id);
+        if !peer.won {
+            pin(peer, id);
+        }
+    };
+    let [_, reader] = store.race([solo.runs(|peer| assert!(peer.take())), reader.runs(pin_twice)]);
+    assert_pin_kept(&reader, id);
+}
+
+/// A pin stays while the mark and its slot change, one after the other, for the next take.
 fn two_takes_against_a_pin(run: &Run) {
     let (store, id, [solo, reader]) = solo_consumer(run, SMALL, "ab");
     let [solo, reader] =
