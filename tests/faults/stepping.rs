@@ -9,7 +9,7 @@ use quoit::{QueueOptions, State, Store, Transaction};
 
 use crate::support::*;
 
-fn stop() {
+pub fn stop() {
     _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::STOP);
 }
 
@@ -44,7 +44,7 @@ fn script(path: &Path) {
 const STAGES: [&str; 10] = ["ab|", "abc|", "bca|", "ca|", "cad|", "dca|", "da|", "Da|", "axy|", "xy|a"];
 
 /// Waits for a traced child to stop, and returns the signal.
-fn next_stop(child: &Child) -> libc::c_int {
+pub fn next_stop(child: &Child) -> libc::c_int {
     let mut status = 0;
     // SAFETY: the pointer is to one integer.
     unsafe { libc::waitpid(child.pid() as libc::pid_t, &raw mut status, 0) };
@@ -52,21 +52,30 @@ fn next_stop(child: &Child) -> libc::c_int {
     libc::WSTOPSIG(status)
 }
 
+/// Runs one instruction of a traced child. False if it has stopped itself.
+pub fn step(child: &Child) -> bool {
+    // SAFETY: this request takes no pointer.
+    assert_eq!(unsafe { libc::ptrace(libc::PTRACE_SINGLESTEP, child.pid(), 0_usize, 0_usize) }, 0);
+    next_stop(child) != libc::SIGSTOP
+}
+
+/// Lets a traced child run on.
+pub fn resume(child: &Child) {
+    // SAFETY: this request takes no pointer.
+    assert_eq!(unsafe { libc::ptrace(libc::PTRACE_CONT, child.pid(), 0_usize, 0_usize) }, 0);
+}
+
 /// The contents of the file after each instruction that changes it.
 fn states_of(child: &Child, path: &Path) -> Vec<Vec<u8>> {
     // SAFETY: the only writer is the child, which is stopped whenever the bytes are read.
     let file = unsafe { memmap2::Mmap::map(&std::fs::File::open(path).unwrap()).unwrap() };
     let mut states = vec![file.to_vec()];
-    loop {
-        // SAFETY: this request takes no pointer.
-        assert_eq!(unsafe { libc::ptrace(libc::PTRACE_SINGLESTEP, child.pid(), 0_usize, 0_usize) }, 0);
-        if next_stop(child) == libc::SIGSTOP {
-            return states;
-        }
+    while step(child) {
         if file[..] != states[states.len() - 1] {
             states.push(file.to_vec());
         }
     }
+    states
 }
 
 #[test]

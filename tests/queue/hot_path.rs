@@ -56,7 +56,9 @@ fn laps(producer: &mut Producer, consumer: &Consumer) {
     for _ in 0..20 {
         for n in 0..CAPACITY - 1 {
             producer
-                .try_push(Message::new(&BODY[..[0, 64, 2000][n % 3]]).transient().priority(n as i32 % 10 + 1))
+                .try_push(
+                    Message::new(&BODY[..[0, 64, 128, 192, 1000, 2000][n % 6]]).transient().priority(n as i32 % 10 + 1),
+                )
                 .unwrap();
         }
         producer.try_reserve_with(8, &Message::default().transient()).unwrap().commit().unwrap();

@@ -13,6 +13,7 @@ mod lifetimes;
 mod listing;
 mod results;
 mod retries;
+mod room;
 mod scale;
 mod settling;
 mod tracking;

@@ -1,0 +1,125 @@
+//! A producer and a consumer that have the store to themselves change it with plain stores. Here they are paused, and
+//! killed, just before each store of a push, a take and a finish, while another process arrives.
+
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use quoit::format::directory::queue::SOLO;
+use quoit::format::header;
+use quoit::{Error, Queue, QueueOptions, State, Store};
+
+use crate::stepping::{next_stop, resume, step, stop};
+use crate::support::*;
+
+fn open_alone(path: &Path) -> Queue {
+    Store::options().janitor(false).open(path).unwrap().queue(Queue::DEFAULT).unwrap()
+}
+
+/// Goes solo, and leaves "a" ready. Between its stops it pushes "b", and takes and finishes one message.
+fn script(path: &Path) {
+    let queue = open_alone(path);
+    let (mut producer, consumer) = (queue.producer().unwrap(), queue.consumer("solo").unwrap());
+    for _ in 0..1285 {
+        producer.try_push("").unwrap();
+        consumer.try_take().unwrap().unwrap().finish().unwrap();
+    }
+    producer.try_push("a").unwrap();
+    // SAFETY: this request ignores its other arguments.
+    say(unsafe { libc::ptrace(libc::PTRACE_TRACEME, 0, 0_usize, 0_usize) });
+    stop();
+    producer.try_push("b").unwrap();
+    let taken = consumer.try_take().unwrap().map(|job| (job.body()[0], job.finish().unwrap()).0);
+    stop();
+    say(taken.map_or('-', char::from));
+}
+
+/// A store whose solo child has stopped, or `None` if this machine cannot have one.
+fn start() -> Option<(Scratch, Child)> {
+    let (scratch, _) = fresh_with(small(128).heap(4 << 10).peers(8).janitor(false), QueueOptions::new());
+    let mut child = spawn(&scratch.path, script);
+    (child.line() == "0").then(|| next_stop(&child))?;
+    let allowed = rustix::thread::membarrier(rustix::thread::MembarrierCommand::RegisterGlobalExpedited).is_ok();
+    for at in [header::SOLO, geometry(&scratch.path).queue(0) + SOLO] {
+        let mut word = [0; 8];
+        std::fs::File::open(&scratch.path).unwrap().read_exact_at(&mut word, 8 * at as u64).unwrap();
+        assert_eq!(word != [0; 8], allowed, "it goes solo if it may");
+    }
+    allowed.then_some((scratch, child))
+}
+
+/// How many instructions come before each that changes the file. The clock's code may shift them a little.
+fn steps_before_stores(path: &Path, child: &Child) -> Vec<usize> {
+    // SAFETY: the only writer is the child, which is stopped whenever the bytes are read.
+    let file = unsafe { memmap2::Mmap::map(&std::fs::File::open(path).unwrap()).unwrap() };
+    let (words, mut before) = (8 * geometry(path).event(0), Vec::new());
+    let mut changed = |_: &usize| std::mem::replace(&mut before, file[..words].to_vec()) != before;
+    (0..).take_while(|_| step(child)).filter(&mut changed).collect()
+}
+
+/// Runs `test` with a child that is paused before each of its stores in turn.
+fn before_each_store(mut test: impl FnMut(&Queue, Child)) -> bool {
+    let Some((scratch, child)) = start() else {
+        not_tested("this machine forbids ptrace or membarrier");
+        return false;
+    };
+    for steps in steps_before_stores(&scratch.path, &child) {
+        let (scratch, child) = start().unwrap();
+        if (0..steps).all(|_| step(&child)) {
+            let queue = open_alone(&scratch.path);
+            test(&queue, child);
+            assert_all_room_is_back(&queue);
+        }
+    }
+    true
+}
+
+/// Pushes "p", and takes what can be taken. Also says whether that left a ready message behind.
+fn arrive(queue: &Queue) -> (Vec<String>, bool) {
+    push_all(queue, ["p"]);
+    let taken = drain(queue);
+    assert_eq!(taken.last().unwrap(), "p", "the paused child holds others up");
+    (taken, listed(queue, State::Ready).contains(&"a".into()))
+}
+
+#[test]
+fn a_paused_solo_holds_nobody_up_and_shares_no_message() {
+    let mut withheld = 0;
+    let tested = before_each_store(|queue, mut child| {
+        let (mut taken, is_withheld) = arrive(queue);
+        withheld += usize::from(is_withheld);
+        if is_withheld && withheld == 1 {
+            let id = queue.ids(State::Ready, &quoit::Filter::new()).unwrap().next().unwrap();
+            assert_eq!(queue.get(id).unwrap().unwrap().body(), b"a");
+            assert!(matches!(queue.remove(id), Err(Error::TimedOut)));
+        }
+        resume(&child);
+        next_stop(&child);
+        resume(&child);
+        taken.extend(Some(child.line()).filter(|line| line != "-"));
+        child.join();
+        taken.extend(drain(queue));
+        taken.sort();
+        assert_eq!(taken, ["a", "b", "p"]);
+    });
+    assert!(!tested || withheld != 0, "no pause fell between a mark and its store");
+}
+
+#[test]
+fn a_message_that_others_left_to_a_solo_consumer_comes_back_when_that_is_killed() {
+    let mut withheld = 0;
+    let tested = before_each_store(|queue, mut child| {
+        let (mut taken, is_withheld) = arrive(queue);
+        let was_waiting = is_withheld || taken.contains(&"a".into());
+        withheld += usize::from(is_withheld);
+        // Another consumer has passed the message by the time that it comes back.
+        let consumer = queue.consumer("passes").unwrap();
+        assert!(consumer.try_take().unwrap().is_none());
+        child.kill();
+        assert_sound(queue.store().path());
+        queue.store().maintain().unwrap();
+        taken.extend(std::iter::from_fn(|| consumer.try_take_untracked().unwrap()).map(|job| text(&job)));
+        let count = |body: &str| taken.iter().filter(|taken| *taken == body).count();
+        assert!((usize::from(was_waiting)..=1).contains(&count("a")) && count("b") <= 1, "{taken:?}");
+    });
+    assert!(!tested || withheld != 0, "no kill fell between a mark and its store");
+}

@@ -1,0 +1,128 @@
+//! Where bodies lie, and that all of a store's room can be used.
+
+use quoit::{Error, Message, Queue, QueueOptions, State, Transaction};
+
+use crate::support::*;
+
+/// Bytes that differ with their place and their length.
+fn body(len: usize) -> Vec<u8> {
+    (0..len).map(|index| (index * 31 + len) as u8).collect()
+}
+
+/// Fills the heap with bodies of one block, and removes every other one. So no two free blocks are neighbours.
+fn riddle(queue: &Queue) -> usize {
+    let stays = queue.store().create_queue("stays").unwrap();
+    let mut producer = stays.producer().unwrap();
+    let ids: Vec<_> = std::iter::from_fn(|| producer.try_push(Message::new(&body(1000)).transient()).ok()).collect();
+    assert_eq!(ids.len(), queue.store().heap_size() / 1024);
+    ids.iter().step_by(2).for_each(|&id| assert!(stays.remove(id).unwrap()));
+    ids.len() / 2
+}
+
+#[test]
+fn every_length_comes_back_whole_however_it_is_pushed_and_read() {
+    for (scratch, slot_size) in
+        [(Scratch::memory(), 256), (Scratch::disk(), 256), (Scratch::memory(), 128), (Scratch::disk(), 512)]
+    {
+        let queue = scratch.queue_with(small(8).slot_size(slot_size), QueueOptions::new());
+        let (mut producer, consumer) = (queue.producer().unwrap(), queue.consumer("reader").unwrap());
+        for len in (0..520).chain(1000..1050) {
+            let (body, headers) = (body(len), Message::default().transient().key("key"));
+            let id = producer.push(Message::new(&body).transient()).unwrap();
+            let mut room = producer.reserve_with(len, &headers, None).unwrap();
+            room.copy_from_slice(&body);
+            room.commit().unwrap();
+            assert_eq!(queue.get(id).unwrap().unwrap().body(), body);
+
+            let (pushed, reserved) = (take(&consumer), take(&consumer));
+            assert_eq!((pushed.body(), reserved.body(), reserved.key()), (&body[..], &body[..], Some("key")));
+            pushed.fail_with("why").unwrap();
+            reserved.finish().unwrap();
+            let again = take(&consumer);
+            assert_eq!((again.id(), again.body(), again.note()), (id, &body[..], Some("why")));
+            again.finish().unwrap();
+        }
+        assert_sound(&scratch.path);
+    }
+}
+
+#[test]
+fn a_consumer_holds_any_number_of_bodies_that_fill_their_slots() {
+    let (_scratch, queue) = fresh(200);
+    let bodies: Vec<Vec<u8>> = (0..200).map(|n| vec![n; 190]).collect();
+    push_all(&queue, &bodies);
+    let consumer = queue.consumer("hoarder").unwrap();
+    let held: Vec<_> = bodies.iter().map(|_| take(&consumer)).collect();
+    assert!(held.iter().map(|job| job.body()).eq(bodies.iter().map(Vec::as_slice)));
+}
+
+#[test]
+fn a_store_fills_to_exactly_its_capacity_whoever_pushes() {
+    for capacity in [1, 63, 65, 1000, 40_000] {
+        let (_scratch, queue) = fresh(capacity);
+        let mut producers = [(); 3].map(|()| queue.producer().unwrap());
+        let mut push = |n: usize| producers[n % 3].try_push(Message::new("").priority(n as i32 % 9 + 1));
+        (0..capacity).for_each(|n| _ = push(n).unwrap());
+        assert!((0..27).all(|n| matches!(push(n), Err(Error::Full))));
+        assert_eq!(drain(&queue).len(), capacity);
+    }
+}
+
+#[test]
+fn messages_that_stay_keep_no_large_one_out() {
+    for scratch in [Scratch::memory(), Scratch::disk()] {
+        let queue = scratch.queue(1000);
+        // Each piece gives eight bytes to its link.
+        let large = body(riddle(&queue) * 1016);
+        let mut producer = queue.producer().unwrap();
+        assert!(matches!(producer.try_push(body(large.len() + 1)), Err(Error::Full)));
+        producer.try_push(&large).unwrap();
+        assert_sound(&scratch.path);
+        assert_eq!(queue.peek().unwrap().unwrap().body(), large);
+        assert_eq!(drain_messages(&queue)[0].body(), large);
+
+        let mut room = producer.try_reserve(large.len()).unwrap();
+        room.copy_from_slice(&large);
+        room.commit().unwrap();
+        let copy = scratch.dir.path().join("copy");
+        std::fs::copy(&scratch.path, &copy).unwrap();
+        assert_eq!(drain_messages(&open(&copy))[0].body(), large);
+    }
+}
+
+#[test]
+fn updates_outputs_and_results_lie_in_pieces_too() {
+    let (scratch, queue) = fresh(1000);
+    let large = body(riddle(&queue) * 300);
+    let (ticket, consumer) = (queue.producer().unwrap().submit("small").unwrap(), queue.consumer("worker").unwrap());
+    take(&consumer).update(&large).unwrap();
+    let job = take(&consumer);
+    assert_eq!(job.body(), large);
+    job.commit(Transaction::new().push(&queue, &large).set_result(large.clone())).unwrap();
+    assert_sound(&scratch.path);
+    assert_eq!(ticket.wait().unwrap(), quoit::Outcome::Finished(large.clone()));
+    assert_eq!(take(&consumer).body(), large);
+}
+
+#[test]
+fn dead_letters_with_short_notes_take_nothing_from_the_heap() {
+    let (_scratch, queue) = fresh(1001);
+    push_all(&queue, ["job"; 1000]);
+    let consumer = queue.consumer("worker").unwrap();
+    (0..1000).for_each(|n| take(&consumer).dead_letter(format!("reason {n}")).unwrap());
+    assert!(queue.list(State::Dead).unwrap().enumerate().all(|(n, dead)| dead.note() == Some(&format!("reason {n}"))));
+    queue.producer().unwrap().try_push(body(queue.store().max_body())).unwrap();
+}
+
+#[test]
+fn a_take_by_a_very_fast_consumer_is_timed_from_the_next_round() {
+    let (_scratch, queue) = fresh_with(small(5001).janitor(false), QueueOptions::new());
+    push_all(&queue, [""; 5001]);
+    let consumer = queue.consumer("fast").unwrap();
+    (0..5000).for_each(|_| consumer.try_take().unwrap().unwrap().finish().unwrap());
+    let job = consumer.try_take().unwrap().unwrap();
+    queue.store().maintain().unwrap();
+    std::thread::sleep(ms(60));
+    assert!(queue.get(job.id()).unwrap().unwrap().holder().unwrap().silent_for >= ms(40));
+    job.finish().unwrap();
+}
