@@ -47,17 +47,20 @@ fn a_recoverer_may_be_killed_or_frozen_at_any_step() {
 
 #[test]
 fn two_processes_may_stop_anywhere() {
-    explore_all(Fault::Race, 24, |number| [number]);
+    explore_all(Fault::Race, 32, |number| [number]);
 }
 
 #[test]
 fn a_power_cut_at_any_step_keeps_every_promise() {
-    explore_all(Fault::Cut, 1, |_| 0..5 * VARIANTS);
+    // In the second draw the disk loses nothing, which is much like a kill. One variant of that is enough.
+    explore_all(Fault::Cut, 1, |number| {
+        (0..5 * VARIANTS).filter(move |seed| seed / VARIANTS != 1 || seed % VARIANTS == number % VARIANTS)
+    });
 }
 
 #[test]
 fn a_rebuild_may_be_cut_short() {
-    explore_all(Fault::CutTwice, 24, |number| [2 * VARIANTS + number]);
+    explore_all(Fault::CutTwice, 36, |number| [2 * VARIANTS + number]);
 }
 
 #[test]

@@ -1,22 +1,23 @@
 //! A disk on which each 64-byte line may hold any value that it had since its last completed sync.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use fastrand::Rng;
 
 /// Words in a line.
 pub const LINE: usize = 8;
-/// Lines in a page.
-const PAGE: usize = 64;
+/// Words in a page.
+const PAGE: usize = 512;
 /// The error number of a failed sync.
 pub const EIO: i32 = 5;
 
-#[derive(Clone, Debug, Default)]
-struct Line {
-    /// The step, word and value of each write that may not be on the disk, oldest first.
-    writes: Vec<(u64, usize, u64)>,
-    /// Whether a failed sync has marked it clean, as Linux does, so that later ones pass over it
+#[derive(Clone, Copy, Debug)]
+struct Write {
+    step: u64,
+    at: usize,
+    value: u64,
+    /// Whether a failed sync has marked its line clean, as Linux does, so that later ones pass over it
     /// until its page is written again.
     dropped: bool,
 }
@@ -25,7 +26,8 @@ struct Line {
 pub struct Disk {
     synced: Vec<u64>,
     synced_areas: u16,
-    lines: BTreeMap<usize, Line>,
+    /// The writes that may not be on the disk, oldest first.
+    writes: Vec<Write>,
     /// How many more syncs succeed before one fails.
     pub fails_after: Option<u64>,
     /// Once a sync has failed, the processes that have been told. Each is told once.
@@ -34,14 +36,13 @@ pub struct Disk {
 
 impl Disk {
     pub fn new(synced: Vec<u64>, synced_areas: u16) -> Self {
-        Self { synced, synced_areas, lines: BTreeMap::new(), fails_after: None, told: None }
+        Self { synced, synced_areas, writes: Vec::with_capacity(512), fails_after: None, told: None }
     }
 
     pub fn write(&mut self, now: u64, at: usize, value: u64) {
-        self.lines.entry(at / LINE).or_default().writes.push((now, at, value));
+        self.writes.push(Write { step: now, at, value, dropped: false });
         if self.told.is_some() {
-            let first = at / LINE / PAGE * PAGE;
-            self.lines.range_mut(first..first + PAGE).for_each(|(_, line)| line.dropped = false);
+            self.writes.iter_mut().for_each(|write| write.dropped &= write.at / PAGE != at / PAGE);
         }
     }
 
@@ -55,12 +56,15 @@ impl Disk {
             self.synced_areas = self.synced_areas.max(areas);
         }
         let covered = words.map_or(0..usize::MAX, |words| words.start / LINE..words.end.div_ceil(LINE));
-        for (_, line) in self.lines.range_mut(covered) {
-            line.dropped |= fails;
-            let count = if line.dropped { 0 } else { line.writes.partition_point(|write| write.0 <= began) };
-            line.writes.drain(..count).for_each(|(_, at, value)| self.synced[at] = value);
-        }
-        self.lines.retain(|_, line| !line.writes.is_empty());
+        self.writes.retain_mut(|write| {
+            let is_covered = covered.contains(&(write.at / LINE));
+            write.dropped |= fails && is_covered;
+            let lands = is_covered && !write.dropped && write.step <= began;
+            if lands {
+                self.synced[write.at] = write.value;
+            }
+            !lands
+        });
         if self.told.as_mut().is_some_and(|told| told.insert(process)) { Err(EIO) } else { Ok(()) }
     }
 
@@ -78,9 +82,10 @@ impl Disk {
             draw if draw < oldest + newest => written,
             _ => rng.usize(..=written),
         };
-        let mut words = self.synced.clone();
-        for line in self.lines.values() {
-            line.writes[..survivors(line.writes.len())].iter().for_each(|&(_, at, value)| words[at] = value);
+        let (mut words, mut writes) = (self.synced.clone(), self.writes.clone());
+        writes.sort_by_key(|write| write.at / LINE);
+        for line in writes.chunk_by(|one, next| one.at / LINE == next.at / LINE) {
+            line[..survivors(line.len())].iter().for_each(|write| words[write.at] = write.value);
         }
         (words, self.synced_areas + survivors((areas - self.synced_areas).into()) as u16)
     }

@@ -3,8 +3,6 @@
 //! Processes say what they are about to do, and the machine reports each change of a state word. A
 //! change that nobody had the right to make ends the trial at that very step.
 
-use std::collections::BTreeSet;
-
 use quoit::format::cell::Cell;
 use quoit::format::directory::queue::SOLO;
 use quoit::format::record::Identity;
@@ -180,8 +178,8 @@ pub struct Ledger {
     pub latest_wall: u64,
     /// The last step at which a message stopped holding up its queue.
     pub unblocked: [u64; SETTINGS.len()],
-    /// The actors that have set a mark while a queue's solo word named them, and have not cleared it.
-    pub solo_marks: BTreeSet<u16>,
+    /// A bit for each actor that has set a mark while a queue's solo word named it, and has not cleared it.
+    pub solo_marks: u64,
     /// The last step at which one of those was cleared.
     pub unmarked: u64,
     /// Sleeps that found work only by timing out.
@@ -273,20 +271,21 @@ impl Ledger {
 
     /// Whether a solo consumer has had a mark at any time since the operation of `process` began.
     pub fn may_withhold_from(&self, process: usize) -> bool {
-        !self.solo_marks.is_empty() || self.unmarked > self.intents[process].began.0
+        self.solo_marks != 0 || self.unmarked > self.intents[process].began.0
     }
 
     pub fn mark_written(&mut self, machine: &Machine, process: usize, actor: u16, mark: u64) {
-        if self.solo_marks.remove(&actor) {
+        if self.solo_marks & 1 << actor != 0 {
+            self.solo_marks ^= 1 << actor;
             self.unmarked = machine.now.get();
         }
         // The higher bits of a solo word say that the privilege is ending, or has ended.
         let is_named =
             |queue: u16| machine.peek(machine.build.geo.queue(queue) + SOLO) & 0x1fff == u64::from(actor) + 1;
-        if mark == 0 || !(0..machine.areas.get()).any(is_named) {
+        if mark == 0 || !(0..machine.areas()).any(is_named) {
             return;
         }
-        self.solo_marks.insert(actor);
+        self.solo_marks |= 1 << actor;
         let row = machine.peek(machine.build.geo.row(actor));
         for (_, number) in self.slots.iter().enumerate().filter(|&(slot, _)| row >> slot & 1 != 0) {
             let Some(message) = number.map(|number| &mut self.messages[number]) else { continue };

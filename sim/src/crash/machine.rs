@@ -55,12 +55,41 @@ impl Build {
     }
 }
 
+/// What a word is to the ledger.
+#[derive(Clone, Copy)]
+enum Meaning {
+    /// This slot's state word.
+    State(u8),
+    /// This actor's mark.
+    Mark(u8),
+    /// A ring's cell.
+    Cell,
+    Other,
+}
+
+fn meanings(geo: &Geometry, words: usize) -> Vec<Meaning> {
+    let (mut meanings, sizes) = (vec![Meaning::Other; words], geo.sizes());
+    for slot in 0..u8::try_from(geo.slot_count()).expect("a simulated store is small") {
+        meanings[geo.front(slot.into())] = Meaning::State(slot);
+    }
+    for actor in 0..2 * sizes.peers as u8 {
+        meanings[geo.peer((actor / 2).into()) + peer::MARKS + usize::from(actor % 2)] = Meaning::Mark(actor);
+    }
+    for queue in 0..sizes.queues as u16 {
+        meanings[geo.ring(queue, 1)..geo.file_words(usize::from(queue) + 1)].fill(Meaning::Cell);
+    }
+    meanings
+}
+
 /// One boot of a computer with one store.
 pub struct Machine {
     pub build: Build,
     pub words: Vec<Cell<u64>>,
+    meanings: Vec<Meaning>,
     /// Queue areas in the file.
-    pub areas: Cell<u16>,
+    areas: Cell<u16>,
+    /// Words in the file.
+    end: Cell<usize>,
     /// Only a trial that cuts the power or fails a sync keeps track of the disk.
     pub disk: RefCell<Option<Disk>>,
     pub ledger: RefCell<Ledger>,
@@ -85,6 +114,8 @@ pub struct Machine {
 impl Machine {
     pub fn new(build: Build, words: Vec<u64>, ledger: Ledger) -> Self {
         Self {
+            meanings: meanings(&build.geo, words.len()),
+            end: Cell::new(build.geo.file_words(0)),
             words: words.into_iter().map(Cell::new).collect(),
             areas: Cell::new(0),
             disk: RefCell::new(None),
@@ -108,6 +139,16 @@ impl Machine {
         Arena { mem, geo: self.build.geo.clone(), store_id: 0x5eed, on_disk: self.build.on_disk }
     }
 
+    pub fn areas(&self) -> u16 {
+        self.areas.get()
+    }
+
+    /// Lengthens the file, if it has fewer queue areas.
+    pub fn extend(&self, areas: u16) {
+        self.areas.set(self.areas().max(areas));
+        self.end.set(self.build.geo.file_words(self.areas().into()));
+    }
+
     /// Reads a word without taking a step.
     pub fn peek(&self, at: usize) -> u64 {
         self.words[at].get()
@@ -123,14 +164,6 @@ impl Machine {
         let geo = &self.build.geo;
         let at = |index: usize| if index == 0 { geo.front(slot) + LABEL } else { geo.back(slot) + index - 1 };
         Head::decode(std::array::from_fn(|index| self.peek(at(index))))
-    }
-
-    /// The actor whose mark is the word `at`.
-    fn marker(&self, at: usize) -> Option<u16> {
-        let geo = &self.build.geo;
-        let offset = Some(at.wrapping_sub(geo.peer(0) + peer::MARKS)).filter(|_| at < geo.free_hint(0))?;
-        (at >= geo.peer(0) + peer::MARKS && offset % peer::WORDS < 2)
-            .then(|| (offset / peer::WORDS * 2 + offset % 2) as u16)
     }
 
     /// Lets time pass on both clocks.
@@ -159,26 +192,34 @@ impl Machine {
     }
 
     fn put(&self, process: usize, at: usize, value: u64) {
-        let (old, geo) = (self.words[at].replace(value), &self.build.geo);
+        let old = self.words[at].replace(value);
         if let Some(disk) = &mut *self.disk.borrow_mut() {
             disk.write(self.now.get(), at, value);
         }
-        let slot_words = geo.front(1) - geo.front(0);
-        let slot = (at.wrapping_sub(geo.front(0)) / slot_words) as u32;
-        if at >= geo.front(0) && slot < geo.slot_count() && at == geo.front(slot) {
-            let pin = if Word(value).is_pinned() { ", pinned" } else { "" };
-            self.say(format_args!("p{process}     slot {slot} becomes {:?}{pin}", Word(value).state()));
-            if self.watched.get() {
-                self.ledger.borrow_mut().word_changed(self, process, slot, Word(old).state(), Word(value).state());
-            }
+        let meaning = self.meanings[at];
+        if self.build.trace {
+            self.show(process, at, value);
+        }
+        if matches!(meaning, Meaning::Other) || !self.watched.get() {
             return;
         }
-        self.say(format_args!("p{process}     [{at}] = {value:#x}"));
-        if let Some(actor) = self.marker(at).filter(|_| self.watched.get()) {
-            self.ledger.borrow_mut().mark_written(self, process, actor, value);
+        let mut ledger = self.ledger.borrow_mut();
+        match meaning {
+            Meaning::State(slot) => {
+                ledger.word_changed(self, process, slot.into(), Word(old).state(), Word(value).state())
+            }
+            Meaning::Mark(actor) => ledger.mark_written(self, process, actor.into(), value),
+            Meaning::Cell => ledger.cell_written(self, at, value),
+            Meaning::Other => {}
         }
-        if self.watched.get() && at >= geo.file_words(0) && at >= geo.ring(geo.areas_in(at) as u16, 1) {
-            self.ledger.borrow_mut().cell_written(self, at, value);
+    }
+
+    fn show(&self, process: usize, at: usize, value: u64) {
+        if let Meaning::State(slot) = self.meanings[at] {
+            let pin = if Word(value).is_pinned() { ", pinned" } else { "" };
+            self.say(format_args!("p{process}     slot {slot} becomes {:?}{pin}", Word(value).state()));
+        } else {
+            self.say(format_args!("p{process}     [{at}] = {value:#x}"));
         }
     }
 }
@@ -205,6 +246,7 @@ impl Port<'_> {
         self.advance(true);
     }
 
+    #[inline(always)]
     fn advance(&self, changes: bool) {
         let machine = self.machine;
         if let Some(yielder) = self.yielder.filter(|_| changes || !machine.coarse.get()) {
@@ -219,8 +261,7 @@ impl Port<'_> {
 
     fn access(&self, at: usize, changes: bool) -> u64 {
         self.advance(changes);
-        let end = self.machine.build.geo.file_words(self.machine.areas.get().into());
-        require!(at < end, "p{} touches word {at}, past the end of the file", self.process);
+        require!(at < self.machine.end.get(), "p{} touches word {at}, past the end of the file", self.process);
         self.machine.peek(at)
     }
 }
@@ -261,20 +302,23 @@ impl Memory for Port<'_> {
                 self.access(index, true);
             }
             let (part, later) = rest.split_at(rest.len().min(8 - within));
-            let mut word = self.machine.peek(index).to_le_bytes();
-            word[within..][..part.len()].copy_from_slice(part);
+            let word = part.try_into().unwrap_or_else(|_| {
+                let mut word = self.machine.peek(index).to_le_bytes();
+                word[within..][..part.len()].copy_from_slice(part);
+                word
+            });
             self.machine.put(self.process, index, u64::from_le_bytes(word));
             (offset, rest) = (offset + part.len(), later);
         }
     }
 
     fn read<R>(&self, at: usize, len: usize, view: impl FnOnce(&[u8]) -> R) -> R {
-        let mut bytes = Vec::with_capacity(len + 8);
-        for index in at..at + len.div_ceil(8) {
+        let mut bytes = vec![0; len.next_multiple_of(8)];
+        for (index, word) in (at..).zip(bytes.as_chunks_mut().0) {
             if index == at || index.is_multiple_of(LINE) {
                 self.access(index, false);
             }
-            bytes.extend_from_slice(&self.machine.peek(index).to_le_bytes());
+            *word = self.machine.peek(index).to_le_bytes();
         }
         view(&bytes[..len])
     }
@@ -358,7 +402,7 @@ impl Host for Port<'_> {
 
     fn make_area(&self, queue: u16) -> Result<(), i32> {
         self.step();
-        self.machine.areas.set(self.machine.areas.get().max(queue + 1));
+        self.machine.extend(queue + 1);
         Ok(())
     }
 }

@@ -1,5 +1,7 @@
 //! Power cuts, and what a rebuild must make of them.
 
+use std::cell::Cell;
+
 use fastrand::Rng;
 use quoit::engine::parts::disk::Site;
 use quoit::engine::repair::audit::Depth;
@@ -23,8 +25,8 @@ fn open(sim: &Sim<'_>, site: Site) {
 impl World {
     /// Starts to keep track of the disk, which holds everything so far.
     pub fn track_disk(&self) {
-        let words = self.machine.words.iter().map(|word| word.get()).collect();
-        *self.machine.disk.borrow_mut() = Some(Disk::new(words, self.machine.areas.get()));
+        let words = self.machine.words.iter().map(Cell::get).collect();
+        *self.machine.disk.borrow_mut() = Some(Disk::new(words, self.machine.areas()));
     }
 
     /// Cuts the power, and boots. `seed` and `rng` choose what the disk holds. Nobody has opened the store yet.
@@ -32,14 +34,14 @@ impl World {
         let old = &self.machine;
         old.say(format_args!("the power is cut"));
         let disk = old.disk.take().expect("the disk is tracked");
-        let (words, areas) = disk.cut(seed, old.areas.get(), rng);
+        let (words, areas) = disk.cut(seed, old.areas(), rng);
         let mut ledger = old.ledger.take();
         if disk.told.is_some() {
             // A disk that drops writes cannot keep a commit whole. The caller has been told.
             ledger.commits.iter_mut().for_each(|commit| commit.durable &= commit.returned);
         }
         let machine = Machine::new(old.build.clone(), words, ledger);
-        machine.areas.set(areas);
+        machine.extend(areas);
         machine.now.set(old.now.get() + 1);
         machine.wall.set(old.wall.get());
         machine.watched.set(false);
@@ -101,7 +103,7 @@ impl World {
         }
         ledger.turns.iter_mut().for_each(|turn| turn.landed = Some(State::Free));
         ledger.killed = Default::default();
-        ledger.solo_marks.clear();
+        ledger.solo_marks = 0;
         *machine.ledger.borrow_mut() = ledger;
         machine.watched.set(true);
     }

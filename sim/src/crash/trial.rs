@@ -21,9 +21,9 @@ pub const VARIANTS: u64 = 4;
 /// What goes wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
-    /// The victim is killed before a step.
+    /// The victim is killed before a change.
     Kill,
-    /// It is killed before a change, and so is its recoverer.
+    /// So is its recoverer.
     KillTwice,
     /// It stops before a step, the others run for laps, and it goes on.
     Freeze,
@@ -193,7 +193,9 @@ impl<'a> Trial<'a> {
         let mut rng = Rng::with_seed(self.seed ^ first << 32 ^ second << 48);
         match self.fault {
             Fault::Kill | Fault::Freeze => {
-                let struck = world.run(victim, first);
+                // A kill before a load leaves what a kill before the next change does.
+                let run = if self.fault == Fault::Kill { World::run_coarsely } else { World::run };
+                let struck = run(world, victim, first);
                 world.audit();
                 if self.fault == Fault::Kill {
                     world.kill(victim);
