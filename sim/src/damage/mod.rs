@@ -200,3 +200,43 @@ fn exercise(path: &Path, template: Option<&Template>, style: u8) {
     let check = Store::check(path, |_, _| {}).unwrap();
     assert_eq!((check.problems, check.messages), (vec![], 0), "an emptied store is not sound");
 }
+
+#[cfg(test)]
+mod tests {
+    use quoit::format::cell::Cell;
+    use quoit::format::record::{Counts, Head, LABEL, back};
+
+    use super::*;
+
+    /// Changes one word of the whole recording, and uses the store.
+    fn survive(at: usize, change: impl FnOnce(u64) -> u64) {
+        let (directory, mut words) = (scratch::directory(), CHECKED.image(0));
+        let path = &directory.path().join("store");
+        scratch::write_empty(path, SIZES);
+        drop(scratch::options().open(path).unwrap());
+        let local: [u64; header::WORDS] = pack(&fs::read(path).unwrap());
+        [header::BOOT, header::RESIDENCE].into_iter().for_each(|at| words[at] = local[at]);
+        words[at] = change(words[at]);
+        scratch::overwrite(path, &Victim::new(&CHECKED.geo, words).bytes());
+        exercise(path, Some(&CHECKED), 0);
+    }
+
+    #[test]
+    fn a_note_and_a_body_do_not_pass_for_each_other() {
+        let (geo, words) = (&CHECKED.geo, CHECKED.image(0));
+        for block in 0..geo.block_count() {
+            let Some(slot) = Cell(words[geo.owner(block)]).slot().checked_sub(1) else { continue };
+            survive(geo.back(slot) + back::COUNTS, |old| Counts { note: block + 1, ..Counts::decode(old) }.encode());
+            survive(geo.back(slot) + back::CONTENT, |content| {
+                let mut head = Head { content, ..Head::default() };
+                head.set_update(block + 1);
+                head.content
+            });
+        }
+    }
+
+    #[test]
+    fn a_message_in_any_state_may_fail_its_checksum() {
+        (0..CHECKED.geo.slot_count()).for_each(|slot| survive(CHECKED.geo.front(slot) + LABEL, |label| label ^ 1));
+    }
+}

@@ -138,7 +138,8 @@ impl<'a> Script<'a> {
         let (_, claim) = self.hold(producer, consumer, 10);
         arena.claims().settle(consumer, claim, &noted(Route::Delay(TIME.max()), Tally::Failure)).unwrap();
 
-        let (identity, claim) = self.hold(producer, consumer, 20);
+        // This one fills its slot, so its note is an attachment, like its update.
+        let (identity, claim) = self.hold(producer, consumer, 140);
         let body = noise(100, 80);
         let update = Settlement { update: Some(self.content(&body)), ..noted(Route::Place, Tally::Same) };
         arena.claims().settle(consumer, claim, &update).unwrap();
