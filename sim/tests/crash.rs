@@ -88,6 +88,13 @@ fn rare_interleavings_keep_every_promise() {
         explore(&scenario(name, seed).unwrap(), Fault::Shuffle, seed, 1, drop);
     }
     explore(&named("wake-room"), Fault::Race, 11, 1, drop);
+    // A helper moves a pusher's word on and stops, and then the pusher's own position is lapped.
+    let helped = named("push-helped");
+    for steps in (40..52).flat_map(|first| (80..96).map(move |second| [first, second])) {
+        Trial { steps, ..Trial::new(&helped, Fault::Race, 23) }
+            .run(false)
+            .unwrap_or_else(|failure| panic!("{failure}"));
+    }
     let timers = named("timers");
     Trial { steps: [59, 134], ..Trial::new(&timers, Fault::Race, 59) }.run(false).unwrap();
 }

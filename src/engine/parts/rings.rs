@@ -285,7 +285,13 @@ impl<'a, M: Machine> Rings<'a, M> {
             let (cell, laps) = self.cell(tail.ring, self.arena.parked().widen(place).rank);
             if laps > 0 && self.arena.obeys(Rule::ParkLapped) {
                 // It may have been linked there, and be withheld. Nobody can write that cell now.
-                return self.arena.parked().park_ready(actor, slot, place);
+                self.arena.parked().park_ready(actor, slot, place);
+                let found = self.arena.states().word(slot);
+                if found.unpinned() == word.unpinned() || !self.arena.obeys(Rule::FollowMovedWord) {
+                    return;
+                }
+                word = found;
+                continue;
             } else if laps == 0 && cell.slot() == slot {
                 return;
             }
