@@ -13,7 +13,8 @@ use crate::engine::parts::disk::Site;
 use crate::engine::repair::audit::Finding;
 use crate::engine::repair::rebuild::Rebuilt;
 use crate::error::{Error, Result};
-use crate::format::preamble::{PREAMBLE_WORDS, VERSION, VERSION_AT};
+use crate::format::bits::unpack;
+use crate::format::preamble::{VERSION, VERSION_AT};
 use crate::format::v1::{Layout, Queue, Reader};
 use crate::os::create::lay_out;
 use crate::os::file::StoreFile;
@@ -47,7 +48,7 @@ pub(super) fn upgrade(old: &StoreFile, layout: &Layout) -> Result<Option<Rebuilt
 
     arena.mem.locks().own(Byte::Mapped).map_err(Error::io("lock", path))?;
     replacement.install(arena.mem.file())?;
-    retire(old);
+    retire(old, layout);
     arena.disk().settle_in(site);
     Ok(Some(rebuilt))
 }
@@ -65,13 +66,15 @@ fn shut_out(old: &StoreFile, locks: &Locks) -> Result<()> {
     locks.share(Byte::Serving).and_then(|()| locks.share(Byte::Mapped)).map_err(Error::io("lock", &old.path))
 }
 
-/// Leaves nothing of a file that has lost its name but a preamble which says that it needs a newer Quoit. An old program
-/// may still reach it: through a bind mount, or since it was paused while opening.
-fn retire(old: &StoreFile) {
+/// Makes a file that has lost its name useless. An old program may still reach it: through a bind mount, or since it was
+/// paused while opening. Each step stops one that has got further: past the preamble, and past checking the length.
+fn retire(old: &StoreFile, layout: &Layout) {
     if old.file.metadata().is_ok_and(|stat| stat.nlink() == 0) {
+        let (at, entry) = layout.last_queue();
         // The upgrade is done, whatever becomes of these.
         _ = old.file.write_all_at(&VERSION.to_le_bytes(), 8 * VERSION_AT as u64);
-        _ = old.file.set_len(8 * PREAMBLE_WORDS as u64);
+        _ = old.file.write_all_at(&unpack(&entry), 8 * at as u64);
+        _ = old.file.set_len(8 * layout.directory_end() as u64);
     }
 }
 

@@ -101,6 +101,20 @@ impl Layout {
         self.slots + slot as usize * (self.sizes().slot_size as usize / 8)
     }
 
+    /// The last entry of the directory, as that of a whole queue, and its address. A program of format 1 that finds it
+    /// refuses a file which does not reach to that queue's area.
+    pub fn last_queue(&self) -> (usize, [u64; 32]) {
+        const NAME: &[u8; 8] = b"upgraded";
+        let mut entry = [0; 32];
+        (entry[8], entry[10], entry[24]) = (digest(NAME) | 1, 1, u64::from_le_bytes(*NAME));
+        (128 + 32 * (self.sizes().queues as usize - 1), entry)
+    }
+
+    /// Words in the header and the directory.
+    pub const fn directory_end(&self) -> usize {
+        self.peers
+    }
+
     const fn sizes(&self) -> &Sizes {
         self.successor.geometry.sizes()
     }

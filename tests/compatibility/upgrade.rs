@@ -1,12 +1,12 @@
 //! Replacing a file of format 1: what the new file keeps, who ends up in it, and when it is refused.
 
 use std::fs::{self, File};
+use std::io::Read;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, chown, symlink};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
 use std::path::Path;
 use std::process::Command;
 
-use quoit::format::preamble::{Preamble, Rejection};
 use quoit::{Error, State, Store};
 use rustix::fs::{XattrFlags, getxattr, setxattr};
 
@@ -167,10 +167,17 @@ fn an_old_program_that_comes_meanwhile_gets_no_peer_and_one_that_comes_later_no_
         None
     };
     if calls::intercept(arrive, || drop(Store::options().janitor(false).open(&scratch.path).unwrap())).is_some() {
-        let mut start = [0; 256];
-        old.read_exact_at(&mut start, 0).unwrap();
-        assert_eq!((syncs, old.metadata().unwrap().len(), &start[8..16]), (2, 256, &2_u64.to_le_bytes()[..]));
-        assert!(matches!(Preamble::decode(&start), Err(Rejection::Damaged(_))));
+        let (mut left, mut whole) = (Vec::new(), fs::read(stored(1, "quoit")).unwrap());
+        (&old).read_to_end(&mut left).unwrap();
+        assert_eq!(
+            (syncs, left[8], left.len()),
+            (2, 2, 68 << 10),
+            "it is of a newer format, and ends before its peers"
+        );
+        // One that was paused after reading the preamble may give the file its length again.
+        whole[256..left.len()].copy_from_slice(&left[256..]);
+        fs::write(&scratch.path, whole).unwrap();
+        assert_error!(Store::open(&scratch.path), Error::Truncated { .. });
     }
 }
 
