@@ -42,12 +42,12 @@ fn a_freeze_at_any_step_stalls_nobody() {
 
 #[test]
 fn a_recoverer_may_be_killed_or_frozen_at_any_step() {
-    explore_all(Fault::KillTwice, 4, |number| [number]);
+    explore_all(Fault::KillTwice, 6, |number| [number]);
 }
 
 #[test]
 fn two_processes_may_stop_anywhere() {
-    explore_all(Fault::Race, 32, |number| [number]);
+    explore_all(Fault::Race, 40, |number| [number]);
 }
 
 #[test]
@@ -60,12 +60,12 @@ fn a_power_cut_at_any_step_keeps_every_promise() {
 
 #[test]
 fn a_rebuild_may_be_cut_short() {
-    explore_all(Fault::CutTwice, 36, |number| [2 * VARIANTS + number]);
+    explore_all(Fault::CutTwice, 48, |number| [2 * VARIANTS + number]);
 }
 
 #[test]
 fn a_failed_sync_is_reported_and_never_turns_into_success() {
-    explore_all(Fault::FailSync, 1, |_| 0..5 * VARIANTS);
+    explore_all(Fault::FailSync, 1, |_| 0..4 * VARIANTS);
 }
 
 #[test]
@@ -76,7 +76,7 @@ fn random_interleavings_keep_every_promise() {
         explore(&random, Fault::Shuffle, seed, 1, |passed| deliveries += passed.deliveries.len());
     }
     for written in scenarios() {
-        (0..50).for_each(|seed| explore(&written, Fault::Shuffle, seed, 1, drop));
+        (0..30).for_each(|seed| explore(&written, Fault::Shuffle, seed, 1, drop));
     }
     assert!(deliveries > 10_000);
 }

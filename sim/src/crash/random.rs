@@ -5,7 +5,7 @@ use quoit::format::geometry::Sizes;
 use quoit::format::word::Tally;
 
 use super::scenarios::{Scenario, TINY, WIDE};
-use super::script::{How, LEASE, MAIN, NEXT, Op, Send, Spec, To};
+use super::script::{How, LEASE, MAIN, NEXT, Op, SMALL, Send, Spec, To};
 
 /// The name of every such scenario.
 pub const NAME: &str = "random";
@@ -15,14 +15,17 @@ pub fn scenario(seed: u64) -> Scenario {
     let rng = &mut Rng::with_seed(!seed);
     let sizes = Sizes {
         capacity: rng.u64(2..=6),
-        ring: 1 << rng.u32(1..=3),
+        ring: 1 << rng.u32(..=3),
         group: 1 << rng.u32(..3),
         hint_every: 1 << rng.u32(..3),
         log: 1 << rng.u32(..3),
         window: 1 << rng.u32(..4),
         ..pick(rng, [TINY, TINY, WIDE])
     };
-    let setup = vec![(0, (0..rng.usize(..4)).map(|_| Op::Push(spec(rng))).collect())];
+    // A consumer that has been at work alone starts out solo.
+    let round = [Op::Push(SMALL.volatile()), Op::Take(MAIN, How::Plain), Op::Finish];
+    let rounds = vec![round; if sizes.hint_every <= 2 && rng.bool() { 2 } else { 0 }].concat();
+    let setup = vec![(rng.usize(..2), rounds), (0, (0..rng.usize(..4)).map(|_| Op::Push(spec(rng))).collect())];
     Scenario {
         name: NAME,
         sizes,
@@ -49,7 +52,7 @@ fn spec(rng: &mut Rng) -> Spec {
         queue: if one_in(rng, 5) { NEXT } else { MAIN },
         priority: pick(rng, [5, 5, 5, 5, 5, 5, 9, 10]),
         len: pick(rng, [0, 9, 64, 70, 128, 129, 200, 270]),
-        persistent: !one_in(rng, 4),
+        persistent: !one_in(rng, 3),
         delay: pick(rng, [0, 0, 0, 0, 0, 0, 40, 90]),
         life: pick(rng, [0, 0, 0, 0, 0, 0, 0, 70]),
         marked: rng.bool(),
