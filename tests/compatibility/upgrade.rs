@@ -156,24 +156,21 @@ fn a_file_that_an_old_program_has_open_is_refused_until_that_ends() {
 #[test]
 fn an_old_program_that_comes_meanwhile_gets_no_peer_and_one_that_comes_later_no_store() {
     let scratch = old_store(Scratch::disk());
-    let (old, mut syncs) = (open_raw(&scratch.path), 0);
+    let (old, mut arrivals) = (open_raw(&scratch.path), Vec::new());
     let arrive = |call| {
         if call == libc::SYS_fsync {
-            syncs += 1;
-            assert!(try_lock(&old, libc::F_RDLCK, MAPPED), "it would wait, and go on in the old file");
-            assert!(!try_lock(&old, libc::F_WRLCK, SERVING), "it would take itself for the first opener");
-            assert!((0..8).all(|peer| !try_lock(&old, libc::F_WRLCK, FIRST_PEER + peer)));
+            let waits = !try_lock(&old, libc::F_RDLCK, MAPPED);
+            let is_first = try_lock(&old, libc::F_WRLCK, SERVING);
+            let gets_peer = (0..8).any(|peer| try_lock(&old, libc::F_WRLCK, FIRST_PEER + peer));
+            arrivals.push((waits, is_first, gets_peer));
         }
         None
     };
     if calls::intercept(arrive, || drop(Store::options().janitor(false).open(&scratch.path).unwrap())).is_some() {
+        assert_eq!(arrivals, [(false, false, false); 2], "before and after the rename");
         let (mut left, mut whole) = (Vec::new(), fs::read(stored(1, "quoit")).unwrap());
         (&old).read_to_end(&mut left).unwrap();
-        assert_eq!(
-            (syncs, left[8], left.len()),
-            (2, 2, 68 << 10),
-            "it is of a newer format, and ends before its peers"
-        );
+        assert_eq!((left[8], left.len()), (2, 68 << 10), "it is of a newer format, and ends before its peers");
         // One that was paused after reading the preamble may give the file its length again.
         whole[256..left.len()].copy_from_slice(&left[256..]);
         fs::write(&scratch.path, whole).unwrap();
