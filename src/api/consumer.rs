@@ -30,7 +30,7 @@ use crate::format::word::Word;
 use crate::os::mapped::Mapped;
 
 /// The most spins for which a consumer lets a busy producer get ahead.
-const LONGEST_PAUSE: u64 = 256;
+const LONGEST_PAUSE: u64 = 1024;
 /// The most takes of a batch that share a reading of the clock.
 const LONGEST_RUN: usize = 64;
 /// Quick looks before a wait begins in earnest.

@@ -119,7 +119,7 @@ impl<'a> Delivery<'a> {
         let (settler, copied) = (this.settler, this.envelope.take_owned());
         let Some(claim) = this.claim else { return Err(Error::Lost) };
         let quick = settler.cap.is_none() && !settler.shared.generation.is_inherited();
-        if copied.is_none() && quick && finish_unwatched(&settler.shared.arena, &settler.actor.borrow(), claim) {
+        if copied.is_none() && quick && finish_unwatched(&settler.shared.arena, &settler.actor.borrow_mut(), claim) {
             return Ok(());
         }
         finish_in_full(settler, claim, copied)

@@ -27,8 +27,6 @@ use crate::format::word::DEFAULT_LEVEL;
 use crate::os::clock;
 use crate::os::mapped::Mapped;
 
-/// Spins between a blocked producer's looks. Letting consumers get well ahead keeps it off their cache lines.
-const GAP: u32 = 256;
 /// Claims that a blocked producer just tries. After these it reads first, so that a long wait writes nothing.
 const EAGER_CLAIMS: u32 = 4;
 
@@ -279,7 +277,8 @@ impl Queue {
             levels: Levels { made: Default::default(), host: encoder.host().into() },
             small_below: if encoder.host().is_empty() { shared.arena.geo.front_bytes() + 1 } else { 0 },
             queue: self.clone(),
-            waiter: Waiter::new(shared, Condition::ROOM, GAP),
+            // Letting consumers get well ahead between its looks keeps it off their cache lines.
+            waiter: Waiter::new(shared, Condition::ROOM, shared.arena.slots().distance()),
             staging: Vec::with_capacity(STAGING),
         };
         Ok(Producer { pusher, encoder, _peer: peer.into() })

@@ -17,8 +17,8 @@ const NONE_FREE: u64 = 1;
 const MAYBE_FREE: u64 = 0;
 /// Spins that a busy consumer needs, at most, to free a slot.
 const GLANCE: u32 = 8;
-/// Spins that let it get well ahead.
-const DISTANCE: u32 = 256;
+/// The fewest and the most spins that let it get well ahead.
+const DISTANCE: (u32, u32) = (256, 1024);
 
 /// How much of the reserves a claim may use.
 ///
@@ -150,12 +150,17 @@ impl<'a, M: Machine> Slots<'a, M> {
         found
     }
 
+    /// Spins in which a busy consumer frees many slots, but does not run out of messages.
+    pub fn distance(self) -> u32 {
+        (self.arena.geo.capacity() / 16).clamp(DISTANCE.0, DISTANCE.1)
+    }
+
     /// Drops back if a consumer is freeing the very slots that a producer wants next. Following that
     /// closely, each would pull cache lines from under the other.
     fn keep_distance(self, slot: u32) {
         self.arena.mem.spin(GLANCE);
         if slot < self.arena.geo.capacity() && self.arena.states().word(slot) == Word::FREE {
-            self.arena.mem.spin(DISTANCE);
+            self.arena.mem.spin(self.distance());
         }
     }
 
