@@ -14,7 +14,9 @@ use super::record::{FRONT_WORDS, back};
 pub const MAX_INDEX: u64 = (1 << 24) - 1;
 /// The most peers. Each has two actors, which are named in 12 bits.
 pub const MAX_PEERS: u64 = 2048;
-/// The most queues.
+/// The queues that a new store has entries for.
+pub const QUEUES: u64 = 256;
+/// The most that any file has.
 pub const MAX_QUEUES: u64 = 1024;
 /// The most bytes of content in a front.
 pub const FRONT_BYTES: usize = 64;
@@ -90,7 +92,7 @@ impl Sizes {
             spare_blocks: (blocks / 8).max(32),
             block_size,
             peers,
-            queues: 256,
+            queues: QUEUES,
             events: (4 * ring).clamp(1024, 8192),
             align: 4096,
         }

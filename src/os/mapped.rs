@@ -13,6 +13,7 @@ use super::file::StoreFile;
 use super::fork;
 use super::locks::Locks;
 use super::mapping::Mapping;
+use super::space::PAGE;
 use super::{barrier, clock};
 use crate::engine::machine::{Barrier, Pair, Words};
 use crate::engine::{Arena, Host, Memory};
@@ -155,7 +156,18 @@ fn copy(to: &mut [u8], from: &[u8]) {
     fn by_call(to: &mut [u8], from: &[u8]) {
         to.copy_from_slice(from);
     }
+    /// On a full btrfs, a fault on one page protects every other again. A store that lay across two would never end.
+    #[cold]
+    #[inline(never)]
+    fn by_pages(to: &mut [u8], from: &[u8]) {
+        let first = to.as_ptr().addr().wrapping_neg() % PAGE;
+        let last = first + (from.len() - first) / PAGE * PAGE;
+        for part in [0..first, first..last, last..from.len()] {
+            by_call(&mut to[part.clone()], &from[part]);
+        }
+    }
     match from.len() {
+        len if to.as_ptr().addr() % PAGE + len > PAGE => by_pages(to, from),
         32..=64 => ends::<32>(to, from),
         16..32 => ends::<16>(to, from),
         8..16 => ends::<8>(to, from),

@@ -56,10 +56,12 @@ impl<M: Machine> Commits<'_, M> {
         rooms: &mut Vec<Room>,
     ) -> Result<(), Fault> {
         rooms.clear();
-        if let (Fate::Settle(settlement), []) = (fate, outputs) {
-            return self.arena.claims().send(actor, claim, settlement);
-        }
         let head = self.arena.headers().get(claim.slot());
+        if let (Fate::Settle(settlement), []) = (fate, outputs) {
+            // A move is one step already, and only has to last.
+            self.arena.claims().send(actor, claim, settlement)?;
+            return self.arena.disk().sync_if(head.has(PERSISTENT), actor.number(), Rule::SyncCommit);
+        }
         // Also for a transient update: the disk may hold an earlier one in the same blocks.
         let durable = head.has(PERSISTENT)
             || matches!(fate, Fate::Settle(Settlement { update: Some(_), .. }))
