@@ -22,10 +22,10 @@ use crate::engine::ops::claim::Claim;
 use crate::engine::ops::take::{Taken, Taker, Tried};
 use crate::engine::parts::actor::Actor;
 use crate::engine::parts::conditions::Condition;
-use crate::engine::parts::contents::{Extent, Spot};
+use crate::engine::parts::contents::{Extent, Fit, Spot};
 use crate::error::{Error, Result};
 use crate::format::directory::Role;
-use crate::format::record::Shape;
+use crate::format::record::{Label, Shape};
 use crate::format::word::Word;
 use crate::os::mapped::Mapped;
 
@@ -517,9 +517,28 @@ fn second_step<'a>(
     taker: &mut Taker,
     claim: Claim,
 ) -> First<'a> {
-    let Some(extent) = arena.takes().examine(actor, taker, claim) else { return First::Unchecked(claim) };
-    let lent = lend(arena, scratch, actor, claim, extent);
-    lent.map_or(First::Unchecked(claim), |content| First::Plain(Plain { claim, body_len: extent.shape.body, content }))
+    let Some(plain) = arena.takes().examine(actor, taker, claim) else { return First::Unchecked(claim) };
+    // Each fit gets code of its own.
+    let lent = match Fit::of(&arena.geo, plain.1.total()) {
+        Fit::Front => third_step(arena, scratch, actor, taker, claim, plain, Fit::Front),
+        Fit::Tail => third_step(arena, scratch, actor, taker, claim, plain, Fit::Tail),
+        Fit::Split => third_step(arena, scratch, actor, taker, claim, plain, Fit::Split),
+        Fit::Heap => third_step(arena, scratch, actor, taker, claim, plain, Fit::Heap),
+    };
+    lent.map_or(First::Unchecked(claim), |content| First::Plain(Plain { claim, body_len: plain.1.body, content }))
+}
+
+#[inline(always)]
+fn third_step<'a>(
+    arena: &'a Arena<Mapped>,
+    scratch: &'a Scratch,
+    actor: &Actor,
+    taker: &Taker,
+    claim: Claim,
+    plain: (Label, Shape),
+    fit: Fit,
+) -> Option<&'a [u8]> {
+    lend(arena, scratch, actor, claim, arena.takes().locate(taker, claim, plain, fit)?)
 }
 
 /// A function of its own, so that its callers stay small.

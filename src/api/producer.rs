@@ -57,15 +57,12 @@ const DECLINED: u32 = u32::MAX;
 struct Level {
     lane: Lane,
     priority: u8,
-    /// The extension of a message with no extras.
-    host: Arc<[u8]>,
 }
 
 /// A producer's levels, by priority. Each is made at its first use.
 #[derive(Debug)]
 struct Levels {
     made: [Option<Level>; 16],
-    host: Arc<[u8]>,
 }
 
 impl Levels {
@@ -80,41 +77,67 @@ impl Levels {
         let priority = Self::index(priority) as u8;
         let lane = || queue.shared().arena.pushes().lane(queue.number, queue.settings.level(priority));
         let level = &mut self.made[usize::from(priority)];
-        &mut level.get_or_insert_with(|| Level { lane: lane(), priority, host: self.host.clone() }).lane
+        &mut level.get_or_insert_with(|| Level { lane: lane(), priority }).lane
     }
 }
 
 /// Pushes a transient message with no extras, and returns its birth and slot, which fit in registers. One that is
-/// not `BATCHED` is born now. One that is `SMALL` has no extension and fits a slot's front, and then `ON_DISK` counts.
-///
-/// A function of its own, so that its callers stay small. `arena` is an argument so that its fields stay in registers.
-#[inline(never)]
-fn push_plain<const BATCHED: bool, const SMALL: bool, const ON_DISK: bool>(
+/// not `BATCHED` is announced.
+#[inline(always)]
+fn push_plain<const BATCHED: bool>(
     arena: &Arena<Mapped>,
     actor: &mut Actor,
-    Level { lane, priority, host }: &mut Level,
-    body: &[u8],
+    level: &mut Level,
+    content: Content<'_>,
     born: u64,
+    (fit, on_disk): (Fit, bool),
 ) -> (u64, u32) {
-    if !BATCHED {
-        arena.pushes().prefetch(lane);
-    }
-    let born = if BATCHED { born } else { clock::wall_coarse() };
-    if SMALL && body.len() > FRONT_BYTES {
-        return (0, DECLINED);
-    }
-    let facts = Facts { born, priority: *priority, ..Facts::default() };
-    let content = Content { body, extension: if SMALL { &[] } else { host }, compressed: false };
-    let (fit, on_disk) =
-        if SMALL { (Fit::Front, ON_DISK) } else { (Fit::of(&arena.geo, body.len() + host.len()), arena.on_disk) };
-    let Some(Identity { birth, slot, .. }) = arena.pushes().try_push(actor, lane, &facts, &content, fit, on_disk)
+    let facts = Facts { born, priority: level.priority, ..Facts::default() };
+    let Some(Identity { birth, slot, .. }) =
+        arena.pushes().try_push(actor, &mut level.lane, &facts, &content, fit, on_disk)
     else {
         return (0, DECLINED);
     };
     if !BATCHED {
-        arena.conditions().announce(lane.queue(), 1);
+        arena.conditions().announce(level.lane.queue(), 1);
     }
     (birth, slot)
+}
+
+/// That, for a body which fits a slot's front and needs no extension.
+///
+/// A function of its own, so that its callers stay small. `arena` is an argument so that its fields stay in registers.
+#[inline(never)]
+fn push_small<const BATCHED: bool, const ON_DISK: bool>(
+    arena: &Arena<Mapped>,
+    actor: &mut Actor,
+    level: &mut Level,
+    body: &[u8],
+    born: u64,
+) -> (u64, u32) {
+    if body.len() > FRONT_BYTES {
+        return (0, DECLINED);
+    }
+    push_plain::<BATCHED>(arena, actor, level, Content::plain(body), born, (Fit::Front, ON_DISK))
+}
+
+/// The same for any other. Each fit gets code of its own.
+#[inline(never)]
+fn push_larger<const BATCHED: bool>(
+    arena: &Arena<Mapped>,
+    actor: &mut Actor,
+    level: &mut Level,
+    body: &[u8],
+    extension: &[u8],
+    born: u64,
+) -> (u64, u32) {
+    let (content, on_disk) = (Content { body, extension, compressed: false }, arena.on_disk);
+    match Fit::of(&arena.geo, body.len() + extension.len()) {
+        Fit::Front => push_plain::<BATCHED>(arena, actor, level, content, born, (Fit::Front, on_disk)),
+        Fit::Tail => push_plain::<BATCHED>(arena, actor, level, content, born, (Fit::Tail, on_disk)),
+        Fit::Split => push_plain::<BATCHED>(arena, actor, level, content, born, (Fit::Split, on_disk)),
+        Fit::Heap => push_plain::<BATCHED>(arena, actor, level, content, born, (Fit::Heap, on_disk)),
+    }
 }
 
 /// Drops a message that has no extras. Taking it apart lets the compiler see that.
@@ -274,7 +297,7 @@ impl Queue {
         let pusher = Pusher {
             shared: shared.clone(),
             actor,
-            levels: Levels { made: Default::default(), host: encoder.host().into() },
+            levels: Levels { made: Default::default() },
             small_below: if encoder.host().is_empty() { shared.arena.geo.front_bytes() + 1 } else { 0 },
             queue: self.clone(),
             // Letting consumers get well ahead between its looks keeps it off their cache lines.
@@ -412,11 +435,12 @@ impl Producer {
             return None;
         }
         let level = levels.made[Levels::index(message.priority)].as_mut()?;
+        let born = if BATCHED { born } else { clock::wall_coarse() };
         let (birth, slot) = match (body.len() < *small_below, arena.on_disk) {
-            (true, false) => push_plain::<BATCHED, true, false>(arena, actor, level, body, born),
-            (true, true) => push_plain::<BATCHED, true, true>(arena, actor, level, body, born),
+            (true, false) => push_small::<BATCHED, false>(arena, actor, level, body, born),
+            (true, true) => push_small::<BATCHED, true>(arena, actor, level, body, born),
             _ if body.len() > self.encoder.max_body() => return None,
-            _ => push_plain::<BATCHED, false, false>(arena, actor, level, body, born),
+            _ => push_larger::<BATCHED>(arena, actor, level, body, self.encoder.host(), born),
         };
         (slot != DECLINED).then(|| Id::new(Identity { epoch: actor.epoch(), birth, slot }))
     }

@@ -139,6 +139,12 @@ pub trait Memory {
     /// Shows `len` bytes of content to `view`. The caller has made sure that nobody writes them.
     fn read<R>(&self, at: usize, len: usize, view: impl FnOnce(&[u8]) -> R) -> R;
 
+    /// The same, for the content's writer or holder. So the store is not read-only.
+    #[inline(always)]
+    fn read_own<R>(&self, at: usize, len: usize, view: impl FnOnce(&[u8]) -> R) -> R {
+        self.read(at, len, view)
+    }
+
     /// Copies content that others may be writing. The caller checks the copy afterwards.
     fn snapshot(&self, at: usize, out: &mut [u8]) {
         self.read(at, out.len(), |bytes| out.copy_from_slice(bytes));

@@ -233,6 +233,7 @@ impl Label {
     }
 
     /// This label, for a message that is no longer plain.
+    #[inline(always)]
     pub const fn unplain(self) -> Self {
         Self(self.0 & !PLAIN)
     }
@@ -342,13 +343,13 @@ impl Head {
 
     /// Whether the back bears out a label which says that the message is plain.
     pub fn agrees_with_label(&self) -> bool {
-        self.label.plain_shape().is_none_or(|shape| {
-            shape == self.shape()
-                && self.counts == 0
-                && !self.has(EXPIRES)
-                && !self.is_updated()
-                && !self.is_in_pieces()
-        })
+        self.label.plain_shape().is_none_or(|shape| shape == self.shape() && self.may_be_plain())
+    }
+
+    /// Whether it has nothing that a plain message lacks, its lengths aside.
+    #[inline(always)]
+    pub const fn may_be_plain(&self) -> bool {
+        self.counts == 0 && !self.has(COMPRESSED | EXPIRES) && self.content & (UPDATED.put(1) | IN_PIECES.put(1)) == 0
     }
 
     /// When it was pushed, in Unix milliseconds.

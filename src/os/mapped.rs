@@ -9,11 +9,11 @@ use std::time::Duration;
 
 use memmap2::{MmapOptions, MmapRaw};
 
+use super::copy::copy;
 use super::file::StoreFile;
 use super::fork;
 use super::locks::Locks;
 use super::mapping::Mapping;
-use super::space::PAGE;
 use super::{barrier, clock};
 use crate::engine::machine::{Barrier, Pair, Words};
 use crate::engine::{Arena, Host, Memory};
@@ -141,40 +141,6 @@ impl Mapped {
     }
 }
 
-/// Copies between slices of one length. Up to a cache line, a call would cost more than the copy.
-#[inline(always)]
-fn copy(to: &mut [u8], from: &[u8]) {
-    /// Covers any length from `N` to `2 * N` with two moves, which may overlap.
-    #[inline(always)]
-    fn ends<const N: usize>(to: &mut [u8], from: &[u8]) {
-        let last = from.len() - N;
-        to[..N].copy_from_slice(&from[..N]);
-        to[last..][..N].copy_from_slice(&from[last..]);
-    }
-    #[cold]
-    #[inline(never)]
-    fn by_call(to: &mut [u8], from: &[u8]) {
-        to.copy_from_slice(from);
-    }
-    /// On a full btrfs, a fault on one page protects every other again. A store that lay across two would never end.
-    #[cold]
-    #[inline(never)]
-    fn by_pages(to: &mut [u8], from: &[u8]) {
-        let first = to.as_ptr().addr().wrapping_neg() % PAGE;
-        let last = first + (from.len() - first) / PAGE * PAGE;
-        for part in [0..first, first..last, last..from.len()] {
-            by_call(&mut to[part.clone()], &from[part]);
-        }
-    }
-    match from.len() {
-        len if to.as_ptr().addr() % PAGE + len > PAGE => by_pages(to, from),
-        32..=64 => ends::<32>(to, from),
-        16..32 => ends::<16>(to, from),
-        8..16 => ends::<8>(to, from),
-        _ => by_call(to, from),
-    }
-}
-
 /// `ordering` for a labelled access. The label names its partner.
 #[inline(always)]
 const fn order(pair: Pair, ordering: Ordering) -> Ordering {
@@ -282,6 +248,12 @@ impl Memory for Mapped {
             copy = self.copy(at, len);
             &copy
         })
+    }
+
+    #[inline(always)]
+    fn read_own<R>(&self, at: usize, len: usize, view: impl FnOnce(&[u8]) -> R) -> R {
+        // SAFETY: the caller is the only writer, or holds the message, which nobody then writes.
+        view(unsafe { self.borrow(at, len) })
     }
 
     fn snapshot(&self, at: usize, out: &mut [u8]) {

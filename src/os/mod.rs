@@ -2,6 +2,7 @@
 
 pub mod barrier;
 pub mod clock;
+pub mod copy;
 mod descriptor;
 mod extents;
 pub mod lent;

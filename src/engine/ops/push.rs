@@ -115,13 +115,6 @@ impl<M: Machine> Pushes<'_, M> {
         Lane { tail: self.arena.rings().tail(queue, level), stretch: Stretch::default() }
     }
 
-    /// Asks for what the next push writes first. A consumer's processor may have fetched it on a guess.
-    #[inline(always)]
-    pub fn prefetch(self, lane: &Lane) {
-        self.arena.rings().prefetch(&lane.tail);
-        self.arena.states().prefetch::<0, 64>(self.arena.geo.front(lane.stretch.next()), true);
-    }
-
     /// Pushes a transient message with no flags, into the next slot of the lane. If that is not quickly done, nothing
     /// changes. The caller then announces it. `on_disk` is that of the arena.
     ///
@@ -137,6 +130,7 @@ impl<M: Machine> Pushes<'_, M> {
         on_disk: bool,
     ) -> Option<Identity> {
         let (arena, shape) = (self.arena, content.shape().ok().filter(|&shape| self.could_fit(fit, shape))?);
+        arena.rings().prefetch(&lane.tail);
         if !arena.flags().are_calm() {
             return None;
         }
@@ -165,9 +159,7 @@ impl<M: Machine> Pushes<'_, M> {
     fn prefetch_ahead(self, front: Front<impl Words>, fit: Fit, shape: Shape) {
         self.arena.states().prefetch::<{ 80 * AHEAD }, { 80 * AHEAD + 64 }>(front.at, true);
         self.arena.headers().prefetch::<{ 64 * AHEAD }>(front.slot, true);
-        if fit != Fit::Front {
-            self.arena.contents().prefetch_later(front.slot, shape.total(), true);
-        }
+        self.arena.contents().prefetch_later(front.slot, fit, shape.total(), true);
     }
 
     #[inline(always)]

@@ -87,9 +87,14 @@ impl<M: Machine> Takes<'_, M> {
         if taker.pace.is_hurried { taker.held } else { taker.held.reported(self.arena.mem.monotonic()) }
     }
 
-    /// Goes solo, and stops reading the clock, if it can.
+    /// Shares its position. It also goes solo, and stops reading the clock, if it can.
     #[cold]
-    fn speed_up(self, actor: &mut Actor, taker: &mut Taker) {
+    #[inline(never)]
+    fn pass_milestone(self, actor: &mut Actor, taker: &mut Taker, level: u8) {
+        self.arena.cursors().pass_milestone(&mut taker.cursor, level);
+        if taker.has_lease {
+            return;
+        }
         self.arena.solo().offer(actor, taker.domain);
         let (now, pace) = (self.arena.mem.monotonic(), &mut taker.pace);
         pace.milestones += 1;
@@ -137,32 +142,30 @@ impl<M: Machine> Takes<'_, M> {
     }
 
     /// The second step, for a message that is larger or has a checksum, and for the chores of a milestone. It gives the
-    /// verified content of a plain message. Any other must go through [`Takes::deliverable`].
+    /// label and shape of a plain message. Any other must go through [`Takes::deliverable`].
     #[inline(always)]
-    pub fn examine(self, actor: &mut Actor, taker: &mut Taker, claim: Claim) -> Option<Extent> {
-        let (arena, cursors, contents) = (self.arena, self.arena.cursors(), self.arena.contents());
-        let (front, level) = (arena.states().front(claim.slot()), claim.place().level);
-        if cursors.is_at_milestone(&taker.cursor, level) {
-            cursors.pass_milestone(&mut taker.cursor, level);
-            if !taker.has_lease {
-                self.speed_up(actor, taker);
-            }
+    pub fn examine(self, actor: &mut Actor, taker: &mut Taker, claim: Claim) -> Option<(Label, Shape)> {
+        if self.arena.cursors().is_at_milestone(&taker.cursor, claim.place().level) {
+            self.pass_milestone(actor, taker, claim.place().level);
         }
-        let (slot, label) = (front.slot, front.label());
-        let shape = label.plain_shape().filter(|_| !arena.events().are_wanted())?;
-        let extent = Extent { spot: contents.plain_spot(slot, front.at, label, shape)?, shape };
-        if cursors.is_deep(&taker.cursor, level) {
-            contents.prefetch_later(slot, shape.total(), false);
-        }
-        (label.checksum() == UNCHECKED || self.is_whole(slot, label, extent)).then_some(extent)
+        let label = self.arena.states().front(claim.slot()).label();
+        label.plain_shape().filter(|_| !self.arena.events().are_wanted()).map(|shape| (label, shape))
     }
 
+    /// The third step: the verified content of a plain message that has this `fit`, if it is whole.
     #[inline(always)]
-    fn is_whole(self, slot: u32, label: Label, extent: Extent) -> bool {
-        let (arena, head) = (self.arena, self.arena.headers().with_label(slot, label));
+    pub fn locate(self, taker: &Taker, claim: Claim, (label, shape): (Label, Shape), fit: Fit) -> Option<Extent> {
+        let (arena, contents, slot) = (self.arena, self.arena.contents(), claim.slot());
+        let extent =
+            Extent { spot: contents.plain_spot(slot, arena.geo.front(slot), label, fit, shape.total())?, shape };
+        if fit != Fit::Front && arena.cursors().is_deep(&taker.cursor, claim.place().level) {
+            contents.prefetch_later(slot, fit, shape.total(), false);
+        }
+        if label.checksum() == UNCHECKED || !arena.obeys(Rule::VerifyOnTake) {
+            return Some(extent);
+        }
         arena.headers().prefetch::<{ 64 * AHEAD }>(slot, false);
-        let is_whole = |bytes: &[u8]| arena.contents().is_whole(slot, &head, bytes);
-        !arena.obeys(Rule::VerifyOnTake) || (head.agrees_with_label() && arena.contents().read(extent, is_whole))
+        contents.is_plain_and_whole(slot, &arena.headers().with_label(slot, label), extent).then_some(extent)
     }
 
     /// Tries to take a candidate, and passes it either way.
@@ -252,10 +255,14 @@ impl<M: Machine> Takes<'_, M> {
             let held = self.held_now(taker);
             let claim = match self.try_head(actor, taker, held, unfailed) {
                 Tried::Plain(claim, extent) => return Some(taken(claim, extent)),
-                Tried::Seized(claim) => match self.examine(actor, taker, claim) {
-                    Some(extent) => return Some(taken(claim, extent)),
-                    None => Some(claim),
-                },
+                Tried::Seized(claim) => {
+                    let plain = self.examine(actor, taker, claim);
+                    match plain.and_then(|plain| self.locate(taker, claim, plain, Fit::of(&arena.geo, plain.1.total())))
+                    {
+                        Some(extent) => return Some(taken(claim, extent)),
+                        None => Some(claim),
+                    }
+                }
                 Tried::Unchecked(claim) => Some(claim),
                 Tried::Empty => {
                     taker.pace.is_hurried = false;

@@ -12,7 +12,7 @@ use std::ops::Range;
 use super::heap::LINK_BYTES;
 use crate::engine::{Fault, Machine};
 use crate::format::checksum::{UNCHECKED, digest, fold};
-use crate::format::geometry::Geometry;
+use crate::format::geometry::{FRONT_BYTES, Geometry};
 use crate::format::record::{Blocks, FRONT_WORDS, Head, Label, MAX_EXTENSION, Shape};
 
 /// How many slots ahead tails and home blocks are asked for.
@@ -121,9 +121,9 @@ impl<M: Machine> Contents<'_, M> {
 
     /// Where a plain message's content lies. Usually that needs no look at the back.
     #[inline(always)]
-    pub fn plain_spot(self, slot: u32, front: usize, label: Label, shape: Shape) -> Option<Spot> {
-        let (geo, bytes) = (&self.arena.geo, shape.total());
-        match Fit::of(geo, bytes) {
+    pub fn plain_spot(self, slot: u32, front: usize, label: Label, fit: Fit, bytes: usize) -> Option<Spot> {
+        let geo = &self.arena.geo;
+        match fit {
             Fit::Heap if label.is_at_home() && bytes <= geo.sizes().block_size as usize && geo.sizes().blocks != 0 => {
                 Some(Spot::Whole(geo.block(geo.home_block(slot))))
             }
@@ -141,10 +141,10 @@ impl<M: Machine> Contents<'_, M> {
 
     /// Asks for the lines that content of `bytes` would have in a slot soon after `slot`, if those are not its front's.
     #[inline(always)]
-    pub fn prefetch_later(self, slot: u32, bytes: usize, write: bool) {
+    pub fn prefetch_later(self, slot: u32, fit: Fit, bytes: usize, write: bool) {
         let (mem, geo) = (&self.arena.mem, &self.arena.geo);
-        let (at, bytes) = match Fit::of(geo, bytes) {
-            Fit::Tail | Fit::Split => (geo.tail(slot + AHEAD.0), bytes.min(geo.tail_bytes())),
+        let (at, bytes) = match fit {
+            Fit::Tail | Fit::Split => (geo.tail(slot + AHEAD.0), 128),
             Fit::Heap if bytes <= geo.sizes().block_size as usize => (geo.block(geo.home_block(slot + AHEAD.1)), bytes),
             _ => return,
         };
@@ -222,7 +222,17 @@ impl<M: Machine> Contents<'_, M> {
     pub fn write_at(self, extent: Extent, offset: usize, bytes: &[u8]) {
         match extent.spot {
             Spot::Whole(at) => self.arena.mem.write(at, offset, bytes),
-            _ => self.scatter(extent, offset, bytes),
+            Spot::Split(slot) => {
+                // A slot that has a tail has a whole front.
+                let (front, tail) = bytes.split_at(FRONT_BYTES.saturating_sub(offset).min(bytes.len()));
+                if !front.is_empty() {
+                    self.arena.mem.write(self.arena.geo.front(slot) + FRONT_WORDS, offset, front);
+                }
+                if !tail.is_empty() {
+                    self.arena.mem.write(self.arena.geo.tail(slot), offset.saturating_sub(FRONT_BYTES), tail);
+                }
+            }
+            Spot::Pieces(..) => self.scatter(extent, offset, bytes),
         }
     }
 
@@ -246,7 +256,18 @@ impl<M: Machine> Contents<'_, M> {
     }
 
     /// Copies content that is held or pinned into the start of `out`, which is long enough.
+    #[inline(always)]
     pub fn gather(self, extent: Extent, out: &mut [u8]) {
+        let (Spot::Split(slot), mem, geo) = (extent.spot, &self.arena.mem, &self.arena.geo) else {
+            return self.gather_spans(extent, out);
+        };
+        let (front, tail) = out[..extent.shape.total()].split_at_mut(FRONT_BYTES);
+        mem.read(geo.front(slot) + FRONT_WORDS, FRONT_BYTES, |bytes| front.copy_from_slice(bytes));
+        mem.read(geo.tail(slot), tail.len(), |bytes| tail.copy_from_slice(bytes));
+    }
+
+    #[inline(never)]
+    fn gather_spans(self, extent: Extent, out: &mut [u8]) {
         self.each_span(extent, |at, span| {
             if !span.is_empty() {
                 self.arena.mem.read(at, span.len(), |bytes| out[span].copy_from_slice(bytes));
@@ -298,10 +319,25 @@ impl<M: Machine> Contents<'_, M> {
         self.checksum(slot, head, self.arena.headers().expiry(slot, head).unwrap_or(0), digest)
     }
 
+    /// The digest of content that the caller is writing or holds.
+    #[inline(always)]
+    fn digest_own(self, extent: Extent) -> u64 {
+        match extent.spot {
+            Spot::Whole(at) => self.arena.mem.read_own(at, extent.shape.total(), digest),
+            _ => self.read_gathered(extent, digest),
+        }
+    }
+
+    /// Whether a held message whose label says that it is plain, and has a checksum, is so and is whole.
+    #[inline(always)]
+    pub fn is_plain_and_whole(self, slot: u32, head: &Head, extent: Extent) -> bool {
+        head.may_be_plain() && head.label.checksum() == self.checksum(slot, head, 0, self.digest_own(extent))
+    }
+
     /// The label for a new message whose content is at `extent`, with its checksum. `expiry` is zero if it has none.
     #[inline(always)]
     pub fn summed_label(self, slot: u32, head: &Head, expiry: u64, extent: Extent) -> Label {
-        head.label.summed(self.checksum(slot, head, expiry, self.read(extent, digest)))
+        head.label.summed(self.checksum(slot, head, expiry, self.digest_own(extent)))
     }
 
     /// Whether `bytes` are the content that was pushed, as far as there is a checksum to tell.

@@ -56,6 +56,7 @@ impl<'a, M: Machine> Rows<'a, M> {
     }
 
     /// Whether `actor` has the bit of `slot`.
+    #[inline]
     pub fn has(self, actor: u16, slot: u32) -> bool {
         let (at, bit) = locate(self.arena.geo.row(actor), slot);
         self.arena.mem.load(at, Pair::Row) & bit != 0

@@ -1,0 +1,50 @@
+//! Copying content into the mapping.
+//!
+//! No single store lies across two pages. On a full btrfs a fault on one page protects every other again, so such a
+//! store would never end.
+
+use super::space::PAGE;
+
+/// The longest copy that makes no call, which would cost more than the copy.
+const SHORT: usize = 128;
+
+/// Copies between slices of one length.
+#[inline(always)]
+pub fn copy(to: &mut [u8], from: &[u8]) {
+    let is_in_one_page = to.as_ptr().addr() % PAGE + from.len() <= PAGE;
+    match from.len() {
+        32..=64 if is_in_one_page => ends::<32>(to, from),
+        65..=SHORT if is_in_one_page => ends::<64>(to, from),
+        16..32 if is_in_one_page => ends::<16>(to, from),
+        8..16 if is_in_one_page => ends::<8>(to, from),
+        ..=64 => bytewise(to, from),
+        _ if is_in_one_page => to.copy_from_slice(from),
+        _ => by_pages(to, from),
+    }
+}
+
+/// Covers any length from `N` to `2 * N` with two moves, which may overlap.
+#[inline(always)]
+fn ends<const N: usize>(to: &mut [u8], from: &[u8]) {
+    let last = from.len() - N;
+    to[..N].copy_from_slice(&from[..N]);
+    to[last..][..N].copy_from_slice(&from[last..]);
+}
+
+#[inline(always)]
+fn bytewise(to: &mut [u8], from: &[u8]) {
+    for (to, &byte) in to.iter_mut().zip(from) {
+        // SAFETY: it is a reference. The write is volatile only so that the compiler does not join it to others.
+        unsafe { std::ptr::from_mut(to).write_volatile(byte) };
+    }
+}
+
+/// For a target that has a page's start inside it.
+#[inline(never)]
+fn by_pages(to: &mut [u8], from: &[u8]) {
+    let first = to.as_ptr().addr().wrapping_neg() % PAGE;
+    let last = first + (from.len() - first) / PAGE * PAGE;
+    for part in [0..first, first..last, last..from.len()] {
+        to[part.clone()].copy_from_slice(&from[part]);
+    }
+}
