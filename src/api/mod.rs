@@ -18,6 +18,7 @@ mod shared;
 mod encode;
 mod envelope;
 mod janitor;
+mod lending;
 mod stats;
 mod wait;
 
@@ -30,6 +31,7 @@ mod queue;
 
 mod browse;
 mod listener;
+mod pusher;
 mod ticket;
 mod transaction;
 

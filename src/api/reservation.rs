@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use super::id::Id;
 use super::message::Message;
-use super::producer::{Patience, Producer, Pusher, STAGING};
+use super::producer::Producer;
+use super::pusher::{Patience, Pusher, STAGING};
 use crate::engine::ops::push::{Batch, Draft, Room};
 use crate::engine::parts::contents::Spot;
 use crate::error::{Error, Result};
