@@ -30,6 +30,7 @@ pub const SMALL: Sizes = Sizes {
     queues: 1,
     events: 2,
     align: 64,
+    packed: false,
 };
 
 /// The lease of the store's queue, in milliseconds.

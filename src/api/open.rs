@@ -78,6 +78,7 @@ pub(crate) fn create(path: &Path, options: &StoreOptions) -> Result<()> {
     }
     let geometry = options.geometry()?;
     let (unlinked, file) = Unlinked::new(path, options.mode)?;
+    let geometry = geometry.packed(file.is_on_disk()?);
     let mut names: Vec<&String> = options.queues.iter().map(|queue| &queue.0).collect();
     names.sort();
     names.dedup();

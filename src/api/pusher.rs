@@ -142,7 +142,7 @@ pub(crate) struct Pusher {
     pub shared: Arc<Shared>,
     pub actor: Actor,
     levels: Levels,
-    /// A body shorter than this fits a slot's front, and needs no extension.
+    /// A body shorter than this is small, fits a slot's front, and needs no extension.
     small_below: usize,
     pub queue: Queue,
     pub waiter: Waiter,
@@ -159,7 +159,11 @@ impl Pusher {
             shared: shared.clone(),
             actor,
             levels: Levels { made: Default::default() },
-            small_below: if encoder.host().is_empty() { shared.arena.geo.front_bytes() + 1 } else { 0 },
+            small_below: if encoder.host().is_empty() {
+                shared.arena.geo.front_bytes().min(FRONT_BYTES) + 1
+            } else {
+                0
+            },
             queue: queue.clone(),
             // Letting consumers get well ahead between its looks keeps it off their cache lines.
             waiter: Waiter::new(shared, Condition::ROOM, shared.arena.slots().distance()),

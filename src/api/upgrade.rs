@@ -14,7 +14,7 @@ use crate::engine::repair::audit::Finding;
 use crate::engine::repair::rebuild::Rebuilt;
 use crate::error::{Error, Result};
 use crate::format::bits::unpack;
-use crate::format::preamble::{VERSION, VERSION_AT};
+use crate::format::preamble::{Preamble, VERSION, VERSION_AT};
 use crate::format::v1::{Layout, Queue, Reader};
 use crate::os::create::lay_out;
 use crate::os::file::StoreFile;
@@ -26,7 +26,7 @@ use crate::os::replace::{ACTION, Replacement};
 pub(super) fn upgrade(old: &StoreFile, layout: &Layout) -> Result<Option<Rebuilt>> {
     let path = &old.path;
     // This refuses a filesystem on which locks would not keep other hosts out.
-    old.is_on_disk()?;
+    let on_disk = old.is_on_disk()?;
     let locks = Locks::new(old, 0).map_err(Error::io("open", path))?;
     locks.own(Byte::Upgrading).map_err(Error::io("lock", path))?;
     if old.has_successor() {
@@ -34,7 +34,8 @@ pub(super) fn upgrade(old: &StoreFile, layout: &Layout) -> Result<Option<Rebuilt
     }
     shut_out(old, &locks)?;
 
-    let (reader, preamble) = (Reader { layout, source: old }, &layout.successor);
+    let preamble = &Preamble { geometry: layout.successor.geometry.packed(on_disk), ..layout.successor.clone() };
+    let reader = Reader { layout, source: old };
     let queues = queues(&reader)?;
     let (replacement, file) = Replacement::new(old)?;
     lay_out(&file, preamble, areas(&queues))?;

@@ -18,7 +18,7 @@ pub const MAX_PEERS: u64 = 2048;
 pub const QUEUES: u64 = 256;
 /// The most that any file has.
 pub const MAX_QUEUES: u64 = 1024;
-/// The most bytes of content in a front.
+/// The most bytes of content in a front, unless the slots are [packed](Sizes::packed).
 pub const FRONT_BYTES: usize = 64;
 /// The largest slot, in bytes.
 pub const MAX_SLOT: u64 = 1 << 20;
@@ -26,6 +26,9 @@ pub const MAX_SLOT: u64 = 1 << 20;
 pub const EVENT_WORDS: usize = 40;
 /// Slots that a word of the parked bitmap covers. Its other half is a counter.
 pub const PARKED_PER_WORD: u32 = 32;
+
+/// The bit of the window's word that stands for [`Sizes::packed`].
+const PACKED: u64 = 1 << 32;
 
 /// Hints that different cores write stand this many words apart: processors fetch lines in pairs.
 const APART: usize = 16;
@@ -65,6 +68,8 @@ pub struct Sizes {
     pub events: u64,
     /// Bytes that each region is aligned to: a power of two, 64 or more.
     pub align: u64,
+    /// Whether each front lies beside its back, so that a sync of a small message writes one page and not two.
+    pub packed: bool,
 }
 
 impl Sizes {
@@ -95,6 +100,7 @@ impl Sizes {
             queues: QUEUES,
             events: (4 * ring).clamp(1024, 8192),
             align: 4096,
+            packed: false,
         }
     }
 
@@ -116,7 +122,7 @@ impl Sizes {
             self.queues,
             self.events,
             self.align,
-            self.window,
+            self.window | if self.packed { PACKED } else { 0 },
         ]
     }
 
@@ -156,7 +162,8 @@ impl Sizes {
             queues,
             events,
             align,
-            window,
+            window: window & !PACKED,
+            packed: window & PACKED != 0,
         }
     }
 
@@ -204,6 +211,7 @@ pub struct Geometry {
     sizes: Sizes,
     slot_count: u32,
     front_words: usize,
+    back_words: usize,
     front_bytes: usize,
     tail_bytes: usize,
     home_mask: u32,
@@ -242,7 +250,9 @@ impl Geometry {
         let block_count = (sizes.blocks + sizes.spare_blocks) as usize;
         let groups = slot_count.div_ceil(sizes.group as usize);
         let inline_bytes = sizes.slot_size as usize - 64;
-        let front_bytes = inline_bytes.min(FRONT_BYTES);
+        // A back and a packed front fill the slot's size between them, which keeps each back on a line of its own.
+        let packed = sizes.packed && inline_bytes != 0;
+        let front_bytes = if packed { inline_bytes - 8 * FRONT_WORDS } else { inline_bytes.min(FRONT_BYTES) };
         let (front_words, tail_bytes) = (FRONT_WORDS + front_bytes / 8, inline_bytes - front_bytes);
         let align = sizes.align as usize / 8;
         let row_words = slot_count.div_ceil(64).next_multiple_of(APART.min(align));
@@ -261,11 +271,16 @@ impl Geometry {
         let peers = region(peer_words + 2 * hint_words);
         // So do the three parts of the slots. Each starts on a line.
         let (all_fronts, all_backs) = ((slot_count * front_words).next_multiple_of(8), slot_count * back::WORDS);
-        let fronts = region(all_fronts + all_backs + slot_count * tail_bytes / 8);
+        let slots = region(all_fronts + all_backs + slot_count * tail_bytes / 8);
+        let ((fronts, front_words), (backs, back_words)) = match front_words + back::WORDS {
+            both if packed => ((slots + back::WORDS, both), (slots, both)),
+            _ => ((slots, front_words), (slots + all_fronts, back::WORDS)),
+        };
         Ok(Self {
             sizes,
             slot_count: slot_count as u32,
             front_words,
+            back_words,
             front_bytes,
             tail_bytes,
             inline_bytes,
@@ -281,8 +296,8 @@ impl Geometry {
             free_hints: peers + peer_words,
             due_hints: peers + peer_words + hint_words,
             fronts,
-            backs: fronts + all_fronts,
-            tails: fronts + all_fronts + all_backs,
+            backs,
+            tails: slots + all_fronts + all_backs,
             rows: region(2 * sizes.peers as usize * row_words),
             events: region(sizes.events as usize * EVENT_WORDS),
             owners: region(block_count),
@@ -292,6 +307,11 @@ impl Geometry {
             area_rings,
             area_words: (area_rings + 10 * sizes.ring as usize).next_multiple_of(align),
         })
+    }
+
+    /// This layout, [packed](Sizes::packed) or not.
+    pub fn packed(&self, packed: bool) -> Self {
+        Self::new(Sizes { packed, ..self.sizes }).expect("its sizes have been checked")
     }
 
     /// The sizes that this was made from.
@@ -386,7 +406,7 @@ impl Geometry {
     /// A slot's back.
     #[inline(always)]
     pub const fn back(&self, slot: u32) -> usize {
-        self.backs + slot as usize * back::WORDS
+        self.backs + slot as usize * self.back_words
     }
 
     /// A slot's tail.

@@ -7,6 +7,7 @@ use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
+use rustix::fs::{AtFlags, CWD, Statx, StatxFlags, makedev, statx};
 use rustix::io::retry_on_intr;
 
 use super::filesystem::{Medium, medium};
@@ -131,7 +132,19 @@ impl StoreFile {
 
     /// Whether the file has been deleted, or its path given to another.
     pub fn is_replaced(&self) -> bool {
-        self.file.metadata().is_ok_and(|mine| mine.nlink() == 0) || self.has_successor()
+        // No time is asked for. Linux would then give the next store a new one, and its sync would write the inode too.
+        let (mine, named) = (
+            statx(&self.file, "", AtFlags::EMPTY_PATH, StatxFlags::NLINK),
+            statx(CWD, &self.absolute, AtFlags::empty(), StatxFlags::INO),
+        );
+        match mine {
+            Ok(mine) => {
+                let inode = |stat: &Statx| (makedev(stat.stx_dev_major, stat.stx_dev_minor), stat.stx_ino);
+                mine.stx_nlink == 0 || named.is_ok_and(|named| inode(&named) != self.inode)
+            }
+            // A sandbox may not know that call.
+            Err(_) => self.file.metadata().is_ok_and(|mine| mine.nlink() == 0) || self.has_successor(),
+        }
     }
 
     /// Whether its path has been given to another.

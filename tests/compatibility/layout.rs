@@ -59,6 +59,18 @@ fn the_regions_keep_their_addresses() {
 }
 
 #[test]
+fn on_a_disk_a_small_message_lies_in_one_page() {
+    let scratch = crate::support::Scratch::disk();
+    drop(scratch.queue(100));
+    let geo = geometry(&scratch.path);
+    assert_eq!((geo.front_bytes(), geo.tail_bytes(), geo.back(0) % 512), (176, 16, 0));
+    assert!(
+        (0..100)
+            .all(|slot| (geo.back(slot), geo.front(slot)) == (geo.back(0) + 32 * slot as usize, geo.back(slot) + 8))
+    );
+}
+
+#[test]
 fn a_file_is_no_larger_than_one_of_format_one_with_the_same_sizes() {
     let old = std::fs::read(stored(1, "quoit")).unwrap();
     assert_eq!(8 * Layout::decode(&old).unwrap().file_words(2), old.len());
@@ -69,6 +81,7 @@ fn a_file_is_no_larger_than_one_of_format_one_with_the_same_sizes() {
                 let geometry = Geometry::new(Sizes::standard(capacity, slot_size, heap, peers)).unwrap();
                 let old = Layout::before(Preamble { store_id: 0, geometry: geometry.clone(), host: String::new() });
                 for queues in [0, 1, 256] {
+                    assert!(geometry.packed(true).file_words(queues) <= old.file_words(queues));
                     assert!(geometry.file_words(queues) <= old.file_words(queues), "{:?}", geometry.sizes());
                 }
             }

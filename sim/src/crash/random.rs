@@ -20,6 +20,7 @@ pub fn scenario(seed: u64) -> Scenario {
         hint_every: 1 << rng.u32(..3),
         log: 1 << rng.u32(..3),
         window: 1 << rng.u32(..4),
+        packed: seed % 2 == 1,
         ..pick(rng, [TINY, TINY, WIDE])
     };
     // A consumer that has been at work alone starts out solo.

@@ -24,6 +24,7 @@ pub const TINY: Sizes = Sizes {
     queues: 3,
     events: 4,
     align: 64,
+    packed: false,
 };
 
 /// The same with wider slots and blocks, so that content can also lie in a tail alone, or in a home block.
@@ -125,6 +126,7 @@ fn pushes() -> Vec<Scenario> {
             .after(0, [Batch(vec![LARGE, LARGE, SMALL, SMALL]), TAKE, Finish, TAKE, Finish])
             .with([Push(LARGE)]),
         new("push-paged").sized(Sizes { align: 4096, ..TINY }).with([Push(LARGE)]),
+        new("push-packed").sized(Sizes { packed: true, ..WIDE }).with([Push(SMALL), Push(Spec { len: 190, ..SMALL })]),
         new("push-timed").with([Push(SMALL.delay(50)), Push(SMALL.life(50))]).with([Tick(60), Timers]),
         new("push-ticket").with([Submit(LARGE), Unpin]).with([TAKE, FinishWith(30)]),
         new("push-batch").with([Batch(vec![SMALL, LARGE, SMALL.priority(9)])]).with([TAKE]),

@@ -28,6 +28,7 @@ pub(crate) const TINY: Sizes = Sizes {
     queues: 4,
     events: 2,
     align: 64,
+    packed: false,
 };
 
 pub(crate) fn directory() -> TempDir {

@@ -17,11 +17,13 @@ use crate::engine::parts::solo::Domain;
 use crate::engine::parts::states::Front;
 use crate::engine::rules::Rule;
 use crate::engine::{Fault, Machine};
-use crate::format::record::{Blocks, Counts, EXPIRES, Facts, Head, IMPORTED, Identity, PERSISTENT, Shape};
+use crate::format::record::{
+    Blocks, Counts, EXPIRES, FRONT_WORDS, Facts, Head, IMPORTED, Identity, PERSISTENT, Shape, back,
+};
 use crate::format::word::{ASIDE, Reason, State, TIME, Word};
 
 /// How many slots ahead a producer asks for cache lines.
-const AHEAD: usize = 12;
+const AHEAD: u32 = 12;
 
 /// A producer's private cursors for one level of one queue.
 #[derive(Clone, Copy, Debug)]
@@ -157,8 +159,8 @@ impl<M: Machine> Pushes<'_, M> {
     /// Asks for the lines that a later push like this one will write.
     #[inline(always)]
     fn prefetch_ahead(self, front: Front<impl Words>, fit: Fit, shape: Shape) {
-        self.arena.states().prefetch::<{ 80 * AHEAD }, { 80 * AHEAD + 64 }>(front.at, true);
-        self.arena.headers().prefetch::<{ 64 * AHEAD }>(front.slot, true);
+        self.arena.states().prefetch(front.slot + AHEAD, true);
+        self.arena.headers().prefetch(front.slot + AHEAD, true);
         self.arena.contents().prefetch_later(front.slot, fit, shape.total(), true);
     }
 
@@ -329,8 +331,10 @@ impl<M: Machine> Pushes<'_, M> {
         if draft.is_persistent() {
             // A message with no blocks is whole in its slot; cells, rows and hints can be rebuilt.
             let (geo, slot) = (&self.arena.geo, room.identity.slot);
-            let is_in_front = matches!(room.extent.spot, Spot::Whole(at) if at < geo.back(0));
-            let words = geo.front(slot)..if is_in_front { geo.back(slot + 1) } else { geo.tail(slot + 1) };
+            let (front, back) = (geo.front(slot) + FRONT_WORDS, geo.back(slot));
+            let content_end =
+                if room.extent.spot == Spot::Whole(front) { front + geo.front_bytes() / 8 } else { geo.tail(slot + 1) };
+            let words = back.min(geo.front(slot))..content_end.max(back + back::WORDS);
             let dirty = batch.dirty.take().unwrap_or(words.clone());
             batch.dirty = Some(dirty.start.min(words.start)..dirty.end.max(words.end));
             batch.scattered |= room.blocks.first != 0;

@@ -15,7 +15,7 @@ use crate::format::record::{Blocks, Head, Label, Shape};
 use crate::format::word::{Ending, Tally, Word};
 
 /// How many slots ahead a taker asks for cache lines.
-const AHEAD: usize = 10;
+const AHEAD: u32 = 10;
 /// Milestones that a taker must pass within a tick or two of the clock to stop reading it.
 const HURRY: u32 = 8;
 
@@ -115,11 +115,7 @@ impl<M: Machine> Takes<'_, M> {
             Glance::Parked => return Tried::Undecided,
         };
         let front = states.front(slot);
-        if cursors.is_deep(&taker.cursor, ring) {
-            states.prefetch::<{ 80 * AHEAD }, { 80 * AHEAD + 64 }>(front.at, true);
-        } else {
-            states.prefetch::<0, 64>(front.at, true);
-        }
+        states.prefetch(if cursors.is_deep(&taker.cursor, ring) { slot + AHEAD } else { slot }, true);
         if unfailed && self.has_failed(front, word) {
             return Tried::Empty;
         }
@@ -164,7 +160,7 @@ impl<M: Machine> Takes<'_, M> {
         if label.checksum() == UNCHECKED || !arena.obeys(Rule::VerifyOnTake) {
             return Some(extent);
         }
-        arena.headers().prefetch::<{ 64 * AHEAD }>(slot, false);
+        arena.headers().prefetch(slot + AHEAD, false);
         contents.is_plain_and_whole(slot, &arena.headers().with_label(slot, label), extent).then_some(extent)
     }
 
@@ -232,7 +228,7 @@ impl<M: Machine> Takes<'_, M> {
     #[inline(always)]
     pub fn may_have_ready(self, taker: &mut Taker) -> bool {
         match self.arena.cursors().glance(&mut taker.cursor) {
-            Glance::Next(head) => self.arena.states().prefetch::<0, 64>(self.arena.geo.front(head.slot), true),
+            Glance::Next(head) => self.arena.states().prefetch(head.slot, true),
             Glance::Empty => return false,
             Glance::Parked => {}
         }

@@ -144,6 +144,10 @@ impl<M: Machine> Attachments<'_, M> {
         let geo = &self.arena.geo;
         let (front, tail) = ((geo.front(slot) + FRONT_WORDS, geo.front_bytes()), (geo.tail(slot), geo.tail_bytes()));
         let (at, bytes) = match Fit::of(geo, head.shape().total()) {
+            Fit::Front if geo.sizes().packed => {
+                let used = head.shape().total().div_ceil(8);
+                std::cmp::max_by_key((front.0 + used, front.1 - 8 * used), tail, |space| space.1)
+            }
             Fit::Front => tail,
             Fit::Tail => front,
             Fit::Split => return None,

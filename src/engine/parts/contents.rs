@@ -1,6 +1,6 @@
 //! Where a message's bytes lie: writing them, finding them and verifying them.
 //!
-//! | Bytes, by default | Lie in |
+//! | Bytes, by default in memory | Lie in |
 //! |---|---|
 //! | up to 64 | the slot's front, beside its state word |
 //! | up to 128 | its tail |
@@ -12,7 +12,7 @@ use std::ops::Range;
 use super::heap::LINK_BYTES;
 use crate::engine::{Fault, Machine};
 use crate::format::checksum::{UNCHECKED, digest, fold};
-use crate::format::geometry::{FRONT_BYTES, Geometry};
+use crate::format::geometry::Geometry;
 use crate::format::record::{Blocks, FRONT_WORDS, Head, Label, MAX_EXTENSION, Shape};
 
 /// How many slots ahead tails and home blocks are asked for.
@@ -223,13 +223,13 @@ impl<M: Machine> Contents<'_, M> {
         match extent.spot {
             Spot::Whole(at) => self.arena.mem.write(at, offset, bytes),
             Spot::Split(slot) => {
-                // A slot that has a tail has a whole front.
-                let (front, tail) = bytes.split_at(FRONT_BYTES.saturating_sub(offset).min(bytes.len()));
+                let front_bytes = self.arena.geo.front_bytes();
+                let (front, tail) = bytes.split_at(front_bytes.saturating_sub(offset).min(bytes.len()));
                 if !front.is_empty() {
                     self.arena.mem.write(self.arena.geo.front(slot) + FRONT_WORDS, offset, front);
                 }
                 if !tail.is_empty() {
-                    self.arena.mem.write(self.arena.geo.tail(slot), offset.saturating_sub(FRONT_BYTES), tail);
+                    self.arena.mem.write(self.arena.geo.tail(slot), offset.saturating_sub(front_bytes), tail);
                 }
             }
             Spot::Pieces(..) => self.scatter(extent, offset, bytes),
@@ -261,8 +261,8 @@ impl<M: Machine> Contents<'_, M> {
         let (Spot::Split(slot), mem, geo) = (extent.spot, &self.arena.mem, &self.arena.geo) else {
             return self.gather_spans(extent, out);
         };
-        let (front, tail) = out[..extent.shape.total()].split_at_mut(FRONT_BYTES);
-        mem.read(geo.front(slot) + FRONT_WORDS, FRONT_BYTES, |bytes| front.copy_from_slice(bytes));
+        let (front, tail) = out[..extent.shape.total()].split_at_mut(geo.front_bytes());
+        mem.read(geo.front(slot) + FRONT_WORDS, front.len(), |bytes| front.copy_from_slice(bytes));
         mem.read(geo.tail(slot), tail.len(), |bytes| tail.copy_from_slice(bytes));
     }
 

@@ -187,10 +187,10 @@ impl<'a, M: Machine> Headers<'a, M> {
         _ = self.back(slot).0.cas(back::PLACE, stamp, place.encode(), Pair::Word);
     }
 
-    /// Asks for the line that a push into `slot` will write.
+    /// Asks for the back of `slot`, which need not exist.
     #[inline(always)]
-    pub fn prefetch<const SLOTS_AHEAD_BYTES: usize>(self, slot: u32, write: bool) {
-        self.arena.mem.prefetch::<SLOTS_AHEAD_BYTES>(self.arena.geo.back(slot), write);
+    pub fn prefetch(self, slot: u32, write: bool) {
+        self.arena.mem.prefetch::<0>(self.arena.geo.back(slot), write);
     }
 
     /// Checks the counter of order stamps.

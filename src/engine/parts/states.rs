@@ -85,11 +85,11 @@ impl<'a, M: Machine> States<'a, M> {
         self.arena.reach().slots().map(move |slot| (slot, self.get(slot)))
     }
 
-    /// Asks for the lines of the front that starts `BYTES` after the one at `at`. `NEXT` is 64 more.
+    /// Asks for the first lines of the front of `slot`, which need not exist.
     #[inline(always)]
-    pub fn prefetch<const BYTES: usize, const NEXT: usize>(self, at: usize, write: bool) {
-        self.arena.mem.prefetch::<BYTES>(at, write);
-        self.arena.mem.prefetch::<NEXT>(at, write);
+    pub fn prefetch(self, slot: u32, write: bool) {
+        self.arena.mem.prefetch::<0>(self.arena.geo.front(slot), write);
+        self.arena.mem.prefetch::<64>(self.arena.geo.front(slot), write);
     }
 
     /// Replaces a word exactly, or returns the word found.
