@@ -65,13 +65,16 @@ fn it_waits_for_room_and_prints_ids_meanwhile() {
 #[test]
 fn every_header_flag_has_its_effect() {
     let (rig, body) = (Rig::new(), "a".repeat(2 << 20));
+    let in_an_hour = || std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64 + 3_600_000;
+    let earliest = in_an_hour();
     let id = rig.feed("push q -p 9 --persistent --ttl 1h --key k --prop a=1 --prop b=x=y --compress", &body).ok();
     let taken = &rig.run("take q --json").json()[0];
     let fields = ["id", "priority", "persistent", "key", "properties", "compressed", "destination", "delivery_count"];
     let expected = json!([id.trim(), 9, true, "k", {"a": "1", "b": "x=y"}, true, "default", 1]);
     assert_eq!(json!(fields.map(|field| &taken[field])), expected);
     assert!(taken["body"] == body);
-    assert!(taken["expires_at"].as_u64().unwrap() >= taken["born_timestamp"].as_u64().unwrap() + 3_600_000);
+    // It counts from the call, which comes before the born time.
+    assert!((earliest..=in_an_hour() + 1).contains(&taken["expires_at"].as_u64().unwrap()));
 }
 
 #[test]
