@@ -30,6 +30,9 @@ pub const PARKED_PER_WORD: u32 = 32;
 /// The bit of the window's word that stands for [`Sizes::packed`].
 const PACKED: u64 = 1 << 32;
 
+/// How many slots ahead producers and consumers ask for cache lines.
+const AHEAD: usize = 12;
+
 /// Hints that different cores write stand this many words apart: processors fetch lines in pairs.
 const APART: usize = 16;
 
@@ -212,6 +215,7 @@ pub struct Geometry {
     slot_count: u32,
     front_words: usize,
     back_words: usize,
+    ahead: (usize, usize),
     front_bytes: usize,
     tail_bytes: usize,
     home_mask: u32,
@@ -281,6 +285,7 @@ impl Geometry {
             slot_count: slot_count as u32,
             front_words,
             back_words,
+            ahead: (AHEAD * front_words, AHEAD * back_words),
             front_bytes,
             tail_bytes,
             inline_bytes,
@@ -407,6 +412,12 @@ impl Geometry {
     #[inline(always)]
     pub const fn back(&self, slot: u32) -> usize {
         self.backs + slot as usize * self.back_words
+    }
+
+    /// Words from a front, and from a back, to those of a slot that will soon be wanted.
+    #[inline(always)]
+    pub const fn ahead(&self) -> (usize, usize) {
+        self.ahead
     }
 
     /// A slot's tail.

@@ -22,9 +22,6 @@ use crate::format::record::{
 };
 use crate::format::word::{ASIDE, Reason, State, TIME, Word};
 
-/// How many slots ahead a producer asks for cache lines.
-const AHEAD: u32 = 12;
-
 /// A producer's private cursors for one level of one queue.
 #[derive(Clone, Copy, Debug)]
 pub struct Lane {
@@ -159,8 +156,8 @@ impl<M: Machine> Pushes<'_, M> {
     /// Asks for the lines that a later push like this one will write.
     #[inline(always)]
     fn prefetch_ahead(self, front: Front<impl Words>, fit: Fit, shape: Shape) {
-        self.arena.states().prefetch(front.slot + AHEAD, true);
-        self.arena.headers().prefetch(front.slot + AHEAD, true);
+        self.arena.states().prefetch(front.slot, true);
+        self.arena.headers().prefetch(front.slot, true);
         self.arena.contents().prefetch_later(front.slot, fit, shape.total(), true);
     }
 

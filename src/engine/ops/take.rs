@@ -14,8 +14,6 @@ use crate::format::checksum::UNCHECKED;
 use crate::format::record::{Blocks, Head, Label, Shape};
 use crate::format::word::{Ending, Tally, Word};
 
-/// How many slots ahead a taker asks for cache lines.
-const AHEAD: u32 = 10;
 /// Milestones that a taker must pass within a tick or two of the clock to stop reading it.
 const HURRY: u32 = 8;
 
@@ -100,6 +98,9 @@ impl<M: Machine> Takes<'_, M> {
         pace.milestones += 1;
         let is_quick = now.wrapping_sub(pace.since) <= M::COARSE_LAG;
         if !is_quick || pace.milestones == HURRY {
+            if is_quick {
+                self.arena.solo().declare_hurry(actor);
+            }
             *pace = Pace { since: now, milestones: 0, is_hurried: is_quick };
         }
     }
@@ -115,7 +116,7 @@ impl<M: Machine> Takes<'_, M> {
             Glance::Parked => return Tried::Undecided,
         };
         let front = states.front(slot);
-        states.prefetch(if cursors.is_deep(&taker.cursor, ring) { slot + AHEAD } else { slot }, true);
+        states.prefetch(slot, cursors.is_deep(&taker.cursor, ring));
         if unfailed && self.has_failed(front, word) {
             return Tried::Empty;
         }
@@ -160,7 +161,7 @@ impl<M: Machine> Takes<'_, M> {
         if label.checksum() == UNCHECKED || !arena.obeys(Rule::VerifyOnTake) {
             return Some(extent);
         }
-        arena.headers().prefetch(slot + AHEAD, false);
+        arena.headers().prefetch(slot, false);
         contents.is_plain_and_whole(slot, &arena.headers().with_label(slot, label), extent).then_some(extent)
     }
 
@@ -228,7 +229,7 @@ impl<M: Machine> Takes<'_, M> {
     #[inline(always)]
     pub fn may_have_ready(self, taker: &mut Taker) -> bool {
         match self.arena.cursors().glance(&mut taker.cursor) {
-            Glance::Next(head) => self.arena.states().prefetch(head.slot, true),
+            Glance::Next(head) => self.arena.states().prefetch(head.slot, false),
             Glance::Empty => return false,
             Glance::Parked => {}
         }

@@ -187,10 +187,10 @@ impl<'a, M: Machine> Headers<'a, M> {
         _ = self.back(slot).0.cas(back::PLACE, stamp, place.encode(), Pair::Word);
     }
 
-    /// Asks for the back of `slot`, which need not exist.
+    /// Asks for the back of a slot some way ahead of `slot`.
     #[inline(always)]
     pub fn prefetch(self, slot: u32, write: bool) {
-        self.arena.mem.prefetch::<0>(self.arena.geo.back(slot), write);
+        self.arena.mem.prefetch::<0>(self.arena.geo.back(slot) + self.arena.geo.ahead().1, write);
     }
 
     /// Checks the counter of order stamps.

@@ -31,6 +31,8 @@ const ACTOR: u64 = (1 << 13) - 1;
 const ENDING: u64 = 1 << 14;
 /// The privilege has ended, but the actor may still make the store that it has marked.
 const ENDED: u64 = 1 << 15;
+/// The bit beside an actor's domains which says that it may have left takes unstamped.
+const HURRIED: u64 = 1 << 62;
 /// The most chances that an actor lets pass between two tries at going solo.
 const LONGEST_WAIT: u32 = 1024;
 
@@ -215,6 +217,19 @@ impl<'a, M: Machine> Solo<'a, M> {
     pub fn join(self, actor: &mut Actor, domain: Domain) {
         actor.domains |= domain.bit;
         self.enter(actor, domain);
+    }
+
+    /// Tells janitors to look at the takes of `actor` from now on.
+    pub fn declare_hurry(self, actor: &mut Actor) {
+        if actor.domains & HURRIED == 0 {
+            actor.domains |= HURRIED;
+            self.arena.mem.store(self.of(actor.number(), peer::DOMAINS), actor.domains, Pair::Solo);
+        }
+    }
+
+    /// Whether it has told them so.
+    pub fn has_hurried(self, actor: u16) -> bool {
+        self.arena.mem.load(self.of(actor, peer::DOMAINS), Pair::Solo) & HURRIED != 0
     }
 
     /// Whether `actor` has joined `domain`.

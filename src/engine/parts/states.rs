@@ -85,11 +85,12 @@ impl<'a, M: Machine> States<'a, M> {
         self.arena.reach().slots().map(move |slot| (slot, self.get(slot)))
     }
 
-    /// Asks for the first lines of the front of `slot`, which need not exist.
+    /// Asks for the first lines of the front of `slot`, or of one some way `ahead` of it, in order to write them.
     #[inline(always)]
-    pub fn prefetch(self, slot: u32, write: bool) {
-        self.arena.mem.prefetch::<0>(self.arena.geo.front(slot), write);
-        self.arena.mem.prefetch::<64>(self.arena.geo.front(slot), write);
+    pub fn prefetch(self, slot: u32, ahead: bool) {
+        let at = self.arena.geo.front(slot) + if ahead { self.arena.geo.ahead().0 } else { 0 };
+        self.arena.mem.prefetch::<0>(at, true);
+        self.arena.mem.prefetch::<64>(at, true);
     }
 
     /// Replaces a word exactly, or returns the word found.

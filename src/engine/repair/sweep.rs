@@ -22,12 +22,15 @@ impl<M: Machine> Sweeps<'_, M> {
         let (arena, directory) = (self.arena, self.arena.directory());
         arena.membership().recover_dead();
         arena.membership().check_listeners(actor.number());
-        for peer in arena.peers().in_role(Role::Consumer) {
+        let shortest =
+            directory.queues().map(|queue| directory.settings(queue).lease).filter(|&lease| lease != 0).min();
+        let needs_look = |&peer: &u16| shortest.is_some() || arena.solo().has_hurried(2 * peer);
+        for peer in arena.peers().in_role(Role::Consumer).filter(needs_look) {
             for slot in arena.rows().slots_of(2 * peer).chain(arena.rows().slots_of(2 * peer + 1)) {
                 self.check_holder(actor, slot);
             }
         }
-        directory.queues().map(|queue| directory.settings(queue).lease).filter(|&lease| lease != 0).min()
+        shortest
     }
 
     /// Stamps a take that has no stamp, and takes a message from its holder if the lease has run out.
