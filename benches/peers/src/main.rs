@@ -15,7 +15,7 @@ use clap::{Parser, ValueEnum};
 use quoit_bench::{FAR_NS, Lab, Machine};
 
 use crate::measure::{Measured, measure};
-use crate::report::{Report, scoreboard};
+use crate::report::{Report, ratios};
 use crate::sections::Section;
 
 /// Measure Quoit beside other queues, on two cores
@@ -109,6 +109,6 @@ fn main() -> Result<()> {
         println!("{}", report.table());
         args.file(report.measured.section, "svg").map_or(Ok(()), |file| report.plot(&file))?;
     }
-    print!("{}", scoreboard(&reports));
+    print!("{}", ratios(&reports));
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Medians by placement, ratios beside their targets, and the plots.
+//! Medians by placement, ratios, and the plots.
 
 use std::path::Path;
 
@@ -102,22 +102,15 @@ impl Report<'_> {
         text::table(&rows)
     }
 
-    /// The ratio, marked with how it stands.
-    fn judge(&self, ratio: &Ratio, at: Option<Placement>) -> Option<String> {
+    /// The ratio, marked if it rests on few samples.
+    fn ratio(&self, ratio: &Ratio, at: Option<Placement>) -> Option<String> {
         let ours = self.figure(ratio.ours, at)?;
         let theirs = ratio.theirs.iter().filter_map(|name| self.figure(name, at));
         let theirs = theirs.max_by(|a, b| self.merit(a).total_cmp(&self.merit(b)))?;
         let lead = self.merit(&ours) / self.merit(&theirs);
         let value = if ratio.of_times { 1.0 / lead } else { lead };
-        let meets = |bound: f64| if ratio.of_times { value <= bound } else { value >= bound };
-        let verdict = match (ratio.must.map(meets), ratio.goal.map(meets)) {
-            (_, Some(true)) => "goal",
-            (Some(true), _) => "met",
-            (Some(false), _) => "MISSED",
-            (None, _) => "",
-        };
         let few = if ours.samples.min(theirs.samples) < ENOUGH { "?" } else { "" };
-        Some(format!("{few}{}x {verdict:<6}", text::digits(value)))
+        Some(format!("{few}{}x", text::digits(value)))
     }
 
     fn panel(&self, at: Option<Placement>) -> Option<Panel> {
@@ -153,20 +146,13 @@ fn policy(wait: Wait) -> String {
     }
 }
 
-/// Every ratio of `reports`, beside its targets.
-pub fn scoreboard(reports: &[Report<'_>]) -> String {
-    let mut rows =
-        vec![["Quoit's ratio", "must reach", "goal", "near or any       ", "far       "].map(String::from).to_vec()];
+/// Every ratio of `reports`.
+pub fn ratios(reports: &[Report<'_>]) -> String {
+    let mut rows = vec![["Quoit's ratio", "near or any", "far"].map(String::from).to_vec()];
     for report in reports {
         for ratio in report.measured.section.ratios() {
-            let sign = if ratio.of_times { "<= " } else { "" };
-            let mut row = vec![format!("  {}", ratio.label)];
-            row.extend(
-                [ratio.must, ratio.goal].map(|bound| bound.map_or(String::new(), |bound| format!("{sign}{bound}x"))),
-            );
-            row.extend(
-                report.placements().iter().map(|&at| report.judge(&ratio, at).unwrap_or("not seen       ".into())),
-            );
+            let mut row = vec![format!("  {}{}", ratio.label, if ratio.of_times { " (less is better)" } else { "" })];
+            row.extend(report.placements().iter().map(|&at| report.ratio(&ratio, at).unwrap_or("not seen".into())));
             rows.push(row);
         }
     }

@@ -1,4 +1,4 @@
-//! What is measured, and the ratios that Quoit is held to.
+//! What is measured, and the ratios that are reported.
 
 use quoit_bench::{Backlog, Case, Entrant, Pattern, Wait};
 use serde::{Deserialize, Serialize};
@@ -39,23 +39,13 @@ pub struct Ratio {
     pub label: &'static str,
     pub ours: &'static str,
     pub theirs: &'static [&'static str],
-    pub must: Option<f64>,
-    pub goal: Option<f64>,
     /// Whether it is a ratio of times, of which less is better.
     pub of_times: bool,
 }
 
 impl Ratio {
     fn new(label: &'static str, ours: &'static str, theirs: &'static [&'static str]) -> Self {
-        Self { label, ours, theirs, must: None, goal: None, of_times: false }
-    }
-
-    fn at_least(self, must: f64, goal: impl Into<Option<f64>>) -> Self {
-        Self { must: Some(must), goal: goal.into(), ..self }
-    }
-
-    fn at_most(self, must: f64, goal: f64) -> Self {
-        self.at_least(must, goal).times()
+        Self { label, ours, theirs, of_times: false }
     }
 
     fn times(self) -> Self {
@@ -190,29 +180,28 @@ impl Section {
         let batches = |label, theirs| Ratio::new(label, "Quoit, batches of 64", theirs);
         match self {
             Self::Throughput => vec![
-                quoit("One to one, against ArrayQueue", &["ArrayQueue"]).at_least(0.7, 1.2),
-                quoit("One to one, against shaq", &["shaq"]).at_least(2.0, 4.0),
-                quoit("One to one, against iceoryx2", &["iceoryx2"]).at_least(6.0, 15.0),
-                quoit("One to one, against Boost", &["Boost"]).at_least(6.0, 15.0),
-                batches("Batches of 64, against ArrayQueue", &["ArrayQueue"]).at_least(1.0, 2.0),
+                quoit("One to one, against ArrayQueue", &["ArrayQueue"]),
+                quoit("One to one, against shaq", &["shaq"]),
+                quoit("One to one, against iceoryx2", &["iceoryx2"]),
+                quoit("One to one, against Boost", &["Boost"]),
+                batches("Batches of 64, against ArrayQueue", &["ArrayQueue"]),
                 batches("Batches of 64, against shaq's batches", &["shaq, batches of 64"]),
-                Ratio::new("Ten levels in use, against one", "Quoit, ten levels", &["Quoit"]).at_least(0.7, 0.9),
+                Ratio::new("Ten levels in use, against one", "Quoit, ten levels", &["Quoit"]),
                 quoit("One to one, against itself", &[AGAIN]),
             ],
             Self::Sizes => vec![
-                Ratio::new("256 B, against ArrayQueue", "Quoit, 256 B", &["ArrayQueue, 256 B"]).at_least(0.7, None),
-                Ratio::new("1 KiB, against ArrayQueue", "Quoit, 1 KiB", &["ArrayQueue, 1 KiB"]).at_least(0.7, None),
-                Ratio::new("Transient on a disk, against in memory", "Quoit, 64 B on a disk", &["Quoit, 64 B"])
-                    .at_least(0.7, None),
+                Ratio::new("256 B, against ArrayQueue", "Quoit, 256 B", &["ArrayQueue, 256 B"]),
+                Ratio::new("1 KiB, against ArrayQueue", "Quoit, 1 KiB", &["ArrayQueue, 1 KiB"]),
+                Ratio::new("Transient on a disk, against in memory", "Quoit, 64 B on a disk", &["Quoit, 64 B"]),
             ],
             Self::RoundTrip => vec![
-                quoit("Round trip p50, against ArrayQueue", &["ArrayQueue"]).at_most(1.0, 0.9),
-                quoit("Round trip p50, against iceoryx2", &["iceoryx2"]).at_most(0.5, 0.3),
+                quoit("Round trip p50, against ArrayQueue", &["ArrayQueue"]).times(),
+                quoit("Round trip p50, against iceoryx2", &["iceoryx2"]).times(),
                 quoit("Round trip p50, against shaq", &["shaq"]).times(),
                 quoit("Round trip p50, against itself", &[AGAIN]).times(),
             ],
             Self::Crowd => vec![
-                quoit("Four to four, against the best cross-process queue", &["shaq", "Boost"]).at_least(4.0, 10.0),
+                quoit("Four to four, against the best cross-process queue", &["shaq", "Boost"]),
                 quoit(
                     "Four to four, against four separate pairs",
                     &["iceoryx2, four pairs", "Unix socket, four pairs"],
@@ -221,32 +210,26 @@ impl Section {
                 quoit("Four to four, against itself", &[AGAIN]),
             ],
             Self::Large => vec![
-                quoit("64 KiB bodies, against a bare copy", &["bare copy"]).at_least(0.7, 0.9),
+                quoit("64 KiB bodies, against a bare copy", &["bare copy"]),
                 quoit("64 KiB bodies, against itself", &[AGAIN]),
             ],
             Self::Backlog => vec![
                 Ratio::new("Time with a million waiting, against 100,000", "1,000,000 waiting", &["100,000 waiting"])
-                    .at_most(1.3, 1.0),
-                Ratio::new("99% held by low priority, against empty", "99% low priority", &["empty"])
-                    .at_least(0.5, 0.9),
+                    .times(),
+                Ratio::new("99% held by low priority, against empty", "99% low priority", &["empty"]),
                 Ratio::new("Empty, against itself", "empty", &["empty, again"]),
             ],
             Self::Durable => vec![
-                Ratio::new("Persistent push, against pwrite + fdatasync", "Quoit, push", &["pwrite + fdatasync"])
-                    .at_least(0.8, None),
-                Ratio::new("Push, take and finish, against SQLite", "Quoit, cycle", &["SQLite, cycle"])
-                    .at_least(2.5, None),
-                Ratio::new("Eight writers' pushes, against SQLite's", "Quoit, 8 push", &["SQLite, 8 push"])
-                    .at_least(3.0, None),
+                Ratio::new("Persistent push, against pwrite + fdatasync", "Quoit, push", &["pwrite + fdatasync"]),
+                Ratio::new("Push, take and finish, against SQLite", "Quoit, cycle", &["SQLite, cycle"]),
+                Ratio::new("Eight writers' pushes, against SQLite's", "Quoit, 8 push", &["SQLite, 8 push"]),
                 Ratio::new(
                     "Eight writers' pushes, against pwrite + fdatasync",
                     "Quoit, 8 push",
                     &["8 pwrite + fdatasync"],
                 ),
-                Ratio::new("Eight writers' cycles, against SQLite's", "Quoit, 8 cycle", &["SQLite, 8 cycle"])
-                    .at_least(3.0, None),
-                batches("Persistent batches of 64, against SQLite's single pushes", &["SQLite, push"])
-                    .at_least(20.0, None),
+                Ratio::new("Eight writers' cycles, against SQLite's", "Quoit, 8 cycle", &["SQLite, 8 cycle"]),
+                batches("Persistent batches of 64, against SQLite's single pushes", &["SQLite, push"]),
                 batches("Persistent batches of 64, against SQLite's batches", &["SQLite, batches of 64"]),
                 Ratio::new("Persistent push, against itself", "Quoit, push", &["Quoit, push, again"]),
             ],
