@@ -24,7 +24,7 @@ use super::checksum::{UNCHECKED, digest, digest_words};
 use super::directory::{Role, Settings};
 use super::geometry::Sizes;
 use super::preamble::{Preamble, Rejection};
-use super::record::{Counts, EXPIRES, Facts, IMPORTED, Identity, PERSISTENT, Shape};
+use super::record::{Counts, EXPIRES, Facts, Identity, PERSISTENT, Shape};
 use super::word::{Count, Move, Place, Reason, State, Tally, Transaction, Verb};
 
 /// The version that such a file has in its preamble.
@@ -180,15 +180,13 @@ fn place(word: u64) -> Place {
 }
 
 /// Decodes a state word, and says whether it is one that format 1 writes. A slot with no message is `Free`.
-fn state(word: u64, header_place: Place) -> (State, bool) {
+fn state(word: u64) -> (State, bool) {
     let (queue, actor) = (bits(word, 51, 8) as u16, bits(word, 39, 12) as u16);
     let reason = [Reason::Attempts, Reason::Rejected, Reason::Damaged, Reason::Damaged][bits(word, 27, 2) as usize];
-    let renew = bits(word, 33, 1) != 0;
     let verb = match bits(word, 24, 3) {
         0 => Verb::Return,
         1 => Verb::Back,
-        2 if renew => Verb::Delay,
-        2 => Verb::Wait,
+        2 => Verb::Delay,
         3 => Verb::Promote,
         4 => Verb::Finish,
         _ => Verb::Dead(reason),
@@ -198,7 +196,7 @@ fn state(word: u64, header_place: Place) -> (State, bool) {
         attachment: if verb == Verb::Finish { 0 } else { bits(word, 0, 24) as u32 },
         count: [Count::Keep, Count::Owed, Count::Until(false), Count::Until(true)][bits(word, 29, 2) as usize],
         tally: [Tally::Same, Tally::Failure, Tally::Retry, Tally::Reset][bits(word, 31, 2) as usize],
-        renew,
+        renew: bits(word, 33, 1) != 0,
         ..Move::new(actor, queue, verb)
     };
     let is_plan = bits(word, 34, 5) == 0 && bits(word, 24, 3) <= 5;
@@ -209,10 +207,7 @@ fn state(word: u64, header_place: Place) -> (State, bool) {
         3 => (State::Parked(place(word)), true),
         4 => (State::Held { actor, queue, report: bits(word, 0, 37) }, true),
         5 => (State::Moving(plan), is_plan),
-        6 => {
-            let delayed = State::Delayed { queue, due: bits(word, 0, 44), in_place: header_place.is_takeable() };
-            (delayed, bits(word, 44, 7) == 0)
-        }
+        6 => (State::Delayed { queue, due: bits(word, 0, 44), in_place: false }, bits(word, 44, 7) == 0),
         7 => (State::Dead { queue, reason }, bits(word, 0, 27) | bits(word, 29, 22) == 0),
         9 => {
             let (input, stamp) = (bits(word, 0, 24) as u32, bits(word, 24, 15) as u32 | u32::from(queue) << 15);
@@ -314,10 +309,8 @@ impl<S: Source> Reader<'_, S> {
 
     fn record(&self, slot: u32, head: [u64; HEAD_WORDS]) -> io::Result<Option<Record>> {
         const COMPRESSED: u8 = 2;
-        /// An output with no delay, whatever the slot's due word says.
-        const UNDELAYED: u8 = 16;
         let [word, life, origin, born, size, place_word, counts, content] = head;
-        let (state, is_canonical) = state(word, place(place_word));
+        let (state, is_canonical) = state(word);
         if state == State::Free {
             return Ok(None);
         }
@@ -348,7 +341,7 @@ impl<S: Source> Reader<'_, S> {
             pushed.filter(|pushed| sum == UNCHECKED || sum == checksum(digest(&pushed.bytes)))
         };
         let facts = Facts {
-            flags: flags & (PERSISTENT | EXPIRES | IMPORTED),
+            flags: flags & (PERSISTENT | EXPIRES),
             priority: bits(born, 44, 4) as u8,
             depth: bits(born, 48, 3) as u8,
             born: bits(born, 0, 44),
@@ -368,7 +361,7 @@ impl<S: Source> Reader<'_, S> {
             place: place(place_word),
             queued: facts.born.saturating_add_signed(Field::new(0, 39).ahead(bits(content, 25, 39), 0)),
             expiry,
-            due: if flags & UNDELAYED != 0 && matches!(state, State::Staged(_)) { 0 } else { due },
+            due,
             content: stored.filter(|_| is_canonical),
             is_updated,
             is_checked: sum != UNCHECKED,

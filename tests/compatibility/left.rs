@@ -140,3 +140,17 @@ fn any_word_of_a_slot_may_be_garbage() {
         }
     }
 }
+
+#[test]
+fn no_delay_of_format_one_keeps_a_place_whatever_its_header_says() {
+    const PLACE: usize = 5;
+    let (scratch, mut bytes) = (Scratch::memory(), fs::read(stored(1, "quoit")).unwrap());
+    let layout = quoit::format::v1::Layout::decode(&bytes).unwrap();
+    for line in expected(1).lines().filter(|line| line.contains(" due=")) {
+        let at = 8 * (layout.slot(u32::from_str_radix(&line[26..32], 16).unwrap()) + PLACE);
+        bytes[at..at + 8].copy_from_slice(&(5_u64 << 47).to_le_bytes());
+    }
+    fs::write(&scratch.path, bytes).unwrap();
+    let keeps_place = open(&scratch.path).list(State::Delayed).unwrap().map(|message| message.keeps_place());
+    assert_eq!(keeps_place.collect::<Vec<_>>(), [false; 2]);
+}

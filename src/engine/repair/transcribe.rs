@@ -37,7 +37,6 @@ impl<M: Machine> Transcripts<'_, M> {
         // The boot tells the rebuild whether a bad record is damage, or a push that a power cut interrupted.
         arena.disk().settle_in(Site { boot, residence: 0, epoch: 0 });
         arena.disk().count_damaged(damaged);
-        arena.flags().reset();
         for queue in queues {
             if queue.name.is_none() {
                 found(Finding { subject: Subject::Queue(queue.number), fault: "its name is damaged" });
