@@ -7,6 +7,8 @@ use quoit::format::geometry::Sizes;
 use quoit::format::word::Tally;
 use quoit_loom::{LEASE, Peer, Run, SMALL, Store, models};
 
+use crate::race_for_the_only_slot;
+
 /// Slots with no room for a body.
 const fn heap_of(blocks: u64) -> Sizes {
     Sizes { slot_size: 64, blocks, ..SMALL }
@@ -64,12 +66,7 @@ fn home_block_against_a_solo_holder(run: &Run) {
     producer.enlist();
     consumer.open_taker();
     assert!(producer.go_solo(Domain::CLAIMS) && consumer.go_solo(Domain::takes(0)));
-    producer.push("a");
-    producer.aim();
-    consumer.look();
-    let [producer, mut consumer] = store
-        .race([producer.runs(|peer| peer.won = peer.try_push('b')), consumer.runs(|peer| assert!(peer.consume()))]);
-    assert_eq!(consumer.drain(), if producer.won { "ab" } else { "a" });
+    race_for_the_only_slot(&store, producer, consumer);
 }
 
 /// The only block is home to each of `capacity` slots, and is not written again under a reader's pin.

@@ -6,7 +6,7 @@ use quoit::format::geometry::Sizes;
 use quoit::format::record::Identity;
 use quoit_loom::{Peer, Run, SMALL, Store, models};
 
-use crate::sorted;
+use crate::{race_for_the_only_slot, sorted};
 
 /// The id that the first message of a store gets.
 const FIRST: Identity = Identity { epoch: 0, birth: 1, slot: 0 };
@@ -79,14 +79,8 @@ fn two_takers(run: &Run) {
 /// A slot is filled again only after its last holder's reads.
 fn slot_reuse(run: &Run) {
     let store = Store::new(run, Sizes { capacity: 1, ..SMALL });
-    let [mut producer, mut consumer] = store.peers();
-    producer.push("a");
-    producer.aim();
-    consumer.look();
-    let [producer, mut consumer] = store
-        .race([producer.runs(|peer| peer.won = peer.try_push('b')), consumer.runs(|peer| assert!(peer.consume()))]);
-    assert_eq!(consumer.drain(), if producer.won { "ab" } else { "a" });
-    consumer.refill();
+    let [producer, consumer] = store.peers();
+    race_for_the_only_slot(&store, producer, consumer).refill();
 }
 
 /// A taker whose cell has become a tombstone never takes the slot's next message out of turn, or twice.

@@ -12,6 +12,19 @@ mod room;
 mod sleeping;
 mod solo;
 
+use quoit_loom::{Peer, Store};
+
+/// Races the finish of a message with a push into its slot, and returns the consumer once the store is empty.
+fn race_for_the_only_slot(store: &Store, mut producer: Peer, mut consumer: Peer) -> Peer {
+    producer.push("a");
+    producer.aim();
+    consumer.look();
+    let [producer, mut consumer] = store
+        .race([producer.runs(|peer| peer.won = peer.try_push('b')), consumer.runs(|peer| assert!(peer.consume()))]);
+    assert_eq!(consumer.drain(), if producer.won { "ab" } else { "a" });
+    consumer
+}
+
 /// The letters of `text`, sorted.
 fn sorted(text: &str) -> String {
     let mut letters: Vec<char> = text.chars().collect();

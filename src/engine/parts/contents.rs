@@ -258,19 +258,22 @@ impl<M: Machine> Contents<'_, M> {
     /// Copies content that is held or pinned into the start of `out`, which is long enough.
     #[inline(always)]
     pub fn gather(self, extent: Extent, out: &mut [u8]) {
-        let (Spot::Split(slot), mem, geo) = (extent.spot, &self.arena.mem, &self.arena.geo) else {
-            return self.gather_spans(extent, out);
+        let (mem, geo) = (&self.arena.mem, &self.arena.geo);
+        let Spot::Split(slot) = extent.spot else {
+            return self
+                .gather_spans(extent, out, |at, out| mem.read(at, out.len(), |bytes| out.copy_from_slice(bytes)));
         };
         let (front, tail) = out[..extent.shape.total()].split_at_mut(geo.front_bytes());
         mem.read(geo.front(slot) + FRONT_WORDS, front.len(), |bytes| front.copy_from_slice(bytes));
         mem.read(geo.tail(slot), tail.len(), |bytes| tail.copy_from_slice(bytes));
     }
 
+    /// Has `fetch` fill each stretch of `out` from the word at which that stretch of `extent` starts.
     #[inline(never)]
-    fn gather_spans(self, extent: Extent, out: &mut [u8]) {
+    fn gather_spans(self, extent: Extent, out: &mut [u8], fetch: impl Fn(usize, &mut [u8])) {
         self.each_span(extent, |at, span| {
             if !span.is_empty() {
-                self.arena.mem.read(at, span.len(), |bytes| out[span].copy_from_slice(bytes));
+                fetch(at, &mut out[span]);
             }
         });
     }
@@ -278,11 +281,7 @@ impl<M: Machine> Contents<'_, M> {
     /// A copy of content. Without a pin it may be torn.
     pub fn copy(self, extent: Extent) -> Vec<u8> {
         let mut bytes = vec![0; extent.shape.total()];
-        self.each_span(extent, |at, span| {
-            if !span.is_empty() {
-                self.arena.mem.snapshot(at, &mut bytes[span]);
-            }
-        });
+        self.gather_spans(extent, &mut bytes, |at, out| self.arena.mem.snapshot(at, out));
         bytes
     }
 
