@@ -13,6 +13,13 @@ pub fn stop() {
     _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::STOP);
 }
 
+/// In a child: asks to be traced, says "0" if it is, and stops.
+fn be_traced() {
+    // SAFETY: this request ignores its other arguments.
+    say(unsafe { libc::ptrace(libc::PTRACE_TRACEME, 0, 0_usize, 0_usize) });
+    stop();
+}
+
 /// Starts from "a", which a dead peer holds, and "b".
 fn script(path: &Path) {
     let queue = Store::options().janitor(false).open(path).unwrap().queue("default").unwrap();
@@ -20,9 +27,7 @@ fn script(path: &Path) {
     let mut outputs = Transaction::new();
     outputs.push(&queue, "x").push(&queue, "y");
     let next = || consumer.try_take().unwrap().unwrap();
-    // SAFETY: this request ignores its other arguments.
-    say(unsafe { libc::ptrace(libc::PTRACE_TRACEME, 0, 0_usize, 0_usize) });
-    stop();
+    be_traced();
 
     queue.store().maintain().unwrap();
     let c = producer.try_push(&large).unwrap();
@@ -110,4 +115,50 @@ fn a_kill_at_any_instruction_leaves_each_call_done_or_not_begun() {
     }
     stages.dedup();
     assert_eq!(stages, STAGES);
+}
+
+#[test]
+fn a_kill_while_one_short_note_replaces_another_leaves_one_of_them() {
+    /// Each fits in the slot. The first three fit beside the one before, and the others do not.
+    fn notes(count: usize) -> Vec<String> {
+        [("a", 20), ("b", 90), ("c", 9), ("d", 110), ("e", 120)].map(|(letter, len)| letter.repeat(len))[..count].into()
+    }
+    fn fail_with_each(path: &Path) {
+        let queue = Store::options().janitor(false).open(path).unwrap().queue("default").unwrap();
+        let (consumer, notes) = (queue.consumer("c").unwrap(), notes(argument()));
+        take(&consumer).fail_with(&notes[0]).unwrap();
+        be_traced();
+        notes[1..].iter().for_each(|note| consumer.try_take().unwrap().unwrap().fail_with(note).unwrap());
+        stop();
+    }
+    for (scratch, heap_is_full) in [(Scratch::memory(), false), (Scratch::disk(), false), (Scratch::memory(), true)] {
+        let (fillers, count) = if heap_is_full { (30, 3) } else { (0, 5) };
+        let options = small(32).heap(8 << 10).peers(8).janitor(false);
+        let queue = scratch.queue_with(options, QueueOptions::new().max_attempts(100));
+        push_all(&queue, vec!["filler"; fillers]);
+        (0..fillers).for_each(|_| take(&queue.consumer("c").unwrap()).dead_letter("x".repeat(200)).unwrap());
+        let last = queue.list(State::Dead).unwrap().last();
+        assert!(last.is_none_or(|last| last.note().unwrap().len() < 200), "the heap has room");
+        let id = push_all(&queue, ["job"])[0];
+        drop(queue);
+        let mut child = Role::new(fail_with_each).argument(count).spawn(&scratch.path);
+        if child.line() != "0" {
+            return not_tested("this machine forbids ptrace");
+        }
+        next_stop(&child);
+        let states = states_of(&child, &scratch.path);
+        child.kill();
+
+        let mut found = Vec::new();
+        for state in states {
+            std::fs::write(&scratch.path, state).unwrap();
+            assert_sound(&scratch.path);
+            let queue = Store::options().janitor(false).open(&scratch.path).unwrap().queue("default").unwrap();
+            found.push(queue.get(id).unwrap().unwrap().note().unwrap_or("lost").to_owned());
+            assert_eq!(queue.remove_all().unwrap(), fillers + 1);
+            assert_all_room_is_back(&queue);
+        }
+        found.dedup();
+        assert_eq!(found, notes(count));
+    }
 }

@@ -115,6 +115,17 @@ fn dead_letters_with_short_notes_take_nothing_from_the_heap() {
 }
 
 #[test]
+fn a_short_note_that_replaces_another_keeps_nothing_of_the_heap() {
+    let (_scratch, queue) = fresh(2);
+    let (id, consumer) = (push_all(&queue, ["job"])[0], queue.consumer("worker").unwrap());
+    for note in ["a", "b"].map(|letter| letter.repeat(120)) {
+        take(&consumer).fail_with(&note).unwrap();
+        assert_eq!(queue.get(id).unwrap().unwrap().note(), Some(&note[..]));
+    }
+    queue.producer().unwrap().try_push(body(queue.store().max_body())).unwrap();
+}
+
+#[test]
 fn a_take_by_a_very_fast_consumer_is_timed_from_the_next_round() {
     let (_scratch, queue) = fresh_with(small(5001).janitor(false), QueueOptions::new());
     push_all(&queue, [""; 5001]);

@@ -49,7 +49,12 @@ impl<M: Machine> Moves<'_, M> {
             let Some(decided) = self.decide(slot, &head, plan, extra.due) else { return Ok(()) };
             plan = decided;
         }
-        let synced = self.rewrite_header(actor, slot, &mut head, plan, extra.note);
+        let mut synced = self.rewrite_header(actor, slot, &mut head, plan, extra.note);
+        if let Some(Note::Attached(_)) = extra.note
+            && let Some(text) = self.arena.attachments().note_to_bring_in(slot, &head)
+        {
+            synced = synced.and(self.rewrite_header(actor, slot, &mut head, plan, Some(Note::Short(&text))));
+        }
         self.land(actor, slot, &head, plan, extra.position);
         let is_dead = matches!(plan.verb, Verb::Dead(_));
         synced.and(self.arena.disk().sync_if(is_dead && head.has(PERSISTENT), actor.number(), Rule::SyncRemoval))

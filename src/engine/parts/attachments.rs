@@ -2,6 +2,9 @@
 //!
 //! An attachment is blocks that the message owns. It starts with its shape and its checksum, so that one number can name
 //! it: its first block, counting from one. A short note needs no block, and lies in a part of the slot that is free.
+//!
+//! A kill must leave the old note or the new. So short notes take turns at the two ends of that part, and one word
+//! switches between them. One that does not fit beside the old is attached first, and brought into the slot from there.
 
 use super::actor::Actor;
 use super::contents::{Content, Extent, Fit, Runs, Spot};
@@ -17,6 +20,19 @@ use crate::format::record::{Blocks, FRONT_WORDS, Head, Label, NOTE_IN_SLOT, Shap
 const PREFIX_WORDS: u8 = 2;
 /// Bytes that an attachment needs beyond its content.
 pub const OVERHEAD: usize = 8 * PREFIX_WORDS as usize;
+
+/// In a short note's first word: its text lies at the end of the room, and not at the start.
+const AT_END: u64 = 1 << 31;
+
+/// The length of the short note with this first word.
+const fn short_len(first: u64) -> usize {
+    (first & (AT_END - 1)) as usize
+}
+
+/// Where its text starts, given that the word is `at` and is followed by `room` bytes, which hold the text.
+const fn short_text(first: u64, at: usize, room: usize) -> usize {
+    at + 1 + if first & AT_END == 0 { 0 } else { room / 8 - short_len(first).div_ceil(8) }
+}
 
 /// What an attachment is for. Its checksum covers this, so a damaged index cannot pass a note off as the body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -125,13 +141,18 @@ impl<M: Machine> Attachments<'_, M> {
         }
         // A mover may be replacing it, so it is read a word at a time, and checked afterwards.
         let (at, room) = self.note_space(slot, head)?;
-        let first = self.arena.mem.load(at, Pair::Relaxed);
-        let len = Some(first as u32 as usize).filter(|&len| len <= room)?;
-        let words: Vec<u64> =
-            (1..=len.div_ceil(8)).map(|index| self.arena.mem.load(at + index, Pair::Relaxed)).collect();
-        let mut text = unpack(&words);
+        let first = self.arena.mem.load(at, Pair::Attachment);
+        let len = Some(short_len(first)).filter(|&len| len <= room)?;
+        let words = (short_text(first, at, room)..).take(len.div_ceil(8));
+        let mut text = unpack(&words.map(|at| self.arena.mem.load(at, Pair::Relaxed)).collect::<Vec<_>>());
         text.truncate(len);
-        (first == self.short_note_word(slot, head, &text)).then_some(text)
+        (first & !AT_END == self.short_note_word(slot, head, &text)).then_some(text)
+    }
+
+    /// A copy of a message's note, if that is attached and would fit in its slot.
+    pub fn note_to_bring_in(self, slot: u32, head: &Head) -> Option<Vec<u8>> {
+        let (extent, room) = (self.locate(head.counts().note)?.0, self.note_space(slot, head)?.1);
+        if extent.shape.total() <= room { self.note(slot, head) } else { None }
     }
 
     /// The blocks of an attachment.
@@ -160,16 +181,23 @@ impl<M: Machine> Attachments<'_, M> {
         self.checksum(slot, head, text, Shape::default(), Purpose::Remark) << 32 | text.len() as u64
     }
 
-    /// Finds room for a note. If it is too long for the slot and the heap is full, it is cut to what the slot holds.
+    /// The end of a slot's room at which `text` would leave the message's note whole: zero or [`AT_END`].
+    fn free_end(self, slot: u32, head: &Head, text: &[u8]) -> Option<u64> {
+        let (at, room) = self.note_space(slot, head)?;
+        let old = if head.counts().note == NOTE_IN_SLOT { self.arena.mem.load(at, Pair::Relaxed) } else { AT_END };
+        (short_len(old).next_multiple_of(8) + text.len() <= room).then_some(!old & AT_END)
+    }
+
+    /// Finds room for a note. If the heap is full, it may overwrite the old one, and is cut to what the slot holds.
     pub fn prepare_note<'t>(self, actor: &mut Actor, slot: u32, text: &'t [u8]) -> Note<'t> {
-        let room = self.note_space(slot, &self.arena.headers().get(slot)).map(|space| space.1);
-        if room.is_some_and(|room| text.len() <= room) {
+        let head = self.arena.headers().get(slot);
+        if self.free_end(slot, &head, text).is_some() {
             return Note::Short(text);
         }
-        match (self.attach(actor, slot, &Content::plain(text), Purpose::Remark), room) {
-            (Err(_), Some(room)) => {
-                let starts_character = |&end: &usize| text[end] & 0xc0 != 0x80;
-                Note::Short(&text[..(0..=room).rfind(starts_character).unwrap_or(0)])
+        match (self.attach(actor, slot, &Content::plain(text), Purpose::Remark), self.note_space(slot, &head)) {
+            (Err(_), Some((_, room))) => {
+                let ends_character = |&end: &usize| text.get(end).is_none_or(|next| next & 0xc0 != 0x80);
+                Note::Short(&text[..(0..=room.min(text.len())).rfind(ends_character).unwrap_or(0)])
             }
             (attached, _) => Note::Attached(attached.unwrap_or(0)),
         }
@@ -177,15 +205,15 @@ impl<M: Machine> Attachments<'_, M> {
 
     /// Stores a note in a slot that the caller is writing or moving, and returns what its counts word must name.
     pub fn store_note(self, slot: u32, head: &Head, note: Note<'_>) -> u32 {
-        let (text, at) = match (note, self.note_space(slot, head)) {
+        let (text, at, room) = match (note, self.note_space(slot, head)) {
             (Note::Attached(attachment), _) => return attachment,
-            (Note::Short(text), Some((at, room))) if text.len() <= room => (text, at),
+            (Note::Short(text), Some((at, room))) if text.len() <= room => (text, at, room),
             (Note::Short(_), _) => return 0,
         };
-        let words = text.chunks(8).map(|chunk| pack::<1>(chunk)[0]);
-        for (index, word) in [self.short_note_word(slot, head, text)].into_iter().chain(words).enumerate() {
-            self.arena.mem.store(at + index, word, Pair::Relaxed);
-        }
+        let first = self.short_note_word(slot, head, text) | self.free_end(slot, head, text).unwrap_or(0);
+        let words = (short_text(first, at, room)..).zip(text.chunks(8).map(|chunk| pack::<1>(chunk)[0]));
+        // Each releases, so that it follows whatever has stopped naming the words that it overwrites.
+        words.chain([(at, first)]).for_each(|(at, word)| self.arena.mem.store(at, word, Pair::Attachment));
         NOTE_IN_SLOT
     }
 
