@@ -7,7 +7,7 @@ use std::io::IoSlice;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 
-use memmap2::{Advice, MmapOptions};
+use memmap2::{Advice, MmapOptions, MmapRaw};
 use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, fstat, memfd_create};
 use rustix::io::{Errno, ReadWriteFlags, pwritev2, retry_on_intr};
 use rustix::process::{Resource, getrlimit};
@@ -77,10 +77,19 @@ impl StoreFile {
         closed.map_err(|errno| self.allocation_error(errno, missing))
     }
 
-    /// Refuses a file with holes that its filesystem has no room to fill: on tmpfs, even reading one fills it.
+    /// Fills the holes of a file in memory, or refuses it. On tmpfs even reading a hole takes room, which may be gone by then.
     pub fn ensure_readable(&self) -> Result<()> {
-        let missing = if self.is_on_disk()? { 0 } else { self.len_and_holes()?.1 };
-        self.has_room(missing).map_err(|errno| self.allocation_error(errno, missing))
+        let (len, missing) = self.len_and_holes()?;
+        if missing == 0 || self.is_on_disk()? {
+            return Ok(());
+        }
+        let fill =
+            || populate(MmapOptions::new().len(len as usize).map_raw_read_only(&self.file), Advice::PopulateRead);
+        match self.has_room(missing).and_then(|()| fill()) {
+            // An old kernel cannot, and there is room for now.
+            Err(Errno::OPNOTSUPP) => Ok(()),
+            filled => filled.map_err(|errno| self.allocation_error(errno, missing)),
+        }
     }
 
     /// The error for a failure to allocate `needed` bytes.
@@ -126,15 +135,20 @@ impl StoreFile {
         Ok(())
     }
 
-    /// Allocates without `fallocate`: the kernel takes the write fault of each page, and reports one that fails.
+    /// Allocates without `fallocate`, as a write to each page would.
     fn dirty(&self, bytes: &Range<u64>) -> Result<(), Errno> {
         let map = MmapOptions::new().offset(bytes.start).len((bytes.end - bytes.start) as usize).map_raw(&self.file);
-        let populated = map.and_then(|map| map.advise(Advice::Random).and(map.advise(Advice::PopulateWrite)));
-        populated.map_err(|error| match Errno::from_io_error(&error) {
-            Some(Errno::FAULT) => Errno::NOSPC,
-            // Before Linux 5.14 there is no such advice.
-            Some(Errno::INVAL) | None => Errno::OPNOTSUPP,
-            Some(errno) => errno,
-        })
+        populate(map, Advice::PopulateWrite)
     }
+}
+
+/// Has the kernel take the fault of each page, and report one that would have raised SIGBUS.
+fn populate(map: std::io::Result<MmapRaw>, how: Advice) -> Result<(), Errno> {
+    let populated = map.and_then(|map| map.advise(Advice::Random).and(map.advise(how)));
+    populated.map_err(|error| match Errno::from_io_error(&error) {
+        Some(Errno::FAULT) => Errno::NOSPC,
+        // Before Linux 5.14 there is no such advice.
+        Some(Errno::INVAL) | None => Errno::OPNOTSUPP,
+        Some(errno) => errno,
+    })
 }

@@ -159,18 +159,37 @@ fn a_store_goes_on_working_when_its_filesystem_fills_up() {
     });
 }
 
+/// Copies a file with a hole for each page of zeros, and says how many bytes those have.
+fn copy_sparsely(from: &Path, to: &Path) -> u64 {
+    let (bytes, copy) = (fs::read(from).unwrap(), fs::File::create(to).unwrap());
+    copy.set_len(bytes.len() as u64).unwrap();
+    for (index, page) in bytes.chunks(4096).enumerate().filter(|(_, page)| page.iter().any(|&byte| byte != 0)) {
+        copy.write_all_at(page, 4096 * index as u64).unwrap();
+    }
+    bytes.len() as u64 - 512 * copy.metadata().unwrap().blocks()
+}
+
+#[test]
+fn a_reader_of_a_sparse_copy_goes_on_when_the_filesystem_fills_up() {
+    with_own_mounts(|path| {
+        let dir = mount_small(path);
+        let (original, queue) = fresh(1000);
+        push_all(&queue, ["kept"]);
+        assert_ne!(copy_sparsely(&original.path, path), 0);
+        let reader = Store::options().read_only(true).open(path).unwrap().queue("default").unwrap();
+        fill_filesystem(dir);
+        assert_eq!(listed(&reader, quoit::State::Ready), ["kept"]);
+        assert_eq!(sizes(&reader), (1, 0));
+    });
+}
+
 #[test]
 fn a_sparse_copy_on_a_full_filesystem_is_an_error_and_not_a_bus_error() {
     with_own_mounts(|path| {
         let dir = mount_small(path);
         let (original, queue) = fresh(100);
         push_all(&queue, ["kept"]);
-        let (bytes, copy) = (fs::read(&original.path).unwrap(), fs::File::create(path).unwrap());
-        copy.set_len(bytes.len() as u64).unwrap();
-        for (index, page) in bytes.chunks(4096).enumerate().filter(|(_, page)| page.iter().any(|&byte| byte != 0)) {
-            copy.write_all_at(page, 4096 * index as u64).unwrap();
-        }
-        let missing = bytes.len() as u64 - 512 * copy.metadata().unwrap().blocks();
+        let missing = copy_sparsely(&original.path, path);
         fill_filesystem(dir);
 
         assert_error!(Store::open(path), Error::NoSpace { .. }, format!("needs {missing} bytes"));
