@@ -23,13 +23,21 @@ use super::bits::{Field, pack, unpack_text};
 use super::checksum::{UNCHECKED, digest, digest_words};
 use super::directory::{Role, Settings};
 use super::geometry::Sizes;
-use super::preamble::{Preamble, Rejection};
+use super::preamble::{INCOMPATIBLE, Preamble, Rejection};
 use super::record::{Counts, EXPIRES, Facts, Identity, PERSISTENT, Shape};
 use super::word::{Count, Move, Place, Reason, State, Tally, Transaction, Verb};
 
 /// The version that such a file has in its preamble.
 pub const VERSION: u64 = 1;
 
+/// The word and the bit by which an upgrade bars the file to older releases. The preamble's checksum leaves it out.
+/// Such a file may have lost its queues' areas, and if it has no queue, all that follows its directory.
+pub const BARRED: (usize, u64) = (INCOMPATIBLE, 1);
+/// The word that has the next opener rebuild the store if it is zero.
+pub const RESIDENCE: usize = 33;
+
+/// The name of the queue that is part of that bar.
+const BAR_NAME: &[u8; 8] = b"upgraded";
 const HEAD_WORDS: usize = 8;
 /// An attachment starts with its shape and its checksum.
 const PREFIX_WORDS: usize = 2;
@@ -47,6 +55,8 @@ const fn bits(word: u64, shift: u32, width: u32) -> u64 {
 pub struct Layout {
     /// The preamble of the file that succeeds it, which has the same id, sizes and host.
     pub successor: Preamble,
+    /// Words that the file must have, going by its preamble.
+    pub least_words: usize,
     peers: usize,
     times: usize,
     slots: usize,
@@ -61,7 +71,12 @@ impl Layout {
     pub fn decode(bytes: &[u8]) -> Result<Self, Rejection> {
         // Format 1 has every size but the last, the window.
         let sizes = |words| Sizes { window: Sizes::WINDOW, ..Sizes::decode(words) };
-        Preamble::decode_as(VERSION, bytes, sizes).map(Self::before)
+        let (mut unbarred, bit) = (bytes.to_vec(), BARRED.1 as u8);
+        if let Some(features) = unbarred.get_mut(8 * BARRED.0) {
+            *features &= !bit;
+        }
+        let layout = Self::before(Preamble::decode_as(VERSION, &unbarred, sizes)?);
+        Ok(if unbarred == bytes { layout } else { Self { least_words: layout.directory_end(), ..layout } })
     }
 
     /// The layout that format 1 gave to the sizes of `successor`.
@@ -88,7 +103,7 @@ impl Layout {
         });
         let rings = (320 + sizes.log as usize + slots.div_ceil(32)).next_multiple_of(align);
         let area_words = (rings + 10 * sizes.ring as usize).next_multiple_of(align);
-        Self { successor, peers, times, slots: slots_at, owners, heap, areas: end, area_words }
+        Self { successor, least_words: end, peers, times, slots: slots_at, owners, heap, areas: end, area_words }
     }
 
     /// Words in a file with `queues` queues.
@@ -101,13 +116,12 @@ impl Layout {
         self.slots + slot as usize * (self.sizes().slot_size as usize / 8)
     }
 
-    /// The last entry of the directory, as that of a whole queue, and its address. A program of format 1 that finds it
-    /// refuses a file which does not reach to that queue's area.
-    pub fn last_queue(&self) -> (usize, [u64; 32]) {
-        const NAME: &[u8; 8] = b"upgraded";
-        let mut entry = [0; 32];
-        (entry[8], entry[10], entry[24]) = (digest(NAME) | 1, 1, u64::from_le_bytes(*NAME));
-        (128 + 32 * (self.sizes().queues as usize - 1), entry)
+    /// The number and address of the directory's last entry, and a whole queue to put there. A program of format 1 that
+    /// finds it refuses a file which does not reach to that queue's area.
+    pub fn last_queue(&self) -> (u16, usize, [u64; 32]) {
+        let (number, mut entry) = (self.sizes().queues as usize - 1, [0; 32]);
+        (entry[8], entry[10], entry[24]) = (digest(BAR_NAME) | 1, 1, u64::from_le_bytes(*BAR_NAME));
+        (number as u16, 128 + 32 * number, entry)
     }
 
     /// Words in the header and the directory.
@@ -131,6 +145,13 @@ pub struct Queue {
     pub settings: Settings,
     /// Whether its making was completed.
     pub is_open: bool,
+}
+
+impl Queue {
+    /// How many areas a file needs for `queues`, which are in order.
+    pub fn areas(queues: &[Self]) -> usize {
+        queues.last().map_or(0, |queue| usize::from(queue.number) + 1)
+    }
 }
 
 /// A body and an extension, or a note, whose checksum holds.
@@ -248,14 +269,20 @@ impl<S: Source> Reader<'_, S> {
         self.words(32).map(|[boot, _, _, damaged]| (boot, damaged))
     }
 
+    /// Whether the file is [barred](BARRED) now.
+    pub fn is_barred(&self) -> io::Result<bool> {
+        self.words(BARRED.0).map(|[features]| features & BARRED.1 != 0)
+    }
+
     /// The queues, in order. The file may be too short for some.
     pub fn queues(&self) -> io::Result<Vec<Queue>> {
-        let mut queues = Vec::new();
-        for number in 0..self.layout.sizes().queues as u16 {
+        let (mut queues, (last, _, bar)) = (Vec::new(), self.layout.last_queue());
+        for number in 0..=last {
             let entry: [u64; 32] = self.words(128 + 32 * usize::from(number))?;
             let (hash, word, is_open, name) = (entry[8], entry[9], entry[10] != 0, unpack_text(&entry[24..]));
             let settings = match word {
-                0 if !is_open => continue,
+                // An old release's rebuild clears the bar's entry, and starts with the hash.
+                0 if !is_open || number == last && [0, bar[8]].contains(&hash) => continue,
                 0 => Settings::default(),
                 _ => Settings {
                     fifo: bits(word, 62, 1) != 0,

@@ -165,7 +165,7 @@ impl StoreFile {
         self.file.read_exact_at(&mut bytes, 0).map_err(Error::io("read", &path))?;
         let decoded = match Preamble::decode(&bytes) {
             Err(Rejection::Version(v1::VERSION)) => {
-                v1::Layout::decode(&bytes).map(|old| (old.file_words(0), Format::First(old)))
+                v1::Layout::decode(&bytes).map(|old| (old.least_words, Format::First(old)))
             }
             decoded => decoded.map(|preamble| (preamble.geometry.file_words(0), Format::Current(preamble))),
         };

@@ -19,6 +19,7 @@ pub mod file;
 pub mod locks;
 mod space;
 
+pub mod bar;
 pub mod create;
 pub mod mapped;
 pub mod replace;

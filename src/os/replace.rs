@@ -5,7 +5,9 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::PathBuf;
 
-use rustix::fs::{XattrFlags, fgetxattr, flistxattr, fremovexattr, fsetxattr};
+use rustix::fs::{
+    AtFlags, CWD, StatxAttributes, StatxFlags, XattrFlags, fgetxattr, flistxattr, fremovexattr, fsetxattr, statx,
+};
 use rustix::io::Errno;
 
 use super::file::StoreFile;
@@ -17,11 +19,14 @@ use crate::error::{Error, Result};
 /// What errors say could not be done.
 pub const ACTION: &str = "upgrade";
 
+const MOUNTED: &str = "it has format 1, and is a mount point, which a new file cannot replace; \
+    open it once where it is mounted from, or mount its directory instead";
+
 const ACL: &[u8] = b"system.posix_acl_access";
 /// The most bytes in an extended attribute, and in a file's list of them.
 const XATTR_BYTES: usize = 64 << 10;
 
-/// A new file beside an old one. Dropping it before it is installed removes it.
+/// A new file beside an old one. Dropping it before it is renamed removes it.
 #[derive(Debug)]
 pub struct Replacement<'a> {
     old: &'a StoreFile,
@@ -59,6 +64,11 @@ impl<'a> Replacement<'a> {
     /// Requires that a rename would take the old file's only name.
     fn check_name(&self) -> Result<()> {
         let path = &self.old.path;
+        // Before Linux 5.8, only the rename tells.
+        let stat = statx(CWD, &self.name, AtFlags::empty(), StatxFlags::empty());
+        if stat.is_ok_and(|stat| stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)) {
+            return Err(Error::explained(ACTION, path, Errno::BUSY, MOUNTED));
+        }
         match self.name.symlink_metadata() {
             Ok(named) if self.old.is(&named) && named.nlink() == 1 => Ok(()),
             Ok(named) if self.old.is(&named) => {
@@ -72,27 +82,27 @@ impl<'a> Replacement<'a> {
         }
     }
 
-    /// Syncs `file`, gives it the old file's name, and syncs that.
-    pub fn install(mut self, file: &StoreFile) -> Result<()> {
+    /// Gives the new file, which the caller has synced, the old one's name.
+    pub fn rename(&mut self) -> Result<()> {
         let path = &self.old.path;
-        file.file.sync_all().map_err(Error::io("sync", path))?;
         self.check_name()?;
         if let Some(temporary) = &self.temporary {
             std::fs::rename(temporary, &self.name).map_err(|cause| match Errno::from_io_error(&cause) {
-                Some(Errno::BUSY) => {
-                    let detail = "it has format 1, and is a mount point, which a new file cannot replace; \
-                        open it once where it is mounted from, or mount its directory instead";
-                    Error::explained(ACTION, path, cause, detail)
-                }
+                Some(Errno::BUSY) => Error::explained(ACTION, path, cause, MOUNTED),
                 _ => Error::explained(ACTION, path, cause, "it has format 1, and the new file cannot take its name"),
             })?;
         }
         self.temporary = None;
+        Ok(())
+    }
+
+    /// Puts the name of the new `file` on the disk.
+    pub fn sync_name(&self, file: &StoreFile) -> Result<()> {
         let synced = match fork::open(|| File::open(parent(&self.name))) {
             Ok(directory) => directory.sync_all(),
             Err(_) => file.sync_filesystem(),
         };
-        synced.map_err(Error::io("sync the directory of", path))
+        synced.map_err(Error::io("sync the directory of", &self.old.path))
     }
 }
 

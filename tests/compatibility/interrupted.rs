@@ -13,7 +13,9 @@ use quoit::format::header;
 use crate::stored::{describe, expected, stored};
 use crate::support::calls::{Call, intercept, is_sync};
 use crate::support::*;
-use crate::upgrade::{assert_unchanged, names_beside, old_store};
+use crate::upgrade::{
+    FEATURES, LAST_QUEUE, RESIDENCE, areas_start, assert_stops_every_old_opener, names_beside, old_store,
+};
 
 fn open_alone(path: &Path) -> quoit::Result<Store> {
     Store::options().janitor(false).open(path)
@@ -38,6 +40,18 @@ fn is_old(path: &Path) -> bool {
 
 #[test]
 fn a_kill_at_any_step_leaves_the_old_file_or_the_new_one() {
+    assert_kills_leave(&fs::read(stored(1, "quoit")).unwrap(), &expected(1));
+}
+
+#[test]
+fn a_kill_at_any_step_leaves_a_store_with_no_queue_whole_too() {
+    let mut bytes = fs::read(stored(1, "quoit")).unwrap()[..1024].to_vec();
+    bytes.resize(areas_start(), 0);
+    assert_kills_leave(&bytes, "");
+}
+
+/// Upgrades a file of these `bytes`, which hold `messages`, with a kill at each step.
+fn assert_kills_leave(bytes: &[u8], messages: &str) {
     fn killed(path: &Path) {
         let mut is_due = step(argument());
         let kill = |call| {
@@ -53,13 +67,22 @@ fn a_kill_at_any_step_leaves_the_old_file_or_the_new_one() {
     }
     let mut left = Vec::new();
     for step in 0.. {
-        let scratch = old_store(Scratch::disk());
+        let scratch = Scratch::disk();
+        fs::write(&scratch.path, bytes).unwrap();
+        let old = File::open(&scratch.path).unwrap();
         let status = Role::new(killed).argument(step).spawn(&scratch.path).wait();
         assert!(matches!(status.code(), None | Some(0)), "{status}");
         left.push((is_old(&scratch.path), names_beside(&scratch.path)));
-        assert!(!is_old(&scratch.path) || fs::read(&scratch.path).unwrap() == fs::read(stored(1, "quoit")).unwrap());
+        if is_old(&scratch.path) {
+            let mut found = fs::read(&scratch.path).unwrap();
+            assert!(found.len() == bytes.len() || found[FEATURES] != [0; 8], "step {step} cuts a file with no bar");
+            [FEATURES, LAST_QUEUE].into_iter().for_each(|bar| found[bar].fill(0));
+            assert!(bytes.starts_with(&found), "step {step} changes more than the bar");
+        } else {
+            assert_stops_every_old_opener(&old);
+        }
         assert_sound(&scratch.path);
-        assert_eq!(describe(&open_alone(&scratch.path).unwrap()), expected(1), "at step {step}");
+        assert_eq!(describe(&open_alone(&scratch.path).unwrap()), messages, "at step {step}");
         assert_eq!(names_beside(&scratch.path), 1, "step {step} leaves litter for good");
         if status.success() {
             break;
@@ -84,7 +107,15 @@ fn an_error_at_any_step_leaves_the_old_file_or_the_new_one() {
         let Some(opened) = intercept(fail, || open_alone(&scratch.path).map(drop)) else { return };
         if is_old(&scratch.path) {
             assert!(opened.is_err(), "at step {number}");
-            assert_unchanged(&scratch.path);
+            let (found, mut whole) = (fs::read(&scratch.path).unwrap(), fs::read(stored(1, "quoit")).unwrap());
+            // After a bar the old release must rebuild, and may have to do without the areas.
+            if found != whole {
+                whole[RESIDENCE].fill(0);
+            }
+            if found != whole {
+                whole[areas_start()..].fill(0);
+            }
+            assert!(found == whole && names_beside(&scratch.path) == 1, "at step {number}");
             refusals += 1;
         }
         assert_eq!(describe(&open_alone(&scratch.path).unwrap()), expected(1), "at step {number}");

@@ -1,12 +1,15 @@
 //! Replacing a file of format 1: what the new file keeps, who ends up in it, and when it is refused.
 
 use std::fs::{self, File};
-use std::io::Read;
+use std::ops::Range;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, chown, symlink};
 use std::path::Path;
 use std::process::Command;
 
+use quoit::format::bits::{pack, unpack_text};
+use quoit::format::checksum::digest;
+use quoit::format::v1::Layout;
 use quoit::{Error, State, Store};
 use rustix::fs::{XattrFlags, getxattr, setxattr};
 
@@ -37,6 +40,30 @@ pub fn assert_unchanged(path: &Path) {
     assert!(fs::read(path).unwrap() == fs::read(stored(1, "quoit")).unwrap(), "the old file has changed");
     let is_temporary = |entry: fs::DirEntry| entry.file_name().to_string_lossy().ends_with(".tmp");
     assert!(!fs::read_dir(path.parent().unwrap()).unwrap().flatten().any(is_temporary));
+}
+
+/// The bytes of the stored file that hold its incompatible features, its residence, and its directory's last entry.
+pub const FEATURES: Range<usize> = 24..32;
+pub const RESIDENCE: Range<usize> = 264..272;
+pub const LAST_QUEUE: Range<usize> = 1024 + 255 * 256..1024 + 256 * 256;
+
+/// The byte at which the stored file's queue areas start.
+pub fn areas_start() -> usize {
+    8 * Layout::decode(&fs::read(stored(1, "quoit")).unwrap()).unwrap().file_words(0)
+}
+
+/// Requires what stops a program of format 1 at each stage of its open, with no help from any lock.
+#[track_caller]
+pub fn assert_stops_every_old_opener(old: &File) {
+    let (len, mut bytes) = (old.metadata().unwrap().len() as usize, vec![0; LAST_QUEUE.end]);
+    old.read_exact_at(&mut bytes, 0).unwrap();
+    assert_ne!(bytes[FEATURES], [0; 8], "one that has yet to read the preamble goes on");
+    let entry: [u64; 32] = pack(&bytes[LAST_QUEUE]);
+    let is_whole = entry[10] != 0 && entry[8] == digest(unpack_text(&entry[24..]).as_bytes()) | 1;
+    assert!(is_whole, "one that gives the file its length again goes on");
+    // It reads the slots, and the area of each queue that it has seen.
+    let has_queue = bytes[1024..1280] != [0; 256];
+    assert!(len <= if has_queue { areas_start() } else { 68 << 10 }, "one that has yet to audit the store goes on");
 }
 
 fn try_lock(file: &File, kind: libc::c_int, l_start: i64) -> bool {
@@ -163,19 +190,51 @@ fn an_old_program_that_comes_meanwhile_gets_no_peer_and_one_that_comes_later_no_
             let is_first = try_lock(&old, libc::F_WRLCK, SERVING);
             let gets_peer = (0..8).any(|peer| try_lock(&old, libc::F_WRLCK, FIRST_PEER + peer));
             arrivals.push((waits, is_first, gets_peer));
+            assert!(try_lock(&old, libc::F_UNLCK, MAPPED));
         }
         None
     };
     if calls::intercept(arrive, || drop(Store::options().janitor(false).open(&scratch.path).unwrap())).is_some() {
-        assert_eq!(arrivals, [(false, false, false); 2], "before and after the rename");
-        let (mut left, mut whole) = (Vec::new(), fs::read(stored(1, "quoit")).unwrap());
-        (&old).read_to_end(&mut left).unwrap();
-        assert_eq!((left[8], left.len()), (2, 68 << 10), "it is of a newer format, and ends before its peers");
-        // One that was paused after reading the preamble may give the file its length again.
-        whole[256..left.len()].copy_from_slice(&left[256..]);
-        fs::write(&scratch.path, whole).unwrap();
-        assert_error!(Store::open(&scratch.path), Error::Truncated { .. });
+        assert_eq!(arrivals, [(false, false, false), (true, false, false)], "before and after the rename");
+        assert_stops_every_old_opener(&old);
+        assert_eq!(old.metadata().unwrap().len(), 68 << 10, "it ends before its peers");
+        let mut directory = vec![0; LAST_QUEUE.end - 1024];
+        old.read_exact_at(&mut directory, 1024).unwrap();
+        assert!(
+            directory.chunks(256).all(|entry| entry[192..].starts_with(b"upgraded")),
+            "a queue can be found or made"
+        );
     }
+}
+
+#[test]
+fn the_upgrade_waits_for_an_old_program_that_has_skipped_its_audit() {
+    let scratch = old_store(Scratch::disk());
+    let (old, whole) = (open_raw(&scratch.path), scratch.path.metadata().unwrap().len());
+    let mut upgrader = spawn(&scratch.path, |path| {
+        let mut is_first = true;
+        let pause = |call| {
+            if call == libc::SYS_fsync && std::mem::take(&mut is_first) {
+                say("written");
+                hear();
+            }
+            None
+        };
+        calls::intercept(pause, || drop(Store::options().janitor(false).open(path).unwrap()));
+        say("done");
+    });
+    if upgrader.line() == "done" {
+        return;
+    }
+    assert!(try_lock(&old, libc::F_RDLCK, MAPPED));
+    upgrader.tell("go on");
+    let inode = format!(":{} ", old.metadata().unwrap().ino());
+    let is_awaited = |line: &str| line.contains("->") && line.contains(&inode);
+    eventually("the upgrader waits", || fs::read_to_string("/proc/locks").unwrap().lines().any(is_awaited));
+    assert_eq!((old.metadata().unwrap().nlink(), old.metadata().unwrap().len()), (1, whole));
+    drop(old);
+    upgrader.join();
+    assert_eq!(describe(&Store::open(&scratch.path).unwrap()), expected(1));
 }
 
 #[test]

@@ -43,6 +43,9 @@ impl<M: Machine> Transcripts<'_, M> {
             }
             arena.directory().restore(queue.number, queue.name.as_deref(), queue.settings);
         }
+        if queues.is_empty() && old.is_barred()? {
+            return Ok(());
+        }
         for peer in arena.peers().numbers() {
             if let Some((role, name, pid)) = old.peer(peer)? {
                 arena.peers().restore(peer, role, &name, pid);
