@@ -314,7 +314,7 @@ impl Host for Loom {
         self.world.registered[self.peer].get()
     }
 
-    const SOLO_PATIENCE: u32 = 0;
+    const PATIENCE: u32 = 0;
 
     fn heavy_barrier(&self, name: Barrier) {
         self.barrier(name);

@@ -45,7 +45,7 @@ impl Peer {
 
     /// Makes its next push try slot zero by the quick path, which has a mark and no bit. A first push searches otherwise.
     pub fn aim(&mut self) {
-        self.lane.stretch = self.arena.slots().stretch_at(0);
+        self.arena.pushes().aim(&mut self.lane, 0);
     }
 
     /// Makes it a consumer, with a new taker.
@@ -73,7 +73,8 @@ impl Peer {
     /// Pushes `len` copies of `letter`. `None` if the store is full.
     pub fn offer(&mut self, letter: char, len: usize, due: u64) -> Option<Identity> {
         let body = vec![letter as u8; len];
-        match self.arena.pushes().push_one(&mut self.actor, &mut self.lane, &Self::draft(due), &Content::plain(&body)) {
+        match self.arena.pushes().push(&mut self.actor, &mut self.lane, &Self::draft(due), &Content::plain(&body), None)
+        {
             Err(Fault::Full) => None,
             pushed => Some(pushed.unwrap()),
         }
@@ -88,7 +89,7 @@ impl Peer {
     pub fn reserve_and_publish(&mut self, letter: char) -> bool {
         let (pushes, body, draft) = (self.arena.pushes(), [letter as u8], Self::draft(0));
         let (content, admission) = (Content::plain(&body), Admission::push(draft.facts.priority));
-        let room = match pushes.reserve(&mut self.actor, &mut self.lane.stretch, content.shape().unwrap(), admission) {
+        let room = match pushes.reserve(&mut self.actor, self.lane.stretch(), content.shape().unwrap(), admission) {
             Err(Fault::Full) => return false,
             room => room.unwrap(),
         };

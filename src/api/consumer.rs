@@ -1,6 +1,7 @@
 //! Taking.
 
 use std::cell::{Cell, RefCell};
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -11,7 +12,7 @@ use super::browse::passes;
 use super::delivery::{Delivery, Settler};
 use super::envelope::{Envelope, Home};
 use super::filter::Filter;
-use super::lending::{First, Plain, first_step, lend, try_head};
+use super::lending::{First, Plain, go_on, go_on_in_batch, lend, try_short};
 use super::queue::Queue;
 use super::schedule::Schedule;
 use super::scratch::Scratch;
@@ -19,16 +20,17 @@ use super::shared::Peer;
 use super::store::Store;
 use super::wait::{Idle, Stopper, Waiter, pause};
 use crate::engine::ops::claim::Claim;
-use crate::engine::ops::take::{Taken, Taker};
+use crate::engine::ops::take::{Taken, Taker, Tried};
 use crate::engine::parts::actor::Actor;
 use crate::engine::parts::conditions::Condition;
 use crate::error::{Error, Result};
 use crate::format::directory::Role;
+use crate::os::alert::Calm;
 
 /// The most spins for which a consumer lets a busy producer get ahead.
 const LONGEST_PAUSE: u64 = 1024;
-/// The most takes of a batch that share a reading of the clock.
-const LONGEST_RUN: usize = 64;
+/// The most deliveries that a batch makes room for at once.
+const BATCH_STEP: usize = 64;
 /// Quick looks before a wait begins in earnest.
 const POLLS: u32 = 64;
 
@@ -78,6 +80,8 @@ pub struct Consumer {
     scratch: Scratch,
     /// Whether it has one queue, no filter and no cap.
     simple: bool,
+    /// Lasts while it is simple, its store is calm, and it has not been stopped.
+    calm: Calm,
     /// The padding keeps another thread's handle off this one's cache lines.
     waiter: CachePadded<Waiter>,
 }
@@ -94,7 +98,10 @@ impl Store {
     pub fn consumer(&self, name: &str, queues: &[&Queue]) -> Result<Consumer> {
         let shared = self.shared();
         let arena = shared.arena()?;
-        let numbers = queues.iter().map(|queue| queue.number_in(shared)).collect::<Result<Vec<u16>>>()?;
+        let mut numbers = queues.iter().map(|queue| queue.number_in(shared)).collect::<Result<Vec<u16>>>()?;
+        // An actor has one taker for a queue.
+        let mut seen = HashSet::new();
+        numbers.retain(|&number| seen.insert(number));
         let (peer, mut actor) = Peer::join(shared, Role::Consumer, name)?;
         // The queues may come from another attachment to the file, with a mapping of its own.
         let mut sources = numbers
@@ -110,6 +117,7 @@ impl Store {
             shared: shared.clone(),
             actor: RefCell::new(actor),
             cap: None,
+            calm: Calm::default(),
             peer: Arc::new(peer),
             store: self.clone(),
         };
@@ -122,6 +130,7 @@ impl Store {
             filter: None,
             scratch: Scratch::new(arena),
             simple: true,
+            calm: Calm::default(),
             waiter: waiter.into(),
         }
         .configured())
@@ -141,6 +150,7 @@ impl Consumer {
     fn configured(mut self) -> Self {
         let takes_anything = self.others.is_empty() && self.filter.is_none();
         self.simple = takes_anything && self.settler.cap.is_none();
+        (self.calm, self.settler.calm) = Default::default();
         // A push wakes only one taker, so only a consumer that is sure to take the message may be that one.
         let condition = |source: &Source| {
             if takes_anything {
@@ -194,10 +204,9 @@ impl Consumer {
     /// lock, allocates nothing and makes no system call.
     #[inline(always)]
     pub fn try_take(&self) -> Result<Option<Delivery<'_>>> {
-        match self.try_head(false) {
-            First::Plain(plain) => Ok(Some(self.wrap(plain))),
-            First::Empty if !self.settler.shared.seems_gone() => Ok(None),
-            first => Ok(self.decide(first.claim(), false)?.map(Delivery::unshared)),
+        match self.try_short() {
+            Ok(plain) => Ok(Some(self.wrap(plain))),
+            Err(tried) => Ok(self.try_further(tried)?.map(Delivery::unshared)),
         }
     }
 
@@ -260,13 +269,29 @@ impl Consumer {
 
     #[inline(always)]
     pub(crate) fn take_within(&self, timeout: Option<Duration>) -> Result<Delivery<'_>> {
-        self.waiter.check()?;
+        match self.try_short() {
+            Ok(plain) => Ok(self.wrap(plain)),
+            Err(tried) => self.take_further(tried, timeout).map(Delivery::unshared),
+        }
+    }
+
+    #[inline(never)]
+    fn try_further(&self, tried: Option<Tried>) -> Result<Option<Delivery<'_>>> {
+        match self.go_on(tried, false) {
+            First::Plain(plain) => Ok(Some(self.wrap(plain))),
+            First::Empty => Ok(None),
+            first => self.decide(first.claim(), false),
+        }
+    }
+
+    #[inline(never)]
+    fn take_further(&self, mut tried: Option<Tried>, timeout: Option<Duration>) -> Result<Delivery<'_>> {
         let mut lingered = false;
         loop {
-            match self.try_head(!lingered) {
+            match self.go_on(tried.take(), !lingered) {
                 First::Plain(plain) => return Ok(self.wrap(plain)),
                 First::Empty if !lingered => self.linger(timeout != Some(Duration::ZERO)),
-                first => return self.wait(first.claim(), timeout).map(Delivery::unshared),
+                first => return self.wait(first.claim(), timeout),
             }
             lingered = true;
         }
@@ -277,16 +302,13 @@ impl Consumer {
     /// After an unbroken run of messages it first keeps off the producer's cache lines for a while, so that
     /// the next run is longer. The pause is short enough to die out below several million messages a second.
     #[inline(never)]
-    fn linger(&self, may_wait: bool) {
+    fn linger(&self, waits: bool) {
         let (arena, taker) = (&self.settler.shared.arena, &mut *self.first.taker.borrow_mut());
         let progress = taker.cursor.progress();
         let run = progress.wrapping_sub(self.progress.replace(progress));
-        if self.settler.shared.generation.is_inherited() {
-            return;
-        }
-        let waits = may_wait && self.simple;
         let spins = if waits && run > 2 { run.saturating_mul(4).min(LONGEST_PAUSE) } else { 0 };
         arena.cursors().end_crowding(&mut taker.cursor, || pause(spins as u32));
+        arena.takes().resume(&self.settler.actor.borrow(), taker);
         if !waits {
             return;
         }
@@ -301,6 +323,9 @@ impl Consumer {
     #[cold]
     #[inline(never)]
     fn wait(&self, claim: Option<Claim>, timeout: Option<Duration>) -> Result<Delivery<'_>> {
+        if claim.is_none() {
+            self.waiter.check()?;
+        }
         match self.decide(claim, false)? {
             Some(delivery) => Ok(delivery),
             None => self.waiter.until(&self.settler.shared, timeout, || self.try_take()),
@@ -319,7 +344,7 @@ impl Consumer {
         let end = start.saturating_add(if first.requeue_count() == 0 { limit } else { 1 });
         batch.push(first);
         while batch.len() < end {
-            match self.take_run(batch, end.min(batch.len() + LONGEST_RUN)) {
+            match self.take_more(batch, end.min(batch.len() + BATCH_STEP)) {
                 Some(First::Empty) => break,
                 Some(first) => {
                     // Reaching the cap just ends the batch.
@@ -334,41 +359,63 @@ impl Consumer {
 
     /// Takes plain messages that have not failed until `batch` is `end` long, or returns the try that gave none.
     #[inline(never)]
-    fn take_run<'a>(&'a self, batch: &mut Vec<Delivery<'a>>, end: usize) -> Option<First<'a>> {
-        if !self.simple {
+    fn take_more<'a>(&'a self, batch: &mut Vec<Delivery<'a>>, end: usize) -> Option<First<'a>> {
+        if !self.calm.lasts() {
             return Some(First::Undecided);
         }
         let arena = &self.settler.shared.arena;
         let (actor, taker) = (&mut *self.settler.actor.borrow_mut(), &mut *self.first.taker.borrow_mut());
-        let held = arena.takes().held_now(taker);
         batch.reserve(end - batch.len());
         for _ in batch.len()..end {
-            match first_step(arena, &self.scratch, actor, taker, held, true) {
-                First::Plain(plain) => batch.push(self.wrap(plain)),
-                first => return Some(first),
-            }
+            let plain = match try_short(arena, actor, taker, true) {
+                Ok(plain) => plain,
+                Err(tried) => match go_on_in_batch(arena, &self.scratch, (actor, taker), tried) {
+                    First::Plain(Plain { claim, content }) => Plain { claim, content },
+                    first => return Some(first),
+                },
+            };
+            batch.push(self.wrap(plain));
         }
         None
     }
 
-    /// With `yields`, it finds nothing while it is crowding the producers.
+    /// The actor and the first taker, for steps that run none of the user's code.
+    ///
+    /// # Safety
+    /// The caller does not borrow either again while it uses them.
     #[inline(always)]
-    fn try_head(&self, yields: bool) -> First<'_> {
-        let Settler { shared, actor, .. } = &self.settler;
-        if !self.simple || shared.generation.is_inherited() {
-            return First::Undecided;
-        }
-        let taker = &mut *self.first.taker.borrow_mut();
-        if yields && taker.cursor.is_crowding() {
-            First::Empty
-        } else {
-            try_head(&shared.arena, &self.scratch, &mut actor.borrow_mut(), taker)
-        }
+    #[allow(clippy::mut_from_ref, reason = "they are in cells")]
+    unsafe fn seat(&self) -> (&mut Actor, &mut Taker) {
+        // SAFETY: the consumer is not `Sync`, and no call that has borrowed either of them runs the user's code.
+        unsafe { (&mut *self.settler.actor.as_ptr(), &mut *self.first.taker.as_ptr()) }
     }
 
     #[inline(always)]
-    fn wrap<'a>(&'a self, Plain { claim, body_len, content }: Plain<'a>) -> Delivery<'a> {
-        Delivery::new(Envelope::held(claim.slot(), 0, body_len, content, &self.first.home), &self.settler, claim)
+    fn try_short(&self) -> Result<Plain<'_>, Option<Tried>> {
+        if !self.calm.lasts() {
+            return Err(None);
+        }
+        // SAFETY: this call alone uses them.
+        let (actor, taker) = unsafe { self.seat() };
+        try_short(&self.settler.shared.arena, actor, taker, false)
+    }
+
+    /// With `yields`, it finds nothing while it is crowding the producers.
+    #[inline(always)]
+    fn go_on(&self, tried: Option<Tried>, yields: bool) -> First<'_> {
+        // SAFETY: this call alone uses them.
+        let (actor, taker) = unsafe { self.seat() };
+        if tried.is_none() && !self.calm.lasts() {
+            return First::Undecided;
+        } else if tried.is_none() && yields && taker.cursor.is_crowding() {
+            return First::Empty;
+        }
+        go_on(&self.settler.shared.arena, &self.scratch, (actor, taker), tried, false)
+    }
+
+    #[inline(always)]
+    fn wrap<'a>(&'a self, Plain { claim, content }: Plain<'a>) -> Delivery<'a> {
+        Delivery::new(Envelope::held(claim.slot(), 0, content, &self.first.home), &self.settler, claim)
     }
 
     /// Goes on from a first try that did not give a plain message, but may have seized one.
@@ -376,6 +423,7 @@ impl Consumer {
     #[inline(never)]
     fn decide(&self, claim: Option<Claim>, unfailed: bool) -> Result<Option<Delivery<'_>>> {
         let arena = self.settler.shared.arena()?;
+        self.calm.renew(|| self.simple && self.settler.shared.is_calm() && !self.waiter.stopper.is_stopped());
         if let Some(claim) = claim {
             let taken = arena.takes().deliverable(&mut self.settler.actor.borrow_mut(), claim);
             if let Some(delivery) = taken.and_then(|taken| self.deliver(&taken, &self.first)) {
@@ -422,7 +470,7 @@ impl Consumer {
         let lent = lend(arena, &self.scratch, &self.settler.actor.borrow(), claim, extent);
         let envelope = match lent {
             Some(content) if !extent.shape.compressed && head.counts().note == 0 => {
-                Some(Envelope::held(slot, head.counts, extent.shape.body, content, &source.home))
+                Some(Envelope::held(slot, head.counts, content.split_at(extent.shape.body as usize), &source.home))
             }
             Some(content) => Envelope::new(slot, head, extent.shape, content, address, true).unpack(shared),
             None => arena.contents().read(extent, |content| {

@@ -17,12 +17,12 @@ use super::schedule::Schedule;
 use super::shared::{Peer, Shared};
 use super::store::Store;
 use super::transaction::{Revision, Transaction, forwarding};
+use crate::engine::Fault;
 use crate::engine::ops::claim::{Claim, Route, Settlement};
 use crate::engine::parts::actor::Actor;
-use crate::engine::{Arena, Fault};
 use crate::error::{Error, Result};
 use crate::format::word::{Reason, Tally};
-use crate::os::mapped::Mapped;
+use crate::os::alert::Calm;
 
 /// The longest that a result waits for room. Whoever would make it may be waiting for this very result.
 const RESULT_PATIENCE: Duration = Duration::from_secs(10);
@@ -36,6 +36,8 @@ pub(crate) struct Settler {
     pub actor: RefCell<Actor>,
     /// The most that it may hold. Without a cap, nothing is counted.
     pub cap: Option<usize>,
+    /// Lasts while it has no cap, and is in the process that made it.
+    pub calm: Calm,
     pub peer: Arc<Peer>,
     pub store: Store,
 }
@@ -118,9 +120,12 @@ impl<'a> Delivery<'a> {
         let mut this = ManuallyDrop::new(self);
         let (settler, copied) = (this.settler, this.envelope.take_owned());
         let Some(claim) = this.claim else { return Err(Error::Lost) };
-        let quick = settler.cap.is_none() && !settler.shared.generation.is_inherited();
-        if copied.is_none() && quick && finish_unwatched(&settler.shared.arena, &settler.actor.borrow_mut(), claim) {
-            return Ok(());
+        if copied.is_none() && settler.calm.lasts() {
+            // SAFETY: the settler is not `Sync`, and no call that has borrowed its actor runs the user's code or this.
+            let actor = unsafe { &*settler.actor.as_ptr() };
+            if settler.shared.arena.finishes().finish_solo(actor, claim.slot()) {
+                return Ok(());
+            }
         }
         finish_in_full(settler, claim, copied)
     }
@@ -191,15 +196,13 @@ impl<'a> Delivery<'a> {
     }
 }
 
-/// A function of its own, so that the arena's fields stay in registers.
-#[inline(never)]
-fn finish_unwatched(arena: &Arena<Mapped>, actor: &Actor, claim: Claim) -> bool {
-    arena.finishes().finish_unwatched(actor, claim)
-}
-
 #[cold]
 #[inline(never)]
 fn finish_in_full(settler: &Settler, claim: Claim, _: Option<Box<Owned>>) -> Result<()> {
+    let is_calm = settler.calm.renew(|| settler.cap.is_none() && !settler.shared.generation.is_inherited());
+    if is_calm && settler.shared.arena.finishes().finish_unwatched(&settler.actor.borrow(), claim) {
+        return Ok(());
+    }
     Acting::Own(settler).finish(claim)
 }
 

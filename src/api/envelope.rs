@@ -40,6 +40,14 @@ pub(crate) struct Owned {
     note: Option<String>,
 }
 
+impl Owned {
+    /// A call, so that the caller's choice between the two stays a branch and its envelope stays in registers.
+    #[inline(never)]
+    fn body_or<'a>(&'a self, stored: &'a [u8]) -> &'a [u8] {
+        self.body.as_deref().unwrap_or(stored)
+    }
+}
+
 /// A stored message's body and headers. Deliveries and snapshots dereference to one.
 ///
 /// ```
@@ -56,9 +64,8 @@ pub(crate) struct Owned {
 /// ```
 // It must never be `Clone`, nor lend anything for `'a`: that would outlive the claim that protects the bytes.
 pub struct Envelope<'a> {
-    /// The stored body, and then the extension.
-    content: Lent<'a>,
-    body_len: u32,
+    /// The body as it is stored, and the extension.
+    stored: [Lent<'a>; 2],
     slot: u32,
     /// The counts word as of the take. The rest of the header is not copied, since few callers want it.
     counts: u64,
@@ -70,8 +77,8 @@ pub struct Envelope<'a> {
 impl<'a> Envelope<'a> {
     /// An envelope over a message that the caller holds. It allocates nothing.
     #[inline(always)]
-    pub(crate) fn held(slot: u32, counts: u64, body_len: u32, content: &'a [u8], home: &'a Home) -> Self {
-        Self { content: Lent::new(content), body_len, slot, counts, home: Some(home), copied: None }
+    pub(crate) fn held(slot: u32, counts: u64, (body, extension): (&'a [u8], &'a [u8]), home: &'a Home) -> Self {
+        Self { stored: [body, extension].map(Lent::new), slot, counts, home: Some(home), copied: None }
     }
 
     /// An envelope over `content`, with a copy of the header.
@@ -86,7 +93,13 @@ impl<'a> Envelope<'a> {
         let (compressed, address) = (shape.compressed, address.clone());
         let copied = Owned { head, in_flight, compressed, address, body: None, extension: None, note: None };
         let copied = Some(Box::new(copied));
-        Self { content: Lent::new(content), body_len: shape.body, slot, counts: head.counts, home: None, copied }
+        Self {
+            stored: <[_; 2]>::from(content.split_at(shape.body as usize)).map(Lent::new),
+            slot,
+            counts: head.counts,
+            home: None,
+            copied,
+        }
     }
 
     /// Takes what needs dropping.
@@ -126,17 +139,19 @@ impl<'a> Envelope<'a> {
 
     /// Copies whatever is borrowed.
     pub(crate) fn detach(&mut self) -> Envelope<'static> {
+        let [body, extension] = self.stored.map(Lent::get);
         if let Some(home) = self.home {
-            let shape = Shape { body: self.body_len, ..Shape::default() };
-            *self = Self::new(self.slot, self.head(), shape, self.content.get(), &home.address, true);
+            *self = Self {
+                stored: self.stored,
+                ..Self::new(self.slot, self.head(), Shape::default(), &[], &home.address, true)
+            };
         }
-        let (body, extension) = self.content.get().split_at(self.body_len as usize);
         let mut copied = self.copied.take();
         if let Some(copied) = copied.as_mut() {
             copied.body.get_or_insert_with(|| body.into());
             copied.extension.get_or_insert_with(|| extension.into());
         }
-        Envelope { content: Lent::new(&[]), body_len: 0, slot: self.slot, counts: self.counts, home: None, copied }
+        Envelope { stored: [Lent::new(&[]); 2], slot: self.slot, counts: self.counts, home: None, copied }
     }
 
     #[inline]
@@ -147,17 +162,17 @@ impl<'a> Envelope<'a> {
 
     #[inline(always)]
     fn stored_body(&self) -> &'a [u8] {
-        &self.content.get()[..self.body_len as usize]
+        self.stored[0].get()
     }
 
     /// Lets go of the bytes in the mapping.
     pub(crate) fn forget_borrowed(&mut self) {
-        (self.content, self.body_len) = (Lent::new(&[]), 0);
+        self.stored = [Lent::new(&[]); 2];
     }
 
     pub(crate) fn extension(&self) -> &[u8] {
         let copied = self.copied().and_then(|copied| copied.extension.as_deref());
-        copied.unwrap_or_else(|| &self.content.get()[self.body_len as usize..])
+        copied.unwrap_or(self.stored[1].get())
     }
 
     fn address(&self) -> Option<&Address> {
@@ -167,7 +182,8 @@ impl<'a> Envelope<'a> {
     /// The body, as it was pushed or last updated.
     #[inline(always)]
     pub fn body(&self) -> &[u8] {
-        self.copied().and_then(|copied| copied.body.as_deref()).unwrap_or_else(|| self.stored_body())
+        let stored = self.stored_body();
+        self.copied().map_or(stored, |copied| copied.body_or(stored))
     }
 
     /// The id that the push returned.

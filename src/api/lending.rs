@@ -6,8 +6,9 @@ use crate::engine::ops::claim::Claim;
 use crate::engine::ops::take::{Taker, Tried};
 use crate::engine::parts::actor::Actor;
 use crate::engine::parts::contents::{Extent, Fit, Spot};
+use crate::engine::parts::cursors::Ring;
+use crate::format::inside::Inside;
 use crate::format::record::{Label, Shape};
-use crate::format::word::Word;
 use crate::os::mapped::Mapped;
 
 /// The content of a message that the caller has just taken.
@@ -38,8 +39,8 @@ pub(crate) fn lend<'a>(
 /// A taken message that needs no checking, and whose counts are zero.
 pub(crate) struct Plain<'a> {
     pub claim: Claim,
-    pub body_len: u32,
-    pub content: &'a [u8],
+    /// Its body and its extension.
+    pub content: (&'a [u8], &'a [u8]),
 }
 
 /// What the first try at a take came to.
@@ -58,42 +59,25 @@ impl First<'_> {
 }
 
 #[inline(always)]
-pub(crate) fn first_step<'a>(
-    arena: &'a Arena<Mapped>,
-    scratch: &'a Scratch,
-    actor: &mut Actor,
-    taker: &mut Taker,
-    held: Word,
-    unfailed: bool,
-) -> First<'a> {
-    match arena.takes().try_head(actor, taker, held, unfailed) {
-        Tried::Plain(claim, Extent { spot: Spot::Whole(at), shape }) => {
-            First::Plain(Plain { claim, body_len: shape.body, content: content(arena, at, shape) })
-        }
-        Tried::Seized(claim) => second_step(arena, scratch, actor, taker, claim),
-        Tried::Plain(claim, _) | Tried::Unchecked(claim) => First::Unchecked(claim),
-        Tried::Empty => First::Empty,
-        Tried::Undecided => First::Undecided,
-    }
-}
-
-#[inline(never)]
 fn second_step<'a>(
     arena: &'a Arena<Mapped>,
     scratch: &'a Scratch,
     actor: &mut Actor,
     taker: &mut Taker,
     claim: Claim,
+    ring: Ring,
 ) -> First<'a> {
-    let Some(plain) = arena.takes().examine(actor, taker, claim) else { return First::Unchecked(claim) };
+    let Some(plain) = arena.takes().examine(actor, taker, claim, ring) else { return First::Unchecked(claim) };
     // Each fit gets code of its own.
     let lent = match Fit::of(&arena.geo, plain.1.total()) {
-        Fit::Front => third_step(arena, scratch, actor, taker, claim, plain, Fit::Front),
-        Fit::Tail => third_step(arena, scratch, actor, taker, claim, plain, Fit::Tail),
-        Fit::Split => third_step(arena, scratch, actor, taker, claim, plain, Fit::Split),
-        Fit::Heap => third_step(arena, scratch, actor, taker, claim, plain, Fit::Heap),
+        Fit::Front => third_step(arena, scratch, actor, taker, (claim, ring), plain, Fit::Front),
+        Fit::Tail => third_step(arena, scratch, actor, taker, (claim, ring), plain, Fit::Tail),
+        Fit::Split => third_step(arena, scratch, actor, taker, (claim, ring), plain, Fit::Split),
+        Fit::Heap => third_step(arena, scratch, actor, taker, (claim, ring), plain, Fit::Heap),
     };
-    lent.map_or(First::Unchecked(claim), |content| First::Plain(Plain { claim, body_len: plain.1.body, content }))
+    lent.map_or(First::Unchecked(claim), |content| {
+        First::Plain(Plain { claim, content: content.split_at(plain.1.body as usize) })
+    })
 }
 
 #[inline(always)]
@@ -102,22 +86,67 @@ fn third_step<'a>(
     scratch: &'a Scratch,
     actor: &Actor,
     taker: &Taker,
-    claim: Claim,
+    (claim, ring): (Claim, Ring),
     plain: (Label, Shape),
     fit: Fit,
 ) -> Option<&'a [u8]> {
-    lend(arena, scratch, actor, claim, arena.takes().locate(taker, claim, plain, fit)?)
+    lend(arena, scratch, actor, claim, arena.takes().locate(taker, (claim, ring), plain, fit)?)
 }
 
-/// A function of its own, so that its callers stay small.
-#[inline(never)]
-pub(crate) fn try_head<'a>(
+/// The first step of a take, where it is in a run and finds a short message. Otherwise, what it came to, if it began.
+#[inline(always)]
+pub(crate) fn try_short<'a>(
     arena: &'a Arena<Mapped>,
-    scratch: &'a Scratch,
     actor: &mut Actor,
     taker: &mut Taker,
+    unfailed: bool,
+) -> Result<Plain<'a>, Option<Tried>> {
+    match arena.takes().try_run(actor, taker, unfailed) {
+        Some(Tried::Short(claim, front, len)) => Ok(short(arena, claim, front, len)),
+        tried => Err(tried),
+    }
+}
+
+#[inline(always)]
+fn short(arena: &Arena<Mapped>, claim: Claim, front: Inside, len: u32) -> Plain<'_> {
+    // SAFETY: as in `content`, and the body is short.
+    Plain { claim, content: (unsafe { arena.mem.borrow_short(front, len) }, &[]) }
+}
+
+/// The quick steps of a take that come after [`try_short`] has given `tried`. With `unfailed`, it leaves a message
+/// that has failed before.
+#[inline(always)]
+pub(crate) fn go_on<'a>(
+    arena: &'a Arena<Mapped>,
+    scratch: &'a Scratch,
+    (actor, taker): (&mut Actor, &mut Taker),
+    tried: Option<Tried>,
+    unfailed: bool,
 ) -> First<'a> {
-    // Reading the clock is a call, which costs least while nothing else is in registers.
-    let held = arena.takes().held_now(taker);
-    first_step(arena, scratch, actor, taker, held, false)
+    let tried = match tried {
+        Some(tried) => tried,
+        None => {
+            // Reading the clock is a call, which costs least while nothing else is in registers.
+            let held = arena.takes().held_now(taker);
+            arena.takes().try_head(actor, taker, held, unfailed)
+        }
+    };
+    match tried {
+        Tried::Short(claim, front, len) => First::Plain(short(arena, claim, front, len)),
+        Tried::Seized(claim, ring) => second_step(arena, scratch, actor, taker, claim, ring),
+        Tried::Unchecked(claim) => First::Unchecked(claim),
+        Tried::Empty => First::Empty,
+        Tried::Undecided => First::Undecided,
+    }
+}
+
+/// That, for a batch. A function of its own, so that the batch's loop stays small.
+#[inline(never)]
+pub(crate) fn go_on_in_batch<'a>(
+    arena: &'a Arena<Mapped>,
+    scratch: &'a Scratch,
+    seat: (&mut Actor, &mut Taker),
+    tried: Option<Tried>,
+) -> First<'a> {
+    go_on(arena, scratch, seat, tried, true)
 }

@@ -1,5 +1,6 @@
 //! Pushing.
 
+use std::mem::ManuallyDrop;
 use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
@@ -82,13 +83,13 @@ impl Producer {
     }
 
     /// Pushes a message, waiting for room, and returns its id.
-    #[inline]
+    #[inline(always)]
     pub fn push<'m>(&mut self, message: impl Into<Message<'m>>) -> Result<Id> {
         self.push_one(message.into(), Patience::Until(None))
     }
 
     /// Pushes a message if there is room now. Unless it is persistent or someone sleeps, this takes no lock and makes no system call.
-    #[inline]
+    #[inline(always)]
     pub fn try_push<'m>(&mut self, message: impl Into<Message<'m>>) -> Result<Id> {
         self.push_one(message.into(), Patience::None)
     }
@@ -171,20 +172,30 @@ impl Producer {
         })
     }
 
+    /// Pushes a plain, transient message if that is quickly done. `born` is the time of its batch, if it has one.
     #[inline(always)]
-    fn may_push(&self, patience: Patience) -> bool {
-        patience == Patience::None || !self.pusher.waiter.stopper.is_stopped()
+    fn try_quickly(&mut self, message: &Message<'_>, born: Option<u64>, patience: Patience) -> Option<Id> {
+        if !self.pusher.is_plain(message) {
+            return None;
+        }
+        let (body, priority) = (&*message.body, message.priority);
+        let manner = [message.persistent.is_some(), patience != Patience::None];
+        match self.pusher.try_short(body, priority, born) {
+            None => self.pusher.try_plain(body, priority, born.unwrap_or(0), manner),
+            pushed => pushed,
+        }
     }
 
     #[inline(always)]
     fn push_one(&mut self, message: Message<'_>, patience: Patience) -> Result<Id> {
-        if self.may_push(patience)
-            && let Some(id) = self.pusher.try_plain::<false>(&self.encoder, &message, 0)
-        {
+        // With nothing to drop on a panic, and made anew below, the message need not be in memory.
+        let message = ManuallyDrop::new(message);
+        let pushed = self.try_quickly(&message, None, patience);
+        let message = ManuallyDrop::into_inner(message);
+        if let Some(id) = pushed {
             drop_plain(message);
             return Ok(id);
         }
-        // Made anew, so that the path above need not keep the message in memory.
         let Message { body, priority, persistent, extras } = message;
         self.push_in_full(Message { body, priority, persistent, extras }, patience)
     }
@@ -210,9 +221,7 @@ impl Producer {
         let mut pushed: Result<(), Error> = Ok(());
         for message in messages {
             let message = message.into();
-            if self.may_push(patience)
-                && let Some(id) = self.pusher.try_plain::<true>(&self.encoder, &message, born)
-            {
+            if let Some(id) = self.try_quickly(&message, Some(born), patience) {
                 drop_plain(message);
                 batch.add_transient();
                 ids.push(id);

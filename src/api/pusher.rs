@@ -10,18 +10,18 @@ use super::message::{Extras, Message};
 use super::queue::Queue;
 use super::shared::Shared;
 use super::wait::Waiter;
+use crate::engine::Fault;
 use crate::engine::ops::push::{Batch, Draft, Lane, Room};
 use crate::engine::parts::actor::Actor;
 use crate::engine::parts::conditions::Condition;
-use crate::engine::parts::contents::{Content, Fit};
+use crate::engine::parts::contents::Content;
 use crate::engine::parts::slots::Admission;
-use crate::engine::{Arena, Fault};
 use crate::error::{Error, Result};
 use crate::format::geometry::FRONT_BYTES;
-use crate::format::record::{Facts, Identity, Shape};
+use crate::format::record::{Facts, Shape};
 use crate::format::word::DEFAULT_LEVEL;
+use crate::os::alert::Calm;
 use crate::os::clock;
-use crate::os::mapped::Mapped;
 
 /// Claims that a blocked producer just tries. After these it reads first, so that a long wait writes nothing.
 const EAGER_CLAIMS: u32 = 4;
@@ -45,23 +45,17 @@ impl Patience {
     }
 }
 
-/// What [`push_plain`] returns in place of a slot.
-const DECLINED: u32 = u32::MAX;
-
 /// What a producer keeps for one priority.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Level {
+    /// It is for no queue until the level's first use, and until then `priority` is zero.
     lane: Lane,
     priority: u8,
+    /// A body shorter than this is short: it fits a front in memory, and needs no extension.
+    short_below: usize,
 }
 
-/// A producer's levels, by priority. Each is made at its first use.
-#[derive(Debug)]
-struct Levels {
-    made: [Option<Level>; 16],
-}
-
-impl Levels {
+impl Level {
     /// A message that asks for no priority shares the level of the default.
     #[inline(always)]
     const fn index(priority: u8) -> usize {
@@ -69,70 +63,8 @@ impl Levels {
     }
 
     #[inline(always)]
-    fn lane(&mut self, queue: &Queue, priority: u8) -> &mut Lane {
-        let priority = Self::index(priority) as u8;
-        let lane = || queue.shared().arena.pushes().lane(queue.number, queue.settings.level(priority));
-        let level = &mut self.made[usize::from(priority)];
-        &mut level.get_or_insert_with(|| Level { lane: lane(), priority }).lane
-    }
-}
-
-/// Pushes a transient message with no extras, and returns its birth and slot, which fit in registers. One that is
-/// not `BATCHED` is announced.
-#[inline(always)]
-fn push_plain<const BATCHED: bool>(
-    arena: &Arena<Mapped>,
-    actor: &mut Actor,
-    level: &mut Level,
-    content: Content<'_>,
-    born: u64,
-    (fit, on_disk): (Fit, bool),
-) -> (u64, u32) {
-    let facts = Facts { born, priority: level.priority, ..Facts::default() };
-    let Some(Identity { birth, slot, .. }) =
-        arena.pushes().try_push(actor, &mut level.lane, &facts, &content, fit, on_disk)
-    else {
-        return (0, DECLINED);
-    };
-    if !BATCHED {
-        arena.conditions().announce(level.lane.queue(), 1);
-    }
-    (birth, slot)
-}
-
-/// That, for a body which fits a slot's front and needs no extension.
-///
-/// A function of its own, so that its callers stay small. `arena` is an argument so that its fields stay in registers.
-#[inline(never)]
-fn push_small<const BATCHED: bool, const ON_DISK: bool>(
-    arena: &Arena<Mapped>,
-    actor: &mut Actor,
-    level: &mut Level,
-    body: &[u8],
-    born: u64,
-) -> (u64, u32) {
-    if body.len() > FRONT_BYTES {
-        return (0, DECLINED);
-    }
-    push_plain::<BATCHED>(arena, actor, level, Content::plain(body), born, (Fit::Front, ON_DISK))
-}
-
-/// The same for any other. Each fit gets code of its own.
-#[inline(never)]
-fn push_larger<const BATCHED: bool>(
-    arena: &Arena<Mapped>,
-    actor: &mut Actor,
-    level: &mut Level,
-    body: &[u8],
-    extension: &[u8],
-    born: u64,
-) -> (u64, u32) {
-    let (content, on_disk) = (Content { body, extension, compressed: false }, arena.on_disk);
-    match Fit::of(&arena.geo, body.len() + extension.len()) {
-        Fit::Front => push_plain::<BATCHED>(arena, actor, level, content, born, (Fit::Front, on_disk)),
-        Fit::Tail => push_plain::<BATCHED>(arena, actor, level, content, born, (Fit::Tail, on_disk)),
-        Fit::Split => push_plain::<BATCHED>(arena, actor, level, content, born, (Fit::Split, on_disk)),
-        Fit::Heap => push_plain::<BATCHED>(arena, actor, level, content, born, (Fit::Heap, on_disk)),
+    fn facts(&self, born: u64) -> Facts {
+        Facts { born, priority: self.priority, ..Facts::default() }
     }
 }
 
@@ -141,9 +73,14 @@ fn push_larger<const BATCHED: bool>(
 pub(crate) struct Pusher {
     pub shared: Arc<Shared>,
     pub actor: Actor,
-    levels: Levels,
-    /// A body shorter than this is small, fits a slot's front, and needs no extension.
-    small_below: usize,
+    levels: [Level; 16],
+    /// What a level's field of this name will be.
+    short_below: usize,
+    max_body: usize,
+    /// The extension of a plain message.
+    host: Box<[u8]>,
+    /// Lasts while the store is calm and the producer has not been stopped.
+    calm: Calm,
     pub queue: Queue,
     pub waiter: Waiter,
     /// Where a reserved body is written if its room is not in one piece.
@@ -153,69 +90,99 @@ pub(crate) struct Pusher {
 impl Pusher {
     /// Makes `actor` a producer for `queue`.
     pub fn new(queue: &Queue, mut actor: Actor, encoder: &Encoder) -> Self {
-        let shared = queue.shared();
-        shared.arena.pushes().enlist(&mut actor);
+        let (shared, arena) = (queue.shared(), &queue.shared().arena);
+        arena.pushes().enlist(&mut actor);
+        let longest_short = arena.pushes().longest_short().filter(|_| encoder.host().is_empty());
         Self {
             shared: shared.clone(),
             actor,
-            levels: Levels { made: Default::default() },
-            small_below: if encoder.host().is_empty() {
-                shared.arena.geo.front_bytes().min(FRONT_BYTES) + 1
-            } else {
-                0
-            },
+            levels: Default::default(),
+            short_below: longest_short.map_or(0, |longest| longest + 1),
+            max_body: encoder.max_body(),
+            host: encoder.host().into(),
+            calm: Calm::default(),
             queue: queue.clone(),
             // Letting consumers get well ahead between its looks keeps it off their cache lines.
-            waiter: Waiter::new(shared, Condition::ROOM, shared.arena.slots().distance()),
+            waiter: Waiter::new(shared, Condition::ROOM, arena.slots().distance()),
             staging: Vec::with_capacity(STAGING),
         }
     }
 
-    /// The common case of a push: a transient body with at most a priority, and room for it. Otherwise nothing changes.
+    /// The index of the level for `priority`, which is made at its first use.
     #[inline(always)]
-    pub fn try_plain<const BATCHED: bool>(
-        &mut self,
-        encoder: &Encoder,
-        message: &Message<'_>,
-        born: u64,
-    ) -> Option<Id> {
-        let Self { shared, actor, levels, small_below, queue, .. } = self;
-        let (arena, body) = (&shared.arena, &*message.body);
-        let refused = message.priority != 0 && queue.settings.fifo;
-        let persistent = message.persistent.unwrap_or(arena.on_disk);
-        if message.extras.is_some() || persistent || refused || shared.generation.is_inherited() || shared.seems_gone()
-        {
+    fn level(&mut self, priority: u8) -> usize {
+        let index = Level::index(priority);
+        if self.levels[index].priority == 0 {
+            self.make_level(index as u8);
+        }
+        index
+    }
+
+    #[cold]
+    fn make_level(&mut self, priority: u8) {
+        let lane = self.shared.arena.pushes().lane(self.queue.number, self.queue.settings.level(priority));
+        self.levels[usize::from(priority)] = Level { lane, priority, short_below: self.short_below };
+    }
+
+    /// Whether `message` is *plain*: it has at most a priority that its queue allows, and does not ask to be persistent.
+    #[inline(always)]
+    pub fn is_plain(&self, message: &Message<'_>) -> bool {
+        let is_refused = message.priority != 0 && self.queue.settings.fifo;
+        message.extras.is_none() && message.persistent != Some(true) && !is_refused
+    }
+
+    /// The commonest push: a plain message with a short body, and room for it. Otherwise nothing changes. `born` is
+    /// the time of its batch, if it has one.
+    #[inline(always)]
+    pub fn try_short(&mut self, body: &[u8], priority: u8, born: Option<u64>) -> Option<Id> {
+        let level = &mut self.levels[Level::index(priority)];
+        if body.len() >= level.short_below || body.len() > FRONT_BYTES || !self.calm.lasts() {
             return None;
         }
-        let level = levels.made[Levels::index(message.priority)].as_mut()?;
-        let born = if BATCHED { born } else { clock::wall_coarse() };
-        let (birth, slot) = match (body.len() < *small_below, arena.on_disk) {
-            (true, false) => push_small::<BATCHED, false>(arena, actor, level, body, born),
-            (true, true) => push_small::<BATCHED, true>(arena, actor, level, body, born),
-            _ if body.len() > encoder.max_body() => return None,
-            _ => push_larger::<BATCHED>(arena, actor, level, body, encoder.host(), born),
-        };
-        (slot != DECLINED).then(|| Id::new(Identity { epoch: actor.epoch(), birth, slot }))
+        let facts = level.facts(born.unwrap_or_else(clock::wall_coarse));
+        self.shared
+            .arena
+            .pushes()
+            .try_append(&mut self.actor, &mut level.lane, &facts, body, born.is_some())
+            .map(Id::new)
+    }
+
+    /// The same for any plain message that is transient, as it is on a disk only if it `says` so. It also turns to the
+    /// next group of slots, for which a `patient` caller may pause. `born` is zero outside a batch.
+    #[inline(never)]
+    pub fn try_plain(&mut self, body: &[u8], priority: u8, born: u64, [says, patient]: [bool; 2]) -> Option<Id> {
+        let is_calm = self.calm.renew(|| self.shared.is_calm() && !self.waiter.stopper.is_stopped());
+        if !is_calm || body.len() > self.max_body || (self.shared.arena.on_disk && !says) {
+            return None;
+        }
+        let level = &mut self.levels[self.level(priority)];
+        let (pushes, content) = (self.shared.arena.pushes(), Content { extension: &self.host, ..Content::plain(body) });
+        pushes.renew(&mut self.actor, &mut level.lane, patient);
+        let facts = level.facts(if born == 0 { clock::wall_coarse() } else { born });
+        pushes.try_push(&mut self.actor, &mut level.lane, &facts, &content, born != 0).map(Id::new)
     }
 
     /// Has the next push of this priority go where a search for the imported `id` begins.
     pub fn aim_at(&mut self, id: Id, priority: u8) -> Result<()> {
-        let stretch = self.shared.arena()?.slots().stretch_at(id.identity().slot);
-        self.levels.lane(&self.queue, priority).stretch = stretch;
+        self.shared.arena()?;
+        let lane = &mut self.levels[self.level(priority)].lane;
+        self.shared.arena.pushes().aim(lane, id.identity().slot);
         Ok(())
     }
 
     /// Claims room for a message. Before any wait, `batch` is completed, since its consumers may be the ones to make room.
     #[inline(always)]
     pub fn room(&mut self, shape: Shape, draft: &Draft, patience: Patience, batch: &mut Batch) -> Result<Room> {
-        let arena = self.shared.arena()?;
+        self.shared.arena()?;
         if patience != Patience::None {
             self.waiter.check()?;
         }
         self.shared.lately_there()?;
         let admission = Admission::push(draft.facts.priority).patient(patience != Patience::None);
-        let lane = self.levels.lane(&self.queue, draft.facts.priority);
-        match arena.pushes().reserve(&mut self.actor, &mut lane.stretch, shape, admission) {
+        let lane = &mut self.levels[self.level(draft.facts.priority)].lane;
+        let pushes = self.shared.arena.pushes();
+        pushes.renew(&mut self.actor, lane, false);
+        match pushes.reserve(&mut self.actor, lane.stretch(), shape, admission) {
             Ok(room) => Ok(room),
             Err(fault) => self.wait_for_room(fault, shape, draft, patience, std::mem::take(batch)),
         }
@@ -231,8 +198,8 @@ impl Pusher {
         batch: Batch,
     ) -> Result<Room> {
         self.complete(batch)?;
-        let Self { shared, actor, levels, queue, waiter, .. } = self;
-        let stretch = &mut levels.lane(queue, draft.facts.priority).stretch;
+        let Self { shared, actor, levels, waiter, .. } = self;
+        let stretch = levels[Level::index(draft.facts.priority)].lane.stretch();
         let (Fault::Full, Patience::Until(timeout)) = (fault, patience) else {
             return Err(shared.error(fault, shape.total()));
         };
@@ -264,7 +231,7 @@ impl Pusher {
     #[inline(always)]
     fn publish_sealed(&mut self, room: &Room, draft: &Draft, pinned: bool, batch: &mut Batch) -> Id {
         let pushes = self.shared.arena.pushes();
-        pushes.publish(&mut self.actor, self.levels.lane(&self.queue, draft.facts.priority), room, draft, pinned);
+        pushes.publish(&mut self.actor, &mut self.levels[Level::index(draft.facts.priority)].lane, room, draft, pinned);
         pushes.add(batch, room, draft);
         Id::new(room.identity)
     }

@@ -12,6 +12,7 @@ use crate::engine::parts::actor::Actor;
 use crate::engine::{Arena, Fault};
 use crate::error::{Error, Result};
 use crate::format::directory::Role;
+use crate::os::alert;
 use crate::os::fork::Generation;
 use crate::os::mapped::Mapped;
 
@@ -118,6 +119,7 @@ impl Shared {
         let gone = file.is_replaced();
         if gone != self.seems_gone() {
             self.gone.store(gone, Ordering::Relaxed);
+            alert::raise();
         }
         if gone { Err(Error::Replaced { path: file.path.clone() }) } else { Ok(()) }
     }
@@ -126,6 +128,11 @@ impl Shared {
     #[inline(always)]
     pub fn seems_gone(&self) -> bool {
         self.gone.load(Ordering::Relaxed)
+    }
+
+    /// Whether this is the process that opened the store, and its file seems to be there.
+    pub fn is_calm(&self) -> bool {
+        !self.generation.is_inherited() && !self.seems_gone()
     }
 
     /// Like [`Shared::still_there`], but it looks only if the file seems gone.

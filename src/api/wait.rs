@@ -9,6 +9,7 @@ use crossbeam_utils::CachePadded;
 use super::shared::Shared;
 use crate::engine::parts::conditions::Condition;
 use crate::error::{Error, Result};
+use crate::os::alert;
 
 /// The longest sleep. It bounds the wait after a waker has died, or the file has been replaced.
 pub(crate) const LONGEST_SLEEP: Duration = Duration::from_millis(250);
@@ -65,6 +66,7 @@ impl Stopper {
     /// Stops the call that is blocked now, and later ones.
     pub fn stop(&self) {
         self.0.stopped.store(true, Ordering::Relaxed);
+        alert::raise();
         if let Some(shared) = self.0.shared.upgrade()
             && let Ok(arena) = shared.arena()
         {

@@ -4,6 +4,8 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::rules::Rule;
+use crate::format::geometry::FRONT_BYTES;
+use crate::format::inside::Inside;
 
 /// Names the two ends of a memory ordering.
 ///
@@ -56,9 +58,12 @@ pub enum Barrier {
     /// A solo actor sets its mark and looks at the solo word, with a [light barrier](Memory::light_barrier) between.
     /// Another ends the privilege and looks at the mark, with a [heavy one](Host::heavy_barrier).
     Solo,
+    /// A producer adds to its run and looks at the run's cell, with a light barrier between. Another shuts the run, with a
+    /// heavy one, before anyone passes an empty position or sleeps.
+    Run,
 }
 
-/// Eight consecutive words. Their address is worked out and checked once: the compiler would do both again after
+/// Ten consecutive words. Their address is worked out and checked once: the compiler would do both again after
 /// every ordered access.
 pub trait Words: Copy {
     /// As [`Memory::load`].
@@ -69,6 +74,12 @@ pub trait Words: Copy {
 
     /// As [`Memory::cas`].
     fn cas(self, offset: usize, current: u64, new: u64, pair: Pair) -> Result<(), u64>;
+
+    /// As [`Memory::write`], for up to [`FRONT_BYTES`] in a store that is in memory.
+    fn write_short(self, offset: usize, bytes: &[u8]);
+
+    /// As [`Memory::prefetch`]. Any offset will do.
+    fn prefetch<const BYTES: usize>(self, _offset: usize, _write: bool) {}
 }
 
 impl<M: Memory + ?Sized> Words for (&M, usize) {
@@ -82,6 +93,11 @@ impl<M: Memory + ?Sized> Words for (&M, usize) {
 
     fn cas(self, offset: usize, current: u64, new: u64, pair: Pair) -> Result<(), u64> {
         self.0.cas(self.1 + offset, current, new, pair)
+    }
+
+    fn write_short(self, offset: usize, bytes: &[u8]) {
+        assert!(bytes.len() <= FRONT_BYTES, "it is short");
+        self.0.write(self.1 + offset, 0, bytes);
     }
 }
 
@@ -102,6 +118,11 @@ pub trait Memory {
     /// The words from `at` on.
     fn words(&self, at: usize) -> impl Words {
         (self, at)
+    }
+
+    /// The same, from an address that this store's geometry has checked.
+    fn inside(&self, at: Inside) -> impl Words {
+        (self, at.bytes() / 8)
     }
 
     /// A sequentially consistent fence.
@@ -181,11 +202,12 @@ pub trait Host {
     /// Wakes up to `count` sleepers on the word `at`, and says how many it woke.
     fn wake(&self, at: usize, count: u32) -> u32;
 
-    /// Whether a heavy barrier reaches this process, so that its actors may go solo.
+    /// Whether a heavy barrier reaches this process, so that its actors may go solo and open runs.
     fn may_go_solo(&self) -> bool;
 
-    /// How many chances an actor lets pass before it first tries to go solo.
-    const SOLO_PATIENCE: u32 = 16;
+    /// How many chances an actor lets pass before it first goes solo, hurries or opens a run. With zero, it also takes
+    /// chances that would not pay.
+    const PATIENCE: u32 = 8;
 
     /// Acts as a full barrier here, and in every process that [may go solo](Host::may_go_solo).
     fn heavy_barrier(&self, name: Barrier);

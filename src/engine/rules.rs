@@ -15,12 +15,34 @@ pub enum Rule {
     SignalAfterMark,
     /// An actor goes solo only if, once it has said so, nobody else is in the domain.
     SoloChecksAgain,
+    /// Nobody goes solo while a flag is raised that it would not read.
+    SoloOnlyWhileCalm,
+    /// Whoever raises such a flag ends the privileges.
+    FlagEndsSolo,
     /// A recoverer parks a ready message of the dead peer's, since takers may have passed it.
     RecoverWithheld,
     /// A producer that is about to sleep makes the stores of solo consumers visible.
     FenceSoloFinishers,
     /// A solo consumer always stores the free hint, since no barrier lets it trust what it reads there.
     SoloAlwaysHints,
+    /// A producer adds to its run only if nobody has begun to shut it.
+    AppendOnlyWhileOpen,
+    /// A producer parks the message that it added while its run was being shut.
+    ParkLateAppend,
+    /// Whoever links behind a run shuts it first.
+    LinkerShutsRun,
+    /// Whoever is about to sleep for a message shuts the queue's runs.
+    SleeperShutsRuns,
+    /// A producer leaves a run that it has just opened if anyone may be asleep.
+    NoRunWithSleepers,
+    /// A run is opened only over positions that are all tombstones.
+    RunOnlyOverTombstones,
+    /// A run that may have live positions gets a cell for each before its own is overwritten.
+    UnfoldOverwrittenRun,
+    /// A taker watches one position of a run only while nobody else can have taken that message out.
+    WatchOnlyWhileSolo,
+    /// A taker that has found a later message of a run reads the earlier positions again.
+    RereadRun,
     /// Park a live entry before overwriting its cell.
     ParkOverwritten,
     /// A ready message whose position has been lapped is parked, and not linked again: it may be withheld.

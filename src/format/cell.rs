@@ -1,11 +1,11 @@
-//! Words that pair a slot with a counter: ring cells, parked-log entries and heap owner words.
+//! Words that pair a slot with a counter: parked-log entries and heap owner words.
 
 use super::bits::Field;
 
 const SLOT: Field = Field::new(0, 24);
 const SERIAL: Field = Field::new(24, 40);
 
-/// A slot, and 40 bits of a lap, a version or a birth.
+/// A slot, and 40 bits of a version or a birth.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cell(pub u64);
 
@@ -20,19 +20,6 @@ impl Cell {
     #[inline(always)]
     pub const fn slot(self) -> u32 {
         SLOT.get(self.0) as u32
-    }
-
-    /// How far this cell is past `first`, which names slot zero. It is negative if its counter is behind, and
-    /// its slot if the counters are equal.
-    #[inline(always)]
-    pub const fn past(self, first: Self) -> i64 {
-        self.0.wrapping_sub(first.0) as i64
-    }
-
-    /// This cell, which names slot zero, with `slot`.
-    #[inline(always)]
-    pub const fn naming(self, slot: u32) -> Self {
-        Self(self.0 | slot as u64)
     }
 
     /// How far this cell's counter is ahead of `serial`. Right while they differ by under 2^39.

@@ -34,6 +34,12 @@ pub mod queue {
     pub const FUTEX: usize = 16;
     /// The name.
     pub const NAME: usize = 24;
+
+    /// The address of the entry of `queue`.
+    #[inline(always)]
+    pub const fn entry(queue: u16) -> u16 {
+        crate::format::header::WORDS as u16 + queue * WORDS as u16
+    }
 }
 
 /// Offsets in a peer's entry.

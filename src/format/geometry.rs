@@ -2,13 +2,14 @@
 //!
 //! ```text
 //! header | directory | peers | free hints | due hints | fronts | backs | tails | rows | events | owners | heap | queue 0 | ...
-//! a queue = head and tail hints | parked log | parked bitmap | ten rings
+//! a queue = head and tail hints, gaps | parked log | parked bitmap | ten rings
 //! ```
 
-use super::cell::Cell;
 use super::directory::{peer, queue};
 use super::header;
+use super::inside::Location;
 use super::record::{FRONT_WORDS, back};
+use super::ring::RingCell;
 
 /// The most slots, and the most heap blocks: both are named in 24 bits.
 pub const MAX_INDEX: u64 = (1 << 24) - 1;
@@ -94,7 +95,7 @@ impl Sizes {
             slot_size: slot_size.div_ceil(64).saturating_mul(64),
             group: 64,
             ring: ring.max(64),
-            hint_every: 32,
+            hint_every: 64,
             log: 1024,
             blocks,
             spare_blocks: (blocks / 8).max(32),
@@ -223,6 +224,7 @@ pub struct Geometry {
     inline_bytes: usize,
     ring_mask: u64,
     hint_mask: u64,
+    span_mask: u64,
     group_shift: u32,
     ring_shift: u32,
     /// What one position adds to a cell's lap field.
@@ -242,6 +244,7 @@ pub struct Geometry {
     area_bitmap: usize,
     area_rings: usize,
     area_words: usize,
+    pub(super) location: Location,
 }
 
 impl Geometry {
@@ -280,7 +283,7 @@ impl Geometry {
             both if packed => ((slots + back::WORDS, both), (slots, both)),
             _ => ((slots, front_words), (slots + all_fronts, back::WORDS)),
         };
-        Ok(Self {
+        let geometry = Self {
             sizes,
             slot_count: slot_count as u32,
             front_words,
@@ -293,9 +296,10 @@ impl Geometry {
             block_words: sizes.block_size as usize / 8,
             ring_mask: sizes.ring - 1,
             hint_mask: sizes.hint_every - 1,
+            span_mask: sizes.group.min(sizes.ring) - 1,
             group_shift: sizes.group.trailing_zeros(),
             ring_shift: sizes.ring.trailing_zeros(),
-            lap_step: Cell::new(1, 0).0 / sizes.ring,
+            lap_step: RingCell::new(1, 0).0 / sizes.ring,
             row_words,
             peers,
             free_hints: peers + peer_words,
@@ -311,7 +315,9 @@ impl Geometry {
             area_bitmap,
             area_rings,
             area_words: (area_rings + 10 * sizes.ring as usize).next_multiple_of(align),
-        })
+            location: Location::default(),
+        };
+        Ok(geometry.located(0))
     }
 
     /// This layout, [packed](Sizes::packed) or not.
@@ -484,6 +490,11 @@ impl Geometry {
         self.head_hint(queue, level) + APART
     }
 
+    /// A ring's [gaps](super::ring::Gaps), on a line of their own.
+    pub const fn gaps(&self, queue: u16, level: u8) -> usize {
+        self.tail_hint(queue, level) + APART / 2
+    }
+
     /// The entry of a queue's parked log for `version`.
     pub const fn log(&self, queue: u16, version: u64) -> usize {
         self.file_words(queue as usize) + Self::AREA_LOG + (version & (self.sizes.log - 1)) as usize
@@ -505,6 +516,23 @@ impl Geometry {
         ring + (position & self.ring_mask) as usize
     }
 
+    /// Positions in a span of a ring, and so messages in a run: those of a group, if a ring has that many.
+    #[inline(always)]
+    pub const fn span(&self) -> u64 {
+        self.span_mask + 1
+    }
+
+    /// The number of the span that has `position`.
+    pub const fn span_number(&self, position: u64) -> u64 {
+        position >> self.span().trailing_zeros()
+    }
+
+    /// The first position of the span that has `position`.
+    #[inline(always)]
+    pub const fn span_start(&self, position: u64) -> u64 {
+        position & !self.span_mask
+    }
+
     /// Whether a cursor that reaches `position` should be published as a hint.
     #[inline(always)]
     pub const fn is_milestone(&self, position: u64) -> bool {
@@ -519,7 +547,7 @@ impl Geometry {
 
     /// A cell with that lap, and slot zero. A multiplication is cheaper than a variable shift.
     #[inline(always)]
-    pub const fn first_cell(&self, position: u64) -> Cell {
-        Cell((position | self.ring_mask).wrapping_add(1).wrapping_mul(self.lap_step))
+    pub const fn first_cell(&self, position: u64) -> RingCell {
+        RingCell((position | self.ring_mask).wrapping_add(1).wrapping_mul(self.lap_step))
     }
 }

@@ -10,6 +10,7 @@ pub mod extension;
 pub mod header;
 
 pub mod cell;
+pub mod ring;
 pub mod word;
 
 pub mod record;
@@ -17,6 +18,7 @@ pub mod record;
 pub mod directory;
 
 pub mod geometry;
+pub mod inside;
 
 pub mod preamble;
 

@@ -225,11 +225,17 @@ impl Label {
         })
     }
 
-    /// The length of the body, if the message is plain, and has no extension and no checksum.
+    /// The label of an empty *bare* message: one that is plain, and has no extension, checksum or depth.
+    pub const fn bare(priority: u8) -> Self {
+        Self(PLAIN | PRIORITY.put(priority as u64) | UNCHECKED as u64)
+    }
+
+    /// The length of the body, if that is at most `longest` and the label is otherwise `bare`.
     #[inline(always)]
-    pub const fn bare_length(self) -> Option<u32> {
-        let is_bare = self.0 & (PLAIN | SHORT_EXTENSION.put(u64::MAX)) == PLAIN && self.checksum() == UNCHECKED;
-        if is_bare { Some(LENGTH_LOW.get(self.0) as u32) } else { None }
+    pub const fn bare_length(self, bare: Self, longest: u64) -> Option<u32> {
+        // One comparison does it all, since any other difference leaves a bit above the length.
+        let length = (self.0 ^ bare.0).rotate_right(32);
+        if length <= longest { Some(length as u32) } else { None }
     }
 
     /// This label, for a message that is no longer plain.

@@ -23,6 +23,17 @@ pub fn copy(to: &mut [u8], from: &[u8]) {
     }
 }
 
+/// The same for up to 64 bytes, in a store that is in memory, where a store may lie across pages.
+#[inline(always)]
+pub fn copy_short(to: &mut [u8], from: &[u8]) {
+    match from.len() {
+        32..=64 => ends::<32>(to, from),
+        16..32 => ends::<16>(to, from),
+        8..16 => ends::<8>(to, from),
+        _ => bytewise(to, from),
+    }
+}
+
 /// Covers any length from `N` to `2 * N` with two moves, which may overlap.
 #[inline(always)]
 fn ends<const N: usize>(to: &mut [u8], from: &[u8]) {

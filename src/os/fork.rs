@@ -32,6 +32,7 @@ extern "C" fn in_parent() {
 
 extern "C" fn in_child() {
     FORKS.fetch_add(1, Ordering::Relaxed);
+    super::alert::raise();
     if let Ok(Some(mut descriptors)) = FORKING.try_with(RefCell::take) {
         for fd in descriptors.drain(..) {
             // SAFETY: a `PrivateFd` owns `fd`, and it now counts as inherited, so it will not use or close it.

@@ -9,17 +9,19 @@ use std::time::Duration;
 
 use memmap2::{MmapOptions, MmapRaw};
 
-use super::copy::copy;
+use super::copy::{copy, copy_short};
 use super::file::StoreFile;
 use super::fork;
 use super::locks::Locks;
-use super::mapping::Mapping;
+use super::mapping::{Mapping, prefetch};
 use super::{barrier, clock};
 use crate::engine::machine::{Barrier, Pair, Words};
 use crate::engine::{Arena, Host, Memory};
 use crate::error::{Error, Result};
-use crate::format::geometry::Geometry;
+use crate::format::geometry::{FRONT_BYTES, Geometry};
+use crate::format::inside::Inside;
 use crate::format::preamble::Preamble;
+use crate::format::record::FRONT_WORDS;
 
 /// A description for one peer's syncs. An I/O error is reported once to each description, so peers
 /// that shared one could each take another's error for their own success.
@@ -69,6 +71,7 @@ impl Mapped {
         let registered = writable && barrier::register();
         let cold =
             Box::new(Cold { file, writable, registered, locks, geo: geo.clone(), areas: AtomicUsize::new(0), syncers });
+        let geo = geo.located(mapping.origin());
         Ok(Arena { mem: Self { mapping, cold }, geo, store_id: preamble.store_id, on_disk })
     }
 
@@ -129,6 +132,24 @@ impl Mapped {
         unsafe { std::slice::from_raw_parts(self.mapping.bytes(at, 0, len), len) }
     }
 
+    /// The same for up to [`FRONT_BYTES`] in the front at `front`.
+    ///
+    /// # Safety
+    /// As for [`Mapped::borrow`].
+    #[inline(always)]
+    pub unsafe fn borrow_short(&self, front: Inside, len: u32) -> &[u8] {
+        debug_assert!(len as usize <= FRONT_BYTES);
+        // SAFETY: the caller keeps to that length, so the bytes are among these words. It also rules out writers.
+        unsafe { std::slice::from_raw_parts(self.words_inside(front)[FRONT_WORDS..].as_ptr().cast(), len as usize) }
+    }
+
+    #[inline(always)]
+    fn words_inside(&self, at: Inside) -> &[AtomicU64; 10] {
+        // SAFETY: `attach` locates the arena's geometry at the mapping, which covers all of its addresses. An actor or
+        // a cursor is used only with the arena that it was made for.
+        unsafe { self.mapping.words_at(at.bytes()) }
+    }
+
     /// Borrows room to write in.
     ///
     /// # Safety
@@ -147,7 +168,7 @@ const fn order(pair: Pair, ordering: Ordering) -> Ordering {
     if matches!(pair, Pair::Relaxed) { Ordering::Relaxed } else { ordering }
 }
 
-impl Words for &[AtomicU64; 8] {
+impl Words for &[AtomicU64; 10] {
     #[inline(always)]
     fn load(self, offset: usize, pair: Pair) -> u64 {
         self[offset].load(order(pair, Ordering::Acquire))
@@ -162,6 +183,21 @@ impl Words for &[AtomicU64; 8] {
     fn cas(self, offset: usize, current: u64, new: u64, pair: Pair) -> Result<(), u64> {
         let (success, failure) = (order(pair, Ordering::AcqRel), order(pair, Ordering::Acquire));
         self[offset].compare_exchange(current, new, success, failure).map(drop)
+    }
+
+    #[inline(always)]
+    fn write_short(self, offset: usize, bytes: &[u8]) {
+        let room = &self[offset..][..FRONT_BYTES / 8];
+        // SAFETY: atomics may be written through a shared reference, and the rest is as for `Mapped::write`.
+        let room = unsafe {
+            std::slice::from_raw_parts_mut(room.as_ptr().cast::<u8>().cast_mut(), bytes.len().min(FRONT_BYTES))
+        };
+        copy_short(room, bytes);
+    }
+
+    #[inline(always)]
+    fn prefetch<const BYTES: usize>(self, offset: usize, write: bool) {
+        prefetch::<BYTES>(self.as_ptr().cast(), offset, write);
     }
 }
 
@@ -183,7 +219,12 @@ impl Memory for Mapped {
 
     #[inline(always)]
     fn words(&self, at: usize) -> impl Words {
-        self.mapping.words::<8>(at)
+        self.mapping.words::<10>(at)
+    }
+
+    #[inline(always)]
+    fn inside(&self, at: Inside) -> impl Words {
+        self.words_inside(at)
     }
 
     #[inline(always)]

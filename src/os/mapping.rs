@@ -1,4 +1,4 @@
-//! The file as shared memory. Every access is checked against the mapping's bounds.
+//! The file as shared memory. Every address is checked against the mapping's bounds, here or by the store's geometry.
 
 use std::fs::File;
 use std::io;
@@ -9,10 +9,11 @@ use std::time::Duration;
 use memmap2::{Advice, MmapOptions, MmapRaw};
 use rustix::thread::futex;
 
-use crate::format::header;
-
 /// Words mapped beyond the end, so that a short run needs only its start checked.
 const SLACK: usize = 64;
+
+/// The fewest words mapped, so that an address in the header or the directory needs no check.
+const LEAST: usize = 1 << 17;
 
 /// A mapping with room for every queue that the store could have. The file backs only those that it has.
 #[derive(Debug)]
@@ -29,12 +30,36 @@ fn out_of_bounds() -> ! {
     panic!("an address is outside the store's mapping");
 }
 
+/// Hints that the line `BYTES` after word `at` from `base` will be needed. Any address will do.
+#[inline(always)]
+pub fn prefetch<const BYTES: usize>(base: *const u8, at: usize, write: bool) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch changes nothing that a program can see, and never faults.
+    unsafe {
+        if write {
+            std::arch::asm!("prefetchw [{} + 8 * {} + {}]", in(reg) base, in(reg) at, const BYTES, options(nostack, readonly, preserves_flags));
+        } else {
+            std::arch::asm!("prefetcht0 [{} + 8 * {} + {}]", in(reg) base, in(reg) at, const BYTES, options(nostack, readonly, preserves_flags));
+        }
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: as above.
+    unsafe {
+        let line = base.wrapping_add(at.wrapping_mul(8));
+        if write {
+            std::arch::asm!("prfm pstl1keep, [{}, {}]", in(reg) line, const BYTES, options(nostack, readonly, preserves_flags));
+        } else {
+            std::arch::asm!("prfm pldl1keep, [{}, {}]", in(reg) line, const BYTES, options(nostack, readonly, preserves_flags));
+        }
+    }
+    _ = (base, at, write);
+}
+
 impl Mapping {
     /// Maps `words` of `file`, of which the first `futex_words` hold futexes.
     /// Nothing may be stored through a mapping that is not `writable`.
     pub fn new(file: &File, words: usize, futex_words: usize, writable: bool) -> io::Result<Self> {
-        assert!(words >= header::WORDS, "every store has a header");
-        let mut options = MmapOptions::new();
+        let (words, mut options) = (words.max(LEAST), MmapOptions::new());
         options.len(8 * (words + SLACK));
         let map = if writable { options.map_raw(file)? } else { options.map_raw_read_only(file)? };
         // Read-ahead would cache the file in large folios, and each store would then dirty a whole one.
@@ -46,14 +71,31 @@ impl Mapping {
     #[inline(always)]
     pub fn words<const N: usize>(&self, at: usize) -> &[AtomicU64; N] {
         const { assert!(N <= SLACK) };
-        // SAFETY: `new` checks this. It lets the compiler drop the test below for words of the header.
-        unsafe { std::hint::assert_unchecked(self.words >= header::WORDS) };
+        // SAFETY: `new` sees to this. It lets the compiler drop the test below for small addresses.
+        unsafe { std::hint::assert_unchecked(self.words >= LEAST) };
         if at >= self.words {
             out_of_bounds();
         }
         // SAFETY: the words are inside the mapping or its slack, which is page-aligned and lives as long as `self`.
         // Any bits are a valid `AtomicU64`, and other threads and processes may share it.
         unsafe { &*self.map.as_ptr().cast::<AtomicU64>().add(at).cast() }
+    }
+
+    /// The address of the first byte.
+    pub fn origin(&self) -> usize {
+        self.map.as_ptr().expose_provenance()
+    }
+
+    /// `N` consecutive words from `address` on.
+    ///
+    /// # Safety
+    /// That is the [origin](Self::origin), plus the bytes of fewer words than were mapped.
+    #[inline(always)]
+    pub unsafe fn words_at<const N: usize>(&self, address: usize) -> &[AtomicU64; N] {
+        const { assert!(N <= SLACK) };
+        debug_assert!(address.wrapping_sub(self.origin()) / 8 < self.words && address.is_multiple_of(8));
+        // SAFETY: as in `words`.
+        unsafe { &*std::ptr::with_exposed_provenance(address) }
     }
 
     /// A pointer to `len` bytes that start `skip` bytes after word `at`.
@@ -68,27 +110,7 @@ impl Mapping {
     /// Hints that the line `BYTES` after word `at` will be needed. Any address will do.
     #[inline(always)]
     pub fn prefetch<const BYTES: usize>(&self, at: usize, write: bool) {
-        let base = self.map.as_ptr();
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: a prefetch changes nothing that a program can see, and never faults.
-        unsafe {
-            if write {
-                std::arch::asm!("prefetchw [{} + 8 * {} + {}]", in(reg) base, in(reg) at, const BYTES, options(nostack, readonly, preserves_flags));
-            } else {
-                std::arch::asm!("prefetcht0 [{} + 8 * {} + {}]", in(reg) base, in(reg) at, const BYTES, options(nostack, readonly, preserves_flags));
-            }
-        }
-        #[cfg(target_arch = "aarch64")]
-        // SAFETY: as above.
-        unsafe {
-            let line = base.wrapping_add(at.wrapping_mul(8));
-            if write {
-                std::arch::asm!("prfm pstl1keep, [{}, {}]", in(reg) line, const BYTES, options(nostack, readonly, preserves_flags));
-            } else {
-                std::arch::asm!("prfm pldl1keep, [{}, {}]", in(reg) line, const BYTES, options(nostack, readonly, preserves_flags));
-            }
-        }
-        _ = (base, at, write);
+        prefetch::<BYTES>(self.map.as_ptr(), at, write);
     }
 
     fn futex(&self, at: usize) -> &AtomicU32 {

@@ -1,5 +1,6 @@
 //! Linux. All system calls are here, and nearly all `unsafe`.
 
+pub mod alert;
 pub mod barrier;
 pub mod clock;
 pub mod copy;

@@ -4,6 +4,7 @@ use quoit::format::cell::Cell;
 use quoit::format::directory::queue;
 use quoit::format::header;
 use quoit::format::record::{BIRTH, back};
+use quoit::format::ring::RingCell;
 use quoit::format::word::{RANK, REPORT};
 
 use super::machine::Machine;
@@ -56,7 +57,7 @@ pub fn age(machine: &Machine, age: u64) {
             set(geo.head_hint(number, level), end);
             set(geo.tail_hint(number, level), end);
             for position in end - geo.sizes().ring..end {
-                set(geo.cell(geo.ring(number, level), position), Cell::new(geo.lap(position), 0).0);
+                set(geo.cell(geo.ring(number, level), position), RingCell::new(geo.lap(position), 0).0);
             }
         }
     }

@@ -250,7 +250,7 @@ impl Seat {
         for &spec in specs {
             let (number, draft, body) = draft(sim, spec);
             let lane = Self::lane(&mut self.lanes, sim, &mut self.actors[0], spec);
-            let Ok(id) = sim.pushes().push_into(&mut self.actors[0], lane, &draft, &Content::plain(&body), &mut batch)
+            let Ok(id) = sim.pushes().push(&mut self.actors[0], lane, &draft, &Content::plain(&body), Some(&mut batch))
             else {
                 intent(sim).drafts.clear();
                 break;
@@ -268,7 +268,7 @@ impl Seat {
         let (message, draft, body) = draft(sim, spec);
         let ([actor, keeper], content) = (&mut self.actors, Content::plain(&body));
         let lane = Self::lane(&mut self.lanes, sim, actor, spec);
-        let room = sim.pushes().reserve(actor, &mut lane.stretch, content.shape()?, Admission::push(spec.priority))?;
+        let room = sim.pushes().reserve(actor, lane.stretch(), content.shape()?, Admission::push(spec.priority))?;
         sim.contents().write(room.extent, &content);
         if matches!(op, Op::Abort(_)) {
             sim.pushes().abort(actor, &room);

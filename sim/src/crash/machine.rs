@@ -371,7 +371,7 @@ impl Host for Port<'_> {
     }
 
     /// An actor takes every chance.
-    const SOLO_PATIENCE: u32 = 0;
+    const PATIENCE: u32 = 0;
 
     fn heavy_barrier(&self, _: Barrier) {}
 

@@ -6,9 +6,10 @@ use std::rc::Rc;
 use corosensei::Coroutine;
 use corosensei::stack::DefaultStack;
 use quoit::engine::parts::disk::Site;
-use quoit::engine::parts::slots::{Admission, Stretch};
+use quoit::engine::parts::slots::Admission;
 use quoit::engine::repair::audit::Depth;
 use quoit::format::directory::Role;
+use quoit::format::inside::Stretch;
 use quoit::format::record::Shape;
 use quoit::format::word::State;
 

@@ -88,7 +88,7 @@ impl Host for Tape {
         true
     }
 
-    const SOLO_PATIENCE: u32 = 0;
+    const PATIENCE: u32 = 0;
 
     fn heavy_barrier(&self, _: Barrier) {}
 

@@ -96,7 +96,7 @@ impl<'a> Script<'a> {
     fn push(&mut self, actor: &mut Actor, queue: u16, draft: Draft, len: usize) -> Identity {
         let body = noise(self.bodies.len() as u64, len);
         let mut lane = self.arena.pushes().lane(queue, draft.facts.priority);
-        let identity = self.arena.pushes().push_one(actor, &mut lane, &draft, &self.content(&body)).unwrap();
+        let identity = self.arena.pushes().push(actor, &mut lane, &draft, &self.content(&body), None).unwrap();
         self.remember(identity, &body);
         identity
     }
@@ -125,7 +125,7 @@ impl<'a> Script<'a> {
         }
         // A length, and an LZ4 block: one literal, a match that repeats it, and five more literals.
         let packed = Content { compressed: true, ..self.content(b"\x64\0\0\0\x1fa\x01\0\x4b\x50aaaaa") };
-        let identity = arena.pushes().push_one(producer, &mut arena.pushes().lane(0, 2), &draft(2), &packed).unwrap();
+        let identity = arena.pushes().push(producer, &mut arena.pushes().lane(0, 2), &draft(2), &packed, None).unwrap();
         self.remember(identity, &[b'a'; 100]);
         for time in [NOW + 1, TIME.max()] {
             self.push(producer, 0, Draft { due: time, ..draft(2) }, 9);

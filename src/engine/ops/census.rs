@@ -130,14 +130,17 @@ impl<'a, M: Machine> Census<'a, M> {
         if report == 0 { 0 } else { REPORT.ahead(self.arena.mem.monotonic(), report & !1).max(0) as u64 }
     }
 
-    /// The positions that the rings of `queue` have used. Each link takes one.
+    /// How many messages have been linked in the rings of `queue`, wrapping.
     pub fn arrivals(self, queue: u16) -> u64 {
-        let rings = self.arena.rings();
-        rings.levels(queue).map(|level| rings.end(queue, level)).fold(0, u64::wrapping_add)
+        self.arena
+            .cells()
+            .levels(queue)
+            .map(|level| self.arena.runs().arrivals(queue, level))
+            .fold(0, u64::wrapping_add)
     }
 
     /// About how many messages wait in the rings of `queue`, from a few loads a level.
     pub fn estimate(self, queue: u16) -> u64 {
-        self.arena.rings().levels(queue).map(|level| self.arena.rings().estimate(queue, level)).sum()
+        self.arena.cells().levels(queue).map(|level| self.arena.rings().estimate(queue, level)).sum()
     }
 }

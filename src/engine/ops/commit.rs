@@ -10,9 +10,10 @@ use super::push::{Draft, Room};
 use crate::engine::parts::actor::Actor;
 use crate::engine::parts::contents::Content;
 use crate::engine::parts::events::Kind;
-use crate::engine::parts::slots::{Admission, Stretch};
+use crate::engine::parts::slots::Admission;
 use crate::engine::rules::Rule;
 use crate::engine::{Fault, Machine};
+use crate::format::inside::Stretch;
 use crate::format::record::{Head, PERSISTENT};
 use crate::format::word::{Ending, Move, State, Transaction, Verb, Word};
 

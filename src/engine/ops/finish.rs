@@ -26,6 +26,13 @@ view! {
 }
 
 impl<M: Machine> Finishes<'_, M> {
+    /// Finishes the message that `actor` holds in `slot`, if it is solo there, so that nobody listens. If this returns
+    /// false, nothing has changed.
+    #[inline(always)]
+    pub fn finish_solo(self, actor: &Actor, slot: u32) -> bool {
+        self.arena.geo.try_slot(slot).is_some_and(|slot| self.arena.slots().free_solo(actor, slot))
+    }
+
     /// Finishes a message that nobody else has shown an interest in, for the actor that took it. If this returns false,
     /// nothing has changed.
     #[inline(always)]
@@ -36,7 +43,11 @@ impl<M: Machine> Finishes<'_, M> {
     /// Finishes a message.
     pub fn finish(self, actor: &mut Actor, claim: Claim) -> Result<(), Fault> {
         let took_it = self.arena.solo().has_joined(actor, Domain::takes(claim.queue()));
-        if took_it && self.finish_unwatched(actor, claim) { Ok(()) } else { self.finish_with(actor, claim, None) }
+        if took_it && (self.finish_solo(actor, claim.slot()) || self.finish_unwatched(actor, claim)) {
+            Ok(())
+        } else {
+            self.finish_with(actor, claim, None)
+        }
     }
 
     /// Finishes a message, and leaves `result` for its tickets if there is room now.
@@ -49,21 +60,23 @@ impl<M: Machine> Finishes<'_, M> {
     #[inline(never)]
     pub fn finish_owing(self, actor: &mut Actor, claim: Claim, result: Option<&[u8]>) -> Result<Option<Owed>, Fault> {
         let (arena, slot) = (self.arena, claim.slot());
+        // One event serves every try, since listeners count each one that they miss.
+        let mut event = None;
         let finished = loop {
             let Ok(word) = arena.claims().holding(actor, &claim) else { break Err(Fault::Lost) };
             let stored = self.attach_result(actor, slot, word, result);
             let (ending, detail) =
                 stored.map_or((Ending::Unstored, u32::from(actor.number()) + 1), |at| (Ending::Finished, at));
-            let event = arena.events().begin(Kind::Finish, claim.queue(), slot, 0);
-            let ended = arena.slots().end_exactly(slot, word, ending, detail).is_ok();
-            arena.events().end(event, ended);
-            match (ended, stored) {
-                (true, Ok(_)) => break Ok(None),
-                (true, Err(_)) => return Ok(Some(Owed(slot))),
-                (false, stored) => arena.attachments().detach(slot, stored.unwrap_or(0)),
+            event = event.or_else(|| arena.events().begin(Kind::Finish, claim.queue(), slot, 0));
+            if arena.slots().end_exactly(slot, word, ending, detail).is_ok() {
+                break Ok(stored.is_err().then_some(Owed(slot)));
             }
+            arena.attachments().detach(slot, stored.unwrap_or(0));
         };
-        arena.slots().unpin(actor, slot);
+        arena.events().end(event, finished.is_ok());
+        if !matches!(finished, Ok(Some(_))) {
+            arena.slots().unpin(actor, slot);
+        }
         finished
     }
 

@@ -64,7 +64,7 @@ impl<M: Machine> Pins<'_, M> {
         {
             return id;
         }
-        let (start, epoch) = (arena.slots().stretch_at(id.slot).next(), id.imported_epoch());
+        let (start, epoch) = (arena.slots().stretch_at(id.slot).numbers().start, id.imported_epoch());
         let imports = || {
             let slots =
                 (start..arena.reach().end()).chain(0..start).chain(arena.geo.capacity()..arena.geo.slot_count());

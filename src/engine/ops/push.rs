@@ -12,22 +12,24 @@ use crate::engine::parts::events::Kind;
 use crate::engine::parts::flags::Flag;
 use crate::engine::parts::headers::Back;
 use crate::engine::parts::rings::Tail;
-use crate::engine::parts::slots::{Admission, Stretch};
+use crate::engine::parts::slots::Admission;
 use crate::engine::parts::solo::Domain;
 use crate::engine::parts::states::Front;
 use crate::engine::rules::Rule;
 use crate::engine::{Fault, Machine};
+use crate::format::geometry::FRONT_BYTES;
+use crate::format::inside::{Slot, Stretch};
 use crate::format::record::{
     Blocks, Counts, EXPIRES, FRONT_WORDS, Facts, Head, IMPORTED, Identity, PERSISTENT, Shape, back,
 };
-use crate::format::word::{ASIDE, Reason, State, TIME, Word};
+use crate::format::word::{ASIDE, Place, Reason, State, TIME, Word};
 
 /// A producer's private cursors for one level of one queue.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Lane {
     tail: Tail,
-    /// The slots that it tries next.
-    pub stretch: Stretch,
+    /// The slots that it tries next, unless its run has some left.
+    stretch: Stretch,
 }
 
 impl Lane {
@@ -35,6 +37,15 @@ impl Lane {
     #[inline(always)]
     pub const fn queue(&self) -> u16 {
         self.tail.queue()
+    }
+
+    /// The slots that it tries next.
+    #[inline(always)]
+    pub fn stretch(&mut self) -> &mut Stretch {
+        if self.tail.run.slots().first().is_some() {
+            self.stretch = self.tail.run.slots();
+        }
+        &mut self.stretch
     }
 }
 
@@ -98,6 +109,27 @@ impl Batch {
     }
 }
 
+/// How a push goes that is done at once. Where these are constants, it pays only for what they need.
+#[derive(Clone, Copy)]
+struct Way {
+    slot: Slot,
+    /// Whether that is the next of the lane's run.
+    is_in_run: bool,
+    fit: Fit,
+    on_disk: bool,
+    batched: bool,
+}
+
+/// How a sealed slot becomes `Ready`.
+#[derive(Clone, Copy)]
+struct Link {
+    /// Whether it is the next of the lane's run.
+    is_in_run: bool,
+    /// The pinned flag, or none.
+    flag: Word,
+    announces: bool,
+}
+
 view! {
     /// Pushing messages.
     Pushes, pushes
@@ -114,10 +146,29 @@ impl<M: Machine> Pushes<'_, M> {
         Lane { tail: self.arena.rings().tail(queue, level), stretch: Stretch::default() }
     }
 
+    /// Has the lane try `slot` next, or the general slot that is nearest to it.
+    pub fn aim(self, lane: &mut Lane, slot: u32) {
+        self.arena.rings().leave_run(&mut lane.tail);
+        lane.stretch = self.arena.slots().stretch_at(slot);
+    }
+
+    /// The longest body for [`Pushes::try_append`], if the store allows that.
+    pub fn longest_short(self) -> Option<usize> {
+        (!self.arena.on_disk).then(|| self.arena.geo.front_bytes().min(FRONT_BYTES))
+    }
+
+    /// Turns a lane that has run out of slots to a free group, if one is at hand. A `patient` caller may pause for a moment.
+    #[inline]
+    pub fn renew(self, actor: &mut Actor, lane: &mut Lane, patient: bool) {
+        let is_spent = lane.tail.run.slots().first().or(lane.stretch.first()).is_none();
+        if is_spent && self.arena.solo().has_joined(actor, Domain::CLAIMS) {
+            let drops_back = patient && lane.tail.run.is_complete();
+            self.arena.slots().renew(actor, &mut lane.stretch, lane.tail.level(), drops_back);
+        }
+    }
+
     /// Pushes a transient message with no flags, into the next slot of the lane. If that is not quickly done, nothing
-    /// changes. The caller then announces it. `on_disk` is that of the arena.
-    ///
-    /// It is inlined, so that a caller whose `fit` and `on_disk` are constants pays only for what those need.
+    /// changes. If it is `batched`, the caller announces it. Each fit gets code of its own.
     #[inline(always)]
     pub fn try_push(
         self,
@@ -125,27 +176,65 @@ impl<M: Machine> Pushes<'_, M> {
         lane: &mut Lane,
         facts: &Facts,
         content: &Content<'_>,
-        fit: Fit,
-        on_disk: bool,
+        batched: bool,
     ) -> Option<Identity> {
-        let (arena, shape) = (self.arena, content.shape().ok().filter(|&shape| self.could_fit(fit, shape))?);
-        arena.rings().prefetch(&lane.tail);
-        if !arena.flags().are_calm() {
+        let (arena, in_run) = (self.arena, lane.tail.run.slots().first());
+        let (slot, on_disk) = (in_run.or(lane.stretch.first())?, arena.on_disk);
+        if on_disk && arena.disk().healthy().is_err() {
             return None;
         }
-        let front = arena.slots().claim_next(actor, &mut lane.stretch)?;
-        let back = arena.headers().back(front.slot);
-        self.prefetch_ahead(front, fit, shape);
-        let room = self.furnish(actor, front, back, (fit, shape), Admission::push(facts.priority));
-        if let Ok(room) = &room {
-            arena.contents().write(room.extent, content);
-            self.write_header(front, back, room, &Draft { facts: *facts, ..Draft::default() }, on_disk);
-            self.link(actor, lane, front, back, Word::FREE);
-            arena.slots().end_claim(actor, front.slot);
-        } else {
-            arena.solo().unmark(actor);
+        let way = |fit: Fit| Way { slot, is_in_run: in_run.is_some(), fit, on_disk, batched };
+        match Fit::of(&arena.geo, content.body.len() + content.extension.len()) {
+            Fit::Front => self.push_at_once(actor, lane, facts, content, way(Fit::Front)),
+            Fit::Tail => self.push_at_once(actor, lane, facts, content, way(Fit::Tail)),
+            Fit::Split => self.push_at_once(actor, lane, facts, content, way(Fit::Split)),
+            Fit::Heap => self.push_at_once(actor, lane, facts, content, way(Fit::Heap)),
         }
-        room.ok().map(|room| room.identity)
+    }
+
+    /// The same for a `body` that fits a front in memory, if the lane's run has room. It is small enough to be inlined.
+    #[inline(always)]
+    pub fn try_append(
+        self,
+        actor: &mut Actor,
+        lane: &mut Lane,
+        facts: &Facts,
+        body: &[u8],
+        batched: bool,
+    ) -> Option<Identity> {
+        let way =
+            Way { slot: lane.tail.run.slots().first()?, is_in_run: true, fit: Fit::Front, on_disk: false, batched };
+        self.push_at_once(actor, lane, facts, &Content::plain(body), way)
+    }
+
+    #[inline(always)]
+    fn push_at_once(
+        self,
+        actor: &mut Actor,
+        lane: &mut Lane,
+        facts: &Facts,
+        content: &Content<'_>,
+        Way { slot, is_in_run, fit, on_disk, batched }: Way,
+    ) -> Option<Identity> {
+        let (arena, shape) = (self.arena, content.shape().ok().filter(|&shape| self.could_fit(fit, shape))?);
+        let (front, back) = (arena.slots().try_claim(actor, slot)?, arena.headers().back(slot));
+        self.prefetch_ahead(front, back, fit, shape);
+        let Ok(room) = self.furnish(actor, front, back, (fit, shape), Admission::push(facts.priority)) else {
+            arena.solo().unmark(actor);
+            return None;
+        };
+        if !is_in_run {
+            lane.stretch.pass(slot);
+        }
+        if fit == Fit::Front && !on_disk && content.extension.is_empty() && content.body.len() <= FRONT_BYTES {
+            front.words.write_short(FRONT_WORDS, content.body);
+        } else {
+            arena.contents().write(room.extent, content);
+        }
+        self.write_header(front, back, &room, &Draft { facts: *facts, ..Draft::default() }, on_disk);
+        self.link(actor, lane, (front, back), Link { is_in_run, flag: Word::FREE, announces: !batched });
+        arena.slots().end_claim(actor, slot.number());
+        Some(room.identity)
     }
 
     #[inline(always)]
@@ -155,18 +244,62 @@ impl<M: Machine> Pushes<'_, M> {
 
     /// Asks for the lines that a later push like this one will write.
     #[inline(always)]
-    fn prefetch_ahead(self, front: Front<impl Words>, fit: Fit, shape: Shape) {
-        self.arena.states().prefetch(front.slot, true);
-        self.arena.headers().prefetch(front.slot, true);
-        self.arena.contents().prefetch_later(front.slot, fit, shape.total(), true);
+    fn prefetch_ahead(self, front: Front<impl Words>, back: Back<impl Words>, fit: Fit, shape: Shape) {
+        self.arena.states().prefetch(front, self.arena.geo.ahead().0);
+        self.arena.headers().prefetch(back, true);
+        self.arena.contents().prefetch_later(front.number(), fit, shape.total(), true);
     }
 
+    /// Makes a sealed slot `Ready` with `flag`: in the lane's run, or else with a cell. Nobody sleeps while a run is open.
     #[inline(always)]
-    fn link(self, actor: &Actor, lane: &mut Lane, front: Front<impl Words>, back: Back<impl Words>, flag: Word) {
-        self.arena.rings().link(actor, &mut lane.tail, front.slot, back, |ready| {
+    fn link(
+        self,
+        actor: &Actor,
+        lane: &mut Lane,
+        (front, back): (Front<impl Words>, Back<impl Words>),
+        Link { is_in_run, flag, announces }: Link,
+    ) {
+        let publish = |ready: Word| {
+            back.set_place(ready);
             self.arena.states().publish(front, ready.pinned_like(flag));
+        };
+        match if is_in_run { self.arena.runs().append(&mut lane.tail.run, front.slot, publish) } else { None } {
+            Some((_, true)) => {}
+            Some((ready, false)) => self.rescue(actor, front.number(), ready),
+            None => self.link_with_cell(actor, lane, front.number(), flag, announces),
+        }
+    }
+
+    /// Parks a message that was added to a run as that was being shut, since takers may have passed it.
+    #[cold]
+    #[inline(never)]
+    fn rescue(self, actor: &Actor, slot: u32, ready: Word) {
+        let place = Place::decode(ready.0);
+        self.arena.parked().park_ready(actor, slot, place);
+        self.arena.conditions().announce_again(place.queue, 1);
+    }
+
+    /// Opens a run if that seems worth it: a taker which is not solo would have to search the run at each look.
+    #[cold]
+    #[inline(never)]
+    fn link_with_cell(self, actor: &Actor, lane: &mut Lane, slot: u32, flag: Word, announces: bool) {
+        let (arena, queue, Lane { tail, stretch }) = (self.arena, lane.queue(), lane);
+        let (front, span) = (arena.states().front(slot), arena.geo.span());
+        let pays = || M::PATIENCE == 0 || arena.solo().is_granted(Domain::takes(queue));
+        let has_room = || stretch.numbers().start == slot + 1 && arena.slots().seems_to_have(stretch, span as u32 - 1);
+        let publish = |ready: Word| {
+            arena.states().publish(front, ready.pinned_like(flag));
             true
-        });
+        };
+        arena.rings().leave_run(tail);
+        arena.rings().link(actor, tail, (slot, arena.headers().back(front.slot)), || pays() && has_room(), publish);
+        if announces {
+            arena.conditions().announce(queue, 1);
+        }
+        // A run has the stretch's slots. The next needs a span and a group that begin together.
+        if tail.run.is_begun() || (arena.rings().could_open_run(tail) && pays()) {
+            *stretch = Stretch::default();
+        }
     }
 
     /// Gives a slot that has just been claimed its id and its blocks. Without blocks, it frees the slot.
@@ -179,7 +312,7 @@ impl<M: Machine> Pushes<'_, M> {
         (fit, shape): (Fit, Shape),
         admission: Admission,
     ) -> Result<Room, Fault> {
-        let (arena, slot) = (self.arena, front.slot);
+        let (arena, slot) = (self.arena, front.number());
         let (identity, mut blocks) =
             (Identity { epoch: actor.epoch(), birth: back.next_birth(), slot }, Blocks::default());
         if fit == Fit::Heap {
@@ -194,7 +327,7 @@ impl<M: Machine> Pushes<'_, M> {
         }
         Ok(Room {
             identity,
-            extent: Extent { spot: arena.contents().spot(slot, front.at, fit, blocks), shape },
+            extent: Extent { spot: arena.contents().spot(slot, arena.geo.front(slot), fit, blocks), shape },
             blocks,
         })
     }
@@ -204,7 +337,7 @@ impl<M: Machine> Pushes<'_, M> {
         let (arena, expiry) = (self.arena, draft.expiry().map_or(0, |expiry| expiry.max(1)));
         let mut head = Head::new(room.identity, &draft.facts, room.extent.shape, room.blocks);
         if on_disk {
-            head.label = arena.contents().summed_label(front.slot, &head, expiry, room.extent);
+            head.label = arena.contents().summed_label(front.number(), &head, expiry, room.extent);
         }
         arena.headers().write(front.words, back, &head, expiry);
     }
@@ -240,9 +373,9 @@ impl<M: Machine> Pushes<'_, M> {
         arena.rows().enter(actor, slot);
         arena.solo().unmark(actor);
         let front = arena.states().front(slot);
-        self.prefetch_ahead(front, fit, shape);
-        self.furnish(actor, front, arena.headers().back(slot), (fit, shape), admission)
-            .inspect_err(|_| arena.slots().depart(actor, slot))
+        let back = arena.headers().back(front.slot);
+        self.prefetch_ahead(front, back, fit, shape);
+        self.furnish(actor, front, back, (fit, shape), admission).inspect_err(|_| arena.slots().depart(actor, slot))
     }
 
     /// Whether a push would give [`Fault::Full`]. Unlike a failed claim, this dirties no page.
@@ -263,13 +396,8 @@ impl<M: Machine> Pushes<'_, M> {
     #[inline]
     pub fn seal(self, room: &Room, draft: &Draft) {
         let slot = room.identity.slot;
-        self.write_header(
-            self.arena.states().front(slot),
-            self.arena.headers().back(slot),
-            room,
-            draft,
-            self.arena.on_disk,
-        );
+        let front = self.arena.states().front(slot);
+        self.write_header(front, self.arena.headers().back(front.slot), room, draft, self.arena.on_disk);
         if draft.facts.flags & IMPORTED != 0 {
             self.arena.flags().raise(Flag::Imports);
         }
@@ -292,7 +420,12 @@ impl<M: Machine> Pushes<'_, M> {
         let flag = if pinned { Word::FREE.pinned() } else { Word::FREE };
         let (queue, event) = (lane.queue(), arena.events().begin(Kind::Push, lane.queue(), slot, 0));
         if draft.due == 0 {
-            self.link(actor, lane, arena.states().front(slot), arena.headers().back(slot), flag);
+            let front = arena.states().front(slot);
+            let link = Link { is_in_run: lane.tail.run.slots().first() == Some(front.slot), flag, announces: false };
+            if link.is_in_run {
+                lane.stretch = Stretch::default();
+            }
+            self.link(actor, lane, (front, arena.headers().back(front.slot)), link);
         } else {
             self.set_aside(
                 slot,
@@ -352,45 +485,35 @@ impl<M: Machine> Pushes<'_, M> {
         }
     }
 
-    /// Pushes one message of `batch`, as a producer does.
+    /// Pushes one message, by the steps that a producer takes. It becomes part of `batch`, or with none is completed.
     #[cfg(feature = "internals")]
-    pub fn push_into(
+    pub fn push(
         self,
         actor: &mut Actor,
         lane: &mut Lane,
         draft: &Draft,
         content: &Content<'_>,
-        batch: &mut Batch,
+        batch: Option<&mut Batch>,
     ) -> Result<Identity, Fault> {
-        let (arena, shape) = (self.arena, content.shape()?);
+        let (shape, batched, mut own) = (content.shape()?, batch.is_some(), Batch::default());
+        let batch = batch.unwrap_or(&mut own);
+        let is_short = shape.extension == 0 && self.longest_short().is_some_and(|most| content.body.len() <= most);
+        self.renew(actor, lane, false);
         if draft.due == 0
             && draft.facts.flags == 0
-            && let Some(identity) =
-                self.try_push(actor, lane, &draft.facts, content, Fit::of(&arena.geo, shape.total()), arena.on_disk)
+            && let Some(identity) = is_short
+                .then(|| self.try_append(actor, lane, &draft.facts, content.body, batched))
+                .flatten()
+                .or_else(|| self.try_push(actor, lane, &draft.facts, content, batched))
         {
-            batch.add_transient();
+            batch.count += u32::from(batched);
             return Ok(identity);
         }
-        let room = self.reserve(actor, &mut lane.stretch, shape, Admission::push(draft.facts.priority))?;
-        arena.contents().write(room.extent, content);
+        let room = self.reserve(actor, lane.stretch(), shape, Admission::push(draft.facts.priority))?;
+        self.arena.contents().write(room.extent, content);
         self.seal(&room, draft);
         self.publish(actor, lane, &room, draft, false);
         self.add(batch, &room, draft);
-        Ok(room.identity)
-    }
-
-    /// Pushes one message, and completes it.
-    #[cfg(feature = "internals")]
-    pub fn push_one(
-        self,
-        actor: &mut Actor,
-        lane: &mut Lane,
-        draft: &Draft,
-        content: &Content<'_>,
-    ) -> Result<Identity, Fault> {
-        let mut batch = Batch::default();
-        let identity = self.push_into(actor, lane, draft, content, &mut batch)?;
-        self.complete(actor, lane.queue(), batch)?;
-        Ok(identity)
+        self.complete(actor, lane.queue(), own).map(|()| room.identity)
     }
 }

@@ -4,25 +4,27 @@ use super::claim::{Claim, Route, Settlement};
 use crate::engine::Machine;
 use crate::engine::machine::Words;
 use crate::engine::parts::actor::Actor;
-use crate::engine::parts::contents::{Extent, Fit};
-use crate::engine::parts::cursors::{Candidate, Cursor, Glance};
+use crate::engine::parts::contents::{Extent, Fit, Spot};
+use crate::engine::parts::cursors::{Candidate, Cursor, Glance, Ring};
 use crate::engine::parts::events::Kind;
 use crate::engine::parts::solo::Domain;
 use crate::engine::parts::states::Front;
 use crate::engine::rules::Rule;
 use crate::format::checksum::UNCHECKED;
-use crate::format::record::{Blocks, Head, Label, Shape};
+use crate::format::geometry::FRONT_BYTES;
+use crate::format::inside::Inside;
+use crate::format::record::{FRONT_WORDS, Head, Label, Shape};
 use crate::format::word::{Ending, Tally, Word};
 
-/// Milestones that a taker must pass within a tick or two of the clock to stop reading it.
-const HURRY: u32 = 8;
+/// Milliseconds in which a taker must pass several milestones to be in a hurry.
+const HURRY: u64 = 100;
 
-/// How fast a taker has been going.
+/// How fast a taker has been going. One that is in a hurry
+/// leaves the stamping of its takes to the janitors. Most are finished long before a round.
 #[derive(Clone, Copy, Debug, Default)]
 struct Pace {
     since: u64,
     milestones: u32,
-    /// Whether it leaves the stamping of its takes to the janitors. Most are finished long before a round.
     is_hurried: bool,
 }
 
@@ -36,6 +38,8 @@ pub struct Taker {
     held: Word,
     /// A lease needs every take stamped, and every message within a janitor's reach.
     has_lease: bool,
+    /// The longest body that is [short](Tried::Short).
+    longest_short: u64,
     pace: Pace,
 }
 
@@ -53,10 +57,10 @@ pub struct Taken {
 /// What the first step of a take came to.
 #[derive(Clone, Copy, Debug)]
 pub enum Tried {
-    /// A [plain](Label::plain_shape) message, and its verified content. Nobody has to be told.
-    Plain(Claim, Extent),
-    /// The head of a ring, which must go through [`Takes::examine`].
-    Seized(Claim),
+    /// A [bare](Label::bare_length) message in this front, with a body of up to [`FRONT_BYTES`]. Nobody has to be told.
+    Short(Claim, Inside, u32),
+    /// The head of this ring, which must go through [`Takes::examine`].
+    Seized(Claim, Ring),
     /// A message that must go through [`Takes::deliverable`].
     Unchecked(Claim),
     /// There is nothing to take.
@@ -71,12 +75,14 @@ view! {
 }
 
 impl<M: Machine> Takes<'_, M> {
-    /// Makes `actor` a consumer of a queue that exists. Only that actor may use the taker.
+    /// Makes `actor` a consumer of a queue that exists. Only that actor may use the taker, and any other that it
+    /// has for the queue must [filter](Self::take_matching).
     pub fn taker(self, actor: &mut Actor, queue: u16) -> Taker {
         let (arena, domain) = (self.arena, Domain::takes(queue));
         arena.solo().join(actor, domain);
         let (held, has_lease) = (arena.states().held_by(actor, queue), arena.directory().settings(queue).lease != 0);
-        Taker { cursor: arena.cursors().open(queue), domain, held, has_lease, pace: Pace::default() }
+        let longest_short = arena.geo.front_bytes().min(FRONT_BYTES) as u64;
+        Taker { cursor: arena.cursors().open(queue), domain, held, has_lease, longest_short, pace: Pace::default() }
     }
 
     /// The word for a take that happens now.
@@ -88,62 +94,96 @@ impl<M: Machine> Takes<'_, M> {
     /// Shares its position. It also goes solo, and stops reading the clock, if it can.
     #[cold]
     #[inline(never)]
-    fn pass_milestone(self, actor: &mut Actor, taker: &mut Taker, level: u8) {
-        self.arena.cursors().pass_milestone(&mut taker.cursor, level);
+    fn pass_milestone(self, actor: &mut Actor, taker: &mut Taker, ring: Ring) {
+        let (arena, solo, pace) = (self.arena, self.arena.solo(), &mut taker.pace);
+        arena.cursors().pass_milestone(&mut taker.cursor, ring);
         if taker.has_lease {
             return;
         }
-        self.arena.solo().offer(actor, taker.domain);
-        let (now, pace) = (self.arena.mem.monotonic(), &mut taker.pace);
-        pace.milestones += 1;
-        let is_quick = now.wrapping_sub(pace.since) <= M::COARSE_LAG;
-        if !is_quick || pace.milestones == HURRY {
-            if is_quick {
-                self.arena.solo().declare_hurry(actor);
-            }
-            *pace = Pace { since: now, milestones: 0, is_hurried: is_quick };
+        if solo.offer(actor, taker.domain) {
+            solo.note_takes(actor, taker.domain, taker.held);
+            arena.cursors().went_solo(&mut taker.cursor, actor);
         }
+        pace.milestones += 1;
+        if pace.milestones >= M::PATIENCE {
+            let now = arena.mem.monotonic();
+            *pace = Pace { since: now, milestones: 0, is_hurried: now.wrapping_sub(pace.since) <= HURRY };
+            if pace.is_hurried {
+                solo.declare_hurry(actor);
+            }
+        }
+        self.resume(actor, taker);
     }
 
-    /// The first step of every take, small enough to stay in registers. `held` is from [`Takes::held_now`]. With
+    /// Lets a taker that is solo and in a hurry [try its run](Self::try_run) first, unless it should pause.
+    #[inline]
+    pub fn resume(self, actor: &Actor, Taker { cursor, pace, held, .. }: &mut Taker) {
+        let is_solo = || actor.is_noted(*held) && self.arena.cursors().is_solo(cursor);
+        cursor.set_swift(pace.is_hurried && !cursor.is_crowding() && is_solo());
+    }
+
+    /// The first step of a take that is solo, in a hurry and in a run. If this gives `None`, nothing has changed, and
+    /// [`Takes::try_head`] is that step.
+    #[inline(always)]
+    pub fn try_run(self, actor: &mut Actor, taker: &mut Taker, unfailed: bool) -> Option<Tried> {
+        let (front, word) = self.arena.cursors().next_in_run(&taker.cursor)?;
+        Some(self.seize_head(actor, taker, (front, word, Ring::FIRST), None, unfailed))
+    }
+
+    /// The first step of any take, small enough to stay in registers. `held` is from [`Takes::held_now`]. With
     /// `unfailed`, it leaves a message that has failed before.
     #[inline(always)]
     pub fn try_head(self, actor: &mut Actor, taker: &mut Taker, held: Word, unfailed: bool) -> Tried {
-        let (arena, cursors, states) = (self.arena, self.arena.cursors(), self.arena.states());
-        let Candidate { slot, word, ring } = match cursors.glance(&mut taker.cursor) {
-            Glance::Next(candidate) => candidate,
-            Glance::Empty => return Tried::Empty,
-            Glance::Parked => return Tried::Undecided,
-        };
-        let front = states.front(slot);
-        states.prefetch(slot, cursors.is_deep(&taker.cursor, ring));
+        match self.arena.cursors().glance(&mut taker.cursor) {
+            Glance::Next(slot, word, ring) => {
+                self.seize_head(actor, taker, (self.arena.states().front(slot), word, ring), Some(held), unfailed)
+            }
+            Glance::Empty => Tried::Empty,
+            Glance::Parked => Tried::Undecided,
+        }
+    }
+
+    /// With no word for `held`, the taker has just read `word` and believes that it is solo. If it is, nobody listens.
+    #[inline(always)]
+    fn seize_head(
+        self,
+        actor: &mut Actor,
+        taker: &mut Taker,
+        (front, word, ring): (Front<impl Words>, Word, Ring),
+        held: Option<Word>,
+        unfailed: bool,
+    ) -> Tried {
+        let (arena, cursors, states, slot) = (self.arena, self.arena.cursors(), self.arena.states(), front.number());
+        states.prefetch(front, cursors.ahead(&taker.cursor, ring));
         if unfailed && self.has_failed(front, word) {
             return Tried::Empty;
         }
-        if !arena.rows().enter_first(actor, slot) {
+        if !arena.rows().enter_first(actor, front.slot) {
             return Tried::Undecided;
         }
-        if !states.try_seize(actor, taker.domain, front, word, held) {
+        let is_seized = match held {
+            Some(held) => states.try_seize(actor, taker.domain, front, word, held),
+            None => states.seize_solo(actor, front, word),
+        };
+        if !is_seized {
             return self
-                .seize_entered(actor, taker, (slot, ring), word, held)
+                .seize_entered(actor, taker, (slot, Some(ring)), word, held.unwrap_or(taker.held))
                 .map_or(Tried::Undecided, Tried::Unchecked);
         }
-        let (claim, is_milestone) = (Claim::new(slot, 0, word), cursors.step(&mut taker.cursor, ring));
-        match front.label().bare_length() {
-            Some(body) if body as usize <= arena.geo.front_bytes() && !is_milestone && !arena.events().are_wanted() => {
-                let spot = arena.contents().spot(slot, front.at, Fit::Front, Blocks::default());
-                Tried::Plain(claim, Extent { spot, shape: Shape { body, ..Shape::default() } })
-            }
-            _ => Tried::Seized(claim),
+        let claim = Claim::new(slot, 0, word);
+        if cursors.step(&mut taker.cursor, ring) || (held.is_some() && arena.events().are_wanted()) {
+            return Tried::Seized(claim, ring);
         }
+        let length = front.label().bare_length(cursors.bare_label(&taker.cursor, ring), taker.longest_short);
+        length.map_or(Tried::Seized(claim, ring), |body| Tried::Short(claim, front.at, body))
     }
 
     /// The second step, for a message that is larger or has a checksum, and for the chores of a milestone. It gives the
     /// label and shape of a plain message. Any other must go through [`Takes::deliverable`].
     #[inline(always)]
-    pub fn examine(self, actor: &mut Actor, taker: &mut Taker, claim: Claim) -> Option<(Label, Shape)> {
-        if self.arena.cursors().is_at_milestone(&taker.cursor, claim.place().level) {
-            self.pass_milestone(actor, taker, claim.place().level);
+    pub fn examine(self, actor: &mut Actor, taker: &mut Taker, claim: Claim, ring: Ring) -> Option<(Label, Shape)> {
+        if self.arena.cursors().is_at_milestone(&taker.cursor, ring) {
+            self.pass_milestone(actor, taker, ring);
         }
         let label = self.arena.states().front(claim.slot()).label();
         label.plain_shape().filter(|_| !self.arena.events().are_wanted()).map(|shape| (label, shape))
@@ -151,17 +191,23 @@ impl<M: Machine> Takes<'_, M> {
 
     /// The third step: the verified content of a plain message that has this `fit`, if it is whole.
     #[inline(always)]
-    pub fn locate(self, taker: &Taker, claim: Claim, (label, shape): (Label, Shape), fit: Fit) -> Option<Extent> {
+    pub fn locate(
+        self,
+        taker: &Taker,
+        (claim, ring): (Claim, Ring),
+        (label, shape): (Label, Shape),
+        fit: Fit,
+    ) -> Option<Extent> {
         let (arena, contents, slot) = (self.arena, self.arena.contents(), claim.slot());
         let extent =
             Extent { spot: contents.plain_spot(slot, arena.geo.front(slot), label, fit, shape.total())?, shape };
-        if fit != Fit::Front && arena.cursors().is_deep(&taker.cursor, claim.place().level) {
+        if fit != Fit::Front && arena.cursors().ahead(&taker.cursor, ring) != 0 {
             contents.prefetch_later(slot, fit, shape.total(), false);
         }
         if label.checksum() == UNCHECKED || !arena.obeys(Rule::VerifyOnTake) {
             return Some(extent);
         }
-        arena.headers().prefetch(slot, false);
+        arena.headers().prefetch(arena.headers().back(arena.geo.slot(slot)), false);
         contents.is_plain_and_whole(slot, &arena.headers().with_label(slot, label), extent).then_some(extent)
     }
 
@@ -185,17 +231,18 @@ impl<M: Machine> Takes<'_, M> {
         self,
         actor: &mut Actor,
         taker: &mut Taker,
-        (slot, ring): (u32, u8),
+        (slot, ring): (u32, Option<Ring>),
         word: Word,
         held: Word,
     ) -> Option<Claim> {
+        taker.cursor.set_swift(false);
         let seized = self.arena.states().seize(actor, taker.domain, slot, word, held);
         self.arena.cursors().pass(&mut taker.cursor, Candidate { slot, word, ring });
         if seized {
             return Some(Claim::new(slot, actor.next_turn(slot), word));
         }
         self.arena.slots().depart(actor, slot);
-        if ring != 0 {
+        if let Some(ring) = ring {
             self.arena.cursors().skip_tombstones(&mut taker.cursor, ring);
         }
         None
@@ -229,7 +276,7 @@ impl<M: Machine> Takes<'_, M> {
     #[inline(always)]
     pub fn may_have_ready(self, taker: &mut Taker) -> bool {
         match self.arena.cursors().glance(&mut taker.cursor) {
-            Glance::Next(head) => self.arena.states().prefetch(head.slot, false),
+            Glance::Next(slot, ..) => self.arena.states().prefetch(self.arena.states().front(slot), 0),
             Glance::Empty => return false,
             Glance::Parked => {}
         }
@@ -239,7 +286,7 @@ impl<M: Machine> Takes<'_, M> {
     #[inline(always)]
     fn has_failed(self, front: Front<impl Words>, word: Word) -> bool {
         front.label().plain_shape().is_none()
-            && self.arena.headers().counts(front.slot).failures != 0
+            && self.arena.headers().counts(front.number()).failures != 0
             && front.word().unpinned() == word
     }
 
@@ -250,12 +297,18 @@ impl<M: Machine> Takes<'_, M> {
         let taken = |claim: Claim, extent| Taken { claim, head: arena.headers().get(claim.slot()), extent };
         loop {
             let held = self.held_now(taker);
-            let claim = match self.try_head(actor, taker, held, unfailed) {
-                Tried::Plain(claim, extent) => return Some(taken(claim, extent)),
-                Tried::Seized(claim) => {
-                    let plain = self.examine(actor, taker, claim);
-                    match plain.and_then(|plain| self.locate(taker, claim, plain, Fit::of(&arena.geo, plain.1.total())))
-                    {
+            let tried = self.try_run(actor, taker, unfailed);
+            let claim = match tried.unwrap_or_else(|| self.try_head(actor, taker, held, unfailed)) {
+                Tried::Short(claim, _, body) => {
+                    let (spot, shape) =
+                        (Spot::Whole(arena.geo.front(claim.slot()) + FRONT_WORDS), Shape { body, ..Shape::default() });
+                    return Some(taken(claim, Extent { spot, shape }));
+                }
+                Tried::Seized(claim, ring) => {
+                    let plain = self.examine(actor, taker, claim, ring);
+                    match plain.and_then(|plain| {
+                        self.locate(taker, (claim, ring), plain, Fit::of(&arena.geo, plain.1.total()))
+                    }) {
                         Some(extent) => return Some(taken(claim, extent)),
                         None => Some(claim),
                     }
@@ -263,6 +316,7 @@ impl<M: Machine> Takes<'_, M> {
                 Tried::Unchecked(claim) => Some(claim),
                 Tried::Empty => {
                     taker.pace.is_hurried = false;
+                    taker.cursor.set_swift(false);
                     return None;
                 }
                 Tried::Undecided => {

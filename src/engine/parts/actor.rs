@@ -8,6 +8,8 @@ use std::collections::BTreeMap;
 
 use crate::engine::{Arena, Machine};
 use crate::format::directory::peer;
+use crate::format::header;
+use crate::format::inside::{Inside, Row};
 use crate::format::word::{State, Word};
 
 /// An actor's uses of a slot that it has entered more than once.
@@ -35,20 +37,24 @@ pub struct Actor {
     epoch: u64,
     repeats: BTreeMap<u32, Uses>,
     /// The addresses of its row and its mark.
-    pub(super) row: usize,
-    pub(super) mark: usize,
+    pub(super) row: Row,
+    pub(super) mark: Inside,
     /// The word of a slot that it has just claimed.
     pub(super) writing: Word,
     /// The word of a slot that it holds, with no queue or report.
     pub(super) held: Word,
     /// What a solo word says while this actor is solo.
     pub(super) solo: u64,
+    /// The solo word of the queue in which it first went solo, and the word for its takes there. At first, no word is that.
+    pub(super) solo_in: (Inside, Word),
     /// The domains that it has joined for good.
     pub(super) domains: u64,
     /// Chances to go solo that it will let pass, and how many after that.
     pub(super) solo_wait: (u32, u32),
     /// The group of slots that it turns to next.
     pub(super) next_group: u32,
+    /// The groups that it turned to last, one for each priority.
+    pub(super) groups: [u32; 16],
     pub(super) heap: [HeapCursor; 2],
 }
 
@@ -59,14 +65,16 @@ impl Actor {
             number,
             epoch: arena.disk().epoch(),
             repeats: BTreeMap::new(),
-            row: arena.geo.row(number),
-            mark: arena.geo.peer(number / 2) + peer::MARKS + usize::from(number % 2),
+            row: arena.geo.row_of(number),
+            mark: arena.geo.inside(arena.geo.peer(number / 2) + peer::MARKS + usize::from(number % 2)),
             writing: State::Writing { actor: number, claiming: false }.word(),
             held: State::Held { actor: number, queue: 0, report: 0 }.word(),
             solo: u64::from(number) + 1,
+            solo_in: (arena.geo.inside(header::SOLO), State::Invalid.word().reported(1)),
             domains: 0,
-            solo_wait: (M::SOLO_PATIENCE, M::SOLO_PATIENCE),
+            solo_wait: (M::PATIENCE, M::PATIENCE),
             next_group: 0,
+            groups: [u32::MAX; 16],
             heap: [HeapCursor::default(); 2],
         }
     }
@@ -83,10 +91,10 @@ impl Actor {
         self.epoch
     }
 
-    /// Whether each of its bits stands for one use.
+    /// Whether `held` is the word for its takes in the queue where it first went solo.
     #[inline(always)]
-    pub(super) fn has_no_repeats(&self) -> bool {
-        self.repeats.is_empty()
+    pub fn is_noted(&self, held: Word) -> bool {
+        self.solo_in.1 == held
     }
 
     /// Whether it uses `slot` just once.
@@ -123,6 +131,11 @@ impl Actor {
     fn end_repeated_use(&mut self, slot: u32) -> bool {
         let Some(uses) = self.repeats.get_mut(&slot) else { return true };
         uses.count -= 1;
-        uses.count == 0 && self.repeats.remove(&slot).is_some()
+        let Uses { count, turn } = *uses;
+        // So only a message that has been taken again, and is pinned for that reason, is still here when it is finished.
+        if count == 0 || (count, turn) == (1, 0) {
+            self.repeats.remove(&slot);
+        }
+        count == 0
     }
 }

@@ -6,6 +6,8 @@
 //! changed or is woken. Whoever clears a flag bumps and wakes everyone *afterwards*, so a sleeper that
 //! found the flag already set is covered too.
 //!
+//! A producer that adds to a [run](super::runs) does not read the flag. So a sleeper shuts the queue's runs before it looks.
+//!
 //! A waker can die between making work and waking, which is why callers bound every sleep.
 
 use std::time::Duration;
@@ -22,30 +24,32 @@ use crate::format::header;
 pub struct Condition {
     flag: usize,
     futex: usize,
+    /// The queue whose messages it is about.
+    queue: Option<u16>,
 }
 
 impl Condition {
     /// A slot or a block is freed.
-    pub const ROOM: Self = Self { flag: header::ROOM_WAITERS, futex: header::ROOM_FUTEX };
+    pub const ROOM: Self = Self { flag: header::ROOM_WAITERS, futex: header::ROOM_FUTEX, queue: None };
     /// A pinned message ends or dies.
-    pub const OUTCOME: Self = Self { flag: header::OUTCOME_WAITERS, futex: header::OUTCOME_FUTEX };
+    pub const OUTCOME: Self = Self { flag: header::OUTCOME_WAITERS, futex: header::OUTCOME_FUTEX, queue: None };
     /// There is an event.
-    pub const EVENT: Self = Self { flag: header::EVENT_WAITERS, futex: header::EVENT_FUTEX };
+    pub const EVENT: Self = Self { flag: header::EVENT_WAITERS, futex: header::EVENT_FUTEX, queue: None };
     /// A timer is set that cannot wait for a janitor's next round.
-    pub const TIMER: Self = Self { flag: header::JANITOR_WAITERS, futex: header::JANITOR_FUTEX };
+    pub const TIMER: Self = Self { flag: header::JANITOR_WAITERS, futex: header::JANITOR_FUTEX, queue: None };
 
     /// A message is ready in `queue`, for consumers that will take any. A push wakes one of them.
     #[inline(always)]
     pub const fn takers(queue: u16) -> Self {
-        let at = header::WORDS + queue as usize * queue::WORDS;
-        Self { flag: at + queue::TAKERS, futex: at + queue::FUTEX }
+        let at = queue::entry(queue) as usize;
+        Self { flag: at + queue::TAKERS, futex: at + queue::FUTEX, queue: Some(queue) }
     }
 
     /// The same, for those who may leave it where it is. A push wakes all of them.
     /// All queues share its futex, so one sleep can watch several.
     #[inline(always)]
     pub const fn watchers(queue: u16) -> Self {
-        Self { flag: Self::takers(queue).flag + 1, futex: header::WATCH_FUTEX }
+        Self { flag: Self::takers(queue).flag + 1, futex: header::WATCH_FUTEX, queue: Some(queue) }
     }
 }
 
@@ -71,6 +75,7 @@ impl<M: Machine> Conditions<'_, M> {
         if conditions.contains(&Condition::ROOM) {
             self.arena.solo().fence_finishers();
         }
+        conditions.iter().filter_map(|condition| condition.queue).for_each(|queue| self.arena.runs().shut_all(queue));
     }
 
     /// Sleeps for at most `limit`, while the [version](Self::version) is `seen`.
@@ -129,12 +134,17 @@ impl<M: Machine> Conditions<'_, M> {
         self.arena.mem.wake(condition.futex, count)
     }
 
+    /// Whether anyone may be asleep for a message of `queue`. The last change was a CAS.
+    #[inline(always)]
+    pub fn has_waiters(self, queue: u16) -> bool {
+        self.arena.mem.barrier_after_cas(Barrier::Sleep);
+        self.arena.mem.load_many(Condition::takers(queue).flag) != [0; 2]
+    }
+
     /// Tells sleepers that `count` messages have become ready in `queue`. The last change was a CAS.
     #[inline(always)]
     pub fn announce(self, queue: u16, count: u32) {
-        self.arena.mem.barrier_after_cas(Barrier::Sleep);
-        let [takers, watchers] = self.arena.mem.load_many(Condition::takers(queue).flag);
-        if takers | watchers != 0 {
+        if self.has_waiters(queue) {
             self.wake_for(queue, count);
         }
     }

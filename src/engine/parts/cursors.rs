@@ -1,31 +1,35 @@
 //! A reader's private cursors in one queue: finding the next message in delivery order, in the rings or the parked set.
 
+use std::cmp::Reverse;
+
+use super::actor::Actor;
 use super::parked::{Entry, View};
+use super::readers::{Peek, Reader};
 use super::rings::RINGS;
+use super::states::Front;
 use crate::engine::Machine;
 use crate::engine::machine::{Pair, Words};
 use crate::engine::rules::Rule;
-use crate::format::cell::Cell;
-use crate::format::directory::queue::{LEVELS, VERSION};
+use crate::format::directory::queue::{LEVELS, SOLO, VERSION};
+use crate::format::inside::Inside;
+use crate::format::record::Label;
 use crate::format::word::{PROMOTED, Place, State, TOP_LEVEL, Word};
 
 /// The fewest and the most positions between two chances to be found crowding.
 const CROWDING_EVERY: (u64, u64) = (256, 1 << 16);
-/// How far ahead producers must be for prefetching to leave their cache lines alone.
-const DEEP: u64 = 32;
 
-/// A cursor in one ring.
-#[derive(Clone, Copy, Debug)]
-#[repr(align(32))]
-struct Level {
-    /// Where the ring starts.
-    ring: usize,
-    /// `Ready` in that ring, with no rank.
-    ready: Word,
-    /// The first position that has not been passed.
-    position: u64,
-    /// Below this position, the cells and slots just ahead are known to be left alone by producers.
-    deep_until: u64,
+/// One of a cursor's rings. The first is the highest that is in use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ring(u8);
+
+impl Ring {
+    /// The highest that is in use.
+    pub const FIRST: Self = Self(0);
+
+    #[inline(always)]
+    const fn index(self) -> usize {
+        self.0 as usize & 15
+    }
 }
 
 /// Where one reader is in one queue.
@@ -33,14 +37,18 @@ struct Level {
 pub struct Cursor {
     queue: u16,
     /// The queue's directory entry.
-    entry: usize,
-    /// The word of the levels in use, as last seen.
+    entry: Inside,
+    /// The word of the levels in use, as last seen, and how many those are.
     in_use: u64,
-    /// By level: the next lower one in use, or zero.
-    lower: [u8; 16],
-    levels: [Level; 16],
-    /// The level at which it has been found close behind the producers, where each slows the other. Zero for none.
-    crowding: u8,
+    used: u8,
+    /// Those in use come first, from the highest.
+    readers: [Reader; 16],
+    /// What the queue's solo word says while the reader is solo.
+    solo: u64,
+    /// While the reader is swift, the sum of the levels word and the parked version. Otherwise a sum that is past.
+    swift: u64,
+    /// The ring in which it has been found close behind the producers, where each slows the other.
+    crowding: Option<Ring>,
     /// A power of two that grows while pausing does no good.
     crowding_every: u64,
     /// Whether everything that it has passed was a tombstone, so its positions are true head hints.
@@ -52,12 +60,12 @@ impl Cursor {
     /// Whether it has been found close behind the producers since the last [`Cursors::end_crowding`]. Pausing then helps both.
     #[inline(always)]
     pub const fn is_crowding(&self) -> bool {
-        self.crowding != 0
+        self.crowding.is_some()
     }
 
     /// How many ring positions it has passed, wrapping.
     pub fn progress(&self) -> u64 {
-        self.levels.iter().fold(0, |sum, level| sum.wrapping_add(level.position))
+        self.readers[..self.used.into()].iter().fold(0, |sum, reader| sum.wrapping_add(reader.place().rank))
     }
 
     /// Allocates now all that it will ever need.
@@ -65,16 +73,22 @@ impl Cursor {
         self.parked.preallocate();
     }
 
-    #[cold]
-    #[inline(never)]
-    fn chain(&mut self, in_use: u64) {
-        self.in_use = in_use;
-        self.lower =
-            std::array::from_fn(|level| (in_use & RINGS & ((1 << level) - 1)).checked_ilog2().unwrap_or(0) as u8);
+    /// Lets it use [`Cursors::next_in_run`], or not, until a level comes into use or a message is parked.
+    #[inline]
+    pub fn set_swift(&mut self, is_swift: bool) {
+        self.swift = self.in_use.wrapping_add(self.parked.empty_at()).wrapping_sub(u64::from(!is_swift));
     }
 
-    fn place(&self, level: u8) -> Place {
-        Place { queue: self.queue, level, rank: self.levels[usize::from(level)].position }
+    #[cold]
+    #[inline(never)]
+    fn sort(&mut self, in_use: u64) {
+        let key = |reader: &Reader| Reverse((in_use & RINGS & 1 << reader.place().level != 0, reader.place().level));
+        self.readers.sort_unstable_by_key(key);
+        (self.in_use, self.used, self.crowding) = (in_use, (in_use & RINGS).count_ones() as u8, None);
+    }
+
+    fn position(&self, level: u8) -> u64 {
+        self.readers.iter().map(Reader::place).find(|place| place.level == level).map_or(0, |place| place.rank)
     }
 }
 
@@ -85,15 +99,15 @@ pub struct Candidate {
     pub slot: u32,
     /// That word, not pinned.
     pub word: Word,
-    /// The level whose cursor names it, or zero if it is parked.
-    pub ring: u8,
+    /// The ring that names it, until the cursor's next look. `None` if it is parked.
+    pub ring: Option<Ring>,
 }
 
 /// What the rings alone say of the next message.
 #[derive(Clone, Copy, Debug)]
 pub enum Glance {
-    /// It is this one.
-    Next(Candidate),
+    /// It is in this slot and this ring, if it still has this word.
+    Next(u32, Word, Ring),
     /// There is none.
     Empty,
     /// Something may be parked, so [`Cursors::next`] must decide.
@@ -105,163 +119,182 @@ view! {
     Cursors, cursors
 }
 
-impl<M: Machine> Cursors<'_, M> {
+impl<'a, M: Machine> Cursors<'a, M> {
     /// A cursor at the front of a queue that exists.
     pub fn open(self, queue: u16) -> Cursor {
-        let (geo, rings) = (&self.arena.geo, self.arena.rings());
-        let mut levels = std::array::from_fn(|level| Level {
-            ring: geo.ring(queue, (level as u8).clamp(1, TOP_LEVEL)),
-            ready: State::Ready(Place { queue, level: level as u8, rank: 0 }).word(),
-            position: 0,
-            deep_until: 0,
-        });
-        for level in rings.levels(queue) {
-            let cursor: &mut Level = &mut levels[usize::from(level)];
-            cursor.position = rings.head_hint(queue, level);
+        let (geo, cells, view) = (&self.arena.geo, self.arena.cells(), self.arena.readers());
+        let mut readers = [Reader::default(); 16];
+        (1..=TOP_LEVEL).for_each(|level| readers[usize::from(level)] = view.open(queue, level));
+        for level in cells.levels(queue) {
+            view.jump(&mut readers[usize::from(level)], cells.head_hint(queue, level));
         }
-        Cursor {
+        let mut cursor = Cursor {
             queue,
-            entry: geo.queue(queue),
+            entry: geo.inside(geo.queue(queue)),
             in_use: 0,
-            lower: [0; 16],
-            levels,
-            crowding: 0,
+            used: 0,
+            readers,
+            solo: u64::MAX,
+            swift: 0,
+            crowding: None,
             crowding_every: CROWDING_EVERY.0,
             shares: true,
             parked: View::new(queue, geo.slot_count(), self.arena.parked().version(queue)),
+        };
+        cursor.set_swift(false);
+        cursor
+    }
+
+    /// Notes that `actor`, whose only cursor in the queue this is, has just gone solo.
+    pub fn went_solo(self, cursor: &mut Cursor, actor: &Actor) {
+        let in_use = self.arena.mem.inside(cursor.entry).load(LEVELS, Pair::Cell) & RINGS;
+        cursor.solo = actor.solo;
+        for reader in &mut cursor.readers {
+            self.arena.readers().went_solo(reader, in_use & 1 << reader.place().level != 0);
         }
     }
 
-    /// The first written cell at the cursor of the highest level that has one.
+    /// Whether that has lasted.
     #[inline(always)]
-    fn ring_head(self, cursor: &mut Cursor, entry: impl Words) -> Option<Candidate> {
-        let (mem, geo) = (&self.arena.mem, &self.arena.geo);
+    pub fn is_solo(self, cursor: &Cursor) -> bool {
+        self.arena.mem.inside(cursor.entry).load(SOLO, Pair::Solo) == cursor.solo
+    }
+
+    /// The front and the word of the next message, if the cursor is swift and that is in a run of its first ring.
+    #[inline(always)]
+    pub fn next_in_run(self, cursor: &Cursor) -> Option<(Front<impl Words + use<'a, M>>, Word)> {
+        let (head, entry) = (self.arena.readers().run_head(&cursor.readers[0])?, self.arena.mem.inside(cursor.entry));
+        // Both words only grow.
+        let sum = entry.load(LEVELS, Pair::Cell).wrapping_add(entry.load(VERSION, Pair::Parked));
+        (sum == cursor.swift).then_some(head)
+    }
+
+    /// The first written position at the cursor of the highest level that has one.
+    #[inline(always)]
+    fn ring_head(self, cursor: &mut Cursor, entry: impl Words) -> Option<(u32, Word, Ring)> {
         let in_use = entry.load(LEVELS, Pair::Cell);
         if in_use != cursor.in_use {
-            cursor.chain(in_use);
+            cursor.sort(in_use);
         }
-        let mut level = usize::from(cursor.lower[15]) & 15;
-        while level != 0 {
-            let Level { ring, position, .. } = cursor.levels[level];
-            let (at, first) = (geo.cell(ring, position), geo.first_cell(position));
-            let cell = Cell(mem.load(at, Pair::Cell));
-            let past = cell.past(first);
-            if (past as u64) < geo.slot_count().into() {
-                return Some(Candidate {
-                    slot: past as u32,
-                    word: cursor.levels[level].ready.ranked(position),
-                    ring: level as u8,
-                });
-            } else if past < 0 {
-                level = usize::from(cursor.lower[level]) & 15;
-            } else {
-                self.skip_laps(cursor, level as u8, cell);
+        for ring in (0..cursor.used).map(Ring) {
+            match self.arena.readers().peek(&cursor.readers[ring.index()], || self.may_watch(cursor.entry, cursor.solo))
+            {
+                Peek::Names(slot, word) => return Some((slot, word, ring)),
+                Peek::End => {}
+                Peek::Unclear => {
+                    if let Some(slot) = self.search(cursor, ring) {
+                        return Some((slot, cursor.readers[ring.index()].word(), ring));
+                    }
+                }
             }
         }
         None
     }
 
-    /// Moves a cursor that has been lapped. Whatever was live in the overwritten cells has been parked.
+    #[inline(always)]
+    fn may_watch(self, entry: Inside, solo: u64) -> bool {
+        self.arena.mem.inside(entry).load(SOLO, Pair::Solo) == solo || !self.arena.obeys(Rule::WatchOnlyWhileSolo)
+    }
+
     #[cold]
     #[inline(never)]
-    fn skip_laps(self, cursor: &mut Cursor, level: u8, found: Cell) {
-        let (geo, position) = (&self.arena.geo, &mut cursor.levels[usize::from(level)].position);
-        let lapped = ((found.ahead_of(geo.lap(*position)) as u64).max(1) - 1).wrapping_mul(geo.sizes().ring);
-        *position = position.wrapping_add(lapped).wrapping_add(1);
-        self.skip_tombstones(cursor, level);
+    fn search(self, cursor: &mut Cursor, ring: Ring) -> Option<u32> {
+        let (entry, solo, reader) = (cursor.entry, cursor.solo, &mut cursor.readers[ring.index()]);
+        let before = reader.place().rank;
+        let found = self.arena.readers().search(reader, || self.may_watch(entry, solo));
+        self.share_jump(cursor, ring, before);
+        found
     }
 
     /// Catches up with other takers, by reading only.
     #[cold]
     #[inline(never)]
-    pub fn skip_tombstones(self, cursor: &mut Cursor, level: u8) {
-        let (rings, index) = (self.arena.rings(), usize::from(level));
-        cursor.levels[index].position = cursor.levels[index].position.max(rings.head_hint(cursor.queue, level));
-        loop {
-            let place = cursor.place(level);
-            let (cell, ahead) = rings.cell(cursor.levels[index].ring, place.rank);
-            if ahead != 0 || cell.slot() >= self.arena.geo.slot_count() || rings.is_live(cell, place) {
-                return;
-            }
-            self.advance(cursor, level);
+    pub fn skip_tombstones(self, cursor: &mut Cursor, ring: Ring) {
+        let before = cursor.readers[ring.index()].place().rank;
+        self.arena.readers().skip(&mut cursor.readers[ring.index()]);
+        self.share_jump(cursor, ring, before);
+    }
+
+    /// Shares a position that has come past a milestone since it was `before`.
+    #[inline(always)]
+    fn share_jump(self, cursor: &Cursor, ring: Ring, before: u64) {
+        let place = cursor.readers[ring.index()].place();
+        if place.rank ^ before >= self.arena.geo.sizes().hint_every && cursor.shares {
+            self.arena.rings().share_head(place);
         }
     }
 
     /// Passes a position of a ring, and says whether [`Cursors::pass_milestone`] must follow.
     #[inline(always)]
-    pub fn step(self, cursor: &mut Cursor, level: u8) -> bool {
-        let position = &mut cursor.levels[usize::from(level) & 15].position;
-        *position = position.wrapping_add(1);
-        self.arena.geo.is_milestone(*position)
+    pub fn step(self, cursor: &mut Cursor, ring: Ring) -> bool {
+        self.arena.geo.is_milestone(cursor.readers[ring.index()].step())
     }
 
-    /// What the last step at `level` said.
+    /// What the last step in `ring` said.
     #[inline(always)]
-    pub fn is_at_milestone(self, cursor: &Cursor, level: u8) -> bool {
-        self.arena.geo.is_milestone(cursor.levels[usize::from(level) & 15].position)
-    }
-
-    fn advance(self, cursor: &mut Cursor, level: u8) {
-        if self.step(cursor, level) {
-            self.pass_milestone(cursor, level);
-        }
+    pub fn is_at_milestone(self, cursor: &Cursor, ring: Ring) -> bool {
+        self.arena.geo.is_milestone(cursor.readers[ring.index()].place().rank)
     }
 
     /// Shares the position, and sees how far ahead the producers are if that is no longer known.
-    #[cold]
-    #[inline(never)]
-    pub fn pass_milestone(self, cursor: &mut Cursor, level: u8) {
-        let (sizes, place) = (self.arena.geo.sizes(), cursor.place(level));
+    #[inline]
+    pub fn pass_milestone(self, cursor: &mut Cursor, ring: Ring) {
+        let (geo, reader) = (&self.arena.geo, &mut cursor.readers[ring.index()]);
+        let (place, every) = (reader.place(), geo.sizes().hint_every);
         if cursor.shares {
             self.arena.rings().share_head(place);
         }
-        let Level { ring, deep_until, .. } = &mut cursor.levels[usize::from(level)];
-        if place.rank.saturating_add(sizes.hint_every) > *deep_until && sizes.ring > DEEP {
-            *deep_until = self.known_end(place.queue, level).saturating_sub(DEEP);
-            if place.rank >= *deep_until && place.rank & (cursor.crowding_every - 1) == 0 {
-                cursor.crowding = level;
+        // Nobody has paused since it was last found crowding.
+        if cursor.crowding.take().is_some() {
+            cursor.crowding_every = (2 * cursor.crowding_every).min(CROWDING_EVERY.1);
+        }
+        if place.rank.saturating_add(2 * every) > reader.known_end && geo.sizes().ring >= every {
+            self.look_ahead(reader);
+            if reader.ahead == 0 && place.rank & (cursor.crowding_every - 1) == 0 {
+                cursor.crowding = Some(ring);
             }
         }
-        if place.rank.saturating_add(DEEP) < *deep_until {
-            let (mem, at) = (&self.arena.mem, self.arena.geo.cell(*ring, place.rank));
-            mem.prefetch::<256>(at, false);
-            mem.prefetch::<320>(at, false);
-            mem.prefetch::<384>(at, false);
-            mem.prefetch::<448>(at, false);
+        if reader.ahead != 0 {
+            self.arena.readers().prefetch(reader);
+            self.arena.readers().jump(reader, 0);
         }
     }
 
-    fn known_end(self, queue: u16, level: u8) -> u64 {
-        self.arena.rings().tail_hint(queue, level).min(u64::MAX / 2)
+    fn look_ahead(self, reader: &mut Reader) {
+        let Place { queue, level, rank } = reader.place();
+        reader.known_end = self.arena.cells().tail_hint(queue, level);
+        reader.ahead = if reader.known_end > rank { self.arena.geo.ahead().0 } else { 0 };
     }
 
-    /// Whether the producers are so far ahead at `level` that the slots which come next can be fetched early.
+    /// Words from the front that is next in `ring` to one that can be fetched early. Zero while the producers are close.
     #[inline(always)]
-    pub fn is_deep(self, cursor: &Cursor, level: u8) -> bool {
-        let level = &cursor.levels[usize::from(level) & 15];
-        level.position < level.deep_until
+    pub fn ahead(self, cursor: &Cursor, ring: Ring) -> usize {
+        cursor.readers[ring.index()].ahead
+    }
+
+    /// The label of a bare message in `ring`.
+    #[inline(always)]
+    pub fn bare_label(self, cursor: &Cursor, ring: Ring) -> Label {
+        cursor.readers[ring.index()].bare
     }
 
     /// Runs `pause`. If it was crowding and the producers did not get ahead meanwhile, they are not at work, and the
     /// next pause comes later.
     pub fn end_crowding(self, cursor: &mut Cursor, pause: impl FnOnce()) {
-        let level = std::mem::take(&mut cursor.crowding);
-        if level == 0 {
-            return pause();
-        }
-        let before = self.known_end(cursor.queue, level);
         pause();
-        let after = self.known_end(cursor.queue, level);
-        cursor.levels[usize::from(level)].deep_until = after.saturating_sub(DEEP);
-        cursor.crowding_every =
-            if after > before { CROWDING_EVERY.0 } else { (2 * cursor.crowding_every).min(CROWDING_EVERY.1) };
+        if let Some(ring) = cursor.crowding.take() {
+            let reader = &mut cursor.readers[ring.index()];
+            self.look_ahead(reader);
+            cursor.crowding_every =
+                if reader.ahead != 0 { CROWDING_EVERY.0 } else { (2 * cursor.crowding_every).min(CROWDING_EVERY.1) };
+        }
     }
 
     /// The version is read after the rings, so an entry that was passed because it had been parked is
     /// found in the parked set.
     #[inline(always)]
-    fn head_and_version(self, cursor: &mut Cursor) -> (Option<Candidate>, u64) {
-        let entry = self.arena.mem.words(cursor.entry);
+    fn head_and_version(self, cursor: &mut Cursor) -> (Option<(u32, Word, Ring)>, u64) {
+        let entry = self.arena.mem.inside(cursor.entry);
         let version = || entry.load(VERSION, Pair::Parked);
         let early = (!self.arena.obeys(Rule::VersionAfterRing)).then(version);
         (self.ring_head(cursor, entry), early.unwrap_or_else(version))
@@ -271,8 +304,8 @@ impl<M: Machine> Cursors<'_, M> {
     #[inline(always)]
     pub fn glance(self, cursor: &mut Cursor) -> Glance {
         match self.head_and_version(cursor) {
-            (_, version) if !cursor.parked.is_empty_at(version) => Glance::Parked,
-            (Some(head), _) => Glance::Next(head),
+            (_, version) if cursor.parked.empty_at() != version => Glance::Parked,
+            (Some((slot, word, ring)), _) => Glance::Next(slot, word, ring),
             (None, _) => Glance::Empty,
         }
     }
@@ -282,17 +315,19 @@ impl<M: Machine> Cursors<'_, M> {
         let (parked, mut scanned_for) = (self.arena.parked(), None::<Entry>);
         loop {
             let (head, version) = self.head_and_version(cursor);
-            if cursor.parked.is_empty_at(version) {
+            let head = head.map(|(slot, word, ring)| Candidate { slot, word, ring: Some(ring) });
+            if cursor.parked.empty_at() == version {
                 return head;
             }
             let Some(entry) = parked.best(&mut cursor.parked, version) else { return head };
             let place = entry.place(cursor.queue);
-            let passed = place.level == PROMOTED || place.rank < cursor.levels[usize::from(place.level)].position;
-            if head.is_some_and(|head| head.ring > place.level || (head.ring == place.level && !passed)) {
+            let passed = place.level == PROMOTED || place.rank < cursor.position(place.level);
+            let level = head.map_or(0, |head| Place::decode(head.word.0).level);
+            if level > place.level || (level == place.level && !passed) {
                 return head;
             }
             if passed || scanned_for == Some(entry) || !self.arena.obeys(Rule::ScanOnPastRank) {
-                let candidate = Candidate { slot: entry.slot, word: State::Parked(place).word(), ring: 0 };
+                let candidate = Candidate { slot: entry.slot, word: State::Parked(place).word(), ring: None };
                 return (!parked.is_waiting_at(entry.slot, place)).then_some(candidate);
             }
             // It was linked after the rings were scanned, and so may earlier messages have been.
@@ -302,17 +337,19 @@ impl<M: Machine> Cursors<'_, M> {
 
     /// Passes a candidate that has been taken, by anyone.
     pub fn pass(self, cursor: &mut Cursor, candidate: Candidate) {
-        if candidate.ring == 0 {
-            cursor.parked.pop();
-            self.arena.parked().clear_bit(cursor.queue, candidate.slot);
-        } else {
-            self.advance(cursor, candidate.ring);
+        match candidate.ring {
+            Some(ring) if self.step(cursor, ring) => self.pass_milestone(cursor, ring),
+            Some(_) => {}
+            None => {
+                cursor.parked.pop();
+                self.arena.parked().clear_bit(cursor.queue, candidate.slot);
+            }
         }
     }
 
     /// Passes one that stays in the queue.
     pub fn skip(self, cursor: &mut Cursor, candidate: Candidate) {
-        cursor.shares &= candidate.ring == 0;
+        cursor.shares &= candidate.ring.is_none();
         self.pass(cursor, candidate);
     }
 }

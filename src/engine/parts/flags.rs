@@ -38,12 +38,11 @@ impl<M: Machine> Flags<'_, M> {
         self.arena.mem.load(flag as usize, Pair::Hint) != LOWERED
     }
 
-    /// Whether a push has nothing to heed: no listener, no spare slot in use, and no sync that has failed.
+    /// Whether a push has nothing to heed: no listener, and no spare slot in use.
     #[inline(always)]
     pub fn are_calm(self) -> bool {
-        let words = self.arena.mem.words(header::ROOM_WAITERS);
-        let load = |at: usize| words.load(at - header::ROOM_WAITERS, Pair::Hint);
-        load(header::LISTENING) | load(header::SLOT_DEBT) | load(header::SYNC_ERROR) == 0
+        let words = self.arena.mem.words(header::LISTENING);
+        words.load(0, Pair::Hint) | words.load(header::SLOT_DEBT - header::LISTENING, Pair::Hint) == LOWERED
     }
 
     /// Raises a flag, after the change that it stands for.

@@ -6,6 +6,7 @@ use crate::engine::machine::{Pair, Words};
 use crate::engine::rules::Rule;
 use crate::format::checksum::UNCHECKED;
 use crate::format::header;
+use crate::format::inside::Slot;
 use crate::format::record::{BIRTH, Counts, EXPIRES, Head, Identity, LABEL, Label, back};
 use crate::format::word::{ASIDE, Place, RANK, State, TIME, Word};
 
@@ -25,7 +26,7 @@ impl<W: Words> Back<W> {
 
     /// Records the place in a `Ready` word. Decoding a place ignores the tag above it.
     #[inline(always)]
-    pub(super) fn set_place(self, ready: Word) {
+    pub fn set_place(self, ready: Word) {
         self.0.store(back::PLACE, ready.0, Pair::Relaxed);
     }
 }
@@ -38,8 +39,13 @@ view! {
 impl<'a, M: Machine> Headers<'a, M> {
     /// The back of `slot`.
     #[inline(always)]
-    pub fn back(self, slot: u32) -> Back<impl Words + use<'a, M>> {
-        Back(self.arena.mem.words(self.arena.geo.back(slot)))
+    pub fn back(self, slot: Slot) -> Back<impl Words + use<'a, M>> {
+        Back(self.arena.mem.inside(self.arena.geo.back_of(slot)))
+    }
+
+    #[inline(always)]
+    fn words(self, slot: u32) -> impl Words + use<'a, M> {
+        self.back(self.arena.geo.slot(slot)).0
     }
 
     /// A slot's header. It is one message's, and whole, only for a holder or under a pin.
@@ -51,7 +57,7 @@ impl<'a, M: Machine> Headers<'a, M> {
     /// The same, with a label that has been read already.
     #[inline(always)]
     pub fn with_label(self, slot: u32, label: Label) -> Head {
-        let words = self.back(slot).0;
+        let words = self.words(slot);
         let [life, origin, born, place] =
             [back::LIFE, back::ORIGIN, back::BORN, back::PLACE].map(|offset| words.load(offset, Pair::Relaxed));
         let (counts, content) =
@@ -73,23 +79,23 @@ impl<'a, M: Machine> Headers<'a, M> {
 
     /// The word that holds a slot's birth, for comparing with a block's owner.
     pub(super) fn life(self, slot: u32) -> u64 {
-        self.back(slot).0.load(back::LIFE, Pair::Block)
+        self.words(slot).load(back::LIFE, Pair::Block)
     }
 
     /// A slot's counts.
     pub fn counts(self, slot: u32) -> Counts {
-        Counts::decode(self.back(slot).0.load(back::COUNTS, Pair::Relaxed))
+        Counts::decode(self.words(slot).load(back::COUNTS, Pair::Relaxed))
     }
 
     /// The end of a message's time to live, if it has one.
     #[inline(always)]
     pub fn expiry(self, slot: u32, head: &Head) -> Option<u64> {
-        head.has(EXPIRES).then(|| self.back(slot).0.load(back::EXPIRY, Pair::Relaxed))
+        head.has(EXPIRES).then(|| self.words(slot).load(back::EXPIRY, Pair::Relaxed))
     }
 
     /// The due time of a delay that is being made, or zero for an output that has none.
     pub fn due(self, slot: u32) -> u64 {
-        Some(self.back(slot).0.load(back::DUE, Pair::Relaxed)).filter(|&due| due <= TIME.max()).unwrap_or(0)
+        Some(self.words(slot).load(back::DUE, Pair::Relaxed)).filter(|&due| due <= TIME.max()).unwrap_or(0)
     }
 
     /// Stores the birth of a slot that the caller is writing, ahead of the rest of its header.
@@ -125,25 +131,25 @@ impl<'a, M: Machine> Headers<'a, M> {
     /// Replaces the counts and the content word of a slot that the caller is writing or moving.
     pub fn rewrite(self, slot: u32, head: &Head) {
         self.arena.mem.store(self.arena.geo.front(slot) + LABEL, head.label.unplain().0, Pair::Relaxed);
-        self.back(slot).0.store(back::COUNTS, head.counts, Pair::Attachment);
-        self.back(slot).0.store(back::CONTENT, head.content, Pair::Attachment);
+        self.words(slot).store(back::COUNTS, head.counts, Pair::Attachment);
+        self.words(slot).store(back::CONTENT, head.content, Pair::Attachment);
     }
 
     /// Sets the due time of a slot that the caller is writing or moving.
     pub fn set_due(self, slot: u32, due: u64) {
-        self.back(slot).0.store(back::DUE, due.min(TIME.max()), Pair::Relaxed);
+        self.words(slot).store(back::DUE, due.min(TIME.max()), Pair::Relaxed);
     }
 
     /// Keeps the place that such a slot leaves for the dead letters, in the word for a due time.
     pub fn keep_last_place(self, slot: u32, place: Place) {
         if place.is_takeable() && self.arena.obeys(Rule::KeepLastPlace) {
-            self.back(slot).0.store(back::DUE, State::Parked(place).word().0, Pair::Relaxed);
+            self.words(slot).store(back::DUE, State::Parked(place).word().0, Pair::Relaxed);
         }
     }
 
     /// That place, if the back is a dead letter's.
     pub fn last_place(self, slot: u32) -> Option<Place> {
-        match Word(self.back(slot).0.load(back::DUE, Pair::Relaxed)).state() {
+        match Word(self.words(slot).load(back::DUE, Pair::Relaxed)).state() {
             State::Parked(place) if place.is_takeable() && self.stamp(slot).is_some() => Some(place),
             _ => None,
         }
@@ -151,7 +157,7 @@ impl<'a, M: Machine> Headers<'a, M> {
 
     /// Sets the place of a slot that the caller is writing or moving.
     pub fn set_place(self, slot: u32, place: Place) -> Place {
-        self.back(slot).0.store(back::PLACE, place.encode(), Pair::Word);
+        self.words(slot).store(back::PLACE, place.encode(), Pair::Word);
         place
     }
 
@@ -174,23 +180,23 @@ impl<'a, M: Machine> Headers<'a, M> {
     pub fn renew(self, slot: u32, head: &Head, now: u64) {
         let mut renewed = *head;
         renewed.set_queued(now);
-        _ = self.back(slot).0.cas(back::CONTENT, head.content, renewed.content, Pair::Attachment);
+        _ = self.words(slot).cas(back::CONTENT, head.content, renewed.content, Pair::Attachment);
     }
 
     /// The order stamp in a slot's header, if its place is one.
     pub(super) fn stamp(self, slot: u32) -> Option<u64> {
-        Some(self.back(slot).0.load(back::PLACE, Pair::Word)).filter(|&place| Place::decode(place).level == ASIDE)
+        Some(self.words(slot).load(back::PLACE, Pair::Word)).filter(|&place| Place::decode(place).level == ASIDE)
     }
 
     /// Replaces that `stamp` by `place`. No two stamps are equal, which makes it safe for anyone.
     pub(super) fn replace_stamp(self, slot: u32, stamp: u64, place: Place) {
-        _ = self.back(slot).0.cas(back::PLACE, stamp, place.encode(), Pair::Word);
+        _ = self.words(slot).cas(back::PLACE, stamp, place.encode(), Pair::Word);
     }
 
-    /// Asks for the back of a slot some way ahead of `slot`.
+    /// Asks for the back of a slot some way ahead of the one that has `back`.
     #[inline(always)]
-    pub fn prefetch(self, slot: u32, write: bool) {
-        self.arena.mem.prefetch::<0>(self.arena.geo.back(slot) + self.arena.geo.ahead().1, write);
+    pub fn prefetch(self, Back(words): Back<impl Words>, write: bool) {
+        words.prefetch::<0>(self.arena.geo.ahead().1, write);
     }
 
     /// Checks the counter of order stamps.

@@ -9,10 +9,12 @@ pub mod shortlist;
 pub mod disk;
 pub mod reach;
 
+pub mod cells;
 pub mod directory;
 pub mod peers;
 pub mod rows;
 
+pub mod runs;
 pub mod solo;
 
 pub mod conditions;
@@ -29,6 +31,8 @@ pub mod contents;
 pub mod rings;
 
 pub mod attachments;
+pub mod readers;
+
 pub mod cursors;
 pub mod events;
 

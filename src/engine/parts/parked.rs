@@ -72,10 +72,10 @@ impl View {
         self.pending.reserve_exact(PENDING_LIMIT);
     }
 
-    /// Whether the set is known to be empty at `version`.
+    /// A version at which the set is known to be empty, or one that is past.
     #[inline(always)]
-    pub(super) fn is_empty_at(&self, version: u64) -> bool {
-        self.empty_at == version
+    pub(super) const fn empty_at(&self) -> u64 {
+        self.empty_at
     }
 
     /// Forgets the best entry.

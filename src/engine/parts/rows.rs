@@ -6,10 +6,11 @@ use crate::engine::Machine;
 use crate::engine::machine::{Pair, Words};
 use crate::engine::rules::Rule;
 use crate::format::directory::Role;
+use crate::format::inside::Slot;
 
 #[inline(always)]
-const fn locate(row: usize, slot: u32) -> (usize, u64) {
-    (row + slot as usize / 64, 1 << (slot % 64))
+const fn bit(slot: u32) -> u64 {
+    1 << (slot % 64)
 }
 
 view! {
@@ -21,16 +22,15 @@ impl<'a, M: Machine> Rows<'a, M> {
     /// Begins a use of `slot`. The change of its word that follows publishes the bit.
     #[inline(always)]
     pub fn enter(self, actor: &mut Actor, slot: u32) {
-        if !self.enter_first(actor, slot) && self.arena.obeys(Rule::CountTurns) {
+        if !self.enter_first(actor, self.arena.geo.slot(slot)) && self.arena.obeys(Rule::CountTurns) {
             actor.repeat(slot);
         }
     }
 
     /// The same, but if the actor uses `slot` already, nothing changes and this gives false. Otherwise its turn is zero.
     #[inline(always)]
-    pub fn enter_first(self, actor: &Actor, slot: u32) -> bool {
-        let (at, bit) = locate(actor.row, slot);
-        let word = self.arena.mem.words(at);
+    pub fn enter_first(self, actor: &Actor, slot: Slot) -> bool {
+        let (word, bit) = (self.arena.mem.inside(self.arena.geo.row_word(actor.row, slot)), bit(slot.number()));
         let before = word.load(0, Pair::Relaxed);
         if before & bit == 0 && self.arena.obeys(Rule::BitBeforeWord) {
             // A release, because it also carries the bits cleared before it.
@@ -43,23 +43,21 @@ impl<'a, M: Machine> Rows<'a, M> {
     #[inline(always)]
     pub fn leave(self, actor: &mut Actor, slot: u32) {
         if actor.end_use(slot) {
-            self.leave_last(actor, slot);
+            self.leave_last(actor, self.arena.geo.slot(slot));
         }
     }
 
     /// The same, where the use is known to be its only one.
     #[inline(always)]
-    pub(super) fn leave_last(self, actor: &Actor, slot: u32) {
-        let (at, bit) = locate(actor.row, slot);
-        let word = self.arena.mem.words(at);
-        word.store(0, word.load(0, Pair::Relaxed) & !bit, Pair::Row);
+    pub(super) fn leave_last(self, actor: &Actor, slot: Slot) {
+        let word = self.arena.mem.inside(self.arena.geo.row_word(actor.row, slot));
+        word.store(0, word.load(0, Pair::Relaxed) & !bit(slot.number()), Pair::Row);
     }
 
     /// Whether `actor` has the bit of `slot`.
     #[inline]
     pub fn has(self, actor: u16, slot: u32) -> bool {
-        let (at, bit) = locate(self.arena.geo.row(actor), slot);
-        self.arena.mem.load(at, Pair::Row) & bit != 0
+        self.arena.mem.load(self.arena.geo.row(actor) + slot as usize / 64, Pair::Row) & bit(slot) != 0
     }
 
     /// The actors that have the bit of `slot`, dead ones included.

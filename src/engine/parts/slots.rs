@@ -1,4 +1,7 @@
 //! Handing out slots, taking them back, and the hints that let `Full` need no scan.
+//!
+//! For each priority a producer has a [`Stretch`] of slots that it tries next. It has no hold on them: they only keep
+//! messages that will be taken one after another side by side.
 
 use std::ops::Range;
 
@@ -10,11 +13,14 @@ use super::states::Front;
 use crate::engine::Machine;
 use crate::engine::machine::{Barrier, Pair, Words};
 use crate::engine::rules::Rule;
+use crate::format::inside::{Slot, Stretch};
 use crate::format::word::{Ending, State, Word};
 
 /// The free hint of a group with no free or retired slot. Any other value means "maybe".
 const NONE_FREE: u64 = 1;
 const MAYBE_FREE: u64 = 0;
+/// The groups that a producer looks at for one that is wholly free.
+const GROUPS_TRIED: usize = 8;
 /// Spins that a busy consumer needs, at most, to free a slot.
 const GLANCE: u32 = 8;
 /// The fewest and the most spins that let it get well ahead.
@@ -68,22 +74,6 @@ impl Admission {
     }
 }
 
-/// The slots that a producer tries next for one priority. It has no hold on them: they only keep messages that will be
-/// taken one after another side by side.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Stretch {
-    next: u32,
-    end: u32,
-}
-
-impl Stretch {
-    /// The slot that it tries first.
-    #[inline(always)]
-    pub const fn next(&self) -> u32 {
-        self.next
-    }
-}
-
 view! {
     /// The free slots, and their hints.
     Slots, slots
@@ -102,27 +92,29 @@ impl<'a, M: Machine> Slots<'a, M> {
     /// A stretch that starts at the general slot which is nearest to `slot`, or that is empty if that is out of reach.
     pub fn stretch_at(self, slot: u32) -> Stretch {
         let next = slot % self.arena.reach().end().max(1);
-        Stretch { next, end: next + 1 }
+        self.arena.geo.stretch(next..next + 1)
     }
 
-    /// Makes the next slot of `stretch` `Writing` if that is quickly done, and leaves it as the actor's mark. The actor
-    /// has joined the domain of claims, and has seen that no spare slot is in use.
+    /// Makes `slot` `Writing` if that is quickly done, and leaves it as the actor's mark. The actor has joined the
+    /// domain of claims. If this succeeds, nobody listens and no spare slot is in use.
     #[inline(always)]
-    pub fn claim_next(self, actor: &Actor, stretch: &mut Stretch) -> Option<Front<impl Words + use<'a, M>>> {
-        let front = self.arena.states().front(Some(stretch.next).filter(|&next| next != stretch.end)?);
+    pub fn try_claim(self, actor: &Actor, slot: Slot) -> Option<Front<impl Words + use<'a, M>>> {
+        let front = self.arena.states().front_of(slot);
         if !self.arena.states().try_claim(actor, front) {
             self.arena.solo().unmark(actor);
             return None;
         }
-        stretch.next = front.slot + 1;
         Some(front)
     }
 
-    /// The same with any free slot.
+    /// Claims any free slot, and leaves it as the actor's mark. It tries `stretch` first.
     #[inline(always)]
     pub fn claim(self, actor: &mut Actor, stretch: &mut Stretch, admission: Admission) -> Option<u32> {
-        let next = if self.arena.flags().is_raised(Flag::SlotDebt) { None } else { self.claim_next(actor, stretch) };
-        next.map(|front| front.slot).or_else(|| self.search(actor, stretch, admission))
+        let Some(slot) = stretch.first().filter(|&slot| self.try_claim(actor, slot).is_some()) else {
+            return self.search(actor, stretch, admission);
+        };
+        stretch.pass(slot);
+        Some(slot.number())
     }
 
     /// The same for any actor, which gets the slot's bit instead.
@@ -138,10 +130,8 @@ impl<'a, M: Machine> Slots<'a, M> {
     #[inline(never)]
     fn search(self, actor: &mut Actor, stretch: &mut Stretch, admission: Admission) -> Option<u32> {
         let (arena, solo) = (self.arena, self.arena.solo());
-        if stretch.next == stretch.end && solo.has_joined(actor, Domain::CLAIMS) {
-            solo.offer(actor, Domain::CLAIMS);
-        } else if admission.patient && !arena.flags().is_raised(Flag::SlotDebt) {
-            self.keep_distance(stretch.next);
+        if let Some(next) = stretch.first().filter(|_| admission.patient && arena.flags().are_calm()) {
+            self.keep_distance(next.number());
         }
         let found = self.search_everywhere(actor, stretch, admission);
         if found.is_none() {
@@ -150,18 +140,51 @@ impl<'a, M: Machine> Slots<'a, M> {
         found
     }
 
+    /// Whether `stretch` seems to have so many free slots left. Slots are mostly freed in order, so it reads only the last.
+    pub fn seems_to_have(self, stretch: &Stretch, count: u32) -> bool {
+        stretch.numbers().nth(count as usize - 1).is_some_and(|last| self.arena.states().word(last) == Word::FREE)
+    }
+
+    /// Makes `stretch` one of the next few groups, if that seems wholly free and none of the actor's other priorities
+    /// has it. The actor has joined the domain of claims, and may go solo there. If it `drops_back`, it lets a consumer
+    /// that is at work on the next group get ahead.
+    pub fn renew(self, actor: &mut Actor, stretch: &mut Stretch, priority: u8, drops_back: bool) {
+        let (geo, states, end) = (&self.arena.geo, self.arena.states(), self.arena.reach().end());
+        self.arena.solo().offer(actor, Domain::CLAIMS);
+        actor.groups[usize::from(priority) & 15] = u32::MAX;
+        let (groups, first) = (geo.groups(end), actor.next_group.min(geo.groups(end)));
+        let is_free = |&group: &u32| {
+            let slots = geo.group_slots(group, end);
+            [slots.start, slots.end - 1].map(|slot| states.word(slot)) == [Word::FREE; 2]
+                && !actor.groups.contains(&group)
+        };
+        let search = || (first..groups).chain(0..first).take(GROUPS_TRIED).find(is_free);
+        let found = search().or_else(|| {
+            let next = geo.group_slots(if first == groups { 0 } else { first }, end).start;
+            (drops_back && self.keep_distance(next)).then(search)?
+        });
+        if let Some(group) = found {
+            let slots = geo.group_slots(group, end);
+            (*stretch, actor.next_group) = (geo.stretch(slots.clone()), group + 1);
+            actor.groups[usize::from(priority) & 15] = group;
+            self.arena.mem.prefetch::<0>(geo.front(slots.end + geo.sizes().group as u32 - 1), true);
+        }
+    }
+
     /// Spins in which a busy consumer frees many slots, but does not run out of messages.
     pub fn distance(self) -> u32 {
         (self.arena.geo.capacity() / 16).clamp(DISTANCE.0, DISTANCE.1)
     }
 
     /// Drops back if a consumer is freeing the very slots that a producer wants next. Following that
-    /// closely, each would pull cache lines from under the other.
-    fn keep_distance(self, slot: u32) {
+    /// closely, each would pull cache lines from under the other. Says whether it did.
+    fn keep_distance(self, slot: u32) -> bool {
         self.arena.mem.spin(GLANCE);
-        if slot < self.arena.geo.capacity() && self.arena.states().word(slot) == Word::FREE {
+        let is_close = slot < self.arena.geo.capacity() && self.arena.states().word(slot) == Word::FREE;
+        if is_close {
             self.arena.mem.spin(self.distance());
         }
+        is_close
     }
 
     fn search_everywhere(self, actor: &mut Actor, stretch: &mut Stretch, admission: Admission) -> Option<u32> {
@@ -177,6 +200,7 @@ impl<'a, M: Machine> Slots<'a, M> {
                 && let Some(slot) = self.claim_among(actor, self.spare())
             {
                 flags.raise(Flag::SlotDebt);
+                self.arena.solo().resign(actor, Domain::CLAIMS);
                 return Some(slot);
             }
         }
@@ -186,8 +210,8 @@ impl<'a, M: Machine> Slots<'a, M> {
     /// Tries the rest of the stretch, then each group in turn, and then slots that have not been in use.
     fn search_general(self, actor: &mut Actor, stretch: &mut Stretch) -> Option<u32> {
         let (geo, reach) = (&self.arena.geo, self.arena.reach());
-        if let Some(slot) = self.claim_among(actor, stretch.next..stretch.end) {
-            stretch.next = slot + 1;
+        if let Some(slot) = self.claim_among(actor, stretch.numbers()) {
+            stretch.pass(geo.slot(slot));
             return Some(slot);
         }
         loop {
@@ -197,7 +221,7 @@ impl<'a, M: Machine> Slots<'a, M> {
                 let slots = geo.group_slots(group, end);
                 loop {
                     if let Some(slot) = self.claim_among(actor, slots.clone()) {
-                        (*stretch, actor.next_group) = (Stretch { next: slot + 1, end: slots.end }, group + 1);
+                        (*stretch, actor.next_group) = (geo.stretch(slot + 1..slots.end), group + 1);
                         return Some(slot);
                     }
                     if !self.mark_full(actor, group, &slots) {
@@ -303,14 +327,14 @@ impl<'a, M: Machine> Slots<'a, M> {
 
     /// Tells allocators that a CAS has just made `slot` free or retired.
     pub fn vacated(self, slot: u32) {
-        self.hint_vacancy(slot, Swap::Locked);
+        self.hint_vacancy(self.arena.geo.slot(slot), Swap::Locked);
         self.arena.conditions().signal_after_barrier(Condition::ROOM);
     }
 
     #[inline(always)]
-    fn hint_vacancy(self, slot: u32, swap: Swap) {
+    fn hint_vacancy(self, slot: Slot, swap: Swap) {
         let (mem, geo) = (&self.arena.mem, &self.arena.geo);
-        let hint = mem.words(geo.free_hint(geo.group_of(slot)));
+        let hint = mem.inside(geo.free_hint_of(slot));
         if swap == Swap::Plain {
             if self.arena.obeys(Rule::SoloAlwaysHints) || hint.load(0, Pair::Hint) != MAYBE_FREE {
                 hint.store(0, MAYBE_FREE, Pair::Hint);
@@ -325,18 +349,33 @@ impl<'a, M: Machine> Slots<'a, M> {
         }
     }
 
-    /// Frees a slot that `actor` holds and that is not pinned, and ends its use. If this gives false, nothing has changed.
+    /// Frees a slot that `actor` holds in `queue` and that is not pinned, and ends its use. If this gives false, nothing has changed.
     #[inline(always)]
     pub fn free_held(self, actor: &Actor, queue: u16, slot: u32) -> bool {
-        let swap = if actor.has_no_repeats() { self.arena.states().finish(actor, queue, slot) } else { Swap::Failed };
-        match swap {
-            Swap::Plain => self.hint_vacancy(slot, Swap::Plain),
-            Swap::Locked => self.hint_vacancy(slot, Swap::Locked),
-            Swap::Failed => {
-                self.arena.solo().unmark(actor);
-                return false;
-            }
+        let front = self.arena.states().front(slot);
+        match self.arena.states().finish(actor, queue, front) {
+            Swap::Plain => self.end_finish(actor, front.slot, Swap::Plain),
+            Swap::Locked => self.end_finish(actor, front.slot, Swap::Locked),
+            Swap::Failed => self.end_finish(actor, front.slot, Swap::Failed),
         }
+    }
+
+    /// The same, if the message is in the queue where the actor first went solo, and it still is.
+    #[inline(always)]
+    pub fn free_solo(self, actor: &Actor, slot: Slot) -> bool {
+        match self.arena.states().finish_solo(actor, self.arena.states().front_of(slot)) {
+            true => self.end_finish(actor, slot, Swap::Plain),
+            false => self.end_finish(actor, slot, Swap::Failed),
+        }
+    }
+
+    #[inline(always)]
+    fn end_finish(self, actor: &Actor, slot: Slot, swap: Swap) -> bool {
+        if swap == Swap::Failed {
+            self.arena.solo().unmark(actor);
+            return false;
+        }
+        self.hint_vacancy(slot, swap);
         self.arena.solo().unmark(actor);
         self.arena.rows().leave_last(actor, slot);
         // Signalling last also serves a producer that has waited for this bit to go. See `depart`.
@@ -374,7 +413,7 @@ impl<'a, M: Machine> Slots<'a, M> {
     pub fn discard_quietly(self, slot: u32) {
         let states = self.arena.states();
         if states.discard(slot, states.word(slot)) {
-            self.hint_vacancy(slot, Swap::Locked);
+            self.hint_vacancy(self.arena.geo.slot(slot), Swap::Locked);
         }
     }
 

@@ -5,17 +5,20 @@
 //!
 //! ```text
 //! the solo actor                        anyone else
-//!   store its mark: "this word"           store "I am in the domain"; barrier; read the solo word
+//!   read the word; store its mark         store "I am in the domain"; barrier; read the solo word
 //!   light barrier                         if it names someone: store "ended" in it; heavy barrier
 //!   read the solo word                    read that actor's mark
-//!   still mine: load and store the word   if it is this word, leave the word alone
+//!   still mine: store the word            if it is this word, leave the word alone
 //!   otherwise: CAS it                     otherwise: CAS it
 //! ```
 //!
 //! So either the solo actor sees that its privilege has ended, or the other sees the mark. Nobody waits: a word that a
 //! paused actor has marked is withheld, and the rest go on. Only the entering side makes a system call, once.
+//!
+//! A solo actor does not look for listeners, nor for spare slots in use. Whoever raises such a flag ends its privilege.
 
 use super::actor::Actor;
+use super::flags::Flag;
 use super::{Soundness, put, require};
 use crate::engine::Machine;
 use crate::engine::machine::{Barrier, Pair, Words};
@@ -39,20 +42,25 @@ const LONGEST_WAIT: u32 = 1024;
 /// A kind of change to state words.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Domain {
-    /// The address of its solo word.
-    word: usize,
+    /// The address of its solo word. One so small needs no check.
+    at: u16,
     /// Its bit among an actor's domains. Queues may share one, which only keeps an actor from going solo.
     bit: u64,
 }
 
 impl Domain {
     /// From `Free` to `Writing`.
-    pub const CLAIMS: Self = Self { word: header::SOLO, bit: 1 << 63 };
+    pub const CLAIMS: Self = Self { at: header::SOLO as u16, bit: 1 << 63 };
 
     /// From `Ready` or `Held` in `queue`, unless the word is pinned.
     #[inline(always)]
     pub const fn takes(queue: u16) -> Self {
-        Self { word: header::WORDS + queue as usize * queue::WORDS + queue::SOLO, bit: 1 << (queue % 32) }
+        Self { at: queue::entry(queue) + queue::SOLO as u16, bit: 1 << (queue % 32) }
+    }
+
+    #[inline(always)]
+    const fn word(self) -> usize {
+        self.at as usize
     }
 }
 
@@ -115,36 +123,49 @@ impl<'a, M: Machine> Solo<'a, M> {
         self.arena.geo.peer(actor / 2) + offset + usize::from(actor % 2)
     }
 
-    /// Replaces `from` by `to` in the first word of `front`, for an actor that is in `domain`. It leaves `mark` set.
+    /// Sets `mark`, and stores `to` in the first word of `front` if the actor is solo by `solo_word`. If not, returns that word.
+    ///
+    /// The caller has read what it replaces. Only the actor itself renews its privilege, so if it is solo now, nobody
+    /// has changed that since.
+    #[inline(always)]
+    pub(super) fn store(
+        self,
+        actor: &Actor,
+        solo_word: impl Words,
+        mark: Mark,
+        front: impl Words,
+        to: Word,
+    ) -> Result<(), u64> {
+        self.mark(actor, mark);
+        self.arena.mem.light_barrier(Barrier::Solo);
+        let solo = solo_word.load(0, Pair::Solo);
+        if solo != actor.solo {
+            return Err(solo);
+        }
+        front.store(0, to.0, Pair::Word);
+        Ok(())
+    }
+
+    /// Replaces `from` by `to` in the first word of `front`, for an actor that is in `domain`. It may leave `mark` set.
+    /// Unless the actor is solo, it first asks whether it `may`.
     ///
     /// It also fails while the solo word has anything else to say, and then only [`Solo::swap_again`] can decide.
     #[inline(always)]
     pub(super) fn swap(
         self,
         actor: &Actor,
-        domain: Domain,
-        mark: Mark,
+        (domain, mark): (Domain, Mark),
         front: impl Words,
         [from, to]: [Word; 2],
+        may: impl FnOnce() -> bool,
     ) -> Swap {
-        let mem = &self.arena.mem;
-        if self.arena.obeys(Rule::MarkBeforeWord) {
-            // Releases, because each also ends the mark before it.
-            let words = mem.words(actor.mark);
-            if let Some(slot) = mark.aim {
-                words.store(peer::AIMS - peer::MARKS, slot.into(), Pair::Solo);
-            }
-            words.store(0, mark.value, Pair::Solo);
+        if front.load(0, Pair::Word) != from.0 {
+            return Swap::Failed;
         }
-        mem.light_barrier(Barrier::Solo);
-        let solo = mem.load(domain.word, Pair::Solo);
-        if solo == actor.solo && front.load(0, Pair::Word) == from.0 {
-            front.store(0, to.0, Pair::Word);
-            Swap::Plain
-        } else if solo == NOBODY && front.cas(0, from.0, to.0, Pair::Word).is_ok() {
-            Swap::Locked
-        } else {
-            Swap::Failed
+        match self.store(actor, self.arena.mem.words(domain.word()), mark, front, to) {
+            Ok(()) => Swap::Plain,
+            Err(NOBODY) if may() && front.cas(0, from.0, to.0, Pair::Word).is_ok() => Swap::Locked,
+            _ => Swap::Failed,
         }
     }
 
@@ -158,14 +179,26 @@ impl<'a, M: Machine> Solo<'a, M> {
         [from, to]: [Word; 2],
     ) -> bool {
         front.load(0, Pair::Word) == from.0
-            && !self.withholds(actor, domain.word, mark)
+            && !self.withholds(actor, domain.word(), mark)
             && front.cas(0, from.0, to.0, Pair::Word).is_ok()
+    }
+
+    #[inline(always)]
+    pub(super) fn mark(self, actor: &Actor, mark: Mark) {
+        let words = self.arena.mem.inside(actor.mark);
+        if self.arena.obeys(Rule::MarkBeforeWord) {
+            // Releases, because each also ends the mark before it.
+            if let Some(slot) = mark.aim {
+                words.store(peer::AIMS - peer::MARKS, slot.into(), Pair::Solo);
+            }
+            words.store(0, mark.value, Pair::Solo);
+        }
     }
 
     /// Clears the actor's mark.
     #[inline(always)]
     pub fn unmark(self, actor: &Actor) {
-        self.arena.mem.store(actor.mark, 0, Pair::Solo);
+        self.arena.mem.inside(actor.mark).store(0, 0, Pair::Solo);
     }
 
     /// The slot that `actor` has marked as [claimed](Mark::claiming), if any.
@@ -201,13 +234,16 @@ impl<'a, M: Machine> Solo<'a, M> {
         mem.store(self.of(actor.number(), peer::DOMAINS), actor.domains | domain.bit, Pair::Solo);
         mem.barrier(Barrier::Domain);
         loop {
-            let solo = mem.load(domain.word, Pair::Solo);
-            if solo == NOBODY || solo == actor.solo || solo & ENDED != 0 || !self.arena.obeys(Rule::EndSolo) {
+            let solo = mem.load(domain.word(), Pair::Solo);
+            if solo == actor.solo {
+                // What it does now is outside the steps that its privilege is for.
+                return self.resign(actor, domain);
+            } else if solo == NOBODY || solo & ENDED != 0 || !self.arena.obeys(Rule::EndSolo) {
                 return;
             }
-            if mem.cas(domain.word, solo, solo | ENDING, Pair::Solo).is_ok() {
+            if mem.cas(domain.word(), solo, solo | ENDING, Pair::Solo).is_ok() {
                 mem.heavy_barrier(Barrier::Solo);
-                _ = mem.cas(domain.word, solo | ENDING, solo & ACTOR | ENDED, Pair::Solo);
+                _ = mem.cas(domain.word(), solo | ENDING, solo & ACTOR | ENDED, Pair::Solo);
                 return;
             }
         }
@@ -252,42 +288,75 @@ impl<'a, M: Machine> Solo<'a, M> {
         let known = |_: &_| word.state().queue().is_some_and(|queue| self.arena.directory().has(queue));
         let Some((domain, mark)) = Mark::guarding(slot, word).filter(known) else { return Some(change()) };
         self.begin_visit(actor, domain);
-        let changed = (!self.withholds(actor, domain.word, mark)).then(change);
+        let changed = (!self.withholds(actor, domain.word(), mark)).then(change);
         self.end_visit(actor);
         changed
     }
 
     /// Gives an actor that has joined `domain` a chance to go solo there. It tries less often the more it has tried.
-    pub fn offer(self, actor: &mut Actor, domain: Domain) {
+    /// Says whether it has just gone solo.
+    pub fn offer(self, actor: &mut Actor, domain: Domain) -> bool {
         let mem = &self.arena.mem;
-        if mem.load(domain.word, Pair::Relaxed) != NOBODY {
-            return;
+        if mem.load(domain.word(), Pair::Relaxed) != NOBODY {
+            return false;
         }
         let (left, next) = actor.solo_wait;
         actor.solo_wait = left.checked_sub(1).map_or((next, LONGEST_WAIT.min(2 * next)), |left| (left, next));
         let is_in = |other: u16| {
             other != actor.number() && mem.load(self.of(other, peer::DOMAINS), Pair::Solo) & domain.bit != 0
         };
-        let is_alone = || !self.arena.peers().actors().any(is_in);
-        if left == 0 && mem.may_go_solo() && is_alone() && mem.cas(domain.word, NOBODY, actor.solo, Pair::Solo).is_ok()
+        let (flags, is_for_claims) = (self.arena.flags(), domain == Domain::CLAIMS);
+        let is_calm = || if is_for_claims { flags.are_calm() } else { !flags.is_raised(Flag::Listening) };
+        let is_alone =
+            || !self.arena.peers().actors().any(is_in) && (is_calm() || !self.arena.obeys(Rule::SoloOnlyWhileCalm));
+        if left == 0
+            && mem.may_go_solo()
+            && is_alone()
+            && mem.cas(domain.word(), NOBODY, actor.solo, Pair::Solo).is_ok()
         {
             mem.barrier(Barrier::Domain);
-            if self.arena.obeys(Rule::SoloChecksAgain) && !is_alone() {
-                // If this fails, the other has ended it.
-                _ = mem.cas(domain.word, actor.solo, NOBODY, Pair::Solo);
+            if !self.arena.obeys(Rule::SoloChecksAgain) || is_alone() {
+                return true;
             }
+            self.resign(actor, domain);
         }
+        false
+    }
+
+    /// Gives up the actor's privilege, unless it has none or someone else has ended it.
+    pub(super) fn resign(self, actor: &Actor, domain: Domain) {
+        _ = self.arena.mem.cas(domain.word(), actor.solo, NOBODY, Pair::Solo);
+    }
+
+    /// Notes that `actor` has gone solo in `domain`, where its takes have the word `held`, unless it has done so in another.
+    pub fn note_takes(self, actor: &mut Actor, domain: Domain, held: Word) {
+        if actor.solo_in.1.state() == State::Invalid {
+            actor.solo_in = (self.arena.geo.inside(domain.word()), held);
+        }
+    }
+
+    /// Ends the privilege in `domain`, after a flag has been raised that a solo actor does not read.
+    pub fn interrupt(self, actor: &Actor, domain: Domain) {
+        if self.arena.obeys(Rule::FlagEndsSolo) {
+            self.begin_visit(actor, domain);
+            self.end_visit(actor);
+        }
+    }
+
+    /// Whether someone seems to be solo in `domain`.
+    pub fn is_granted(self, domain: Domain) -> bool {
+        (1..=ACTOR).contains(&self.arena.mem.load(domain.word(), Pair::Relaxed))
     }
 
     /// Whether `actor` is solo in `domain`.
     #[cfg(feature = "internals")]
     pub fn is_solo(self, actor: &Actor, domain: Domain) -> bool {
-        self.arena.mem.load(domain.word, Pair::Relaxed) == actor.solo
+        self.arena.mem.load(domain.word(), Pair::Relaxed) == actor.solo
     }
 
     /// The solo words of the queues that the file has room for.
     fn queue_words(self) -> impl Iterator<Item = usize> + use<'a, M> {
-        self.arena.directory().numbers().map(|queue| Domain::takes(queue).word)
+        self.arena.directory().numbers().map(|queue| Domain::takes(queue).word())
     }
 
     /// Makes up for the barrier that a solo consumer leaves out between freeing a slot and looking for sleepers.
@@ -302,7 +371,7 @@ impl<'a, M: Machine> Solo<'a, M> {
     /// Ends the privileges of an actor that is dead or leaving, and takes it out of its domains. Its mark stays.
     pub fn dismiss(self, actor: u16) {
         let mem = &self.arena.mem;
-        for at in self.queue_words().chain([Domain::CLAIMS.word]) {
+        for at in self.queue_words().chain([Domain::CLAIMS.word()]) {
             let mut solo = mem.load(at, Pair::Solo);
             while self.named(solo) == Some(actor) {
                 solo = mem.cas(at, solo, NOBODY, Pair::Solo).err().unwrap_or(NOBODY);
@@ -321,7 +390,7 @@ impl<'a, M: Machine> Solo<'a, M> {
             solo == NOBODY || ([0, ENDING, ENDED].contains(&(solo & !ACTOR)) && self.named(solo).is_some_and(is_known))
         };
         require(
-            self.queue_words().chain([Domain::CLAIMS.word]).all(is_sound),
+            self.queue_words().chain([Domain::CLAIMS.word()]).all(is_sound),
             "it is left to a peer that does not exist",
         )
     }
@@ -335,6 +404,6 @@ impl<'a, M: Machine> Solo<'a, M> {
     pub fn reset(self) {
         let actors = 0..2 * self.arena.geo.sizes().peers as u16;
         let own = actors.flat_map(|actor| [peer::MARKS, peer::DOMAINS].map(|offset| self.of(actor, offset)));
-        own.chain(self.queue_words()).chain([Domain::CLAIMS.word]).for_each(|at| put(&self.arena.mem, at, 0));
+        own.chain(self.queue_words()).chain([Domain::CLAIMS.word()]).for_each(|at| put(&self.arena.mem, at, 0));
     }
 }

@@ -18,6 +18,7 @@ use super::solo::{Domain, Mark, Swap};
 use crate::engine::Machine;
 use crate::engine::machine::{Barrier, Pair, Words};
 use crate::engine::rules::Rule;
+use crate::format::inside::{Inside, Slot};
 use crate::format::record::{LABEL, Label};
 use crate::format::word::{Ending, Move, Place, State, Word};
 
@@ -34,14 +35,20 @@ pub enum Refusal {
 #[derive(Clone, Copy, Debug)]
 pub struct Front<W> {
     /// The slot.
-    pub slot: u32,
+    pub slot: Slot,
     /// The address of its first word.
-    pub at: usize,
+    pub at: Inside,
     /// Its words.
     pub words: W,
 }
 
 impl<W: Words> Front<W> {
+    /// The slot's number.
+    #[inline(always)]
+    pub const fn number(self) -> u32 {
+        self.slot.number()
+    }
+
     /// The state word.
     #[inline(always)]
     pub fn word(self) -> Word {
@@ -64,8 +71,14 @@ impl<'a, M: Machine> States<'a, M> {
     /// The front of `slot`.
     #[inline(always)]
     pub fn front(self, slot: u32) -> Front<impl Words + use<'a, M>> {
-        let at = self.arena.geo.front(slot);
-        Front { slot, at, words: self.arena.mem.words(at) }
+        self.front_of(self.arena.geo.slot(slot))
+    }
+
+    /// The same, for one that has been checked.
+    #[inline(always)]
+    pub fn front_of(self, slot: Slot) -> Front<impl Words + use<'a, M>> {
+        let at = self.arena.geo.front_of(slot);
+        Front { slot, at, words: self.arena.mem.inside(at) }
     }
 
     /// A slot's state word.
@@ -85,12 +98,11 @@ impl<'a, M: Machine> States<'a, M> {
         self.arena.reach().slots().map(move |slot| (slot, self.get(slot)))
     }
 
-    /// Asks for the first lines of the front of `slot`, or of one some way `ahead` of it, in order to write them.
+    /// Asks for the first lines of the front that lies so many words `ahead` of `front`, in order to write them.
     #[inline(always)]
-    pub fn prefetch(self, slot: u32, ahead: bool) {
-        let at = self.arena.geo.front(slot) + if ahead { self.arena.geo.ahead().0 } else { 0 };
-        self.arena.mem.prefetch::<0>(at, true);
-        self.arena.mem.prefetch::<64>(at, true);
+    pub fn prefetch(self, front: Front<impl Words>, ahead: usize) {
+        front.words.prefetch::<0>(ahead, true);
+        front.words.prefetch::<64>(ahead, true);
     }
 
     /// Replaces a word exactly, or returns the word found.
@@ -124,17 +136,25 @@ impl<'a, M: Machine> States<'a, M> {
     // A producer's changes. Nobody else changes a word that is `Writing`.
 
     /// `Free` to `Writing`, for an actor that is in the domain of claims. The slot is left as its mark.
-    /// It may fail in vain, and [`States::claim`] does not.
+    /// It may fail in vain, and does unless the header's flags are calm. [`States::claim`] does not.
     #[inline(always)]
     pub(super) fn try_claim(self, actor: &Actor, front: Front<impl Words>) -> bool {
-        let mark = Mark::claiming(front.slot);
-        self.arena.solo().swap(actor, Domain::CLAIMS, mark, front.words, [Word::FREE, actor.writing]) != Swap::Failed
+        self.claim_if(actor, front, || self.arena.flags().are_calm())
+    }
+
+    #[inline(always)]
+    fn claim_if(self, actor: &Actor, front: Front<impl Words>, may: impl FnOnce() -> bool) -> bool {
+        let guard = (Domain::CLAIMS, Mark::claiming(front.number()));
+        self.arena.solo().swap(actor, guard, front.words, [Word::FREE, actor.writing], may) != Swap::Failed
     }
 
     pub(super) fn claim(self, actor: &Actor, front: Front<impl Words>) -> bool {
-        let mark = Mark::claiming(front.slot);
-        self.try_claim(actor, front)
-            || self.arena.solo().swap_again(actor, Domain::CLAIMS, mark, front.words, [Word::FREE, actor.writing])
+        let (solo, mark) = (self.arena.solo(), Mark::claiming(front.number()));
+        let again = || {
+            solo.mark(actor, mark);
+            solo.swap_again(actor, Domain::CLAIMS, mark, front.words, [Word::FREE, actor.writing])
+        };
+        self.claim_if(actor, front, || true) || again()
     }
 
     /// Says that the slot's new birth is stored, so that blocks which name it are owned.
@@ -175,9 +195,21 @@ impl<'a, M: Machine> States<'a, M> {
     /// [`States::seize`]: others may have seen its mark, and left the message to it.
     #[inline(always)]
     pub fn try_seize(self, actor: &Actor, domain: Domain, front: Front<impl Words>, ready: Word, held: Word) -> bool {
-        let seized = self.arena.solo().swap(actor, domain, Mark::taking(ready, front.slot), front.words, [ready, held]);
+        let guard = (domain, Mark::taking(ready, front.number()));
+        let seized = self.arena.solo().swap(actor, guard, front.words, [ready, held], || true);
         self.arena.solo().unmark(actor);
         seized != Swap::Failed
+    }
+
+    /// The same with no stamp, for an actor that has just read `ready` in the queue where it first went solo. It fails
+    /// unless the actor is still solo.
+    #[inline(always)]
+    pub fn seize_solo(self, actor: &Actor, front: Front<impl Words>, ready: Word) -> bool {
+        let (solo, (solo_word, held)) = (self.arena.solo(), actor.solo_in);
+        let mark = Mark::taking(ready, front.number());
+        let stored = solo.store(actor, self.arena.mem.inside(solo_word), mark, front.words, held);
+        solo.unmark(actor);
+        stored.is_ok()
     }
 
     /// `Ready` or `Parked`, pinned or not, to `Held`. It fails only if the message has gone, or is withheld.
@@ -212,19 +244,22 @@ impl<'a, M: Machine> States<'a, M> {
     ///
     /// The actor has joined the domain of `queue`. The slot may be left as its mark. It may fail in vain. The caller clears its mark.
     #[inline(always)]
-    pub(super) fn finish(self, actor: &Actor, queue: u16, slot: u32) -> Swap {
-        let front = self.front(slot);
+    pub(super) fn finish(self, actor: &Actor, queue: u16, front: Front<impl Words>) -> Swap {
         let (word, held) = (front.word(), self.held_by(actor, queue));
         if word.unreported() != held {
             return Swap::Failed;
         }
-        self.arena.solo().swap(
-            actor,
-            Domain::takes(queue),
-            Mark::finishing(held, slot),
-            front.words,
-            [word, Word::FREE],
-        )
+        let guard = (Domain::takes(queue), Mark::finishing(held, front.number()));
+        self.arena.solo().swap(actor, guard, front.words, [word, Word::FREE], || true)
+    }
+
+    /// The same, if the message is in the queue where the actor first went solo, and it still is.
+    #[inline(always)]
+    pub(super) fn finish_solo(self, actor: &Actor, front: Front<impl Words>) -> bool {
+        let (solo_word, held) = actor.solo_in;
+        let (solo_word, mark) = (self.arena.mem.inside(solo_word), Mark::finishing(held, front.number()));
+        front.word().unreported() == held
+            && self.arena.solo().store(actor, solo_word, mark, front.words, Word::FREE).is_ok()
     }
 
     /// `Held` to `Held`, with a new report or by the peer's other actor.

@@ -9,6 +9,7 @@ use crate::engine::ops::moves::{Unrecorded, take_back};
 use crate::engine::parts::actor::Actor;
 use crate::engine::parts::conditions::Condition;
 use crate::engine::parts::flags::Flag;
+use crate::engine::parts::solo::Domain;
 use crate::engine::rules::Rule;
 use crate::format::directory::Role;
 use crate::format::word::State;
@@ -28,6 +29,9 @@ impl<M: Machine> Membership<'_, M> {
         self.arena.peers().occupy(peer, role, name, pid);
         if role == Role::Listener {
             self.arena.flags().raise(Flag::Listening);
+            let (actor, queues) = (Actor::new(self.arena, 2 * peer), self.arena.directory().numbers());
+            let domains = queues.map(Domain::takes).chain([Domain::CLAIMS]);
+            domains.for_each(|domain| self.arena.solo().interrupt(&actor, domain));
         }
         Some(peer)
     }
@@ -71,7 +75,7 @@ impl<M: Machine> Membership<'_, M> {
         let (arena, number, rows) = (self.arena, actor.number(), self.arena.rows());
         arena.solo().dismiss(number);
         if let Some(slot) = arena.solo().claimed_by(number) {
-            rows.enter_first(actor, slot);
+            rows.enter_first(actor, arena.geo.slot(slot));
         }
         if arena.solo().is_busy(number) {
             arena.solo().unmark(actor);

@@ -142,7 +142,7 @@ impl<M: Machine> Sweeps<'_, M> {
         if arena.states().release(
             slot,
             word,
-            State::Ready(Place { queue, level, rank: arena.rings().end(queue, level) }),
+            State::Ready(Place { queue, level, rank: arena.cells().end(queue, level) }),
         ) {
             arena.rings().help_link(actor, slot);
             arena.conditions().announce_again(queue, 1);
