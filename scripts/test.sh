@@ -7,14 +7,36 @@ source scripts/common.sh
 # The most instructions that pushing, taking and finishing one message may cost on x86-64.
 readonly HOT_PATH_LIMIT=600
 
-install_tools() {
+# Most runs start from nothing, and compiling is most of their time. Panics still name their lines.
+export CARGO_INCREMENTAL=0 CARGO_PROFILE_DEV_DEBUG=false RUSTC_WORKSPACE_WRAPPER=$PWD/scripts/rustc-for-tests.sh
+
+# start NAME COMMAND...: runs a command in the background, in a process group of its own.
+start() {
+    set -m
+    "${@:2}" </dev/null &>"$scratch/$1.log" &
+    set +m
+    started[$1]=$!
+}
+
+# finish NAME: waits for that command, shows what it printed, and fails if it did.
+finish() {
+    local status=0
+    wait "${started[$1]}" || status=$?
+    unset "started[$1]"
+    cat "$scratch/$1.log"
+    return $status
+}
+
+# An installation is left to finish, since dpkg must not be interrupted.
+clean_up() {
+    [[ -z ${started[benchmark]-} ]] || kill -- "-${started[benchmark]}" 2>/dev/null || true
+    wait
+    rm -rf "$scratch"
+}
+
+install_compilers() {
     local packages=() components=()
     command -v cc >/dev/null || packages+=(gcc libc6-dev)
-    command -v valgrind >/dev/null || packages+=(valgrind)
-    command -v bindfs >/dev/null || packages+=(bindfs)
-    PATH=$PATH:/usr/sbin command -v mkfs.ext3 >/dev/null || packages+=(e2fsprogs)
-    PATH=$PATH:/usr/sbin command -v mkfs.xfs >/dev/null || packages+=(xfsprogs)
-    PATH=$PATH:/usr/sbin command -v mkfs.btrfs >/dev/null || packages+=(btrfs-progs)
     command -v python3 >/dev/null || packages+=(python3 python3-venv)
     cargo fmt --version &>/dev/null || components+=(rustfmt)
     cargo clippy --version &>/dev/null || components+=(clippy)
@@ -26,6 +48,17 @@ install_tools() {
         fi
     fi
     ((${#packages[@]} == 0)) || apt_install "${packages[@]}"
+}
+
+install_test_tools() {
+    local packages=()
+    command -v valgrind >/dev/null || packages+=(valgrind)
+    command -v bindfs >/dev/null || packages+=(bindfs)
+    PATH=$PATH:/usr/sbin command -v mkfs.ext3 >/dev/null || packages+=(e2fsprogs)
+    PATH=$PATH:/usr/sbin command -v mkfs.xfs >/dev/null || packages+=(xfsprogs)
+    PATH=$PATH:/usr/sbin command -v mkfs.btrfs >/dev/null || packages+=(btrfs-progs)
+    ((${#packages[@]} == 0)) || apt_install "${packages[@]}"
+    scripts/install-cli-tools.sh
 }
 
 # Prints how many instructions a command runs.
@@ -40,14 +73,25 @@ instructions() {
     fi
 }
 
+# Builds the benchmark, and prints its path. The library and its dependencies are optimised as in any release; criterion
+# and the rest are not, since the count does not run them. It gets only the time that no other process wants.
+build_benchmark() {
+    local crates crate profile=(--config 'profile.bench.package."*".opt-level=0')
+    crates=$(cargo tree --locked -p quoit --edges normal,no-proc-macro --prefix none | cut -d ' ' -f 1 | sort -u)
+    for crate in $crates; do
+        profile+=(--config "profile.bench.package.$crate.opt-level=3")
+    done
+    chrt --idle 0 cargo bench --locked "${profile[@]}" -p quoit --bench queue --no-run \
+        --message-format=json-render-diagnostics | sed -n 's/.*"executable":"\([^"]*\)".*/\1/p'
+}
+
 check_hot_path() {
     if [[ $(uname -m) != x86_64 ]]; then
         echo "NOT TESTED: the limit is for x86-64"
         return
     fi
     local bench few many each
-    bench=$(cargo bench --locked -p quoit --bench queue --no-run --message-format=json-render-diagnostics |
-        sed -n 's/.*"executable":"\([^"]*\)".*/\1/p')
+    bench=$(build_benchmark)
     # The difference between two runs leaves out the cost of starting.
     few=$(instructions "$bench" cycle 1000)
     many=$(instructions "$bench" cycle 101000)
@@ -59,18 +103,25 @@ check_hot_path() {
 # As a doctest it is only compiled, since it would use a file that may be someone's queue.
 check_readme_program() {
     local built=${CARGO_TARGET_DIR:-target}/debug
-    cargo build --locked --workspace --lib
+    # With the examples, cargo picks the features that the tests were built with.
+    cargo build --locked --workspace --lib --examples
     sed -n '/^```rust/,/^```$/{/^```/!p}' README.md |
         rustc --edition 2024 -L "$built/deps" --extern "quoit=$built/libquoit.rlib" -o "$scratch/readme" -
     (cd "$scratch" && ./readme) | diff - <(echo "resize cat.png")
 }
 
 scratch=$(mktemp -d)
-trap 'rm -rf "$scratch"' EXIT
+declare -A started=()
+trap clean_up EXIT
 
 step "tools"
-install_tools
-scripts/install-cli-tools.sh
+install_compilers
+# Anyone but root may have to type a password for sudo.
+if ((EUID == 0)); then
+    start tools install_test_tools
+else
+    install_test_tools
+fi
 
 step "rustfmt"
 for workspace in . fuzz benches/peers; do
@@ -88,7 +139,12 @@ RUSTDOCFLAGS="-D warnings" cargo doc --locked --workspace --no-deps
 step "the public API"
 scripts/check-api.py
 
+step "building the tests"
+cargo test --locked --workspace --no-run
+((EUID != 0)) || finish tools
+
 step "tests"
+start benchmark build_benchmark
 cargo test --locked --workspace --no-fail-fast
 
 step "the README's program"
@@ -99,6 +155,7 @@ QUOIT_WORKSPACE=1 bindings/c/test.sh
 QUOIT_WORKSPACE=1 bindings/python/test.sh
 
 step "instructions on the hot path"
+finish benchmark
 check_hot_path
 
 step "all passed"

@@ -41,7 +41,10 @@ fn mount_image(path: &Path, size: &str, mkfs: &str) {
 fn privately(scratch: Scratch, body: child::Body) {
     let flags = if rustix::process::geteuid().is_root() { "-mpf" } else { "-Urmpf" };
     let Some(role) = Role::new(body).unshared(&[flags, "--kill-child", "--mount-proc"]) else { return };
-    role.spawn(&scratch.path).join();
+    let mut child = role.spawn(&scratch.path);
+    // A full Btrfs makes each write fault wait for its flusher, for 10 ms or far longer on a busy machine.
+    eventually_within(10 * PATIENCE, "the child ends", || child.status().is_some());
+    child.join();
 }
 
 fn make(path: &str) -> quoit::Result<Queue> {

@@ -119,7 +119,10 @@ fn a_deleted_stream_is_made_again_and_a_deleted_store_is_noticed() {
         assert_eq!(job.body(), body.as_bytes());
         job.finish().unwrap();
         until(|| site.unfinished() == 0);
-        server.api("STREAM.DELETE.jobs", Value::Null);
+        // If the stream is made again while the server is still deleting it, the server deletes the new one's files.
+        bridges.iter().for_each(|bridge| bridge.signal(Signal::STOP));
+        assert_eq!(server.api("STREAM.DELETE.jobs", Value::Null)["success"], true);
+        bridges.iter().for_each(|bridge| bridge.signal(Signal::CONT));
     }
     fs::remove_file(site.path("q")).unwrap();
     assert_eq!(bridges.map(|mut bridge| bridge.wait().code()), [Some(1); 2]);
