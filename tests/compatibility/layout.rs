@@ -4,6 +4,7 @@ use quoit::format::cell::Cell;
 use quoit::format::checksum::UNCHECKED;
 use quoit::format::geometry::{Geometry, Sizes};
 use quoit::format::preamble::Preamble;
+use quoit::format::ring::{Gaps, Kind, RingCell};
 use quoit::format::v1::Layout;
 use quoit::format::word::{Count, Move, Reason, State, Tally, Transaction, Verb};
 
@@ -29,6 +30,10 @@ fn the_words_of_unfinished_operations_keep_their_bits() {
     let staged = State::Staged(Transaction { actor: 3, input: 7, stamp: 2 << 13 | 1 });
     assert_eq!(staged.word().pinned().0, 9 << 60 | 1 << 59 | queue | actor | 1 << 24 | 7);
     assert_eq!(Cell::new(5, 7).0, 5 << 24 | 7);
+    for (number, kind) in (0..).zip([Kind::Single, Kind::Open, Kind::Shutting, Kind::Shut]) {
+        assert_eq!(RingCell::new(5, 7).of_kind(kind).0, 5 << 26 | number << 24 | 7);
+    }
+    assert_eq!(Gaps(3).with_run(8, 63).0, 9 << 48 | 66);
     assert_eq!(UNCHECKED, 0x4b43_4e55);
 }
 
@@ -49,13 +54,17 @@ fn the_regions_keep_their_addresses() {
         geo.block(1),
         geo.head_hint(1, 5),
         geo.tail_hint(1, 5),
+        geo.gaps(1, 5),
         geo.log(1, 1),
         geo.parked(1, 32),
         geo.ring(1, 5),
     ];
-    let released =
-        [160, 8720, 8833, 8841, 9226, 10984, 12400, 15376, 15912, 56833, 57472, 68224, 68240, 68417, 69441, 69888];
+    let released = [
+        160, 8720, 8833, 8841, 9256, 9248, 14850, 15376, 15912, 56833, 57472, 68224, 68240, 68248, 68417, 69441, 69888,
+    ];
     assert_eq!(found, released);
+    let in_memory = geo.packed(false);
+    assert_eq!([in_memory.front(1), in_memory.back(1), in_memory.tail(1)], [9226, 10984, 12400]);
 }
 
 #[test]

@@ -1,7 +1,6 @@
 //! A producer and a consumer that have the store to themselves change it with plain stores. Here they are paused, and
 //! killed, just before each store of a push, a take and a finish, while another process arrives.
 
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use quoit::format::directory::queue::SOLO;
@@ -15,21 +14,22 @@ fn open_alone(path: &Path) -> Queue {
     Store::options().janitor(false).open(path).unwrap().queue(Queue::DEFAULT).unwrap()
 }
 
-/// Goes solo, and leaves "a" ready. Between its stops it pushes "b", and takes and finishes one message.
+/// Goes solo, and leaves a message ready. Between its stops it pushes one, and takes and finishes one. The first time is a
+/// rehearsal, which leaves "a". Then it pushes "b" by the same instructions.
 fn script(path: &Path) {
     let queue = open_alone(path);
     let (mut producer, consumer) = (queue.producer().unwrap(), queue.consumer("solo").unwrap());
-    for _ in 0..1285 {
-        producer.try_push("").unwrap();
-        consumer.try_take().unwrap().unwrap().finish().unwrap();
-    }
-    producer.try_push("a").unwrap();
+    stream(&mut producer, &consumer, 20 * 64 + 5);
+    producer.try_push("x").unwrap();
     // SAFETY: this request ignores its other arguments.
     say(unsafe { libc::ptrace(libc::PTRACE_TRACEME, 0, 0_usize, 0_usize) });
-    stop();
-    producer.try_push("b").unwrap();
-    let taken = consumer.try_take().unwrap().map(|job| (job.body()[0], job.finish().unwrap()).0);
-    stop();
+    let mut taken = None;
+    for body in std::hint::black_box(&["a", "b"][..]) {
+        stop();
+        producer.try_push(*body).unwrap();
+        taken = consumer.try_take().unwrap().map(|job| (job.body()[0], job.finish().unwrap()).0);
+        stop();
+    }
     say(taken.map_or('-', char::from));
 }
 
@@ -38,12 +38,11 @@ fn start() -> Option<(Scratch, Child)> {
     let (scratch, _) = fresh_with(small(128).heap(4 << 10).peers(8).janitor(false), QueueOptions::new());
     let mut child = spawn(&scratch.path, script);
     (child.line() == "0").then(|| next_stop(&child))?;
-    let allowed = rustix::thread::membarrier(rustix::thread::MembarrierCommand::RegisterGlobalExpedited).is_ok();
+    let allowed = may_go_solo();
     for at in [header::SOLO, geometry(&scratch.path).queue(0) + SOLO] {
-        let mut word = [0; 8];
-        std::fs::File::open(&scratch.path).unwrap().read_exact_at(&mut word, 8 * at as u64).unwrap();
-        assert_eq!(word != [0; 8], allowed, "it goes solo if it may");
+        assert_eq!(word_at(&scratch.path, at) != 0, allowed, "it goes solo if it may");
     }
+    assert_eq!(has_open_run(&scratch.path), allowed, "it adds to a run if it may");
     allowed.then_some((scratch, child))
 }
 
@@ -58,12 +57,14 @@ fn steps_before_stores(path: &Path, child: &Child) -> Vec<usize> {
 
 /// Runs `test` with a child that is paused before each of its stores in turn.
 fn before_each_store(mut test: impl FnMut(&Queue, Child)) -> bool {
-    let Some((scratch, child)) = start() else {
-        not_tested("this machine forbids ptrace or membarrier");
-        return false;
-    };
-    for steps in steps_before_stores(&scratch.path, &child) {
-        let (scratch, child) = start().unwrap();
+    for store in 0.. {
+        let Some((scratch, child)) = start() else {
+            not_tested("this machine forbids ptrace or membarrier");
+            return false;
+        };
+        let Some(&steps) = steps_before_stores(&scratch.path, &child).get(store) else { break };
+        resume(&child);
+        next_stop(&child);
         if (0..steps).all(|_| step(&child)) {
             let queue = open_alone(&scratch.path);
             test(&queue, child);

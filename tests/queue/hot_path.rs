@@ -50,9 +50,10 @@ fn usage<T>(work: impl FnOnce() -> T) -> (Usage, T) {
 
 const CAPACITY: usize = 100;
 
-/// Twenty laps from full to empty, with every priority, bodies in slots and in the heap, and some given back.
+/// A stream, and then twenty laps from full to empty, with every priority, bodies in slots and in the heap, and some given back.
 fn laps(producer: &mut Producer, consumer: &Consumer) {
     static BODY: [u8; 2000] = [7; 2000];
+    stream(producer, consumer, 2000);
     for _ in 0..20 {
         for n in 0..CAPACITY - 1 {
             producer

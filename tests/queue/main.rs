@@ -14,6 +14,7 @@ mod listing;
 mod results;
 mod retries;
 mod room;
+mod runs;
 mod scale;
 mod settling;
 mod tracking;

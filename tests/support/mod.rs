@@ -8,12 +8,14 @@ pub mod calls;
 pub mod child;
 mod itself;
 mod stores;
+mod words;
 
 use std::io::Write;
 use std::time::{Duration, Instant};
 
 pub use child::{Child, Role, argument, hear, linger, say, spawn};
 pub use stores::*;
+pub use words::*;
 
 /// How long a test waits for something that must happen. Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(30);

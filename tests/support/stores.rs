@@ -144,7 +144,10 @@ pub fn holder_of(path: &Path, body: &str) -> super::Child {
     holder
 }
 
-/// The layout of the store at `path`.
-pub fn geometry(path: &Path) -> quoit::format::geometry::Geometry {
-    quoit::format::preamble::Preamble::decode(&std::fs::read(path).unwrap()).unwrap().geometry
+/// Passes so many short messages through an empty queue, one at a time. A few thousand make a lone pair go solo and open runs.
+pub fn stream(producer: &mut quoit::Producer, consumer: &Consumer, count: usize) {
+    for _ in 0..count {
+        producer.try_push(quoit::Message::new("").transient()).unwrap();
+        consumer.try_take().unwrap().unwrap().finish().unwrap();
+    }
 }

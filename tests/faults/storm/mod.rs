@@ -5,6 +5,7 @@
 mod ledger;
 mod worker;
 
+use std::ops::Range;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::sync::atomic::Ordering::SeqCst;
@@ -13,12 +14,25 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use ledger::{Ledger, Totals};
 use quoit::{QueueOptions, State, Store};
-use worker::{CALM, JOBS, ROUGH};
+use worker::{CALM, ROUGH};
 
 use crate::support::*;
 
-/// Kills between two audits.
-const ROUND: u64 = 200;
+/// Who works in a storm, and how hard it blows.
+struct Crew {
+    seats: Range<usize>,
+    /// The others must get on while one seat from each of these is stopped.
+    dispensable: &'static [Range<usize>],
+    capacity: usize,
+    /// Kills between two audits.
+    round: u64,
+    /// The most microseconds between two strikes.
+    lull: u64,
+}
+
+const CROWD: Crew = Crew { seats: 0..9, dispensable: &[0..3, 3..7, 7..9], capacity: 250, round: 200, lull: 1500 };
+/// It needs time to go solo and to open runs.
+const PAIR: Crew = Crew { seats: 9..12, dispensable: &[], capacity: 1000, round: 100, lull: 12_000 };
 
 #[derive(Debug, Default)]
 struct Counts {
@@ -29,6 +43,7 @@ struct Counts {
 }
 
 struct Storm<'a> {
+    crew: &'a Crew,
     path: &'a Path,
     random: &'a mut Rng,
     counts: &'a mut Counts,
@@ -38,6 +53,10 @@ struct Storm<'a> {
 }
 
 impl Storm<'_> {
+    fn worker(&mut self, seat: usize) -> &mut Child {
+        &mut self.workers[seat - self.crew.seats.start]
+    }
+
     fn hire(&mut self, seat: usize) -> Child {
         self.counts.workers += 1;
         // One in ten dies as it opens the store, which is when it recovers the worker before it.
@@ -50,26 +69,26 @@ impl Storm<'_> {
     }
 
     fn count_death(&mut self, seat: usize) {
-        let status = self.workers[seat].kill();
+        let status = self.worker(seat).kill();
         assert_eq!(status.signal(), Some(libc::SIGKILL), "the worker in seat {seat} failed: {status}");
         self.counts.kills += 1;
     }
 
     fn replace_the_dead(&mut self) {
-        for seat in 0..JOBS.len() {
-            if self.workers[seat].status().is_some() {
+        for seat in self.crew.seats.clone() {
+            if self.worker(seat).status().is_some() {
                 self.count_death(seat);
-                self.workers[seat] = self.hire(seat);
+                *self.worker(seat) = self.hire(seat);
             }
         }
     }
 
     fn strike(&mut self) {
-        let (seat, choice) = (self.random.usize(..JOBS.len()), self.random.u8(..10));
+        let (seat, choice) = (self.random.usize(self.crew.seats.clone()), self.random.u8(..10));
         let occupant = self.ledger.occupant(seat);
         // On a busy machine, most workers would otherwise be killed before they had done anything.
         if choice >= 6 || ![0, self.ledger.started(seat).load(SeqCst)].contains(&occupant.load(SeqCst)) {
-            return self.workers[seat].thaw();
+            return self.worker(seat).thaw();
         }
         let signal = if choice < 4 { libc::SIGKILL } else { libc::SIGSTOP };
         if signal == libc::SIGKILL {
@@ -78,19 +97,19 @@ impl Storm<'_> {
             self.counts.stops += 1;
         }
         if self.random.u8(..3) == 0 || self.ledger.fuse(seat).swap(signal as u64, SeqCst) != 0 {
-            self.workers[seat].signal(signal);
+            self.worker(seat).signal(signal);
         }
     }
 
     /// Stops some of the workers wherever they are, and requires that the others go round the store twice.
-    fn require_progress(&mut self, capacity: u64) {
-        let stopped = [self.random.usize(0..3), self.random.usize(3..7), self.random.usize(7..9)];
-        stopped.iter().for_each(|&seat| self.workers[seat].signal(libc::SIGSTOP));
+    fn require_progress(&mut self) {
+        let stopped: Vec<_> = self.crew.dispensable.iter().map(|seats| self.random.usize(seats.clone())).collect();
+        stopped.iter().for_each(|&seat| self.worker(seat).signal(libc::SIGSTOP));
         self.counts.stops += stopped.len() as u64;
-        let goal = self.ledger.progress().load(SeqCst) + 2 * capacity;
+        let goal = self.ledger.progress().load(SeqCst) + 2 * self.crew.capacity as u64;
         eventually("the workers that are not stopped make progress", || {
             self.replace_the_dead();
-            (0..JOBS.len()).filter(|seat| !stopped.contains(seat)).for_each(|seat| self.workers[seat].thaw());
+            self.crew.seats.clone().filter(|seat| !stopped.contains(seat)).for_each(|seat| self.worker(seat).thaw());
             self.ledger.progress().load(SeqCst) >= goal
         });
     }
@@ -98,8 +117,8 @@ impl Storm<'_> {
     /// Kills everyone. What they leave must be sound as it is, and must hold all that the ledger is owed,
     /// whether it is recovered in place or rebuilt from a copy.
     fn audit(mut self) {
-        (0..JOBS.len()).for_each(|seat| self.ledger.occupant(seat).store(0, SeqCst));
-        (0..JOBS.len()).for_each(|seat| self.count_death(seat));
+        self.crew.seats.clone().for_each(|seat| self.ledger.occupant(seat).store(0, SeqCst));
+        self.crew.seats.clone().for_each(|seat| self.count_death(seat));
         assert_sound(self.path);
         let copy = Scratch::memory();
         std::fs::copy(self.path, &copy.path).unwrap();
@@ -133,35 +152,41 @@ fn setting(name: &str, default: u64) -> u64 {
 
 #[test]
 fn in_memory_kills_and_pauses_lose_nothing() {
-    rage(&Scratch::memory(), 3 * ROUND);
+    rage(&Scratch::memory(), &CROWD, 3);
 }
 
 #[test]
 fn on_disk_kills_and_pauses_lose_nothing() {
-    rage(&Scratch::disk(), ROUND);
+    rage(&Scratch::disk(), &CROWD, 1);
 }
 
-fn rage(scratch: &Scratch, kills: u64) {
-    const CAPACITY: usize = 250;
-    let (kills, seed) = (setting("QUOIT_STORM_KILLS", kills), setting("QUOIT_STORM_SEED", 1));
+#[test]
+fn kills_and_pauses_of_a_lone_pair_lose_nothing() {
+    let scratch = Scratch::memory();
+    rage(&scratch, &PAIR, 2);
+    assert_eq!(has_had_runs(&scratch.path), may_go_solo());
+}
+
+fn rage(scratch: &Scratch, crew: &Crew, rounds: u64) {
+    let (kills, seed) = (setting("QUOIT_STORM_KILLS", rounds * crew.round), setting("QUOIT_STORM_SEED", 1));
     let start = Instant::now();
-    let options = small(CAPACITY).heap(1 << 20).queue(CALM, QueueOptions::new().max_attempts(None));
+    let options = small(crew.capacity).heap(1 << 20).queue(CALM, QueueOptions::new().max_attempts(None));
     options.queue(ROUGH, QueueOptions::new().lease(ms(10)).max_attempts(4)).create(&scratch.path).unwrap();
 
     let (mut random, mut counts) = (Rng::with_seed(seed), Counts::default());
     while counts.kills < kills {
-        let (end, ledger) = (counts.kills + ROUND, Ledger::beside(&scratch.path, true));
+        let (end, ledger) = (counts.kills + crew.round, Ledger::beside(&scratch.path, true));
         let mut storm =
-            Storm { path: &scratch.path, random: &mut random, counts: &mut counts, ledger, workers: vec![] };
-        storm.workers = (0..JOBS.len()).map(|seat| storm.hire(seat)).collect();
+            Storm { crew, path: &scratch.path, random: &mut random, counts: &mut counts, ledger, workers: vec![] };
+        storm.workers = crew.seats.clone().map(|seat| storm.hire(seat)).collect();
         while storm.counts.kills < end {
             storm.strike();
-            std::thread::sleep(Duration::from_micros(storm.random.u64(..1500)));
+            std::thread::sleep(Duration::from_micros(storm.random.u64(..crew.lull)));
             storm.replace_the_dead();
         }
-        storm.require_progress(CAPACITY as u64);
+        storm.require_progress();
         storm.audit();
-        if counts.kills / 1000 > (end - ROUND) / 1000 {
+        if counts.kills / 1000 > (end - crew.round) / 1000 {
             announce(&format!("{} kills in {:.1?}", counts.kills, start.elapsed()));
         }
     }

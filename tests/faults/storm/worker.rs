@@ -5,7 +5,9 @@ use std::path::Path;
 use std::sync::atomic::Ordering::SeqCst;
 
 use fastrand::Rng;
-use quoit::{DeadReason, Delivery, Envelope, Error, Filter, Message, Queue, Result, State, Store, Transaction};
+use quoit::{
+    DeadReason, Delivery, Envelope, Error, Filter, Message, Producer, Queue, Result, State, Store, Transaction,
+};
 
 use super::ledger::Ledger;
 use crate::support::*;
@@ -17,8 +19,8 @@ pub const ROUGH: &str = "rough";
 
 type Job = fn(&mut Worker);
 
-/// What each seat's workers do.
-pub const JOBS: [Job; 9] = [
+/// What each seat's workers do. The first nine seats are a crowd. The rest are a lone pair, and a visitor who disturbs them.
+pub const JOBS: [Job; 12] = [
     Worker::produce,
     Worker::produce,
     Worker::produce,
@@ -28,6 +30,9 @@ pub const JOBS: [Job; 9] = [
     Worker::consume,
     Worker::manage,
     Worker::recover,
+    Worker::stream_in,
+    Worker::stream_out,
+    Worker::visit,
 ];
 
 /// A body is its serial number, its producer, its length, and then a pattern that follows from those.
@@ -55,6 +60,8 @@ pub struct Worker {
     store: Store,
     calm: Queue,
     rough: Queue,
+    /// The last first delivery from each producer, at each priority.
+    latest: HashMap<(u64, u8), u64>,
 }
 
 /// The body of a child, whose argument is its seat, its number and a seed.
@@ -66,7 +73,7 @@ pub fn run(path: &Path) {
     let store = Store::options().janitor(random.bool()).open(path).unwrap();
     let (calm, rough) = (store.queue(CALM).unwrap(), store.queue(ROUGH).unwrap());
     ledger.started(seat).store(number, SeqCst);
-    JOBS[seat](&mut Worker { number, seat, random, ledger, store, calm, rough });
+    JOBS[seat](&mut Worker { number, seat, random, ledger, store, calm, rough, latest: HashMap::new() });
 }
 
 /// If the storm has asked for it, has the kernel signal this process in `nanos`.
@@ -171,8 +178,6 @@ impl Worker {
         let both = self.store.consumer("both", &[&self.calm, &self.rough]).unwrap();
         let (calm, rough) = (self.calm.consumer("calm").unwrap(), self.rough.consumer("rough").unwrap());
         let picky = self.rough.consumer("picky").unwrap().filter(Filter::new().property("marked", 1)).unwrap();
-        // The last first delivery from each producer, at each priority.
-        let mut latest = HashMap::new();
         loop {
             let (mut batch, limit) = (Vec::new(), self.random.usize(1..6));
             let taken = match self.next_step() {
@@ -182,16 +187,63 @@ impl Worker {
                 _ => both.take_batch_timeout(limit, &mut batch, ms(5)),
             };
             assert!(matches!(taken, Ok(_) | Err(Error::TimedOut)), "{taken:?}");
-            for job in batch.iter().filter(|job| job.destination() == CALM) {
-                let (serial, producer) = verify(job);
-                self.ledger.hold(serial, self.number);
-                assert!(!self.ledger.has_ended(serial), "message {serial} came again after its finish");
-                if job.delivery_count() == 1 {
-                    let before = latest.insert((producer, job.priority()), serial);
-                    assert!(before < Some(serial), "message {serial} came after {before:?}");
-                }
-            }
+            batch.iter().filter(|job| job.destination() == CALM).for_each(|job| _ = self.receive(job));
             batch.into_iter().for_each(|job| self.settle(job));
+        }
+    }
+
+    /// Checks a message of the calm queue, records its holder, and returns its serial number.
+    fn receive(&mut self, job: &Delivery<'_>) -> u64 {
+        let (serial, producer) = verify(job);
+        self.ledger.hold(serial, self.number);
+        assert!(!self.ledger.has_ended(serial), "message {serial} came again after its finish");
+        if job.delivery_count() == 1 {
+            let before = self.latest.insert((producer, job.priority()), serial);
+            assert!(before < Some(serial), "message {serial} came after {before:?}");
+        }
+        serial
+    }
+
+    fn push_short(&mut self, producer: &mut Producer) {
+        let serial = self.ledger.issue();
+        producer.push(Message::from(body(serial, self.number, 24)).transient()).unwrap();
+        self.ledger.accept(serial);
+    }
+
+    fn finish(&mut self, job: Delivery<'_>) {
+        let serial = self.receive(&job);
+        self.ledger.hold(serial, 0);
+        self.ledger.end(serial, || held(job.finish(), true));
+    }
+
+    fn stream_in(&mut self) {
+        let mut producer = self.calm.producer().unwrap();
+        loop {
+            self.next_step();
+            self.push_short(&mut producer);
+        }
+    }
+
+    fn stream_out(&mut self) {
+        let consumer = self.calm.consumer("lone").unwrap();
+        loop {
+            self.next_step();
+            self.finish(consumer.take().unwrap());
+        }
+    }
+
+    fn visit(&mut self) {
+        let calm = self.calm.clone();
+        loop {
+            std::thread::sleep(ms(self.random.u64(1..8)));
+            match self.next_step() {
+                0..30 => self.push_short(&mut calm.producer().unwrap()),
+                30..50 => {
+                    calm.consumer("visitor").unwrap().try_take().unwrap().into_iter().for_each(|job| self.finish(job))
+                }
+                50..60 => calm.peek_many(4, &Filter::new()).unwrap().iter().for_each(|message| _ = verify(message)),
+                _ => _ = self.store.maintain().unwrap(),
+            }
         }
     }
 
