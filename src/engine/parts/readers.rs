@@ -10,6 +10,9 @@ use crate::format::record::Label;
 use crate::format::ring::{Kind, RingCell};
 use crate::format::word::{Place, State, Word};
 
+/// No cell is this, since no run starts at the last slot. Zero would not do: it is a cell of the lap that wraps.
+const UNWATCHED: RingCell = RingCell(u64::MAX);
+
 /// Where one reader is in one ring.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C, align(128))]
@@ -99,7 +102,7 @@ impl<'a, M: Machine> Readers<'a, M> {
     pub(super) fn went_solo(self, reader: &mut Reader, is_in_use: bool) {
         let Place { queue, level, .. } = reader.place();
         reader.solo_from = if is_in_use { self.arena.cells().end(queue, level) } else { 0 };
-        reader.watched = RingCell(0);
+        reader.watched = UNWATCHED;
     }
 
     /// The front and the word of the message at the reader's position, if that is in a run and is not pinned.
@@ -157,7 +160,7 @@ impl<'a, M: Machine> Readers<'a, M> {
     /// live there has been parked. Returns what it has come to.
     pub(super) fn jump(self, reader: &mut Reader, position: u64) -> Sight {
         let (geo, cells) = (&self.arena.geo, self.arena.cells());
-        (reader.position, reader.run_end, reader.watched) = (reader.position.max(position), 0, RingCell(0));
+        (reader.position, reader.run_end, reader.watched) = (reader.position.max(position), 0, UNWATCHED);
         loop {
             match cells.look(reader.ring, reader.position) {
                 Sight::Lapped(later) => {
