@@ -41,6 +41,8 @@ pub enum Rule {
     UnfoldOverwrittenRun,
     /// A taker watches one position of a run only while nobody else can have taken that message out.
     WatchOnlyWhileSolo,
+    /// A pinned message is never added to a run: it can be taken out without ending the privilege of a taker that watches.
+    NoPinnedAppend,
     /// A taker that has found a later message of a run reads the earlier positions again.
     RereadRun,
     /// Park a live entry before overwriting its cell.

@@ -279,13 +279,14 @@ impl<M: Machine> Pushes<'_, M> {
         self.arena.conditions().announce_again(place.queue, 1);
     }
 
-    /// Opens a run if that seems worth it: a taker which is not solo would have to search the run at each look.
+    /// Opens a run if that seems worth it: a taker which is not solo would have to search the run at each look, and a
+    /// producer of pinned messages would leave it at once.
     #[cold]
     #[inline(never)]
     fn link_with_cell(self, actor: &Actor, lane: &mut Lane, slot: u32, flag: Word, announces: bool) {
         let (arena, queue, Lane { tail, stretch }) = (self.arena, lane.queue(), lane);
         let (front, span) = (arena.states().front(slot), arena.geo.span());
-        let pays = || M::PATIENCE == 0 || arena.solo().is_granted(Domain::takes(queue));
+        let pays = || M::PATIENCE == 0 || (flag == Word::FREE && arena.solo().is_granted(Domain::takes(queue)));
         let has_room = || stretch.numbers().start == slot + 1 && arena.slots().seems_to_have(stretch, span as u32 - 1);
         let publish = |ready: Word| {
             arena.states().publish(front, ready.pinned_like(flag));
@@ -421,7 +422,10 @@ impl<M: Machine> Pushes<'_, M> {
         let (queue, event) = (lane.queue(), arena.events().begin(Kind::Push, lane.queue(), slot, 0));
         if draft.due == 0 {
             let front = arena.states().front(slot);
-            let link = Link { is_in_run: lane.tail.run.slots().first() == Some(front.slot), flag, announces: false };
+            // A taker that watches a run looks only for a word that is not pinned.
+            let may_append = !pinned || !arena.obeys(Rule::NoPinnedAppend);
+            let is_in_run = may_append && lane.tail.run.slots().first() == Some(front.slot);
+            let link = Link { is_in_run, flag, announces: false };
             if link.is_in_run {
                 lane.stretch = Stretch::default();
             }

@@ -200,7 +200,9 @@ impl<'a, M: Machine> Slots<'a, M> {
                 && let Some(slot) = self.claim_among(actor, self.spare())
             {
                 flags.raise(Flag::SlotDebt);
-                self.arena.solo().resign(actor, Domain::CLAIMS);
+                if self.arena.obeys(Rule::FlagEndsSolo) {
+                    self.arena.solo().resign(actor, Domain::CLAIMS);
+                }
                 return Some(slot);
             }
         }
