@@ -146,7 +146,8 @@ impl<'a, M: Machine> Rings<'a, M> {
             // From the last, so that a taker which finds one of these cells finds all that follow.
             for offset in (1..geo.span()).rev() {
                 let position = place.rank.wrapping_add(offset);
-                if let (stale, ..0) = self.arena.cells().own(tail.ring, position) {
+                // The CAS can lose to a linker that was paused while it unfolded an earlier lap.
+                while let (stale, ..0) = self.arena.cells().own(tail.ring, position) {
                     let own = RingCell::new(geo.lap(position), old.slot() + offset as u32);
                     _ = mem.cas(geo.cell(tail.ring, position), stale.0, own.0, Pair::Cell);
                 }
