@@ -56,7 +56,10 @@ impl Peer {
     /// Tries to go solo in a domain that it has joined, and says whether it is.
     pub fn go_solo(&mut self, domain: Domain) -> bool {
         self.arena.mem.register();
-        self.arena.solo().offer(&mut self.actor, domain);
+        if self.arena.solo().offer(&mut self.actor, domain) && domain != Domain::CLAIMS {
+            let held = self.arena.states().held_by(&self.actor, 0);
+            self.arena.solo().note_takes(&mut self.actor, domain, held);
+        }
         self.arena.solo().is_solo(&self.actor, domain)
     }
 
@@ -87,16 +90,21 @@ impl Peer {
 
     /// The same in steps, which any actor may take.
     pub fn reserve_and_publish(&mut self, letter: char) -> bool {
+        self.push_in_steps(letter, Admission::push(DEFAULT_LEVEL), false).is_some()
+    }
+
+    /// Those steps, with any admission. The message is `pinned` as if it had a ticket.
+    pub fn push_in_steps(&mut self, letter: char, admission: Admission, pinned: bool) -> Option<Identity> {
         let (pushes, body, draft) = (self.arena.pushes(), [letter as u8], Self::draft(0));
-        let (content, admission) = (Content::plain(&body), Admission::push(draft.facts.priority));
+        let content = Content::plain(&body);
         let room = match pushes.reserve(&mut self.actor, self.lane.stretch(), content.shape().unwrap(), admission) {
-            Err(Fault::Full) => return false,
+            Err(Fault::Full) => return None,
             room => room.unwrap(),
         };
         self.arena.contents().write(room.extent, &content);
         pushes.seal(&room, &draft);
-        pushes.publish(&mut self.actor, &mut self.lane, &room, &draft, false);
-        true
+        pushes.publish(&mut self.actor, &mut self.lane, &room, &draft, pinned);
+        Some(room.identity)
     }
 
     /// Pushes a short message for each of `letters`, and returns the first's id. There must be room.
