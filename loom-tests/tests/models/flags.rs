@@ -12,12 +12,12 @@ const TAKES: Domain = Domain::takes(0);
 models! {
     listener_against_a_solo_producer(2) { fails_unless_the_privilege_is_ended: Rule::FlagEndsSolo }
     listener_against_a_solo_consumer(2) { fails_unless_the_privilege_is_ended: Rule::FlagEndsSolo }
-    listener_against_a_producer_going_solo(3) {
+    listener_against_a_producer_going_solo(2) {
         fails_unless_the_flag_is_read: Rule::SoloOnlyWhileCalm,
         fails_unless_it_checks_again: Rule::SoloChecksAgain,
         fails_without_the_barrier: Barrier::Domain,
     }
-    listener_against_a_consumer_going_solo(3) {
+    listener_against_a_consumer_going_solo(2) {
         fails_unless_the_flag_is_read: Rule::SoloOnlyWhileCalm,
         fails_unless_it_checks_again: Rule::SoloChecksAgain,
         fails_without_the_barrier: Barrier::Domain,

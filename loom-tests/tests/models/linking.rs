@@ -86,7 +86,8 @@ fn slot_reuse(run: &Run) {
 /// A taker whose cell has become a tombstone never takes the slot's next message out of turn, or twice.
 fn take_against_reuse(run: &Run) {
     let store = Store::new(run, Sizes { capacity: 1, ring: 1, ..SMALL });
-    let [mut one, other] = store.peers();
+    let [mut one, mut other] = store.peers();
+    assert!(!one.look() && !other.look());
     one.push("a");
     let work = |peer: &mut Peer| peer.won = peer.consume() && peer.try_push('b');
     let [one, mut other] = store.race([one.runs(work), other.runs(|peer| _ = peer.look() && peer.consume())]);
@@ -117,8 +118,10 @@ fn helped_linker(run: &Run) {
 /// A message that is promoted, taken and sent to the back while its push is under way is not lost.
 fn promote_against_linking(run: &Run) {
     let store = Store::new(run, SMALL);
-    let [mut producer, manager] = store.peers();
+    let [mut producer, mut manager] = store.peers();
     producer.aim();
+    // A first look scans the parked set, which need not be part of the race.
+    assert!(!producer.look() && !manager.look());
     let [mut producer, _] = store.race([
         producer.runs(|peer| {
             peer.push("a");
