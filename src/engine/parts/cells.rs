@@ -119,6 +119,9 @@ impl<M: Machine> Cells<'_, M> {
         let (geo, hint) = (&self.arena.geo, self.tail_hint(queue, level));
         let (ring, cells) = (geo.ring(queue, level), geo.sizes().ring);
         require(hint < limit, "its tail hint is out of range")?;
+        // A linker starts there, and reads only that position's own cell.
+        let is_usable = self.look(ring, hint) == Sight::Unwritten || self.own(ring, hint).1 >= 0;
+        require(is_usable, "its tail hint is inside a run")?;
         let laps = self.own(ring, geo.span_start(hint)).1.max(0) as u64;
         let start = if laps == 0 { hint } else { geo.span_start(hint).saturating_add(laps.saturating_mul(cells)) };
         let start = start.min(limit);

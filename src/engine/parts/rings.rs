@@ -355,6 +355,11 @@ impl<'a, M: Machine> Rings<'a, M> {
         if !self.is_linked(slot, place) {
             return require(rank <= end && in_hand(), "it is ready, but no cell names it");
         }
+        // In a small ring a lap wraps sooner than a rank.
+        require(rank < end || rank < cells.end(place.queue, place.level), "it is ready, but past the end of its ring")?;
+        let geo = &self.arena.geo;
+        let (first, laps) = cells.own(geo.ring(place.queue, place.level), geo.span_start(rank));
+        require(laps == 0 || first.kind() == Kind::Single || in_hand(), "it is ready, but under a later run")?;
         require(rank >= cells.head_hint(place.queue, place.level) || in_hand(), "it is ready, but behind the head hint")
     }
 
