@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use quoit::engine::rules::Rule;
-use quoit_sim::crash::{AGES, CASES, Fault, Passed, Scenario, Trial, VARIANTS, scenario, scenarios};
+use quoit_sim::crash::{AGES, CASES, Fault, Passed, Reached, Scenario, Trial, VARIANTS, scenario, scenarios};
 
 fn named(name: &str) -> Scenario {
     scenario(name, 0).unwrap_or_else(|| panic!("there is no scenario {name}"))
@@ -70,11 +70,19 @@ fn a_failed_sync_is_reported_and_never_turns_into_success() {
 
 #[test]
 fn random_interleavings_keep_every_promise() {
-    let mut deliveries = 0;
+    let (mut deliveries, mut trials) = (0, [0; 6]);
     for seed in 0..10_000 {
         let random = scenario("random", seed).unwrap();
-        explore(&random, Fault::Shuffle, seed, 1, |passed| deliveries += passed.deliveries.len());
+        explore(&random, Fault::Shuffle, seed, 1, |passed| {
+            deliveries += passed.deliveries.len();
+            let Reached { opened, appended, late, shut, unfolded, swift } = passed.reached;
+            for (trials, count) in trials.iter_mut().zip([opened, appended, late, shut, unfolded, swift]) {
+                *trials += u32::from(count != 0);
+            }
+        });
     }
+    println!("trials with a run, an append, a late one, a shutting, an unfolding and a swift take: {trials:?}");
+    assert!(trials.iter().all(|&trials| trials >= 100), "few trials reach some step of a run: {trials:?}");
     for written in scenarios() {
         (0..30).for_each(|seed| explore(&written, Fault::Shuffle, seed, 1, drop));
     }
@@ -104,7 +112,9 @@ fn counters_at_their_limits_change_nothing() {
     for scenario in scenarios() {
         let run = |age: u64| {
             let trial = Trial { steps: [u64::MAX, 0], ..Trial::new(&scenario, Fault::Freeze, 6 * age * VARIANTS + 3) };
-            trial.run(false).unwrap_or_else(|failure| panic!("{failure}"))
+            let passed = trial.run(false).unwrap_or_else(|failure| panic!("{failure}"));
+            // Where a ring begins decides which messages are in runs.
+            Passed { reached: Reached::default(), ..passed }
         };
         // These draws differ only in their age.
         (1..AGES).for_each(|age| assert_eq!(run(age), run(0), "{}", scenario.name));
@@ -116,6 +126,25 @@ fn a_sleeper_outlives_a_producer_killed_between_listing_and_waking() {
     let mut rescues = 0;
     explore(&named("wake"), Fault::Kill, 0, 1, |passed| rescues += passed.rescues);
     assert!(rescues > 0, "no kill fell between the listing and the wake-up");
+}
+
+#[test]
+fn the_scenarios_for_runs_come_to_the_steps_that_they_are_for() {
+    let reaches = |name: &str, count: fn(Reached) -> u32| {
+        // These draws have no lease, and between them have every age, on a disk and in memory.
+        for draw in [0, 1, 3, 4, 7] {
+            let mut total = 0;
+            explore(&named(name), Fault::Freeze, draw * VARIANTS, 1, |passed| total += count(passed.reached));
+            assert!(total > 0, "{name} misses its step in draw {draw}");
+        }
+    };
+    reaches("run-append", |reached| reached.appended);
+    reaches("run-late", |reached| reached.late);
+    reaches("run-late-kept", |reached| reached.late);
+    reaches("run-sleeper", |reached| reached.shut.min(reached.late));
+    reaches("run-unfold", |reached| reached.unfolded);
+    reaches("swift", |reached| reached.swift);
+    reaches("swift-listened", |reached| reached.swift);
 }
 
 #[test]

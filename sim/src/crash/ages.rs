@@ -24,7 +24,9 @@ struct Limits {
 }
 
 /// Ages an empty store. Odd ages wrap each counter's own width, and even ones the narrower copies of it.
-pub fn age(machine: &Machine, age: u64) {
+///
+/// The lap in which a position wraps has no runs. A ring that `starts_lap` has one or two whole laps before that one.
+pub fn age(machine: &Machine, age: u64, starts_lap: bool) {
     if age == 0 {
         return;
     }
@@ -45,7 +47,8 @@ pub fn age(machine: &Machine, age: u64) {
     (header::ROOM_FUTEX..=header::JANITOR_FUTEX).for_each(|at| set(at, below(limits.futex)));
     (0..geo.slot_count()).for_each(|slot| set(geo.back(slot) + back::LIFE, below(limits.birth)));
     for number in [MAIN, NEXT] {
-        let (entry, version, end) = (geo.queue(number), below(limits.version), below(limits.position));
+        let (entry, version, laps) = (geo.queue(number), below(limits.version), age.div_ceil(2) + age % 2);
+        let end = if starts_lap { limits.position - laps * geo.sizes().ring } else { below(limits.position) };
         set(entry + queue::FUTEX, below(limits.futex));
         set(entry + queue::VERSION, version);
         for logged in (0..geo.sizes().log).map(|back| version.wrapping_sub(back)) {

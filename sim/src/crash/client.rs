@@ -15,13 +15,14 @@ use quoit::engine::parts::events::{Heard, SAMPLE_BYTES};
 use quoit::engine::parts::slots::Admission;
 use quoit::engine::parts::solo::Domain;
 use quoit::format::directory::Role;
+use quoit::format::header;
 use quoit::format::record::{EXPIRES, FRONT_WORDS, Facts, Identity, PERSISTENT, Shape};
 use quoit::format::word::{Ending, Reason, State};
 
 use super::holder::Holding;
 use super::ledger::{Intent, Ledger, noise};
 use super::machine::{Sim, fail, require};
-use super::script::{Op, SETTINGS, SMALL, Spec};
+use super::script::{MAIN, Op, SETTINGS, SMALL, Spec};
 
 /// A pin, and what was read under it.
 struct Pin {
@@ -117,6 +118,10 @@ impl Client {
                 let is_hurried = matches!(state, Some(State::Held { report: 0, .. }));
                 require!(is_hurried != machine.build.leases, "the last take leaves {state:?}");
             }
+            Op::Estimate(length) => {
+                let found = sim.census().estimate(MAIN);
+                require!(found == length, "the estimate is {found}, not {length}");
+            }
             Op::Tick(milliseconds) => {
                 sim.mem.step();
                 machine.tick(milliseconds);
@@ -138,6 +143,7 @@ impl Client {
             Op::Listen => {
                 self.part(sim);
                 self.join(sim, Role::Listener).cursor = Some(sim.events().cursor());
+                ledger(sim).listeners[process] = Some(machine.now.get());
             }
             Op::Ticket(message) => {
                 self.part(sim);
@@ -173,6 +179,7 @@ impl Client {
     fn part(&mut self, sim: &Sim<'_>) {
         if let Some(seat) = self.seat.take() {
             intent(sim).parts = true;
+            ledger(sim).listeners[sim.mem.process] = None;
             sim.membership().leave(seat.actors[0].number() / 2);
         }
     }
@@ -245,19 +252,26 @@ impl Seat {
         lanes.entry((spec.queue, level)).or_insert_with(|| sim.pushes().lane(spec.queue, level))
     }
 
+    /// Pushes a batch, or one message by itself.
     fn push(&mut self, sim: &Sim<'_>, specs: &[Spec]) -> bool {
         let (mut batch, mut pushed) = (Batch::default(), Vec::new());
         for &spec in specs {
             let (number, draft, body) = draft(sim, spec);
             let lane = Self::lane(&mut self.lanes, sim, &mut self.actors[0], spec);
-            let Ok(id) = sim.pushes().push(&mut self.actors[0], lane, &draft, &Content::plain(&body), Some(&mut batch))
-            else {
+            let (barred, vacancies) = (spec.priority != 10 && owes_all_room(sim), ledger(sim).vacancies);
+            let batch = (specs.len() > 1).then_some(&mut batch);
+            let Ok(id) = sim.pushes().push(&mut self.actors[0], lane, &draft, &Content::plain(&body), batch) else {
                 intent(sim).drafts.clear();
                 break;
             };
             require!(ledger(sim).messages[number].id == Some(id), "message {number} is stored under another id");
+            require!(
+                !barred || ledger(sim).vacancies != vacancies,
+                "message {number} gets a slot that the reserve is owed"
+            );
             pushed.push(number);
         }
+        ledger(sim).require_events(sim.mem.process, pushed.len());
         let completed = sim.pushes().complete(&self.actors[0], specs[0].queue, batch).is_ok();
         pushed.iter().for_each(|&number| ledger(sim).messages[number].promised.kept |= completed);
         completed && pushed.len() == specs.len()
@@ -268,6 +282,7 @@ impl Seat {
         let (message, draft, body) = draft(sim, spec);
         let ([actor, keeper], content) = (&mut self.actors, Content::plain(&body));
         let lane = Self::lane(&mut self.lanes, sim, actor, spec);
+        sim.pushes().renew(actor, lane, false);
         let room = sim.pushes().reserve(actor, lane.stretch(), content.shape()?, Admission::push(spec.priority))?;
         sim.contents().write(room.extent, &content);
         if matches!(op, Op::Abort(_)) {
@@ -362,6 +377,14 @@ impl Seat {
         ledger(sim).queues.push((name, queue));
         self.push(sim, &[SMALL.to(queue)])
     }
+}
+
+/// Whether the store is known to be in debt for slots, and has no more vacant than the reserve needs.
+fn owes_all_room(sim: &Sim<'_>) -> bool {
+    let machine = sim.mem.machine;
+    let is_vacant = |&slot: &u32| matches!(machine.word(slot).state(), State::Free | State::Retired { .. });
+    let spares = sim.geo.sizes().spare_slots as u32;
+    machine.peek(header::SLOT_DEBT) != 0 && (0..sim.geo.capacity() + spares).filter(is_vacant).count() as u32 <= spares
 }
 
 /// Pins a message, and says whether it was there.

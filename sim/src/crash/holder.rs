@@ -71,6 +71,8 @@ impl Seat {
         let taker = self.takers.entry((queue, filters)).or_insert_with(|| sim.takes().taker(actor, queue));
         begin(sim);
         intent(sim).takes = Some(filters);
+        let is_swift = sim.mem.at_once(|| sim.cursors().next_in_run(&taker.cursor).is_some());
+        ledger(sim).reached.swift += u32::from(is_swift);
         let taken = match how {
             How::Matching => sim.takes().take_matching(actor, taker, false, |extent| is_marked(&read(sim, extent))),
             _ => sim.takes().take(actor, taker, how == How::Unfailed),
@@ -85,6 +87,7 @@ impl Seat {
         let body = read(sim, taken.extent);
         let Some(turn) = intent(sim).turn else { fail("a take changed no word".into()) };
         let ledger = ledger(sim);
+        ledger.require_events(sim.mem.process, 1);
         let number = ledger.turns[turn].message;
         let (message, counts) = (&ledger.messages[number], taken.head.counts());
         require!(message.id == Some(taken.head.identity(taken.claim.slot())), "message {number} changes its id");
@@ -111,7 +114,9 @@ impl Seat {
         let (outcome, send) = match *op {
             Op::Finish => {
                 intent(sim).result = Some(Vec::new());
-                (sim.finishes().finish(actor, claim), None)
+                let outcome = sim.finishes().finish(actor, claim);
+                ledger(sim).require_events(sim.mem.process, outcome.is_ok().into());
+                (outcome, None)
             }
             Op::FinishWith(len) => {
                 let outcome = sim.finishes().finish_with(actor, claim, Some(&result(sim, &holding, len)));

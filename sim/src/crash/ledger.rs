@@ -9,6 +9,7 @@ use quoit::format::record::Identity;
 use quoit::format::word::{Ending, Move, PROMOTED, Reason, State, Tally, Verb, Word};
 
 use super::machine::{Machine, fail, require};
+use super::runs::{Arrivals, Reached};
 use super::script::{SETTINGS, Spec};
 
 /// The step of something that has not happened.
@@ -71,6 +72,8 @@ pub struct Message {
     pub born: u64,
     /// Since when takers must be able to find it.
     pub findable: u64,
+    /// Whether it was added to a run, and has not left that position.
+    pub is_appended: bool,
     /// The process whose solo actor has marked it, and so is bound to take it. Other takers may pass it.
     pub withheld: Option<usize>,
     /// When its latest move began, and the plan.
@@ -161,6 +164,8 @@ pub struct Intent {
     pub hit: bool,
     pub reports: bool,
     pub parts: bool,
+    /// The events that it has numbered.
+    pub events: usize,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -186,6 +191,12 @@ pub struct Ledger {
     pub rescues: u32,
     /// Events that listeners have heard.
     pub heard: u32,
+    /// For each process that listens, the step at which it had joined.
+    pub listeners: [Option<u64>; PROCESSES],
+    /// How often a slot has become free or retired.
+    pub vacancies: u64,
+    pub arrivals: Arrivals,
+    pub reached: Reached,
 }
 
 impl Ledger {
@@ -206,6 +217,7 @@ impl Ledger {
             standing: Standing::default(),
             born: machine.now.get(),
             findable: NEVER,
+            is_appended: false,
             withheld: None,
             moved: (0, None),
             reshuffles: 0,
@@ -262,11 +274,20 @@ impl Ledger {
             let message = &mut self.messages[number];
             require!(message.withheld != Some(process), "p{process} returned, and still withholds message {number}");
             if message.lister.take_if(|lister| *lister == process).is_some() {
-                let hidden = matches!(message.state, State::Ready(_)) && message.findable == NEVER;
+                // A late append cannot be parked once a solo consumer is bound to take it.
+                let is_being_taken = message.is_appended && message.withheld.is_some();
+                let hidden = matches!(message.state, State::Ready(_)) && message.findable == NEVER && !is_being_taken;
                 require!(!hidden, "p{process} returned before message {number} was listed");
                 message.armed = now;
             }
         }
+    }
+
+    /// Checks that an operation which has pushed, taken or finished `count` messages has told any listener.
+    pub fn require_events(&self, process: usize, count: usize) {
+        let intent = &self.intents[process];
+        let is_heard = self.listeners.iter().flatten().any(|&joined| joined <= intent.began.0);
+        require!(!is_heard || intent.events >= count, "p{process} keeps an event from a listener");
     }
 
     /// Whether a solo consumer has had a mark at any time since the operation of `process` began.
@@ -298,19 +319,8 @@ impl Ledger {
         }
     }
 
-    pub fn cell_written(&mut self, machine: &Machine, at: usize, value: u64) {
-        let Some(&Some(number)) = self.slots.get(Cell(value).slot() as usize) else { return };
-        let (message, geo, now) = (&mut self.messages[number], &machine.build.geo, machine.now.get());
-        if let State::Ready(place) = message.state
-            && at == geo.cell(geo.ring(place.queue, place.level), place.rank)
-            && message.findable == NEVER
-        {
-            (message.findable, message.standing.from, message.standing.until) = (now, now, now);
-            message.releasing = false;
-        }
-    }
-
     pub fn word_changed(&mut self, machine: &Machine, process: usize, slot: u32, old: State, new: State) {
+        self.vacancies += u64::from(matches!(new, State::Free | State::Retired { .. }));
         match (old, new) {
             (State::Free, State::Writing { .. }) => return self.intents[process].claimed = machine.now.get(),
             (State::Retired { .. }, _) if old.result_owed_by().is_some() => {
@@ -336,6 +346,8 @@ impl Ledger {
         };
         let message = &mut self.messages[number];
         message.state = new;
+        let was_appended = message.is_appended;
+        message.is_appended &= old == new;
         if old != new && std::mem::replace(&mut message.blocks, NEVER) != NEVER {
             self.unblocked[usize::from(message.queue)] = machine.now.get();
         }
@@ -350,6 +362,10 @@ impl Ledger {
             }
             (State::Held { .. }, State::Held { .. }) => self.report(process, number, old != new),
             _ if old == new => {}
+            // It was added to a run that had been shut.
+            (State::Ready(_), State::Parked(_)) if was_appended => {
+                message.findable = message.findable.min(machine.now.get());
+            }
             // Its position was lapped before it was listed.
             (State::Ready(_), State::Parked(_)) if message.findable == NEVER => {
                 let now = machine.now.get();
@@ -372,6 +388,9 @@ impl Ledger {
             (_, State::Moving(plan)) => self.begin_move(machine, process, number, old, plan),
             (State::Writing { .. } | State::Moving(_) | State::Staged(_), _) => {
                 self.land(machine, process, number, old);
+                if let (State::Writing { .. }, State::Ready(place)) = (old, new) {
+                    self.pushed(machine, process, slot, number, place);
+                }
             }
             _ => fail(format!("message {number} goes from {old:?} to {new:?}")),
         }

@@ -10,8 +10,10 @@ use quoit::engine::rules::Rule;
 use quoit::engine::{Arena, Host, Memory};
 use quoit::format::directory::{Settings, peer};
 use quoit::format::geometry::Geometry;
+use quoit::format::header;
 use quoit::format::record::{Head, LABEL};
-use quoit::format::word::Word;
+use quoit::format::ring::RingCell;
+use quoit::format::word::{TOP_LEVEL, Word};
 
 use super::disk::{Disk, LINE};
 use super::ledger::Ledger;
@@ -64,6 +66,10 @@ enum Meaning {
     Mark(u8),
     /// A ring's cell.
     Cell,
+    /// The gaps of the ring of this queue and level.
+    Gaps(u8, u8),
+    /// The count of events.
+    Events,
     Other,
 }
 
@@ -77,7 +83,9 @@ fn meanings(geo: &Geometry, words: usize) -> Vec<Meaning> {
     }
     for queue in 0..sizes.queues as u16 {
         meanings[geo.ring(queue, 1)..geo.file_words(usize::from(queue) + 1)].fill(Meaning::Cell);
+        (1..=TOP_LEVEL).for_each(|level| meanings[geo.gaps(queue, level)] = Meaning::Gaps(queue as u8, level));
     }
+    meanings[header::EVENT_TAIL] = Meaning::Events;
     meanings
 }
 
@@ -101,6 +109,8 @@ pub struct Machine {
     pub fuel: Cell<u64>,
     /// Whether only steps that change something use fuel. Stopping for good before any other is no different.
     pub coarse: Cell<bool>,
+    /// Whether a process stops when it is halfway through opening a run or adding to one.
+    pub trips: Cell<bool>,
     pub wall: Cell<u64>,
     pub monotonic: Cell<u64>,
     /// By peer, the process that has its lock.
@@ -124,6 +134,7 @@ impl Machine {
             now: Cell::new(1),
             fuel: Cell::new(0),
             coarse: Cell::new(false),
+            trips: Cell::new(false),
             wall: Cell::new(1_700_000_000_000),
             monotonic: Cell::new(1000),
             locks: RefCell::new(vec![None; build.geo.sizes().peers as usize]),
@@ -209,8 +220,15 @@ impl Machine {
                 ledger.word_changed(self, process, slot.into(), Word(old).state(), Word(value).state())
             }
             Meaning::Mark(actor) => ledger.mark_written(self, process, actor.into(), value),
-            Meaning::Cell => ledger.cell_written(self, at, value),
+            Meaning::Cell => ledger.cell_written(self, process, at, [old, value].map(RingCell)),
+            Meaning::Gaps(queue, level) => {
+                ledger.arrivals.gaps_written(process, queue.into(), level, self.build.geo.span())
+            }
+            Meaning::Events => ledger.intents[process].events += 1,
             Meaning::Other => {}
+        }
+        if self.trips.get() && ledger.arrivals.is_halfway(process) {
+            self.fuel.set(0);
         }
     }
 
@@ -218,6 +236,10 @@ impl Machine {
         if let Meaning::State(slot) = self.meanings[at] {
             let pin = if Word(value).is_pinned() { ", pinned" } else { "" };
             self.say(format_args!("p{process}     slot {slot} becomes {:?}{pin}", Word(value).state()));
+        } else if let Meaning::Cell = self.meanings[at] {
+            let cell = RingCell(value);
+            let (kind, slot, lap) = (cell.kind(), cell.slot(), cell.ahead_of(0));
+            self.say(format_args!("p{process}     cell [{at}] becomes {kind:?}, with slot {slot} in lap {lap}"));
         } else {
             self.say(format_args!("p{process}     [{at}] = {value:#x}"));
         }
@@ -239,6 +261,14 @@ impl Port<'_> {
     /// Begins an operation.
     pub fn renew_budget(&self) {
         self.budget.set(BUDGET);
+    }
+
+    /// Runs `look`, which only reads, with nobody else moving.
+    pub fn at_once<T>(&self, look: impl FnOnce() -> T) -> T {
+        let was_coarse = self.machine.coarse.replace(true);
+        let found = look();
+        self.machine.coarse.set(was_coarse);
+        found
     }
 
     /// A step that changes something.

@@ -15,6 +15,7 @@ mod script;
 
 mod ledger;
 mod machine;
+mod runs;
 
 mod ages;
 mod client;
@@ -33,6 +34,7 @@ mod rules;
 
 pub use ages::AGES;
 pub use rules::CASES;
+pub use runs::Reached;
 pub use scenarios::{Scenario, all as scenarios};
 pub use trial::{Failure, Fault, Passed, Trial, VARIANTS};
 

@@ -104,7 +104,9 @@ impl World {
         ledger.turns.iter_mut().for_each(|turn| turn.landed = Some(State::Free));
         ledger.killed = Default::default();
         ledger.solo_marks = 0;
+        ledger.listeners = Default::default();
         *machine.ledger.borrow_mut() = ledger;
+        self.count_arrivals_afresh();
         machine.watched.set(true);
     }
 }
@@ -183,6 +185,7 @@ fn adopt(sim: &Sim<'_>, number: usize, message: &mut Message, found: Option<Stat
         standing,
         timer: (due.unwrap_or(0), standing),
         releasing: false,
+        is_appended: false,
         withheld: None,
         blocks: kept.map_or(NEVER, |_| now),
         findable: place.map_or(NEVER, |_| now),

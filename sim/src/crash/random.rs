@@ -4,7 +4,7 @@ use fastrand::Rng;
 use quoit::format::geometry::Sizes;
 use quoit::format::word::Tally;
 
-use super::scenarios::{Scenario, TINY, WIDE};
+use super::scenarios::{RUNS, Scenario, TINY, WIDE};
 use super::script::{How, LEASE, MAIN, NEXT, Op, SMALL, Send, Spec, To};
 
 /// The name of every such scenario.
@@ -13,6 +13,9 @@ pub const NAME: &str = "random";
 /// Two to four processes that do anything, in a store of a few slots.
 pub fn scenario(seed: u64) -> Scenario {
     let rng = &mut Rng::with_seed(!seed);
+    if one_in(rng, 3) {
+        return streaming(rng);
+    }
     let sizes = Sizes {
         capacity: rng.u64(2..=6),
         ring: 1 << rng.u32(..=3),
@@ -31,9 +34,42 @@ pub fn scenario(seed: u64) -> Scenario {
         name: NAME,
         sizes,
         needs_lease: false,
+        starts_lap: false,
         setup,
         race: (0..rng.usize(2..=4)).map(|_| script(rng)).collect(),
     }
+}
+
+/// Process 0 pushes at one level, process 1 mostly takes, and up to two more get in their way.
+fn streaming(rng: &mut Rng) -> Scenario {
+    let sizes = Sizes { capacity: rng.u64(4..=12), ring: 4 << rng.u32(..2), hint_every: 1 << rng.u32(..2), ..RUNS };
+    let (plain, take) = (SMALL.volatile().bytes(9).priority(9), Op::Take(MAIN, How::Plain));
+    let push = |rng: &mut Rng| match rng.u8(..16) {
+        0 => Op::Push(spec(rng).priority(9)),
+        1 => Op::Submit(plain),
+        2 => Op::Abort(plain),
+        3 => Op::Batch(vec![plain; 2]),
+        4 | 5 => Op::Push(SMALL.priority(9)),
+        _ => Op::Push(plain),
+    };
+    let consume = |rng: &mut Rng| match rng.u8(..8) {
+        0 => vec![Op::Take(MAIN, How::Waiting), Op::Finish],
+        1 => vec![take.clone(), settlement(rng)],
+        _ => vec![take.clone(), Op::Finish],
+    };
+    let meddle = |rng: &mut Rng| match rng.u8(..6) {
+        0 | 1 => vec![push(rng)],
+        2 => consume(rng),
+        3 => vec![Op::Remove(rng.usize(2..9))],
+        _ => phrase(rng),
+    };
+    // After a whole run the consumer is solo and in a hurry, and watches those that follow.
+    let warm = if one_in(rng, 3) { 0 } else { 4 };
+    let setup = vec![(0, vec![Op::Push(plain); warm]), (1, vec![[take.clone(), Op::Finish]; warm].concat())];
+    let mut race: Vec<Vec<Op>> = vec![(0..rng.usize(3..10)).map(|_| push(rng)).collect()];
+    race.push((0..rng.usize(2..10)).flat_map(|_| consume(rng)).collect());
+    race.extend((0..rng.usize(..3)).map(|_| (0..rng.usize(1..5)).flat_map(|_| meddle(rng)).collect()));
+    Scenario { name: NAME, sizes, needs_lease: false, starts_lap: true, setup, race }
 }
 
 pub fn script(rng: &mut Rng) -> Vec<Op> {

@@ -191,6 +191,8 @@ pub enum Op {
     Solo(u16),
     /// Fails the trial unless the last take has either no stamp, or a lease.
     Hurried,
+    /// Fails the trial unless this is the estimate of the length of [`MAIN`].
+    Estimate(u64),
     /// Fails the trial if the operation before was refused, or found nothing.
     Succeeded,
     /// Fails the trial if it was not.

@@ -11,6 +11,7 @@ use super::ages::AGES;
 use super::ledger::PROCESSES;
 use super::machine::Build;
 use super::random;
+use super::runs::Reached;
 use super::scenarios::Scenario;
 use super::script::{How, Op, SMALL};
 use super::world::{BYSTANDER, JANITOR, KEEPER, World};
@@ -81,6 +82,8 @@ pub struct Passed {
     pub heard: u32,
     /// Sleeps that found work only by timing out.
     pub rescues: u32,
+    /// What it did with runs.
+    pub reached: Reached,
 }
 
 /// A broken promise, and the command that replays it.
@@ -122,10 +125,14 @@ impl<'a> Trial<'a> {
     pub fn run(&self, trace: bool) -> Result<Passed, Failure> {
         let geo = Geometry::new(self.scenario.sizes).expect("a scenario's sizes are valid");
         // In memory there are no checksums, so nothing hides a torn body.
-        let in_memory = matches!(self.fault, Fault::Kill | Fault::Freeze | Fault::Race) && self.draw() % 2 == 1;
+        let in_memory = match self.fault {
+            Fault::Kill | Fault::Freeze | Fault::Race => self.draw() % 2 == 1,
+            Fault::Shuffle => self.draw() % 4 == 1,
+            _ => false,
+        };
         let leases = self.scenario.needs_lease || self.draw() % 3 == 2;
         let build = Build { geo, on_disk: !in_memory, leases, without: self.without, trace };
-        let mut world = World::create(build, self.draw() % AGES);
+        let mut world = World::create(build, self.draw() % AGES, self.scenario.starts_lap);
         let struck = catch_unwind(AssertUnwindSafe(|| {
             self.set_up(&mut world);
             let struck = self.strike(&mut world);
@@ -138,7 +145,7 @@ impl<'a> Trial<'a> {
         })?;
         let ledger = world.machine.ledger.borrow();
         let deliveries = ledger.turns.iter().map(|turn| turn.message).collect();
-        Ok(Passed { struck, deliveries, heard: ledger.heard, rescues: ledger.rescues })
+        Ok(Passed { struck, deliveries, heard: ledger.heard, rescues: ledger.rescues, reached: ledger.reached })
     }
 
     /// Runs it with each victim and at each step, and shows `passed` each outcome.
@@ -299,7 +306,7 @@ fn interlude(world: &mut World, variant: u64, stopped: &[usize]) {
 }
 
 fn shuffle(world: &mut World, rng: &mut Rng) {
-    let (mut kills, cuts) = (rng.u8(..5).saturating_sub(2), rng.u8(..3) == 0);
+    let (mut kills, cuts) = (rng.u8(..5).saturating_sub(2), rng.u8(..3) == 0 && world.machine.build.on_disk);
     if kills != 0 {
         world.start(JANITOR, vec![Op::Sweep; 4]);
     }
@@ -317,6 +324,8 @@ fn shuffle(world: &mut World, rng: &mut Rng) {
 }
 
 /// Runs processes in random bursts. Each has a weight, which changes now and then, so some stall for long.
+///
+/// An append is open to a rival for only a few steps. So some bursts end there, and the producer then stalls.
 fn interleave(world: &mut World, rng: &mut Rng, kills: &mut u8, stops_early: bool) {
     let (mut weights, longest) = ([1_u32; PROCESSES], 2 << rng.u32(..7));
     let mut steps_left = if stops_early { rng.u64(..1500) } else { u64::MAX };
@@ -324,9 +333,13 @@ fn interleave(world: &mut World, rng: &mut Rng, kills: &mut u8, stops_early: boo
         let runnable = (0..PROCESSES).filter(|&process| world.is_runnable(process));
         let Some(process) = runnable.max_by_key(|&process| rng.u32(..weights[process] * 64)) else { return };
         let burst = rng.u64(1..=longest).min(steps_left);
+        world.machine.trips.set(rng.u8(..3) == 0);
         world.run(process, burst);
         steps_left -= burst;
-        if rng.u64(..40) < burst {
+        if world.machine.trips.take() && world.machine.ledger.borrow().arrivals.is_halfway(process) {
+            weights = [64; PROCESSES];
+            weights[process] = 1;
+        } else if rng.u64(..40) < burst {
             weights[process] = 1 << (3 * rng.u32(..4));
         }
         if *kills != 0 && rng.u64(..300) < burst {

@@ -15,8 +15,9 @@ use quoit::format::word::State;
 
 use super::ages::age;
 use super::client::{Client, begin};
-use super::ledger::{Ledger, PROCESSES};
+use super::ledger::{Ledger, NEVER, PROCESSES};
 use super::machine::{Build, Machine, Sim, fail, require};
+use super::runs::Arrivals;
 use super::script::{How, LARGE, LEASE, MAIN, MARKED, NEXT, Op};
 
 /// The process that keeps house. Scenarios use those below it.
@@ -70,7 +71,7 @@ impl World {
     }
 
     /// A store with two empty queues.
-    pub fn create(build: Build, years: u64) -> Self {
+    pub fn create(build: Build, years: u64, starts_lap: bool) -> Self {
         let words = vec![0; build.geo.file_words(build.geo.sizes().queues as usize)];
         let ledger = Ledger { slots: vec![None; build.geo.slot_count() as usize], ..Ledger::default() };
         let world = Self::new(Machine::new(build, words, ledger), 1);
@@ -81,8 +82,16 @@ impl World {
             let queue = sim.directory().create(0, name, settings).expect("a new store has room for two queues");
             world.machine.ledger.borrow_mut().queues.push((name, queue));
         }
-        age(&world.machine, years);
+        age(&world.machine, years, starts_lap);
+        world.count_arrivals_afresh();
         world
+    }
+
+    /// Has the ledger go on from the store's counts, of which only differences have a meaning.
+    pub fn count_arrivals_afresh(&self) {
+        let sim = self.observer();
+        let count = |queue| if sim.directory().has(queue) { sim.census().arrivals(queue) } else { 0 };
+        self.machine.ledger.borrow_mut().arrivals = Arrivals::new(count);
     }
 
     pub fn observer(&self) -> Sim<'_> {
@@ -151,6 +160,7 @@ impl World {
         self.processes[process].client = Rc::default();
         self.machine.rouse(process);
         self.machine.ledger.borrow_mut().killed[process] = true;
+        self.machine.ledger.borrow_mut().listeners[process] = None;
         for lock in self.machine.locks.borrow_mut().iter_mut() {
             lock.take_if(|holder| *holder == process);
         }
@@ -159,6 +169,35 @@ impl World {
     /// The store's own invariants hold between any two steps.
     pub fn audit(&self) {
         self.observer().audits().run(Depth::Content, |finding| fail(format!("the audit finds: {finding}")), |_| {});
+        if self.machine.watched.get() {
+            self.check_statistics();
+        }
+    }
+
+    /// The arrivals agree with the ledger, and the estimate leaves out no message that waits in a ring.
+    fn check_statistics(&self) {
+        let (sim, ledger) = (self.observer(), self.machine.ledger.borrow());
+        for queue in sim.directory().queues() {
+            ledger.arrivals.require_near(queue, sim.census().arrivals(queue), sim.geo.span());
+            let listed =
+                ledger.present().filter(|(_, message)| message.findable != NEVER && message.withheld.is_none());
+            let ready =
+                listed.filter(|(_, message)| matches!(message.state, State::Ready(place) if place.queue == queue));
+            let (ready, estimate) = (ready.count() as u64, sim.census().estimate(queue));
+            require!(
+                ready <= estimate,
+                "queue {queue} has {ready} messages in its rings, and an estimate of {estimate}"
+            );
+        }
+    }
+
+    /// Once a new reader has been through an empty queue, its estimate is zero.
+    fn require_no_length(&self) {
+        let sim = self.observer();
+        for queue in sim.directory().queues().filter(|&queue| sim.census().estimate(queue) != 0) {
+            let is_empty = !sim.takes().has_ready(&mut sim.cursors().open(queue));
+            require!(is_empty && sim.census().estimate(queue) == 0, "queue {queue} is empty, but has a length");
+        }
     }
 
     /// Sends the ring round more than twice. `greedy` laps finish every message, and the others only their own.
@@ -230,6 +269,8 @@ impl World {
         if let Some((number, message)) = self.machine.ledger.borrow().present().next() {
             fail(format!("message {number} is stuck in {:?}", message.state));
         }
+        self.check_statistics();
+        self.require_no_length();
         self.require_all_room();
     }
 

@@ -1,8 +1,11 @@
 //! The written scenarios: every operation, alone and against its rivals. A new operation gets one here.
 
+mod runs;
+
 use quoit::format::geometry::Sizes;
 use quoit::format::word::Tally;
 
+pub use self::runs::RUNS;
 use super::script::Op::*;
 use super::script::{How, LARGE, LEASE, MAIN, MARKED, NEXT, Op, SMALL, Send, Spec, To};
 
@@ -38,6 +41,8 @@ pub struct Scenario {
     pub(super) sizes: Sizes,
     /// Whether it makes no sense without a lease. Other scenarios run both with and without.
     pub(super) needs_lease: bool,
+    /// Whether its rings begin at the start of a lap that may have runs, at any age.
+    pub(super) starts_lap: bool,
     /// What happens first, with no faults, and which process does it.
     pub(super) setup: Vec<(usize, Vec<Op>)>,
     /// What each process then does.
@@ -46,7 +51,7 @@ pub struct Scenario {
 
 impl Scenario {
     fn new(name: &'static str) -> Self {
-        Self { name, sizes: TINY, needs_lease: false, setup: Vec::new(), race: Vec::new() }
+        Self { name, sizes: TINY, needs_lease: false, starts_lap: false, setup: Vec::new(), race: Vec::new() }
     }
 
     fn after(mut self, process: usize, ops: impl Into<Vec<Op>>) -> Self {
@@ -109,8 +114,9 @@ fn parked(name: &'static str) -> Scenario {
 
 /// Every written scenario.
 pub fn all() -> Vec<Scenario> {
-    [pushes(), contents(), solos(), takes(), settlements(), management(), housekeeping(), transactions(), sleeps()]
-        .concat()
+    let kinds =
+        [pushes, contents, solos, takes, settlements, management, housekeeping, transactions, sleeps, runs::all];
+    kinds.iter().flat_map(|kind| kind()).collect()
 }
 
 fn pushes() -> Vec<Scenario> {

@@ -1,0 +1,91 @@
+//! Scenarios for runs, and for the quick steps that solo actors take in them.
+
+use quoit::format::geometry::Sizes;
+
+use super::{RELEASE, Scenario, TAKE, TINY};
+use crate::crash::script::Op::*;
+use crate::crash::script::{How, LARGE, MAIN, NEXT, SMALL, Spec};
+
+/// A store of two groups, whose rings have two spans of four positions.
+pub const RUNS: Sizes = Sizes { capacity: 8, window: 8, group: 4, ring: 8, hint_every: 1, ..TINY };
+
+/// A message that is pushed in one go.
+const QUICK: Spec = Spec { len: 8, ..SMALL.volatile() };
+/// The same, at the highest level that an aged store has in use.
+const HIGH: Spec = QUICK.priority(9);
+
+fn empty(name: &'static str) -> Scenario {
+    Scenario { starts_lap: true, ..Scenario::new(name).sized(RUNS) }
+}
+
+/// Process 0 has opened a run with message 0.
+fn opened(name: &'static str) -> Scenario {
+    empty(name).after(0, [Push(QUICK), Estimate(1)])
+}
+
+/// Process 0 is the solo consumer, and has taken message 2, with which process 1 has since opened a run.
+fn followed(name: &'static str) -> Scenario {
+    empty(name)
+        .after(1, [Push(QUICK), Push(QUICK)])
+        .after(0, [TAKE, Finish, TAKE, Finish, Solo(MAIN)])
+        .after(1, [Push(HIGH)])
+        .after(0, [TAKE, Finish])
+}
+
+/// It has found the next position empty, and watches that alone.
+fn watched(name: &'static str) -> Scenario {
+    followed(name).after(0, [TAKE, Refused, Estimate(0)])
+}
+
+/// It is in a hurry instead, and two more messages wait in the run.
+fn swift(name: &'static str) -> Scenario {
+    followed(name).after(1, [Push(HIGH), Push(HIGH), Estimate(2)])
+}
+
+/// Both slots are in use, and process 0, which has filled them, is solo. A commit must borrow a spare one.
+fn brimful(name: &'static str) -> Scenario {
+    Scenario::new(name).sized(Sizes { capacity: 2, group: 1, ..TINY }).after(0, [Push(QUICK), Push(QUICK)])
+}
+
+pub fn all() -> Vec<Scenario> {
+    let (wait, borrow) = ([Take(MAIN, How::Waiting)], Commit(None, vec![QUICK.to(NEXT)]));
+    vec![
+        empty("run-open").with([Push(QUICK), Push(QUICK)]).with([Push(QUICK), Push(QUICK)]),
+        opened("run-append").after(1, [TAKE]).with([Push(QUICK), Push(SMALL)]).with([TAKE]),
+        opened("run-complete")
+            .after(0, [Push(SMALL), Push(SMALL), Estimate(3)])
+            .with([Push(LARGE.volatile()), Push(QUICK)]),
+        opened("run-late").after(1, [TAKE]).with([Push(QUICK)]).with([Push(QUICK), TAKE]),
+        opened("run-late-kept").with([Push(SMALL)]).with([Push(QUICK), Promote(1)]),
+        opened("run-shut").after(1, [Push(SMALL)]).with([Push(QUICK)]),
+        opened("run-sleeper").with([Push(QUICK)]).with([TAKE, Take(MAIN, How::Waiting)]),
+        empty("run-sleepers").with([Push(QUICK), Push(QUICK)]).with(wait.clone()).with(wait),
+        opened("run-takers").after(0, [Push(SMALL), Push(SMALL)]).with([TAKE, TAKE]).with([TAKE, Finish]),
+        opened("run-holes")
+            .after(0, [Push(SMALL), Push(SMALL), Remove(1), Abort(QUICK)])
+            .after(1, [TAKE, Estimate(1)])
+            .with([Push(QUICK.delay(50)), Push(QUICK)])
+            .with([TAKE, TAKE]),
+        empty("run-robbed")
+            .sized(Sizes { capacity: 4, ..RUNS })
+            .after(0, [Push(SMALL)])
+            .with([Push(QUICK)])
+            .with([Push(QUICK.to(NEXT))]),
+        opened("run-unfold")
+            .ring(4)
+            .after(0, [Push(SMALL), Push(SMALL), Push(QUICK), Estimate(4)])
+            .with([Push(QUICK)])
+            .with([TAKE, TAKE]),
+        opened("run-unfold-rivals").ring(4).after(0, [Push(SMALL)]).with([Push(QUICK)]).with([Push(QUICK)]),
+        watched("run-watched").with([TAKE, TAKE]).with([Push(HIGH), Push(HIGH)]),
+        watched("run-watched-hole").after(1, [Push(HIGH), Push(HIGH)]).with([TAKE]).with([Remove(3)]),
+        watched("run-watched-ticket").with([TAKE]).with([Submit(HIGH), Push(HIGH), Remove(3)]),
+        swift("swift").with([TAKE, Finish]).with([TAKE, RELEASE]),
+        swift("swift-overtaken").with([TAKE, TAKE]).with([Push(QUICK.priority(10))]),
+        swift("swift-listened").with([TAKE, Finish, TAKE]).with([Listen]),
+        opened("append-listened").with([Push(QUICK), Push(QUICK)]).with([Listen]),
+        empty("listened-first").after(1, [Listen]).with([Push(QUICK)]),
+        brimful("debt-own").after(0, [TAKE]).with([borrow.clone(), Push(QUICK)]),
+        brimful("debt-visited").after(1, [TAKE]).with([Push(QUICK)]).with([borrow]),
+    ]
+}
