@@ -27,10 +27,11 @@ fn replay_corpus(run: fn(&[u8]), target: &str) {
     }
 }
 
-fn replay_random(run: fn(&[u8]), seeds: u64, longest: usize) {
+/// Each input begins with `start`.
+fn replay_random(run: fn(&[u8]), start: &[u8], seeds: u64, longest: usize) {
     for seed in 0..seeds {
         let mut random = fastrand::Rng::with_seed(seed);
-        let input = (0..random.usize(..longest)).map(|_| random.u8(..)).collect();
+        let input = start.iter().copied().chain((0..random.usize(..longest)).map(|_| random.u8(..))).collect();
         replay(run, &format!("seed {seed}"), input);
     }
 }
@@ -42,7 +43,7 @@ fn the_model_corpus_agrees_with_the_reference() {
 
 #[test]
 fn random_operations_agree_with_the_reference() {
-    replay_random(model::run, 300, 2000);
+    replay_random(model::run, &[], 300, 2000);
 }
 
 #[test]
@@ -52,5 +53,13 @@ fn the_damage_corpus_is_survived() {
 
 #[test]
 fn random_damage_is_survived() {
-    replay_random(damage::run, 1000, 40);
+    replay_random(damage::run, &[], 1000, 40);
+}
+
+#[test]
+fn random_damage_to_runs_is_survived() {
+    // The whole recording of runs, in its own place, so that no rebuild replaces the cells unless the audit asks for one.
+    for checksums in [4, 6] {
+        replay_random(damage::run, &[checksums, 0, 0], 500, 20);
+    }
 }

@@ -5,12 +5,22 @@ use quoit::format::geometry::{Geometry, Sizes};
 use quoit::format::header;
 use quoit::format::preamble::{PREAMBLE_WORDS, Preamble};
 use quoit::format::record::{FRONT_WORDS, LABEL, back};
+use quoit::format::ring::{Kind, RingCell};
 use quoit::format::word::Word;
 
+use super::template::RINGS;
 use crate::model::input::Input;
 
 /// The longest file that is made to fit a header with other sizes, in words.
 const LONGEST: usize = 32 * 1024;
+
+/// Every kind of cell.
+pub const KINDS: [Kind; 4] = [Kind::Single, Kind::Open, Kind::Shutting, Kind::Shut];
+
+/// A cell of this `kind` that names `slot`, so many `laps` ahead of `old`.
+pub fn forge_cell(old: u64, kind: Kind, slot: u32, laps: i64) -> u64 {
+    RingCell::new(RingCell(old).ahead_of(0).wrapping_add(laps) as u64, slot).of_kind(kind).0
+}
 
 /// A store that is being damaged.
 pub struct Victim<'a> {
@@ -103,6 +113,21 @@ impl<'a> Victim<'a> {
             _ if input.one_in(4) => return self.cut = 8 * (self.words.len() - at) - input.below(8),
             _ => return self.reseal(input),
         };
+    }
+
+    /// Gives a ring that has runs a well-formed cell or hint that is wrong, or any gaps. An audit is likelier to pass those.
+    pub fn harm_run(&mut self, input: &mut Input<'_>) {
+        let (geo, (queue, level)) = (self.geo, input.pick(&RINGS));
+        let (position, hints) = (input.below(32) as u64, [geo.head_hint(queue, level), geo.tail_hint(queue, level)]);
+        let at = match input.below(6) {
+            0..3 => geo.cell(geo.ring(queue, level), geo.span_start(position)),
+            3 => geo.cell(geo.ring(queue, level), position),
+            4 => return self.words[input.pick(&hints)] = position,
+            _ => return self.words[geo.gaps(queue, level)] = input.word(),
+        };
+        let (old, near) = (self.words[at], input.below(geo.slot_count() as usize + 2) as u32);
+        let slot = input.pick(&[RingCell(old).slot(), near, !near]);
+        self.words[at] = forge_cell(old, input.pick(&KINDS), slot, input.pick(&[0, 0, 0, 1, -1, 2, 1 << 37]));
     }
 
     /// Changes one of the sizes in the header, and makes its checksum hold again.

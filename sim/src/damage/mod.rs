@@ -17,12 +17,14 @@ use quoit::format::header;
 use quoit::{DeadReason, Envelope, Error, EventKind, Filter, Id, Listener, Notice, Queue, State, Store, Transaction};
 
 use self::harm::Victim;
-use self::template::{KEY, NOTE, SIZES, Template};
+use self::template::{KEY, NOTE, Story, Template};
 use crate::model::input::{Input, noise};
 use crate::model::scratch::{self, require_all_room};
 
-static CHECKED: LazyLock<Template> = LazyLock::new(|| Template::record(true));
-static UNCHECKED: LazyLock<Template> = LazyLock::new(|| Template::record(false));
+static CHECKED: LazyLock<Template> = LazyLock::new(|| Template::record(Story::States, true));
+static UNCHECKED: LazyLock<Template> = LazyLock::new(|| Template::record(Story::States, false));
+static CHECKED_RUNS: LazyLock<Template> = LazyLock::new(|| Template::record(Story::Runs, true));
+static UNCHECKED_RUNS: LazyLock<Template> = LazyLock::new(|| Template::record(Story::Runs, false));
 
 /// Runs one input.
 ///
@@ -33,15 +35,19 @@ pub fn run(bytes: &[u8]) {
     let directory = scratch::directory();
     let path = &directory.path().join("store");
     let (template, checksums) = match input.below(8) {
-        0..5 => (&*CHECKED, true),
-        5 | 6 => (&*UNCHECKED, false),
+        0..4 => (&*CHECKED, true),
+        4 => (&*CHECKED_RUNS, true),
+        5 => (&*UNCHECKED, false),
+        6 => (&*UNCHECKED_RUNS, false),
         _ => {
             fs::write(path, input.0).unwrap();
             return exercise(path, None, 0);
         }
     };
-    let mut words = template.image(input.below(template.steps()));
-    scratch::write_empty(path, SIZES);
+    // Only the whole recording has every kind of run.
+    let has_runs = template.story == Story::Runs;
+    let mut words = template.image(if has_runs && !input.one_in(2) { 0 } else { input.below(template.steps()) });
+    scratch::write_empty(path, *template.geo.sizes());
     // The store is found after a reboot, as a copy, or in its own place, where only damage makes it rebuild.
     let kept = input.pick(&[&[header::BOOT, header::RESIDENCE][..], &[header::BOOT], &[]]);
     if !kept.is_empty() {
@@ -53,7 +59,7 @@ pub fn run(bytes: &[u8]) {
     let (style, harmed) = (input.byte(), !input.is_empty());
     let mut victim = Victim::new(&template.geo, words);
     while !input.is_empty() {
-        victim.harm(input);
+        if has_runs && !input.one_in(4) { victim.harm_run(input) } else { victim.harm(input) }
     }
     scratch::overwrite(path, &victim.bytes());
     if !harmed {
@@ -95,7 +101,7 @@ impl Witness<'_> {
     }
 
     fn browse(&self, queue: &Queue) {
-        _ = (queue.stats().unwrap(), queue.estimate().unwrap());
+        _ = (queue.stats().unwrap(), queue.estimate().unwrap(), queue.store().survey().unwrap());
         for &state in State::ALL {
             for message in queue.list(state).unwrap() {
                 match message.reason() {
@@ -189,6 +195,7 @@ fn exercise(path: &Path, template: Option<&Template>, style: u8) {
             queue.requeue_all(state).unwrap();
         }
         witness.drain(queue, 0);
+        assert_eq!(queue.stats().unwrap().ready, 0, "a message is ready, but no taker finds it");
     }
     // A damaged max_attempts can make a dead letter at once, but those have been retried.
     assert!(witness.pushed.is_empty(), "new messages were lost: {:?}", witness.pushed.keys());
@@ -206,19 +213,23 @@ mod tests {
     use quoit::format::cell::Cell;
     use quoit::format::record::{Counts, Head, LABEL, back};
 
+    use quoit::format::ring::{Kind, RingCell};
+
+    use super::harm::{KINDS, forge_cell};
+    use super::template::RINGS;
     use super::*;
 
     /// Changes one word of the whole recording, and uses the store.
-    fn survive(at: usize, change: impl FnOnce(u64) -> u64) {
-        let (directory, mut words) = (scratch::directory(), CHECKED.image(0));
+    fn survive(template: &Template, at: usize, change: impl FnOnce(u64) -> u64) {
+        let (directory, mut words) = (scratch::directory(), template.image(0));
         let path = &directory.path().join("store");
-        scratch::write_empty(path, SIZES);
+        scratch::write_empty(path, *template.geo.sizes());
         drop(scratch::options().open(path).unwrap());
         let local: [u64; header::WORDS] = pack(&fs::read(path).unwrap());
         [header::BOOT, header::RESIDENCE].into_iter().for_each(|at| words[at] = local[at]);
         words[at] = change(words[at]);
-        scratch::overwrite(path, &Victim::new(&CHECKED.geo, words).bytes());
-        exercise(path, Some(&CHECKED), 0);
+        scratch::overwrite(path, &Victim::new(&template.geo, words).bytes());
+        exercise(path, Some(template), 0);
     }
 
     #[test]
@@ -226,8 +237,10 @@ mod tests {
         let (geo, words) = (&CHECKED.geo, CHECKED.image(0));
         for block in 0..geo.block_count() {
             let Some(slot) = Cell(words[geo.owner(block)]).slot().checked_sub(1) else { continue };
-            survive(geo.back(slot) + back::COUNTS, |old| Counts { note: block + 1, ..Counts::decode(old) }.encode());
-            survive(geo.back(slot) + back::CONTENT, |content| {
+            survive(&CHECKED, geo.back(slot) + back::COUNTS, |old| {
+                Counts { note: block + 1, ..Counts::decode(old) }.encode()
+            });
+            survive(&CHECKED, geo.back(slot) + back::CONTENT, |content| {
                 let mut head = Head { content, ..Head::default() };
                 head.set_update(block + 1);
                 head.content
@@ -237,6 +250,33 @@ mod tests {
 
     #[test]
     fn a_message_in_any_state_may_fail_its_checksum() {
-        (0..CHECKED.geo.slot_count()).for_each(|slot| survive(CHECKED.geo.front(slot) + LABEL, |label| label ^ 1));
+        (0..CHECKED.geo.slot_count())
+            .for_each(|slot| survive(&CHECKED, CHECKED.geo.front(slot) + LABEL, |label| label ^ 1));
+    }
+
+    #[test]
+    fn the_recording_of_runs_ends_with_every_kind() {
+        for template in [&*CHECKED_RUNS, &*UNCHECKED_RUNS] {
+            let (geo, words) = (&template.geo, template.image(0));
+            let cell = |(queue, level), position| RingCell(words[geo.cell(geo.ring(queue, level), position)]);
+            let [lapped, open, shutting] = RINGS;
+            let kinds = [cell(lapped, 0), cell(open, 0), cell(shutting, 0), cell(lapped, 4)].map(RingCell::kind);
+            assert_eq!(kinds, KINDS);
+            assert_eq!([0, 1].map(|position| cell(lapped, position).ahead_of(0)), [2, 1], "a run is unfolded");
+        }
+    }
+
+    #[test]
+    fn the_cell_of_a_span_may_be_of_any_kind_and_name_any_slot() {
+        let geo = &CHECKED_RUNS.geo;
+        let starts = RINGS.into_iter().flat_map(|(queue, level)| [0, 4].map(|at| geo.cell(geo.ring(queue, level), at)));
+        for (at, kind) in starts.flat_map(|at| KINDS.map(|kind: Kind| (at, kind))) {
+            for laps in -1..=1 {
+                survive(&CHECKED_RUNS, at, |old| forge_cell(old, kind, RingCell(old).slot(), laps));
+                for slot in [1, geo.slot_count() - 1, geo.slot_count(), u32::MAX] {
+                    survive(&CHECKED_RUNS, at, |old| forge_cell(old, kind, slot, laps));
+                }
+            }
+        }
     }
 }

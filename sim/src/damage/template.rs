@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use quoit::Id;
 use quoit::engine::ops::claim::{Claim, Route, Settlement};
 use quoit::engine::ops::commit::{Fate, Output};
-use quoit::engine::ops::push::Draft;
+use quoit::engine::ops::push::{Draft, Lane};
 use quoit::engine::parts::actor::Actor;
 use quoit::engine::parts::contents::Content;
 use quoit::engine::parts::disk::Site;
@@ -14,6 +14,7 @@ use quoit::format::directory::{Role, Settings};
 use quoit::format::extension;
 use quoit::format::geometry::{Geometry, Sizes};
 use quoit::format::record::{EXPIRES, Facts, Identity, PERSISTENT};
+use quoit::format::ring::{Kind, RingCell};
 use quoit::format::word::{Reason, TIME, Tally};
 
 use super::tape::{NOW, Tape};
@@ -24,11 +25,25 @@ use crate::model::scratch::{TINY, preamble};
 pub const KEY: &str = "k";
 /// The only note that is recorded.
 pub const NOTE: &str = "it went wrong";
-pub const SIZES: Sizes = Sizes { capacity: 20, ring: 4, queues: 3, slot_size: 256, ..TINY };
+const SIZES: Sizes = Sizes { capacity: 20, ring: 4, queues: 3, slot_size: 256, ..TINY };
+/// Rings of two spans, and groups that are all in use from the start.
+const SIZES_FOR_RUNS: Sizes = Sizes { ring: 8, window: 32, ..SIZES };
+/// The queue and the level of each ring in which [`Story::Runs`] has runs. The last one's is being shut.
+pub const RINGS: [(u16, u8); 3] = [(1, 5), (0, 7), (0, 3)];
 /// Queues that the recording makes. The directory has room for one more.
 const QUEUES: usize = 2;
 
+/// What is recorded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Story {
+    /// Messages in every state.
+    States,
+    /// Runs that are open, being shut, shut and unfolded.
+    Runs,
+}
+
 pub struct Template {
+    pub story: Story,
     pub geo: Geometry,
     /// Each write since the store was empty.
     writes: Vec<(usize, u64)>,
@@ -40,8 +55,8 @@ pub struct Template {
 
 impl Template {
     /// Records a store with checksums, as on a disk, or without, as on tmpfs.
-    pub fn record(checksums: bool) -> Self {
-        let preamble = preamble(SIZES);
+    pub fn record(story: Story, checksums: bool) -> Self {
+        let preamble = preamble(if story == Story::Runs { SIZES_FOR_RUNS } else { SIZES });
         let (geo, mem) = (preamble.geometry.clone(), Tape::new(preamble.geometry.file_words(QUEUES)));
         let arena = Arena { mem, geo: geo.clone(), store_id: preamble.store_id, on_disk: checksums };
         arena.mem.store_many(0, preamble.encode());
@@ -54,8 +69,11 @@ impl Template {
         extension::append(&mut headers, extension::KEY, &[KEY.as_bytes()]);
         extension::append(&mut headers, extension::INTEGER, &[b"\x01n", &1_i64.to_le_bytes()]);
         let mut script = Script { arena: &arena, headers: &headers, bodies: HashMap::new() };
-        script.play();
-        Self { geo, writes: arena.mem.writes.take(), made, bodies: script.bodies }
+        match story {
+            Story::States => script.play(),
+            Story::Runs => script.play_runs(),
+        }
+        Self { story, geo, writes: arena.mem.writes.take(), made, bodies: script.bodies }
     }
 
     /// How many steps can be cut from the end.
@@ -94,9 +112,12 @@ impl<'a> Script<'a> {
     }
 
     fn push(&mut self, actor: &mut Actor, queue: u16, draft: Draft, len: usize) -> Identity {
+        self.push_in(actor, &mut self.arena.pushes().lane(queue, draft.facts.priority), draft, len)
+    }
+
+    fn push_in(&mut self, actor: &mut Actor, lane: &mut Lane, draft: Draft, len: usize) -> Identity {
         let body = noise(self.bodies.len() as u64, len);
-        let mut lane = self.arena.pushes().lane(queue, draft.facts.priority);
-        let identity = self.arena.pushes().push(actor, &mut lane, &draft, &self.content(&body), None).unwrap();
+        let identity = self.arena.pushes().push(actor, lane, &draft, &self.content(&body), None).unwrap();
         self.remember(identity, &body);
         identity
     }
@@ -112,10 +133,41 @@ impl<'a> Script<'a> {
         self.arena.takes().take(consumer, &mut taker, false).unwrap().claim
     }
 
+    fn join(&self, role: Role) -> Actor {
+        Actor::new(self.arena, 2 * self.arena.membership().join(role, "peer", 1).unwrap())
+    }
+
+    /// Pushes messages of these lengths with one lane, which starts behind any run that the ring has.
+    fn stream(&mut self, actor: &mut Actor, (queue, level): (u16, u8), lengths: &[usize]) {
+        let mut lane = self.arena.pushes().lane(queue, level);
+        lengths.iter().for_each(|&len| _ = self.push_in(actor, &mut lane, draft(level), len));
+    }
+
+    fn play_runs(&mut self) {
+        let (arena, [lapped, open, shutting]) = (self.arena, RINGS);
+        let [producer, consumer] = &mut [Role::Producer, Role::Consumer].map(|role| self.join(role));
+        arena.pushes().enlist(producer);
+
+        // A whole run, one that is cut short, and a message that overwrites the first.
+        self.stream(producer, lapped, &[0, 30, 300, 8, 150, 70]);
+        self.stream(producer, lapped, &[12]);
+
+        self.stream(producer, open, &[5, 200, 20]);
+        let claim = self.take(consumer);
+        arena.finishes().finish(consumer, claim).unwrap();
+
+        // The recording ends when the last push has begun to shut this run.
+        self.stream(producer, shutting, &[9, 90]);
+        self.stream(producer, shutting, &[1]);
+        let (cell, mut writes) = (arena.geo.ring(shutting.0, shutting.1), arena.mem.writes.borrow_mut());
+        let last = writes.iter().position(|&(at, value)| at == cell && RingCell(value).kind() == Kind::Shutting);
+        writes.truncate(last.expect("a linker shuts the run") + 1);
+    }
+
     fn play(&mut self) {
         let arena = self.arena;
-        let join = |role: Role| Actor::new(arena, 2 * arena.membership().join(role, "peer", 1).unwrap());
-        let [keeper, producer, consumer] = &mut [Role::Store, Role::Producer, Role::Consumer].map(join);
+        let [keeper, producer, consumer] =
+            &mut [Role::Store, Role::Producer, Role::Consumer].map(|role| self.join(role));
         arena.pushes().enlist(producer);
         let noted = |route, tally| Settlement { note: Some(NOTE.as_bytes()), ..Settlement::new(route, tally) };
 
