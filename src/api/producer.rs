@@ -178,12 +178,8 @@ impl Producer {
         if !self.pusher.is_plain(message) {
             return None;
         }
-        let (body, priority) = (&*message.body, message.priority);
         let manner = [message.persistent.is_some(), patience != Patience::None];
-        match self.pusher.try_short(body, priority, born) {
-            None => self.pusher.try_plain(body, priority, born.unwrap_or(0), manner),
-            pushed => pushed,
-        }
+        self.pusher.try_plain(&message.body, message.priority, born, manner)
     }
 
     #[inline(always)]

@@ -1,5 +1,6 @@
 //! What a producer pushes with: its lanes, the quick path, and waiting for room.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,7 +12,7 @@ use super::queue::Queue;
 use super::shared::Shared;
 use super::wait::Waiter;
 use crate::engine::Fault;
-use crate::engine::ops::push::{Batch, Draft, Lane, Room};
+use crate::engine::ops::push::{Batch, Draft, Lane, Room, Usual};
 use crate::engine::parts::actor::Actor;
 use crate::engine::parts::conditions::Condition;
 use crate::engine::parts::contents::Content;
@@ -76,6 +77,10 @@ pub(crate) struct Pusher {
     levels: [Level; 16],
     /// What a level's field of this name will be.
     short_below: usize,
+    /// A body shorter than this is [summed](Usual::Summed).
+    summed_below: usize,
+    /// The lengths of bodies that take a [block](Usual::Block).
+    block: Range<usize>,
     max_body: usize,
     /// The extension of a plain message.
     host: Box<[u8]>,
@@ -92,12 +97,17 @@ impl Pusher {
     pub fn new(queue: &Queue, mut actor: Actor, encoder: &Encoder) -> Self {
         let (shared, arena) = (queue.shared(), &queue.shared().arena);
         arena.pushes().enlist(&mut actor);
-        let longest_short = arena.pushes().longest_short().filter(|_| encoder.host().is_empty());
+        let lengths = |usual: Usual| {
+            let all = arena.pushes().lengths(usual);
+            if encoder.host().is_empty() { all.start..all.end.min(encoder.max_body() + 1) } else { 0..0 }
+        };
         Self {
             shared: shared.clone(),
             actor,
             levels: Default::default(),
-            short_below: longest_short.map_or(0, |longest| longest + 1),
+            short_below: lengths(Usual::Short).end,
+            summed_below: lengths(Usual::Summed).end,
+            block: lengths(Usual::Block),
             max_body: encoder.max_body(),
             host: encoder.host().into(),
             calm: Calm::default(),
@@ -131,26 +141,50 @@ impl Pusher {
         message.extras.is_none() && message.persistent != Some(true) && !is_refused
     }
 
-    /// The commonest push: a plain message with a short body, and room for it. Otherwise nothing changes. `born` is
-    /// the time of its batch, if it has one.
+    /// Pushes a plain message that is transient, as it is on a disk only if it `says` so, if that is quickly done. Otherwise
+    /// nothing changes. `born` is the time of its batch, if it has one. A `patient` caller may pause for a moment.
     #[inline(always)]
-    pub fn try_short(&mut self, body: &[u8], priority: u8, born: Option<u64>) -> Option<Id> {
-        let level = &mut self.levels[Level::index(priority)];
-        if body.len() >= level.short_below || body.len() > FRONT_BYTES || !self.calm.lasts() {
-            return None;
+    pub fn try_plain(
+        &mut self,
+        body: &[u8],
+        priority: u8,
+        born: Option<u64>,
+        [says, patient]: [bool; 2],
+    ) -> Option<Id> {
+        let pushed = if body.len() > FRONT_BYTES {
+            self.block.contains(&body.len()).then(|| self.try_block(body, priority, born.unwrap_or(0))).flatten()
+        } else if body.len() < self.levels[Level::index(priority)].short_below {
+            self.try_usual(Usual::Short, body, priority, born)
+        } else if says && body.len() < self.summed_below {
+            self.try_usual(Usual::Summed, body, priority, born)
+        } else {
+            None
+        };
+        match pushed {
+            None => self.try_any(body, priority, born.unwrap_or(0), [says, patient]),
+            pushed => pushed,
         }
-        let facts = level.facts(born.unwrap_or_else(clock::wall_coarse));
-        self.shared
-            .arena
-            .pushes()
-            .try_append(&mut self.actor, &mut level.lane, &facts, body, born.is_some())
-            .map(Id::new)
     }
 
-    /// The same for any plain message that is transient, as it is on a disk only if it `says` so. It also turns to the
-    /// next group of slots, for which a `patient` caller may pause. `born` is zero outside a batch.
+    #[inline(always)]
+    fn try_usual(&mut self, usual: Usual, body: &[u8], priority: u8, born: Option<u64>) -> Option<Id> {
+        let level = &mut self.levels[Level::index(priority)];
+        if !self.calm.lasts() || (usual != Usual::Short && !level.lane.has_run()) {
+            return None;
+        }
+        let (pushes, facts) = (self.shared.arena.pushes(), level.facts(born.unwrap_or_else(clock::wall_coarse)));
+        pushes.try_append(&mut self.actor, &mut level.lane, &facts, (usual, body), born.is_some()).map(Id::new)
+    }
+
+    /// `born` is zero outside a batch.
     #[inline(never)]
-    pub fn try_plain(&mut self, body: &[u8], priority: u8, born: u64, [says, patient]: [bool; 2]) -> Option<Id> {
+    fn try_block(&mut self, body: &[u8], priority: u8, born: u64) -> Option<Id> {
+        self.try_usual(Usual::Block, body, priority, Some(born).filter(|&born| born != 0))
+    }
+
+    /// For a body of any length, in a run or not. It also turns to the next group of slots.
+    #[inline(never)]
+    fn try_any(&mut self, body: &[u8], priority: u8, born: u64, [says, patient]: [bool; 2]) -> Option<Id> {
         let is_calm = self.calm.renew(|| self.shared.is_calm() && !self.waiter.stopper.is_stopped());
         if !is_calm || body.len() > self.max_body || (self.shared.arena.on_disk && !says) {
             return None;

@@ -230,11 +230,16 @@ impl Label {
         Self(PLAIN | PRIORITY.put(priority as u64) | UNCHECKED as u64)
     }
 
-    /// The length of the body, if that is at most `longest` and the label is otherwise `bare`.
+    /// The bits of a label that count: all, or all but its checksum.
+    pub const fn mask(with_checksum: bool) -> u64 {
+        if with_checksum { u64::MAX } else { CHECKSUM.set(u64::MAX, 0) }
+    }
+
+    /// The length of the body, if that is at most `longest` and the label is otherwise `bare` within a [mask](Self::mask).
     #[inline(always)]
-    pub const fn bare_length(self, bare: Self, longest: u64) -> Option<u32> {
+    pub const fn bare_length(self, bare: Self, mask: u64, longest: u64) -> Option<u32> {
         // One comparison does it all, since any other difference leaves a bit above the length.
-        let length = (self.0 ^ bare.0).rotate_right(32);
+        let length = ((self.0 ^ bare.0) & mask).rotate_right(32);
         if length <= longest { Some(length as u32) } else { None }
     }
 

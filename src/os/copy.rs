@@ -23,7 +23,7 @@ pub fn copy(to: &mut [u8], from: &[u8]) {
     }
 }
 
-/// The same for up to 64 bytes, in a store that is in memory, where a store may lie across pages.
+/// The same for up to 64 bytes, in memory or within one page.
 #[inline(always)]
 pub fn copy_short(to: &mut [u8], from: &[u8]) {
     match from.len() {

@@ -17,6 +17,7 @@ use crate::engine::parts::solo::Domain;
 use crate::engine::parts::states::Front;
 use crate::engine::rules::Rule;
 use crate::engine::{Fault, Machine};
+use crate::format::checksum::digest;
 use crate::format::geometry::FRONT_BYTES;
 use crate::format::inside::{Slot, Stretch};
 use crate::format::record::{
@@ -39,10 +40,16 @@ impl Lane {
         self.tail.queue()
     }
 
+    /// Whether it has a run with room left.
+    #[inline(always)]
+    pub const fn has_run(&self) -> bool {
+        self.tail.run.slots().first().is_some()
+    }
+
     /// The slots that it tries next.
     #[inline(always)]
     pub fn stretch(&mut self) -> &mut Stretch {
-        if self.tail.run.slots().first().is_some() {
+        if self.has_run() {
             self.stretch = self.tail.run.slots();
         }
         &mut self.stretch
@@ -109,6 +116,20 @@ impl Batch {
     }
 }
 
+/// A kind of body that is common enough for [`Pushes::try_append`] to have code of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Usual {
+    /// It has up to [`FRONT_BYTES`] and fits a front, in memory.
+    Short,
+    /// The same on a disk, where it gets a checksum.
+    Summed,
+    /// It fits a block and no slot, in memory.
+    Block,
+}
+
+/// The longest body that is [usual](Usual::Block).
+const LONGEST_USUAL: usize = 1024;
+
 /// How a push goes that is done at once. Where these are constants, it pays only for what they need.
 #[derive(Clone, Copy)]
 struct Way {
@@ -116,6 +137,8 @@ struct Way {
     /// Whether that is the next of the lane's run.
     is_in_run: bool,
     fit: Fit,
+    /// Its kind, if it is known to be usual. A block is then the slot's home, or none.
+    usual: Option<Usual>,
     on_disk: bool,
     batched: bool,
 }
@@ -152,9 +175,18 @@ impl<M: Machine> Pushes<'_, M> {
         lane.stretch = self.arena.slots().stretch_at(slot);
     }
 
-    /// The longest body for [`Pushes::try_append`], if the store allows that.
-    pub fn longest_short(self) -> Option<usize> {
-        (!self.arena.on_disk).then(|| self.arena.geo.front_bytes().min(FRONT_BYTES))
+    /// The lengths of the bodies of a kind, in this store.
+    pub fn lengths(self, usual: Usual) -> Range<usize> {
+        let geo = &self.arena.geo;
+        match (usual, self.arena.on_disk) {
+            // No store of a short copy may lie across two pages of a disk.
+            (Usual::Summed, _) if !geo.sizes().packed || !geo.sizes().slot_size.is_power_of_two() => 0..0,
+            (Usual::Short, false) | (Usual::Summed, true) => 0..geo.front_bytes().min(FRONT_BYTES) + 1,
+            (Usual::Block, false) => {
+                geo.inline_bytes() + 1..LONGEST_USUAL.min(geo.sizes().block_size as usize).min(geo.heap_bytes()) + 1
+            }
+            _ => 0..0,
+        }
     }
 
     /// Turns a lane that has run out of slots to a free group, if one is at hand. A `patient` caller may pause for a moment.
@@ -183,7 +215,7 @@ impl<M: Machine> Pushes<'_, M> {
         if on_disk && arena.disk().healthy().is_err() {
             return None;
         }
-        let way = |fit: Fit| Way { slot, is_in_run: in_run.is_some(), fit, on_disk, batched };
+        let way = |fit: Fit| Way { slot, is_in_run: in_run.is_some(), fit, usual: None, on_disk, batched };
         match Fit::of(&arena.geo, content.body.len() + content.extension.len()) {
             Fit::Front => self.push_at_once(actor, lane, facts, content, way(Fit::Front)),
             Fit::Tail => self.push_at_once(actor, lane, facts, content, way(Fit::Tail)),
@@ -192,18 +224,23 @@ impl<M: Machine> Pushes<'_, M> {
         }
     }
 
-    /// The same for a `body` that fits a front in memory, if the lane's run has room. It is small enough to be inlined.
+    /// The same for a `body` that has one of the [lengths](Self::lengths) of its kind, if the lane's run has room.
     #[inline(always)]
     pub fn try_append(
         self,
         actor: &mut Actor,
         lane: &mut Lane,
         facts: &Facts,
-        body: &[u8],
+        (usual, body): (Usual, &[u8]),
         batched: bool,
     ) -> Option<Identity> {
-        let way =
-            Way { slot: lane.tail.run.slots().first()?, is_in_run: true, fit: Fit::Front, on_disk: false, batched };
+        let (slot, on_disk, at_home) = (lane.tail.run.slots().first()?, usual == Usual::Summed, usual == Usual::Block);
+        // The lengths are known already, but not to the compiler.
+        let (fit, longest) = if at_home { (Fit::Heap, LONGEST_USUAL) } else { (Fit::Front, FRONT_BYTES) };
+        if body.len() > longest || (on_disk && self.arena.disk().healthy().is_err()) {
+            return None;
+        }
+        let way = Way { slot, is_in_run: true, fit, usual: Some(usual), on_disk, batched };
         self.push_at_once(actor, lane, facts, &Content::plain(body), way)
     }
 
@@ -214,24 +251,32 @@ impl<M: Machine> Pushes<'_, M> {
         lane: &mut Lane,
         facts: &Facts,
         content: &Content<'_>,
-        Way { slot, is_in_run, fit, on_disk, batched }: Way,
+        Way { slot, is_in_run, fit, usual, on_disk, batched }: Way,
     ) -> Option<Identity> {
-        let (arena, shape) = (self.arena, content.shape().ok().filter(|&shape| self.could_fit(fit, shape))?);
+        let (arena, shape) =
+            (self.arena, content.shape().ok().filter(|&shape| usual.is_some() || self.could_fit(fit, shape))?);
         let (front, back) = (arena.slots().try_claim(actor, slot)?, arena.headers().back(slot));
         self.prefetch_ahead(front, back, fit, shape);
-        let Ok(room) = self.furnish(actor, front, back, (fit, shape), Admission::push(facts.priority)) else {
+        let admission = usual.is_none().then(|| Admission::push(facts.priority));
+        let Ok(room) = self.furnish(actor, front, back, (fit, shape), admission) else {
             arena.solo().unmark(actor);
             return None;
         };
         if !is_in_run {
             lane.stretch.pass(slot);
         }
-        if fit == Fit::Front && !on_disk && content.extension.is_empty() && content.body.len() <= FRONT_BYTES {
+        let is_short = fit == Fit::Front && content.extension.is_empty() && content.body.len() <= FRONT_BYTES;
+        if is_short && (usual.is_some() || !on_disk) {
             front.words.write_short(FRONT_WORDS, content.body);
         } else {
             arena.contents().write(room.extent, content);
         }
-        self.write_header(front, back, &room, &Draft { facts: *facts, ..Draft::default() }, on_disk);
+        let digest = match content.extension {
+            _ if !on_disk => None,
+            [] => Some(digest(content.body)),
+            _ => Some(arena.contents().digest_own(room.extent)),
+        };
+        self.write_header(front, back, &room, &Draft { facts: *facts, ..Draft::default() }, digest);
         self.link(actor, lane, (front, back), Link { is_in_run, flag: Word::FREE, announces: !batched });
         arena.slots().end_claim(actor, slot.number());
         Some(room.identity)
@@ -303,7 +348,8 @@ impl<M: Machine> Pushes<'_, M> {
         }
     }
 
-    /// Gives a slot that has just been claimed its id and its blocks. Without blocks, it frees the slot.
+    /// Gives a slot that has just been claimed its id and its blocks: with no `admission`, only its home. Without
+    /// blocks, it frees the slot.
     #[inline(always)]
     fn furnish(
         self,
@@ -311,7 +357,7 @@ impl<M: Machine> Pushes<'_, M> {
         front: Front<impl Words>,
         back: Back<impl Words>,
         (fit, shape): (Fit, Shape),
-        admission: Admission,
+        admission: Option<Admission>,
     ) -> Result<Room, Fault> {
         let (arena, slot) = (self.arena, front.number());
         let (identity, mut blocks) =
@@ -319,7 +365,11 @@ impl<M: Machine> Pushes<'_, M> {
         if fit == Fit::Heap {
             arena.headers().set_birth(back, identity.birth);
             arena.states().own_blocks(actor, front);
-            let Some(claimed) = arena.heap().claim_content(actor, identity, shape.total(), admission) else {
+            let claimed = match admission {
+                Some(admission) => arena.heap().claim_content(actor, identity, shape.total(), admission),
+                None => arena.heap().claim_home(identity),
+            };
+            let Some(claimed) = claimed else {
                 // No signal: two producers that wait for blocks would keep waking each other.
                 arena.slots().discard_quietly(slot);
                 return Err(Fault::Full);
@@ -333,12 +383,20 @@ impl<M: Machine> Pushes<'_, M> {
         })
     }
 
+    /// With the `digest` of the content, the header gets a checksum.
     #[inline(always)]
-    fn write_header(self, front: Front<impl Words>, back: Back<impl Words>, room: &Room, draft: &Draft, on_disk: bool) {
+    fn write_header(
+        self,
+        front: Front<impl Words>,
+        back: Back<impl Words>,
+        room: &Room,
+        draft: &Draft,
+        digest: Option<u64>,
+    ) {
         let (arena, expiry) = (self.arena, draft.expiry().map_or(0, |expiry| expiry.max(1)));
         let mut head = Head::new(room.identity, &draft.facts, room.extent.shape, room.blocks);
-        if on_disk {
-            head.label = arena.contents().summed_label(front.number(), &head, expiry, room.extent);
+        if let Some(digest) = digest {
+            head.label = head.label.summed(arena.contents().checksum(front.number(), &head, expiry, digest));
         }
         arena.headers().write(front.words, back, &head, expiry);
     }
@@ -376,7 +434,8 @@ impl<M: Machine> Pushes<'_, M> {
         let front = arena.states().front(slot);
         let back = arena.headers().back(front.slot);
         self.prefetch_ahead(front, back, fit, shape);
-        self.furnish(actor, front, back, (fit, shape), admission).inspect_err(|_| arena.slots().depart(actor, slot))
+        self.furnish(actor, front, back, (fit, shape), Some(admission))
+            .inspect_err(|_| arena.slots().depart(actor, slot))
     }
 
     /// Whether a push would give [`Fault::Full`]. Unlike a failed claim, this dirties no page.
@@ -398,7 +457,8 @@ impl<M: Machine> Pushes<'_, M> {
     pub fn seal(self, room: &Room, draft: &Draft) {
         let slot = room.identity.slot;
         let front = self.arena.states().front(slot);
-        self.write_header(front, self.arena.headers().back(front.slot), room, draft, self.arena.on_disk);
+        let digest = self.arena.on_disk.then(|| self.arena.contents().digest_own(room.extent));
+        self.write_header(front, self.arena.headers().back(front.slot), room, draft, digest);
         if draft.facts.flags & IMPORTED != 0 {
             self.arena.flags().raise(Flag::Imports);
         }
@@ -501,13 +561,13 @@ impl<M: Machine> Pushes<'_, M> {
     ) -> Result<Identity, Fault> {
         let (shape, batched, mut own) = (content.shape()?, batch.is_some(), Batch::default());
         let batch = batch.unwrap_or(&mut own);
-        let is_short = shape.extension == 0 && self.longest_short().is_some_and(|most| content.body.len() <= most);
+        let is_kind = |&usual: &Usual| shape.extension == 0 && self.lengths(usual).contains(&content.body.len());
+        let usual = [Usual::Short, Usual::Summed, Usual::Block].into_iter().find(is_kind);
         self.renew(actor, lane, false);
         if draft.due == 0
             && draft.facts.flags == 0
-            && let Some(identity) = is_short
-                .then(|| self.try_append(actor, lane, &draft.facts, content.body, batched))
-                .flatten()
+            && let Some(identity) = usual
+                .and_then(|usual| self.try_append(actor, lane, &draft.facts, (usual, content.body), batched))
                 .or_else(|| self.try_push(actor, lane, &draft.facts, content, batched))
         {
             batch.count += u32::from(batched);

@@ -18,6 +18,8 @@ use crate::format::word::{Ending, Tally, Word};
 
 /// Milliseconds in which a taker must pass several milestones to be in a hurry.
 const HURRY: u64 = 100;
+/// Milliseconds for which a run stays [fresh](crate::engine::parts::cursors::Cursors::expect_fresh).
+const FRESH: u64 = 1000;
 
 /// How fast a taker has been going. One that is in a hurry
 /// leaves the stamping of its takes to the janitors. Most are finished long before a round.
@@ -26,6 +28,8 @@ struct Pace {
     since: u64,
     milestones: u32,
     is_hurried: bool,
+    /// When the fresh runs began.
+    fresh_since: Option<u64>,
 }
 
 /// One consumer's private state in one queue.
@@ -107,7 +111,11 @@ impl<M: Machine> Takes<'_, M> {
         pace.milestones += 1;
         if pace.milestones >= M::PATIENCE {
             let now = arena.mem.monotonic();
-            *pace = Pace { since: now, milestones: 0, is_hurried: now.wrapping_sub(pace.since) <= HURRY };
+            *pace = Pace { since: now, milestones: 0, is_hurried: now.wrapping_sub(pace.since) <= HURRY, ..*pace };
+            if arena.on_disk && pace.fresh_since.is_none_or(|since| now.wrapping_sub(since) > FRESH) {
+                pace.fresh_since = Some(now);
+                arena.cursors().expect_fresh(&mut taker.cursor);
+            }
             if pace.is_hurried {
                 solo.declare_hurry(actor);
             }
@@ -174,7 +182,8 @@ impl<M: Machine> Takes<'_, M> {
         if cursors.step(&mut taker.cursor, ring) || (held.is_some() && arena.events().are_wanted()) {
             return Tried::Seized(claim, ring);
         }
-        let length = front.label().bare_length(cursors.bare_label(&taker.cursor, ring), taker.longest_short);
+        let (bare, mask) = cursors.bare_label(&taker.cursor, ring, held.is_none());
+        let length = front.label().bare_length(bare, mask, taker.longest_short);
         length.map_or(Tried::Seized(claim, ring), |body| Tried::Short(claim, front.at, body))
     }
 

@@ -307,7 +307,7 @@ impl<M: Machine> Contents<'_, M> {
 
     /// The checksum of a message's fixed header, with `expiry`, and of bytes that have this digest.
     #[inline(always)]
-    pub(super) fn checksum(self, slot: u32, head: &Head, expiry: u64, digest: u64) -> u32 {
+    pub fn checksum(self, slot: u32, head: &Head, expiry: u64, digest: u64) -> u32 {
         let label = head.label.fixed() | u64::from(slot);
         fold(digest, [head.life, head.origin, head.born, label, self.arena.store_id ^ expiry])
     }
@@ -320,7 +320,7 @@ impl<M: Machine> Contents<'_, M> {
 
     /// The digest of content that the caller is writing or holds.
     #[inline(always)]
-    fn digest_own(self, extent: Extent) -> u64 {
+    pub fn digest_own(self, extent: Extent) -> u64 {
         match extent.spot {
             Spot::Whole(at) => self.arena.mem.read_own(at, extent.shape.total(), digest),
             _ => self.read_gathered(extent, digest),

@@ -244,6 +244,7 @@ impl<'a, M: Machine> Cursors<'a, M> {
         if cursor.shares {
             self.arena.rings().share_head(place);
         }
+        reader.run_mask = Label::mask(place.rank < reader.fresh_from);
         // Nobody has paused since it was last found crowding.
         if cursor.crowding.take().is_some() {
             cursor.crowding_every = (2 * cursor.crowding_every).min(CROWDING_EVERY.1);
@@ -272,10 +273,20 @@ impl<'a, M: Machine> Cursors<'a, M> {
         cursor.readers[ring.index()].ahead
     }
 
-    /// The label of a bare message in `ring`.
+    /// The label of a bare message in `ring`, and the bits of it that count for one that is known to be `in_run`, or not.
     #[inline(always)]
-    pub fn bare_label(self, cursor: &Cursor, ring: Ring) -> Label {
-        cursor.readers[ring.index()].bare
+    pub fn bare_label(self, cursor: &Cursor, ring: Ring, in_run: bool) -> (Label, u64) {
+        let reader = &cursor.readers[ring.index()];
+        (reader.bare, if in_run { reader.run_mask } else { Label::mask(true) })
+    }
+
+    /// Notes that only the runs which are opened from now on are fresh. Their messages have never lain in a closed store,
+    /// nor for long in an open one, so their checksums need no look.
+    pub fn expect_fresh(self, cursor: &mut Cursor) {
+        for reader in &mut cursor.readers[..cursor.used.into()] {
+            let Place { queue, level, .. } = reader.place();
+            (reader.fresh_from, reader.run_mask) = (self.arena.cells().end(queue, level), Label::mask(true));
+        }
     }
 
     /// Runs `pause`. If it was crowding and the producers did not get ahead meanwhile, they are not at work, and the

@@ -102,10 +102,7 @@ impl<'a, M: Machine> Heap<'a, M> {
             && !(arena.obeys(Rule::ReclaimOnAllocation) && arena.slots().reclaim(slot, word))
     }
 
-    /// Claims blocks for a new message's content.
-    ///
-    /// Content that needs one block tries its slot's home block first. If the slot's last message had that, it is
-    /// known to be free without a look at any other slot.
+    /// Claims blocks for a new message's content. Content that needs one tries its slot's home block first.
     #[inline(always)]
     pub fn claim_content(
         self,
@@ -114,16 +111,23 @@ impl<'a, M: Machine> Heap<'a, M> {
         bytes: usize,
         admission: Admission,
     ) -> Option<Blocks> {
+        let home = if bytes <= self.arena.geo.sizes().block_size as usize { self.claim_home(identity) } else { None };
+        home.or_else(|| self.claim(actor, Need { identity, prefix: 0, bytes, admission }))
+    }
+
+    /// Claims the home block of a new message. If the slot's last message had that, it is known to be free without a
+    /// look at any other slot.
+    #[inline(always)]
+    pub fn claim_home(self, identity: Identity) -> Option<Blocks> {
         let (arena, home) = (self.arena, self.arena.geo.home_block(identity.slot));
-        if bytes <= arena.geo.sizes().block_size as usize && !arena.flags().is_raised(Flag::HeapDebt) {
-            let word = arena.mem.words(arena.geo.owner(home));
-            let old = Cell(word.load(0, Pair::Block));
-            let is_free = old.slot() == identity.slot + 1 || old.0 == 0 || !self.still_owns(old);
-            if is_free && word.cas(0, old.0, owner(identity).0, Pair::Block).is_ok() {
-                return Some(Blocks { first: home + 1, in_pieces: false, at_home: true });
-            }
+        if arena.flags().is_raised(Flag::HeapDebt) {
+            return None;
         }
-        self.claim(actor, Need { identity, prefix: 0, bytes, admission })
+        let word = arena.mem.words(arena.geo.owner(home));
+        let old = Cell(word.load(0, Pair::Block));
+        let is_free = old.slot() == identity.slot + 1 || old.0 == 0 || !self.still_owns(old);
+        let is_claimed = is_free && word.cas(0, old.0, owner(identity).0, Pair::Block).is_ok();
+        is_claimed.then_some(Blocks { first: home + 1, in_pieces: false, at_home: true })
     }
 
     /// Claims blocks: one run if there is one, and otherwise pieces.

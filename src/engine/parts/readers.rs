@@ -31,6 +31,10 @@ pub struct Reader {
     pub(super) ahead: usize,
     /// The label of a bare message of this level.
     pub(super) bare: Label,
+    /// The bits of a label in a run that must match it.
+    pub(super) run_mask: u64,
+    /// Runs from this position on are *fresh*: they were opened a moment ago, while the reader had the store open.
+    pub(super) fresh_from: u64,
     /// Producers are known to have passed this position.
     pub(super) known_end: u64,
     /// Where the ring starts.
@@ -92,6 +96,8 @@ impl<'a, M: Machine> Readers<'a, M> {
             ring: self.arena.geo.ring(queue, level),
             ready,
             bare: Label::bare(level),
+            run_mask: Label::mask(true),
+            fresh_from: u64::MAX,
             solo_from: u64::MAX,
             ..Reader::default()
         }
