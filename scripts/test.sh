@@ -5,7 +5,7 @@ cd "$(dirname "$0")/.."
 source scripts/common.sh
 
 # The most instructions that pushing, taking and finishing one message may cost on x86-64.
-readonly HOT_PATH_LIMIT=600
+readonly HOT_PATH_LIMIT=280
 
 # Most runs start from nothing, and compiling is most of their time. Panics still name their lines.
 export CARGO_INCREMENTAL=0 CARGO_PROFILE_DEV_DEBUG=false RUSTC_WORKSPACE_WRAPPER=$PWD/scripts/rustc-for-tests.sh

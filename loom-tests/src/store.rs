@@ -6,7 +6,8 @@ use quoit::engine::Arena;
 use quoit::engine::parts::disk::Site;
 use quoit::engine::repair::audit::Depth;
 use quoit::format::directory::{Role, Settings};
-use quoit::format::geometry::{Geometry, Sizes};
+use quoit::format::geometry::Geometry;
+use quoit::format::sizes::Sizes;
 
 use crate::explore::Run;
 use crate::memory::{Loom, PEERS, World};

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use crate::error::{Error, Result};
 use crate::format::directory::{MAX_ATTEMPTS, MAX_LEASE, MAX_NAME, Settings};
-use crate::format::geometry::{Geometry, Sizes};
+use crate::format::geometry::Geometry;
+use crate::format::sizes::Sizes;
 
 /// Refuses a name that is empty, too long, or holds a zero byte.
 pub(crate) fn check_name(what: &'static str, name: &str) -> Result<()> {

@@ -17,6 +17,8 @@ pub mod record;
 
 pub mod directory;
 
+pub mod sizes;
+
 pub mod geometry;
 pub mod inside;
 

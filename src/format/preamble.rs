@@ -3,7 +3,8 @@
 use super::bits::{pack, unpack_text};
 use super::checksum::digest_words;
 use super::directory::NAME_WORDS;
-use super::geometry::{Geometry, Sizes};
+use super::geometry::Geometry;
+use super::sizes::Sizes;
 
 /// The first eight bytes. The high bit and the line ending catch a copy that was treated as text.
 pub const MAGIC: [u8; 8] = *b"\x89QUOIT\r\n";

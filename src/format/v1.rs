@@ -22,9 +22,9 @@ use std::ops::Range;
 use super::bits::{Field, pack, unpack_text};
 use super::checksum::{UNCHECKED, digest, digest_words};
 use super::directory::{Role, Settings};
-use super::geometry::Sizes;
 use super::preamble::{INCOMPATIBLE, Preamble, Rejection};
 use super::record::{Counts, EXPIRES, Facts, Identity, PERSISTENT, Shape};
+use super::sizes::Sizes;
 use super::word::{Count, Move, Place, Reason, State, Tally, Transaction, Verb};
 
 /// The version that such a file has in its preamble.

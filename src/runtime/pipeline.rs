@@ -12,7 +12,7 @@ use super::stage::{Common, Hand, Log, Stage};
 use super::supervisor::Running;
 use crate::api::{Store, check_name};
 use crate::error::{Error, Result};
-use crate::format::geometry::QUEUES;
+use crate::format::sizes::QUEUES;
 
 /// Named [`Processor`]s that pass messages to each other through the queues of one store.
 ///

@@ -2,9 +2,10 @@
 
 use quoit::format::cell::Cell;
 use quoit::format::checksum::UNCHECKED;
-use quoit::format::geometry::{Geometry, Sizes};
+use quoit::format::geometry::Geometry;
 use quoit::format::preamble::Preamble;
 use quoit::format::ring::{Gaps, Kind, RingCell};
+use quoit::format::sizes::Sizes;
 use quoit::format::v1::Layout;
 use quoit::format::word::{Count, Move, Reason, State, Tally, Transaction, Verb};
 

@@ -140,3 +140,23 @@ fn after_a_reboot_a_push_that_reached_the_disk_in_part_is_dropped() {
     assert_eq!(drain(&queue), ["first", "last"]);
     assert_all_room_is_back(&queue);
 }
+
+#[test]
+fn a_consumer_at_full_speed_still_finds_damage_in_a_run_that_lay_in_the_closed_store() {
+    let scratch = Scratch::disk();
+    {
+        let queue = scratch.queue(8192);
+        let (mut producer, consumer) = (queue.producer().unwrap(), queue.consumer("first").unwrap());
+        stream(&mut producer, &consumer, 2000);
+        for number in 0..8000 {
+            producer.push(Message::from(format!("message {number}.")).transient()).unwrap();
+        }
+        assert_eq!(has_open_run(&scratch.path), may_go_solo());
+    }
+    flip(&scratch.path, find(&scratch.path, b"message 7000."), 1);
+
+    let queue = open(&scratch.path);
+    let expected = (0..8000).filter(|&number| number != 7000).map(|number| format!("message {number}."));
+    assert!(drain(&queue).into_iter().eq(expected));
+    assert_eq!(queue.stats().unwrap().damaged, 1);
+}

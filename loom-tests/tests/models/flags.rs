@@ -4,7 +4,7 @@ use quoit::engine::parts::events::{Heard, Kind};
 use quoit::engine::parts::slots::Admission;
 use quoit::engine::parts::solo::Domain;
 use quoit::format::directory::Role;
-use quoit::format::geometry::Sizes;
+use quoit::format::sizes::Sizes;
 use quoit_loom::{Peer, Run, SMALL, Store, models};
 
 const TAKES: Domain = Domain::takes(0);

@@ -3,7 +3,7 @@
 use quoit::engine::ops::claim::{Route, Settlement};
 use quoit::engine::parts::contents::Content;
 use quoit::engine::parts::solo::Domain;
-use quoit::format::geometry::Sizes;
+use quoit::format::sizes::Sizes;
 use quoit::format::word::Tally;
 use quoit_loom::{LEASE, Peer, Run, SMALL, Store, models};
 

@@ -3,7 +3,7 @@
 use quoit::engine::Host;
 use quoit::engine::parts::events::Heard;
 use quoit::format::directory::Role;
-use quoit::format::geometry::Sizes;
+use quoit::format::sizes::Sizes;
 use quoit_loom::{Peer, Run, SMALL, Store, models};
 
 models! {

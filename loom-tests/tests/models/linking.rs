@@ -2,8 +2,8 @@
 
 use quoit::engine::ops::claim::Route;
 use quoit::format::directory::Settings;
-use quoit::format::geometry::Sizes;
 use quoit::format::record::Identity;
+use quoit::format::sizes::Sizes;
 use quoit_loom::{Peer, Run, SMALL, Store, models};
 
 use crate::{race_for_the_only_slot, sorted};

@@ -15,7 +15,7 @@ mod sleeping;
 mod solo;
 mod watching;
 
-use quoit::format::geometry::Sizes;
+use quoit::format::sizes::Sizes;
 use quoit::format::word::DEFAULT_LEVEL;
 use quoit_loom::{Peer, SMALL, Store};
 

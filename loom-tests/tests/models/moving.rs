@@ -1,8 +1,8 @@
 //! Moves, and the races for a message that they make.
 
 use quoit::engine::ops::claim::Route;
-use quoit::format::geometry::Sizes;
 use quoit::format::record::Identity;
+use quoit::format::sizes::Sizes;
 use quoit_loom::{LEASE, Peer, Run, SMALL, Store, models};
 
 models! {

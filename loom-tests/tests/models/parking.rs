@@ -5,7 +5,7 @@
 use quoit::engine::Memory;
 use quoit::engine::machine::Pair;
 use quoit::engine::ops::claim::Route;
-use quoit::format::geometry::Sizes;
+use quoit::format::sizes::Sizes;
 use quoit_loom::{Peer, Run, SMALL, Store, models};
 
 /// The third push overwrites the first's cell.

@@ -1,7 +1,7 @@
 //! Reading a message that someone else may end.
 
-use quoit::format::geometry::Sizes;
 use quoit::format::record::Identity;
+use quoit::format::sizes::Sizes;
 use quoit::format::word::Word;
 use quoit_loom::{Peer, Run, SMALL, Store, models};
 

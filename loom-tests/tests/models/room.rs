@@ -3,8 +3,8 @@
 use quoit::engine::parts::conditions::Condition;
 use quoit::engine::parts::slots::Admission;
 use quoit::engine::parts::solo::Domain;
-use quoit::format::geometry::Sizes;
 use quoit::format::record::{Identity, Shape};
+use quoit::format::sizes::Sizes;
 use quoit_loom::{Peer, Run, SMALL, Store, models};
 
 models! {

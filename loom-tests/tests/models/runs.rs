@@ -3,8 +3,8 @@
 use quoit::engine::Memory;
 use quoit::engine::machine::Pair;
 use quoit::engine::parts::conditions::Condition;
-use quoit::format::geometry::Sizes;
 use quoit::format::ring::{Kind, RingCell};
+use quoit::format::sizes::Sizes;
 use quoit::format::word::DEFAULT_LEVEL;
 use quoit_loom::{Peer, Run, Store, models};
 

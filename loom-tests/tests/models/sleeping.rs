@@ -4,8 +4,8 @@ use quoit::engine::machine::Pair;
 use quoit::engine::parts::conditions::Condition;
 use quoit::engine::parts::slots::Admission;
 use quoit::engine::{Host, Memory};
-use quoit::format::geometry::Sizes;
 use quoit::format::record::Shape;
+use quoit::format::sizes::Sizes;
 use quoit_loom::{Peer, Run, SMALL, Store, models};
 
 models! {

@@ -3,8 +3,8 @@
 //! A taker's first take is never plain, unless it has looked before.
 
 use quoit::engine::parts::solo::Domain;
-use quoit::format::geometry::Sizes;
 use quoit::format::record::Identity;
+use quoit::format::sizes::Sizes;
 use quoit::format::word::State;
 use quoit_loom::{Peer, Run, SMALL, Store, models};
 

@@ -2,8 +2,8 @@
 
 use quoit::engine::parts::slots::Admission;
 use quoit::engine::parts::solo::Domain;
-use quoit::format::geometry::Sizes;
 use quoit::format::ring::LAP;
+use quoit::format::sizes::Sizes;
 use quoit::format::word::DEFAULT_LEVEL;
 use quoit_loom::{Peer, Run, Store, models};
 

@@ -1,7 +1,7 @@
 //! Scenarios that a seed makes up.
 
 use fastrand::Rng;
-use quoit::format::geometry::Sizes;
+use quoit::format::sizes::Sizes;
 use quoit::format::word::Tally;
 
 use super::scenarios::{RUNS, Scenario, TINY, WIDE};

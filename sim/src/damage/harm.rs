@@ -1,11 +1,12 @@
 //! The ways in which an input damages a store's words.
 
 use quoit::format::bits::unpack;
-use quoit::format::geometry::{Geometry, Sizes};
+use quoit::format::geometry::Geometry;
 use quoit::format::header;
 use quoit::format::preamble::{PREAMBLE_WORDS, Preamble};
 use quoit::format::record::{FRONT_WORDS, LABEL, back};
 use quoit::format::ring::{Kind, RingCell};
+use quoit::format::sizes::Sizes;
 use quoit::format::word::Word;
 
 use super::template::RINGS;

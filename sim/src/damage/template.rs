@@ -12,9 +12,10 @@ use quoit::engine::parts::disk::Site;
 use quoit::engine::{Arena, Memory};
 use quoit::format::directory::{Role, Settings};
 use quoit::format::extension;
-use quoit::format::geometry::{Geometry, Sizes};
+use quoit::format::geometry::Geometry;
 use quoit::format::record::{EXPIRES, Facts, Identity, PERSISTENT};
 use quoit::format::ring::{Kind, RingCell};
+use quoit::format::sizes::Sizes;
 use quoit::format::word::{Reason, TIME, Tally};
 
 use super::tape::{NOW, Tape};

@@ -19,7 +19,7 @@ mod take;
 use std::fs;
 use std::path::Path;
 
-use quoit::format::geometry::Sizes;
+use quoit::format::sizes::Sizes;
 use quoit::{Consumer, Delivery, Filter, QueueOptions, State, Store, StoreOptions};
 
 use self::input::Input;

@@ -5,8 +5,9 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use quoit::format::bits::unpack;
-use quoit::format::geometry::{Geometry, Sizes};
+use quoit::format::geometry::Geometry;
 use quoit::format::preamble::Preamble;
+use quoit::format::sizes::Sizes;
 use quoit::{Error, Queue, Store, StoreOptions};
 use tempfile::TempDir;
 

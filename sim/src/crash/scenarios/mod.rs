@@ -2,7 +2,7 @@
 
 mod runs;
 
-use quoit::format::geometry::Sizes;
+use quoit::format::sizes::Sizes;
 use quoit::format::word::Tally;
 
 pub use self::runs::RUNS;

@@ -1,6 +1,6 @@
 //! Scenarios for runs, and for the quick steps that solo actors take in them.
 
-use quoit::format::geometry::Sizes;
+use quoit::format::sizes::Sizes;
 
 use super::{RELEASE, Scenario, TAKE, TINY};
 use crate::crash::script::Op::*;
