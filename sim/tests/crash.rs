@@ -71,7 +71,7 @@ fn a_failed_sync_is_reported_and_never_turns_into_success() {
 #[test]
 fn random_interleavings_keep_every_promise() {
     let (mut deliveries, mut trials) = (0, [0; 6]);
-    for seed in 0..10_000 {
+    for seed in 0..15_000 {
         let random = scenario("random", seed).unwrap();
         explore(&random, Fault::Shuffle, seed, 1, |passed| {
             deliveries += passed.deliveries.len();
@@ -97,14 +97,13 @@ fn rare_interleavings_keep_every_promise() {
     }
     explore(&named("wake-room"), Fault::Race, 11, 1, drop);
     // A helper moves a pusher's word on and stops, and then the pusher's own position is lapped.
-    let helped = named("push-helped");
-    for steps in (40..52).flat_map(|first| (80..96).map(move |second| [first, second])) {
-        Trial { steps, ..Trial::new(&helped, Fault::Race, 23) }
+    explore(&named("push-helped"), Fault::Race, 23, 1, drop);
+    let timers = named("timers");
+    for steps in (55..70).flat_map(|first| (125..155).map(move |second| [first, second])) {
+        Trial { steps, ..Trial::new(&timers, Fault::Race, 59) }
             .run(false)
             .unwrap_or_else(|failure| panic!("{failure}"));
     }
-    let timers = named("timers");
-    Trial { steps: [59, 134], ..Trial::new(&timers, Fault::Race, 59) }.run(false).unwrap();
 }
 
 #[test]

@@ -39,6 +39,8 @@ pub enum Rule {
     RunOnlyOverTombstones,
     /// A run that may have live positions gets a cell for each before its own is overwritten.
     UnfoldOverwrittenRun,
+    /// A linker that unfolds a run tries each cell until it has one of that lap or a later.
+    RetryUnfolding,
     /// A taker watches one position of a run only while nobody else can have taken that message out.
     WatchOnlyWhileSolo,
     /// A pinned message is never added to a run: it can be taken out without ending the privilege of a taker that watches.

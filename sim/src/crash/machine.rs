@@ -57,6 +57,15 @@ impl Build {
     }
 }
 
+/// A place at which a process is open to a rival for only a few steps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Narrow {
+    /// Just before or after a CAS of a ring's cell.
+    Cell,
+    /// Just after a store of a ring's gaps. In an append, that is between the first check and the word.
+    Gaps,
+}
+
 /// What a word is to the ledger.
 #[derive(Clone, Copy)]
 enum Meaning {
@@ -109,8 +118,8 @@ pub struct Machine {
     pub fuel: Cell<u64>,
     /// Whether only steps that change something use fuel. Stopping for good before any other is no different.
     pub coarse: Cell<bool>,
-    /// Whether a process stops when it is halfway through opening a run or adding to one.
-    pub trips: Cell<bool>,
+    /// The running process stops at a place of this kind, once it has passed so many. That clears this.
+    pub trip: Cell<Option<(Narrow, u8)>>,
     pub wall: Cell<u64>,
     pub monotonic: Cell<u64>,
     /// By peer, the process that has its lock.
@@ -134,7 +143,7 @@ impl Machine {
             now: Cell::new(1),
             fuel: Cell::new(0),
             coarse: Cell::new(false),
-            trips: Cell::new(false),
+            trip: Cell::new(None),
             wall: Cell::new(1_700_000_000_000),
             monotonic: Cell::new(1000),
             locks: RefCell::new(vec![None; build.geo.sizes().peers as usize]),
@@ -202,6 +211,14 @@ impl Machine {
         }
     }
 
+    fn pass(&self, place: Narrow) {
+        let Some((_, left)) = self.trip.get().filter(|trip| trip.0 == place) else { return };
+        self.trip.set(left.checked_sub(1).map(|left| (place, left)));
+        if left == 0 {
+            self.fuel.set(0);
+        }
+    }
+
     fn put(&self, process: usize, at: usize, value: u64) {
         let old = self.words[at].replace(value);
         if let Some(disk) = &mut *self.disk.borrow_mut() {
@@ -227,8 +244,10 @@ impl Machine {
             Meaning::Events => ledger.intents[process].events += 1,
             Meaning::Other => {}
         }
-        if self.trips.get() && ledger.arrivals.is_halfway(process) {
-            self.fuel.set(0);
+        match meaning {
+            Meaning::Cell => self.pass(Narrow::Cell),
+            Meaning::Gaps(..) => self.pass(Narrow::Gaps),
+            _ => {}
         }
     }
 
@@ -307,6 +326,9 @@ impl Memory for Port<'_> {
     }
 
     fn cas(&self, at: usize, current: u64, new: u64, _: Pair) -> Result<(), u64> {
+        if let Some(Meaning::Cell) = self.machine.meanings.get(at) {
+            self.machine.pass(Narrow::Cell);
+        }
         let found = self.access(at, true);
         if found != current {
             return Err(found);

@@ -13,7 +13,7 @@ pub const NAME: &str = "random";
 /// Two to four processes that do anything, in a store of a few slots.
 pub fn scenario(seed: u64) -> Scenario {
     let rng = &mut Rng::with_seed(!seed);
-    if one_in(rng, 3) {
+    if seed.is_multiple_of(3) {
         return streaming(rng);
     }
     let sizes = Sizes {
@@ -68,7 +68,7 @@ fn streaming(rng: &mut Rng) -> Scenario {
     let setup = vec![(0, vec![Op::Push(plain); warm]), (1, vec![[take.clone(), Op::Finish]; warm].concat())];
     let mut race: Vec<Vec<Op>> = vec![(0..rng.usize(3..10)).map(|_| push(rng)).collect()];
     race.push((0..rng.usize(2..10)).flat_map(|_| consume(rng)).collect());
-    race.extend((0..rng.usize(..3)).map(|_| (0..rng.usize(1..5)).flat_map(|_| meddle(rng)).collect()));
+    race.extend((0..rng.usize(..=3).min(2)).map(|_| (0..rng.usize(1..5)).flat_map(|_| meddle(rng)).collect()));
     Scenario { name: NAME, sizes, needs_lease: false, starts_lap: true, setup, race }
 }
 

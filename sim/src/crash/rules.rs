@@ -26,6 +26,7 @@ pub const CASES: &[(Rule, &str, Fault)] = &[
     (Rule::NoRunWithSleepers, "run-sleepers", Fault::Freeze),
     (Rule::RunOnlyOverTombstones, "run-unfold", Fault::Freeze),
     (Rule::UnfoldOverwrittenRun, "run-unfold", Fault::Freeze),
+    (Rule::RetryUnfolding, "run-unfold-stale", Fault::Race),
     (Rule::WatchOnlyWhileSolo, "run-watched-hole", Fault::Freeze),
     (Rule::NoPinnedAppend, "run-watched-ticket", Fault::Freeze),
     (Rule::RereadRun, "run-append", Fault::Freeze),

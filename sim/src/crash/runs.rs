@@ -54,11 +54,6 @@ impl Arrivals {
         self.counts[usize::from(queue)] = self.counts[usize::from(queue)].wrapping_add(1);
     }
 
-    /// Whether `process` has found its run open, or has opened one, and has yet to finish that step.
-    pub fn is_halfway(&self, process: usize) -> bool {
-        self.halfway[process].is_some()
-    }
-
     /// Notes a store to the gaps of a ring.
     pub fn gaps_written(&mut self, process: usize, queue: u16, level: u8, span: u64) {
         let in_ring = self.runs.iter().rev().filter(|run| (run.0, run.1) == (queue, level));

@@ -9,7 +9,7 @@ use quoit::format::geometry::Geometry;
 
 use super::ages::AGES;
 use super::ledger::PROCESSES;
-use super::machine::Build;
+use super::machine::{Build, Narrow};
 use super::random;
 use super::runs::Reached;
 use super::scenarios::Scenario;
@@ -325,18 +325,20 @@ fn shuffle(world: &mut World, rng: &mut Rng) {
 
 /// Runs processes in random bursts. Each has a weight, which changes now and then, so some stall for long.
 ///
-/// An append is open to a rival for only a few steps. So some bursts end there, and the producer then stalls.
+/// Linking and appending are open to a rival for only a few steps. So in some interleavings bursts also end at such
+/// places, and the process that has tripped there stalls.
 fn interleave(world: &mut World, rng: &mut Rng, kills: &mut u8, stops_early: bool) {
     let (mut weights, longest) = ([1_u32; PROCESSES], 2 << rng.u32(..7));
+    let trips = [None, Some(Narrow::Cell), Some(Narrow::Gaps), Some(Narrow::Gaps)][rng.usize(..4)];
     let mut steps_left = if stops_early { rng.u64(..1500) } else { u64::MAX };
     while steps_left != 0 {
         let runnable = (0..PROCESSES).filter(|&process| world.is_runnable(process));
         let Some(process) = runnable.max_by_key(|&process| rng.u32(..weights[process] * 64)) else { return };
         let burst = rng.u64(1..=longest).min(steps_left);
-        world.machine.trips.set(rng.u8(..3) == 0);
+        world.machine.trip.set(trips.map(|place| (place, rng.u8(..2))));
         world.run(process, burst);
         steps_left -= burst;
-        if world.machine.trips.take() && world.machine.ledger.borrow().arrivals.is_halfway(process) {
+        if world.machine.trip.take().is_none() && trips.is_some() {
             weights = [64; PROCESSES];
             weights[process] = 1;
         } else if rng.u64(..40) < burst {

@@ -150,6 +150,9 @@ impl<'a, M: Machine> Rings<'a, M> {
                 while let (stale, ..0) = self.arena.cells().own(tail.ring, position) {
                     let own = RingCell::new(geo.lap(position), old.slot() + offset as u32);
                     _ = mem.cas(geo.cell(tail.ring, position), stale.0, own.0, Pair::Cell);
+                    if !self.arena.obeys(Rule::RetryUnfolding) {
+                        break;
+                    }
                 }
             }
         }

@@ -4,7 +4,7 @@ use quoit::format::sizes::Sizes;
 
 use super::{RELEASE, Scenario, TAKE, TINY};
 use crate::crash::script::Op::*;
-use crate::crash::script::{How, LARGE, MAIN, NEXT, SMALL, Spec};
+use crate::crash::script::{How, LARGE, MAIN, NEXT, SMALL, Send, Spec, To};
 
 /// A store of two groups, whose rings have two spans of four positions.
 pub const RUNS: Sizes = Sizes { capacity: 8, window: 8, group: 4, ring: 8, hint_every: 1, ..TINY };
@@ -77,6 +77,13 @@ pub fn all() -> Vec<Scenario> {
             .with([Push(QUICK)])
             .with([TAKE, TAKE]),
         opened("run-unfold-rivals").ring(4).after(0, [Push(SMALL)]).with([Push(QUICK)]).with([Push(QUICK)]),
+        // Process 0 can stop while it unfolds one run, until process 1 is unfolding the next. Its message
+        // is gone by then, so it does not go on to unfold that one too.
+        empty("run-unfold-stale")
+            .sized(Sizes { capacity: 6, group: 2, ring: 2, ..RUNS })
+            .after(0, [Push(QUICK), Push(QUICK), TAKE])
+            .with([Settle(Send::to(To::Back))])
+            .with([Remove(0), TAKE, Push(QUICK), Push(QUICK), Push(QUICK)]),
         watched("run-watched").with([TAKE, TAKE]).with([Push(HIGH), Push(HIGH)]),
         watched("run-watched-hole").after(1, [Push(HIGH), Push(HIGH)]).with([TAKE]).with([Remove(3)]),
         watched("run-watched-ticket").with([TAKE]).with([Submit(HIGH), Push(HIGH), Remove(3)]),
