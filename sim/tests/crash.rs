@@ -143,6 +143,8 @@ fn the_scenarios_for_runs_come_to_the_steps_that_they_are_for() {
     reaches("run-sleeper", |reached| reached.shut.min(reached.late));
     reaches("run-unfold", |reached| reached.unfolded);
     reaches("swift", |reached| reached.swift);
+    reaches("swift-short", |reached| reached.swift);
+    reaches("swift-damaged", |reached| reached.swift);
     reaches("swift-listened", |reached| reached.swift);
 }
 

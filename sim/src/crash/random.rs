@@ -4,7 +4,7 @@ use fastrand::Rng;
 use quoit::format::sizes::Sizes;
 use quoit::format::word::Tally;
 
-use super::scenarios::{RUNS, Scenario, TINY, WIDE};
+use super::scenarios::{RUNS, Scenario, TINY, WIDE, WIDE_RUNS};
 use super::script::{How, LEASE, MAIN, NEXT, Op, SMALL, Send, Spec, To};
 
 /// The name of every such scenario.
@@ -42,7 +42,12 @@ pub fn scenario(seed: u64) -> Scenario {
 
 /// Process 0 pushes at one level, process 1 mostly takes, and up to two more get in their way.
 fn streaming(rng: &mut Rng) -> Scenario {
-    let sizes = Sizes { capacity: rng.u64(4..=12), ring: 4 << rng.u32(..2), hint_every: 1 << rng.u32(..2), ..RUNS };
+    let sizes = Sizes {
+        capacity: rng.u64(4..=12),
+        ring: 4 << rng.u32(..2),
+        hint_every: 1 << rng.u32(..2),
+        ..pick(rng, [RUNS, WIDE_RUNS])
+    };
     let (plain, take) = (SMALL.volatile().bytes(9).priority(9), Op::Take(MAIN, How::Plain));
     let push = |rng: &mut Rng| match rng.u8(..16) {
         0 => Op::Push(spec(rng).priority(9)),
@@ -50,6 +55,7 @@ fn streaming(rng: &mut Rng) -> Scenario {
         2 => Op::Abort(plain),
         3 => Op::Batch(vec![plain; 2]),
         4 | 5 => Op::Push(SMALL.priority(9)),
+        6 => Op::Push(plain.bytes(200)),
         _ => Op::Push(plain),
     };
     let consume = |rng: &mut Rng| match rng.u8(..8) {

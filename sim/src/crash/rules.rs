@@ -69,6 +69,7 @@ pub const CASES: &[(Rule, &str, Fault)] = &[
     (Rule::LookAgain, "wake", Fault::Freeze),
     (Rule::BumpBeforeWake, "wake", Fault::Freeze),
     (Rule::VerifyOnTake, "take-damaged", Fault::Freeze),
+    (Rule::VerifyOnTake, "swift-damaged", Fault::Freeze),
     (Rule::RememberFailedSync, "push", Fault::FailSync),
     (Rule::SyncQueue, "create-queue", Fault::Cut),
     (Rule::SyncPush, "push", Fault::Cut),

@@ -5,7 +5,7 @@ mod runs;
 use quoit::format::sizes::Sizes;
 use quoit::format::word::Tally;
 
-pub use self::runs::RUNS;
+pub use self::runs::{RUNS, WIDE_RUNS};
 use super::script::Op::*;
 use super::script::{How, LARGE, LEASE, MAIN, MARKED, NEXT, Op, SMALL, Send, Spec, To};
 

@@ -2,12 +2,15 @@
 
 use quoit::format::sizes::Sizes;
 
-use super::{RELEASE, Scenario, TAKE, TINY};
+use super::{RELEASE, Scenario, TAKE, TINY, WIDE};
 use crate::crash::script::Op::*;
-use crate::crash::script::{How, LARGE, MAIN, NEXT, SMALL, Send, Spec, To};
+use crate::crash::script::{How, LARGE, MAIN, NEXT, Op, SMALL, Send, Spec, To};
 
 /// A store of two groups, whose rings have two spans of four positions.
 pub const RUNS: Sizes = Sizes { capacity: 8, window: 8, group: 4, ring: 8, hint_every: 1, ..TINY };
+
+/// The same with wide, packed slots, in which summed bodies and those of one block have quick steps of their own.
+pub const WIDE_RUNS: Sizes = Sizes { capacity: 8, window: 8, group: 4, ring: 8, hint_every: 1, packed: true, ..WIDE };
 
 /// A message that is pushed in one go.
 const QUICK: Spec = Spec { len: 8, ..SMALL.volatile() };
@@ -40,6 +43,18 @@ fn watched(name: &'static str) -> Scenario {
 /// It is in a hurry instead, and two more messages wait in the run.
 fn swift(name: &'static str) -> Scenario {
     followed(name).after(1, [Push(HIGH), Push(HIGH), Estimate(2)])
+}
+
+/// Process 0 is solo and in a hurry, and has come to message 6. That take passes no milestone, and so is one step.
+/// Process 1 opens its run `before` the first take, or else `after` the fourth, so that it is fresh.
+fn brisk(name: &'static str, before: &[Op], after: &[Op]) -> Scenario {
+    empty(name)
+        .sized(Sizes { hint_every: 2, ..RUNS })
+        .after(1, [Batch(vec![HIGH; 4])])
+        .after(1, before)
+        .after(0, vec![[TAKE, Finish]; 4].concat())
+        .after(1, after)
+        .after(0, [TAKE, Finish, TAKE, Finish])
 }
 
 /// Both slots are in use, and process 0, which has filled them, is solo. A commit must borrow a spare one.
@@ -88,8 +103,17 @@ pub fn all() -> Vec<Scenario> {
         watched("run-watched-hole").after(1, [Push(HIGH), Push(HIGH)]).with([TAKE]).with([Remove(3)]),
         watched("run-watched-ticket").with([TAKE]).with([Submit(HIGH), Push(HIGH), Remove(3)]),
         swift("swift").with([TAKE, Finish]).with([TAKE, RELEASE]),
+        brisk("swift-short", &[], &[Batch(vec![HIGH; 3])]).with([TAKE, Finish]).with([Pin(6), Unpin]),
+        brisk("swift-damaged", &[Batch(vec![SMALL.priority(9); 4]), Damage(6)], &[])
+            .after(0, [TAKE, Remove(6)])
+            .with([Finish]),
         swift("swift-overtaken").with([TAKE, TAKE]).with([Push(QUICK.priority(10))]),
         swift("swift-listened").with([TAKE, Finish, TAKE]).with([Listen]),
+        empty("append-wide")
+            .sized(WIDE_RUNS)
+            .after(0, [Push(QUICK)])
+            .with([Push(QUICK), Push(QUICK.bytes(200))])
+            .with([Push(QUICK.bytes(200).to(NEXT))]),
         opened("append-listened").with([Push(QUICK), Push(QUICK)]).with([Listen]),
         empty("listened-first").after(1, [Listen]).with([Push(QUICK)]),
         brimful("debt-own").after(0, [TAKE]).with([borrow.clone(), Push(QUICK)]),
