@@ -360,8 +360,9 @@ impl<'a, M: Machine> Rings<'a, M> {
         }
         // In a small ring a lap wraps sooner than a rank.
         require(rank < end || rank < cells.end(place.queue, place.level), "it is ready, but past the end of its ring")?;
-        let geo = &self.arena.geo;
-        let (first, laps) = cells.own(geo.ring(place.queue, place.level), geo.span_start(rank));
+        let (geo, ring) = (&self.arena.geo, self.arena.geo.ring(place.queue, place.level));
+        let ((own, ahead), (first, laps)) = (cells.own(ring, rank), cells.own(ring, geo.span_start(rank)));
+        require(ahead != 0 || own.slot() == slot, "it is in a run, but its own cell names another slot")?;
         require(laps == 0 || first.kind() == Kind::Single || in_hand(), "it is ready, but under a later run")?;
         require(rank >= cells.head_hint(place.queue, place.level) || in_hand(), "it is ready, but behind the head hint")
     }
