@@ -13,7 +13,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[repr(usize)]
 #[allow(missing_docs, reason = "each variant's message explains its fields")]
 pub enum Error {
-    /// There is no free slot, or no room in the heap.
+    /// The queue is at its limit, there is no free slot, or there is no room in the heap.
+    /// [`Queue::why_full`](crate::Queue::why_full) says which, and what holds it.
     #[error("the queue is full")]
     Full,
     /// It could never fit, however long the caller waited.
@@ -37,6 +38,18 @@ pub enum Error {
     #[error("the message would expire before it could be delivered: {detail}")]
     #[non_exhaustive]
     Expired { detail: String },
+    /// The queue is [closed](crate::Queue::close). For a take, it has also drained.
+    #[error("queue {queue:?} is closed")]
+    #[non_exhaustive]
+    Closed { queue: String },
+    /// The handle's queue has been deleted. One that has its name now is another.
+    #[error("queue {queue:?} has been deleted")]
+    #[non_exhaustive]
+    Deleted { queue: String },
+    /// A queue that has messages is deleted only by force.
+    #[error("queue {queue:?} has messages, so it is deleted only by force")]
+    #[non_exhaustive]
+    NotEmpty { queue: String },
     /// The handle was inherited through `fork`.
     #[error("this handle belongs to the parent process; open the store again after a fork")]
     Forked,
@@ -138,6 +151,11 @@ impl Error {
         detail: impl Into<String>,
     ) -> Self {
         Self::Io { action, path: path.into(), cause: cause.into(), detail: Some(detail.into()) }
+    }
+
+    /// A sync has failed with this error number.
+    pub(crate) fn sync_failed(errno: i32) -> Self {
+        Self::SyncFailed { cause: io::Error::from_raw_os_error(errno) }
     }
 
     /// Refuses `size` bytes of `what` if that is over `limit`.

@@ -210,7 +210,7 @@ impl Peer {
 
     /// Checks that every slot can be filled. The store must be empty.
     pub fn refill(&mut self) {
-        for _ in 0..self.arena.geo.capacity() {
+        for _ in 0..self.arena.geo.known().capacity() {
             assert!(self.try_push('z'), "space has leaked");
         }
     }

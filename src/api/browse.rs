@@ -137,6 +137,7 @@ impl Queue {
     pub(crate) fn holds(&self, word: Word, state: Option<State>) -> bool {
         Status::of(word)
             .is_some_and(|(queue, status)| queue == self.number && state.is_none_or(|state| state.status() == status))
+            && self.exists()
     }
 
     /// Runs `work` under a pin of the message with `id`, if it is in this queue and not withheld.
@@ -145,6 +146,7 @@ impl Queue {
         id: Id,
         work: impl FnOnce(&Arena<Mapped>, &mut Actor, u32) -> T,
     ) -> Result<Result<Option<T>, Withheld>> {
+        self.arena()?;
         self.store().peer().roving(|arena, actor| {
             let identity = arena.pins().resolve(actor, id.identity());
             let Some(word) = arena.pins().pin_id(actor, identity)? else { return Ok(None) };
@@ -171,8 +173,9 @@ impl Queue {
         mut work: impl FnMut(&Arena<Mapped>, &mut Actor) -> T,
     ) -> Result<Option<T>> {
         let mut attempt = |arena: &Arena<Mapped>, actor: &mut Actor| {
-            Ok(arena.pins().pin(actor, slot, |word| self.holds(word, state))?.map(|_| {
-                let done = work(arena, actor);
+            Ok(arena.pins().pin(actor, slot, |word| self.holds(word, state))?.and_then(|_| {
+                // Asked again under the pin, which is then on no later queue's message.
+                let done = self.exists().then(|| work(arena, actor));
                 arena.slots().unpin(actor, slot);
                 done
             }))
@@ -243,7 +246,7 @@ impl Queue {
         {
             return Ok(found.flatten());
         }
-        let arena = self.shared().arena()?;
+        let arena = self.arena()?;
         let copy = |identity: Identity| self.snapshot(identity.slot, arena.copies().copy(identity, false)?).ok();
         Ok(arena.copies().search(id.identity()).and_then(copy))
     }

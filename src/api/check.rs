@@ -46,7 +46,7 @@ pub(crate) fn check(path: &Path, mut progress: impl FnMut(u64, u64)) -> Result<C
     let in_use = || arena.mem.locks().others_hold(Byte::Mapped).map_err(Error::io("lock", path));
     let was_in_use = in_use()?;
 
-    let total = u64::from(arena.geo.slot_count());
+    let total = u64::from(arena.now().slot_count());
     if !is_verified {
         arena.audits().run(Depth::Content, collect, |slot| {
             if slot % 4096 == 0 {

@@ -40,6 +40,10 @@ struct Source {
     queue: Queue,
     home: Home,
     taker: RefCell<Taker>,
+    /// The slot that last showed that the queue had not drained.
+    suspect: Cell<u32>,
+    /// Whether it has since been found drained.
+    is_drained: Cell<bool>,
 }
 
 impl Source {
@@ -47,7 +51,13 @@ impl Source {
         let mut taker = queue.shared().arena.takes().taker(actor, queue.number);
         taker.cursor.preallocate();
         let home = Home { shared: queue.shared().clone(), address: queue.address.clone() };
-        Self { queue: queue.clone(), home, taker: RefCell::new(taker) }
+        Self {
+            queue: queue.clone(),
+            home,
+            taker: RefCell::new(taker),
+            suspect: Cell::new(0),
+            is_drained: Cell::new(false),
+        }
     }
 }
 
@@ -98,7 +108,8 @@ impl Store {
     pub fn consumer(&self, name: &str, queues: &[&Queue]) -> Result<Consumer> {
         let shared = self.shared();
         let arena = shared.arena()?;
-        let mut numbers = queues.iter().map(|queue| queue.number_in(shared)).collect::<Result<Vec<u16>>>()?;
+        let check = || queues.iter().map(|queue| queue.number_in(shared)).collect::<Result<Vec<u16>>>();
+        let mut numbers = check()?;
         // An actor has one taker for a queue.
         let mut seen = HashSet::new();
         numbers.retain(|&number| seen.insert(number));
@@ -108,8 +119,10 @@ impl Store {
             .into_iter()
             .filter(|&number| arena.directory().has(number))
             .map(|number| Source::new(&self.queue_at(number), &mut actor));
-        let first = sources.next().ok_or_else(|| Error::Invalid("a consumer needs at least one queue".into()))?;
-        let others = sources.collect();
+        let (first, others) = (sources.next(), sources.collect());
+        // So each cursor is in the queue that was asked for, and not in a later one.
+        check()?;
+        let first = first.ok_or_else(|| Error::Invalid("a consumer needs at least one queue".into()))?;
         let conditions = vec![Condition::takers(first.queue.number), Condition::watchers(first.queue.number)];
         let waiter =
             Waiter { idle: Idle::default(), stopper: Stopper::new(shared, conditions), conditions: Vec::new(), gap: 1 };
@@ -181,9 +194,9 @@ impl Consumer {
     pub fn filter(mut self, filter: Filter) -> Result<Self> {
         self.settler.shared.arena()?;
         for source in std::iter::once(&mut self.first).chain(&mut self.others) {
-            source.queue.accepts(&filter)?;
             // The cursors may have passed what an earlier filter refused.
             *source = Source::new(&source.queue, self.settler.actor.get_mut());
+            source.queue.accepts(&filter)?;
         }
         self.filter = Some(filter).filter(|filter| !filter.matches_all());
         Ok(self.configured())
@@ -279,7 +292,7 @@ impl Consumer {
     fn try_further(&self, tried: Option<Tried>) -> Result<Option<Delivery<'_>>> {
         match self.go_on(tried, false) {
             First::Plain(plain) => Ok(Some(self.wrap(plain))),
-            First::Empty => Ok(None),
+            First::Empty if self.settler.shared.arena.gates().is_wide_open(self.first.queue.id()) => Ok(None),
             first => self.decide(first.claim(), false),
         }
     }
@@ -435,7 +448,29 @@ impl Consumer {
                 return Ok(Some(delivery));
             }
         }
-        self.settler.shared.lately_there().map(|()| None)
+        self.settler.shared.lately_there()?;
+        // A batch that has begun just ends.
+        if unfailed { Ok(None) } else { self.heed_gates().map(|()| None) }
+    }
+
+    /// Fails if one of its queues has been deleted, or all are closed and have drained.
+    fn heed_gates(&self) -> Result<()> {
+        let (arena, peer) = (&self.settler.shared.arena, self.settler.actor.borrow().number() / 2);
+        self.queues().try_for_each(|queue| queue.arena().map(drop))?;
+        let has_drained = |source: &Source| {
+            let mut suspect = source.suspect.get();
+            let is_drained = arena.queues().has_drained(source.queue.id(), peer, &mut suspect);
+            source.suspect.set(suspect);
+            if !source.is_drained.replace(is_drained) && is_drained {
+                // No finish wakes the other takers.
+                arena.queues().wake_all(source.queue.number);
+            }
+            is_drained
+        };
+        if self.queues().all(Queue::is_closed) && self.sources().all(has_drained) {
+            return Err(Error::Closed { queue: self.first.queue.name().into() });
+        }
+        Ok(())
     }
 
     fn seize_in_turn(&self, unfailed: bool) -> Result<Option<(Taken, &Source)>> {

@@ -10,9 +10,11 @@ use std::time::{Duration, Instant};
 
 use super::encode::note_bytes;
 use super::envelope::{Envelope, Owned};
+use super::growth::make_room;
 use super::id::Id;
 use super::lifetime::after;
 use super::queue::Queue;
+use super::remedy::Remedy;
 use super::schedule::Schedule;
 use super::shared::{Peer, Shared};
 use super::store::Store;
@@ -20,6 +22,7 @@ use super::transaction::{Revision, Transaction, forwarding};
 use crate::engine::Fault;
 use crate::engine::ops::claim::{Claim, Route, Settlement};
 use crate::engine::parts::actor::Actor;
+use crate::engine::parts::attachments::OVERHEAD;
 use crate::error::{Error, Result};
 use crate::format::word::{Reason, Tally};
 use crate::os::alert::Calm;
@@ -309,6 +312,13 @@ impl<'a> Acting<'a> {
         };
         let owed = self.settle(claim, |shared, actor, claim| {
             let claim = claim.take().ok_or(Error::Lost)?;
+            if shared.arena.regions().max_size() != 0
+                && !result.is_empty()
+                && shared.arena.claims().is_awaited(actor, &claim)
+            {
+                // A failed sync is recorded, and the work is done all the same.
+                _ = make_room(&shared.arena, actor.number(), (0, OVERHEAD + result.len()));
+            }
             shared.arena.finishes().finish_owing(actor, claim, Some(result)).map_err(|fault| error(shared, fault))
         })?;
         let Some(owed) = owed else { return Ok(()) };
@@ -346,9 +356,10 @@ impl<'a> Acting<'a> {
 
     fn retry(self, claim: &mut Option<Claim>, note: &str) -> Result<()> {
         let peer = self.peer().0;
-        let failures = peer.shared.arena()?.headers().get(claim.ok_or(Error::Lost)?.slot()).counts().failures;
+        let (arena, held) = (peer.shared.arena()?, claim.ok_or(Error::Lost)?);
+        let failures = arena.headers().get(held.slot()).counts().failures;
         let settlement = match peer.retries.get().and_then(Option::as_ref).map(|schedule| schedule.delay(failures)) {
-            None => waiting(Schedule::default_delay(failures), Tally::Failure),
+            None => waiting(Schedule::queue_delay(arena.directory().waits(held.queue()), failures), Tally::Failure),
             Some(Some(delay)) => waiting(delay, Tally::Retry),
             Some(None) => GIVEN_UP,
         };
@@ -364,11 +375,16 @@ impl<'a> Acting<'a> {
     fn send(self, claim: &mut Option<Claim>, settlement: &Settlement<'_>) -> Result<()> {
         let size = settlement.update.map_or(0, |content| content.body.len() + content.extension.len());
         self.settle(claim, |shared, actor, claim| {
-            shared
-                .arena
-                .claims()
-                .settle(actor, claim.take().ok_or(Error::Lost)?, settlement)
-                .map_err(|fault| shared.error(fault, size))
+            let (claims, claim, mut remedy) =
+                (shared.arena.claims(), claim.take().ok_or(Error::Lost)?, Remedy::default());
+            let target = if let Route::Queue(queue) = settlement.route { Some(queue) } else { None };
+            let sent = loop {
+                match claims.send(actor, &claim, settlement) {
+                    Err(fault) if remedy.apply(&shared.arena, actor, fault, target.as_slice(), (0, size)) => {}
+                    sent => break sent,
+                }
+            };
+            claims.conclude(actor, claim, sent).map_err(|fault| shared.error(fault, size))
         })
     }
 }

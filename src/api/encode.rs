@@ -3,7 +3,7 @@
 use super::lifetime::lifetime;
 use super::limits;
 use super::message::{Extras, Message};
-use super::options::millis;
+use super::schedule::millis;
 use super::shared::Shared;
 use super::value::Value;
 use crate::engine::ops::push::Draft;
@@ -66,6 +66,8 @@ pub(crate) fn note_bytes(text: &str) -> &[u8] {
 /// What a queue demands of a message.
 #[derive(Clone, Debug)]
 pub(crate) struct Rules {
+    /// Its number.
+    pub queue: u16,
     /// The queue's name, if it is a FIFO queue.
     pub fifo: Option<String>,
     pub max_body: usize,
@@ -79,6 +81,12 @@ pub(crate) struct Encoder {
     host: Vec<u8>,
     extension: Vec<u8>,
     compressed: Vec<u8>,
+}
+
+/// Refuses a body that is too large. `known` is what the limit was, and the store may have grown since.
+#[inline(always)]
+pub(crate) fn check_size(shared: &Shared, size: usize, known: usize) -> Result<()> {
+    if size <= known { Ok(()) } else { Error::limit("the body", size, shared.max_body()) }
 }
 
 impl Encoder {
@@ -104,7 +112,9 @@ impl Encoder {
     /// Checks a message against the limits, and says what to store.
     #[inline(always)]
     pub fn encode<'a>(&'a mut self, shared: &Shared, message: &'a Message<'_>) -> Result<(Draft, Content<'a>)> {
-        let persistent = message.persistent.unwrap_or(shared.arena.on_disk);
+        let persistent = message
+            .persistent
+            .unwrap_or_else(|| shared.arena.on_disk && !shared.arena.gates().get(self.rules.queue).intake.transient);
         if (message.priority != 0 && self.rules.fifo.is_some()) || (persistent && !shared.arena.on_disk) {
             return Err(self.refusal(shared, persistent));
         }
@@ -122,7 +132,7 @@ impl Encoder {
             ),
             Some(extras) => self.encode_extras(facts, &message.body, extras)?,
         };
-        Error::limit("the body", content.body.len(), max_body)?;
+        check_size(shared, content.body.len(), max_body)?;
         Ok((draft, content))
     }
 

@@ -22,6 +22,10 @@ const ROUND: Duration = Duration::from_millis(100);
 const SLOWEST: Duration = Duration::from_millis(500);
 /// The shortest. Timers that fall due closer together than this are served together.
 const REST: Duration = Duration::from_millis(2);
+/// Work that reads every slot, and may have to be repeated, gets one part in so many of a janitor's time.
+const TIDY_SHARE: u32 = 200;
+/// But it is put off for no longer than this.
+const LONGEST_UNTIDY: Duration = Duration::from_secs(5);
 const _: () = assert!(SLOWEST.as_millis() < SOON as u128, "a timer that wakes nobody must be seen in time");
 
 /// The time until a janitor's next round. Every janitor probes every peer, so each does it less often when there
@@ -51,9 +55,19 @@ impl Housekeeper {
         let arena = self.peer.shared.writer()?;
         let mut actor = lock(&self.actor);
         arena.sweeps().peers(&mut actor);
+        self.tidy(&mut actor);
         arena.sweeps().timers(&mut actor);
         _ = self.peer.shared.still_there();
+        // The store works without, and the next round tries again.
+        _ = self.peer.shared.warm();
         Ok(())
+    }
+
+    /// Does the work that reads every slot, if there is any.
+    fn tidy(&self, actor: &mut Actor) {
+        let arena = &self.peer.shared.arena;
+        arena.queues().clear(actor);
+        arena.recounts().run(actor.number());
     }
 
     /// Runs `work` as the actor that holds tickets.
@@ -64,11 +78,18 @@ impl Housekeeper {
 
     fn run(&self) {
         let arena = &self.peer.shared.arena;
-        let mut next_round = Instant::now();
+        let (mut next_round, mut next_tidy) = (Instant::now(), Instant::now());
         while !self.closing.load(Ordering::Acquire) {
             if Instant::now() >= next_round {
                 let lease = arena.sweeps().peers(&mut lock(&self.actor));
+                if let start = Instant::now()
+                    && start >= next_tidy
+                {
+                    self.tidy(&mut lock(&self.actor));
+                    next_tidy = start + (TIDY_SHARE * start.elapsed()).min(LONGEST_UNTIDY);
+                }
                 _ = self.peer.shared.still_there();
+                _ = self.peer.shared.warm();
                 next_round = Instant::now() + interval(arena.peers().in_role(Role::Store).count(), lease);
             }
             let mut timer = arena.timers().next();

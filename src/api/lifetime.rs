@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::message::Extras;
-use super::options::millis;
+use super::schedule::millis;
 use crate::error::{Error, Result};
 use crate::os::clock;
 

@@ -3,11 +3,10 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::ops::Deref;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::encode::decompress;
-use super::envelope::{Address, Envelope};
+use super::envelope::Envelope;
 use super::filter::Filter;
 use super::queue::Queue;
 use super::shared::Peer;
@@ -161,7 +160,7 @@ struct Ear {
     cursor: u64,
     /// When an unfinished event was first met, and the end of the ring then. All events before that share one wait.
     stalled: Option<(Instant, u64)>,
-    addresses: HashMap<u16, Arc<Address>>,
+    addresses: HashMap<u16, Queue>,
 }
 
 impl Store {
@@ -187,6 +186,7 @@ impl Store {
 impl Queue {
     /// A listener to this queue.
     pub fn listener(&self) -> Result<Listener> {
+        self.arena()?;
         let mut listener = self.store().listener()?;
         listener.ear.queue = Some(self.clone());
         Ok(listener)
@@ -254,6 +254,7 @@ impl Listener {
 
 impl Ear {
     fn hear(&mut self) -> Result<Option<Notice>> {
+        self.queue.as_ref().map(Queue::arena).transpose()?;
         for _ in 0..LOOK_AHEAD {
             let arena = self.peer.shared.arena()?;
             match arena.events().hear(&mut self.cursor) {
@@ -316,7 +317,11 @@ impl Ear {
         };
         let shape = Shape { body: content.len() as u32, extension: extension.len() as u16, ..raw.shape };
         content.extend_from_slice(extension);
-        let address = self.addresses.entry(raw.queue).or_insert_with(|| self.store.queue_at(raw.queue).address);
+        let queue = self.addresses.entry(raw.queue).or_insert_with(|| self.store.queue_at(raw.queue));
+        if !queue.exists() {
+            *queue = self.store.queue_at(raw.queue);
+        }
+        let address = &queue.address;
         let in_flight = kind != EventKind::Push;
         let envelope = Envelope::new(raw.slot, raw.head, shape, &content, address, in_flight).detach();
         let stored_len = raw.shape.body;

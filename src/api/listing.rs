@@ -136,11 +136,13 @@ impl Messages {
         };
         let copied = copied.ok_or(Unshown::Gone)?;
         let number = self.wanted_in(copied.state).ok_or(Unshown::Gone)?;
-        if !self.queues.contains_key(&number) {
-            if !self.store.shared().queues().is_ok_and(|queues| queues.contains(&number)) {
-                return Err(Unshown::Damaged);
-            }
-            self.queues.insert(number, self.store.queue_at(number));
+        if !self.queues.get(&number).is_some_and(Queue::exists) {
+            let arena = &self.store.shared().arena;
+            match arena.directory().areas().contains(&number).then(|| self.store.queue_at(number)) {
+                Some(queue) if queue.exists() => self.queues.insert(number, queue),
+                Some(_) if arena.gates().get(number).generation != 0 => return Err(Unshown::Gone),
+                _ => return Err(Unshown::Damaged),
+            };
         }
         let message = self.queues[&number].snapshot(found.entry.slot, copied)?;
         if self.filter.matches(message.extension()) { Ok(message) } else { Err(Unshown::Gone) }
@@ -198,7 +200,7 @@ impl Store {
 
 impl Queue {
     fn found(&self, state: Option<State>, order: DelayedOrder) -> Result<impl Iterator<Item = Found>> {
-        let arena = self.shared().arena()?;
+        let arena = self.arena()?;
         let members = arena.census().messages().filter(move |seen| self.holds(seen.1, state));
         Ok(members.map(move |seen| Found::new(arena, seen, order)))
     }
@@ -245,9 +247,10 @@ impl Queue {
             return Ok(ready.filter(wanted).take(limit).collect());
         }
         let mut cursor = self.shared().arena()?.cursors().open(self.number);
+        self.arena()?;
         let (mut found, mut seen) = (Vec::new(), HashSet::new());
         // The bound ends a search that would otherwise chase a busy queue for ever.
-        for _ in 0..self.shared().arena.geo.slot_count() {
+        for _ in 0..self.shared().arena.now().slot_count() {
             if found.len() >= limit {
                 break;
             }

@@ -1,10 +1,15 @@
 //! The public types. Each module uses only those in the groups above it.
 
+mod growth;
 mod id;
-mod options;
 mod schedule;
 mod upgrade;
 mod value;
+
+mod remedy;
+mod settings;
+
+mod options;
 
 mod filter;
 mod message;
@@ -30,12 +35,14 @@ mod interest;
 mod queue;
 
 mod browse;
+mod fullness;
+mod life;
 mod listener;
 mod pusher;
 mod ticket;
-mod transaction;
 
 mod listing;
+mod transaction;
 
 mod delivery;
 mod manage;
@@ -56,18 +63,20 @@ pub use consumer::Consumer;
 pub use delivery::{Delivery, OwnedDelivery};
 pub use envelope::Envelope;
 pub use filter::Filter;
+pub use growth::Resize;
 pub use id::Id;
 pub use listener::{Event, EventKind, Listener, Notice};
 pub use listing::Messages;
 pub use message::{DeadReason, Message};
 pub use open::Recovery;
+pub use options::StoreOptions;
 pub(crate) use options::check_name;
-pub use options::{QueueOptions, StoreOptions};
 pub use pollable::Pollable;
 pub use producer::Producer;
 pub use queue::Queue;
 pub use reservation::Reservation;
 pub use schedule::Schedule;
+pub use settings::{QueueOptions, WhenFull};
 pub(crate) use shared::lock;
 pub use stats::{State, Stats};
 pub use store::Store;

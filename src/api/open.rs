@@ -1,12 +1,11 @@
 //! Making a store's file, and attaching to one: rebuilding it first if it needs that.
 
-use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use rustix::io::Errno;
-
-use super::options::{QueueOptions, StoreOptions, check_name};
+use super::growth::failure;
+use super::options::{StoreOptions, check_name};
+use super::settings::QueueOptions;
 use super::upgrade::{snapshot, upgrade};
 use crate::engine::Arena;
 use crate::engine::parts::directory::Unmade;
@@ -14,7 +13,7 @@ use crate::engine::parts::disk::Site;
 use crate::engine::repair::audit::{Depth, Finding};
 use crate::engine::repair::rebuild::Rebuilt;
 use crate::error::{Error, Result};
-use crate::format::directory::{MAX_NAME, Settings};
+use crate::format::directory::{MAX_NAME, Terms};
 use crate::format::preamble::Preamble;
 use crate::os::create::{Unlinked, lay_out};
 use crate::os::file::{Format, StoreFile, host_name, random};
@@ -38,37 +37,29 @@ pub struct Recovery {
     pub dead_peers: u64,
 }
 
-pub(crate) fn sync_failed(errno: i32) -> Error {
-    Error::SyncFailed { cause: io::Error::from_raw_os_error(errno) }
+/// Refuses options that are out of range, or that the store cannot keep. In memory every push is transient already.
+pub(crate) fn check_options(arena: &Arena<Mapped>, mut options: QueueOptions) -> Result<QueueOptions> {
+    options.check()?;
+    if options.transient.is_some() && !arena.mem.file().is_on_disk()? && options.transient.take() == Some(false) {
+        return Err(Error::NotDurable { path: arena.mem.file().path.clone() });
+    }
+    Ok(options)
 }
 
-/// Finds or makes a queue, and checks it against the settings that were given.
+/// Finds or makes a queue, and checks it against the settings that were given. No other thread is `actor` meanwhile.
 pub(crate) fn declare_queue(arena: &Arena<Mapped>, actor: u16, name: &str, options: QueueOptions) -> Result<u16> {
     check_name("a queue's name", name)?;
-    if !arena.mem.is_writable() && arena.directory().find(name).is_none() {
-        return Err(Error::ReadOnly { path: arena.mem.file().path.clone() });
-    }
-    let queue =
-        arena.directory().create(actor, name, options.over(Settings::default())?).map_err(|unmade| match unmade {
+    let (options, directory) = (check_options(arena, options)?, arena.directory());
+    let queue = match arena.mem.is_writable() {
+        true => directory.create(actor, name, options.over(Terms::default())).map_err(|unmade| match unmade {
             Unmade::TooMany => Error::TooManyQueues { limit: arena.geo.sizes().queues as usize },
-            Unmade::Area(errno) => {
-                let needed = 8 * (arena.geo.file_words(1) - arena.geo.file_words(0));
-                arena.mem.file().allocation_error(Errno::from_raw_os_error(errno), needed as u64)
-            }
-            Unmade::Sync(errno) => sync_failed(errno),
-        })?;
-    let (found, wanted) = (arena.directory().settings(queue), options.over(arena.directory().settings(queue))?);
-    let or = |value: u64, unit: &str, zero: &str| if value == 0 { zero.into() } else { format!("{value}{unit}") };
-    let detail = if found.fifo != wanted.fifo {
-        format!("is a {} queue, and cannot be declared the other way", if found.fifo { "fifo" } else { "priority" })
-    } else if found.max_attempts != wanted.max_attempts {
-        format!("has max_attempts {}, which cannot be changed", or(found.max_attempts.into(), "", "unlimited"))
-    } else if found.lease != wanted.lease {
-        format!("has lease {}, which cannot be changed", or(found.lease, " ms", "none"))
-    } else {
-        return Ok(queue);
+            Unmade::File(why) => failure(arena, why),
+        })?,
+        false => directory.find(name).ok_or_else(|| Error::ReadOnly { path: arena.mem.file().path.clone() })?,
     };
-    Err(Error::Conflict { queue: name.into(), detail })
+    options
+        .conflict(directory.terms(queue))
+        .map_or(Ok(queue), |detail| Err(Error::Conflict { queue: name.into(), detail }))
 }
 
 /// Makes a whole store at `path`, or nothing.
@@ -94,6 +85,7 @@ pub(crate) fn create(path: &Path, options: &StoreOptions) -> Result<()> {
     for (name, options) in &options.queues {
         declare_queue(&arena, 0, name, *options)?;
     }
+    options.sizes.apply(&arena, 0)?;
     unlinked.link(arena.mem.file())
 }
 
@@ -142,26 +134,20 @@ pub(crate) fn attach_read_only(path: &Path, mut found: impl FnMut(Finding)) -> R
     Ok((arena, preamble))
 }
 
-/// Refuses a file that has been cut off within its queues' areas.
+/// Refuses a file that has been cut off within what was appended to it, or that does not know what that was.
 fn check_length(arena: &Arena<Mapped>) -> Result<()> {
-    let needed = arena.directory().areas_needed();
-    if arena.mem.count_areas() >= needed {
-        return Ok(());
+    let (file, needed) = (arena.mem.file(), 8 * arena.regions().words() as u64);
+    arena.regions().audit().map_err(|fault| Error::Damaged { path: file.path.clone(), detail: fault.into() })?;
+    match file.len().map_err(Error::io("inspect", &file.path))? {
+        found if found < needed => Err(Error::Truncated { path: file.path.clone(), found, expected: needed }),
+        _ => Ok(()),
     }
-    let file = arena.mem.file();
-    Err(Error::Truncated {
-        path: file.path.clone(),
-        found: file.len().unwrap_or(0),
-        expected: 8 * arena.geo.file_words(needed) as u64,
-    })
 }
 
-/// The byte at which a cut-off area starts, if the file ends in one. No queue uses it, but the next
-/// one to be made would, and nothing checks what it holds.
-fn partial_area(arena: &Arena<Mapped>) -> Option<u64> {
-    let areas = arena.mem.count_areas();
-    let start = 8 * arena.geo.file_words(areas) as u64;
-    ((areas as u64) < arena.geo.sizes().queues && arena.mem.file().len().ok()? > start).then_some(start)
+/// The byte at which the store ends, if the file goes on. The next area or stage would lie there, and nothing checks what it holds.
+fn excess(arena: &Arena<Mapped>) -> Option<u64> {
+    let end = 8 * arena.regions().words() as u64;
+    (arena.mem.file().len().ok()? > end).then_some(end)
 }
 
 /// Joins those who have the store mapped. The first of them checks it, and rebuilds it if need be.
@@ -176,22 +162,26 @@ fn admit(arena: &Arena<Mapped>, site: Site) -> Result<Option<Rebuilt>> {
             break None;
         }
         read_ahead(arena);
-        let mut sound = arena.disk().lives_at(site) && partial_area(arena).is_none();
+        let mut sound = arena.disk().lives_at(site);
         if sound {
             arena.audits().run(Depth::Structure, |_| sound = false, |_| {});
         }
+        let trim =
+            || excess(arena).map_or(Ok(()), |end| arena.mem.file().file.set_len(end).map_err(Error::io("trim", path)));
         if sound {
+            if excess(arena).is_some() && locks.try_own(Byte::Mapped) {
+                trim()?;
+            }
             break None;
         }
         if locks.try_own(Byte::Mapped) {
-            if let Some(start) = partial_area(arena) {
-                arena.mem.file().file.set_len(start).map_err(Error::io("trim", path))?;
-            }
             // An upgrade may have been cut short between naming this file and syncing the name.
             if arena.on_disk && arena.disk().is_moved_out() {
                 arena.mem.file().sync_filesystem().map_err(Error::io("sync the directory of", path))?;
             }
-            let rebuilt = arena.rebuilds().run(site, |_| {}).map_err(|_| sync_failed(arena.disk().sync_error()))?;
+            let rebuilt =
+                arena.rebuilds().run(site, |_| {}).map_err(|_| Error::sync_failed(arena.disk().sync_error()))?;
+            trim()?;
             break Some(rebuilt);
         }
         // Another opener has come to the same point. Step aside for a random time, so that one of us is alone.
@@ -206,6 +196,6 @@ fn admit(arena: &Arena<Mapped>, site: Site) -> Result<Option<Rebuilt>> {
 fn read_ahead(arena: &Arena<Mapped>) {
     if arena.on_disk {
         arena.mem.mapping.read_ahead(0..arena.geo.block(0));
-        arena.mem.mapping.read_ahead(arena.geo.file_words(0)..arena.geo.file_words(arena.mem.count_areas()));
+        arena.mem.mapping.read_ahead(arena.geo.file_words(0)..arena.regions().words());
     }
 }

@@ -1,9 +1,9 @@
-//! Settings for stores and queues.
+//! How to make or open a store.
 
-use std::time::Duration;
-
+use super::growth::Resize;
+use super::settings::QueueOptions;
 use crate::error::{Error, Result};
-use crate::format::directory::{MAX_ATTEMPTS, MAX_LEASE, MAX_NAME, Settings};
+use crate::format::directory::MAX_NAME;
 use crate::format::geometry::Geometry;
 use crate::format::sizes::Sizes;
 
@@ -16,82 +16,10 @@ pub(crate) fn check_name(what: &'static str, name: &str) -> Result<()> {
     Ok(())
 }
 
-/// A duration in whole milliseconds, rounded up.
-pub(crate) fn millis(duration: Duration) -> u64 {
-    duration.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX)
-}
-
-/// How a queue behaves. This is fixed when it is made: declaring it again with a setting that
-/// differs is a [`Conflict`](Error::Conflict), and a setting that is not given is not compared.
-///
-/// ```
-/// use std::time::Duration;
-/// use quoit::{QueueOptions, Store};
-/// # let dir = tempfile::tempdir()?;
-/// # let store = Store::open_or_create(dir.path().join("q"))?;
-///
-/// let queue = store.create_queue_with("orders", QueueOptions::new().fifo(true).lease(Duration::from_secs(30)))?;
-/// assert!(queue.is_fifo());
-/// assert!(store.create_queue_with("orders", QueueOptions::new().fifo(false)).is_err());
-/// # Ok::<(), Box<dyn std::error::Error>>(())
-/// ```
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[must_use]
-pub struct QueueOptions {
-    fifo: Option<bool>,
-    max_attempts: Option<Option<u32>>,
-    lease: Option<Option<Duration>>,
-}
-
-impl QueueOptions {
-    /// Ten priorities, no lease, and a dead letter after ten failures.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Strict write order instead of priorities.
-    pub fn fifo(mut self, fifo: bool) -> Self {
-        self.fifo = Some(fifo);
-        self
-    }
-
-    /// The number of failures that makes a dead letter, up to 262,143, or `None` for no limit.
-    pub fn max_attempts(mut self, limit: impl Into<Option<u32>>) -> Self {
-        self.max_attempts = Some(limit.into());
-        self
-    }
-
-    /// How long a holder may stay silent before it loses the message, up to two years, or `None` for ever.
-    pub fn lease(mut self, lease: impl Into<Option<Duration>>) -> Self {
-        self.lease = Some(lease.into());
-        self
-    }
-
-    /// `base`, with the settings that were given.
-    pub(crate) fn over(self, base: Settings) -> Result<Settings> {
-        if let Some(Some(limit)) = self.max_attempts
-            && !(1..=MAX_ATTEMPTS).contains(&limit)
-        {
-            return Err(Error::Invalid(format!(
-                "max_attempts is {limit}, and must be from 1 to {MAX_ATTEMPTS}, or unlimited"
-            )));
-        }
-        if let Some(Some(lease)) = self.lease
-            && !(1..=MAX_LEASE).contains(&millis(lease))
-        {
-            return Err(Error::Invalid(format!("the lease is {lease:?}, and must be from 1 ms to two years")));
-        }
-        Ok(Settings {
-            fifo: self.fifo.unwrap_or(base.fifo),
-            max_attempts: self.max_attempts.map_or(base.max_attempts, |limit| limit.unwrap_or(0)),
-            lease: self.lease.map_or(base.lease, |lease| lease.map_or(0, millis)),
-        })
-    }
-}
-
 /// How to make or open a store. Start from [`Store::options`](crate::Store::options).
 ///
-/// The sizes and the mode matter only if the file is made; an existing store keeps its own.
+/// An existing store [grows](crate::Store::resize) to any capacity, heap, peers or maximum size that is given and is larger than
+/// its own. The slot size and the mode matter only if the file is made.
 ///
 /// ```
 /// # let dir = tempfile::tempdir()?;
@@ -103,10 +31,8 @@ impl QueueOptions {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct StoreOptions {
-    capacity: usize,
+    pub(crate) sizes: Resize,
     slot_size: usize,
-    heap: usize,
-    peers: usize,
     pub(crate) mode: u32,
     pub(crate) queues: Vec<(String, QueueOptions)>,
     pub(crate) janitor: bool,
@@ -118,10 +44,8 @@ pub struct StoreOptions {
 impl Default for StoreOptions {
     fn default() -> Self {
         Self {
-            capacity: 16_384,
+            sizes: Resize::new(),
             slot_size: 256,
-            heap: 16 << 20,
-            peers: 256,
             mode: 0o600,
             queues: Vec::new(),
             janitor: true,
@@ -135,7 +59,7 @@ impl Default for StoreOptions {
 impl StoreOptions {
     /// How many messages fit, in all queues and states together. The default is 16,384, and the most is 16,777,071.
     pub fn capacity(mut self, messages: usize) -> Self {
-        self.capacity = messages;
+        self.sizes.capacity = Some(messages);
         self
     }
 
@@ -148,14 +72,20 @@ impl StoreOptions {
 
     /// Bytes for the messages that do not fit in a slot, up to 1 TiB. The default is 16 MiB.
     pub fn heap(mut self, bytes: usize) -> Self {
-        self.heap = bytes;
+        self.sizes.heap = Some(bytes);
         self
     }
 
     /// How many handles can be open at once, from 2 to 2,048. Each open store, producer, consumer and
     /// listener is one. The default is 256.
     pub fn peers(mut self, peers: usize) -> Self {
-        self.peers = peers;
+        self.sizes.peers = Some(peers);
+        self
+    }
+
+    /// The size in bytes up to which the file grows by itself when its slots, heap or peers run out. By default it does not.
+    pub fn max_size(mut self, bytes: u64) -> Self {
+        self.sizes.max_size = Some(Some(bytes));
         self
     }
 
@@ -177,13 +107,13 @@ impl StoreOptions {
         self
     }
 
-    /// Whether to touch every page on opening, so that no later call waits for a first use. No byte changes.
+    /// Whether to touch every page on opening, and each that the file gains, so that no later call waits for a first use. No byte changes.
     pub fn prefault(mut self, prefault: bool) -> Self {
         self.prefault = prefault;
         self
     }
 
-    /// Whether to lock the file, as long as it is on opening, in memory. `RLIMIT_MEMLOCK` must allow that.
+    /// Whether to lock the file in memory, with whatever it gains. `RLIMIT_MEMLOCK` must allow that.
     pub fn mlock(mut self, mlock: bool) -> Self {
         self.mlock = mlock;
         self
@@ -211,14 +141,16 @@ impl StoreOptions {
     }
 
     pub(crate) fn geometry(&self) -> Result<Geometry> {
-        Error::limit("the heap", self.heap, 1 << 40)?;
+        let Resize { capacity, heap, peers, .. } = self.sizes;
+        let (capacity, heap, peers) = (capacity.unwrap_or(16_384), heap.unwrap_or(16 << 20), peers.unwrap_or(256));
+        Error::limit("the heap", heap, 1 << 40)?;
         if self.mode > 0o777 || self.mode & 0o600 != 0o600 {
             return Err(Error::Invalid(format!(
                 "the mode is {:#o}, and must be at most 0o777 and let the owner read and write",
                 self.mode
             )));
         }
-        Geometry::new(Sizes::standard(self.capacity as u64, self.slot_size as u64, self.heap as u64, self.peers as u64))
+        Geometry::new(Sizes::standard(capacity as u64, self.slot_size as u64, heap as u64, peers as u64))
             .map_err(Error::Invalid)
     }
 }

@@ -57,7 +57,7 @@ pub struct Producer {
 impl Queue {
     /// A producer for this queue. It takes one of the store's peers.
     pub fn producer(&self) -> Result<Producer> {
-        let shared = self.shared();
+        let shared = self.arena().map(|_| self.shared())?;
         let (peer, actor) = Peer::join(shared, Role::Producer, "producer")?;
         let encoder = Encoder::new(shared, self.rules());
         Ok(Producer { pusher: Pusher::new(self, actor, &encoder), encoder, _peer: peer.into() })

@@ -9,6 +9,7 @@ use super::id::Id;
 use super::lifetime::ran_out;
 use super::message::{Extras, Message};
 use super::queue::Queue;
+use super::remedy::{Policy, Remedy};
 use super::shared::Shared;
 use super::wait::Waiter;
 use crate::engine::Fault;
@@ -18,8 +19,8 @@ use crate::engine::parts::conditions::Condition;
 use crate::engine::parts::contents::Content;
 use crate::engine::parts::slots::Admission;
 use crate::error::{Error, Result};
-use crate::format::geometry::FRONT_BYTES;
 use crate::format::record::{Facts, Shape};
+use crate::format::sizes::FRONT_BYTES;
 use crate::format::word::DEFAULT_LEVEL;
 use crate::os::alert::Calm;
 use crate::os::clock;
@@ -88,6 +89,7 @@ pub(crate) struct Pusher {
     calm: Calm,
     pub queue: Queue,
     pub waiter: Waiter,
+    remedy: Remedy,
     /// Where a reserved body is written if its room is not in one piece.
     pub staging: Vec<u8>,
 }
@@ -97,6 +99,7 @@ impl Pusher {
     pub fn new(queue: &Queue, mut actor: Actor, encoder: &Encoder) -> Self {
         let (shared, arena) = (queue.shared(), &queue.shared().arena);
         arena.pushes().enlist(&mut actor);
+        actor.write_for(queue.number);
         let lengths = |usual: Usual| {
             let all = arena.pushes().lengths(usual);
             if encoder.host().is_empty() { all.start..all.end.min(encoder.max_body() + 1) } else { 0..0 }
@@ -114,6 +117,7 @@ impl Pusher {
             queue: queue.clone(),
             // Letting consumers get well ahead between its looks keeps it off their cache lines.
             waiter: Waiter::new(shared, Condition::ROOM, arena.slots().distance()),
+            remedy: Remedy::default(),
             staging: Vec::with_capacity(STAGING),
         }
     }
@@ -130,14 +134,15 @@ impl Pusher {
 
     #[cold]
     fn make_level(&mut self, priority: u8) {
-        let lane = self.shared.arena.pushes().lane(self.queue.number, self.queue.settings.level(priority));
+        let lane =
+            self.shared.arena.pushes().lane(self.queue.id(), if self.queue.fifo { DEFAULT_LEVEL } else { priority });
         self.levels[usize::from(priority)] = Level { lane, priority, short_below: self.short_below };
     }
 
     /// Whether `message` is *plain*: it has at most a priority that its queue allows, and does not ask to be persistent.
     #[inline(always)]
     pub fn is_plain(&self, message: &Message<'_>) -> bool {
-        let is_refused = message.priority != 0 && self.queue.settings.fifo;
+        let is_refused = message.priority != 0 && self.queue.fifo;
         message.extras.is_none() && message.persistent != Some(true) && !is_refused
     }
 
@@ -186,7 +191,7 @@ impl Pusher {
     #[inline(never)]
     fn try_any(&mut self, body: &[u8], priority: u8, born: u64, [says, patient]: [bool; 2]) -> Option<Id> {
         let is_calm = self.calm.renew(|| self.shared.is_calm() && !self.waiter.stopper.is_stopped());
-        if !is_calm || body.len() > self.max_body || (self.shared.arena.on_disk && !says) {
+        if !is_calm || body.len() > self.max_body || !(says || self.queue.is_transient()) {
             return None;
         }
         let level = &mut self.levels[self.level(priority)];
@@ -216,42 +221,72 @@ impl Pusher {
         let lane = &mut self.levels[self.level(draft.facts.priority)].lane;
         let pushes = self.shared.arena.pushes();
         pushes.renew(&mut self.actor, lane, false);
-        match pushes.reserve(&mut self.actor, lane.stretch(), shape, admission) {
+        match pushes.reserve(&mut self.actor, lane.target(), lane.stretch(), shape, admission) {
             Ok(room) => Ok(room),
-            Err(fault) => self.wait_for_room(fault, shape, draft, patience, std::mem::take(batch)),
+            Err(fault) => self.overcome(fault, shape, draft, patience, std::mem::take(batch)),
         }
     }
 
+    /// Goes on from a claim that has failed: it grows the store, drops messages or waits, as the settings say.
     #[inline(never)]
-    fn wait_for_room(
+    fn overcome(
         &mut self,
-        fault: Fault,
+        mut fault: Fault,
         shape: Shape,
         draft: &Draft,
         patience: Patience,
         batch: Batch,
     ) -> Result<Room> {
         self.complete(batch)?;
+        let (id, admission, mut since) = (self.queue.id(), Admission::push(draft.facts.priority), None);
+        let bytes = if shape.total() > self.shared.arena.geo.inline_bytes() { shape.total() } else { 0 };
+        loop {
+            let Self { shared, actor, levels, remedy, .. } = self;
+            let (lane, policy) = (&mut levels[Level::index(draft.facts.priority)].lane, Policy::of(&shared.arena, id));
+            remedy.begin();
+            while remedy.apply(&shared.arena, actor, fault, &[id], (1, bytes)) {
+                match shared.arena.pushes().reserve(actor, lane.target(), lane.stretch(), shape, admission) {
+                    Ok(room) => return Ok(room),
+                    Err(again) => fault = again,
+                }
+            }
+            let (Fault::Full | Fault::Limit, Patience::Until(timeout), false) =
+                (fault, patience.left(&mut since), policy.drops_oldest)
+            else {
+                return Err(self.queue.error(fault, shape.total()));
+            };
+            match self.wait_for_room(fault, shape, draft, timeout, policy)? {
+                Ok(room) => return Ok(room),
+                Err(other) => fault = other,
+            }
+        }
+    }
+
+    /// Waits while the cause is `fault` and the `policy` stays. Otherwise it gives the cause that there is now.
+    fn wait_for_room(
+        &mut self,
+        fault: Fault,
+        shape: Shape,
+        draft: &Draft,
+        timeout: Option<Duration>,
+        policy: Policy,
+    ) -> Result<Result<Room, Fault>> {
         let Self { shared, actor, levels, waiter, .. } = self;
-        let stretch = levels[Level::index(draft.facts.priority)].lane.stretch();
-        let (Fault::Full, Patience::Until(timeout)) = (fault, patience) else {
-            return Err(shared.error(fault, shape.total()));
-        };
-        let (admission, mut claims) = (Admission::push(draft.facts.priority), 0..EAGER_CLAIMS);
+        let lane = &mut levels[Level::index(draft.facts.priority)].lane;
+        let (admission, mut claims, target) = (Admission::push(draft.facts.priority), 0..EAGER_CLAIMS, lane.target());
         // An imported dead letter may have expired long ago, and still waits.
         let expiry = draft.expiry().filter(|&expiry| expiry > clock::wall());
         waiter.until(shared, timeout, || {
             if expiry.is_some_and(|expiry| expiry <= clock::wall()) {
                 return Err(Error::Expired { detail: ran_out() });
             }
-            if claims.next().is_none() && shared.arena.pushes().is_full_for(shape, admission) {
-                return Ok(None);
-            }
-            match shared.arena.pushes().reserve(actor, stretch, shape, admission) {
-                Ok(room) => Ok(Some(room)),
-                Err(Fault::Full) => Ok(None),
-                Err(fault) => Err(shared.error(fault, shape.total())),
-            }
+            let (arena, pushes) = (&shared.arena, shared.arena.pushes());
+            let claimed = arena.gates().peek(target.queue).and_then(|_| match claims.next() {
+                None if pushes.is_full_for(shape, admission) => Err(Fault::Full),
+                _ => pushes.reserve(actor, target, lane.stretch(), shape, admission),
+            });
+            Ok(Some(claimed)
+                .filter(|claimed| claimed.as_ref().err() != Some(&fault) || Policy::of(arena, target.queue) != policy))
         })
     }
 

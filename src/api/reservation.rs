@@ -3,6 +3,7 @@
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
+use super::encode::check_size;
 use super::id::Id;
 use super::message::Message;
 use super::producer::Producer;
@@ -79,7 +80,7 @@ impl Producer {
     #[inline(always)]
     fn lend(&mut self, len: usize, headers: &Message<'_>, patience: Patience) -> Result<Reservation<'_>> {
         let pusher = &mut self.pusher;
-        Error::limit("the body", len, self.encoder.max_body())?;
+        check_size(&pusher.shared, len, self.encoder.max_body())?;
         let (draft, content) = self.encoder.encode(&pusher.shared, headers)?;
         let shape = Shape { body: len as u32, extension: content.extension.len() as u16, compressed: false };
         let room = pusher.room(shape, &draft, patience, &mut Batch::default())?;

@@ -1,10 +1,11 @@
 //! Retry schedules.
 
+use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
 use crate::error::{Error, Result};
-use crate::format::directory::MAX_ATTEMPTS;
+use crate::format::directory::{MAX_ATTEMPTS, Waits};
 
 /// A message's count of failures must be able to pass the last retry.
 const MAX_RETRIES: u32 = MAX_ATTEMPTS - 1;
@@ -44,9 +45,27 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    /// The wait before the next retry of a message that has had `retried` already, where no schedule is given.
-    pub(crate) fn default_delay(retried: u32) -> Duration {
-        Duration::from_secs(GROWING[(retried as usize).min(GROWING.len() - 1)])
+    /// The wait after so many retries, in a queue that has these `waits`.
+    pub(crate) fn queue_delay(waits: Waits, retried: u32) -> Duration {
+        let growing = Duration::from_secs(GROWING[(retried as usize).min(GROWING.len() - 1)]);
+        Self::from_waits(waits)
+            .and_then(|schedule| schedule.delay(retried.min(schedule.retries() - 1)))
+            .unwrap_or(growing)
+    }
+
+    /// A queue's schedule, unless its waits are the growing ones.
+    pub(crate) fn from_waits(waits: Waits) -> Option<Self> {
+        let runs: Vec<_> = waits.runs().map(|(count, wait)| (count, Duration::from_millis(wait))).collect();
+        (!runs.is_empty()).then_some(Self { runs })
+    }
+
+    /// What a queue stores for it, or why it cannot.
+    pub(crate) fn to_waits(&self) -> Result<Waits, &'static str> {
+        if self.retries() == 0 {
+            return Err("a queue's retry schedule needs a wait; for no retry, set max_attempts to 1");
+        }
+        let runs = self.runs.iter().map(|&(count, delay)| (count, millis(delay)));
+        Waits::new(runs).ok_or("a queue's retry schedule has at most 16 items; write equal waits as count*wait")
     }
 
     /// How many retries it allows.
@@ -75,6 +94,11 @@ impl Schedule {
     }
 }
 
+/// A duration in whole milliseconds, rounded up.
+pub(crate) fn millis(duration: Duration) -> u64 {
+    duration.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX)
+}
+
 fn check_retries(retries: u64) -> Result<u32> {
     let fits = u32::try_from(retries).ok().filter(|&retries| retries <= MAX_RETRIES);
     fits.ok_or_else(|| Error::Invalid(format!("{retries} retries are too many: the limit is {MAX_RETRIES}")))
@@ -100,6 +124,20 @@ fn parse_run(text: &str) -> Result<(u64, Duration), String> {
         .find(|unit| is_named(unit.1))
         .ok_or_else(|| format!("{unit:?} is not one of the units ms, s, m, h, d and w"))?;
     Ok((count, Duration::from_millis(amount.checked_mul(*scale).ok_or("the amount is too large")?)))
+}
+
+impl fmt::Display for Schedule {
+    /// In the form that it is parsed from.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, &(count, delay)) in self.runs.iter().enumerate() {
+            let delay = millis(delay);
+            let (scale, names) =
+                UNITS.iter().rfind(|unit| delay.is_multiple_of(unit.0) && unit.0 <= delay).unwrap_or(&UNITS[1]);
+            let count = if count == 1 { String::new() } else { format!("{count}*") };
+            write!(f, "{}{count}{}{}", if index == 0 { "" } else { "," }, delay / scale, names[0])?;
+        }
+        Ok(())
+    }
 }
 
 impl FromStr for Schedule {

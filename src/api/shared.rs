@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::open::sync_failed;
+use super::growth::{allowed, double};
 use super::options::check_name;
 use super::schedule::Schedule;
 use crate::engine::ops::pin::Withheld;
@@ -12,7 +12,9 @@ use crate::engine::parts::actor::Actor;
 use crate::engine::{Arena, Fault};
 use crate::error::{Error, Result};
 use crate::format::directory::Role;
+use crate::format::steps::{Dimension, STEPS};
 use crate::os::alert;
+use crate::os::file::random;
 use crate::os::fork::Generation;
 use crate::os::mapped::Mapped;
 
@@ -21,6 +23,15 @@ const HEADROOM: usize = 128;
 
 /// The longest that a call waits for a consumer which is paused in the very act of taking or finishing its message.
 const WITHHELD_PATIENCE: Duration = Duration::from_secs(1);
+
+/// What is done to keep the file's pages at hand.
+#[derive(Debug, Default)]
+struct Warmth {
+    prefault: bool,
+    mlock: bool,
+    /// How many words that has been done for.
+    words: usize,
+}
 
 /// An attachment to a store.
 #[derive(Debug)]
@@ -31,11 +42,18 @@ pub(crate) struct Shared {
     pub home_host: String,
     /// Whether the file was deleted or replaced at the last look. Relaxed: it guards no data.
     gone: AtomicBool,
+    warmth: Mutex<Warmth>,
 }
 
 impl Shared {
     pub fn new(arena: Arena<Mapped>, home_host: String) -> Self {
-        Self { arena, generation: Generation::current(), home_host, gone: AtomicBool::new(false) }
+        Self {
+            arena,
+            generation: Generation::current(),
+            home_host,
+            gone: AtomicBool::new(false),
+            warmth: Mutex::default(),
+        }
     }
 
     /// The arena, unless this process is a forked child.
@@ -54,30 +72,38 @@ impl Shared {
     /// The numbers of the queues, oldest first.
     pub fn queues(&self) -> Result<Vec<u16>> {
         let arena = self.arena()?;
-        Ok(if arena.mem.is_writable() {
-            arena.directory().queues().collect()
-        } else {
-            arena.directory().declared().collect()
-        })
+        let directory = arena.directory();
+        let mut queues: Vec<u16> =
+            if arena.mem.is_writable() { directory.queues().collect() } else { directory.declared().collect() };
+        queues.sort_by_cached_key(|&queue| directory.born(queue));
+        Ok(queues)
     }
 
     pub fn max_body(&self) -> usize {
-        let geo = &self.arena.geo;
-        geo.heap_bytes().saturating_sub(HEADROOM).max(geo.inline_bytes()).min(u32::MAX as usize)
+        let (geo, blocks) = (&self.arena.geo, allowed(&self.arena, Dimension::Blocks, u64::MAX));
+        // A body that fills a heap which has grown lies in pieces.
+        let links = if blocks == geo.sizes().blocks { 0 } else { 8 * STEPS };
+        let heap = (blocks * geo.sizes().block_size) as usize;
+        let most = heap
+            .saturating_sub(HEADROOM + links)
+            .max(((geo.sizes().blocks * geo.sizes().block_size) as usize).saturating_sub(HEADROOM));
+        most.max(geo.inline_bytes()).min(u32::MAX as usize)
     }
 
     /// The error for a fault in storing `size` bytes.
     #[cold]
     pub fn error(&self, fault: Fault, size: usize) -> Error {
         match fault {
-            Fault::Full => Error::Full,
+            Fault::Full | Fault::Limit => Error::Full,
+            Fault::Closed(queue) => Error::Closed { queue: self.arena.directory().name(queue) },
+            Fault::Deleted(queue) => Error::Deleted { queue: self.arena.directory().name(queue) },
             Fault::Lost => Error::Lost,
             Fault::TooLarge => Error::TooLarge { what: "the message", size, limit: self.max_body() },
-            Fault::Sync(errno) => sync_failed(errno),
+            Fault::Sync(errno) => Error::sync_failed(errno),
         }
     }
 
-    /// Repeats `attempt` while its message is withheld.
+    /// Repeats `attempt` while its message is withheld, or its queue has another editor.
     pub fn patiently<T>(&self, mut attempt: impl FnMut() -> Result<Result<T, Withheld>>) -> Result<T> {
         let mut since = None;
         loop {
@@ -89,7 +115,8 @@ impl Shared {
                 return Err(Error::TimedOut);
             }
             self.arena.membership().recover_dead();
-            std::thread::sleep(waited / 4);
+            // Two editors that meet both give way, so they must not come back together.
+            std::thread::sleep((waited / 4).mul_f32(0.5 + f32::from(random().unwrap_or(0) as u8) / 256.0));
         }
     }
 
@@ -98,17 +125,37 @@ impl Shared {
         std::ptr::eq(self, other) || self.arena.mem.file().inode == other.arena.mem.file().inode
     }
 
-    /// Touches every page of the file, locks it in memory, both or neither.
-    pub fn warm(&self, prefault: bool, mlock: bool) -> Result<()> {
-        let arena = self.arena()?;
-        let words = arena.geo.file_words(arena.mem.count_areas());
-        if prefault {
-            arena.mem.mapping.prefault(words, !arena.on_disk);
+    /// From now on, touches every page of the file, locks it in memory, both or neither.
+    pub fn keep_warm(&self, prefault: bool, mlock: bool) -> Result<()> {
+        self.arena()?;
+        let mut warmth = lock(&self.warmth);
+        if (prefault && !warmth.prefault) || (mlock && !warmth.mlock) {
+            let mut warmer = Warmth { prefault: prefault || warmth.prefault, mlock: mlock || warmth.mlock, words: 0 };
+            self.extend(&mut warmer)?;
+            *warmth = warmer;
         }
-        if mlock {
+        Ok(())
+    }
+
+    /// Does that for the pages that the file has gained.
+    pub fn warm(&self) -> Result<()> {
+        self.arena()?;
+        self.extend(&mut lock(&self.warmth))
+    }
+
+    fn extend(&self, Warmth { prefault, mlock, words }: &mut Warmth) -> Result<()> {
+        if !(*prefault || *mlock) {
+            return Ok(());
+        }
+        let (arena, end) = (&self.arena, self.arena.regions().words());
+        if *prefault && *words < end {
+            arena.mem.mapping.prefault(*words..end, !arena.on_disk);
+        }
+        if *mlock && *words < end {
             let path = &arena.mem.file().path;
-            arena.mem.mapping.lock(words).map_err(Error::io("lock in memory (see `ulimit -l`)", path))?;
+            arena.mem.mapping.lock(*words..end).map_err(Error::io("lock in memory (see `ulimit -l`)", path))?;
         }
+        *words = end;
         Ok(())
     }
 
@@ -165,8 +212,14 @@ impl Peer {
     pub fn join(shared: &Arc<Shared>, role: Role, name: &str) -> Result<(Self, Actor)> {
         check_name("a consumer's name", name)?;
         let arena = shared.writer()?;
-        let limit = arena.geo.sizes().peers as usize;
-        let peer = arena.membership().join(role, name, std::process::id()).ok_or(Error::TooManyPeers { limit })?;
+        let peer = loop {
+            let seen = arena.now();
+            match arena.membership().join(role, name, std::process::id()) {
+                Some(peer) => break peer,
+                None if double(arena, 0, seen, (Dimension::Peers, 1))? => {}
+                None => return Err(Error::TooManyPeers { limit: seen.sizes().peers as usize }),
+            }
+        };
         let joined = Self::at(shared, peer);
         if arena.on_disk && role != Role::Listener {
             arena.mem.prepare_sync(peer)?;

@@ -5,6 +5,9 @@ use std::time::Duration;
 
 use crate::engine::Arena;
 use crate::engine::ops::census::Status;
+use crate::engine::parts::totals::Total;
+use crate::format::preamble::VERSION;
+use crate::format::v1;
 use crate::format::word::State as Word;
 use crate::os::clock;
 use crate::os::mapped::Mapped;
@@ -54,6 +57,9 @@ impl fmt::Display for State {
 
 /// The sizes of a queue, or of a whole store. They are exact when nothing is moving, also after a crash.
 ///
+/// The totals count from when a queue was made, and a store's are those of the queues that it has. After a kill they can lack
+/// a message until the queue is next quiet; then `pushed` is again the sum of the four ways out and the four states.
+///
 /// ```
 /// # let dir = tempfile::tempdir()?;
 /// # let queue = quoit::Queue::open_or_create(dir.path().join("q"))?;
@@ -81,13 +87,65 @@ pub struct Stats {
     pub capacity: usize,
     /// How many damaged messages the store has ever found.
     pub damaged: u64,
+    /// Messages that have ever come in: pushed, committed or forwarded.
+    pub pushed: u64,
+    /// Those that were finished, or forwarded to another queue.
+    pub finished: u64,
+    /// Deliveries that ended in failure.
+    pub failed: u64,
+    /// Messages whose time to live ran out, and dead letters whose stay did.
+    pub expired: u64,
+    /// Messages that were dropped to make room.
+    pub dropped: u64,
+    /// Messages that were removed.
+    pub removed: u64,
+    /// The store's slots that are not free, whatever has them.
+    pub slots_used: usize,
+    /// Those of them whose messages have ended, and whose results wait for their tickets to be dropped.
+    pub results: usize,
+    /// Bytes of the store's heap that are in use.
+    pub heap_used: usize,
+    /// How many of the store's peers are in use.
+    pub peers_used: usize,
+    /// The version of the file's format.
+    pub format: u32,
 }
 
 impl Stats {
     /// No messages yet, and the figures of the whole store.
     pub(crate) fn empty(arena: &Arena<Mapped>) -> Self {
         let damaged = arena.disk().damaged();
-        Self { capacity: arena.geo.capacity() as usize, damaged, ..Self::default() }
+        Self {
+            capacity: arena.now().capacity() as usize,
+            damaged,
+            heap_used: arena.heap().used() * arena.geo.sizes().block_size as usize,
+            peers_used: arena.peers().taken().count(),
+            format: if arena.mem.file().has_image() { v1::VERSION } else { VERSION } as u32,
+            ..Self::default()
+        }
+    }
+
+    /// Adds the totals of `queue`.
+    pub(crate) fn add_totals(&mut self, arena: &Arena<Mapped>, queue: u16) {
+        let figures = arena.totals().figures(queue);
+        self.pushed = self.pushed.wrapping_add(figures.entered());
+        for (sum, total) in [
+            (&mut self.finished, Total::Finished),
+            (&mut self.failed, Total::Failed),
+            (&mut self.expired, Total::Expired),
+            (&mut self.dropped, Total::Dropped),
+            (&mut self.removed, Total::Removed),
+        ] {
+            *sum = sum.wrapping_add(figures.get(total));
+        }
+    }
+
+    /// Counts a slot of the store, whichever queue it is of.
+    #[inline]
+    pub(crate) fn add_slot(&mut self, arena: &Arena<Mapped>, slot: u32, word: Word) {
+        let is_kept = matches!(word, Word::Retired { .. }) && arena.rows().users(slot).next().is_some();
+        self.results += usize::from(is_kept);
+        self.slots_used += usize::from(is_kept || !matches!(word, Word::Free | Word::Retired { .. }));
     }
 
     /// Counts the message in `slot`, which is at `status`.
@@ -109,7 +167,9 @@ impl Stats {
 /// The sizes of each queue that `wanted` likes, added up. One pass that only reads.
 pub(crate) fn count(arena: &Arena<Mapped>, wanted: impl Fn(u16) -> bool) -> Stats {
     let (mut stats, now) = (Stats::empty(arena), clock::wall());
+    arena.directory().declared().filter(|&queue| wanted(queue)).for_each(|queue| stats.add_totals(arena, queue));
     for (slot, word) in arena.states().all() {
+        stats.add_slot(arena, slot, word);
         if let Some((_, status)) = Status::of(word).filter(|found| wanted(found.0)) {
             stats.add(arena, slot, word, status, now);
         }

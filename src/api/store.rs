@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::check::{Check, check};
+use super::growth::Resize;
 use super::janitor::{Housekeeper, Janitor};
 use super::open::{self, Recovery, declare_queue};
 use super::options::StoreOptions;
@@ -54,13 +55,19 @@ impl StoreOptions {
             (arena, preamble, Recovery { dead_peers, ..recovery })
         };
         let shared = Arc::new(Shared::new(arena, preamble.host));
+        if !self.read_only {
+            // It grows before it joins, since peers may be what it lacks.
+            let (arena, most) = (&shared.arena, self.sizes.max_size.flatten());
+            let is_larger = |most: &u64| *most > arena.regions().max_size().max(8 * arena.regions().words() as u64);
+            Resize { max_size: most.filter(is_larger).map(Some), ..self.sizes }.apply(arena, 0)?;
+        }
         let (peer, actor) =
             if self.read_only { Peer::outside(&shared) } else { Peer::join(&shared, Role::Store, "store")? };
         let arena = &shared.arena;
         for (name, options) in &self.queues {
             declare_queue(arena, actor.number(), name, *options)?;
         }
-        shared.warm(self.prefault, self.mlock)?;
+        shared.keep_warm(self.prefault, self.mlock)?;
         let housekeeper = Arc::new(Housekeeper::new(peer, actor));
         if !self.read_only {
             housekeeper.maintain()?;
@@ -120,8 +127,8 @@ impl Store {
 
     /// Finds whether `count` more handles could be made now, by taking their peers for a moment.
     pub(crate) fn try_peers(&self, count: usize) -> Result<()> {
-        let limit = self.shared().arena()?.geo.sizes().peers as usize;
-        if count >= limit {
+        let limit = self.shared().arena()?.now().sizes().peers as usize;
+        if count >= limit && self.max_size().is_none() {
             return Err(Error::TooManyPeers { limit });
         }
         let peer = |_| Peer::join(self.shared(), Role::Consumer, "trial").map(|joined| joined.0);
@@ -143,7 +150,7 @@ impl Store {
 
     /// How many messages fit, in all queues and states together.
     pub fn capacity(&self) -> usize {
-        self.shared().arena.geo.capacity() as usize
+        self.shared().arena.now().capacity() as usize
     }
 
     /// Bytes in a slot.
@@ -153,12 +160,34 @@ impl Store {
 
     /// How many open stores, producers, consumers and listeners it can have at once.
     pub fn peers(&self) -> usize {
-        self.shared().arena.geo.sizes().peers as usize
+        self.shared().arena.now().sizes().peers as usize
     }
 
     /// Bytes in the heap.
     pub fn heap_size(&self) -> usize {
-        self.shared().arena.geo.heap_bytes()
+        self.shared().arena.now().heap_bytes()
+    }
+
+    /// The size in bytes up to which the file grows by itself, if it does.
+    pub fn max_size(&self) -> Option<u64> {
+        Some(self.shared().arena.regions().max_size()).filter(|&bytes| bytes != 0)
+    }
+
+    /// Bytes that the store takes in its file.
+    pub fn file_size(&self) -> u64 {
+        8 * self.shared().arena.regions().words() as u64
+    }
+
+    /// Makes the store larger while it is in use. Every other process follows by itself.
+    ///
+    /// A size that is below the store's, or that the filesystem has no room for, is an error and changes nothing.
+    /// A store can grow 127 times, and each of its three sizes counts separately.
+    pub fn resize(&self, sizes: Resize) -> Result<()> {
+        let (shared, arena) = (self.shared(), self.shared().writer()?);
+        shared.still_there()?;
+        sizes.refuse_shrinking(arena)?;
+        sizes.apply(arena, self.peer().roving_number())?;
+        shared.warm()
     }
 
     /// The file's permissions now, such as `0o600`.
@@ -172,7 +201,7 @@ impl Store {
         !self.shared().arena.mem.is_writable()
     }
 
-    /// The largest body that can be pushed: a little under the heap's size. Headers take from it.
+    /// The largest body that can be pushed: a little under the size that the heap has, or may grow to by itself. Headers take from it.
     pub fn max_body(&self) -> usize {
         self.shared().max_body()
     }
@@ -192,8 +221,8 @@ impl Store {
         Ok(count(self.shared().arena()?, |_| true))
     }
 
-    /// Does the janitor's work now: gives back dead peers' messages, ends leases, serves timers, and
-    /// notices if the file has been deleted or replaced.
+    /// Does the janitor's work now: gives back dead peers' messages, ends leases, serves timers, puts totals
+    /// right, clears deleted queues, and notices if the file has been deleted or replaced.
     pub fn maintain(&self) -> Result<()> {
         self.0.housekeeper.maintain()
     }

@@ -149,14 +149,21 @@ impl Store {
         for queue in &queues {
             gathered[usize::from(queue.number)] = Some(empty.clone());
         }
+        let mut all = Stats::default();
         for (slot, word) in arena.states().all() {
+            all.add_slot(arena, slot, word);
             if let Some((queue, status)) = Status::of(word)
                 && let Some(so_far) = &mut gathered[usize::from(queue)]
             {
                 so_far.add(arena, slot, word, status, now);
             }
         }
-        let survey = |queue: Queue| Some(gathered[usize::from(queue.number)].take()?.into_survey(arena, queue));
+        let survey = |queue: Queue| {
+            let mut found = gathered[usize::from(queue.number)].take()?;
+            found.stats = Stats { slots_used: all.slots_used, results: all.results, ..found.stats };
+            found.stats.add_totals(arena, queue.number);
+            Some(found.into_survey(arena, queue))
+        };
         Ok(queues.into_iter().filter_map(survey).collect())
     }
 }

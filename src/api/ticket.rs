@@ -57,6 +57,7 @@ pub struct Ticket {
 impl Queue {
     /// A ticket for a message that is in this queue now, or `None` if there is no such message.
     pub fn ticket(&self, id: Id) -> Result<Option<Ticket>> {
+        self.arena()?;
         let pinned = self.shared().patiently(|| {
             self.store().housekeeper().for_tickets(|arena, keeper| {
                 let identity = arena.pins().resolve(keeper, id.identity());
@@ -88,7 +89,7 @@ impl Ticket {
     pub fn try_wait(&self) -> Result<Option<Outcome>> {
         Ok(self.store.shared().arena()?.pins().conclusion(self.slot).map(|conclusion| match conclusion {
             Conclusion::Ended(Ending::Finished, result) => Outcome::Finished(result),
-            Conclusion::Ended(Ending::Removed, _) => Outcome::Removed,
+            Conclusion::Ended(Ending::Removed | Ending::Dropped, _) => Outcome::Removed,
             Conclusion::Ended(Ending::Expired, _) => Outcome::Expired,
             Conclusion::Ended(Ending::Unstored, _) => Outcome::ResultLost,
             Conclusion::Dead(reason, note) => {

@@ -5,6 +5,7 @@ use super::envelope::Envelope;
 use super::id::Id;
 use super::message::{Message, set_property};
 use super::queue::Queue;
+use super::remedy::Remedy;
 use super::shared::Shared;
 use super::value::Value;
 use crate::engine::Fault;
@@ -83,10 +84,16 @@ impl Revision {
 
 /// The settlement that sends a message to another queue, where it starts with no failures.
 pub(crate) fn forwarding<'a>(shared: &Shared, queue: &Queue) -> Result<Settlement<'a>> {
-    Ok(Settlement { renew: true, ..Settlement::new(Route::Queue(queue.number_in(shared)?), Tally::Reset) })
+    Ok(Settlement { renew: true, ..Settlement::new(Route::Queue(queue.id_in(shared)?), Tally::Reset) })
 }
 
 impl Transaction {
+    /// Why it has found no room, for a message of the queue `input`.
+    pub(crate) fn why_full(&self, input: &Queue) -> Result<String> {
+        let mut targets = self.outputs.iter().map(|output| &output.0).chain(&self.forward);
+        targets.find(|queue| queue.limit().is_some()).unwrap_or(input).why_full()
+    }
+
     /// A transaction that just finishes its input.
     pub fn new() -> Self {
         Self::default()
@@ -150,7 +157,7 @@ impl Transaction {
         for (encoder, (queue, message)) in encoders.iter_mut().zip(&self.outputs) {
             message.refuse_import("a transaction")?;
             let (draft, content) = encoder.encode(shared, message)?;
-            outputs.push(Output { queue: queue.number_in(shared)?, draft, content });
+            outputs.push(Output { queue: queue.id_in(shared)?, draft, content });
         }
         let body = self.body.as_deref().unwrap_or(input.body());
         let edited = self.forward.is_some() && (self.body.is_some() || !self.properties.is_empty());
@@ -168,8 +175,23 @@ impl Transaction {
             outputs.iter().map(|output| output.content.body.len() + output.content.extension.len()).sum::<usize>();
         let size = size.max(self.result.as_ref().map_or(0, Vec::len)).max(if edited { body.len() } else { 0 });
         let input_is_persistent = input.is_persistent();
-        let mut committed = arena.commits().attempt(actor, &held, &fate, &outputs, &mut rooms);
-        if !(keep && matches!(committed, Err(Fault::Full | Fault::TooLarge))) {
+        let targets: Vec<_> =
+            outputs.iter().map(|output| output.queue).chain(self.forward.iter().map(Queue::id)).collect();
+        let (mut remedy, bytes) = (Remedy::default(), if size > arena.geo.inline_bytes() { size } else { 0 });
+        let mut committed = loop {
+            match arena.commits().attempt(actor, &held, &fate, &outputs, &mut rooms) {
+                Err(fault) if remedy.apply(arena, actor, fault, &targets, (outputs.len(), bytes)) => {}
+                committed => break committed,
+            }
+        };
+        let too_many = self.outputs.iter().map(|output| &output.0).find(|queue| {
+            let count = || targets.iter().filter(|&&target| target == queue.id()).count();
+            committed == Err(Fault::Limit) && queue.limit().is_some_and(|limit| count() > limit)
+        });
+        if too_many.is_some() {
+            committed = Err(Fault::TooLarge);
+        }
+        if !keep || matches!(committed, Ok(()) | Err(Fault::Lost | Fault::Sync(_))) {
             *claim = None;
             committed = arena.claims().conclude(actor, held, committed);
         }
@@ -180,10 +202,14 @@ impl Transaction {
                 }
                 Ok(rooms.iter().map(|room| Id::new(room.identity)).collect())
             }
-            Err(Fault::TooLarge) if outputs.len() > arena.geo.capacity() as usize => Err(Error::Invalid(format!(
+            Err(_) if too_many.is_some() => Err(Error::Invalid(format!(
+                "the transaction has more outputs for queue {:?} than its limit",
+                too_many.map_or("", Queue::name)
+            ))),
+            Err(Fault::TooLarge) if outputs.len() > arena.now().capacity() as usize => Err(Error::Invalid(format!(
                 "the transaction has {} outputs, and the store holds {}",
                 outputs.len(),
-                arena.geo.capacity()
+                arena.now().capacity()
             ))),
             Err(fault) => Err(shared.error(fault, size)),
         }

@@ -12,7 +12,9 @@ use crate::engine::parts::disk::Site;
 use crate::engine::repair::audit::Finding;
 use crate::engine::repair::rebuild::Rebuilt;
 use crate::error::{Error, Result};
+use crate::format::geometry::Geometry;
 use crate::format::preamble::Preamble;
+use crate::format::sizes::{MAX_QUEUES, Sizes};
 use crate::format::v1::{Layout, Queue, Reader};
 use crate::os::bar::Bar;
 use crate::os::create::lay_out;
@@ -33,7 +35,8 @@ pub(super) fn upgrade(old: &StoreFile, layout: &Layout) -> Result<Option<Rebuilt
     }
     shut_out(old, &locks)?;
 
-    let preamble = &Preamble { geometry: layout.successor.geometry.packed(on_disk), ..layout.successor.clone() };
+    let sizes = Sizes { packed: on_disk, queues: MAX_QUEUES, log: Sizes::LOG, ..*layout.successor.geometry.sizes() };
+    let preamble = &Preamble { geometry: Geometry::new(sizes).map_err(Error::Invalid)?, ..layout.successor.clone() };
     let reader = Reader { layout, source: old };
     let queues = queues(&reader)?;
     let (mut replacement, file) = Replacement::new(old)?;

@@ -9,6 +9,12 @@ use crate::format::geometry::Geometry;
 pub enum Fault {
     /// There is no free slot, or there are too few free blocks.
     Full,
+    /// The queue holds as many messages as its limit allows.
+    Limit,
+    /// The queue in this entry is closed.
+    Closed(u16),
+    /// The queue that was in this entry has been deleted.
+    Deleted(u16),
     /// The content could never fit.
     TooLarge,
     /// The caller no longer holds the message.

@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::rules::Rule;
-use crate::format::geometry::FRONT_BYTES;
 use crate::format::inside::Inside;
+use crate::format::sizes::FRONT_BYTES;
 
 /// Names the two ends of a memory ordering.
 ///
@@ -34,7 +34,7 @@ pub enum Pair {
     Hint,
     /// A futex word. Publishes whatever the sleeper waits for.
     Futex,
-    /// An entry of the queue directory or the peer table. Publishes its name.
+    /// An entry of the queue directory or the peer table, a queue's details, an intent or a step. Publishes what it describes.
     Directory,
     /// An event's stamp. Publishes the rest of the event.
     Event,
@@ -61,6 +61,9 @@ pub enum Barrier {
     /// A producer adds to its run and looks at the run's cell, with a light barrier between. Another shuts the run, with a
     /// heavy one, before anyone passes an empty position or sleeps.
     Run,
+    /// One actor claims a slot, or declares an intent, and looks at a queue's gate. Another changes the gate, and looks
+    /// for such. Against a solo producer that takes a heavy barrier.
+    Gate,
 }
 
 /// Ten consecutive words. Their address is worked out and checked once: the compiler would do both again after
@@ -229,11 +232,14 @@ pub trait Host {
     /// Puts `words`, or the whole file, on the disk. The caller is `peer`, or alone. Fails with an error number.
     fn sync(&self, peer: u16, words: Option<Range<usize>>) -> Result<(), i32>;
 
-    /// Whether the file is long enough to hold the area of `queue`.
-    fn has_area(&self, queue: u16) -> bool;
+    /// Whether the store may grow. If not, nobody looks for that.
+    const GROWS: bool = true;
 
-    /// Lengthens the file to hold the area of `queue`. Fails with an error number.
-    fn make_area(&self, queue: u16) -> Result<(), i32>;
+    /// Whether the file has so many words, and they are mapped.
+    fn reaches(&self, words: usize) -> bool;
+
+    /// Makes the file reach to the end of `words`, with zeros and room for whatever that adds. Fails with an error number.
+    fn lengthen(&self, words: Range<usize>) -> Result<(), i32>;
 }
 
 /// All that the engine runs on.

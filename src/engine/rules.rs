@@ -129,6 +129,26 @@ pub enum Rule {
     VerifyOnTake,
     /// A failed sync is recorded, and every later one repeats it.
     RememberFailedSync,
+    /// A file's new length is on the disk before a step names it.
+    SyncLength,
+    /// A step is on the disk before its stage is used.
+    SyncStep,
+    /// A change of settings, a closing and a deletion are on the disk when they return, and an entry is empty there before it is free.
+    SyncEdit,
+    /// An entry has one editor at a time.
+    OneEditor,
+    /// A creator looks for rivals once it shows its name.
+    OneEntryForAName,
+    /// Whoever restricts a gate shuts the queue's runs, and a producer leaves a run that it has opened at such a gate.
+    GateShutsRuns,
+    /// A message that comes to a queue which is about to be deleted keeps it.
+    ArrivalSavesQueue,
+    /// A queue is not empty while a message is on its way in.
+    CountArrivals,
+    /// A taker whose queue has been deleted finds nothing in a later one.
+    TakerChecksGeneration,
+    /// A recount corrects the totals only if nobody is between a change and its count.
+    RecountWhenStill,
     /// A queue is on the disk before it is opened.
     SyncQueue,
     /// A persistent push syncs before it returns.

@@ -1,7 +1,8 @@
-//! Entries of the queue directory and of the peer table.
+//! Entries of the queue directory and of the peer table, and the details in a queue's area.
 
 use super::bits::Field;
 use super::checksum::digest;
+use super::gate::Intake;
 use super::record::FAILURES;
 use super::word::DEFAULT_LEVEL;
 
@@ -10,10 +11,10 @@ pub const NAME_WORDS: usize = 8;
 /// The longest such name, in bytes.
 pub const MAX_NAME: usize = 8 * NAME_WORDS;
 
-/// Offsets in a queue's entry. The first line is read on every push and take, and seldom written.
+/// Offsets in a queue's entry. It is one line, which is read on every push and take, and seldom written.
 pub mod queue {
     /// Words in an entry.
-    pub const WORDS: usize = 32;
+    pub const WORDS: usize = 8;
     /// A bit for each level that was ever listed in.
     pub const LEVELS: usize = 0;
     /// The parked set's version.
@@ -24,22 +25,46 @@ pub mod queue {
     pub const WATCHERS: usize = 3;
     /// The consumer that has the queue to itself, if one has.
     pub const SOLO: usize = 4;
-    /// The hash of the name. Setting it reserves the entry.
-    pub const NAME_HASH: usize = 8;
-    /// The [`Settings`](super::Settings). Whoever sets them first decides.
-    pub const SETTINGS: usize = 9;
-    /// Set once the entry is whole, and on disk.
-    pub const OPEN: usize = 10;
+    /// The [`Gate`](crate::format::gate::Gate).
+    pub const GATE: usize = 5;
     /// The futex that takers sleep on.
-    pub const FUTEX: usize = 16;
-    /// The name.
-    pub const NAME: usize = 24;
+    pub const FUTEX: usize = 6;
+    /// The [`Settings`](super::Settings).
+    pub const SETTINGS: usize = 7;
 
     /// The address of the entry of `queue`.
     #[inline(always)]
     pub const fn entry(queue: u16) -> u16 {
         crate::format::header::WORDS as u16 + queue * WORDS as u16
     }
+}
+
+/// Offsets among the details in a queue's area.
+pub mod area {
+    /// Words in all.
+    pub const WORDS: usize = 96;
+    /// The name.
+    pub const NAME: usize = 0;
+    /// The hash of the name.
+    pub const NAME_HASH: usize = 8;
+    /// A number that is higher for a queue which was made later.
+    pub const BORN: usize = 9;
+    /// Milliseconds for which a dead letter stays, or zero for ever.
+    pub const KEEP_DEAD: usize = 10;
+    /// How often the retry schedule has changed. Its lowest bit says which of the two is in force.
+    pub const REVISION: usize = 11;
+    /// The header's count of doubts when the totals were last found right.
+    pub const CHECKED: usize = 12;
+    /// How many messages have been let in, while there is a limit.
+    pub const ADMITTED: usize = 16;
+    /// No more than the number that have left.
+    pub const LEFT: usize = 17;
+    /// The totals that anyone adds to.
+    pub const TOTALS: usize = 32;
+    /// What the totals were when the queue was made.
+    pub const BASELINES: usize = 48;
+    /// Two [retry schedules](super::Waits).
+    pub const SCHEDULES: usize = 64;
 }
 
 /// Offsets in a peer's entry.
@@ -54,7 +79,7 @@ pub mod peer {
     pub const MARKS: usize = 2;
     /// For each of its two actors, a bit for each domain that it works in.
     pub const DOMAINS: usize = 4;
-    /// For each of its two actors, the slot of the message that it last marked for a take.
+    /// For each of its two actors, the slot of the message that it last marked for a take, or its intent.
     pub const AIMS: usize = 6;
     /// The name.
     pub const NAME: usize = 8;
@@ -83,7 +108,7 @@ pub const MAX_ATTEMPTS: u32 = FAILURES.max() as u32;
 /// The longest lease, in milliseconds: a little over two years.
 pub const MAX_LEASE: u64 = LEASE.max();
 
-/// A queue's settings, which never change.
+/// A queue's settings for deliveries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Settings {
     /// Strict write order, with no priorities.
@@ -115,6 +140,51 @@ impl Settings {
     #[inline(always)]
     pub const fn level(self, priority: u8) -> u8 {
         if self.fifo { DEFAULT_LEVEL } else { priority }
+    }
+}
+
+const WAIT: Field = Field::new(0, 46);
+const REPEATS: Field = Field::new(46, 18);
+
+/// A queue's retry schedule: runs of equal waits. With none, the waits grow.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Waits(pub [u64; Self::RUNS]);
+
+impl Waits {
+    /// The most runs.
+    pub const RUNS: usize = 16;
+
+    /// The schedule with these counts and milliseconds, unless they are too many.
+    pub fn new(runs: impl IntoIterator<Item = (u32, u64)>) -> Option<Self> {
+        let mut words = [0; Self::RUNS];
+        for (index, (count, wait)) in runs.into_iter().filter(|run| run.0 != 0).enumerate() {
+            *words.get_mut(index)? = REPEATS.put(count.into()) | WAIT.put(wait.min(WAIT.max()));
+        }
+        Some(Self(words))
+    }
+
+    /// The inverse of [`Waits::new`].
+    pub fn runs(self) -> impl Iterator<Item = (u32, u64)> {
+        self.0.into_iter().map(|word| (REPEATS.get(word) as u32, WAIT.get(word))).take_while(|run| run.0 != 0)
+    }
+}
+
+/// All of a queue's settings.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Terms {
+    /// Those for deliveries.
+    pub settings: Settings,
+    /// Those for pushes.
+    pub intake: Intake,
+    /// See [`area::KEEP_DEAD`].
+    pub keep_dead: u64,
+    /// The waits after failures.
+    pub waits: Waits,
+}
+
+impl From<Settings> for Terms {
+    fn from(settings: Settings) -> Self {
+        Self { settings, ..Self::default() }
     }
 }
 

@@ -1,43 +1,34 @@
 //! The address of everything in a store.
 //!
 //! ```text
-//! header | directory | peers | free hints | due hints | fronts | backs | tails | rows | events | owners | heap | queue 0 | ...
-//! a queue = head and tail hints, gaps | parked log | parked bitmap | ten rings
+//! header | directory | steps | the first stage | queues' areas and later stages, in the order in which they were added
+//! an area = head and tail hints | name, settings and totals | peers' counters | parked log | ten rings
 //! ```
 
-use super::directory::{peer, queue};
+use super::directory::{area, queue};
 use super::header;
 use super::inside::Location;
-use super::record::{FRONT_WORDS, back};
 use super::ring::RingCell;
-use super::sizes::Sizes;
-
-/// The most bytes of content in a front, unless the slots are [packed](Sizes::packed).
-pub const FRONT_BYTES: usize = 64;
-/// Words in an event.
-pub const EVENT_WORDS: usize = 40;
-/// Slots that a word of the parked bitmap covers. Its other half is a counter.
-pub const PARKED_PER_WORD: u32 = 32;
+use super::sizes::{MAX_INDEX, MAX_PEERS, Sizes};
+use super::stage::{APART, EVENT_WORDS, PARKED_PER_WORD, Stage};
+use super::steps::{STEPS, Step};
 
 /// How many slots ahead producers and consumers ask for cache lines.
 const AHEAD: usize = 12;
-
-/// Hints that different cores write stand this many words apart: processors fetch lines in pairs.
-const APART: usize = 16;
+/// The most peers that have counters of their own in an area, and the most pairs of lines that those are spread over.
+const COUNTERS: (usize, usize) = (256, 32);
 
 /// Checked sizes, and the addresses that follow from them.
+///
+/// It knows the stages that it has been [told of](Self::learn). An index from the file must be checked against the latest.
 #[derive(Clone, Debug)]
 pub struct Geometry {
-    sizes: Sizes,
-    slot_count: u32,
-    front_words: usize,
-    back_words: usize,
+    pub(super) first: Stage,
     ahead: (usize, usize),
     front_bytes: usize,
     tail_bytes: usize,
-    home_mask: u32,
-    block_words: usize,
     inline_bytes: usize,
+    home_mask: u32,
     ring_mask: u64,
     hint_mask: u64,
     span_mask: u64,
@@ -45,123 +36,87 @@ pub struct Geometry {
     ring_shift: u32,
     /// What one position adds to a cell's lap field.
     lap_step: u64,
-    row_words: usize,
-    peers: usize,
-    free_hints: usize,
-    due_hints: usize,
-    fronts: usize,
-    backs: usize,
-    tails: usize,
-    rows: usize,
-    events: usize,
-    owners: usize,
-    heap: usize,
-    areas: usize,
-    area_bitmap: usize,
+    area_log: usize,
     area_rings: usize,
     area_words: usize,
     pub(super) location: Location,
 }
 
 impl Geometry {
-    const AREA_LOG: usize = 20 * APART;
+    const AREA_DETAILS: usize = 20 * APART;
+    const AREA_COUNTERS: usize = Self::AREA_DETAILS + area::WORDS;
 
-    /// Lays out a store, or says which size is out of range.
+    /// Lays out a new store, or says which size is out of range.
     pub fn new(sizes: Sizes) -> Result<Self, String> {
         sizes.validate()?;
-        let slot_count = (sizes.capacity + sizes.spare_slots + sizes.urgent_slots) as usize;
-        let block_count = (sizes.blocks + sizes.spare_blocks) as usize;
-        let groups = slot_count.div_ceil(sizes.group as usize);
-        let inline_bytes = sizes.slot_size as usize - 64;
-        // A back and a packed front fill the slot's size between them, which keeps each back on a line of its own.
-        let packed = sizes.packed && inline_bytes != 0;
-        let front_bytes = if packed { inline_bytes - 8 * FRONT_WORDS } else { inline_bytes.min(FRONT_BYTES) };
-        let (front_words, tail_bytes) = (FRONT_WORDS + front_bytes / 8, inline_bytes - front_bytes);
         let align = sizes.align as usize / 8;
-        let row_words = slot_count.div_ceil(64).next_multiple_of(APART.min(align));
-
-        let mut end = 0;
-        let mut region = |words: usize| {
-            let start = end;
-            end = (start + words).next_multiple_of(align);
-            start
-        };
-        region(header::WORDS + sizes.queues as usize * queue::WORDS);
-        let area_bitmap = Self::AREA_LOG + sizes.log as usize;
-        let area_rings = (area_bitmap + slot_count.div_ceil(PARKED_PER_WORD as usize)).next_multiple_of(align);
-        // The small tables share their pages.
-        let (peer_words, hint_words) = (sizes.peers as usize * peer::WORDS, groups.next_multiple_of(8));
-        let peers = region(peer_words + 2 * hint_words);
-        // So do the three parts of the slots. Each starts on a line.
-        let (all_fronts, all_backs) = ((slot_count * front_words).next_multiple_of(8), slot_count * back::WORDS);
-        let slots = region(all_fronts + all_backs + slot_count * tail_bytes / 8);
-        let ((fronts, front_words), (backs, back_words)) = match front_words + back::WORDS {
-            both if packed => ((slots + back::WORDS, both), (slots, both)),
-            _ => ((slots, front_words), (slots + all_fronts, back::WORDS)),
-        };
+        let start = (header::WORDS + sizes.queues as usize * queue::WORDS + STEPS).next_multiple_of(align);
+        let first = Stage::new(sizes, start, 0, None);
+        let area_log = Self::AREA_COUNTERS + APART * (sizes.peers as usize).min(COUNTERS.1);
+        let area_rings = (area_log + sizes.log as usize).next_multiple_of(align);
         let geometry = Self {
-            sizes,
-            slot_count: slot_count as u32,
-            front_words,
-            back_words,
-            ahead: (AHEAD * front_words, AHEAD * back_words),
-            front_bytes,
-            tail_bytes,
-            inline_bytes,
+            ahead: (AHEAD * first.fronts.stride, AHEAD * first.backs.stride),
+            first,
+            front_bytes: sizes.front_bytes(),
+            tail_bytes: sizes.tail_bytes(),
+            inline_bytes: sizes.slot_size as usize - 64,
             home_mask: (1 << sizes.blocks.max(1).ilog2()) - 1,
-            block_words: sizes.block_size as usize / 8,
             ring_mask: sizes.ring - 1,
             hint_mask: sizes.hint_every - 1,
             span_mask: sizes.group.min(sizes.ring) - 1,
             group_shift: sizes.group.trailing_zeros(),
             ring_shift: sizes.ring.trailing_zeros(),
             lap_step: RingCell::new(1, 0).0 / sizes.ring,
-            row_words,
-            peers,
-            free_hints: peers + peer_words,
-            due_hints: peers + peer_words + hint_words,
-            fronts,
-            backs,
-            tails: slots + all_fronts + all_backs,
-            rows: region(2 * sizes.peers as usize * row_words),
-            events: region(sizes.events as usize * EVENT_WORDS),
-            owners: region(block_count),
-            heap: region(block_count * (sizes.block_size as usize / 8)),
-            areas: region(0),
-            area_bitmap,
+            area_log,
             area_rings,
             area_words: (area_rings + 10 * sizes.ring as usize).next_multiple_of(align),
             location: Location::default(),
         };
-        Ok(geometry.located(0))
+        Ok(geometry.located(0, usize::MAX))
     }
 
-    /// This layout, [packed](Sizes::packed) or not.
+    /// The layout of a new store like this one, [packed](Sizes::packed) or not.
     pub fn packed(&self, packed: bool) -> Self {
-        Self::new(Sizes { packed, ..self.sizes }).expect("its sizes have been checked")
+        Self::new(Sizes { packed, ..*self.sizes() }).expect("its sizes have been checked")
     }
 
-    /// The sizes that this was made from.
+    /// The sizes that the store was made with.
     #[inline(always)]
     pub const fn sizes(&self) -> &Sizes {
-        &self.sizes
+        self.first.sizes()
     }
 
-    /// All slots, the reserves included.
+    /// The first stage that `has` something, or else the last that is known.
     #[inline(always)]
-    pub const fn slot_count(&self) -> u32 {
-        self.slot_count
+    pub(super) fn stage(&self, has: impl Fn(&Stage) -> bool) -> &Stage {
+        let mut stage = &self.first;
+        while !has(stage)
+            && let Some(next) = stage.next.get()
+        {
+            stage = next;
+        }
+        stage
     }
 
-    /// Slots that any push may use. They come first.
+    /// The last stage that is known. The file may have later ones.
     #[inline(always)]
-    pub const fn capacity(&self) -> u32 {
-        self.sizes.capacity as u32
+    pub fn known(&self) -> &Stage {
+        self.stage(|_| false)
     }
 
-    /// All heap blocks, the reserve included.
-    pub const fn block_count(&self) -> u32 {
-        (self.sizes.blocks + self.sizes.spare_blocks) as u32
+    /// The stage that a sealed `step` would add after `stage`, or why there can be none.
+    pub fn after(&self, stage: &Stage, step: Step) -> Result<Stage, String> {
+        let (dimension, size) = step.growth().filter(|_| step.is_whole()).ok_or("a step of growth is damaged")?;
+        if stage.number() + 1 >= STEPS {
+            return Err(format!("a store can grow {} times", STEPS - 1));
+        }
+        let areas = step.areas().max(stage.areas);
+        Ok(Stage::new(stage.raised(dimension, size)?, self.words_with(stage, areas), areas, Some(stage)))
+    }
+
+    /// Notes that `next` follows `stage`, which is one of its own.
+    pub fn learn<'a>(&self, stage: &'a Stage, next: Stage) -> &'a Stage {
+        stage.next.get_or_init(|| next)
     }
 
     /// Bytes of content that fit in a slot.
@@ -182,35 +137,37 @@ impl Geometry {
         self.tail_bytes
     }
 
-    /// The block that a slot tries first for content that needs just one.
+    /// The block that a slot tries first for content that needs just one. The first stage has it, if that has a heap.
     #[inline(always)]
     pub const fn home_block(&self, slot: u32) -> u32 {
         slot & self.home_mask
     }
 
-    /// Bytes of content that fit in the heap, without its reserve.
-    pub const fn heap_bytes(&self) -> usize {
-        (self.sizes.blocks * self.sizes.block_size) as usize
-    }
-
     /// Blocks that `bytes` need.
     pub const fn blocks_for(&self, bytes: usize) -> usize {
-        bytes.div_ceil(self.sizes.block_size as usize)
+        bytes.div_ceil(self.sizes().block_size as usize)
     }
 
-    /// Words in a file with `queues` queues.
-    pub const fn file_words(&self, queues: usize) -> usize {
-        self.areas + queues * self.area_words
+    /// Words in a file that is at `stage`, and has so many `areas`.
+    pub const fn words_with(&self, stage: &Stage, areas: usize) -> usize {
+        stage.words + areas * self.area_words
     }
 
-    /// How many queue areas fit in a file of `words`.
-    pub fn areas_in(&self, words: usize) -> usize {
-        (words.saturating_sub(self.areas) / self.area_words).min(self.sizes.queues as usize)
+    /// Words in a file that has not grown, with so many `areas`.
+    pub const fn file_words(&self, areas: usize) -> usize {
+        self.words_with(&self.first, areas)
+    }
+
+    /// The most words that the file may grow to: enough for every queue, and for the most slots, blocks and peers, up to 2 TiB of those.
+    pub fn most_words(&self) -> usize {
+        let sizes = self.sizes();
+        let each = (sizes.slot_size + sizes.block_size + 64 + 2 * MAX_PEERS / 8) as usize / 8;
+        self.file_words(sizes.queues as usize) + (MAX_INDEX as usize * each).min(1 << 38)
     }
 
     /// Words at the start of the file that hold every futex.
     pub const fn futex_words(&self) -> usize {
-        self.peers
+        self.first.peers.zero
     }
 
     /// A queue's directory entry.
@@ -219,21 +176,33 @@ impl Geometry {
         header::WORDS + queue as usize * queue::WORDS
     }
 
+    /// The step that ends the stage with this `number`.
+    #[inline(always)]
+    pub const fn step(&self, number: usize) -> usize {
+        self.queue(self.sizes().queues as u16) + number
+    }
+
     /// A peer's entry.
-    pub const fn peer(&self, peer: u16) -> usize {
-        self.peers + peer as usize * peer::WORDS
+    #[inline]
+    pub fn peer(&self, peer: u16) -> usize {
+        self.stage(|stage| usize::from(peer) < stage.counts.peers).peers.at(peer.into())
+    }
+
+    #[inline(always)]
+    pub(super) fn stage_of(&self, slot: u32) -> &Stage {
+        self.stage(|stage| slot < stage.slot_count())
     }
 
     /// A slot's front, which starts with its state word.
     #[inline(always)]
-    pub const fn front(&self, slot: u32) -> usize {
-        self.fronts + slot as usize * self.front_words
+    pub fn front(&self, slot: u32) -> usize {
+        self.stage_of(slot).fronts.at(slot as usize)
     }
 
     /// A slot's back.
     #[inline(always)]
-    pub const fn back(&self, slot: u32) -> usize {
-        self.backs + slot as usize * self.back_words
+    pub fn back(&self, slot: u32) -> usize {
+        self.stage_of(slot).backs.at(slot as usize)
     }
 
     /// Words from a front, and from a back, to those of a slot that will soon be wanted.
@@ -244,8 +213,8 @@ impl Geometry {
 
     /// A slot's tail.
     #[inline(always)]
-    pub const fn tail(&self, slot: u32) -> usize {
-        self.tails + slot as usize * (self.tail_bytes / 8)
+    pub fn tail(&self, slot: u32) -> usize {
+        self.stage_of(slot).tails.at(slot as usize)
     }
 
     /// The group that a slot is in.
@@ -256,7 +225,7 @@ impl Geometry {
 
     /// The groups that cover the first `slots` slots.
     pub const fn groups(&self, slots: u32) -> u32 {
-        slots.div_ceil(self.sizes.group as u32)
+        slots.div_ceil(self.sizes().group as u32)
     }
 
     /// The slots of a group that lie below `limit`.
@@ -266,64 +235,114 @@ impl Geometry {
 
     /// A group's "may have a free slot" hint.
     #[inline(always)]
-    pub const fn free_hint(&self, group: u32) -> usize {
-        self.free_hints + group as usize
+    pub fn free_hint(&self, group: u32) -> usize {
+        self.stage(|stage| (group as usize) < stage.counts.groups).free_hints.at(group as usize)
     }
 
     /// A group's earliest-due hint.
-    pub const fn due_hint(&self, group: u32) -> usize {
-        self.due_hints + group as usize
+    #[inline]
+    pub fn due_hint(&self, group: u32) -> usize {
+        self.stage(|stage| (group as usize) < stage.counts.groups).due_hints.at(group as usize)
     }
 
-    /// An actor's row of the in-flight bitmap.
-    pub const fn row(&self, actor: u16) -> usize {
-        self.rows + actor as usize * self.row_words
+    /// The word of the parked bitmap that covers `slot`.
+    #[inline]
+    pub fn parked(&self, slot: u32) -> usize {
+        let word = (slot / PARKED_PER_WORD) as usize;
+        self.stage(|stage| word < stage.counts.parked_words).parked.at(word)
+    }
+
+    /// The words of the spill, which only a store that has gained slots has.
+    pub fn spill(&self) -> std::ops::Range<usize> {
+        let (start, words) = self.known().spill;
+        start..start + words
+    }
+
+    /// The word of an actor's row of the in-flight bitmap that covers `slot`.
+    #[inline(always)]
+    pub fn row(&self, actor: u16, slot: u32) -> usize {
+        let (actor, word) = (usize::from(actor), slot as usize / 64);
+        self.stage(|stage| actor / 2 < stage.counts.peers && word < stage.counts.row_words)
+            .rows
+            .at(actor)
+            .wrapping_add(word)
     }
 
     /// The event with this sequence number.
     pub const fn event(&self, sequence: u64) -> usize {
-        self.events + (sequence & (self.sizes.events - 1)) as usize * EVENT_WORDS
+        self.first.events + (sequence & (self.sizes().events - 1)) as usize * EVENT_WORDS
+    }
+
+    #[inline(always)]
+    fn stage_of_block(&self, block: u32) -> &Stage {
+        self.stage(|stage| block < stage.block_count())
     }
 
     /// A heap block's owner word.
-    pub const fn owner(&self, block: u32) -> usize {
-        self.owners + block as usize
+    #[inline(always)]
+    pub fn owner(&self, block: u32) -> usize {
+        self.stage_of_block(block).owners.at(block as usize)
     }
 
     /// A heap block's first word.
     #[inline(always)]
-    pub const fn block(&self, block: u32) -> usize {
-        self.heap + block as usize * self.block_words
+    pub fn block(&self, block: u32) -> usize {
+        self.stage_of_block(block).heap.at(block as usize)
+    }
+
+    /// The end of the blocks that lie in a row with `block`.
+    #[inline]
+    pub fn adjoining(&self, block: u32) -> u32 {
+        self.stage_of_block(block).block_count()
+    }
+
+    #[inline]
+    fn area(&self, queue: u16) -> usize {
+        let is_last_before = |stage: &Stage| stage.next.get().is_none_or(|next| next.areas > queue.into());
+        self.words_with(self.stage(is_last_before), queue.into())
     }
 
     /// A ring's head hint: no position below it is live.
-    pub const fn head_hint(&self, queue: u16, level: u8) -> usize {
-        self.file_words(queue as usize) + 2 * APART * (level as usize - 1)
+    #[inline]
+    pub fn head_hint(&self, queue: u16, level: u8) -> usize {
+        self.area(queue) + 2 * APART * (level as usize - 1)
     }
 
     /// A ring's tail hint: every position below it is written.
-    pub const fn tail_hint(&self, queue: u16, level: u8) -> usize {
+    #[inline]
+    pub fn tail_hint(&self, queue: u16, level: u8) -> usize {
         self.head_hint(queue, level) + APART
     }
 
-    /// A ring's [gaps](super::ring::Gaps), on a line of their own.
-    pub const fn gaps(&self, queue: u16, level: u8) -> usize {
-        self.tail_hint(queue, level) + APART / 2
+    /// A queue's [name, settings and totals](area).
+    #[inline]
+    pub fn details(&self, queue: u16) -> usize {
+        self.area(queue) + Self::AREA_DETAILS
+    }
+
+    /// How many peers have counters of their own.
+    #[inline]
+    pub fn counting_peers(&self) -> u16 {
+        (self.sizes().peers as usize).min(COUNTERS.0) as u16
+    }
+
+    /// The two counters of one of those in a queue's area: its pushes and its finishes.
+    #[inline]
+    pub fn counters(&self, queue: u16, peer: u16) -> usize {
+        let peer = usize::from(peer);
+        self.area(queue) + Self::AREA_COUNTERS + peer % COUNTERS.1 * APART + peer / COUNTERS.1 * 2
     }
 
     /// The entry of a queue's parked log for `version`.
-    pub const fn log(&self, queue: u16, version: u64) -> usize {
-        self.file_words(queue as usize) + Self::AREA_LOG + (version & (self.sizes.log - 1)) as usize
-    }
-
-    /// The word of a queue's parked bitmap that covers `slot`.
-    pub const fn parked(&self, queue: u16, slot: u32) -> usize {
-        self.file_words(queue as usize) + self.area_bitmap + (slot / PARKED_PER_WORD) as usize
+    #[inline]
+    pub fn log(&self, queue: u16, version: u64) -> usize {
+        self.area(queue) + self.area_log + (version & (self.sizes().log - 1)) as usize
     }
 
     /// A ring's first cell.
-    pub const fn ring(&self, queue: u16, level: u8) -> usize {
-        self.file_words(queue as usize) + self.area_rings + ((level as usize - 1) << self.ring_shift)
+    #[inline]
+    pub fn ring(&self, queue: u16, level: u8) -> usize {
+        self.area(queue) + self.area_rings + ((level as usize - 1) << self.ring_shift)
     }
 
     /// The cell for `position` in the ring that starts at `ring`.
@@ -336,11 +355,6 @@ impl Geometry {
     #[inline(always)]
     pub const fn span(&self) -> u64 {
         self.span_mask + 1
-    }
-
-    /// The number of the span that has `position`.
-    pub const fn span_number(&self, position: u64) -> u64 {
-        position >> self.span().trailing_zeros()
     }
 
     /// The first position of the span that has `position`.

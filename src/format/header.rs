@@ -17,6 +17,10 @@ pub const PEERS_SEEN: usize = 36;
 pub const IMPORTS: usize = 37;
 /// How many general slots have come into use. No slot past them holds anything.
 pub const REACH: usize = 38;
+/// Bytes that the file may grow to by itself, or zero.
+pub const MAX_SIZE: usize = 39;
+/// How often something has happened that may have put the totals out.
+pub const DOUBTS: usize = 40;
 
 // The next line is read on the hot path, and seldom written.
 /// Set while a producer may be asleep.

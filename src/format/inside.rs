@@ -1,10 +1,12 @@
 //! Addresses that are known to lie inside a store, so that the hot path checks each slot once and not at every access.
 //!
-//! Only this file makes them. The mapping trusts them, so each is for the store whose geometry made it.
+//! Only this file makes them. The mapping trusts them, so each is for the store whose geometry made it, and that has
+//! learnt only of stages which are mapped.
 
 use std::ops::Range;
 
 use super::geometry::Geometry;
+use super::stage::{Stage, Table};
 
 /// Where a word of the store lies in memory, in bytes. Without an [origin](Geometry::located), that is its place in the file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -18,36 +20,50 @@ impl Inside {
     }
 }
 
+/// Where the front and the back of slot zero would lie in memory, going by the tables of one stage.
+#[derive(Clone, Copy, Debug, Default)]
+struct Bases {
+    fronts: usize,
+    backs: usize,
+}
+
 /// A slot that the store has.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Slot(u32);
+#[derive(Clone, Copy, Debug)]
+pub struct Slot {
+    number: u32,
+    bases: Bases,
+    /// Whether the first stage is known to have it.
+    is_early: bool,
+}
 
 impl Slot {
     /// Its number.
     #[inline(always)]
     pub const fn number(self) -> u32 {
-        self.0
+        self.number
     }
 }
 
-/// Consecutive slots that the store has.
+/// Consecutive slots of one stage.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Stretch {
     next: u32,
     end: u32,
+    bases: Bases,
 }
 
 impl Stretch {
     /// The first, unless there is none.
     #[inline(always)]
     pub const fn first(&self) -> Option<Slot> {
-        if self.next < self.end { Some(Slot(self.next)) } else { None }
+        if self.next < self.end { Some(Slot { number: self.next, bases: self.bases, is_early: false }) } else { None }
     }
 
-    /// Makes it start after `slot`.
+    /// Makes it start after `slot`, which is one of its own.
     #[inline(always)]
-    pub const fn pass(&mut self, Slot(slot): Slot) {
-        self.next = slot + 1;
+    pub const fn pass(&mut self, slot: Slot) {
+        debug_assert!(self.next <= slot.number && slot.number < self.end);
+        self.next = slot.number + 1;
     }
 
     /// Their numbers.
@@ -59,14 +75,21 @@ impl Stretch {
 
 /// The row of an actor that the store has room for.
 #[derive(Clone, Copy, Debug)]
-pub struct Row(usize);
+pub struct Row {
+    actor: u16,
+    /// Where its part for the first stage's slots lies.
+    early: usize,
+}
 
-/// Where a store and its tables of slots lie in memory, and the bytes from one entry to the next.
+/// Where a store and the tables of its first stage lie in memory.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Location {
     origin: usize,
-    fronts: (usize, usize),
-    backs: (usize, usize),
+    /// How many words are mapped.
+    words: usize,
+    bases: Bases,
+    /// Bytes from one front to the next, and from one back.
+    strides: (usize, usize),
     free_hints: usize,
 }
 
@@ -77,28 +100,53 @@ fn outside() -> ! {
 }
 
 impl Geometry {
-    /// This geometry, for a store whose first byte lies at `origin`.
+    /// This geometry, for a store whose first byte lies at `origin`, with so many `words` mapped.
     #[must_use]
-    pub fn located(mut self, origin: usize) -> Self {
-        let table = |first: usize, second: usize| (origin + 8 * first, 8 * (second - first));
-        let (fronts, backs) = (table(self.front(0), self.front(1)), table(self.back(0), self.back(1)));
-        self.location = Location { origin, fronts, backs, free_hints: origin + 8 * self.free_hint(0) };
+    pub fn located(mut self, origin: usize, words: usize) -> Self {
+        assert!(self.words_with(self.known(), self.known().areas) <= words, "all that it knows of is mapped");
+        self.location.origin = origin;
+        self.location = Location {
+            origin,
+            words,
+            bases: self.bases(&self.first),
+            strides: (8 * self.first.fronts.stride, 8 * self.first.backs.stride),
+            free_hints: origin + 8 * self.free_hint(0),
+        };
         self
+    }
+
+    #[inline(always)]
+    fn bases(&self, stage: &Stage) -> Bases {
+        let base = |table: Table| self.location.origin.wrapping_add(table.zero.wrapping_mul(8));
+        Bases { fronts: base(stage.fronts), backs: base(stage.backs) }
     }
 
     /// Checks the address of a word.
     #[inline]
     pub fn inside(&self, at: usize) -> Inside {
-        if at >= self.file_words(self.sizes().queues as usize) {
+        if at >= self.location.words {
             outside();
         }
         Inside(self.location.origin + 8 * at)
     }
 
-    /// The slot with this number, if there is one.
+    /// The slot with this number, if the store was made with it. That is the cheapest check.
     #[inline(always)]
-    pub const fn try_slot(&self, number: u32) -> Option<Slot> {
-        if number < self.slot_count() { Some(Slot(number)) } else { None }
+    pub const fn early_slot(&self, number: u32) -> Option<Slot> {
+        if number < self.first.slot_count() {
+            Some(Slot { number, bases: self.location.bases, is_early: true })
+        } else {
+            None
+        }
+    }
+
+    /// The slot with this number, if a known stage has it.
+    #[inline(always)]
+    pub fn try_slot(&self, number: u32) -> Option<Slot> {
+        self.early_slot(number).or_else(|| {
+            let stage = self.stage_of(number);
+            (number < stage.slot_count()).then(|| Slot { number, bases: self.bases(stage), is_early: false })
+        })
     }
 
     /// The same, for a number that the caller has checked.
@@ -107,41 +155,51 @@ impl Geometry {
         self.try_slot(number).unwrap_or_else(|| outside())
     }
 
-    /// Those of the slots with these numbers that the store has.
-    #[inline(always)]
+    /// Those of the slots with these numbers that the stage of the first has.
+    #[inline]
     pub fn stretch(&self, numbers: Range<u32>) -> Stretch {
-        Stretch { next: numbers.start, end: numbers.end.min(self.slot_count()) }
+        let stage = self.stage_of(numbers.start);
+        Stretch { next: numbers.start, end: numbers.end.min(stage.slot_count()), bases: self.bases(stage) }
     }
 
     /// The row of `actor`.
     pub fn row_of(&self, actor: u16) -> Row {
-        if u64::from(actor / 2) >= self.sizes().peers {
+        if usize::from(actor / 2) >= self.known().counts.peers {
             outside();
         }
-        Row(self.location.origin + 8 * self.row(actor))
+        Row { actor, early: self.inside(self.row(actor, 0)).0 }
     }
 
     /// The word of `row` that has the bit of `slot`.
     #[inline(always)]
-    pub const fn row_word(&self, Row(row): Row, Slot(slot): Slot) -> Inside {
-        Inside(row + 8 * (slot as usize / 64))
+    pub fn row_word(&self, row: &Row, slot: Slot) -> Inside {
+        if slot.is_early {
+            Inside(row.early + 8 * (slot.number as usize / 64))
+        } else {
+            self.inside(self.row(row.actor, slot.number))
+        }
     }
 
     /// The front of `slot`.
     #[inline(always)]
-    pub const fn front_of(&self, Slot(slot): Slot) -> Inside {
-        Inside(self.location.fronts.0 + slot as usize * self.location.fronts.1)
+    pub const fn front_of(&self, slot: Slot) -> Inside {
+        Inside(slot.bases.fronts.wrapping_add(slot.number as usize * self.location.strides.0))
     }
 
     /// The back of `slot`.
     #[inline(always)]
-    pub const fn back_of(&self, Slot(slot): Slot) -> Inside {
-        Inside(self.location.backs.0 + slot as usize * self.location.backs.1)
+    pub const fn back_of(&self, slot: Slot) -> Inside {
+        Inside(slot.bases.backs.wrapping_add(slot.number as usize * self.location.strides.1))
     }
 
     /// The free hint of the group of `slot`.
     #[inline(always)]
-    pub const fn free_hint_of(&self, Slot(slot): Slot) -> Inside {
-        Inside(self.location.free_hints + 8 * self.group_of(slot) as usize)
+    pub fn free_hint_of(&self, slot: Slot) -> Inside {
+        let group = self.group_of(slot.number);
+        if slot.is_early {
+            Inside(self.location.free_hints + 8 * group as usize)
+        } else {
+            self.inside(self.free_hint(group))
+        }
     }
 }

@@ -10,7 +10,9 @@ pub mod extension;
 pub mod header;
 
 pub mod cell;
+pub mod gate;
 pub mod ring;
+pub mod steps;
 pub mod word;
 
 pub mod record;
@@ -18,6 +20,8 @@ pub mod record;
 pub mod directory;
 
 pub mod sizes;
+
+pub mod stage;
 
 pub mod geometry;
 pub mod inside;

@@ -1,8 +1,7 @@
-//! A ring's cell, and the word that counts a ring's empty positions.
+//! A ring's cell.
 //!
 //! ```text
 //! cell   slot 24 | kind 2 | lap 38
-//! gaps   empty positions 48 | the latest run's number 16
 //! ```
 
 use super::bits::Field;
@@ -11,9 +10,6 @@ const SLOT: Field = Field::new(0, 24);
 const KIND: Field = Field::new(24, 2);
 /// The lap of a position. It counts from one, so a zeroed ring is empty.
 pub const LAP: Field = Field::new(26, 38);
-
-const EMPTY: Field = Field::new(0, 48);
-const RUN: Field = Field::new(48, 16);
 
 /// What a cell stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,26 +70,5 @@ impl RingCell {
     #[inline(always)]
     pub const fn ahead_of(self, lap: u64) -> i64 {
         LAP.ahead(LAP.get(self.0), lap)
-    }
-}
-
-/// How many positions of a ring's runs have never had a message, as of the run with some number.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Gaps(pub u64);
-
-impl Gaps {
-    /// These gaps, once the run with this `number` has been opened with `empty` positions left.
-    pub const fn with_run(self, number: u64, empty: u64) -> Self {
-        Self(RUN.put(number.wrapping_add(1)) | EMPTY.put(self.count() + empty))
-    }
-
-    /// Whether they count the run with this `number`.
-    pub const fn has_run(self, number: u64) -> bool {
-        RUN.get(self.0) == RUN.get(RUN.put(number.wrapping_add(1)))
-    }
-
-    /// The count.
-    pub const fn count(self) -> u64 {
-        EMPTY.get(self.0)
     }
 }

@@ -1,12 +1,14 @@
 //! The sizes of a store, and their limits.
 
+use super::record::FRONT_WORDS;
+
+/// The most bytes of content in a front, unless the slots are [packed](Sizes::packed).
+pub const FRONT_BYTES: usize = 64;
 /// The most slots, and the most heap blocks: both are named in 24 bits.
 pub const MAX_INDEX: u64 = (1 << 24) - 1;
 /// The most peers. Each has two actors, which are named in 12 bits.
 pub const MAX_PEERS: u64 = 2048;
-/// The queues that a new store has entries for.
-pub const QUEUES: u64 = 256;
-/// The most that any file has.
+/// The queues that a store has entries for.
 pub const MAX_QUEUES: u64 = 1024;
 /// The largest slot, in bytes.
 pub const MAX_SLOT: u64 = 1 << 20;
@@ -58,6 +60,8 @@ impl Sizes {
     pub const WORDS: usize = 16;
     /// The window of a real store.
     pub const WINDOW: u64 = 1 << 14;
+    /// The log of a real store.
+    pub const LOG: u64 = 512;
 
     /// The sizes of a real store. Slot and heap are rounded up to whole lines and blocks.
     pub fn standard(capacity: u64, slot_size: u64, heap: u64, peers: u64) -> Self {
@@ -73,16 +77,36 @@ impl Sizes {
             group: 64,
             ring: ring.max(64),
             hint_every: 64,
-            log: 1024,
+            log: Self::LOG,
             blocks,
             spare_blocks: (blocks / 8).max(32),
             block_size,
             peers,
-            queues: QUEUES,
+            queues: MAX_QUEUES,
             events: (4 * ring).clamp(1024, 8192),
             align: 4096,
             packed: false,
         }
+    }
+
+    /// Whether slots are [packed](Self::packed). Those with no room for content never are.
+    pub const fn is_packed(&self) -> bool {
+        self.packed && self.slot_size > 64
+    }
+
+    /// Bytes of content in a front. A back and a packed front fill the slot's size between them, which keeps each back on
+    /// a line of its own.
+    pub const fn front_bytes(&self) -> usize {
+        match self.slot_size as usize - 64 {
+            inline if self.is_packed() => inline - 8 * FRONT_WORDS,
+            0 => 0,
+            _ => FRONT_BYTES,
+        }
+    }
+
+    /// Bytes of content in a tail.
+    pub const fn tail_bytes(&self) -> usize {
+        self.slot_size as usize - 64 - self.front_bytes()
     }
 
     /// The words that stand in the header.

@@ -82,7 +82,8 @@ impl Layout {
     /// The layout that format 1 gave to the sizes of `successor`.
     pub fn before(successor: Preamble) -> Self {
         let (geo, sizes) = (&successor.geometry, successor.geometry.sizes());
-        let (slots, blocks, align) = (geo.slot_count() as usize, geo.block_count() as usize, sizes.align as usize / 8);
+        let (slots, blocks, align) =
+            (geo.known().slot_count() as usize, geo.known().block_count() as usize, sizes.align as usize / 8);
         let mut end = 0;
         let [_, peers, _, _, times, slots_at, _, _, owners, heap] = [
             128 + 32 * sizes.queues as usize,
@@ -229,7 +230,7 @@ fn state(word: u64) -> (State, bool) {
         4 => (State::Held { actor, queue, report: bits(word, 0, 37) }, true),
         5 => (State::Moving(plan), is_plan),
         6 => (State::Delayed { queue, due: bits(word, 0, 44), in_place: false }, bits(word, 44, 7) == 0),
-        7 => (State::Dead { queue, reason }, bits(word, 0, 27) | bits(word, 29, 22) == 0),
+        7 => (State::Dead { queue, reason, since: 0 }, bits(word, 0, 27) | bits(word, 29, 22) == 0),
         9 => {
             let (input, stamp) = (bits(word, 0, 24) as u32, bits(word, 24, 15) as u32 | u32::from(queue) << 15);
             (State::Staged(Transaction { actor, input, stamp }), true)
@@ -310,7 +311,8 @@ impl<S: Source> Reader<'_, S> {
 
     /// Shows `visit` each slot that holds a message, or something unknown.
     pub fn each_record(&self, mut visit: impl FnMut(Record)) -> io::Result<()> {
-        let (count, size) = (self.layout.successor.geometry.slot_count(), self.layout.sizes().slot_size as usize);
+        let (count, size) =
+            (self.layout.successor.geometry.known().slot_count(), self.layout.sizes().slot_size as usize);
         let step = (CHUNK / size).max(1);
         for first in (0..count).step_by(step) {
             let chunk = self.bytes(self.layout.slot(first), (step.min((count - first) as usize) - 1) * size + 8)?;
@@ -402,7 +404,7 @@ impl<S: Source> Reader<'_, S> {
         let geo = &self.layout.successor.geometry;
         let Some(first) = (block as usize).checked_sub(1) else { return Ok(None) };
         let run: Range<usize> = first..first + geo.blocks_for(bytes).max(1);
-        if run.end > geo.block_count() as usize {
+        if run.end > geo.known().block_count() as usize {
             return Ok(None);
         }
         let owner = (identity.birth << 24 | u64::from(identity.slot + 1)).to_le_bytes();

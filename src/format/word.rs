@@ -29,6 +29,9 @@ const COUNT: Field = Field::new(29, 2);
 const TALLY: Field = Field::new(31, 2);
 const RENEW: Field = Field::new(33, 1);
 
+/// When a message died, in Unix milliseconds, on both sides of its reason. It saturates in the year 2527.
+const SINCE: (Field, Field) = (Field::new(0, 27), Field::new(29, 17));
+
 const OUTCOME: Field = Field::new(24, 2);
 const BIRTH: Field = Field::new(26, 33);
 
@@ -114,6 +117,8 @@ pub enum Ending {
     /// Its holder finished it, and found no room for the result. In place of that stands one more than the actor
     /// which is still trying, or zero.
     Unstored,
+    /// It was dropped to make room. A word says only that it was removed.
+    Dropped,
 }
 
 /// Where a move takes a message.
@@ -255,8 +260,8 @@ pub struct Transaction {
 pub enum State {
     /// Holds nothing.
     Free,
-    /// `actor` fills it. The slot owns heap blocks only once `claiming` says that its new birth is stored.
-    Writing { actor: u16, claiming: bool },
+    /// `actor` fills it, for `queue`. The slot owns heap blocks only once `claiming` says that its new birth is stored.
+    Writing { actor: u16, queue: u16, claiming: bool },
     /// Waits in a ring, at the position in its rank.
     Ready(Place),
     /// Waits in the parked set.
@@ -267,8 +272,8 @@ pub enum State {
     Moving(Move),
     /// Not to be delivered before `due`. If it waits `in_place`, nothing behind it is delivered either.
     Delayed { queue: u16, due: u64, in_place: bool },
-    /// A dead letter.
-    Dead { queue: u16, reason: Reason },
+    /// A dead letter, `since` a time in Unix milliseconds.
+    Dead { queue: u16, reason: Reason, since: u64 },
     /// Over, but someone may still read it. `birth` keeps a slow reclaimer off a later message.
     Retired { ending: Ending, result: u32, birth: u64 },
     /// An output of a transaction.
@@ -285,7 +290,9 @@ impl State {
     pub const fn word(self) -> Word {
         let (tag, payload) = match self {
             Self::Free => (0, 0),
-            Self::Writing { actor, claiming } => (1, ACTOR.put(actor as u64) | CLAIMING.put(claiming as u64)),
+            Self::Writing { actor, queue, claiming } => {
+                (1, ACTOR.put(actor as u64) | QUEUE.put(queue as u64) | CLAIMING.put(claiming as u64))
+            }
             Self::Ready(place) => (2, place.encode()),
             Self::Parked(place) => (3, place.encode()),
             Self::Held { actor, queue, report } => {
@@ -295,8 +302,11 @@ impl State {
             Self::Delayed { queue, due, in_place } => {
                 (6, QUEUE.put(queue as u64) | TIME.put(due) | IN_PLACE.put(in_place as u64))
             }
-            Self::Dead { queue, reason } => (7, QUEUE.put(queue as u64) | REASON.put(reason as u64)),
+            Self::Dead { queue, reason, since } => {
+                (7, QUEUE.put(queue as u64) | REASON.put(reason as u64) | SINCE.0.put(since) | SINCE.1.put(since >> 27))
+            }
             Self::Retired { ending, result, birth } => {
+                let ending = if matches!(ending, Ending::Dropped) { Ending::Removed } else { ending };
                 (8, OUTCOME.put(ending as u64) | BLOCK.put(result as u64) | BIRTH.put(birth))
             }
             Self::Staged(Transaction { actor, input, stamp }) => {
@@ -354,13 +364,15 @@ impl Word {
         let queue = QUEUE.get(bits) as u16;
         match TAG.get(bits) {
             0 if bits == 0 => State::Free,
-            1 => State::Writing { actor, claiming: CLAIMING.get(bits) != 0 },
+            1 => State::Writing { actor, queue, claiming: CLAIMING.get(bits) != 0 },
             2 => State::Ready(Place::decode(bits)),
             3 => State::Parked(Place::decode(bits)),
             4 => State::Held { actor, queue, report: REPORT.get(bits) },
             5 => State::Moving(Move::decode(bits)),
             6 => State::Delayed { queue, due: TIME.get(bits), in_place: IN_PLACE.get(bits) != 0 },
-            7 => State::Dead { queue, reason: Reason::decode(bits) },
+            7 => {
+                State::Dead { queue, reason: Reason::decode(bits), since: SINCE.0.get(bits) | SINCE.1.get(bits) << 27 }
+            }
             8 => State::Retired {
                 ending: match OUTCOME.get(bits) {
                     0 => Ending::Finished,
@@ -459,13 +471,13 @@ mod tests {
         };
         for state in [
             State::Free,
-            State::Writing { actor: 4095, claiming: true },
+            State::Writing { actor: 4095, queue: 1023, claiming: true },
             State::Ready(place),
             State::Parked(place),
             State::Held { actor: 4095, queue: 1023, report: REPORT.max() },
             State::Moving(plan),
             State::Delayed { queue: 1023, due: TIME.max(), in_place: true },
-            State::Dead { queue: 1023, reason: Reason::Rejected },
+            State::Dead { queue: 1023, reason: Reason::Rejected, since: TIME.max() },
             State::Retired { ending: Ending::Expired, result: (1 << 24) - 1, birth: BIRTH.max() },
             State::Staged(Transaction { actor: 4095, input: (1 << 24) - 1, stamp: (1 << 23) - 1 }),
             State::Committed(Move::new(1, 2, Verb::Finish)),

@@ -10,6 +10,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use super::file::StoreFile;
 use super::fork::PrivateFd;
 
+/// The byte that stands for the first word of the file.
+const WORDS: i64 = 1 << 32;
+
 /// A byte whose lock means something.
 #[derive(Clone, Copy, Debug)]
 pub enum Byte {
@@ -21,8 +24,12 @@ pub enum Byte {
     Upgrading,
     /// Exclusive to the peer with this number.
     Peer(u16),
-    /// Those of all peers.
+    /// Those of all peers, and all that follow.
     Peers,
+    /// Shared by a process that has mapped only so many words, and so stands for all beyond.
+    Unmapped(usize),
+    /// One of those words.
+    Word(usize),
     /// All of them, for unlocking.
     Every,
 }
@@ -49,6 +56,8 @@ impl Locks {
             Byte::Upgrading => (4, 1),
             Byte::Peer(peer) => (16 + i64::from(peer), 1),
             Byte::Peers => (16, 0),
+            Byte::Unmapped(words) => (WORDS + words as i64, 0),
+            Byte::Word(at) => (WORDS + at as i64, 1),
             Byte::Every => (0, 0),
         };
         let mut lock = libc::flock { l_type: kind as i16, l_whence: libc::SEEK_SET as i16, l_start, l_len, l_pid: 0 };

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering, compiler_fence, fence};
+use std::sync::atomic::{AtomicU64, Ordering, compiler_fence, fence};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -12,16 +12,16 @@ use memmap2::{MmapOptions, MmapRaw};
 use super::copy::{copy, copy_short};
 use super::file::StoreFile;
 use super::fork;
-use super::locks::Locks;
+use super::locks::{Byte, Locks};
 use super::mapping::{Mapping, prefetch};
 use super::{barrier, clock};
 use crate::engine::machine::{Barrier, Pair, Words};
 use crate::engine::{Arena, Host, Memory};
 use crate::error::{Error, Result};
-use crate::format::geometry::{FRONT_BYTES, Geometry};
 use crate::format::inside::Inside;
 use crate::format::preamble::Preamble;
 use crate::format::record::FRONT_WORDS;
+use crate::format::sizes::{FRONT_BYTES, MAX_PEERS};
 
 /// A description for one peer's syncs. An I/O error is reported once to each description, so peers
 /// that shared one could each take another's error for their own success.
@@ -40,9 +40,8 @@ struct Cold {
     /// Whether heavy barriers reach this process.
     registered: bool,
     locks: Locks,
-    geo: Geometry,
-    /// Queue areas that the file is known to hold. Relaxed: it only saves a system call.
-    areas: AtomicUsize,
+    /// Words from the start of the file to the end of the slots that it was made with.
+    slots_end: usize,
     syncers: Box<[Mutex<Option<Syncer>>]>,
 }
 
@@ -57,21 +56,24 @@ impl Mapped {
     /// Maps `file`, which is at least as long as `preamble` says.
     pub fn attach(file: StoreFile, preamble: &Preamble, writable: bool) -> Result<Arena<Self>> {
         let geo = preamble.geometry.clone();
-        let (peers, on_disk) = (geo.sizes().peers, file.is_on_disk()?);
+        let (len, on_disk) = (file.len().map_err(Error::io("inspect", &file.path))? as usize / 8, file.is_on_disk()?);
         let mapping =
-            Mapping::new(file.contents(), geo.file_words(geo.sizes().queues as usize), geo.futex_words(), writable)
-                .map_err(|cause| match cause.raw_os_error() {
+            Mapping::new(file.contents(), len..=geo.most_words(), geo.futex_words(), writable).map_err(|cause| {
+                match cause.raw_os_error() {
                     Some(libc::ENODEV | libc::EINVAL) => {
                         Error::explained("map", &file.path, cause, "its filesystem has no shared mappings")
                     }
                     _ => Error::io("map", &file.path)(cause),
-                })?;
-        let locks = Locks::new(&file, peers).map_err(Error::io("open", &file.path))?;
-        let syncers = (0..peers).map(|_| Mutex::new(None)).collect();
+                }
+            })?;
+        let locks = Locks::new(&file, MAX_PEERS).map_err(Error::io("open", &file.path))?;
+        if writable && mapping.len() < geo.most_words() && !file.has_image() {
+            locks.share(Byte::Unmapped(mapping.len())).map_err(Error::io("lock", &file.path))?;
+        }
+        let syncers = (0..MAX_PEERS).map(|_| Mutex::new(None)).collect();
         let registered = writable && barrier::register();
-        let cold =
-            Box::new(Cold { file, writable, registered, locks, geo: geo.clone(), areas: AtomicUsize::new(0), syncers });
-        let geo = geo.located(mapping.origin());
+        let cold = Box::new(Cold { file, writable, registered, locks, slots_end: geo.row(0, 0), syncers });
+        let geo = geo.located(mapping.origin(), mapping.len());
         Ok(Arena { mem: Self { mapping, cold }, geo, store_id: preamble.store_id, on_disk })
     }
 
@@ -89,18 +91,12 @@ impl Mapped {
         &self.cold.locks
     }
 
-    /// How many queue areas the file holds now.
-    pub fn count_areas(&self) -> usize {
-        let areas = self.cold.geo.areas_in(self.file().len().unwrap_or(0) as usize / 8);
-        self.cold.areas.fetch_max(areas, Ordering::Relaxed).max(areas)
-    }
-
     fn syncer(&self, peer: u16) -> (MutexGuard<'_, Option<Syncer>>, io::Result<()>) {
         let mut syncer = self.cold.syncers[usize::from(peer)].lock().unwrap_or_else(PoisonError::into_inner);
         let mut open = || {
             if syncer.is_none() {
                 let file = fork::open(|| self.file().reopen())?;
-                let window = MmapOptions::new().len(8 * self.cold.geo.row(0)).map_raw_read_only(&file)?;
+                let window = MmapOptions::new().len(8 * self.cold.slots_end).map_raw_read_only(&file)?;
                 *syncer = Some(Syncer { file, window });
             }
             Ok(())
@@ -359,20 +355,27 @@ impl Host for Mapped {
 
     fn sync(&self, peer: u16, words: Option<Range<usize>>) -> Result<(), i32> {
         let synced = match (&*self.syncer(peer).0, words) {
-            (Some(syncer), Some(words)) => syncer.window.flush_range(8 * words.start, 8 * words.len()),
-            (Some(syncer), None) => syncer.file.sync_data(),
+            (Some(syncer), Some(words)) if words.end <= self.cold.slots_end => {
+                syncer.window.flush_range(8 * words.start, 8 * words.len())
+            }
+            (Some(syncer), _) => syncer.file.sync_data(),
             // A recoverer that is out of descriptors. The file's first description has heard of no error yet.
             (None, _) => self.file().file.sync_data(),
         };
         synced.map_err(|error| error.raw_os_error().unwrap_or(libc::EIO))
     }
 
-    fn has_area(&self, queue: u16) -> bool {
-        usize::from(queue) < self.cold.areas.load(Ordering::Relaxed) || usize::from(queue) < self.count_areas()
+    fn reaches(&self, words: usize) -> bool {
+        let has_them = self.file().len().is_ok_and(|len| 8 * words as u64 <= len);
+        // Nobody grows a store beyond a writer's mapping, unless that is made at the same moment.
+        assert!(!has_them || words <= self.mapping.len() || !self.cold.writable, "the store has outgrown its mapping");
+        has_them && words <= self.mapping.len()
     }
 
-    fn make_area(&self, queue: u16) -> Result<(), i32> {
-        let (start, end) = (self.cold.geo.file_words(queue.into()), self.cold.geo.file_words(usize::from(queue) + 1));
-        self.file().extend(8 * start as u64..8 * end as u64).map_err(|errno| errno.raw_os_error())
+    fn lengthen(&self, words: Range<usize>) -> Result<(), i32> {
+        if words.end > self.mapping.len() || self.locks().others_hold(Byte::Word(words.end - 1)).unwrap_or(false) {
+            return Err(libc::ENOMEM);
+        }
+        self.file().extend(8 * words.start as u64..8 * words.end as u64).map_err(|errno| errno.raw_os_error())
     }
 }

@@ -2,11 +2,12 @@
 
 use std::fs::File;
 use std::io;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
+use rustix::process::{Resource, getrlimit};
 use rustix::thread::futex;
 
 /// Words mapped beyond the end, so that a short run needs only its start checked.
@@ -15,7 +16,7 @@ const SLACK: usize = 64;
 /// The fewest words mapped, so that an address in the header or the directory needs no check.
 const LEAST: usize = 1 << 17;
 
-/// A mapping with room for every queue that the store could have. The file backs only those that it has.
+/// A mapping with room for all that the store could grow to, so that it never moves. The file backs only its start.
 #[derive(Debug)]
 pub struct Mapping {
     map: MmapRaw,
@@ -56,12 +57,20 @@ pub fn prefetch<const BYTES: usize>(base: *const u8, at: usize, write: bool) {
 }
 
 impl Mapping {
-    /// Maps `words` of `file`, of which the first `futex_words` hold futexes.
+    /// Maps as many words of `file` as it can within `words`, of which the first `futex_words` hold futexes.
     /// Nothing may be stored through a mapping that is not `writable`.
-    pub fn new(file: &File, words: usize, futex_words: usize, writable: bool) -> io::Result<Self> {
-        let (words, mut options) = (words.max(LEAST), MmapOptions::new());
-        options.len(8 * (words + SLACK));
-        let map = if writable { options.map_raw(file)? } else { options.map_raw_read_only(file)? };
+    pub fn new(file: &File, words: RangeInclusive<usize>, futex_words: usize, writable: bool) -> io::Result<Self> {
+        // Under a limit on its address space, most of that is left to the program.
+        let share = getrlimit(Resource::As).current.map_or(usize::MAX, |bytes| (bytes / 8 / 8) as usize);
+        let (least, mut options) = (LEAST.max(*words.start()), MmapOptions::new());
+        let mut words = share.min(*words.end()).max(least);
+        let map = loop {
+            options.len(8 * (words + SLACK));
+            match if writable { options.map_raw(file) } else { options.map_raw_read_only(file) } {
+                Err(_) if words > least => words = least.max(words / 4),
+                mapped => break mapped?,
+            }
+        };
         // Read-ahead would cache the file in large folios, and each store would then dirty a whole one.
         _ = map.advise(Advice::Random);
         Ok(Self { map, words, futexes: options.len(8 * futex_words).map_raw_read_only(file)? })
@@ -79,6 +88,11 @@ impl Mapping {
         // SAFETY: the words are inside the mapping or its slack, which is page-aligned and lives as long as `self`.
         // Any bits are a valid `AtomicU64`, and other threads and processes may share it.
         unsafe { &*self.map.as_ptr().cast::<AtomicU64>().add(at).cast() }
+    }
+
+    /// How many words are mapped.
+    pub fn len(&self) -> usize {
+        self.words
     }
 
     /// The address of the first byte.
@@ -141,23 +155,24 @@ impl Mapping {
         }
     }
 
-    /// Fills the page tables for the first `words`, changing no byte. For `write`, the pages become dirty.
-    pub fn prefault(&self, words: usize, write: bool) {
-        self.read_ahead(0..words);
+    /// Fills the page tables for `words`, changing no byte. For `write`, the pages become dirty.
+    pub fn prefault(&self, words: Range<usize>, write: bool) {
+        self.read_ahead(words.clone());
         let advice = if write { Advice::PopulateWrite } else { Advice::PopulateRead };
-        if self.map.advise_range(advice, 0, 8 * words).is_err() {
+        if self.map.advise_range(advice, 8 * words.start, 8 * words.len()).is_err() {
             // Before Linux 5.14 there is no such advice.
-            for at in (0..words).step_by(512) {
+            for at in words.step_by(512) {
                 // SAFETY: `bytes` checks the bounds, and a volatile read of a mapped byte changes nothing.
                 unsafe { self.bytes(at, 0, 1).read_volatile() };
             }
         }
     }
 
-    /// Keeps the first `words` in memory.
-    pub fn lock(&self, words: usize) -> io::Result<()> {
+    /// Keeps `words` in memory.
+    pub fn lock(&self, words: Range<usize>) -> io::Result<()> {
+        let bytes = 8 * words.len();
         // SAFETY: the range is inside the mapping, and locking changes none of its bytes.
-        let failed = unsafe { libc::mlock(self.bytes(0, 0, 8 * words).cast(), 8 * words) } != 0;
+        let failed = unsafe { libc::mlock(self.bytes(words.start, 0, bytes).cast(), bytes) } != 0;
         if failed { Err(io::Error::last_os_error()) } else { Ok(()) }
     }
 }

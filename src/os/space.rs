@@ -105,6 +105,10 @@ impl StoreFile {
             (Errno::OPNOTSUPP, _) => "it has holes or shared blocks, and neither this filesystem nor this kernel can \
                 give it its own; copy it with `cp --sparse=never --reflink=never`"
                 .into(),
+            (Errno::NOMEM, _) => format!(
+                "it needs {needed} more bytes, and there is no memory for them, or a process that has it open lacks the address \
+                 space (`ulimit -v`)"
+            ),
             _ => format!("it needs {needed} more bytes"),
         };
         Error::explained("allocate", &self.path, errno, detail)

@@ -12,7 +12,7 @@ use super::stage::{Common, Hand, Log, Stage};
 use super::supervisor::Running;
 use crate::api::{Store, check_name};
 use crate::error::{Error, Result};
-use crate::format::sizes::QUEUES;
+use crate::format::sizes::MAX_QUEUES;
 
 /// Named [`Processor`]s that pass messages to each other through the queues of one store.
 ///
@@ -163,7 +163,7 @@ impl Pipeline {
 }
 
 fn fit_in_one_store(queues: &HashSet<&str>) -> Result<()> {
-    let limit = QUEUES as usize;
+    let limit = MAX_QUEUES as usize;
     if queues.len() > limit { Err(Error::TooManyQueues { limit }) } else { Ok(()) }
 }
 

@@ -140,7 +140,7 @@ impl PoolOptions {
         if count == 0 {
             return Err(Error::Invalid("a pool needs at least one thread".into()));
         }
-        self.queue.shared().warm(self.prefault, self.mlock)?;
+        self.queue.shared().keep_warm(self.prefault, self.mlock)?;
         let consumer = |number| {
             let consumer = self.queue.consumer(&self.worker_name(number))?.retrying(self.schedule.clone());
             consumer.idle(self.idle).filter(self.filter.clone())

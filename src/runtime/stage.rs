@@ -204,22 +204,27 @@ impl Stage {
         staged.outputs > ASSURED_OUTPUTS || staged.size() > self.queue.store().heap_size() / ASSURED_HEAP_SHARE
     }
 
-    /// Commits, holding the message while there is no room, so that its steps do not run again.
+    /// Commits, holding the message while there is no room or a queue is closed, so that its steps do not run again.
     /// Gives `Stopped` if the pipeline stops first, and `Full` if the message should let others pass.
     fn commit(&self, delivery: &mut Delivery<'_>, transaction: &Transaction, outsize: bool, gate: &Gate) -> Result<()> {
         let longest = self.queue.lease().map_or(BACK_OFF.1, |lease| BACK_OFF.1.min(lease / 4));
         let (mut nap, mut since, mut reported) = (BACK_OFF.0, None, false);
         loop {
-            match delivery.try_commit(transaction) {
-                Err(Error::Full) if !delivery.is_settled() => {}
+            let refusal = match delivery.try_commit(transaction) {
+                Err(error @ (Error::Full | Error::Closed { .. })) if !delivery.is_settled() => error,
                 committed => return committed.map(drop),
-            }
+            };
             if gate.mode() == Mode::Stop {
                 return Err(Error::Stopped);
             }
             if !reported && since.get_or_insert_with(Instant::now).elapsed() >= STALL {
                 reported = true;
-                self.log(delivery.id(), format_args!("waits for room: the store is full"));
+                match refusal {
+                    Error::Full => {
+                        self.log(delivery.id(), format_args!("waits for room: {}", transaction.why_full(&self.queue)?))
+                    }
+                    closed => self.log(delivery.id(), format_args!("waits, since {closed}")),
+                }
             }
             if reported {
                 self.queue.shared().still_there()?;
@@ -242,7 +247,7 @@ impl Stage {
                 .queue
                 .max_attempts()
                 .is_none_or(|limit| failures + 1 < limit)
-                .then(|| Schedule::default_delay(failures)),
+                .then(|| Schedule::queue_delay(self.queue.waits(), failures)),
         };
         match (delay, on_exhausted, schedule) {
             (None, Some(to), _) => {

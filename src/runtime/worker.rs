@@ -77,7 +77,7 @@ impl Worker {
             });
             match served.and_then(|served| served) {
                 Ok(Error::Stopped) => {}
-                Ok(Error::TimedOut) => return Ok(()),
+                Ok(Error::TimedOut | Error::Closed { .. }) => return Ok(()),
                 Ok(error) => return Err(error),
                 Err(mishap) => {
                     _ = unsettled.map(|job| job.retry(mishap.note()));

@@ -2,10 +2,12 @@
 
 use quoit::format::cell::Cell;
 use quoit::format::checksum::UNCHECKED;
+use quoit::format::gate::{Gate, Intake, Phase};
 use quoit::format::geometry::Geometry;
 use quoit::format::preamble::Preamble;
-use quoit::format::ring::{Gaps, Kind, RingCell};
+use quoit::format::ring::{Kind, RingCell};
 use quoit::format::sizes::Sizes;
+use quoit::format::steps::{Dimension, Step};
 use quoit::format::v1::Layout;
 use quoit::format::word::{Count, Move, Reason, State, Tally, Transaction, Verb};
 
@@ -34,7 +36,17 @@ fn the_words_of_unfinished_operations_keep_their_bits() {
     for (number, kind) in (0..).zip([Kind::Single, Kind::Open, Kind::Shutting, Kind::Shut]) {
         assert_eq!(RingCell::new(5, 7).of_kind(kind).0, 5 << 26 | number << 24 | 7);
     }
-    assert_eq!(Gaps(3).with_run(8, 63).0, 9 << 48 | 66);
+    let intake = Intake { limit: 9, drops_oldest: true, transient: true };
+    assert_eq!(
+        Gate { phase: Phase::Deleted, closed: true, intake, generation: 3 }.encode(),
+        3 << 30 | 9 << 6 | 0b111 << 3 | 5
+    );
+    let step = Step::open(3).sealed(Dimension::Blocks, 9).usable();
+    assert_eq!(
+        (step.0 % (1 << 38), step.is_whole(), Step(step.0 ^ 1).is_whole()),
+        (1 << 37 | 9 << 13 | 2 << 11 | 3, true, false)
+    );
+    assert_eq!(State::Writing { actor: 3, queue: 2, claiming: true }.word().0, 1 << 60 | queue | actor | 1);
     assert_eq!(UNCHECKED, 0x4b43_4e55);
 }
 
@@ -49,21 +61,23 @@ fn the_regions_keep_their_addresses() {
         geo.front(1),
         geo.back(1),
         geo.tail(1),
-        geo.row(1),
+        geo.row(1, 0),
         geo.event(1),
         geo.owner(1),
         geo.block(1),
         geo.head_hint(1, 5),
         geo.tail_hint(1, 5),
-        geo.gaps(1, 5),
+        geo.details(1),
+        geo.counters(1, 1),
+        geo.step(1),
         geo.log(1, 1),
-        geo.parked(1, 32),
+        geo.parked(32),
         geo.ring(1, 5),
     ];
     let released = [
         160, 8720, 8833, 8841, 9256, 9248, 14850, 15376, 15912, 56833, 57472, 68224, 68240, 68248, 68417, 69441, 69888,
     ];
-    assert_eq!(found, released);
+    assert_eq!(found[..], released[..]);
     let in_memory = geo.packed(false);
     assert_eq!([in_memory.front(1), in_memory.back(1), in_memory.tail(1)], [9226, 10984, 12400]);
 }
@@ -89,7 +103,11 @@ fn a_file_is_no_larger_than_one_of_format_one_with_the_same_sizes() {
         for slot_size in [64, 128, 192, 256, 320, 1024, 4096] {
             for (heap, peers) in [(0, 2), (32 << 10, 8), (1 << 20, 64), (64 << 20, 256), (16 << 30, 2048)] {
                 let geometry = Geometry::new(Sizes::standard(capacity, slot_size, heap, peers)).unwrap();
-                let old = Layout::before(Preamble { store_id: 0, geometry: geometry.clone(), host: String::new() });
+                let old = Layout::before(Preamble {
+                    store_id: 0,
+                    geometry: Geometry::new(Sizes { queues: 256, log: 1024, ..*geometry.sizes() }).unwrap(),
+                    host: String::new(),
+                });
                 for queues in [0, 1, 256] {
                     assert!(geometry.packed(true).file_words(queues) <= old.file_words(queues));
                     assert!(geometry.file_words(queues) <= old.file_words(queues), "{:?}", geometry.sizes());

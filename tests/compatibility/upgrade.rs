@@ -133,7 +133,7 @@ fn the_new_file_has_the_mode_owner_and_attributes_of_the_old_and_links_lead_to_i
 
     let store = Store::open(&elsewhere.path).unwrap();
     assert_eq!(describe(&store), expected(1));
-    assert_eq!(geometry(&scratch.path).capacity(), 32);
+    assert_eq!(geometry(&scratch.path).known().capacity(), 32);
     assert_eq!((access(), names_beside(&scratch.path)), (before, 2));
     assert!(link.is_symlink() && elsewhere.path.is_symlink());
     let recovery = store.recovery();

@@ -4,14 +4,16 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use quoit::format::geometry::Geometry;
-use quoit::format::preamble::Preamble;
+use quoit::format::preamble::{PREAMBLE_WORDS, Preamble};
 use quoit::format::ring::{Kind, RingCell};
 use quoit::format::word::DEFAULT_LEVEL;
 use rustix::thread::{MembarrierCommand, membarrier};
 
 /// The layout of the store at `path`.
 pub fn geometry(path: &Path) -> Geometry {
-    Preamble::decode(&std::fs::read(path).unwrap()).unwrap().geometry
+    let mut start = [0; 8 * PREAMBLE_WORDS];
+    std::fs::File::open(path).unwrap().read_exact_at(&mut start, 0).unwrap();
+    Preamble::decode(&start).unwrap().geometry
 }
 
 pub fn word_at(path: &Path, at: usize) -> u64 {
@@ -25,14 +27,18 @@ pub fn may_go_solo() -> bool {
     membarrier(MembarrierCommand::RegisterGlobalExpedited).is_ok()
 }
 
-/// Whether the first queue has an open run at the default priority.
-pub fn has_open_run(path: &Path) -> bool {
+/// The kinds of the cells that could stand for runs, in the first queue's ring for the default priority.
+fn kinds(path: &Path) -> Vec<Kind> {
     let geo = geometry(path);
     let kind_at = |position| RingCell(word_at(path, geo.cell(geo.ring(0, DEFAULT_LEVEL), position))).kind();
-    (0..geo.sizes().ring).step_by(geo.span() as usize).any(|position| kind_at(position) == Kind::Open)
+    (0..geo.sizes().ring).step_by(geo.span() as usize).map(kind_at).collect()
 }
 
-/// Whether it has had any since the last rebuild.
+pub fn has_open_run(path: &Path) -> bool {
+    kinds(path).contains(&Kind::Open)
+}
+
+/// Whether it has had any in its last lap.
 pub fn has_had_runs(path: &Path) -> bool {
-    word_at(path, geometry(path).gaps(0, DEFAULT_LEVEL)) != 0
+    kinds(path).iter().any(|&kind| kind != Kind::Single)
 }

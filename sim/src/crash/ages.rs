@@ -45,7 +45,7 @@ pub fn age(machine: &Machine, age: u64, starts_lap: bool) {
     set(header::EVENT_TAIL, below(limits.event));
     (0..geo.sizes().events).for_each(|sequence| set(geo.event(sequence), 1 << 40));
     (header::ROOM_FUTEX..=header::JANITOR_FUTEX).for_each(|at| set(at, below(limits.futex)));
-    (0..geo.slot_count()).for_each(|slot| set(geo.back(slot) + back::LIFE, below(limits.birth)));
+    (0..geo.known().slot_count()).for_each(|slot| set(geo.back(slot) + back::LIFE, below(limits.birth)));
     for number in [MAIN, NEXT] {
         let (entry, version, laps) = (geo.queue(number), below(limits.version), age.div_ceil(2) + age % 2);
         let end = if starts_lap { limits.position - laps * geo.sizes().ring } else { below(limits.position) };

@@ -384,7 +384,8 @@ fn owes_all_room(sim: &Sim<'_>) -> bool {
     let machine = sim.mem.machine;
     let is_vacant = |&slot: &u32| matches!(machine.word(slot).state(), State::Free | State::Retired { .. });
     let spares = sim.geo.sizes().spare_slots as u32;
-    machine.peek(header::SLOT_DEBT) != 0 && (0..sim.geo.capacity() + spares).filter(is_vacant).count() as u32 <= spares
+    machine.peek(header::SLOT_DEBT) != 0
+        && (0..sim.geo.known().capacity() + spares).filter(is_vacant).count() as u32 <= spares
 }
 
 /// Pins a message, and says whether it was there.

@@ -408,7 +408,7 @@ impl Ledger {
 
         let owner = Cell::new(id.birth, slot + 1).0;
         let blocks: Vec<u32> =
-            (0..geo.block_count()).filter(|&block| machine.peek(geo.owner(block)) == owner).collect();
+            (0..geo.known().block_count()).filter(|&block| machine.peek(geo.owner(block)) == owner).collect();
         let links = if head.is_in_pieces() { blocks.chunk_by(|low, high| low + 1 == *high).count() } else { 0 };
         let (owned, bytes) = (blocks.len(), message.spec.len + 8 * links);
         let needed = if message.spec.len > geo.inline_bytes() { geo.blocks_for(bytes) } else { 0 };

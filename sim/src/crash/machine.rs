@@ -84,7 +84,7 @@ enum Meaning {
 
 fn meanings(geo: &Geometry, words: usize) -> Vec<Meaning> {
     let (mut meanings, sizes) = (vec![Meaning::Other; words], geo.sizes());
-    for slot in 0..u8::try_from(geo.slot_count()).expect("a simulated store is small") {
+    for slot in 0..u8::try_from(geo.known().slot_count()).expect("a simulated store is small") {
         meanings[geo.front(slot.into())] = Meaning::State(slot);
     }
     for actor in 0..2 * sizes.peers as u8 {

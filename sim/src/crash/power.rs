@@ -77,7 +77,7 @@ impl World {
             require!(whole, "queue {name} is lost");
         }
         let mut found: Vec<Option<State>> = vec![None; ledger.messages.len()];
-        for (slot, state) in (0..sim.geo.slot_count()).map(|slot| (slot, sim.states().get(slot))) {
+        for (slot, state) in (0..sim.geo.known().slot_count()).map(|slot| (slot, sim.states().get(slot))) {
             let id = sim.headers().get(slot).identity(slot);
             let number = ledger.messages.iter().position(|message| message.id == Some(id));
             ledger.slots[slot as usize] = match (state, number) {

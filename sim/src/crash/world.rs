@@ -73,7 +73,7 @@ impl World {
     /// A store with two empty queues.
     pub fn create(build: Build, years: u64, starts_lap: bool) -> Self {
         let words = vec![0; build.geo.file_words(build.geo.sizes().queues as usize)];
-        let ledger = Ledger { slots: vec![None; build.geo.slot_count() as usize], ..Ledger::default() };
+        let ledger = Ledger { slots: vec![None; build.geo.known().slot_count() as usize], ..Ledger::default() };
         let world = Self::new(Machine::new(build, words, ledger), 1);
         let sim = world.observer();
         sim.rebuilds().format(site(1, 0));
@@ -219,7 +219,7 @@ impl World {
                 // A stopped process may hide the one slot that it has just freed.
                 let killed = self.machine.ledger.borrow().killed;
                 let stopped = (0..PROCESSES).filter(|&process| killed[process] || self.is_runnable(process)).count();
-                let free = (0..geo.capacity() + geo.sizes().spare_slots as u32)
+                let free = (0..geo.known().capacity() + geo.sizes().spare_slots as u32)
                     .filter(|&slot| self.machine.word(slot).state() == State::Free)
                     .count();
                 require!(
@@ -290,7 +290,7 @@ impl World {
             let shape = Shape { body: body as u32, ..Shape::default() };
             sim.pushes().reserve(actor, &mut Stretch::default(), shape, admission).is_ok()
         };
-        require!(reserve(sim.geo.heap_bytes(), Admission::push(5)), "part of the heap is lost");
+        require!(reserve(sim.geo.known().heap_bytes(), Admission::push(5)), "part of the heap is lost");
         let sizes = sim.geo.sizes();
         for (admission, slots) in [
             (Admission::push(5), sizes.capacity - 1),

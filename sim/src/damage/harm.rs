@@ -47,7 +47,7 @@ impl<'a> Victim<'a> {
     /// A word, from a region that is chosen first: the small ones matter as much as the large.
     fn target(&self, input: &mut Input<'_>) -> usize {
         let geo = self.geo;
-        let slot = |input: &mut Input<'_>| input.below(geo.slot_count() as usize) as u32;
+        let slot = |input: &mut Input<'_>| input.below(geo.known().slot_count() as usize) as u32;
         let region = match input.below(11) {
             0 => return geo.front(slot(input)),
             1 => {
@@ -62,7 +62,7 @@ impl<'a> Victim<'a> {
                     ]),
                 };
             }
-            2 => return geo.block(input.below(geo.block_count() as usize) as u32) + input.below(3),
+            2 => return geo.block(input.below(geo.known().block_count() as usize) as u32) + input.below(3),
             3 => PREAMBLE_WORDS..header::WORDS,
             4 => header::WORDS..geo.free_hint(0),
             5 => geo.free_hint(0)..geo.front(0),
@@ -85,8 +85,8 @@ impl<'a> Victim<'a> {
         let geo = self.geo;
         // A short note starts with its own.
         let of_slot = |slot| [geo.front(slot) + LABEL, geo.front(slot) + FRONT_WORDS, geo.tail(slot)];
-        (0..geo.slot_count()).flat_map(of_slot).any(|word| word == at)
-            || (0..geo.block_count()).any(|block| geo.block(block) + 1 == at)
+        (0..geo.known().slot_count()).flat_map(of_slot).any(|word| word == at)
+            || (0..geo.known().block_count()).any(|block| geo.block(block) + 1 == at)
     }
 
     /// Does one piece of damage.
@@ -126,7 +126,7 @@ impl<'a> Victim<'a> {
             4 => return self.words[input.pick(&hints)] = position,
             _ => return self.words[geo.gaps(queue, level)] = input.word(),
         };
-        let (old, near) = (self.words[at], input.below(geo.slot_count() as usize + 2) as u32);
+        let (old, near) = (self.words[at], input.below(geo.known().slot_count() as usize + 2) as u32);
         let slot = input.pick(&[RingCell(old).slot(), near, !near]);
         self.words[at] = forge_cell(old, input.pick(&KINDS), slot, input.pick(&[0, 0, 0, 1, -1, 2, 1 << 37]));
     }

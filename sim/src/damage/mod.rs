@@ -235,7 +235,7 @@ mod tests {
     #[test]
     fn a_note_and_a_body_do_not_pass_for_each_other() {
         let (geo, words) = (&CHECKED.geo, CHECKED.image(0));
-        for block in 0..geo.block_count() {
+        for block in 0..geo.known().block_count() {
             let Some(slot) = Cell(words[geo.owner(block)]).slot().checked_sub(1) else { continue };
             survive(&CHECKED, geo.back(slot) + back::COUNTS, |old| {
                 Counts { note: block + 1, ..Counts::decode(old) }.encode()
@@ -250,7 +250,7 @@ mod tests {
 
     #[test]
     fn a_message_in_any_state_may_fail_its_checksum() {
-        (0..CHECKED.geo.slot_count())
+        (0..CHECKED.geo.known().slot_count())
             .for_each(|slot| survive(&CHECKED, CHECKED.geo.front(slot) + LABEL, |label| label ^ 1));
     }
 
@@ -273,7 +273,7 @@ mod tests {
         for (at, kind) in starts.flat_map(|at| KINDS.map(|kind: Kind| (at, kind))) {
             for laps in -1..=1 {
                 survive(&CHECKED_RUNS, at, |old| forge_cell(old, kind, RingCell(old).slot(), laps));
-                for slot in [1, geo.slot_count() - 1, geo.slot_count(), u32::MAX] {
+                for slot in [1, geo.known().slot_count() - 1, geo.known().slot_count(), u32::MAX] {
                     survive(&CHECKED_RUNS, at, |old| forge_cell(old, kind, slot, laps));
                 }
             }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use quoit::format::geometry::FRONT_BYTES;
+use quoit::format::sizes::FRONT_BYTES;
 use quoit::format::sizes::Sizes;
 use quoit::{DeadReason, Envelope, Id, Outcome, State};
 

@@ -2,6 +2,8 @@
 
 use crate::engine::Machine;
 use crate::engine::parts::parked::Entry;
+use crate::engine::parts::totals::Total;
+use crate::format::directory::Role;
 use crate::format::word::{ASIDE, Count, PROMOTED, Place, REPORT, State, TOP_LEVEL, Transaction, Verb};
 
 /// A message's state, as users see it.
@@ -64,7 +66,7 @@ impl<'a, M: Machine> Census<'a, M> {
                 Verb::Delay | Verb::Wait => {
                     State::Delayed { queue: plan.queue, due: headers.due(slot), in_place: plan.verb == Verb::Wait }
                 }
-                Verb::Dead(reason) => State::Dead { queue: plan.queue, reason },
+                Verb::Dead(reason) => State::Dead { queue: plan.queue, reason, since: 0 },
                 _ => state,
             },
             State::Staged(transaction) if self.has_committed(transaction) => {
@@ -78,7 +80,7 @@ impl<'a, M: Machine> Census<'a, M> {
     }
 
     fn has_committed(self, Transaction { actor, input, stamp }: Transaction) -> bool {
-        input < self.arena.geo.slot_count()
+        self.arena.has_slot(input)
             && matches!(self.arena.states().get(input), State::Committed(plan) if plan.actor == actor)
             && self.arena.headers().get(input).transaction_stamp() == stamp
     }
@@ -130,13 +132,36 @@ impl<'a, M: Machine> Census<'a, M> {
         if report == 0 { 0 } else { REPORT.ahead(self.arena.mem.monotonic(), report & !1).max(0) as u64 }
     }
 
+    /// The queue of a message that is being written, or is staged.
+    pub fn bound_for(self, slot: u32, state: State) -> Option<u16> {
+        match state {
+            State::Writing { queue, .. } => Some(queue),
+            State::Staged(_) => Some(self.arena.headers().get(slot).place().queue),
+            _ => None,
+        }
+    }
+
     /// How many messages have been linked in the rings of `queue`, wrapping.
     pub fn arrivals(self, queue: u16) -> u64 {
-        self.arena
-            .cells()
-            .levels(queue)
-            .map(|level| self.arena.runs().arrivals(queue, level))
-            .fold(0, u64::wrapping_add)
+        self.arena.totals().figures(queue).arrivals()
+    }
+
+    /// How many messages of `queue` are ready, unless its totals are in doubt. It reads only the slots that are in flight.
+    pub fn ready(self, queue: u16) -> Option<u64> {
+        let (arena, totals) = (self.arena, self.arena.totals());
+        if totals.is_in_doubt(queue) {
+            return None;
+        }
+        let holds = |actor: u16, slot: u32| {
+            let state = arena.states().get(slot);
+            state.owner() == Some(actor) && Status::of(state) == Some((queue, Status::InFlight))
+        };
+        let actors = arena.peers().in_role(Role::Consumer).flat_map(|peer| [2 * peer, 2 * peer + 1]);
+        let in_flight: usize =
+            actors.map(|actor| arena.rows().slots_of(actor).filter(|&slot| holds(actor, slot)).count()).sum();
+        let figures = totals.figures(queue);
+        let ready = figures.present().wrapping_sub(figures.get(Total::Aside) as i64).wrapping_sub(in_flight as i64);
+        Some(ready.clamp(0, arena.now().slot_count().into()) as u64)
     }
 
     /// About how many messages wait in the rings of `queue`, from a few loads a level.

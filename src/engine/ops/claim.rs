@@ -5,10 +5,13 @@ use std::num::NonZeroU64;
 use super::moves::Unrecorded;
 use crate::engine::parts::actor::Actor;
 use crate::engine::parts::attachments::{Note, Purpose};
+use crate::engine::parts::conditions::Condition;
 use crate::engine::parts::contents::Content;
 use crate::engine::parts::events::Kind;
+use crate::engine::parts::intents::Intent;
 use crate::engine::rules::Rule;
 use crate::engine::{Fault, Machine};
+use crate::format::gate::QueueId;
 use crate::format::word::{Count, Move, Place, Reason, State, Tally, Verb, Word};
 
 /// The turn of a claim that was already lost when it was handed over.
@@ -69,7 +72,7 @@ pub enum Route {
     /// The same, or at once with no time. In a FIFO queue it keeps its place instead, and holds up those behind it.
     Wait(Option<u64>),
     /// To the back of another queue.
-    Queue(u16),
+    Queue(QueueId),
     /// To the dead letters.
     Dead(Reason),
 }
@@ -126,16 +129,42 @@ impl<M: Machine> Claims<'_, M> {
         self.conclude(actor, claim, sent)
     }
 
-    pub(super) fn send(self, actor: &mut Actor, claim: &Claim, settlement: &Settlement<'_>) -> Result<(), Fault> {
+    /// Tries to send it. The caller then [concludes](Self::conclude) the claim, or after a refusal may try again.
+    pub fn send(self, actor: &mut Actor, claim: &Claim, settlement: &Settlement<'_>) -> Result<(), Fault> {
         let (slot, word) = (claim.slot(), self.holding(actor, claim)?);
-        let (plan, extra) = self.prepare(actor, claim, settlement)?;
-        // Also for a transient message: the disk may hold an earlier update of it in the same blocks.
-        let synced = self.arena.disk().sync_if(plan.attachment != 0, actor.number(), Rule::SyncBeforeUpdate);
-        if synced.is_err() || !self.arena.states().begin_move(slot, word, plan) {
-            self.unprepare(slot, plan, extra);
-            return synced.and(Err(Fault::Lost));
-        }
+        let (plan, extra) = self.through_gate(actor, claim, settlement.route, |actor| {
+            let (plan, extra) = self.prepare(actor, claim, settlement)?;
+            // Also for a transient message: the disk may hold an earlier update of it in the same blocks.
+            let synced = self.arena.disk().sync_if(plan.attachment != 0, actor.number(), Rule::SyncBeforeUpdate);
+            if synced.is_err() || !self.arena.states().begin_move(slot, word, plan) {
+                self.unprepare(slot, plan, extra);
+                return synced.and(Err(Fault::Lost));
+            }
+            Ok((plan, extra))
+        })?;
         self.move_on(actor, slot, claim.queue(), plan, extra)
+    }
+
+    /// Runs `change`, which makes the message's word name the queue that `route` leads to, if that lets it in.
+    pub(super) fn through_gate<T>(
+        self,
+        actor: &mut Actor,
+        claim: &Claim,
+        route: Route,
+        change: impl FnOnce(&mut Actor) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        let (arena, gates) = (self.arena, self.arena.gates());
+        let Route::Queue(to) = route else { return change(actor) };
+        if to.number == claim.queue() {
+            return gates.of(to).and_then(|_| change(actor));
+        }
+        arena.intents().begin(actor.number(), Intent::Forward(to.number));
+        let changed = gates.enter(to, false).and_then(|pass| change(actor).inspect_err(|_| gates.withdraw(pass)));
+        arena.intents().end(actor.number());
+        if changed.is_ok() && gates.get(claim.queue()).intake.limit != 0 {
+            arena.conditions().signal(Condition::ROOM);
+        }
+        changed
     }
 
     /// Completes a holder's move. Listeners hear a change of queue as a push to the new one.
@@ -172,7 +201,7 @@ impl<M: Machine> Claims<'_, M> {
             Route::Delay(due) => (claim.queue(), Verb::Return, Some(due)),
             Route::Wait(None) if !keeps_place => (claim.queue(), Verb::Back, None),
             Route::Wait(due) => (claim.queue(), Verb::Return, due),
-            Route::Queue(queue) => (queue, Verb::Back, None),
+            Route::Queue(queue) => (queue.number, Verb::Back, None),
             Route::Dead(reason) => (claim.queue(), Verb::Dead(reason), None),
         };
         let attachment = match &settlement.update {

@@ -4,15 +4,16 @@
 //! input. Before the CAS, recovery frees the outputs; after it, recovery rolls forward. Each sync
 //! keeps the disk from showing a step without the one before it.
 
-use super::claim::{Claim, Settlement};
+use super::claim::{Claim, Route, Settlement};
 use super::moves::Unrecorded;
-use super::push::{Draft, Room};
+use super::push::{Draft, Room, Target};
 use crate::engine::parts::actor::Actor;
 use crate::engine::parts::contents::Content;
 use crate::engine::parts::events::Kind;
 use crate::engine::parts::slots::Admission;
 use crate::engine::rules::Rule;
 use crate::engine::{Fault, Machine};
+use crate::format::gate::QueueId;
 use crate::format::inside::Stretch;
 use crate::format::record::{Head, PERSISTENT};
 use crate::format::word::{Ending, Move, State, Transaction, Verb, Word};
@@ -20,8 +21,8 @@ use crate::format::word::{Ending, Move, State, Transaction, Verb, Word};
 /// A message that a transaction pushes.
 #[derive(Clone, Copy, Debug)]
 pub struct Output<'a> {
-    /// The queue, which exists.
-    pub queue: u16,
+    /// The queue.
+    pub queue: QueueId,
     /// Its header. The output of a persistent input is made persistent.
     pub draft: Draft,
     /// Its bytes.
@@ -46,7 +47,7 @@ impl<M: Machine> Commits<'_, M> {
     /// Pushes `outputs` and settles the input, or does neither. It never waits for room. On success `rooms` says where
     /// the outputs went.
     ///
-    /// The caller then [concludes](super::claim::Claims::conclude) the claim. After `Full` or `TooLarge` nothing has
+    /// The caller then [concludes](super::claim::Claims::conclude) the claim. After any fault but `Lost` or `Sync`, nothing has
     /// changed, and it may go on with the claim instead.
     pub fn attempt(
         self,
@@ -67,10 +68,10 @@ impl<M: Machine> Commits<'_, M> {
         let durable = head.has(PERSISTENT)
             || matches!(fate, Fate::Settle(Settlement { update: Some(_), .. }))
             || outputs.iter().any(|output| output.draft.is_persistent());
-        match self
-            .stage(actor, claim, &head, fate, outputs, rooms)
-            .and_then(|()| self.decide(actor, claim, fate, durable))
-        {
+        let route = if let Fate::Settle(settlement) = fate { settlement.route } else { Route::Place };
+        match self.stage(actor, claim, &head, fate, outputs, rooms).and_then(|()| {
+            self.arena.claims().through_gate(actor, claim, route, |actor| self.decide(actor, claim, fate, durable))
+        }) {
             Ok((plan, extra)) => {
                 let linked = self.roll_forward(actor, rooms.iter().map(|room| room.identity.slot), durable);
                 linked.and(self.settle_input(actor, claim.slot(), claim.queue(), plan, extra))
@@ -100,11 +101,13 @@ impl<M: Machine> Commits<'_, M> {
             let mut draft = output.draft;
             draft.facts.depth = head.depth() + 1;
             draft.facts.flags |= if head.has(PERSISTENT) { PERSISTENT } else { 0 };
-            let room = pushes.reserve(actor, &mut stretch, output.content.shape()?, admission)?;
+            let stays = matches!(fate, Fate::Settle(Settlement { route, .. }) if !matches!(route, Route::Queue(to) if to.number != claim.queue()));
+            let target = Target { queue: output.queue, replaces: output.queue.number == claim.queue() && !stays };
+            let room = pushes.reserve(actor, target, &mut stretch, output.content.shape()?, admission)?;
             rooms.push(room);
             arena.contents().write(room.extent, &output.content);
             pushes.seal(&room, &draft);
-            pushes.set_aside(room.identity.slot, output.queue, draft.due, staged, Word::FREE);
+            pushes.set_aside(room.identity.slot, output.queue.number, draft.due, staged, Word::FREE);
         }
         Ok(())
     }
@@ -117,10 +120,10 @@ impl<M: Machine> Commits<'_, M> {
         fate: &Fate<'_>,
         outputs: &[Output<'_>],
     ) -> Result<Admission, Fault> {
-        let geo = &self.arena.geo;
+        let (geo, now) = (&self.arena.geo, self.arena.now());
         let sizes = outputs.iter().map(|output| output.content.body.len() + output.content.extension.len());
         let blocks: usize = sizes.filter(|&bytes| bytes > geo.inline_bytes()).map(|bytes| geo.blocks_for(bytes)).sum();
-        if outputs.len() > geo.capacity() as usize || blocks as u64 > geo.sizes().blocks {
+        if outputs.len() > now.capacity() as usize || blocks as u64 > now.sizes().blocks {
             return Err(Fault::TooLarge);
         }
         let freed = self.arena.attachments().content_blocks(slot, head).into_iter().flatten().flatten().count();

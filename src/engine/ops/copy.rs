@@ -73,7 +73,7 @@ impl<M: Machine> Copies<'_, M> {
     /// The identity of the message that users know by `id`. Unlike [resolving](super::pin::Pins::resolve), it keeps no
     /// hint up to date.
     pub fn search(self, id: Identity) -> Option<Identity> {
-        if id.slot < self.arena.geo.slot_count() && self.standing(id).is_some() {
+        if self.arena.has_slot(id.slot) && self.standing(id).is_some() {
             return Some(id);
         }
         let (headers, epoch) = (self.arena.headers(), id.imported_epoch());

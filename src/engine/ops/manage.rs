@@ -1,6 +1,7 @@
 //! What can be done under a pin to a message that the caller does not hold.
 
 use crate::engine::parts::actor::Actor;
+use crate::engine::parts::cursors::Cursor;
 use crate::engine::rules::Rule;
 use crate::engine::{Fault, Machine};
 use crate::format::record::PERSISTENT;
@@ -30,7 +31,7 @@ impl<M: Machine> Management<'_, M> {
             let is_committed = matches!(state, State::Committed(_)) && self.arena.obeys(Rule::CommittedStays);
             let Some(queue) = state.queue().filter(|_| wanted(state) && !is_committed) else { return false };
             if self.arena.slots().end(slot, word, ending, 0) {
-                self.arena.parked().clear_bit(queue, slot);
+                self.arena.parked().clear_bit(slot);
                 if matches!(state, State::Delayed { in_place: true, .. }) {
                     // It has held up a FIFO queue.
                     self.arena.conditions().announce(queue, u32::MAX);
@@ -45,6 +46,20 @@ impl<M: Machine> Management<'_, M> {
         let removed = self.end(actor, slot, Ending::Removed, wanted);
         *unsynced |= removed && self.arena.headers().get(slot).has(PERSISTENT);
         removed
+    }
+
+    /// Drops the next ready message of a cursor in [that order](crate::engine::parts::parked::Order::Dropping), if there is one.
+    pub fn drop_oldest(self, actor: &mut Actor, cursor: &mut Cursor) -> bool {
+        while let Some(candidate) = self.arena.pins().pin_next(actor, cursor) {
+            let is_there = |state: State| state.word() == candidate.word;
+            let is_dropped = self.end(actor, candidate.slot, Ending::Dropped, is_there);
+            self.arena.slots().unpin(actor, candidate.slot);
+            self.arena.cursors().pass(cursor, candidate);
+            if is_dropped {
+                return true;
+            }
+        }
+        false
     }
 
     /// Makes removals last through a power cut.

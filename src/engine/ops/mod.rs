@@ -14,3 +14,4 @@ pub mod manage;
 pub mod take;
 
 pub mod commit;
+pub mod queues;

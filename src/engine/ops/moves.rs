@@ -168,7 +168,10 @@ impl<M: Machine> Moves<'_, M> {
             Verb::Dead(reason) => {
                 headers.keep_last_place(slot, position);
                 headers.stamp_place(slot, queue, ASIDE);
-                states.land(slot, plan, State::Dead { queue, reason }.word());
+                let dead = State::Dead { queue, reason, since: arena.mem.wall() };
+                states.land(slot, plan, dead.word());
+                arena.mem.barrier_after_cas(Barrier::Gate);
+                arena.timers().arm_for(slot, dead);
                 return arena.conditions().signal(Condition::OUTCOME);
             }
         };

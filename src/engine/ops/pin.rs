@@ -59,15 +59,13 @@ impl<M: Machine> Pins<'_, M> {
     /// An import goes into the slot that its id names, or one soon after, so only a search that fails is long.
     pub fn resolve(self, actor: &Actor, id: Identity) -> Identity {
         let (arena, headers, states) = (self.arena, self.arena.headers(), self.arena.states());
-        if !arena.flags().is_raised(Flag::Imports)
-            || (id.slot < arena.geo.slot_count() && headers.identity(id.slot) == id)
-        {
+        if !arena.flags().is_raised(Flag::Imports) || (arena.has_slot(id.slot) && headers.identity(id.slot) == id) {
             return id;
         }
         let (start, epoch) = (arena.slots().stretch_at(id.slot).numbers().start, id.imported_epoch());
         let imports = || {
             let slots =
-                (start..arena.reach().end()).chain(0..start).chain(arena.geo.capacity()..arena.geo.slot_count());
+                (start..arena.reach().end()).chain(0..start).chain(arena.now().capacity()..arena.now().slot_count());
             slots.filter(|&slot| states.word(slot) != Word::FREE && headers.get(slot).has(IMPORTED))
         };
         let is_it = |&slot: &u32| headers.identity(slot).epoch == epoch && states.get(slot).queue().is_some();
@@ -81,7 +79,7 @@ impl<M: Machine> Pins<'_, M> {
     /// Pins the message with this id, if it has not ended.
     pub fn pin_id(self, actor: &mut Actor, id: Identity) -> Result<Option<Word>, Withheld> {
         let is_it = || self.arena.headers().identity(id.slot) == id;
-        if id.slot >= self.arena.geo.slot_count() || !is_it() {
+        if !self.arena.has_slot(id.slot) || !is_it() {
             return Ok(None);
         }
         let word = self.pin(actor, id.slot, |_| true)?;

@@ -10,19 +10,23 @@ use crate::engine::parts::actor::Actor;
 use crate::engine::parts::contents::{Content, Extent, Fit, Spot};
 use crate::engine::parts::events::Kind;
 use crate::engine::parts::flags::Flag;
+use crate::engine::parts::gates::Pass;
 use crate::engine::parts::headers::Back;
 use crate::engine::parts::rings::Tail;
 use crate::engine::parts::slots::Admission;
 use crate::engine::parts::solo::Domain;
 use crate::engine::parts::states::Front;
+use crate::engine::parts::totals::{Counter, Total};
 use crate::engine::rules::Rule;
 use crate::engine::{Fault, Machine};
 use crate::format::checksum::digest;
-use crate::format::geometry::FRONT_BYTES;
+use crate::format::gate::QueueId;
 use crate::format::inside::{Slot, Stretch};
 use crate::format::record::{
     Blocks, Counts, EXPIRES, FRONT_WORDS, Facts, Head, IMPORTED, Identity, PERSISTENT, Shape, back,
 };
+use crate::format::sizes::FRONT_BYTES;
+use crate::format::stage::Stage;
 use crate::format::word::{ASIDE, Place, Reason, State, TIME, Word};
 
 /// A producer's private cursors for one level of one queue.
@@ -31,9 +35,19 @@ pub struct Lane {
     tail: Tail,
     /// The slots that it tries next, unless its run has some left.
     stretch: Stretch,
+    /// That of its queue.
+    generation: u64,
+    /// Its actor's count of pushes, while it has a run.
+    counter: Counter,
 }
 
 impl Lane {
+    /// Where its pushes go.
+    #[inline(always)]
+    pub const fn target(&self) -> Target {
+        Target { queue: QueueId { number: self.queue(), generation: self.generation }, replaces: false }
+    }
+
     /// The queue that it pushes to.
     #[inline(always)]
     pub const fn queue(&self) -> u16 {
@@ -56,6 +70,15 @@ impl Lane {
     }
 }
 
+/// The queue that a new message is for.
+#[derive(Clone, Copy, Debug)]
+pub struct Target {
+    /// Which.
+    pub queue: QueueId,
+    /// Whether another message leaves it in the same step.
+    pub replaces: bool,
+}
+
 /// A slot that is being written, and the place for its content.
 #[derive(Clone, Copy, Debug)]
 pub struct Room {
@@ -64,6 +87,7 @@ pub struct Room {
     /// Where its content goes.
     pub extent: Extent,
     blocks: Blocks,
+    pass: Pass,
 }
 
 /// Everything about a new message but its content.
@@ -151,6 +175,8 @@ struct Link {
     /// The pinned flag, or none.
     flag: Word,
     announces: bool,
+    /// Whether the queue has let it in. If not, it must be wide open.
+    has_pass: bool,
 }
 
 view! {
@@ -159,14 +185,14 @@ view! {
 }
 
 impl<M: Machine> Pushes<'_, M> {
-    /// Makes `actor` a producer. It must be one to [push in one go](Self::try_push).
+    /// Makes `actor` a producer. It must be one, and [write for](Actor::write_for) the lane's queue, to [push in one go](Self::try_push).
     pub fn enlist(self, actor: &mut Actor) {
         self.arena.solo().join(actor, Domain::CLAIMS);
     }
 
     /// Cursors for `level`, from 1 to 10, of a queue that exists.
-    pub fn lane(self, queue: u16, level: u8) -> Lane {
-        Lane { tail: self.arena.rings().tail(queue, level), stretch: Stretch::default() }
+    pub fn lane(self, queue: QueueId, level: u8) -> Lane {
+        Lane { tail: self.arena.rings().tail(queue.number, level), generation: queue.generation, ..Lane::default() }
     }
 
     /// Has the lane try `slot` next, or the general slot that is nearest to it.
@@ -183,7 +209,8 @@ impl<M: Machine> Pushes<'_, M> {
             (Usual::Summed, _) if !geo.sizes().packed || !geo.sizes().slot_size.is_power_of_two() => 0..0,
             (Usual::Short, false) | (Usual::Summed, true) => 0..geo.front_bytes().min(FRONT_BYTES) + 1,
             (Usual::Block, false) => {
-                geo.inline_bytes() + 1..LONGEST_USUAL.min(geo.sizes().block_size as usize).min(geo.heap_bytes()) + 1
+                geo.inline_bytes() + 1
+                    ..LONGEST_USUAL.min(geo.sizes().block_size as usize).min(geo.known().heap_bytes()) + 1
             }
             _ => 0..0,
         }
@@ -212,7 +239,8 @@ impl<M: Machine> Pushes<'_, M> {
     ) -> Option<Identity> {
         let (arena, in_run) = (self.arena, lane.tail.run.slots().first());
         let (slot, on_disk) = (in_run.or(lane.stretch.first())?, arena.on_disk);
-        if on_disk && arena.disk().healthy().is_err() {
+        let is_guarded = in_run.is_none() && !arena.gates().is_wide_open(lane.target().queue);
+        if is_guarded || (on_disk && arena.disk().healthy().is_err()) {
             return None;
         }
         let way = |fit: Fit| Way { slot, is_in_run: in_run.is_some(), fit, usual: None, on_disk, batched };
@@ -277,14 +305,20 @@ impl<M: Machine> Pushes<'_, M> {
             _ => Some(arena.contents().digest_own(room.extent)),
         };
         self.write_header(front, back, &room, &Draft { facts: *facts, ..Draft::default() }, digest);
-        self.link(actor, lane, (front, back), Link { is_in_run, flag: Word::FREE, announces: !batched });
+        let is_linked = self.link(
+            actor,
+            lane,
+            (front, back),
+            Link { is_in_run, flag: Word::FREE, announces: !batched, has_pass: false },
+        );
         arena.slots().end_claim(actor, slot.number());
-        Some(room.identity)
+        is_linked.then_some(room.identity)
     }
 
     #[inline(always)]
     fn could_fit(self, fit: Fit, shape: Shape) -> bool {
-        fit != Fit::Heap || shape.total() <= self.arena.geo.heap_bytes()
+        let fits = |stage: &Stage| shape.total() <= stage.heap_bytes();
+        fit != Fit::Heap || fits(self.arena.geo.known()) || fits(self.arena.now())
     }
 
     /// Asks for the lines that a later push like this one will write.
@@ -295,15 +329,16 @@ impl<M: Machine> Pushes<'_, M> {
         self.arena.contents().prefetch_later(front.number(), fit, shape.total(), true);
     }
 
-    /// Makes a sealed slot `Ready` with `flag`: in the lane's run, or else with a cell. Nobody sleeps while a run is open.
+    /// Makes a sealed slot `Ready` with `flag`: in the lane's run, or else with a cell. While a run is open, nobody sleeps
+    /// and the gate is wide open. If the gate refuses it, the slot is freed, and this gives false.
     #[inline(always)]
     fn link(
         self,
         actor: &Actor,
         lane: &mut Lane,
         (front, back): (Front<impl Words>, Back<impl Words>),
-        Link { is_in_run, flag, announces }: Link,
-    ) {
+        link @ Link { is_in_run, flag, .. }: Link,
+    ) -> bool {
         let publish = |ready: Word| {
             back.set_place(ready);
             self.arena.states().publish(front, ready.pinned_like(flag));
@@ -311,8 +346,10 @@ impl<M: Machine> Pushes<'_, M> {
         match if is_in_run { self.arena.runs().append(&mut lane.tail.run, front.slot, publish) } else { None } {
             Some((_, true)) => {}
             Some((ready, false)) => self.rescue(actor, front.number(), ready),
-            None => self.link_with_cell(actor, lane, front.number(), flag, announces),
+            None => return self.link_with_cell(actor, lane, front.number(), (flag, link.announces, link.has_pass)),
         }
+        self.arena.totals().tick(lane.counter);
+        true
     }
 
     /// Parks a message that was added to a run as that was being shut, since takers may have passed it.
@@ -328,24 +365,45 @@ impl<M: Machine> Pushes<'_, M> {
     /// producer of pinned messages would leave it at once.
     #[cold]
     #[inline(never)]
-    fn link_with_cell(self, actor: &Actor, lane: &mut Lane, slot: u32, flag: Word, announces: bool) {
-        let (arena, queue, Lane { tail, stretch }) = (self.arena, lane.queue(), lane);
-        let (front, span) = (arena.states().front(slot), arena.geo.span());
-        let pays = || M::PATIENCE == 0 || (flag == Word::FREE && arena.solo().is_granted(Domain::takes(queue)));
+    fn link_with_cell(
+        self,
+        actor: &Actor,
+        lane: &mut Lane,
+        slot: u32,
+        (flag, announces, has_pass): (Word, bool, bool),
+    ) -> bool {
+        let (arena, id, Lane { tail, stretch, counter, .. }) = (self.arena, lane.target().queue, lane);
+        let (queue, is_wide_open) = (id.number, arena.gates().is_wide_open(id));
+        arena.rings().leave_run(tail);
+        if !has_pass && !is_wide_open {
+            arena.slots().discard(slot);
+            return false;
+        }
+        let (front, span, own) =
+            (arena.states().front(slot), arena.geo.span(), arena.totals().counter(actor, queue, Total::Pushed));
+        let may_run = is_wide_open && own.is_some();
+        let pays =
+            || may_run && (M::PATIENCE == 0 || (flag == Word::FREE && arena.solo().is_granted(Domain::takes(queue))));
         let has_room = || stretch.numbers().start == slot + 1 && arena.slots().seems_to_have(stretch, span as u32 - 1);
         let publish = |ready: Word| {
             arena.states().publish(front, ready.pinned_like(flag));
             true
         };
-        arena.rings().leave_run(tail);
         arena.rings().link(actor, tail, (slot, arena.headers().back(front.slot)), || pays() && has_room(), publish);
         if announces {
             arena.conditions().announce(queue, 1);
+        }
+        own.map_or_else(|| arena.totals().add(queue, Total::Pushed, 1), |own| arena.totals().tick(own));
+        *counter = own.unwrap_or_default();
+        // Whoever changed the gate before the run began has not shut it.
+        if tail.run.is_begun() && !arena.gates().is_wide_open(id) && arena.obeys(Rule::GateShutsRuns) {
+            arena.rings().leave_run(tail);
         }
         // A run has the stretch's slots. The next needs a span and a group that begin together.
         if tail.run.is_begun() || (arena.rings().could_open_run(tail) && pays()) {
             *stretch = Stretch::default();
         }
+        true
     }
 
     /// Gives a slot that has just been claimed its id and its blocks: with no `admission`, only its home. Without
@@ -380,6 +438,7 @@ impl<M: Machine> Pushes<'_, M> {
             identity,
             extent: Extent { spot: arena.contents().spot(slot, arena.geo.front(slot), fit, blocks), shape },
             blocks,
+            pass: Pass::default(),
         })
     }
 
@@ -407,7 +466,7 @@ impl<M: Machine> Pushes<'_, M> {
         // Before the place, in the same line: so a disk that has the place has this too.
         self.arena.headers().set_due(slot, due);
         self.arena.headers().stamp_place(slot, queue, ASIDE);
-        self.arena.states().publish(self.arena.states().front(slot), state.word().pinned_like(flag));
+        self.arena.states().publish_aside(slot, state.word().pinned_like(flag));
     }
 
     /// Claims room for content of `shape`, for any actor. It must [publish](Self::publish) it, or [abort](Self::abort).
@@ -415,6 +474,7 @@ impl<M: Machine> Pushes<'_, M> {
     pub fn reserve(
         self,
         actor: &mut Actor,
+        target: Target,
         stretch: &mut Stretch,
         shape: Shape,
         admission: Admission,
@@ -424,6 +484,10 @@ impl<M: Machine> Pushes<'_, M> {
         if !self.could_fit(fit, shape) {
             return Err(Fault::TooLarge);
         }
+        if !target.replaces && !arena.gates().is_wide_open(target.queue) {
+            arena.gates().peek(target.queue)?;
+        }
+        actor.write_for(target.queue.number);
         let slot = match arena.solo().has_joined(actor, Domain::CLAIMS) {
             true => arena.slots().claim(actor, stretch, admission),
             false => arena.slots().claim_as_visitor(actor, stretch, admission),
@@ -434,8 +498,13 @@ impl<M: Machine> Pushes<'_, M> {
         let front = arena.states().front(slot);
         let back = arena.headers().back(front.slot);
         self.prefetch_ahead(front, back, fit, shape);
-        self.furnish(actor, front, back, (fit, shape), Some(admission))
-            .inspect_err(|_| arena.slots().depart(actor, slot))
+        let pass =
+            arena.gates().enter(target.queue, target.replaces).inspect_err(|_| arena.slots().discard_quietly(slot));
+        let furnish = |pass: Pass| {
+            let room = self.furnish(actor, front, back, (fit, shape), Some(admission));
+            room.map(|room| Room { pass, ..room }).inspect_err(|_| arena.gates().withdraw(pass))
+        };
+        pass.and_then(furnish).inspect_err(|_| arena.slots().depart(actor, slot))
     }
 
     /// Whether a push would give [`Fault::Full`]. Unlike a failed claim, this dirties no page.
@@ -448,6 +517,7 @@ impl<M: Machine> Pushes<'_, M> {
 
     /// Gives up a room that was not published.
     pub fn abort(self, actor: &mut Actor, room: &Room) {
+        self.arena.gates().withdraw(room.pass);
         self.arena.slots().discard(room.identity.slot);
         self.arena.slots().depart(actor, room.identity.slot);
     }
@@ -484,8 +554,8 @@ impl<M: Machine> Pushes<'_, M> {
             let front = arena.states().front(slot);
             // A taker that watches a run looks only for a word that is not pinned.
             let may_append = !pinned || !arena.obeys(Rule::NoPinnedAppend);
-            let is_in_run = may_append && lane.tail.run.slots().first() == Some(front.slot);
-            let link = Link { is_in_run, flag, announces: false };
+            let is_in_run = may_append && lane.tail.run.slots().first().is_some_and(|next| next.number() == slot);
+            let link = Link { is_in_run, flag, announces: false, has_pass: true };
             if link.is_in_run {
                 lane.stretch = Stretch::default();
             }
@@ -509,7 +579,9 @@ impl<M: Machine> Pushes<'_, M> {
 
     /// Makes a sealed room a dead letter of `queue`. This is how one is imported.
     pub fn publish_dead(self, actor: &mut Actor, queue: u16, room: &Room, reason: Reason) {
-        self.set_aside(room.identity.slot, queue, 0, State::Dead { queue, reason }, Word::FREE);
+        let dead = State::Dead { queue, reason, since: self.arena.mem.wall() };
+        self.set_aside(room.identity.slot, queue, 0, dead, Word::FREE);
+        self.arena.timers().arm_for(room.identity.slot, dead);
         self.arena.slots().depart(actor, room.identity.slot);
     }
 
@@ -526,8 +598,11 @@ impl<M: Machine> Pushes<'_, M> {
             // A message with no blocks is whole in its slot; cells, rows and hints can be rebuilt.
             let (geo, slot) = (&self.arena.geo, room.identity.slot);
             let (front, back) = (geo.front(slot) + FRONT_WORDS, geo.back(slot));
-            let content_end =
-                if room.extent.spot == Spot::Whole(front) { front + geo.front_bytes() / 8 } else { geo.tail(slot + 1) };
+            let content_end = if room.extent.spot == Spot::Whole(front) {
+                front + geo.front_bytes() / 8
+            } else {
+                geo.tail(slot) + geo.tail_bytes() / 8
+            };
             let words = back.min(geo.front(slot))..content_end.max(back + back::WORDS);
             let dirty = batch.dirty.take().unwrap_or(words.clone());
             batch.dirty = Some(dirty.start.min(words.start)..dirty.end.max(words.end));
@@ -563,6 +638,7 @@ impl<M: Machine> Pushes<'_, M> {
         let batch = batch.unwrap_or(&mut own);
         let is_kind = |&usual: &Usual| shape.extension == 0 && self.lengths(usual).contains(&content.body.len());
         let usual = [Usual::Short, Usual::Summed, Usual::Block].into_iter().find(is_kind);
+        actor.write_for(lane.queue());
         self.renew(actor, lane, false);
         if draft.due == 0
             && draft.facts.flags == 0
@@ -573,7 +649,7 @@ impl<M: Machine> Pushes<'_, M> {
             batch.count += u32::from(batched);
             return Ok(identity);
         }
-        let room = self.reserve(actor, lane.stretch(), shape, Admission::push(draft.facts.priority))?;
+        let room = self.reserve(actor, lane.target(), lane.stretch(), shape, Admission::push(draft.facts.priority))?;
         self.arena.contents().write(room.extent, content);
         self.seal(&room, draft);
         self.publish(actor, lane, &room, draft, false);

@@ -11,9 +11,9 @@ use crate::engine::parts::solo::Domain;
 use crate::engine::parts::states::Front;
 use crate::engine::rules::Rule;
 use crate::format::checksum::UNCHECKED;
-use crate::format::geometry::FRONT_BYTES;
 use crate::format::inside::Inside;
 use crate::format::record::{FRONT_WORDS, Head, Label, Shape};
+use crate::format::sizes::FRONT_BYTES;
 use crate::format::word::{Ending, Tally, Word};
 
 /// Milliseconds in which a taker must pass several milestones to be in a hurry.
@@ -40,8 +40,7 @@ pub struct Taker {
     domain: Domain,
     /// The word for its takes, not stamped.
     held: Word,
-    /// A lease needs every take stamped, and every message within a janitor's reach.
-    has_lease: bool,
+    queue: u16,
     /// The longest body that is [short](Tried::Short).
     longest_short: u64,
     pace: Pace,
@@ -84,9 +83,9 @@ impl<M: Machine> Takes<'_, M> {
     pub fn taker(self, actor: &mut Actor, queue: u16) -> Taker {
         let (arena, domain) = (self.arena, Domain::takes(queue));
         arena.solo().join(actor, domain);
-        let (held, has_lease) = (arena.states().held_by(actor, queue), arena.directory().settings(queue).lease != 0);
+        let held = arena.states().held_by(actor, queue);
         let longest_short = arena.geo.front_bytes().min(FRONT_BYTES) as u64;
-        Taker { cursor: arena.cursors().open(queue), domain, held, has_lease, longest_short, pace: Pace::default() }
+        Taker { cursor: arena.cursors().open(queue), domain, held, queue, longest_short, pace: Pace::default() }
     }
 
     /// The word for a take that happens now.
@@ -101,7 +100,12 @@ impl<M: Machine> Takes<'_, M> {
     fn pass_milestone(self, actor: &mut Actor, taker: &mut Taker, ring: Ring) {
         let (arena, solo, pace) = (self.arena, self.arena.solo(), &mut taker.pace);
         arena.cursors().pass_milestone(&mut taker.cursor, ring);
-        if taker.has_lease {
+        // A lease needs every take stamped, and every message within a janitor's reach.
+        if arena.directory().settings(taker.queue).lease != 0 {
+            if std::mem::take(&mut pace.is_hurried) || arena.cursors().is_solo(&taker.cursor) {
+                solo.resign(actor, taker.domain);
+                taker.cursor.set_swift(false);
+            }
             return;
         }
         if solo.offer(actor, taker.domain) {

@@ -47,6 +47,8 @@ pub struct Actor {
     pub(super) solo: u64,
     /// The solo word of the queue in which it first went solo, and the word for its takes there. At first, no word is that.
     pub(super) solo_in: (Inside, Word),
+    /// Its counter of finishes there.
+    pub(super) solo_finishes: Inside,
     /// The domains that it has joined for good.
     pub(super) domains: u64,
     /// Chances to go solo that it will let pass, and how many after that.
@@ -67,10 +69,11 @@ impl Actor {
             repeats: BTreeMap::new(),
             row: arena.geo.row_of(number),
             mark: arena.geo.inside(arena.geo.peer(number / 2) + peer::MARKS + usize::from(number % 2)),
-            writing: State::Writing { actor: number, claiming: false }.word(),
+            writing: State::Writing { actor: number, queue: 0, claiming: false }.word(),
             held: State::Held { actor: number, queue: 0, report: 0 }.word(),
             solo: u64::from(number) + 1,
             solo_in: (arena.geo.inside(header::SOLO), State::Invalid.word().reported(1)),
+            solo_finishes: arena.geo.inside(header::SOLO),
             domains: 0,
             solo_wait: (M::PATIENCE, M::PATIENCE),
             next_group: 0,
@@ -83,6 +86,12 @@ impl Actor {
     #[inline(always)]
     pub const fn number(&self) -> u16 {
         self.number
+    }
+
+    /// Makes the slots that it claims from now on be for `queue`.
+    #[inline(always)]
+    pub const fn write_for(&mut self, queue: u16) {
+        self.writing = State::Writing { actor: self.number, queue, claiming: false }.word();
     }
 
     /// The epoch of the ids that it makes.

@@ -219,7 +219,7 @@ impl<M: Machine> Attachments<'_, M> {
 
     /// How many blocks `content` needs as an attachment, in one run.
     pub fn size(self, content: &Content<'_>) -> Result<u32, Fault> {
-        let (count, sizes) = (self.arena.geo.blocks_for(OVERHEAD + content.shape()?.total()), self.arena.geo.sizes());
+        let (count, sizes) = (self.arena.geo.blocks_for(OVERHEAD + content.shape()?.total()), self.arena.now().sizes());
         if count as u64 > sizes.blocks.max(sizes.spare_blocks / 2) { Err(Fault::TooLarge) } else { Ok(count as u32) }
     }
 

@@ -158,7 +158,9 @@ impl<M: Machine> Contents<'_, M> {
     pub(super) fn run(self, block: u32, bytes: usize) -> Option<Range<u32>> {
         let first = block.checked_sub(1)?;
         let end = first as usize + self.arena.geo.blocks_for(bytes).max(1);
-        (end <= self.arena.geo.block_count() as usize).then_some(first..end as u32)
+        let is_known = |blocks: u32| first < blocks && end <= self.arena.geo.adjoining(first) as usize;
+        (is_known(self.arena.geo.known().block_count()) || is_known(self.arena.now().block_count()))
+            .then_some(first..end as u32)
     }
 
     /// Where content of `shape` lies that starts `prefix` words into `block`, which counts from one, and which blocks it has.

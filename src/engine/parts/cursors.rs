@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::actor::Actor;
-use super::parked::{Entry, View};
+use super::parked::{Entry, Order, View};
 use super::readers::{Peek, Reader};
 use super::rings::RINGS;
 use super::states::Front;
@@ -11,6 +11,7 @@ use crate::engine::Machine;
 use crate::engine::machine::{Pair, Words};
 use crate::engine::rules::Rule;
 use crate::format::directory::queue::{LEVELS, SOLO, VERSION};
+use crate::format::gate::QueueId;
 use crate::format::inside::Inside;
 use crate::format::record::Label;
 use crate::format::word::{PROMOTED, Place, State, TOP_LEVEL, Word};
@@ -36,6 +37,8 @@ impl Ring {
 #[derive(Debug)]
 pub struct Cursor {
     queue: u16,
+    /// That queue's, so that it finds nothing in a later one.
+    generation: u64,
     /// The queue's directory entry.
     entry: Inside,
     /// The word of the levels in use, as last seen, and how many those are.
@@ -82,7 +85,10 @@ impl Cursor {
     #[cold]
     #[inline(never)]
     fn sort(&mut self, in_use: u64) {
-        let key = |reader: &Reader| Reverse((in_use & RINGS & 1 << reader.place().level != 0, reader.place().level));
+        let order = self.parked.order();
+        let key = |reader: &Reader| {
+            Reverse((in_use & RINGS & 1 << reader.place().level != 0, order.urgency(reader.place().level)))
+        };
         self.readers.sort_unstable_by_key(key);
         (self.in_use, self.used, self.crowding) = (in_use, (in_use & RINGS).count_ones() as u8, None);
     }
@@ -122,6 +128,12 @@ view! {
 impl<'a, M: Machine> Cursors<'a, M> {
     /// A cursor at the front of a queue that exists.
     pub fn open(self, queue: u16) -> Cursor {
+        self.open_in(queue, Order::Delivery)
+    }
+
+    /// The same, for any order.
+    pub fn open_in(self, queue: u16, order: Order) -> Cursor {
+        let generation = self.arena.gates().id(queue).generation;
         let (geo, cells, view) = (&self.arena.geo, self.arena.cells(), self.arena.readers());
         let mut readers = [Reader::default(); 16];
         (1..=TOP_LEVEL).for_each(|level| readers[usize::from(level)] = view.open(queue, level));
@@ -130,6 +142,7 @@ impl<'a, M: Machine> Cursors<'a, M> {
         }
         let mut cursor = Cursor {
             queue,
+            generation,
             entry: geo.inside(geo.queue(queue)),
             in_use: 0,
             used: 0,
@@ -139,7 +152,7 @@ impl<'a, M: Machine> Cursors<'a, M> {
             crowding: None,
             crowding_every: CROWDING_EVERY.0,
             shares: true,
-            parked: View::new(queue, geo.slot_count(), self.arena.parked().version(queue)),
+            parked: View::new(queue, order, self.arena.now().slot_count(), self.arena.parked().version(queue)),
         };
         cursor.set_swift(false);
         cursor
@@ -163,7 +176,8 @@ impl<'a, M: Machine> Cursors<'a, M> {
     /// The front and the word of the next message, if the cursor is swift and that is in a run of its first ring.
     #[inline(always)]
     pub fn next_in_run(self, cursor: &Cursor) -> Option<(Front<impl Words + use<'a, M>>, Word)> {
-        let (head, entry) = (self.arena.readers().run_head(&cursor.readers[0])?, self.arena.mem.inside(cursor.entry));
+        let (head, entry) =
+            (self.arena.readers().run_head(&cursor.readers[0], true)?, self.arena.mem.inside(cursor.entry));
         // Both words only grow.
         let sum = entry.load(LEVELS, Pair::Cell).wrapping_add(entry.load(VERSION, Pair::Parked));
         (sum == cursor.swift).then_some(head)
@@ -330,16 +344,20 @@ impl<'a, M: Machine> Cursors<'a, M> {
             if cursor.parked.empty_at() == version {
                 return head;
             }
+            let id = QueueId { number: cursor.queue, generation: cursor.generation };
+            if self.arena.gates().of(id).is_err() && self.arena.obeys(Rule::TakerChecksGeneration) {
+                return None;
+            }
             let Some(entry) = parked.best(&mut cursor.parked, version) else { return head };
-            let place = entry.place(cursor.queue);
+            let (place, order) = (cursor.parked.place(entry), cursor.parked.order());
             let passed = place.level == PROMOTED || place.rank < cursor.position(place.level);
             let level = head.map_or(0, |head| Place::decode(head.word.0).level);
-            if level > place.level || (level == place.level && !passed) {
+            if order.urgency(level) > order.urgency(place.level) || (level == place.level && !passed) {
                 return head;
             }
             if passed || scanned_for == Some(entry) || !self.arena.obeys(Rule::ScanOnPastRank) {
                 let candidate = Candidate { slot: entry.slot, word: State::Parked(place).word(), ring: None };
-                return (!parked.is_waiting_at(entry.slot, place)).then_some(candidate);
+                return (order == Order::Dropping || !parked.is_waiting_at(entry.slot, place)).then_some(candidate);
             }
             // It was linked after the rings were scanned, and so may earlier messages have been.
             scanned_for = Some(entry);
@@ -353,7 +371,7 @@ impl<'a, M: Machine> Cursors<'a, M> {
             Some(_) => {}
             None => {
                 cursor.parked.pop();
-                self.arena.parked().clear_bit(cursor.queue, candidate.slot);
+                self.arena.parked().clear_bit(candidate.slot);
             }
         }
     }

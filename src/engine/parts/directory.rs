@@ -1,21 +1,24 @@
-//! The queue directory. Entries are only ever added, and creators of one name help each other.
+//! The queue directory: names and settings, and making a queue.
+//!
+//! A creator fills an entry of its own, and then shows the name. It takes that from any rival that has got no further, and
+//! yields to one that has. So a name is in one entry at most, and a creator that stops holds nobody up.
 
+use super::regions::Unadded;
 use super::{Soundness, put, require};
 use crate::engine::Machine;
 use crate::engine::machine::Pair;
 use crate::engine::rules::Rule;
 use crate::format::bits::{pack, unpack_text};
-use crate::format::directory::{NAME_WORDS, Settings, name_hash, queue};
+use crate::format::directory::{NAME_WORDS, Settings, Terms, Waits, area, name_hash, queue};
+use crate::format::gate::{GENERATION, Gate, Intake, Phase};
 
 /// Why a queue was not made.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Unmade {
     /// The directory is full.
     TooMany,
-    /// Its area could not be allocated, with this error number.
-    Area(i32),
-    /// A sync failed with this error number.
-    Sync(i32),
+    /// Its area could not be added, or a sync failed.
+    File(Unadded),
 }
 
 view! {
@@ -25,7 +28,15 @@ view! {
 
 impl<'a, M: Machine> Directory<'a, M> {
     fn load(self, queue: u16, offset: usize) -> u64 {
-        self.arena.mem.load(self.arena.geo.queue(queue) + offset, Pair::Directory)
+        self.arena.mem.load(self.arena.geo.details(queue) + offset, Pair::Directory)
+    }
+
+    fn store(self, queue: u16, offset: usize, words: &[u64]) {
+        for (index, &word) in
+            words.iter().enumerate().filter(|(index, word)| self.load(queue, offset + index) != **word)
+        {
+            self.arena.mem.store(self.arena.geo.details(queue) + offset + index, word, Pair::Directory);
+        }
     }
 
     /// The numbers of all entries, used or not.
@@ -33,122 +44,240 @@ impl<'a, M: Machine> Directory<'a, M> {
         0..self.arena.geo.sizes().queues as u16
     }
 
-    /// The entries that the file has an area for, whether or not a queue is in it yet.
-    pub fn areas(self) -> impl Iterator<Item = u16> + use<'a, M> {
-        self.numbers().take_while(move |&queue| self.arena.mem.has_area(queue))
+    /// The entries that the file has an area for, whether or not a queue is in it.
+    pub fn areas(self) -> std::ops::Range<u16> {
+        0..self.arena.regions().areas()
     }
 
-    /// Whether `queue` exists. Ask this of any queue number that comes from the file.
+    fn in_phase(self, wanted: fn(Phase) -> bool) -> impl Iterator<Item = u16> + use<'a, M> {
+        self.areas().filter(move |&queue| wanted(self.arena.gates().get(queue).phase))
+    }
+
+    /// Whether `queue` can have messages: it exists, or has been deleted. Ask this of any queue number that comes from the file.
     pub fn has(self, queue: u16) -> bool {
-        self.numbers().contains(&queue) && self.load(queue, queue::OPEN) != 0 && self.arena.mem.has_area(queue)
+        self.numbers().contains(&queue)
+            && matches!(self.arena.gates().get(queue).phase, Phase::Open | Phase::Ending | Phase::Deleted)
+            && self.areas().contains(&queue)
     }
 
     /// The queues that exist.
     pub fn queues(self) -> impl Iterator<Item = u16> + use<'a, M> {
-        self.numbers().filter(move |&queue| self.has(queue))
+        self.in_phase(|phase| matches!(phase, Phase::Open | Phase::Ending))
     }
 
     /// Those, and the ones that a rebuild would open. The word that opens a queue may not outlast a power cut.
     pub fn declared(self) -> impl Iterator<Item = u16> + use<'a, M> {
-        let is_declared = move |&queue: &u16| self.load(queue, queue::SETTINGS) | self.load(queue, queue::OPEN) != 0;
-        self.numbers().filter(is_declared).filter(move |&queue| self.arena.mem.has_area(queue))
+        self.in_phase(|phase| matches!(phase, Phase::Decided | Phase::Open | Phase::Ending))
     }
 
-    /// The name of a queue that exists.
+    /// The entries of queues that have been deleted, and are not yet free.
+    pub fn deleted(self) -> impl Iterator<Item = u16> + use<'a, M> {
+        self.in_phase(|phase| phase == Phase::Deleted)
+    }
+
+    /// The name in an entry that has an area. It is one queue's if the generation is the same before and after.
     pub fn name(self, queue: u16) -> String {
-        unpack_text(&self.arena.mem.load_many::<NAME_WORDS>(self.arena.geo.queue(queue) + queue::NAME))
+        unpack_text(&std::array::from_fn::<_, NAME_WORDS, _>(|index| self.load(queue, area::NAME + index)))
     }
 
     fn has_whole_name(self, queue: u16) -> bool {
-        self.load(queue, queue::NAME_HASH) == name_hash(&self.name(queue))
+        self.load(queue, area::NAME_HASH) == name_hash(&self.name(queue))
     }
 
-    /// The settings of a queue that exists.
+    /// A number that is higher for a queue which was made later.
+    pub fn born(self, queue: u16) -> u64 {
+        self.load(queue, area::BORN)
+    }
+
+    /// The settings of a queue that exists, for deliveries.
     pub fn settings(self, queue: u16) -> Settings {
         Settings::decode(self.arena.mem.load(self.arena.geo.queue(queue) + queue::SETTINGS, Pair::Relaxed))
     }
 
+    /// Milliseconds for which its dead letters stay, or zero for ever.
+    pub fn keep_dead(self, queue: u16) -> u64 {
+        self.load(queue, area::KEEP_DEAD)
+    }
+
+    /// Its retry schedule.
+    pub fn waits(self, queue: u16) -> Waits {
+        loop {
+            let revision = self.load(queue, area::REVISION);
+            let waits = Waits(std::array::from_fn(|index| self.load(queue, schedule(revision) + index)));
+            if self.load(queue, area::REVISION) == revision {
+                return waits;
+            }
+        }
+    }
+
+    /// All of its settings.
+    pub fn terms(self, queue: u16) -> Terms {
+        let (intake, keep_dead) = (self.arena.gates().get(queue).intake, self.keep_dead(queue));
+        Terms { settings: self.settings(queue), intake, keep_dead, waits: self.waits(queue) }
+    }
+
+    /// For an editor: stores a schedule beside the one in force. It must be on the disk before [`Directory::switch_waits`].
+    pub fn prepare_waits(self, queue: u16, waits: Waits) {
+        self.store(queue, schedule(self.load(queue, area::REVISION).wrapping_add(1)), &waits.0);
+    }
+
+    /// Puts that one in force.
+    pub fn switch_waits(self, queue: u16) {
+        self.store(queue, area::REVISION, &[self.load(queue, area::REVISION).wrapping_add(1)]);
+    }
+
+    /// For an editor: stores those of `terms` that are neither the schedule nor in the gate.
+    pub fn amend(self, queue: u16, terms: &Terms) {
+        put(&self.arena.mem, self.arena.geo.queue(queue) + queue::SETTINGS, terms.settings.encode());
+        self.store(queue, area::KEEP_DEAD, &[terms.keep_dead]);
+    }
+
+    /// The gate of an entry that shows `name`, and is not deleted.
+    fn gate_if_called(self, queue: u16, name: &str, hash: u64) -> Option<Gate> {
+        let gates = self.arena.gates();
+        loop {
+            let gate = Some(gates.get(queue)).filter(|gate| !matches!(gate.phase, Phase::Free | Phase::Deleted))?;
+            let is_called = self.load(queue, area::NAME_HASH) == hash && self.name(queue) == name;
+            if gates.get(queue).generation == gate.generation {
+                return is_called.then_some(gate);
+            }
+        }
+    }
+
+    /// The entries that show `name`, with their gates.
+    fn called(self, name: &str) -> impl Iterator<Item = (u16, Gate)> {
+        let hash = name_hash(name);
+        self.areas().filter_map(move |queue| Some((queue, self.gate_if_called(queue, name, hash)?)))
+    }
+
     /// The queue called `name`.
     pub fn find(self, name: &str) -> Option<u16> {
-        self.queues().find(|&queue| self.name(queue) == name)
+        self.called(name).find(|found| found.1.is_live()).map(|found| found.0)
     }
 
     /// Finds or makes the queue called `name`. If another creator gets there first, its settings stand.
-    ///
-    /// Every step can be repeated by anyone with the same name, so a creator that stops holds nobody up.
-    pub fn create(self, actor: u16, name: &str, settings: Settings) -> Result<u16, Unmade> {
-        if let Some(queue) = self.find(name) {
-            return Ok(queue);
+    pub fn create(self, actor: u16, name: &str, terms: impl Into<Terms>) -> Result<u16, Unmade> {
+        let (gates, terms) = (self.arena.gates(), terms.into());
+        loop {
+            match self.called(name).find(|found| found.1.phase != Phase::Claimed) {
+                Some((queue, gate)) if gate.is_live() => return Ok(queue),
+                Some((queue, gate)) => {
+                    // It is on the disk before any message: a rebuild opens every entry that is decided.
+                    self.sync(actor)?;
+                    gates.swap(queue, gate, gate.in_phase(Phase::Open));
+                }
+                None => self.propose(actor, name, &terms)?,
+            }
         }
-        let (mem, disk, mine) = (&self.arena.mem, self.arena.disk(), name_hash(name));
-        for queue in self.numbers() {
-            let at = self.arena.geo.queue(queue);
-            if ![0, mine].contains(&self.load(queue, queue::NAME_HASH)) {
-                continue;
+    }
+
+    fn sync(self, actor: u16) -> Result<(), Unmade> {
+        let disk = self.arena.disk();
+        disk.sync_if(true, actor, Rule::SyncQueue).map_err(|_| Unmade::File(Unadded::Sync(disk.sync_error())))
+    }
+
+    /// Fills the first entry that is free, or whose creator has gone, and tries to win the name for it.
+    fn propose(self, actor: u16, name: &str, terms: &Terms) -> Result<(), Unmade> {
+        let vacancy = |queue| {
+            Some(self.arena.gates().get(queue)).filter(|gate| matches!(gate.phase, Phase::Free | Phase::Claimed))
+        };
+        for queue in self.numbers().filter(|&queue| vacancy(queue).is_some()) {
+            self.arena.regions().make_area(actor, queue).map_err(Unmade::File)?;
+            let fill = || Some(self.fill(actor, queue, vacancy(queue)?, (name, terms)));
+            if let Some(filled) = self.arena.intents().edit(actor, queue, fill).flatten() {
+                return filled;
             }
-            mem.make_area(queue).map_err(Unmade::Area)?;
-            if mem.cas(at + queue::NAME_HASH, 0, mine, Pair::Directory).is_err_and(|found| found != mine) {
-                continue;
-            }
-            mem.store_many(at + queue::NAME, pack::<NAME_WORDS>(name.as_bytes()));
-            // The name reaches the disk before the settings, and both before any message: a rebuild
-            // opens every entry that has settings.
-            let sync = || disk.sync_if(true, actor, Rule::SyncQueue).map_err(|_| Unmade::Sync(disk.sync_error()));
-            sync()?;
-            _ = mem.cas(at + queue::SETTINGS, 0, settings.encode(), Pair::Directory);
-            sync()?;
-            mem.store(at + queue::OPEN, 1, Pair::Directory);
-            return Ok(queue);
         }
         Err(Unmade::TooMany)
     }
 
-    /// How many queue areas the file must hold, going by the entries that are whole.
-    pub fn areas_needed(self) -> usize {
-        let is_whole = |&queue: &u16| self.load(queue, queue::OPEN) != 0 && self.has_whole_name(queue);
-        self.numbers().rfind(is_whole).map_or(0, |queue| usize::from(queue) + 1)
+    fn fill(self, actor: u16, queue: u16, old: Gate, (name, terms): (&str, &Terms)) -> Result<(), Unmade> {
+        let (gates, generation) = (self.arena.gates(), GENERATION.get(GENERATION.put(old.generation + 1)));
+        let free = Gate { phase: Phase::Free, closed: false, intake: terms.intake, generation };
+        if !gates.swap(queue, old, free) {
+            return Ok(());
+        }
+        self.describe(queue, name, terms);
+        self.sync(actor)?;
+        let claimed = free.in_phase(Phase::Claimed);
+        gates.swap(queue, free, claimed);
+        let is_won = |(rival, gate): (u16, Gate)| {
+            rival == queue || (gate.phase == Phase::Claimed && gates.swap(rival, gate, gate.in_phase(Phase::Free)))
+        };
+        let has_name = self.called(name).all(is_won) || !self.arena.obeys(Rule::OneEntryForAName);
+        gates.swap(queue, claimed, claimed.in_phase(if has_name { Phase::Decided } else { Phase::Free }));
+        Ok(())
+    }
+
+    fn describe(self, queue: u16, name: &str, terms: &Terms) {
+        let latest = self.declared().map(|other| self.born(other)).max().unwrap_or(0);
+        self.rename(queue, name);
+        self.store(queue, area::BORN, &[latest.saturating_add(1)]);
+        self.amend(queue, terms);
+        self.prepare_waits(queue, terms.waits);
+        self.switch_waits(queue);
+        self.arena.totals().begin(queue);
+    }
+
+    fn rename(self, queue: u16, name: &str) {
+        self.store(queue, area::NAME, &pack::<NAME_WORDS>(name.as_bytes()));
+        self.store(queue, area::NAME_HASH, &[name_hash(name)]);
     }
 
     /// Checks an entry.
     pub fn audit(self, queue: u16) -> Soundness {
-        if self.load(queue, queue::OPEN) == 0 {
+        if matches!(self.arena.gates().get(queue).phase, Phase::Free | Phase::Claimed) {
             return Ok(());
         }
-        require(self.arena.mem.has_area(queue), "the file ends before its rings")?;
-        require(self.load(queue, queue::SETTINGS) != 0, "it has no settings")?;
+        require(self.areas().contains(&queue), "the file has no rings for it")?;
+        let settings = self.arena.mem.load(self.arena.geo.queue(queue) + queue::SETTINGS, Pair::Relaxed);
+        require(settings != 0, "it has no settings")?;
         require(self.has_whole_name(queue), "its name is damaged")
     }
 
-    /// For a rebuild: opens each queue that was declared, under a new name if its own is damaged, and empties the rest.
+    /// For a rebuild: opens each queue that was declared, under a new name if its own is damaged, and frees the rest.
     pub fn reset(self) {
-        let mem = &self.arena.mem;
+        let (mem, gates) = (&self.arena.mem, self.arena.gates());
+        for queue in self.numbers().filter(|&queue| !matches!(gates.get(queue).phase, Phase::Free | Phase::Claimed)) {
+            self.arena.regions().restore_areas(usize::from(queue) + 1);
+        }
         for queue in self.numbers() {
-            let at = self.arena.geo.queue(queue);
-            let [settings, open] = [queue::SETTINGS, queue::OPEN].map(|offset| self.load(queue, offset));
-            let exists = (settings != 0 || open != 0) && mem.has_area(queue);
-            if exists && !self.has_whole_name(queue) {
-                self.rename(queue, None);
+            let gate = gates.get(queue);
+            let phase = match gate.phase {
+                _ if !self.areas().contains(&queue) => Phase::Free,
+                // The disk can have this word, and not yet the deletion that freed its name.
+                Phase::Decided if self.find(&self.name(queue)).is_some() => Phase::Free,
+                Phase::Free | Phase::Claimed => Phase::Free,
+                Phase::Decided | Phase::Open | Phase::Ending => Phase::Open,
+                Phase::Deleted => Phase::Deleted,
+            };
+            if phase != Phase::Free && !self.has_whole_name(queue) {
+                self.rename(queue, &recovered(queue));
             }
-            if !exists {
-                put(mem, at + queue::NAME_HASH, 0);
-                put(mem, at + queue::SETTINGS, 0);
-            } else if settings == 0 {
-                put(mem, at + queue::SETTINGS, Settings::default().encode());
+            let at = self.arena.geo.queue(queue) + queue::SETTINGS;
+            if phase != Phase::Free && mem.load(at, Pair::Relaxed) == 0 {
+                put(mem, at, Settings::default().encode());
             }
-            put(mem, at + queue::OPEN, exists.into());
+            gates.restore(queue, gate.in_phase(phase));
         }
     }
 
-    /// For a migration: opens a queue in an empty entry, whose area exists. With no name, it gets a new one.
+    /// For a migration: opens a queue in an empty entry, which the file is long enough for. With no name, it gets a new one.
     pub fn restore(self, queue: u16, name: Option<&str>, settings: Settings) {
-        self.rename(queue, name);
-        put(&self.arena.mem, self.arena.geo.queue(queue) + queue::SETTINGS, settings.encode());
-        put(&self.arena.mem, self.arena.geo.queue(queue) + queue::OPEN, 1);
+        self.arena.regions().restore_areas(usize::from(queue) + 1);
+        self.describe(queue, &name.map_or_else(|| recovered(queue), Into::into), &settings.into());
+        self.arena.totals().doubt(queue);
+        self.arena
+            .gates()
+            .restore(queue, Gate { phase: Phase::Open, closed: false, intake: Intake::default(), generation: 1 });
     }
+}
 
-    fn rename(self, queue: u16, name: Option<&str>) {
-        let (at, name) = (self.arena.geo.queue(queue), name.map_or_else(|| format!("recovered-{queue}"), Into::into));
-        self.arena.mem.store_many(at + queue::NAME, pack::<NAME_WORDS>(name.as_bytes()));
-        put(&self.arena.mem, at + queue::NAME_HASH, name_hash(&name));
-    }
+/// The offset of the schedule for a revision.
+const fn schedule(revision: u64) -> usize {
+    area::SCHEDULES + (revision % 2) as usize * Waits::RUNS
+}
+
+fn recovered(queue: u16) -> String {
+    format!("recovered-{queue}")
 }

@@ -99,7 +99,7 @@ impl<M: Machine> Disk<'_, M> {
         put(mem, header::RESIDENCE, if arena.obeys(Rule::ResidenceLast) { 0 } else { site.residence });
         if self.healthy().is_err() && arena.obeys(Rule::RewriteAfterFailedSync) {
             // Linux may count a page that it failed to write as clean. No sync would write it.
-            for at in (0..arena.geo.file_words(0)).step_by(PAGE_WORDS) {
+            for at in (0..arena.regions().words()).step_by(PAGE_WORDS) {
                 mem.store(at, mem.load(at, Pair::Relaxed), Pair::Relaxed);
             }
         }

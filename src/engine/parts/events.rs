@@ -14,9 +14,9 @@ use crate::engine::Machine;
 use crate::engine::machine::Pair;
 use crate::format::bits::{pack, unpack};
 use crate::format::checksum::digest_words;
-use crate::format::geometry::EVENT_WORDS;
 use crate::format::header;
 use crate::format::record::{Head, Shape};
+use crate::format::stage::EVENT_WORDS;
 
 const FIXED_WORDS: usize = 5 + Head::WORDS;
 const SAMPLE_WORDS: usize = EVENT_WORDS - FIXED_WORDS;

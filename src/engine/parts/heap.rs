@@ -17,7 +17,7 @@ use crate::engine::machine::{Pair, Words};
 use crate::engine::rules::Rule;
 use crate::format::cell::Cell;
 use crate::format::record::{Blocks, Identity, Link};
-use crate::format::word::State;
+use crate::format::word::{State, Word};
 
 /// A run that takes this share of the heap, or more, is large.
 const LARGE_SHARE: u32 = 64;
@@ -62,11 +62,17 @@ view! {
 
 impl<'a, M: Machine> Heap<'a, M> {
     fn general(self) -> Range<u32> {
-        0..self.arena.geo.sizes().blocks as u32
+        0..self.arena.now().sizes().blocks as u32
     }
 
     fn spare(self) -> Range<u32> {
-        self.general().end..self.arena.geo.block_count()
+        let now = self.arena.now();
+        now.sizes().blocks as u32..now.block_count()
+    }
+
+    /// Whether `block` lies right after the one before it. The first of a stage does not.
+    fn adjoins(self, block: u32) -> bool {
+        block != 0 && block < self.arena.geo.adjoining(block - 1)
     }
 
     /// The owner word of `block`, if the block is free.
@@ -90,16 +96,23 @@ impl<'a, M: Machine> Heap<'a, M> {
     }
 
     fn still_owns(self, owner: Cell) -> bool {
+        let reclaims =
+            |word| self.arena.obeys(Rule::ReclaimOnAllocation) && self.arena.slots().reclaim(owner.slot() - 1, word);
+        self.holder(owner).is_some_and(|word| !reclaims(word))
+    }
+
+    /// The word of the slot that `owner` names, if that still has the message.
+    fn holder(self, owner: Cell) -> Option<Word> {
         let (arena, slot) = (self.arena, owner.slot().wrapping_sub(1));
-        if slot >= arena.geo.slot_count() {
-            return false;
+        if !arena.has_slot(slot) {
+            return None;
         }
         // The owner word was read first. So a slot that is now free, or being filled by someone who has
         // not begun to claim, has moved on from that birth.
         let word = arena.states().word(slot);
-        !matches!(word.state(), State::Free | State::Writing { claiming: false, .. })
-            && owner.ahead_of(arena.headers().life(slot)) == 0
-            && !(arena.obeys(Rule::ReclaimOnAllocation) && arena.slots().reclaim(slot, word))
+        let has_it = !matches!(word.state(), State::Free | State::Writing { claiming: false, .. })
+            && owner.ahead_of(arena.headers().life(slot)) == 0;
+        has_it.then_some(word)
     }
 
     /// Claims blocks for a new message's content. Content that needs one tries its slot's home block first.
@@ -159,16 +172,16 @@ impl<'a, M: Machine> Heap<'a, M> {
     /// Whether a push could claim blocks for `bytes` now.
     pub fn has_room_for(self, bytes: usize, admission: Admission) -> bool {
         let (count, mut run) = (self.arena.geo.blocks_for(bytes) as u32, 0);
-        let ends_run = |free: bool| {
-            run = if free { run + 1 } else { 0 };
+        let ends_run = |(free, block): (bool, u32)| {
+            run = if free { if self.adjoins(block) { run + 1 } else { 1 } } else { 0 };
             run == count
         };
-        (self.vacancies(self.general()).any(ends_run) || self.has_pieces_for(self.general(), bytes))
+        (self.vacancies(self.general()).zip(0..).any(ends_run) || self.has_pieces_for(self.general(), bytes))
             && (!self.arena.flags().is_raised(Flag::HeapDebt) || self.admits(count, admission))
     }
 
     fn admits(self, count: u32, admission: Admission) -> bool {
-        let needed = admission.floor(self.arena.geo.sizes().spare_blocks) + count as usize;
+        let needed = admission.floor(self.arena.now().sizes().spare_blocks) + count as usize;
         let mut free = self.vacancies((0..self.spare().end).rev()).filter(|&free| free);
         !self.arena.obeys(Rule::KeepReserve) || free.nth(needed - 1).is_some()
     }
@@ -205,7 +218,8 @@ impl<'a, M: Machine> Heap<'a, M> {
         let (mut memo, mut run) = (Memo::default(), 0);
         for step in 0..span.len() as u32 {
             let block = if from_top { span.end - 1 - step } else { span.start + step };
-            run = if self.free_block(block, &mut memo).is_some() { run + 1 } else { 0 };
+            let follows = self.adjoins(block + u32::from(from_top));
+            run = if self.free_block(block, &mut memo).is_some() { if follows { run + 1 } else { 1 } } else { 0 };
             if run == count {
                 let first = if from_top { block } else { block + 1 - count };
                 let taken =
@@ -231,12 +245,12 @@ impl<'a, M: Machine> Heap<'a, M> {
     /// Whether the free blocks of `span` would hold `bytes` in pieces. What needs one block has no use for them.
     fn has_pieces_for(self, span: Range<u32>, bytes: usize) -> bool {
         let (block_size, mut room, mut in_piece) = (self.arena.geo.sizes().block_size as usize, 0, false);
-        let is_enough = |free: bool| {
-            room += if free { block_size - if in_piece { 0 } else { LINK_BYTES } } else { 0 };
+        let is_enough = |(free, block): (bool, u32)| {
+            room += if free { block_size - if in_piece && self.adjoins(block) { 0 } else { LINK_BYTES } } else { 0 };
             in_piece = free;
             room >= bytes
         };
-        bytes > block_size && self.vacancies(span).any(is_enough)
+        bytes > block_size && self.vacancies(span.clone()).zip(span).any(is_enough)
     }
 
     /// Claims the lowest free blocks of `span`, and links them.
@@ -251,7 +265,7 @@ impl<'a, M: Machine> Heap<'a, M> {
             self.arena.mem.store(at, Link { blocks: piece.len() as u32, next }.encode(), Pair::Relaxed);
         };
         for block in span.filter(|&block| self.take_block(block, owner, &mut memo)) {
-            if piece.is_empty() || piece.end != block {
+            if piece.is_empty() || piece.end != block || !self.adjoins(block) {
                 first.into_iter().for_each(|first| link(first, &piece, block));
                 (piece.start, room) = (block, room - LINK_BYTES as isize);
             }
@@ -273,12 +287,29 @@ impl<'a, M: Machine> Heap<'a, M> {
     pub(super) fn pieces(self, first: u32, prefix: usize) -> impl Iterator<Item = Range<u32>> + use<'a, M> {
         let (geo, mut next) = (&self.arena.geo, Some((first, prefix)));
         std::iter::from_fn(move || {
-            let (start, prefix) = next.take().filter(|&(start, _)| start < geo.block_count())?;
+            let (start, prefix) = next.take().filter(|&(start, _)| start < self.arena.now().block_count())?;
             let link = Link::decode(self.arena.mem.load(geo.block(start) + prefix, Pair::Relaxed));
-            let end = Some(start + link.blocks).filter(|&end| end > start && end <= geo.block_count())?;
+            let end = Some(start + link.blocks).filter(|&end| end > start && end <= geo.adjoining(start))?;
             next = (link.next >= end).then_some((link.next, 0));
             Some(start..end)
         })
+    }
+
+    /// For each block in use, the slot of its owner.
+    pub fn owners(self) -> impl Iterator<Item = u32> + use<'a, M> {
+        let (arena, mut alive) = (self.arena, 0);
+        (0..arena.now().block_count()).filter_map(move |block| {
+            let owner = Cell(arena.mem.load(arena.geo.owner(block), Pair::Block));
+            if owner.0 != 0 && owner.0 != alive && self.holder(owner).is_some() {
+                alive = owner.0;
+            }
+            (owner.0 != 0 && owner.0 == alive).then(|| owner.slot() - 1)
+        })
+    }
+
+    /// How many blocks are in use.
+    pub fn used(self) -> usize {
+        self.owners().count()
     }
 
     /// Frees blocks ahead of their owner's end. Nobody may still read them.

@@ -7,12 +7,18 @@ pub mod flags;
 pub mod shortlist;
 
 pub mod disk;
-pub mod reach;
+pub mod regions;
 
 pub mod cells;
-pub mod directory;
 pub mod peers;
+pub mod reach;
+pub mod totals;
+
+pub mod gates;
+pub mod intents;
 pub mod rows;
+
+pub mod directory;
 
 pub mod runs;
 pub mod solo;

@@ -1,9 +1,12 @@
 //! The parked set: a queue's ready messages that wait outside a ring. A message of a FIFO queue that waits for a
 //! retry is in it too, and no taker passes it.
 //!
-//! A bitmap says which slots may be in it. A version counts parkings, and a short log says which slot
+//! One bitmap says which slots may be in any queue's. A version counts a queue's parkings, and a short log says which slot
 //! each recent version was for, so a taker that keeps up never rescans. Each taker holds the best
 //! entries in a [`View`] of its own.
+//!
+//! A store that has grown can hold more messages than a ring, and parks the rest. A rescan of those takes longer than the
+//! log lasts, so it also has a *spill*: a long log for all queues, in which entries may be missing.
 
 use super::actor::Actor;
 use super::shortlist::Shortlist;
@@ -13,8 +16,8 @@ use crate::engine::machine::Pair;
 use crate::engine::rules::Rule;
 use crate::format::cell::Cell;
 use crate::format::directory::queue;
-use crate::format::geometry::PARKED_PER_WORD;
-use crate::format::word::{PROMOTED, Place, RANK, State};
+use crate::format::stage::PARKED_PER_WORD;
+use crate::format::word::{PROMOTED, Place, RANK, State, TOP_LEVEL};
 
 /// The most entries in a view: 512 KiB.
 const VIEW_LIMIT: usize = 32 * 1024;
@@ -41,9 +44,28 @@ impl Entry {
     }
 
     /// Its place in `queue`, with the widened rank.
-    pub(super) const fn place(self, queue: u16) -> Place {
+    const fn place(self, queue: u16) -> Place {
         let level = 15 - (self.key >> 60) as u8;
         Place { queue, level, rank: if level == PROMOTED { !self.key } else { self.key } & ORDINAL }
+    }
+}
+
+/// The order in which a cursor meets messages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// That of takes.
+    Delivery,
+    /// The lowest level first, and the oldest first in each. It leaves out those that are promoted.
+    Dropping,
+}
+
+impl Order {
+    /// A number that is higher for a level which comes earlier. Applied to that number, it gives the level again.
+    pub(super) const fn urgency(self, level: u8) -> u8 {
+        match (self, level) {
+            (Self::Dropping, 1..=TOP_LEVEL) => TOP_LEVEL + 1 - level,
+            _ => level,
+        }
     }
 }
 
@@ -51,6 +73,7 @@ impl Entry {
 #[derive(Debug)]
 pub struct View {
     queue: u16,
+    order: Order,
     version: u64,
     /// The same, if nothing is parked or pending as of then. Otherwise a version that is past.
     empty_at: u64,
@@ -62,9 +85,27 @@ pub struct View {
 
 impl View {
     /// A view that scans the set at its first use. The set's version is `version` or later.
-    pub(super) fn new(queue: u16, slots: u32, version: u64) -> Self {
+    pub(super) fn new(queue: u16, order: Order, slots: u32, version: u64) -> Self {
         let best = Shortlist::new(VIEW_LIMIT.min(2 * slots as usize));
-        Self { queue, version: 0, empty_at: version.wrapping_sub(1), needs_scan: true, best, pending: Vec::new() }
+        Self {
+            queue,
+            order,
+            version: 0,
+            empty_at: version.wrapping_sub(1),
+            needs_scan: true,
+            best,
+            pending: Vec::new(),
+        }
+    }
+
+    pub(super) const fn order(&self) -> Order {
+        self.order
+    }
+
+    /// The place of one of its entries.
+    pub(super) const fn place(&self, entry: Entry) -> Place {
+        let place = entry.place(self.queue);
+        Place { level: self.order.urgency(place.level), ..place }
     }
 
     pub(super) fn preallocate(&mut self) {
@@ -88,14 +129,14 @@ const fn bit(slot: u32) -> u64 {
     1 << (slot % PARKED_PER_WORD)
 }
 
-/// Whether a slot in this state may be, or may be about to be, in the set of `queue`.
-const fn may_be_parked(state: State, queue: u16) -> bool {
-    match state {
-        State::Ready(place) | State::Parked(place) => place.queue == queue,
-        State::Delayed { queue: its, in_place, .. } => in_place && its == queue,
-        State::Moving(_) => true,
-        _ => false,
-    }
+/// Whether a slot in this state may be, or may be about to be, in some queue's set.
+const fn may_be_parked(state: State) -> bool {
+    matches!(state, State::Ready(_) | State::Parked(_) | State::Delayed { in_place: true, .. } | State::Moving(_))
+}
+
+/// What a version of `queue` is called in the spill.
+const fn spilled(queue: u16, version: u64) -> u64 {
+    version << 10 | queue as u64
 }
 
 view! {
@@ -111,7 +152,7 @@ impl<M: Machine> Parked<'_, M> {
     /// Puts a slot in the set of `queue`. The change of its word comes afterwards, so a parker that dies leaves at
     /// worst a stale bit.
     pub fn add(self, queue: u16, slot: u32) {
-        let was_set = self.set_bit(queue, slot);
+        let was_set = self.set_bit(slot);
         if !was_set || self.arena.obeys(Rule::AlwaysBumpVersion) {
             self.log(queue, slot);
         }
@@ -147,8 +188,8 @@ impl<M: Machine> Parked<'_, M> {
     }
 
     /// Sets a slot's bit, and says whether it was set already. The counter defeats a clear in progress.
-    pub fn set_bit(self, queue: u16, slot: u32) -> bool {
-        let (mem, at) = (&self.arena.mem, self.arena.geo.parked(queue, slot));
+    pub fn set_bit(self, slot: u32) -> bool {
+        let (mem, at) = (&self.arena.mem, self.arena.geo.parked(slot));
         let count = u64::from(self.arena.obeys(Rule::CountBitmapSets)) << PARKED_PER_WORD;
         let mut bits = mem.load(at, Pair::Parked);
         while let Err(found) = mem.cas(at, bits, (bits | bit(slot)).wrapping_add(count), Pair::Parked) {
@@ -158,8 +199,8 @@ impl<M: Machine> Parked<'_, M> {
     }
 
     /// Whether a slot's bit is set.
-    pub fn has_bit(self, queue: u16, slot: u32) -> bool {
-        self.arena.mem.load(self.arena.geo.parked(queue, slot), Pair::Parked) & bit(slot) != 0
+    pub fn has_bit(self, slot: u32) -> bool {
+        self.arena.mem.load(self.arena.geo.parked(slot), Pair::Parked) & bit(slot) != 0
     }
 
     /// Writes the log entry for the next version, and then bumps the version. Anyone who finds that
@@ -177,18 +218,38 @@ impl<M: Machine> Parked<'_, M> {
                 && mem.cas(geo.log(queue, next), old.0, Cell::new(next, slot).0, Pair::Parked).is_ok();
             _ = mem.cas(geo.queue(queue) + queue::VERSION, version, next, Pair::Parked);
             if mine {
-                return;
+                let entry = Cell::new(spilled(queue, next), slot);
+                return self.in_spill(queue, next).into_iter().for_each(|at| mem.store(at, entry.0, Pair::Parked));
             }
         }
     }
 
+    /// Raises the version of `queue`, so that no taker goes on without a thorough look.
+    pub fn disturb(self, queue: u16) {
+        self.log(queue, 0);
+    }
+
+    /// The word of the spill for a version, if there is a spill. Queues start far apart.
+    fn in_spill(self, queue: u16, version: u64) -> Option<usize> {
+        let spill = Some(self.arena.geo.spill()).filter(|spill| !spill.is_empty())?;
+        Some(spill.start + ((version as usize).wrapping_add(0x9e37_79b9 * usize::from(queue)) & (spill.len() - 1)))
+    }
+
+    /// The slot that was parked at `version`, if that is still known.
+    fn logged(self, queue: u16, version: u64) -> Option<u32> {
+        let entry = |at: usize, serial: u64| {
+            Some(Cell(self.arena.mem.load(at, Pair::Parked))).filter(|entry| entry.ahead_of(serial) == 0)
+        };
+        let from_spill = || entry(self.in_spill(queue, version)?, spilled(queue, version)).filter(|entry| entry.0 != 0);
+        entry(self.arena.geo.log(queue, version), version).or_else(from_spill).map(Cell::slot)
+    }
+
     /// Clears a slot's bit, unless the slot is parked or may be about to be.
-    pub fn clear_bit(self, queue: u16, slot: u32) {
-        let (mem, at) = (&self.arena.mem, self.arena.geo.parked(queue, slot));
+    pub fn clear_bit(self, slot: u32) {
+        let (mem, at) = (&self.arena.mem, self.arena.geo.parked(slot));
         let mut bits = mem.load(at, Pair::Parked);
         let keeps = |state: State| {
-            may_be_parked(state, queue)
-                && (self.arena.obeys(Rule::KeepPendingBits) || matches!(state, State::Parked(_)))
+            may_be_parked(state) && (self.arena.obeys(Rule::KeepPendingBits) || matches!(state, State::Parked(_)))
         };
         while bits & bit(slot) != 0 && !keeps(self.arena.states().get(slot)) {
             match mem.cas(at, bits, bits & !bit(slot), Pair::Parked) {
@@ -222,6 +283,7 @@ impl<M: Machine> Parked<'_, M> {
         }
         view.version = version;
         if let (None, Some(floor)) = (view.best.first(), view.best.horizon()) {
+            view.best.allow(VIEW_LIMIT.min(2 * self.arena.now().slot_count() as usize));
             self.scan(view, floor);
         }
         let best = view.best.first();
@@ -233,50 +295,52 @@ impl<M: Machine> Parked<'_, M> {
     /// Examines each slot parked since the view's version. Returns false if the log no longer has them all.
     fn replay_log(self, view: &mut View, version: u64) -> bool {
         let behind = version.wrapping_sub(view.version);
-        behind <= self.arena.geo.sizes().log
+        behind <= self.arena.geo.sizes().log.max(self.arena.geo.spill().len() as u64)
             && (1..=behind).all(|step| {
-                let version = view.version.wrapping_add(step);
-                let entry = Cell(self.arena.mem.load(self.arena.geo.log(view.queue, version), Pair::Parked));
-                let found = entry.ahead_of(version) == 0;
-                if found {
-                    self.examine(view, entry.slot(), Entry::default());
-                }
-                found
+                let slot = self.logged(view.queue, view.version.wrapping_add(step));
+                slot.map(|slot| self.examine(view, slot, Entry::default())).is_some()
             })
     }
 
     fn scan(self, view: &mut View, floor: Entry) {
         view.best.clear();
         for first in self.arena.reach().chunks(PARKED_PER_WORD).map(|chunk| chunk * PARKED_PER_WORD) {
-            let bits = self.arena.mem.load(self.arena.geo.parked(view.queue, first), Pair::Parked) as u32;
+            let bits = self.arena.mem.load(self.arena.geo.parked(first), Pair::Parked) as u32;
             set_bits(bits.into()).for_each(|offset| self.examine(view, first + offset, floor));
         }
     }
 
     fn examine(self, view: &mut View, slot: u32, floor: Entry) {
-        if slot >= self.arena.geo.slot_count() {
+        if !self.arena.has_slot(slot) {
             return;
         }
         let state = self.arena.states().get(slot);
         match self.place_of(slot, state) {
             Some(place) if place.queue == view.queue => {
-                let entry = Entry::new(self.widen(place), slot);
-                if entry >= floor {
+                let entry = Entry::new(Place { level: view.order.urgency(place.level), ..self.widen(place) }, slot);
+                if entry >= floor && (view.order == Order::Delivery || place.in_ring()) {
                     view.best.offer(entry);
                 }
             }
-            _ if !may_be_parked(state, view.queue) => self.clear_bit(view.queue, slot),
+            _ if !may_be_parked(state) => self.clear_bit(slot),
+            _ if state.queue() != Some(view.queue) && !matches!(state, State::Moving(_)) => {}
             _ if view.pending.contains(&slot) => {}
             _ if view.pending.len() < PENDING_LIMIT => view.pending.push(slot),
             _ => view.needs_scan = true,
         }
     }
 
-    /// For a rebuild: empties the set of `queue`.
-    pub fn reset(self, queue: u16) {
-        let (mem, geo) = (&self.arena.mem, &self.arena.geo);
-        put(mem, geo.queue(queue) + queue::VERSION, 0);
-        (0..geo.sizes().log).for_each(|version| put(mem, geo.log(queue, version), 0));
-        (0..geo.slot_count()).step_by(PARKED_PER_WORD as usize).for_each(|slot| put(mem, geo.parked(queue, slot), 0));
+    /// For a rebuild: empties every set.
+    pub fn reset(self) {
+        let (mem, geo, slots) = (&self.arena.mem, &self.arena.geo, 0..self.arena.now().slot_count());
+        for queue in self.arena.directory().areas() {
+            put(mem, geo.queue(queue) + queue::VERSION, 0);
+            (0..geo.sizes().log).for_each(|version| put(mem, geo.log(queue, version), 0));
+        }
+        slots
+            .step_by(PARKED_PER_WORD as usize)
+            .map(|slot| geo.parked(slot))
+            .chain(geo.spill())
+            .for_each(|at| put(mem, at, 0));
     }
 }

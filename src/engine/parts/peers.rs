@@ -15,12 +15,13 @@ view! {
 impl<'a, M: Machine> Peers<'a, M> {
     /// The numbers of all entries, used or not.
     pub fn numbers(self) -> std::ops::Range<u16> {
-        0..self.arena.geo.sizes().peers as u16
+        0..self.arena.now().sizes().peers as u16
     }
 
     /// How many entries may be in use.
     pub fn seen(self) -> u16 {
-        self.arena.mem.load(header::PEERS_SEEN, Pair::Directory).min(self.arena.geo.sizes().peers) as u16
+        let seen = self.arena.mem.load(header::PEERS_SEEN, Pair::Directory);
+        if seen <= self.arena.geo.known().sizes().peers { seen as u16 } else { self.numbers().end }
     }
 
     /// The actors of those entries, in rising order.

@@ -9,6 +9,7 @@ use super::{Soundness, require};
 use crate::engine::Machine;
 use crate::engine::machine::Pair;
 use crate::format::header;
+use crate::format::stage::Stage;
 
 /// The word for a number of slots. Its halves check each other, since too small a number would hide messages.
 const fn encode(slots: u32) -> u64 {
@@ -27,16 +28,22 @@ impl<'a, M: Machine> Reach<'a, M> {
 
     /// The end of the general slots that may hold anything.
     pub fn end(self) -> u32 {
-        let (word, capacity) = (self.word(), self.arena.geo.capacity());
+        self.end_at(self.word(), self.arena.now())
+    }
+
+    /// The reserves of earlier stages are general slots now, and may be in use.
+    fn end_at(self, word: u64, now: &Stage) -> u32 {
         // The word is not synced, and a reader that cannot rebuild may be looking at what a power cut left.
-        if word == encode(word as u32) && !self.arena.mem.is_read_only() { capacity.min(word as u32) } else { capacity }
+        let is_known = word == encode(word as u32) && !self.arena.mem.is_read_only();
+        if is_known { now.capacity().min(now.former_slots().max(word as u32)) } else { now.capacity() }
     }
 
     /// Brings more slots into use if the end is still `end`, and says whether there are any beyond it.
     pub fn extend(self, end: u32) -> bool {
-        let capacity = self.arena.geo.capacity();
-        if end < capacity {
-            _ = self.arena.mem.cas(header::REACH, encode(end), encode(capacity.min(end.max(1) * 2)), Pair::Hint);
+        let (word, now) = (self.word(), self.arena.now());
+        let capacity = now.capacity();
+        if end < capacity && self.end_at(word, now) == end {
+            _ = self.arena.mem.cas(header::REACH, word, encode(capacity.min(end.max(1) * 2)), Pair::Hint);
         }
         end < self.end()
     }
@@ -44,13 +51,13 @@ impl<'a, M: Machine> Reach<'a, M> {
     /// Says that no general slot from `end` on holds anything. Nobody else is attached.
     pub fn reset(self, end: u32) {
         let end = end.next_power_of_two().max(self.arena.geo.sizes().window as u32);
-        super::put(&self.arena.mem, header::REACH, encode(end.min(self.arena.geo.capacity())));
+        super::put(&self.arena.mem, header::REACH, encode(end.min(self.arena.now().capacity())));
     }
 
     /// The general slots in use, and the reserves.
     fn ranges(self) -> [Range<u32>; 2] {
-        let geo = &self.arena.geo;
-        [0..self.end(), geo.capacity()..geo.slot_count()]
+        let (word, now) = (self.word(), self.arena.now());
+        [0..self.end_at(word, now), now.capacity()..now.slot_count()]
     }
 
     /// Every slot that may hold anything.
@@ -73,7 +80,7 @@ impl<'a, M: Machine> Reach<'a, M> {
     /// Checks the word.
     pub fn audit(self) -> Soundness {
         let slots = self.word() as u32;
-        let sound = self.word() == encode(slots) && (1..=self.arena.geo.capacity()).contains(&slots);
+        let sound = self.word() == encode(slots) && (1..=self.arena.now().capacity()).contains(&slots);
         require(sound, "its count of slots in use is damaged")
     }
 }

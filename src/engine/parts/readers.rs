@@ -111,11 +111,13 @@ impl<'a, M: Machine> Readers<'a, M> {
         reader.watched = UNWATCHED;
     }
 
-    /// The front and the word of the message at the reader's position, if that is in a run and is not pinned.
+    /// The front and the word of the message at the reader's position, if that is in a run and is not pinned. With
+    /// `early`, it must also be in a slot that the store was made with.
     #[inline(always)]
-    pub(super) fn run_head(self, reader: &Reader) -> Option<(Front<impl Words + use<'a, M>>, Word)> {
+    pub(super) fn run_head(self, reader: &Reader, early: bool) -> Option<(Front<impl Words + use<'a, M>>, Word)> {
         let (slot, word) = reader.in_run(Some(reader.position).filter(|&position| position < reader.run_end)?);
-        let front = self.arena.states().front_of(self.arena.geo.try_slot(slot)?);
+        let slot = if early { self.arena.geo.early_slot(slot) } else { self.arena.geo.try_slot(slot) };
+        let front = self.arena.states().front_of(slot?);
         (front.word() == word).then_some((front, word))
     }
 
@@ -124,14 +126,14 @@ impl<'a, M: Machine> Readers<'a, M> {
     pub(super) fn peek(self, reader: &Reader, is_solo: impl FnOnce() -> bool) -> Peek {
         let (mem, geo, position) = (&self.arena.mem, &self.arena.geo, reader.position);
         if position < reader.run_end {
-            return match self.run_head(reader) {
+            return match self.run_head(reader, false) {
                 Some((front, word)) => Peek::Names(front.number(), word),
                 None if mem.inside(reader.run_cell).load(0, Pair::Cell) == reader.watched.0 && is_solo() => Peek::End,
                 None => Peek::Unclear,
             };
         }
         match RingCell(mem.load(geo.cell(reader.ring, position), Pair::Cell)).past(geo.first_cell(position)) {
-            slot if (slot as u64) < geo.slot_count().into() => Peek::Names(slot as u32, reader.word()),
+            slot if (slot as u64) < geo.known().slot_count().into() => Peek::Names(slot as u32, reader.word()),
             ..0 => Peek::End,
             _ => Peek::Unclear,
         }
@@ -141,7 +143,7 @@ impl<'a, M: Machine> Readers<'a, M> {
     pub(super) fn search(self, reader: &mut Reader, is_solo: impl Fn() -> bool) -> Option<u32> {
         loop {
             match self.jump(reader, 0) {
-                Sight::Single(slot) if slot < self.arena.geo.slot_count() => return Some(slot),
+                Sight::Single(slot) if self.arena.has_slot(slot) => return Some(slot),
                 Sight::Run(cell) => match self.search_run(reader, cell, &is_solo) {
                     None if cell.kind() == Kind::Shut => reader.position = reader.run_end,
                     found => return found,
@@ -175,6 +177,8 @@ impl<'a, M: Machine> Readers<'a, M> {
                     reader.position = overwritten.wrapping_add(1).max(cells.head_hint(queue, level));
                 }
                 Sight::Run(cell) => {
+                    // The quick looks check its slots against the stages that are known.
+                    self.arena.has_slot(cell.slot());
                     let start = geo.span_start(reader.position);
                     reader.run_end = start.wrapping_add(geo.span());
                     reader.run_ready = reader.ready.ranked(start).0.wrapping_sub(start);
@@ -194,7 +198,7 @@ impl<'a, M: Machine> Readers<'a, M> {
         let (start, position) = (self.arena.geo.span_start(reader.position), reader.position);
         let is_live = |&position: &u64| {
             let (slot, word) = reader.in_run(position);
-            slot < self.arena.geo.slot_count() && self.arena.states().word(slot).unpinned() == word
+            self.arena.has_slot(slot) && self.arena.states().word(slot).unpinned() == word
         };
         if !is_live(&position) {
             if cell.kind() != Kind::Shut && position > start && start >= reader.solo_from && is_solo() {

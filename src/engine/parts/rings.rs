@@ -91,7 +91,7 @@ impl<'a, M: Machine> Rings<'a, M> {
 
     /// Whether `slot`, which the cell for `place` names, waits there.
     pub(super) fn is_live(self, slot: u32, place: Place) -> bool {
-        slot < self.arena.geo.slot_count() && self.arena.states().word(slot).unpinned() == State::Ready(place).word()
+        self.arena.has_slot(slot) && self.arena.states().word(slot).unpinned() == State::Ready(place).word()
     }
 
     /// Moves the cursor to a position that can be written.
@@ -377,7 +377,6 @@ impl<'a, M: Machine> Rings<'a, M> {
             }
             put(mem, geo.head_hint(queue, level), end);
             put(mem, geo.tail_hint(queue, level), end);
-            self.arena.runs().reset(queue, level);
             levels |= u64::from(end != 0) << level;
         }
         put(mem, geo.queue(queue) + queue::LEVELS, levels);

@@ -30,7 +30,7 @@ impl<'a, M: Machine> Rows<'a, M> {
     /// The same, but if the actor uses `slot` already, nothing changes and this gives false. Otherwise its turn is zero.
     #[inline(always)]
     pub fn enter_first(self, actor: &Actor, slot: Slot) -> bool {
-        let (word, bit) = (self.arena.mem.inside(self.arena.geo.row_word(actor.row, slot)), bit(slot.number()));
+        let (word, bit) = (self.arena.mem.inside(self.arena.geo.row_word(&actor.row, slot)), bit(slot.number()));
         let before = word.load(0, Pair::Relaxed);
         if before & bit == 0 && self.arena.obeys(Rule::BitBeforeWord) {
             // A release, because it also carries the bits cleared before it.
@@ -50,14 +50,14 @@ impl<'a, M: Machine> Rows<'a, M> {
     /// The same, where the use is known to be its only one.
     #[inline(always)]
     pub(super) fn leave_last(self, actor: &Actor, slot: Slot) {
-        let word = self.arena.mem.inside(self.arena.geo.row_word(actor.row, slot));
+        let word = self.arena.mem.inside(self.arena.geo.row_word(&actor.row, slot));
         word.store(0, word.load(0, Pair::Relaxed) & !bit(slot.number()), Pair::Row);
     }
 
     /// Whether `actor` has the bit of `slot`.
     #[inline]
     pub fn has(self, actor: u16, slot: u32) -> bool {
-        self.arena.mem.load(self.arena.geo.row(actor) + slot as usize / 64, Pair::Row) & bit(slot) != 0
+        self.arena.mem.load(self.arena.geo.row(actor, slot), Pair::Row) & bit(slot) != 0
     }
 
     /// The actors that have the bit of `slot`, dead ones included.
@@ -81,15 +81,18 @@ impl<'a, M: Machine> Rows<'a, M> {
 
     /// The slots whose bits `actor` has.
     pub fn slots_of(self, actor: u16) -> impl Iterator<Item = u32> + use<'a, M> {
-        let (arena, row) = (self.arena, self.arena.geo.row(actor));
-        let bits =
-            move |word: u32| set_bits(arena.mem.load(row + word as usize, Pair::Row)).map(move |bit| 64 * word + bit);
-        arena.reach().chunks(64).flat_map(bits).filter(move |&slot| slot < arena.geo.slot_count())
+        let arena = self.arena;
+        let bits = move |word: u32| {
+            set_bits(arena.mem.load(arena.geo.row(actor, 64 * word), Pair::Row)).map(move |bit| 64 * word + bit)
+        };
+        arena.reach().chunks(64).flat_map(bits).filter(move |&slot| arena.has_slot(slot))
     }
 
     /// For a rebuild: clears every bit.
     pub fn reset(self) {
-        let geo = &self.arena.geo;
-        (geo.row(0)..geo.row(2 * geo.sizes().peers as u16)).for_each(|at| put(&self.arena.mem, at, 0));
+        let (arena, slots) = (self.arena, (0..self.arena.now().slot_count()).step_by(64));
+        for actor in 0..2 * arena.peers().numbers().end {
+            slots.clone().for_each(|slot| put(&arena.mem, arena.geo.row(actor, slot), 0));
+        }
     }
 }

@@ -15,12 +15,11 @@
 //! So either takers see the message before they pass its position, or its producer sees that they may not have. The
 //! producer stores only to its own slot, so it can be paused at any step, and nobody waits for it.
 
-use super::cells::Sight;
 use crate::engine::Machine;
 use crate::engine::machine::{Barrier, Pair, Words};
 use crate::engine::rules::Rule;
 use crate::format::inside::{Inside, Slot, Stretch};
-use crate::format::ring::{Gaps, Kind, RingCell};
+use crate::format::ring::{Kind, RingCell};
 use crate::format::word::{Place, State, Word};
 
 /// The most spans that a producer lets pass between two tries at a run.
@@ -35,9 +34,6 @@ pub struct Run {
     slots: Stretch,
     /// The word for a slot of the run, less the slot's number.
     ready: u64,
-    /// The ring's gaps once a slot of the run is filled, plus the slot's number.
-    gaps: u64,
-    gaps_at: Inside,
     cell_at: Inside,
     /// The cell while the run is open, or zero if the producer has left it.
     open: RingCell,
@@ -103,16 +99,10 @@ impl<M: Machine> Runs<'_, M> {
 
     /// Takes up the run that the caller has just opened at `place`, with the cell `open`.
     pub(super) fn begin(self, run: &mut Run, place: Place, open: RingCell) {
-        let (mem, geo, first) = (&self.arena.mem, &self.arena.geo, open.slot());
-        let gaps_at = geo.gaps(place.queue, place.level);
-        // Only statistics read this word, so a store that comes late does no harm.
-        let gaps = Gaps(mem.load(gaps_at, Pair::Relaxed)).with_run(geo.span_number(place.rank), geo.span() - 1);
-        mem.store(gaps_at, gaps.0, Pair::Cursor);
+        let (geo, first) = (&self.arena.geo, open.slot());
         *run = Run {
             slots: geo.stretch(first + 1..first + geo.span() as u32),
             ready: State::Ready(place).word().0.wrapping_sub(first.into()),
-            gaps: gaps.0.wrapping_add(first.into()),
-            gaps_at: geo.inside(gaps_at),
             cell_at: geo.inside(geo.cell(geo.ring(place.queue, place.level), place.rank)),
             open,
             wait: run.wait,
@@ -126,12 +116,13 @@ impl<M: Machine> Runs<'_, M> {
         let (mem, open, number) = (&self.arena.mem, run.open, u64::from(slot.number()));
         let cell = mem.inside(run.cell_at);
         let is_open = |rule: Rule| !self.arena.obeys(rule) || cell.load(0, Pair::Cell) == open.0;
+        // Whoever shuts the run in order to close the queue must see the claim of a slot that is added all the same.
+        mem.light_barrier(Barrier::Run);
         if !is_open(Rule::AppendOnlyWhileOpen) {
             return None;
         }
         let ready = Word(run.ready.wrapping_add(number));
         run.slots.pass(slot);
-        mem.inside(run.gaps_at).store(0, run.gaps.wrapping_sub(number), Pair::Cursor);
         publish(ready);
         mem.light_barrier(Barrier::Run);
         Some((ready, is_open(Rule::ParkLateAppend)))
@@ -164,30 +155,17 @@ impl<M: Machine> Runs<'_, M> {
 
     /// Shuts the runs of `queue`, so that each later push looks for sleepers.
     pub(super) fn shut_all(self, queue: u16) {
+        if self.arena.obeys(Rule::SleeperShutsRuns) {
+            self.shut_every(queue);
+        }
+    }
+
+    /// The same, so that each later push looks at the gate.
+    pub fn shut_every(self, queue: u16) {
         let (cells, geo) = (self.arena.cells(), &self.arena.geo);
-        for level in cells.levels(queue).filter(|_| geo.span() > 1 && self.arena.obeys(Rule::SleeperShutsRuns)) {
+        for level in cells.levels(queue).filter(|_| geo.span() > 1) {
             let shut = |start, cell| self.shut(geo.cell(geo.ring(queue, level), start), cell);
             cells.seek(queue, level, cells.tail_hint(queue, level), shut);
         }
-    }
-
-    /// How many messages have been linked in a ring, wrapping.
-    pub fn arrivals(self, queue: u16, level: u8) -> u64 {
-        let (cells, geo) = (self.arena.cells(), &self.arena.geo);
-        loop {
-            let end = cells.end(queue, level);
-            let (gaps, last) = (Gaps(self.arena.mem.load(geo.gaps(queue, level), Pair::Cursor)), end.wrapping_sub(1));
-            let is_run = matches!(cells.look(geo.ring(queue, level), last), Sight::Run(_));
-            let uncounted = if is_run && !gaps.has_run(geo.span_number(last)) { geo.span() - 1 } else { 0 };
-            // A run that was opened meanwhile may be among the gaps already.
-            if geo.span_start(cells.end(queue, level)) == geo.span_start(end) {
-                return end.wrapping_sub(gaps.count() + uncounted);
-            }
-        }
-    }
-
-    /// For a rebuild: a ring has had no runs.
-    pub(super) fn reset(self, queue: u16, level: u8) {
-        super::put(&self.arena.mem, self.arena.geo.gaps(queue, level), 0);
     }
 }

@@ -24,6 +24,11 @@ impl<T: Ord + Copy> Shortlist<T> {
         self.heap.reserve_exact(self.limit);
     }
 
+    /// Lets it hold up to `limit` entries, if that is more.
+    pub fn allow(&mut self, limit: usize) {
+        self.limit = self.limit.max(limit);
+    }
+
     /// Forgets all entries, and the horizon.
     pub fn clear(&mut self) {
         self.heap.clear();

@@ -10,6 +10,7 @@ use super::conditions::Condition;
 use super::flags::{Flag, checking};
 use super::solo::{Domain, Swap};
 use super::states::Front;
+use super::totals::{Counter, Total};
 use crate::engine::Machine;
 use crate::engine::machine::{Barrier, Pair, Words};
 use crate::engine::rules::Rule;
@@ -81,12 +82,13 @@ view! {
 
 impl<'a, M: Machine> Slots<'a, M> {
     fn spare(self) -> Range<u32> {
-        let geo = &self.arena.geo;
-        geo.capacity()..geo.capacity() + geo.sizes().spare_slots as u32
+        let now = self.arena.now();
+        now.capacity()..now.capacity() + now.sizes().spare_slots as u32
     }
 
     fn urgent(self) -> Range<u32> {
-        self.spare().end..self.arena.geo.slot_count()
+        let now = self.arena.now();
+        now.capacity() + now.sizes().spare_slots as u32..now.slot_count()
     }
 
     /// A stretch that starts at the general slot which is nearest to `slot`, or that is empty if that is out of reach.
@@ -173,14 +175,14 @@ impl<'a, M: Machine> Slots<'a, M> {
 
     /// Spins in which a busy consumer frees many slots, but does not run out of messages.
     pub fn distance(self) -> u32 {
-        (self.arena.geo.capacity() / 16).clamp(DISTANCE.0, DISTANCE.1)
+        (self.arena.now().capacity() / 16).clamp(DISTANCE.0, DISTANCE.1)
     }
 
     /// Drops back if a consumer is freeing the very slots that a producer wants next. Following that
     /// closely, each would pull cache lines from under the other. Says whether it did.
     fn keep_distance(self, slot: u32) -> bool {
         self.arena.mem.spin(GLANCE);
-        let is_close = slot < self.arena.geo.capacity() && self.arena.states().word(slot) == Word::FREE;
+        let is_close = slot < self.arena.now().capacity() && self.arena.states().word(slot) == Word::FREE;
         if is_close {
             self.arena.mem.spin(self.distance());
         }
@@ -247,7 +249,7 @@ impl<'a, M: Machine> Slots<'a, M> {
     fn candidates(self) -> impl Iterator<Item = u32> + use<'a, M> {
         let (geo, end) = (&self.arena.geo, self.arena.reach().end());
         let groups = (0..geo.groups(end)).filter(move |&group| self.may_have_free(group));
-        (end..geo.capacity()).chain(groups.flat_map(move |group| geo.group_slots(group, end)))
+        (end..self.arena.now().capacity()).chain(groups.flat_map(move |group| geo.group_slots(group, end)))
     }
 
     /// Whether a push could claim a slot now. It writes nothing unless it can reclaim one.
@@ -270,18 +272,20 @@ impl<'a, M: Machine> Slots<'a, M> {
 
     /// Whether allocators would come upon `slot` if it were free.
     pub fn is_findable(self, slot: u32) -> bool {
-        slot >= self.arena.geo.capacity() || self.may_have_free(self.arena.geo.group_of(slot))
+        slot >= self.arena.now().capacity() || self.may_have_free(self.arena.geo.group_of(slot))
     }
 
     /// Marks a group as having no free slot. Returns true if it is worth another look at `searched`.
     ///
     /// A group stays "maybe" while it has a slot that is retired, withheld or out of reach, so that allocators keep trying.
+    /// So does one that growth would lengthen.
     fn mark_full(self, actor: &Actor, group: u32, searched: &Range<u32>) -> bool {
         let (mem, geo) = (&self.arena.mem, &self.arena.geo);
         let (hint, mine) = (geo.free_hint(group), checking(actor.number()));
         let is_unused = |slot| matches!(self.arena.states().get(slot), State::Free | State::Retired { .. });
-        let has_unused = || geo.group_slots(group, geo.capacity()).any(is_unused);
-        if has_unused() {
+        let slots = geo.group_slots(group, self.arena.now().capacity());
+        let has_unused = || slots.clone().any(is_unused);
+        if has_unused() || (M::GROWS && slots.len() < geo.sizes().group as usize) {
             let is_claimable = |slot| self.arena.states().word(slot) == Word::FREE && !self.is_marked(slot);
             return searched.clone().any(is_claimable);
         }
@@ -355,28 +359,27 @@ impl<'a, M: Machine> Slots<'a, M> {
     #[inline(always)]
     pub fn free_held(self, actor: &Actor, queue: u16, slot: u32) -> bool {
         let front = self.arena.states().front(slot);
-        match self.arena.states().finish(actor, queue, front) {
-            Swap::Plain => self.end_finish(actor, front.slot, Swap::Plain),
-            Swap::Locked => self.end_finish(actor, front.slot, Swap::Locked),
-            Swap::Failed => self.end_finish(actor, front.slot, Swap::Failed),
-        }
+        let swap = self.arena.states().finish(actor, queue, front);
+        self.end_finish(actor, front.slot, swap, || self.arena.totals().count(actor, queue, Total::Finished))
     }
 
     /// The same, if the message is in the queue where the actor first went solo, and it still is.
     #[inline(always)]
     pub fn free_solo(self, actor: &Actor, slot: Slot) -> bool {
+        let count = || self.arena.totals().tick(Counter(actor.solo_finishes));
         match self.arena.states().finish_solo(actor, self.arena.states().front_of(slot)) {
-            true => self.end_finish(actor, slot, Swap::Plain),
-            false => self.end_finish(actor, slot, Swap::Failed),
+            true => self.end_finish(actor, slot, Swap::Plain, count),
+            false => self.end_finish(actor, slot, Swap::Failed, count),
         }
     }
 
     #[inline(always)]
-    fn end_finish(self, actor: &Actor, slot: Slot, swap: Swap) -> bool {
+    fn end_finish(self, actor: &Actor, slot: Slot, swap: Swap, count: impl FnOnce()) -> bool {
         if swap == Swap::Failed {
             self.arena.solo().unmark(actor);
             return false;
         }
+        count();
         self.hint_vacancy(slot, swap);
         self.arena.solo().unmark(actor);
         self.arena.rows().leave_last(actor, slot);
@@ -464,7 +467,7 @@ impl<'a, M: Machine> Slots<'a, M> {
     /// For a rebuild: any group may have a free slot.
     pub fn reset(self) {
         let geo = &self.arena.geo;
-        (0..geo.groups(geo.slot_count()))
+        (0..geo.groups(self.arena.now().slot_count()))
             .for_each(|group| super::put(&self.arena.mem, geo.free_hint(group), MAYBE_FREE));
     }
 }

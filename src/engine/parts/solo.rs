@@ -19,6 +19,7 @@
 
 use super::actor::Actor;
 use super::flags::Flag;
+use super::totals::{Counter, Total};
 use super::{Soundness, put, require};
 use crate::engine::Machine;
 use crate::engine::machine::{Barrier, Pair, Words};
@@ -204,7 +205,7 @@ impl<'a, M: Machine> Solo<'a, M> {
     /// The slot that `actor` has marked as [claimed](Mark::claiming), if any.
     pub fn claimed_by(self, actor: u16) -> Option<u32> {
         let slot = self.arena.mem.load(self.of(actor, peer::MARKS), Pair::Solo).wrapping_sub(1);
-        (slot < self.arena.geo.slot_count().into()).then_some(slot as u32)
+        u32::try_from(slot).ok().filter(|&slot| self.arena.has_slot(slot))
     }
 
     /// Whether another actor, which was solo, has set `mark`. If none can be about to store, this tidies the solo word.
@@ -226,7 +227,7 @@ impl<'a, M: Machine> Solo<'a, M> {
     /// The actor that a solo word names.
     fn named(self, solo: u64) -> Option<u16> {
         Some(((solo & ACTOR) as u16).wrapping_sub(1))
-            .filter(|&actor| u64::from(actor / 2) < self.arena.geo.sizes().peers)
+            .filter(|&actor| u64::from(actor / 2) < self.arena.now().sizes().peers)
     }
 
     fn enter(self, actor: &Actor, domain: Domain) {
@@ -324,14 +325,17 @@ impl<'a, M: Machine> Solo<'a, M> {
     }
 
     /// Gives up the actor's privilege, unless it has none or someone else has ended it.
-    pub(super) fn resign(self, actor: &Actor, domain: Domain) {
+    pub fn resign(self, actor: &Actor, domain: Domain) {
         _ = self.arena.mem.cas(domain.word(), actor.solo, NOBODY, Pair::Solo);
     }
 
     /// Notes that `actor` has gone solo in `domain`, where its takes have the word `held`, unless it has done so in another.
     pub fn note_takes(self, actor: &mut Actor, domain: Domain, held: Word) {
-        if actor.solo_in.1.state() == State::Invalid {
-            actor.solo_in = (self.arena.geo.inside(domain.word()), held);
+        if actor.solo_in.1.state() == State::Invalid
+            && let Some(queue) = held.state().queue()
+            && let Some(Counter(finishes)) = self.arena.totals().counter(actor, queue, Total::Finished)
+        {
+            (actor.solo_in, actor.solo_finishes) = ((self.arena.geo.inside(domain.word()), held), finishes);
         }
     }
 
@@ -356,7 +360,7 @@ impl<'a, M: Machine> Solo<'a, M> {
 
     /// The solo words of the queues that the file has room for.
     fn queue_words(self) -> impl Iterator<Item = usize> + use<'a, M> {
-        self.arena.directory().numbers().map(|queue| Domain::takes(queue).word())
+        self.arena.directory().areas().map(|queue| Domain::takes(queue).word())
     }
 
     /// Makes up for the barrier that a solo consumer leaves out between freeing a slot and looking for sleepers.
@@ -395,6 +399,11 @@ impl<'a, M: Machine> Solo<'a, M> {
         )
     }
 
+    /// Whether `actor` has a mark.
+    pub fn has_mark(self, actor: u16) -> bool {
+        self.arena.mem.load(self.of(actor, peer::MARKS), Pair::Solo) != 0
+    }
+
     /// Whether `actor` has a mark, or is in a domain.
     pub fn is_busy(self, actor: u16) -> bool {
         [peer::MARKS, peer::DOMAINS].iter().any(|&offset| self.arena.mem.load(self.of(actor, offset), Pair::Solo) != 0)
@@ -402,8 +411,10 @@ impl<'a, M: Machine> Solo<'a, M> {
 
     /// For a rebuild: nobody is solo, or in any domain.
     pub fn reset(self) {
-        let actors = 0..2 * self.arena.geo.sizes().peers as u16;
+        let actors = 0..2 * self.arena.now().sizes().peers as u16;
         let own = actors.flat_map(|actor| [peer::MARKS, peer::DOMAINS].map(|offset| self.of(actor, offset)));
-        own.chain(self.queue_words()).chain([Domain::CLAIMS.word()]).for_each(|at| put(&self.arena.mem, at, 0));
+        own.chain(self.arena.directory().numbers().map(|queue| Domain::takes(queue).word()))
+            .chain([Domain::CLAIMS.word()])
+            .for_each(|at| put(&self.arena.mem, at, 0));
     }
 }

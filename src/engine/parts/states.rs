@@ -115,7 +115,10 @@ impl<'a, M: Machine> States<'a, M> {
         loop {
             let to = if self.arena.obeys(Rule::KeepPinned) { to.pinned_like(from) } else { to };
             match self.swap(slot, from, to) {
-                Ok(()) => return Ok(to),
+                Ok(()) => {
+                    self.arena.totals().changed(from.state(), to.state());
+                    return Ok(to);
+                }
                 Err(found) if found.continues(from) => from = found,
                 Err(found) => return Err(found),
             }
@@ -167,6 +170,12 @@ impl<'a, M: Machine> States<'a, M> {
     #[inline(always)]
     pub fn publish(self, front: Front<impl Words>, to: Word) {
         front.words.store(0, to.0, Pair::Word);
+    }
+
+    /// The same for a state other than `Ready`, which it counts.
+    pub fn publish_aside(self, slot: u32, to: Word) {
+        self.publish(self.front(slot), to);
+        self.arena.totals().changed(State::Free, to.state());
     }
 
     /// `Writing` or `Staged` to `Free`.
@@ -274,7 +283,8 @@ impl<'a, M: Machine> States<'a, M> {
 
     /// `Held` to `Committed`. It fails if the slot has been pinned since `from` was read.
     pub fn commit(self, slot: u32, from: Word, plan: Move) -> bool {
-        self.swap(slot, from, State::Committed(plan).word().pinned_like(from)).is_ok()
+        let committed = self.swap(slot, from, State::Committed(plan).word().pinned_like(from));
+        committed.inspect(|()| self.arena.totals().changed(from.state(), State::Committed(plan))).is_ok()
     }
 
     // Moves.
@@ -306,11 +316,8 @@ impl<'a, M: Machine> States<'a, M> {
     /// Exactly `from` to `Free`, or to `Retired` if it is pinned. The caller owns the word, or has pinned it.
     pub(super) fn end(self, slot: u32, from: Word, ending: Ending, result: u32) -> Result<(), Word> {
         let birth = self.arena.headers().identity(slot).birth;
-        self.swap(
-            slot,
-            from,
-            if from.is_pinned() { State::Retired { ending, result, birth }.word() } else { Word::FREE },
-        )
+        let to = if from.is_pinned() { State::Retired { ending, result, birth }.word() } else { Word::FREE };
+        self.swap(slot, from, to).inspect(|()| self.arena.totals().ended(from.state(), ending))
     }
 
     /// `Retired` with a result that is owed, to `Retired` with that `result` or with none. Only the debtor changes that word.

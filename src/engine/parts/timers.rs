@@ -13,7 +13,7 @@ pub const SOON: u64 = 600;
 const NO_TIMER: u64 = 0;
 
 view! {
-    /// The hints that say when delays and times to live end.
+    /// The hints that say when delays, times to live and dead letters' stays end.
     Timers, timers
 }
 
@@ -24,6 +24,11 @@ impl<'a, M: Machine> Timers<'a, M> {
         match state {
             State::Ready(_) | State::Parked(_) => expiry(),
             State::Delayed { due, .. } => Some(expiry().map_or(due, |expiry| expiry.min(due))),
+            State::Dead { queue, since, .. } if self.arena.directory().has(queue) => {
+                Some(self.arena.directory().keep_dead(queue))
+                    .filter(|&stay| stay != 0)
+                    .map(|stay| since.saturating_add(stay))
+            }
             _ => None,
         }
     }
@@ -98,6 +103,7 @@ impl<'a, M: Machine> Timers<'a, M> {
     /// For a rebuild: no group has a timer.
     pub fn reset(self) {
         let geo = &self.arena.geo;
-        (0..geo.groups(geo.slot_count())).for_each(|group| super::put(&self.arena.mem, geo.due_hint(group), NO_TIMER));
+        (0..geo.groups(self.arena.now().slot_count()))
+            .for_each(|group| super::put(&self.arena.mem, geo.due_hint(group), NO_TIMER));
     }
 }

@@ -67,7 +67,9 @@ impl<M: Machine> Audits<'_, M> {
             }
         };
         let synced = require(arena.disk().healthy().is_ok(), "a sync has failed, so the disk may lack some of it");
-        for soundness in [synced, arena.headers().audit(), arena.reach().audit(), arena.solo().audit()] {
+        for soundness in
+            [synced, arena.regions().audit(), arena.headers().audit(), arena.reach().audit(), arena.solo().audit()]
+        {
             check(Subject::Store, soundness);
         }
         for peer in arena.peers().numbers() {
@@ -86,7 +88,7 @@ impl<M: Machine> Audits<'_, M> {
             ends[usize::from(queue)][usize::from(level)] = end.ok();
             check(Subject::Ring { queue, level }, end.map(drop));
         }
-        for slot in 0..arena.geo.slot_count() {
+        for slot in 0..arena.now().slot_count() {
             let word = arena.states().word(slot);
             let soundness = self.word(slot, word, &ends).and_then(|()| self.record(slot, word.state(), depth));
             if soundness.is_err() && arena.states().word(slot) == word {
@@ -122,7 +124,9 @@ impl<M: Machine> Audits<'_, M> {
             let knows = || arena.solo().claimed_by(actor) == Some(slot) || arena.rows().has(actor, slot);
             require(actor / 2 < arena.peers().seen() && knows(), "its owner does not know of it")?;
         }
-        if let Some(when) = arena.timers().of(slot, state) {
+        // A recount sets the timers of dead letters whose stay has changed.
+        let is_due_a_recount = matches!(state, State::Dead { queue, .. } if arena.totals().is_in_doubt(queue));
+        if let Some(when) = arena.timers().of(slot, state).filter(|_| !is_due_a_recount) {
             require(arena.timers().is_armed(slot, when) || in_hand(), "its timer is not set")?;
         }
         match state {
@@ -136,7 +140,7 @@ impl<M: Machine> Audits<'_, M> {
             }
             State::Parked(place) => {
                 require(place.is_takeable(), "its level is unknown")?;
-                require(arena.parked().has_bit(place.queue, slot), "it is parked, but not in the parked set")
+                require(arena.parked().has_bit(slot), "it is parked, but not in the parked set")
             }
             State::Staged(_) => {
                 require(arena.directory().has(arena.headers().get(slot).place().queue), "its queue does not exist")

@@ -2,6 +2,7 @@
 
 // Each module uses only those above it.
 pub mod audit;
+pub mod recount;
 pub mod recover;
 
 pub mod rebuild;

@@ -60,20 +60,22 @@ impl<M: Machine> Rebuilds<'_, M> {
         let (arena, geo) = (self.arena, &self.arena.geo);
         // With no power cut to explain it, a bad record is damage, and worth keeping as a dead letter.
         let keeps_damaged = arena.disk().move_out(site);
+        arena.regions().help(0).map_err(|_| Fault::Sync(arena.disk().sync_error()))?;
+        let now = arena.now();
         self.reset_parts();
 
-        let (ends, used) = (vec![[None; 16]; geo.sizes().queues as usize], vec![false; geo.block_count() as usize]);
+        let (ends, used) = (vec![[None; 16]; geo.sizes().queues as usize], vec![false; now.block_count() as usize]);
         let mut sifted = Sifted { report: Rebuilt::default(), ends, order: None, used, unfinished: Vec::new() };
-        for slot in 0..geo.slot_count() {
+        for slot in 0..now.slot_count() {
             progress(slot);
             self.sift(slot, keeps_damaged, &mut sifted);
         }
         let Sifted { report, ends, order, used, unfinished } = sifted;
         arena.headers().reset(order.unwrap_or(0));
         arena.reach().reset(
-            (0..geo.capacity()).rfind(|&slot| arena.states().get(slot) != State::Free).map_or(0, |slot| slot + 1),
+            (0..now.capacity()).rfind(|&slot| arena.states().get(slot) != State::Free).map_or(0, |slot| slot + 1),
         );
-        (0..geo.block_count())
+        (0..now.block_count())
             .filter(|&block| !used[block as usize])
             .for_each(|block| arena.heap().restore(block, None));
         for queue in arena.directory().areas() {
@@ -101,7 +103,9 @@ impl<M: Machine> Rebuilds<'_, M> {
         arena.events().reset();
         arena.slots().reset();
         arena.timers().reset();
-        arena.directory().areas().for_each(|queue| arena.parked().reset(queue));
+        arena.parked().reset();
+        arena.intents().reset();
+        arena.totals().reset();
     }
 
     /// Keeps a slot if it holds a whole message.
@@ -137,7 +141,7 @@ impl<M: Machine> Rebuilds<'_, M> {
             State::Ready(place) => place.in_ring(),
             State::Parked(place) => place.is_takeable(),
             _ => {
-                state.owner().is_none_or(|actor| u64::from(actor / 2) < arena.geo.sizes().peers)
+                state.owner().is_none_or(|actor| u64::from(actor / 2) < arena.now().sizes().peers)
                     && (head.place != 0 || is_set_aside || !arena.obeys(Rule::RebuildChecksPlace))
             }
         };
@@ -164,7 +168,7 @@ impl<M: Machine> Rebuilds<'_, M> {
         };
         head.blank();
         arena.headers().restore(slot, &head, None);
-        arena.states().restore(slot, State::Dead { queue, reason: Reason::Damaged });
+        arena.states().restore(slot, State::Dead { queue, reason: Reason::Damaged, since: arena.mem.wall() });
     }
 
     /// Makes the header of a whole message agree with its state, and returns its place.
@@ -205,6 +209,8 @@ impl<M: Machine> Rebuilds<'_, M> {
             State::Delayed { queue, due, in_place } => {
                 State::Delayed { queue, due, in_place: in_place && place.is_takeable() }
             }
+            // Format 1 did not record when a message died.
+            State::Dead { queue, reason, since: 0 } => State::Dead { queue, reason, since: arena.mem.wall() },
             state => state,
         };
         arena.states().restore(slot, state);
@@ -216,11 +222,11 @@ impl<M: Machine> Rebuilds<'_, M> {
         let arena = self.arena;
         if let State::Ready(place) = state {
             if !arena.rings().restore(slot, place) && arena.obeys(Rule::RebuildParks) {
-                arena.parked().set_bit(place.queue, slot);
+                arena.parked().set_bit(slot);
                 arena.states().restore(slot, State::Parked(place));
             }
-        } else if let Some(place) = arena.parked().place_of(slot, state) {
-            arena.parked().set_bit(place.queue, slot);
+        } else if arena.parked().place_of(slot, state).is_some() {
+            arena.parked().set_bit(slot);
         }
         arena.timers().arm_for(slot, state);
     }

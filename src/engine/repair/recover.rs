@@ -29,7 +29,7 @@ impl<M: Machine> Membership<'_, M> {
         self.arena.peers().occupy(peer, role, name, pid);
         if role == Role::Listener {
             self.arena.flags().raise(Flag::Listening);
-            let (actor, queues) = (Actor::new(self.arena, 2 * peer), self.arena.directory().numbers());
+            let (actor, queues) = (Actor::new(self.arena, 2 * peer), self.arena.directory().areas());
             let domains = queues.map(Domain::takes).chain([Domain::CLAIMS]);
             domains.for_each(|domain| self.arena.solo().interrupt(&actor, domain));
         }
@@ -73,6 +73,12 @@ impl<M: Machine> Membership<'_, M> {
 
     fn recover_actor(self, actor: &mut Actor) {
         let (arena, number, rows) = (self.arena, actor.number(), self.arena.rows());
+        if arena.solo().has_mark(number) || arena.intents().has_any(number) || rows.slots_of(number).next().is_some() {
+            arena.totals().doubt_all();
+        }
+        if arena.intents().has_any(number) {
+            arena.intents().end(number);
+        }
         arena.solo().dismiss(number);
         if let Some(slot) = arena.solo().claimed_by(number) {
             rows.enter_first(actor, arena.geo.slot(slot));

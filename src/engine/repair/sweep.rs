@@ -6,6 +6,7 @@ use crate::engine::Machine;
 use crate::engine::ops::census::DelayedOrder;
 use crate::engine::ops::moves::{Unrecorded, take_back};
 use crate::engine::parts::actor::Actor;
+use crate::engine::parts::intents::Intent;
 use crate::engine::parts::parked::Entry;
 use crate::engine::rules::Rule;
 use crate::format::directory::Role;
@@ -53,12 +54,16 @@ impl<M: Machine> Sweeps<'_, M> {
         arena.slots().unpin(actor, slot);
     }
 
-    /// Releases delayed messages and ends expired ones. It reads only the groups that have one due.
+    /// Releases delayed messages, and ends expired ones and old dead letters. It reads only the groups that have one due.
     ///
     /// Janitors keep each other's order with no lock. A release is one CAS and then a link that anyone can finish,
     /// and each janitor finishes those that it meets before it begins a later one.
     pub fn timers(self, actor: &mut Actor) {
         let (arena, now) = (self.arena, self.arena.mem.wall());
+        if arena.timers().due_groups(now).next().is_none() {
+            return;
+        }
+        arena.intents().begin(actor.number(), Intent::Sweep);
         // A scan can miss a message that is delayed just behind it, and then see a later one. A second scan sees both.
         let seen = self.due_entries(actor, now);
         let due = if seen.is_empty() || !arena.obeys(Rule::ScanTimersTwice) {
@@ -72,12 +77,13 @@ impl<M: Machine> Sweeps<'_, M> {
         for group in arena.timers().due_groups(now) {
             arena.timers().rearm(actor.number(), group, || self.expire_group(actor, group, now));
         }
+        arena.intents().end(actor.number());
     }
 
     /// The delayed messages that are due, in order.
     fn due_entries(self, actor: &mut Actor, now: u64) -> Vec<Entry> {
         let (arena, geo) = (self.arena, &self.arena.geo);
-        let slots = arena.timers().due_groups(now).flat_map(|group| geo.group_slots(group, geo.slot_count()));
+        let slots = arena.timers().due_groups(now).flat_map(|group| geo.group_slots(group, arena.now().slot_count()));
         let entry = |slot| match self.helped_state(actor, slot) {
             state @ State::Delayed { queue, due, .. } if due <= now && arena.directory().has(queue) => {
                 // Another janitor may release it, and replace the stamp that it is sorted by.
@@ -155,15 +161,21 @@ impl<M: Machine> Sweeps<'_, M> {
             let when = self.arena.timers().of(slot, self.helped_state(actor, slot))?;
             (when > now || !self.expire(actor, slot, now)).then_some(when)
         };
-        self.arena.geo.group_slots(group, self.arena.geo.slot_count()).filter_map(timer).min()
+        self.arena.geo.group_slots(group, self.arena.now().slot_count()).filter_map(timer).min()
     }
 
     fn expire(self, actor: &mut Actor, slot: u32, now: u64) -> bool {
         let (arena, headers) = (self.arena, self.arena.headers());
         let is_waiting = |state: State| matches!(state, State::Ready(_) | State::Parked(_) | State::Delayed { .. });
-        let Ok(Some(_)) = arena.pins().pin(actor, slot, is_waiting) else { return false };
-        let is_expired = headers.expiry(slot, &headers.get(slot)).is_some_and(|expiry| expiry <= now)
-            && arena.management().end(actor, slot, Ending::Expired, is_waiting);
+        let is_dead = |state: State| matches!(state, State::Dead { .. });
+        let Ok(Some(_)) = arena.pins().pin(actor, slot, |state| is_waiting(state) || is_dead(state)) else {
+            return false;
+        };
+        let is_over = |state: State| match is_dead(state) {
+            true => arena.timers().of(slot, state).is_some_and(|end| end <= now),
+            false => is_waiting(state) && headers.expiry(slot, &headers.get(slot)).is_some_and(|expiry| expiry <= now),
+        };
+        let is_expired = arena.management().end(actor, slot, Ending::Expired, is_over);
         arena.slots().unpin(actor, slot);
         is_expired
     }

@@ -40,6 +40,7 @@ struct Counts {
     kills: u64,
     stops: u64,
     totals: Totals,
+    saw_runs: bool,
 }
 
 struct Storm<'a> {
@@ -162,12 +163,10 @@ fn on_disk_kills_and_pauses_lose_nothing() {
 
 #[test]
 fn kills_and_pauses_of_a_lone_pair_lose_nothing() {
-    let scratch = Scratch::memory();
-    rage(&scratch, &PAIR, 2);
-    assert_eq!(has_had_runs(&scratch.path), may_go_solo());
+    assert_eq!(rage(&Scratch::memory(), &PAIR, 2).saw_runs, may_go_solo());
 }
 
-fn rage(scratch: &Scratch, crew: &Crew, rounds: u64) {
+fn rage(scratch: &Scratch, crew: &Crew, rounds: u64) -> Counts {
     let (kills, seed) = (setting("QUOIT_STORM_KILLS", rounds * crew.round), setting("QUOIT_STORM_SEED", 1));
     let start = Instant::now();
     let options = small(crew.capacity).heap(1 << 20).queue(CALM, QueueOptions::new().max_attempts(None));
@@ -183,6 +182,7 @@ fn rage(scratch: &Scratch, crew: &Crew, rounds: u64) {
             storm.strike();
             std::thread::sleep(Duration::from_micros(storm.random.u64(..crew.lull)));
             storm.replace_the_dead();
+            storm.counts.saw_runs = storm.counts.saw_runs || (crew.dispensable.is_empty() && has_had_runs(storm.path));
         }
         storm.require_progress();
         storm.audit();
@@ -196,4 +196,5 @@ fn rage(scratch: &Scratch, crew: &Crew, rounds: u64) {
          {cut_pushes} pushes never returned, and {cut_endings} finishes took effect without returning",
         start.elapsed()
     ));
+    counts
 }

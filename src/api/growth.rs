@@ -1,0 +1,184 @@
+//! Making a store larger while it is in use: when asked to, and by itself when it is full.
+
+use rustix::io::Errno;
+
+use crate::engine::Arena;
+use crate::engine::parts::conditions::Condition;
+use crate::engine::parts::regions::Unadded;
+use crate::engine::parts::slots::Admission;
+use crate::error::{Error, Result};
+use crate::format::sizes::MAX_INDEX;
+use crate::format::stage::Stage;
+use crate::format::steps::Dimension;
+use crate::os::mapped::Mapped;
+
+/// The sizes that [`Store::resize`](crate::Store::resize) is to give a store. Those that are not given stay.
+///
+/// ```
+/// use quoit::{Resize, Store};
+/// # let dir = tempfile::tempdir()?;
+/// let store = Store::open_or_create(dir.path().join("q"))?;
+/// store.resize(Resize::new().capacity(50_000).max_size(1 << 30))?;
+/// assert_eq!(store.capacity(), 50_000);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[must_use]
+pub struct Resize {
+    pub(crate) capacity: Option<usize>,
+    pub(crate) heap: Option<usize>,
+    pub(crate) peers: Option<usize>,
+    pub(crate) max_size: Option<Option<u64>>,
+}
+
+impl Resize {
+    /// No change.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// How many messages fit.
+    pub fn capacity(mut self, messages: usize) -> Self {
+        self.capacity = Some(messages);
+        self
+    }
+
+    /// Bytes in the heap. One that was made with up to 8 GiB can grow to 14 GiB, and a larger one to at least 1.7 times its size.
+    pub fn heap(mut self, bytes: usize) -> Self {
+        self.heap = Some(bytes);
+        self
+    }
+
+    /// How many handles can be open at once.
+    pub fn peers(mut self, peers: usize) -> Self {
+        self.peers = Some(peers);
+        self
+    }
+
+    /// The size in bytes up to which the file grows by itself when it is full, or `None` if it is not to.
+    pub fn max_size(mut self, bytes: impl Into<Option<u64>>) -> Self {
+        self.max_size = Some(bytes.into());
+        self
+    }
+
+    /// The sizes that were given, in the store's units.
+    fn targets(&self, arena: &Arena<Mapped>) -> Vec<(Dimension, u64)> {
+        let blocks = self.heap.map(|bytes| arena.geo.blocks_for(bytes));
+        let given = [(Dimension::Capacity, self.capacity), (Dimension::Blocks, blocks), (Dimension::Peers, self.peers)];
+        given.into_iter().filter_map(|(dimension, size)| Some((dimension, size? as u64))).collect()
+    }
+
+    /// Refuses a size that is below the store's.
+    pub(crate) fn refuse_shrinking(&self, arena: &Arena<Mapped>) -> Result<()> {
+        let now = arena.now();
+        let Some((dimension, _)) =
+            self.targets(arena).into_iter().find(|&(dimension, size)| size < now.size(dimension))
+        else {
+            return Ok(());
+        };
+        let (what, has, asked) = match dimension {
+            Dimension::Capacity => ("capacity", now.capacity() as usize, self.capacity),
+            Dimension::Blocks => ("heap", now.heap_bytes(), self.heap),
+            Dimension::Peers => ("number of peers", now.sizes().peers as usize, self.peers),
+        };
+        Err(Error::Invalid(format!(
+            "a store cannot shrink: its {what} is {has}, and {} was asked for",
+            asked.unwrap_or(0)
+        )))
+    }
+
+    /// Grows the store to those of the sizes that are larger than its own. All of them are checked first.
+    pub(crate) fn apply(&self, arena: &Arena<Mapped>, actor: u16) -> Result<()> {
+        let (regions, targets, fail) = (arena.regions(), self.targets(arena), |why| failure(arena, why));
+        let (last, words) = regions.plan(&targets).map_err(fail)?;
+        let (bytes, grows) = (8 * words as u64, last.number() != arena.now().number());
+        if let Some(Some(most)) = self.max_size
+            && most < bytes
+        {
+            return Err(Error::Invalid(format!("max_size is {most} bytes, and the store takes {bytes} already")));
+        }
+        if grows {
+            // Room for all of it comes first, so that a full filesystem changes no size.
+            regions.reserve(words).map_err(fail)?;
+            targets
+                .into_iter()
+                .try_for_each(|(dimension, size)| regions.grow(actor, dimension, size, usize::MAX).map(drop))
+                .map_err(fail)?;
+        }
+        let most = self.max_size.map(|most| most.unwrap_or(0)).filter(|&most| most != regions.max_size());
+        if let Some(most) = most {
+            regions.set_max_size(most);
+            arena.disk().sync(actor, None).map_err(|_| fail(Unadded::Sync(arena.disk().sync_error())))?;
+        }
+        if grows || most.is_some() {
+            arena.conditions().interrupt(Condition::ROOM);
+        }
+        Ok(())
+    }
+}
+
+/// The error for something that could not be appended.
+pub(crate) fn failure(arena: &Arena<Mapped>, why: Unadded) -> Error {
+    match why {
+        Unadded::Invalid(why) => Error::Invalid(why),
+        Unadded::Space(words, errno) => {
+            arena.mem.file().allocation_error(Errno::from_raw_os_error(errno), 8 * words as u64)
+        }
+        Unadded::Sync(errno) => Error::sync_failed(errno),
+    }
+}
+
+/// The largest size of `dimension`, up to `wanted`, that the store may grow to by itself.
+pub(crate) fn allowed(arena: &Arena<Mapped>, dimension: Dimension, wanted: u64) -> u64 {
+    let (regions, mut low, mut high) = (arena.regions(), arena.now().size(dimension), wanted.min(MAX_INDEX));
+    let most = regions.max_size() / 8;
+    let fits = |size: u64| most != 0 && regions.plan(&[(dimension, size)]).is_ok_and(|(_, words)| words as u64 <= most);
+    if !fits(low + 1) {
+        return low;
+    }
+    while low < high {
+        let middle = (low + high).div_ceil(2);
+        (low, high) = if fits(middle) { (middle, high) } else { (low, middle - 1) };
+    }
+    low
+}
+
+/// Doubles `dimension` from what it was at the stage `seen`, or adds `least` if that is more, as far as the store may grow by
+/// itself and the filesystem has room. Says whether it is larger now.
+pub(crate) fn double(
+    arena: &Arena<Mapped>,
+    actor: u16,
+    seen: &Stage,
+    (dimension, least): (Dimension, u64),
+) -> Result<bool> {
+    let (regions, old) = (arena.regions(), seen.size(dimension));
+    let mut size = allowed(arena, dimension, old + old.max(least));
+    while size > old {
+        match regions.grow(actor, dimension, size, (regions.max_size() / 8) as usize) {
+            Ok(true) => {
+                arena.conditions().interrupt(Condition::ROOM);
+                return Ok(true);
+            }
+            Err(why @ Unadded::Sync(_)) => return Err(failure(arena, why)),
+            // Small steps would use up the few that a store has.
+            _ if size - old <= old / 8 => break,
+            _ => size = old + (size - old) / 2,
+        }
+    }
+    Ok(arena.now().size(dimension) > old)
+}
+
+/// Grows a store that may, in which a claim for so many `slots` and `bytes` of heap has just failed. Says whether to try again.
+pub(crate) fn make_room(arena: &Arena<Mapped>, actor: u16, (slots, bytes): (usize, usize)) -> Result<bool> {
+    if arena.regions().max_size() == 0 {
+        return Ok(false);
+    }
+    let (seen, plain) = (arena.now(), Admission::push(1));
+    if bytes != 0 && !arena.heap().has_room_for(bytes, plain) {
+        double(arena, actor, seen, (Dimension::Blocks, arena.geo.blocks_for(bytes) as u64))
+    } else if slots > 1 || (slots == 1 && !arena.slots().has_one_for(plain)) {
+        double(arena, actor, seen, (Dimension::Capacity, slots as u64))
+    } else {
+        Ok(true)
+    }
+}

@@ -1,0 +1,103 @@
+//! What is tried when there is no room, before anyone waits: growing the store, and dropping a queue's oldest messages.
+
+use super::growth::make_room;
+use crate::engine::ops::census::Status;
+use crate::engine::parts::actor::Actor;
+use crate::engine::parts::cursors::Cursor;
+use crate::engine::parts::parked::Order;
+use crate::engine::{Arena, Fault};
+use crate::format::gate::QueueId;
+use crate::os::mapped::Mapped;
+
+/// The most tries that one call gives to growth. Each doubles a size, or finds that room has just appeared.
+const GROWTHS: u32 = 64;
+
+/// The settings that say which remedies there are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Policy {
+    pub drops_oldest: bool,
+    max_size: u64,
+}
+
+impl Policy {
+    pub fn of(arena: &Arena<Mapped>, queue: QueueId) -> Self {
+        Self { drops_oldest: arena.gates().get(queue.number).intake.drops_oldest, max_size: arena.regions().max_size() }
+    }
+}
+
+/// One caller's tries at making room.
+#[derive(Debug, Default)]
+pub(crate) struct Remedy {
+    growths: u32,
+    /// Whether dropping is known to free enough of the heap.
+    is_worthwhile: bool,
+    /// Its place among the messages of the queue that it last dropped from.
+    cursor: Option<(QueueId, Box<Cursor>)>,
+}
+
+impl Remedy {
+    /// Starts on another call.
+    pub fn begin(&mut self) {
+        (self.growths, self.is_worthwhile) = (0, false);
+    }
+
+    /// Acts on the `fault` of a call that brings a message to each of `targets`, and needs so many slots and bytes of
+    /// heap. Says whether to try the call again.
+    pub fn apply(
+        &mut self,
+        arena: &Arena<Mapped>,
+        actor: &mut Actor,
+        fault: Fault,
+        targets: &[QueueId],
+        need: (usize, usize),
+    ) -> bool {
+        if matches!(fault, Fault::Full | Fault::TooLarge) && self.growths < GROWTHS {
+            self.growths += 1;
+            // A failed sync is recorded in the store, so the next try meets it.
+            match make_room(arena, actor.number(), need) {
+                Ok(false) => self.growths = GROWTHS,
+                _ => return true,
+            }
+        }
+        let drops = |&id: &QueueId| arena.gates().of(id).is_ok_and(|gate| gate.intake.drops_oldest && !gate.closed);
+        // A queue that lacks the room for all of its messages, and whether it could ever have that.
+        let too_full = |&id: &QueueId| {
+            let limit = Some(arena.gates().get(id.number).intake.limit).filter(|&limit| limit != 0)?;
+            let under = limit.saturating_sub(targets.iter().filter(|&&other| other == id).count() as u32 - 1);
+            (under == 0 || arena.totals().is_full(id.number, under)).then_some((id, under != 0))
+        };
+        match fault {
+            Fault::Limit => match targets.iter().find_map(too_full) {
+                Some((id, could_fit)) => could_fit && drops(&id) && self.drop_one(arena, actor, id),
+                // Room has just appeared.
+                None => targets.iter().any(drops),
+            },
+            Fault::Full if need.0 != 0 => targets.iter().copied().filter(drops).any(|id| {
+                self.is_worthwhile = self.is_worthwhile || need.1 == 0 || would_free(arena, id.number, need.1);
+                self.is_worthwhile && self.drop_one(arena, actor, id)
+            }),
+            _ => false,
+        }
+    }
+
+    fn drop_one(&mut self, arena: &Arena<Mapped>, actor: &mut Actor, id: QueueId) -> bool {
+        self.cursor.take_if(|(its, _)| *its != id);
+        let (_, cursor) =
+            self.cursor.get_or_insert_with(|| (id, Box::new(arena.cursors().open_in(id.number, Order::Dropping))));
+        // Asked after the cursor is made, which so belongs to this queue and no later one.
+        arena.gates().of(id).is_ok() && arena.management().drop_oldest(actor, cursor)
+    }
+}
+
+/// Whether the heap would have room for `bytes` without the ready messages of `queue`.
+fn would_free(arena: &Arena<Mapped>, queue: u16, bytes: usize) -> bool {
+    let general = arena.now().sizes().blocks as usize;
+    let mut lacking = (arena.geo.blocks_for(bytes) + arena.heap().used()).saturating_sub(general);
+    let mut ready = arena.states().all().filter(|found| Status::of(found.1) == Some((queue, Status::Ready)));
+    lacking == 0
+        || ready.any(|(slot, _)| {
+            let runs = arena.attachments().content_blocks(slot, &arena.headers().get(slot)).unwrap_or_default();
+            lacking = lacking.saturating_sub(runs.iter().map(ExactSizeIterator::len).sum());
+            lacking == 0
+        })
+}
