@@ -334,11 +334,13 @@ impl Host for Loom {
         Ok(())
     }
 
-    fn has_area(&self, _queue: u16) -> bool {
+    const GROWS: bool = false;
+
+    fn reaches(&self, _words: usize) -> bool {
         true
     }
 
-    fn make_area(&self, _queue: u16) -> Result<(), i32> {
+    fn lengthen(&self, _words: Range<usize>) -> Result<(), i32> {
         Ok(())
     }
 }

@@ -34,7 +34,7 @@ pub struct Peer {
 
 impl Peer {
     pub(crate) fn new(arena: Arena<Loom>, number: u16) -> Self {
-        let (actor, lane) = (Actor::new(&arena, 2 * number), arena.pushes().lane(0, DEFAULT_LEVEL));
+        let (actor, lane) = (Actor::new(&arena, 2 * number), arena.pushes().lane(arena.gates().id(0), DEFAULT_LEVEL));
         Self { arena, actor, lane, taker: None, held: Vec::new(), seen: String::new(), won: false }
     }
 
@@ -97,7 +97,8 @@ impl Peer {
     pub fn push_in_steps(&mut self, letter: char, admission: Admission, pinned: bool) -> Option<Identity> {
         let (pushes, body, draft) = (self.arena.pushes(), [letter as u8], Self::draft(0));
         let content = Content::plain(&body);
-        let room = match pushes.reserve(&mut self.actor, self.lane.stretch(), content.shape().unwrap(), admission) {
+        let (target, shape) = (self.lane.target(), content.shape().unwrap());
+        let room = match pushes.reserve(&mut self.actor, target, self.lane.stretch(), shape, admission) {
             Err(Fault::Full) => return None,
             room => room.unwrap(),
         };

@@ -34,7 +34,7 @@ models! {
 /// Sets the parked bit of the held message, as a linker does that tries to park it and loses to the take.
 fn leave_stale_bit(holder: &Peer) {
     let slot = holder.held[0].claim.slot();
-    holder.arena.mem.store(holder.arena.geo.parked(0, slot), 1 << slot, Pair::Parked);
+    holder.arena.mem.store(holder.arena.geo.parked(slot), 1 << slot, Pair::Parked);
 }
 
 /// A message whose cell is overwritten keeps its place.

@@ -40,7 +40,7 @@ fn finish_with_result(peer: &mut Peer) {
 
 /// Finishes the held message with the result "r" and pushes "b", or does neither.
 fn commit(peer: &mut Peer) {
-    let outputs = [Output { queue: 0, draft: Peer::draft(0), content: Content::plain(b"b") }];
+    let outputs = [Output { queue: peer.arena.gates().id(0), draft: Peer::draft(0), content: Content::plain(b"b") }];
     let claim = peer.held.remove(0).claim;
     let outcome =
         peer.arena.commits().attempt(&mut peer.actor, &claim, &Fate::Finish(Some(b"r")), &outputs, &mut Vec::new());

@@ -54,7 +54,7 @@ pub fn age(machine: &Machine, age: u64, starts_lap: bool) {
         for logged in (0..geo.sizes().log).map(|back| version.wrapping_sub(back)) {
             set(geo.log(number, logged), Cell::new(logged, 0).0);
         }
-        set(geo.parked(number, 0), below(1 << 32) << 32);
+        set(geo.parked(0), below(1 << 32) << 32);
         for level in [5, 9] {
             set(entry + queue::LEVELS, machine.peek(entry + queue::LEVELS) | 1 << level);
             set(geo.head_hint(number, level), end);

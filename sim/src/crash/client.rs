@@ -249,7 +249,7 @@ impl Seat {
             sim.pushes().enlist(actor);
         }
         let level = SETTINGS[usize::from(spec.queue)].level(spec.priority);
-        lanes.entry((spec.queue, level)).or_insert_with(|| sim.pushes().lane(spec.queue, level))
+        lanes.entry((spec.queue, level)).or_insert_with(|| sim.pushes().lane(sim.mem.machine.id(spec.queue), level))
     }
 
     /// Pushes a batch, or one message by itself.
@@ -283,7 +283,13 @@ impl Seat {
         let ([actor, keeper], content) = (&mut self.actors, Content::plain(&body));
         let lane = Self::lane(&mut self.lanes, sim, actor, spec);
         sim.pushes().renew(actor, lane, false);
-        let room = sim.pushes().reserve(actor, lane.stretch(), content.shape()?, Admission::push(spec.priority))?;
+        let room = sim.pushes().reserve(
+            actor,
+            lane.target(),
+            lane.stretch(),
+            content.shape()?,
+            Admission::push(spec.priority),
+        )?;
         sim.contents().write(room.extent, &content);
         if matches!(op, Op::Abort(_)) {
             sim.pushes().abort(actor, &room);

@@ -25,7 +25,8 @@ struct Write {
 #[derive(Clone, Debug)]
 pub struct Disk {
     synced: Vec<u64>,
-    synced_areas: u16,
+    /// The file's length on the disk, in words, and then each that it has had since.
+    lengths: Vec<usize>,
     /// The writes that may not be on the disk, oldest first.
     writes: Vec<Write>,
     /// How many more syncs succeed before one fails.
@@ -35,8 +36,8 @@ pub struct Disk {
 }
 
 impl Disk {
-    pub fn new(synced: Vec<u64>, synced_areas: u16) -> Self {
-        Self { synced, synced_areas, writes: Vec::with_capacity(512), fails_after: None, told: None }
+    pub fn new(synced: Vec<u64>, length: usize) -> Self {
+        Self { synced, lengths: vec![length], writes: Vec::with_capacity(512), fails_after: None, told: None }
     }
 
     pub fn write(&mut self, now: u64, at: usize, value: u64) {
@@ -46,14 +47,18 @@ impl Disk {
         }
     }
 
-    /// Completes a sync that began at step `began`, when the file had `areas`.
-    pub fn sync(&mut self, process: usize, began: u64, words: Option<Range<usize>>, areas: u16) -> Result<(), i32> {
+    pub fn lengthen(&mut self, length: usize) {
+        self.lengths.push(length);
+    }
+
+    /// Completes a sync that began at step `began`, when the file had this `length`.
+    pub fn sync(&mut self, process: usize, began: u64, words: Option<Range<usize>>, length: usize) -> Result<(), i32> {
         let fails = self.fails_after == Some(0);
         self.fails_after = self.fails_after.and_then(|left| left.checked_sub(1));
         if fails {
             self.told = Some(BTreeSet::new());
         } else if words.is_none() {
-            self.synced_areas = self.synced_areas.max(areas);
+            self.lengths.retain(|&had| had >= length);
         }
         let covered = words.map_or(0..usize::MAX, |words| words.start / LINE..words.end.div_ceil(LINE));
         self.writes.retain_mut(|write| {
@@ -68,10 +73,10 @@ impl Disk {
         if self.told.as_mut().is_some_and(|told| told.insert(process)) { Err(EIO) } else { Ok(()) }
     }
 
-    /// What a power cut leaves of the words and of `areas`.
+    /// What a power cut leaves of the words and of the length.
     ///
     /// Seed 0 loses every unsynced write, and seed 1 none. The others mix, with a bias of their own.
-    pub fn cut(&self, seed: u64, areas: u16, rng: &mut Rng) -> (Vec<u64>, u16) {
+    pub fn cut(&self, seed: u64, rng: &mut Rng) -> (Vec<u64>, usize) {
         let (oldest, newest) = match seed {
             0 => (8, 0),
             1 => (0, 8),
@@ -87,7 +92,9 @@ impl Disk {
         for line in writes.chunk_by(|one, next| one.at / LINE == next.at / LINE) {
             line[..survivors(line.len())].iter().for_each(|write| words[write.at] = write.value);
         }
-        (words, self.synced_areas + survivors((areas - self.synced_areas).into()) as u16)
+        let length = self.lengths[survivors(self.lengths.len() - 1)];
+        words[length..].fill(0);
+        (words, length)
     }
 }
 
@@ -97,13 +104,13 @@ mod tests {
 
     #[test]
     fn a_line_holds_any_value_since_the_last_sync_that_covered_it() {
-        let mut disk = Disk::new(vec![0; 2 * LINE], 0);
+        let mut disk = Disk::new(vec![0; 2 * LINE], 2 * LINE);
         for value in 1..=3 {
             disk.write(value, 0, value);
             disk.write(value, LINE, value);
         }
         disk.sync(0, 2, Some(0..1), 0).unwrap();
-        let images = (0..500).map(|seed| disk.cut(seed, 0, &mut Rng::with_seed(seed)).0);
+        let images = (0..500).map(|seed| disk.cut(seed, &mut Rng::with_seed(seed)).0);
         let found: BTreeSet<_> = images.map(|words| (words[0], words[LINE])).collect();
         assert_eq!(found, (2..=3).flat_map(|first| (0..=3).map(move |second| (first, second))).collect());
     }

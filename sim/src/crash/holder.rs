@@ -38,7 +38,7 @@ impl Parcel {
             To::Back => Route::Back,
             To::Delay(delay) => Route::Delay(sim.mem.machine.wall.get() + delay),
             To::Wait(delay) => Route::Wait(Some(sim.mem.machine.wall.get() + delay)),
-            To::Next => Route::Queue(NEXT),
+            To::Next => Route::Queue(sim.mem.machine.id(NEXT)),
             To::Dead => Route::Dead(Reason::Rejected),
         };
         let mut update = noise(!(holding.turn as u64), send.update);
@@ -193,7 +193,11 @@ impl Seat {
         intent(sim).commit = Some(commit);
 
         let outputs: Vec<_> = (specs.iter().zip(&drafts))
-            .map(|(spec, (_, draft, body))| Output { queue: spec.queue, draft: *draft, content: Content::plain(body) })
+            .map(|(spec, (_, draft, body))| Output {
+                queue: sim.mem.machine.id(spec.queue),
+                draft: *draft,
+                content: Content::plain(body),
+            })
             .collect();
         let parcel = send.map(|send| Parcel::new(sim, holding, send));
         let result = send.is_none().then(|| result(sim, holding, 20));

@@ -6,7 +6,7 @@
 use quoit::format::cell::Cell;
 use quoit::format::directory::queue::SOLO;
 use quoit::format::record::Identity;
-use quoit::format::word::{Ending, Move, PROMOTED, Reason, State, Tally, Verb, Word};
+use quoit::format::word::{Ending, Move, PROMOTED, Place, Reason, State, Tally, Verb, Word};
 
 use super::machine::{Machine, fail, require};
 use super::runs::{Arrivals, Reached};
@@ -147,6 +147,8 @@ pub struct Intent {
     pub began: (u64, u64),
     /// When it last claimed a slot.
     pub claimed: u64,
+    /// The step at which it last made a new message ready, and the slot, the message and its place.
+    pub published: Option<(u64, u32, usize, Place)>,
     /// Messages that it is about to publish or stage, last first.
     pub drafts: Vec<usize>,
     /// It takes, and whether only marked messages.
@@ -270,6 +272,7 @@ impl Ledger {
 
     /// Checks the end of an operation: what it has set out to list is listed.
     pub fn returned(&mut self, process: usize, now: u64) {
+        self.arrivals.require_counted(process);
         for &number in self.slots.iter().flatten() {
             let message = &mut self.messages[number];
             require!(message.withheld != Some(process), "p{process} returned, and still withholds message {number}");
@@ -303,11 +306,11 @@ impl Ledger {
         // The higher bits of a solo word say that the privilege is ending, or has ended.
         let is_named =
             |queue: u16| machine.peek(machine.build.geo.queue(queue) + SOLO) & 0x1fff == u64::from(actor) + 1;
-        if mark == 0 || !(0..machine.areas()).any(is_named) {
+        if mark == 0 || !(0..machine.build.geo.sizes().queues as u16).any(is_named) {
             return;
         }
         self.solo_marks |= 1 << actor;
-        let row = machine.peek(machine.build.geo.row(actor));
+        let row = machine.peek(machine.build.geo.row(actor, 0));
         for (_, number) in self.slots.iter().enumerate().filter(|&(slot, _)| row >> slot & 1 != 0) {
             let Some(message) = number.map(|number| &mut self.messages[number]) else { continue };
             if matches!(message.state, State::Ready(_))
@@ -344,6 +347,9 @@ impl Ledger {
         let Some(number) = self.slots[slot as usize] else {
             fail(format!("slot {slot} holds no message, but goes from {old:?} to {new:?}"))
         };
+        if let (State::Writing { .. } | State::Moving(_) | State::Delayed { .. }, State::Ready(place)) = (old, new) {
+            self.arrivals.add(process, place.queue);
+        }
         let message = &mut self.messages[number];
         message.state = new;
         let was_appended = message.is_appended;
@@ -389,7 +395,7 @@ impl Ledger {
             (State::Writing { .. } | State::Moving(_) | State::Staged(_), _) => {
                 self.land(machine, process, number, old);
                 if let (State::Writing { .. }, State::Ready(place)) = (old, new) {
-                    self.pushed(machine, process, slot, number, place);
+                    self.intents[process].published = Some((machine.now.get(), slot, number, place));
                 }
             }
             _ => fail(format!("message {number} goes from {old:?} to {new:?}")),

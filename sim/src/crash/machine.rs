@@ -6,14 +6,17 @@ use std::time::Duration;
 
 use corosensei::Yielder;
 use quoit::engine::machine::{Barrier, Pair};
+use quoit::engine::parts::totals::Total;
 use quoit::engine::rules::Rule;
 use quoit::engine::{Arena, Host, Memory};
-use quoit::format::directory::{Settings, peer};
+use quoit::format::directory::{Settings, area, peer, queue};
+use quoit::format::gate::{Gate, QueueId};
 use quoit::format::geometry::Geometry;
 use quoit::format::header;
 use quoit::format::record::{Head, LABEL};
 use quoit::format::ring::RingCell;
-use quoit::format::word::{TOP_LEVEL, Word};
+use quoit::format::steps::{STEPS, Step};
+use quoit::format::word::Word;
 
 use super::disk::{Disk, LINE};
 use super::ledger::Ledger;
@@ -21,6 +24,8 @@ use super::script::SETTINGS;
 
 /// The steps that one operation may take, whatever the others do or fail to do.
 const BUDGET: u32 = 30_000;
+/// The error number of a full filesystem.
+const ENOSPC: i32 = 28;
 
 /// Ends the trial with a complaint unless a condition holds.
 macro_rules! require {
@@ -40,6 +45,7 @@ pub fn fail(complaint: String) -> ! {
 /// What stays the same through a trial.
 #[derive(Clone, Debug)]
 pub struct Build {
+    /// It knows every stage that is usable.
     pub geo: Geometry,
     pub on_disk: bool,
     /// Whether queues have their leases. Only without one does a consumer go solo, or hurry.
@@ -62,8 +68,8 @@ impl Build {
 pub enum Narrow {
     /// Just before or after a CAS of a ring's cell.
     Cell,
-    /// Just after a store of a ring's gaps. In an append, that is between the first check and the word.
-    Gaps,
+    /// In an append, between the first check and the word.
+    Append,
 }
 
 /// What a word is to the ledger.
@@ -75,38 +81,22 @@ enum Meaning {
     Mark(u8),
     /// A ring's cell.
     Cell,
-    /// The gaps of the ring of this queue and level.
-    Gaps(u8, u8),
+    /// One of the totals that make up the arrivals of this queue.
+    Arrivals(u8),
+    /// A step of the file's growth.
+    Step,
     /// The count of events.
     Events,
     Other,
-}
-
-fn meanings(geo: &Geometry, words: usize) -> Vec<Meaning> {
-    let (mut meanings, sizes) = (vec![Meaning::Other; words], geo.sizes());
-    for slot in 0..u8::try_from(geo.known().slot_count()).expect("a simulated store is small") {
-        meanings[geo.front(slot.into())] = Meaning::State(slot);
-    }
-    for actor in 0..2 * sizes.peers as u8 {
-        meanings[geo.peer((actor / 2).into()) + peer::MARKS + usize::from(actor % 2)] = Meaning::Mark(actor);
-    }
-    for queue in 0..sizes.queues as u16 {
-        meanings[geo.ring(queue, 1)..geo.file_words(usize::from(queue) + 1)].fill(Meaning::Cell);
-        (1..=TOP_LEVEL).for_each(|level| meanings[geo.gaps(queue, level)] = Meaning::Gaps(queue as u8, level));
-    }
-    meanings[header::EVENT_TAIL] = Meaning::Events;
-    meanings
 }
 
 /// One boot of a computer with one store.
 pub struct Machine {
     pub build: Build,
     pub words: Vec<Cell<u64>>,
-    meanings: Vec<Meaning>,
-    /// Queue areas in the file.
-    areas: Cell<u16>,
+    meanings: Vec<Cell<Meaning>>,
     /// Words in the file.
-    end: Cell<usize>,
+    pub end: Cell<usize>,
     /// Only a trial that cuts the power or fails a sync keeps track of the disk.
     pub disk: RefCell<Option<Disk>>,
     pub ledger: RefCell<Ledger>,
@@ -131,12 +121,13 @@ pub struct Machine {
 }
 
 impl Machine {
-    pub fn new(build: Build, words: Vec<u64>, ledger: Ledger) -> Self {
-        Self {
-            meanings: meanings(&build.geo, words.len()),
-            end: Cell::new(build.geo.file_words(0)),
+    /// The file has the first `length` of `words`, and can grow to have them all.
+    pub fn new(build: Build, words: Vec<u64>, length: usize, ledger: Ledger) -> Self {
+        let build = Build { geo: Geometry::new(*build.geo.sizes()).expect("its sizes are valid"), ..build };
+        let machine = Self {
+            meanings: vec![Cell::new(Meaning::Other); words.len()],
+            end: Cell::new(length),
             words: words.into_iter().map(Cell::new).collect(),
-            areas: Cell::new(0),
             disk: RefCell::new(None),
             ledger: RefCell::new(ledger),
             watched: Cell::new(true),
@@ -146,27 +137,58 @@ impl Machine {
             trip: Cell::new(None),
             wall: Cell::new(1_700_000_000_000),
             monotonic: Cell::new(1000),
-            locks: RefCell::new(vec![None; build.geo.sizes().peers as usize]),
+            locks: RefCell::default(),
             sleepers: RefCell::default(),
             timed_out: Cell::new(None),
             build,
+        };
+        machine.follow_steps();
+        machine
+    }
+
+    /// Learns what has been appended to the file, and what its words mean.
+    fn follow_steps(&self) {
+        let (geo, mean) = (&self.build.geo, |at: usize, meaning| self.meanings[at].set(meaning));
+        let mut step = Step(self.peek(geo.step(geo.known().number())));
+        while step.is_usable() {
+            let next = geo.after(geo.known(), step).unwrap_or_else(|why| fail(why));
+            step = Step(self.peek(geo.step(geo.learn(geo.known(), next).number())));
         }
+        let (now, areas) = (geo.known(), step.areas().max(geo.known().areas_before()));
+        for slot in 0..u8::try_from(now.slot_count()).expect("a simulated store is small") {
+            mean(geo.front(slot.into()), Meaning::State(slot));
+        }
+        for actor in 0..2 * now.sizes().peers as u8 {
+            mean(geo.peer((actor / 2).into()) + peer::MARKS + usize::from(actor % 2), Meaning::Mark(actor));
+        }
+        for queue in 0..areas as u16 {
+            let (rings, totals) = (geo.ring(queue, 1), geo.details(queue) + area::TOTALS);
+            (rings..rings + 10 * geo.sizes().ring as usize).for_each(|at| mean(at, Meaning::Cell));
+            let own = (0..geo.counting_peers()).map(|peer| geo.counters(queue, peer));
+            for at in own.chain([Total::Pushed, Total::Relinked].map(|total| totals + total as usize)) {
+                mean(at, Meaning::Arrivals(queue as u8));
+            }
+        }
+        mean(geo.step(now.number().min(STEPS - 1)), Meaning::Step);
+        mean(header::EVENT_TAIL, Meaning::Events);
+        self.locks.borrow_mut().resize(now.sizes().peers as usize, None);
+        self.ledger.borrow_mut().slots.resize(now.slot_count() as usize, None);
     }
 
     /// The protocol as `process` runs it. With no `yielder`, nothing can interrupt it.
     pub fn attach<'a>(&'a self, process: usize, yielder: Option<&'a Yielder<(), ()>>) -> Sim<'a> {
-        let mem = Port { machine: self, process, yielder, budget: Cell::new(BUDGET) };
+        let mem = Port { machine: self, process, yielder, budget: Cell::new(BUDGET), may_append: Cell::new(false) };
         Arena { mem, geo: self.build.geo.clone(), store_id: 0x5eed, on_disk: self.build.on_disk }
     }
 
-    pub fn areas(&self) -> u16 {
-        self.areas.get()
+    /// An entry's gate, without taking a step.
+    pub fn gate(&self, queue: u16) -> Gate {
+        Gate::decode(self.peek(self.build.geo.queue(queue) + queue::GATE))
     }
 
-    /// Lengthens the file, if it has fewer queue areas.
-    pub fn extend(&self, areas: u16) {
-        self.areas.set(self.areas().max(areas));
-        self.end.set(self.build.geo.file_words(self.areas().into()));
+    /// The queue that is in an entry, or was last.
+    pub fn id(&self, number: u16) -> QueueId {
+        QueueId { number, generation: self.gate(number).generation }
     }
 
     /// Reads a word without taking a step.
@@ -224,9 +246,12 @@ impl Machine {
         if let Some(disk) = &mut *self.disk.borrow_mut() {
             disk.write(self.now.get(), at, value);
         }
-        let meaning = self.meanings[at];
+        let meaning = self.meanings[at].get();
         if self.build.trace {
             self.show(process, at, value);
+        }
+        if let Meaning::Step = meaning {
+            return self.follow_steps();
         }
         if matches!(meaning, Meaning::Other) || !self.watched.get() {
             return;
@@ -238,24 +263,20 @@ impl Machine {
             }
             Meaning::Mark(actor) => ledger.mark_written(self, process, actor.into(), value),
             Meaning::Cell => ledger.cell_written(self, process, at, [old, value].map(RingCell)),
-            Meaning::Gaps(queue, level) => {
-                ledger.arrivals.gaps_written(process, queue.into(), level, self.build.geo.span())
-            }
+            Meaning::Arrivals(queue) => ledger.arrivals.counted(process, queue.into(), value.wrapping_sub(old)),
             Meaning::Events => ledger.intents[process].events += 1,
-            Meaning::Other => {}
+            Meaning::Step | Meaning::Other => {}
         }
-        match meaning {
-            Meaning::Cell => self.pass(Narrow::Cell),
-            Meaning::Gaps(..) => self.pass(Narrow::Gaps),
-            _ => {}
+        if let Meaning::Cell = meaning {
+            self.pass(Narrow::Cell);
         }
     }
 
     fn show(&self, process: usize, at: usize, value: u64) {
-        if let Meaning::State(slot) = self.meanings[at] {
+        if let Meaning::State(slot) = self.meanings[at].get() {
             let pin = if Word(value).is_pinned() { ", pinned" } else { "" };
             self.say(format_args!("p{process}     slot {slot} becomes {:?}{pin}", Word(value).state()));
-        } else if let Meaning::Cell = self.meanings[at] {
+        } else if let Meaning::Cell = self.meanings[at].get() {
             let cell = RingCell(value);
             let (kind, slot, lap) = (cell.kind(), cell.slot(), cell.ahead_of(0));
             self.say(format_args!("p{process}     cell [{at}] becomes {kind:?}, with slot {slot} in lap {lap}"));
@@ -274,6 +295,8 @@ pub struct Port<'a> {
     pub process: usize,
     yielder: Option<&'a Yielder<(), ()>>,
     budget: Cell<u32>,
+    /// Whether it has changed nothing since the first barrier of an append.
+    may_append: Cell<bool>,
 }
 
 impl Port<'_> {
@@ -288,6 +311,13 @@ impl Port<'_> {
         let found = look();
         self.machine.coarse.set(was_coarse);
         found
+    }
+
+    /// Makes zeros of whatever lies past the first `words`, as cutting the file off there does.
+    pub fn trim(&self, words: usize) {
+        self.step();
+        let dirty = (words..self.machine.end.get()).filter(|&at| self.machine.peek(at) != 0);
+        dirty.for_each(|at| self.machine.put(self.process, at, 0));
     }
 
     /// A step that changes something.
@@ -323,12 +353,16 @@ impl Memory for Port<'_> {
     fn store(&self, at: usize, value: u64, _: Pair) {
         self.access(at, true);
         self.machine.put(self.process, at, value);
+        if self.may_append.take() {
+            self.machine.pass(Narrow::Append);
+        }
     }
 
     fn cas(&self, at: usize, current: u64, new: u64, _: Pair) -> Result<(), u64> {
-        if let Some(Meaning::Cell) = self.machine.meanings.get(at) {
+        if let Some(Meaning::Cell) = self.machine.meanings.get(at).map(Cell::get) {
             self.machine.pass(Narrow::Cell);
         }
+        self.may_append.set(false);
         let found = self.access(at, true);
         if found != current {
             return Err(found);
@@ -345,6 +379,13 @@ impl Memory for Port<'_> {
 
     /// This memory is sequentially consistent. Weaker orders are for loom.
     fn barrier(&self, _: Barrier) {}
+
+    /// An append has one of these before its first check, and one straight after its word.
+    fn light_barrier(&self, name: Barrier) {
+        if name == Barrier::Run {
+            self.may_append.set(!self.machine.ledger.borrow_mut().appended(self.machine, self.process));
+        }
+    }
 
     fn write(&self, at: usize, skip: usize, bytes: &[u8]) {
         let (mut offset, mut rest) = (8 * at + skip, bytes);
@@ -442,19 +483,25 @@ impl Host for Port<'_> {
     fn sync(&self, _: u16, words: Option<Range<usize>>) -> Result<(), i32> {
         // What others write while the sync runs may miss it.
         self.step();
-        let (began, areas) = (self.machine.now.get(), self.machine.areas.get());
+        let (began, length) = (self.machine.now.get(), self.machine.end.get());
         self.step();
         self.machine.say(format_args!("p{} syncs {words:?}", self.process));
-        self.machine.disk.borrow_mut().as_mut().map_or(Ok(()), |disk| disk.sync(self.process, began, words, areas))
+        self.machine.disk.borrow_mut().as_mut().map_or(Ok(()), |disk| disk.sync(self.process, began, words, length))
     }
 
-    fn has_area(&self, queue: u16) -> bool {
-        queue < self.machine.areas.get()
+    fn reaches(&self, words: usize) -> bool {
+        words <= self.machine.end.get()
     }
 
-    fn make_area(&self, queue: u16) -> Result<(), i32> {
+    fn lengthen(&self, words: Range<usize>) -> Result<(), i32> {
         self.step();
-        self.machine.extend(queue + 1);
+        let machine = self.machine;
+        if words.end > machine.words.len() {
+            return Err(ENOSPC);
+        } else if words.end > machine.end.get() {
+            machine.end.set(words.end);
+            machine.disk.borrow_mut().iter_mut().for_each(|disk| disk.lengthen(words.end));
+        }
         Ok(())
     }
 }

@@ -20,13 +20,14 @@ fn open(sim: &Sim<'_>, site: Site) {
         sim.audits().run(Depth::Structure, |_| sound = false, |_| {});
     }
     require!(sound || sim.rebuilds().run(site, |_| {}).is_ok(), "the rebuild fails");
+    sim.mem.trim(sim.regions().words());
 }
 
 impl World {
     /// Starts to keep track of the disk, which holds everything so far.
     pub fn track_disk(&self) {
         let words = self.machine.words.iter().map(Cell::get).collect();
-        *self.machine.disk.borrow_mut() = Some(Disk::new(words, self.machine.areas()));
+        *self.machine.disk.borrow_mut() = Some(Disk::new(words, self.machine.end.get()));
     }
 
     /// Cuts the power, and boots. `seed` and `rng` choose what the disk holds. Nobody has opened the store yet.
@@ -34,14 +35,13 @@ impl World {
         let old = &self.machine;
         old.say(format_args!("the power is cut"));
         let disk = old.disk.take().expect("the disk is tracked");
-        let (words, areas) = disk.cut(seed, old.areas(), rng);
+        let (words, length) = disk.cut(seed, rng);
         let mut ledger = old.ledger.take();
         if disk.told.is_some() {
             // A disk that drops writes cannot keep a commit whole. The caller has been told.
             ledger.commits.iter_mut().for_each(|commit| commit.durable &= commit.returned);
         }
-        let machine = Machine::new(old.build.clone(), words, ledger);
-        machine.extend(areas);
+        let machine = Machine::new(old.build.clone(), words, length, ledger);
         machine.now.set(old.now.get() + 1);
         machine.wall.set(old.wall.get());
         machine.watched.set(false);

@@ -24,24 +24,13 @@ pub struct Reached {
     pub swift: u32,
 }
 
-/// A step after which a ring's gaps are wrong until the producer's next.
-#[derive(Clone, Copy, Debug)]
-enum Halfway {
-    /// It has opened a run, and not counted its empty positions.
-    Opening,
-    /// It has counted a message, and not stored its word.
-    Appending,
-}
-
-/// The messages that have joined the back of each queue, and how far the store's own count may be from that.
+/// The messages that have joined the back of each queue. A count follows its change, so the store's lacks exactly
+/// those whose process has stopped in between.
 #[derive(Clone, Debug, Default)]
 pub struct Arrivals {
     counts: [u64; SETTINGS.len()],
-    /// What stores of the gaps may have spoiled, that came after someone else had opened a later run.
-    spoiled: [u64; SETTINGS.len()],
-    /// The queue, the level and the process of each run, oldest first.
-    runs: Vec<(u16, u8, usize)>,
-    halfway: [Option<(u16, Halfway)>; PROCESSES],
+    /// For each process, the queue in which it has yet to count one.
+    owed: [Option<u16>; PROCESSES],
 }
 
 impl Arrivals {
@@ -50,24 +39,31 @@ impl Arrivals {
         Self { counts: std::array::from_fn(|queue| count(queue as u16)), ..Self::default() }
     }
 
-    fn add(&mut self, queue: u16) {
+    /// Notes that `process` has made a message ready.
+    pub fn add(&mut self, process: usize, queue: u16) {
+        self.require_counted(process);
+        self.owed[process] = Some(queue);
+    }
+
+    /// Notes that it has added `amount` to the store's count.
+    pub fn counted(&mut self, process: usize, queue: u16, amount: u64) {
+        require!(self.owed[process].take() == Some(queue) && amount == 1, "p{process} counts what has not arrived");
         self.counts[usize::from(queue)] = self.counts[usize::from(queue)].wrapping_add(1);
     }
 
-    /// Notes a store to the gaps of a ring.
-    pub fn gaps_written(&mut self, process: usize, queue: u16, level: u8, span: u64) {
-        let in_ring = self.runs.iter().rev().filter(|run| (run.0, run.1) == (queue, level));
-        self.spoiled[usize::from(queue)] += (span - 1) * in_ring.take_while(|run| run.2 != process).count() as u64;
-        self.halfway[process] = self.halfway[process].is_none().then_some((queue, Halfway::Appending));
+    pub fn require_counted(&self, process: usize) {
+        require!(self.owed[process].is_none(), "p{process} does not count an arrival");
     }
 
-    /// Checks the store's count. It is exact unless a producer has stopped halfway, or has stored its gaps late.
-    pub fn require_near(&self, queue: u16, found: u64, span: u64) {
-        let halfway = self.halfway.iter().flatten().filter(|step| step.0 == queue);
-        let early: u64 = halfway.map(|step| if matches!(step.1, Halfway::Opening) { span - 1 } else { 1 }).sum();
-        let (excess, spoiled) = (found.wrapping_sub(self.counts[usize::from(queue)]), self.spoiled[usize::from(queue)]);
-        let is_near = excess.wrapping_add(spoiled) <= early + 2 * spoiled;
-        require!(is_near, "the arrivals of queue {queue} are off by {}", excess as i64);
+    /// Notes that `process` is dead.
+    pub fn forgive(&mut self, process: usize) {
+        self.owed[process] = None;
+    }
+
+    /// Checks the store's count.
+    pub fn require(&self, queue: u16, found: u64) {
+        let excess = found.wrapping_sub(self.counts[usize::from(queue)]) as i64;
+        require!(excess == 0, "the arrivals of queue {queue} are off by {excess}");
     }
 }
 
@@ -96,23 +92,17 @@ impl Ledger {
         } else if message.findable == NEVER {
             (message.findable, message.standing.from, message.standing.until) = (now, now, now);
             message.releasing = false;
-            self.arrivals.add(queue);
-            if new.kind() == Kind::Open {
-                self.reached.opened += 1;
-                self.arrivals.runs.push((queue, level, process));
-                self.arrivals.halfway[process] = Some((queue, Halfway::Opening));
-            }
+            self.reached.opened += u32::from(new.kind() == Kind::Open);
         }
     }
 
-    /// Notes that a push has made message `number` ready at `place`. If it has just stored the gaps, that is an append.
+    /// Notes an append, if the step that `process` has just taken has published a message, and says whether it has.
     ///
     /// Takers must find it at once, unless the run is shut or overwritten. Then it is late: it stands anywhere between
     /// its claim and now, and its producer must park it before it returns.
-    pub(super) fn pushed(&mut self, machine: &Machine, process: usize, slot: u32, number: usize, place: Place) {
-        if self.arrivals.halfway[process].take().is_none() {
-            return;
-        }
+    pub(super) fn appended(&mut self, machine: &Machine, process: usize) -> bool {
+        let published = self.intents[process].published.take().filter(|published| published.0 == machine.now.get());
+        let Some((_, slot, number, place)) = published else { return false };
         let (geo, now, message) = (&machine.build.geo, machine.now.get(), &mut self.messages[number]);
         let start = geo.span_start(place.rank);
         let cell = RingCell(machine.peek(geo.cell(geo.ring(place.queue, place.level), start)));
@@ -120,12 +110,12 @@ impl Ledger {
         let is_its_own = cell.kind() != Kind::Single && cell.slot() + (place.rank - start) as u32 == slot;
         require!(laps > 0 || (laps == 0 && is_its_own), "message {number} is added to a run that does not name it");
         (message.is_appended, message.standing.until) = (true, now);
-        self.arrivals.add(place.queue);
         if laps == 0 && cell.kind() != Kind::Shut {
             (message.findable, message.standing.from) = (now, now);
             self.reached.appended += 1;
         } else {
             self.reached.late += 1;
         }
+        true
     }
 }

@@ -329,7 +329,7 @@ fn shuffle(world: &mut World, rng: &mut Rng) {
 /// places, and the process that has tripped there stalls.
 fn interleave(world: &mut World, rng: &mut Rng, kills: &mut u8, stops_early: bool) {
     let (mut weights, longest) = ([1_u32; PROCESSES], 2 << rng.u32(..7));
-    let trips = [None, Some(Narrow::Cell), Some(Narrow::Gaps), Some(Narrow::Gaps)][rng.usize(..4)];
+    let trips = [None, Some(Narrow::Cell), Some(Narrow::Append), Some(Narrow::Append)][rng.usize(..4)];
     let mut steps_left = if stops_early { rng.u64(..1500) } else { u64::MAX };
     while steps_left != 0 {
         let runnable = (0..PROCESSES).filter(|&process| world.is_runnable(process));

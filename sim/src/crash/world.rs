@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use corosensei::Coroutine;
 use corosensei::stack::DefaultStack;
+use quoit::engine::ops::push::Target;
 use quoit::engine::parts::disk::Site;
 use quoit::engine::parts::slots::Admission;
 use quoit::engine::repair::audit::Depth;
@@ -73,8 +74,8 @@ impl World {
     /// A store with two empty queues.
     pub fn create(build: Build, years: u64, starts_lap: bool) -> Self {
         let words = vec![0; build.geo.file_words(build.geo.sizes().queues as usize)];
-        let ledger = Ledger { slots: vec![None; build.geo.known().slot_count() as usize], ..Ledger::default() };
-        let world = Self::new(Machine::new(build, words, ledger), 1);
+        let length = build.geo.file_words(0);
+        let world = Self::new(Machine::new(build, words, length, Ledger::default()), 1);
         let sim = world.observer();
         sim.rebuilds().format(site(1, 0));
         for (name, number) in [("main", MAIN), ("next", NEXT)] {
@@ -161,6 +162,7 @@ impl World {
         self.machine.rouse(process);
         self.machine.ledger.borrow_mut().killed[process] = true;
         self.machine.ledger.borrow_mut().listeners[process] = None;
+        self.machine.ledger.borrow_mut().arrivals.forgive(process);
         for lock in self.machine.locks.borrow_mut().iter_mut() {
             lock.take_if(|holder| *holder == process);
         }
@@ -178,7 +180,7 @@ impl World {
     fn check_statistics(&self) {
         let (sim, ledger) = (self.observer(), self.machine.ledger.borrow());
         for queue in sim.directory().queues() {
-            ledger.arrivals.require_near(queue, sim.census().arrivals(queue), sim.geo.span());
+            ledger.arrivals.require(queue, sim.census().arrivals(queue));
             let listed =
                 ledger.present().filter(|(_, message)| message.findable != NEVER && message.withheld.is_none());
             let ready =
@@ -286,9 +288,10 @@ impl World {
         let (sim, mut client) = (self.observer(), self.processes[KEEPER].client.borrow_mut());
         let actor = &mut client.join(&sim, Role::Consumer).actors[0];
         begin(&sim);
+        let target = Target { queue: self.machine.id(MAIN), replaces: false };
         let mut reserve = |body: usize, admission: Admission| {
             let shape = Shape { body: body as u32, ..Shape::default() };
-            sim.pushes().reserve(actor, &mut Stretch::default(), shape, admission).is_ok()
+            sim.pushes().reserve(actor, target, &mut Stretch::default(), shape, admission).is_ok()
         };
         require!(reserve(sim.geo.known().heap_bytes(), Admission::push(5)), "part of the heap is lost");
         let sizes = sim.geo.sizes();

@@ -1,6 +1,7 @@
 //! The ways in which an input damages a store's words.
 
 use quoit::format::bits::unpack;
+use quoit::format::directory::area;
 use quoit::format::geometry::Geometry;
 use quoit::format::header;
 use quoit::format::preamble::{PREAMBLE_WORDS, Preamble};
@@ -66,7 +67,7 @@ impl<'a> Victim<'a> {
             3 => PREAMBLE_WORDS..header::WORDS,
             4 => header::WORDS..geo.free_hint(0),
             5 => geo.free_hint(0)..geo.front(0),
-            6 => geo.row(0)..geo.event(0),
+            6 => geo.row(0, 0)..geo.event(0),
             7 => geo.owner(0)..geo.block(0),
             8 => {
                 let (queue, level) = (input.below(2) as u16, 1 + input.below(10) as u8);
@@ -74,7 +75,7 @@ impl<'a> Victim<'a> {
             }
             9 => {
                 let queue = input.below(2) as u16;
-                geo.log(queue, 0)..geo.file_words(usize::from(queue) + 1)
+                geo.details(queue)..geo.file_words(usize::from(queue) + 1)
             }
             _ => 0..self.words.len(),
         };
@@ -116,7 +117,7 @@ impl<'a> Victim<'a> {
         };
     }
 
-    /// Gives a ring that has runs a well-formed cell or hint that is wrong, or any gaps. An audit is likelier to pass those.
+    /// Gives a ring that has runs a well-formed cell or hint that is wrong, or its queue any total. An audit is likelier to pass those.
     pub fn harm_run(&mut self, input: &mut Input<'_>) {
         let (geo, (queue, level)) = (self.geo, input.pick(&RINGS));
         let (position, hints) = (input.below(32) as u64, [geo.head_hint(queue, level), geo.tail_hint(queue, level)]);
@@ -124,7 +125,7 @@ impl<'a> Victim<'a> {
             0..3 => geo.cell(geo.ring(queue, level), geo.span_start(position)),
             3 => geo.cell(geo.ring(queue, level), position),
             4 => return self.words[input.pick(&hints)] = position,
-            _ => return self.words[geo.gaps(queue, level)] = input.word(),
+            _ => return self.words[geo.details(queue) + area::TOTALS + input.below(9)] = input.word(),
         };
         let (old, near) = (self.words[at], input.below(geo.known().slot_count() as usize + 2) as u32);
         let slot = input.pick(&[RingCell(old).slot(), near, !near]);

@@ -104,11 +104,12 @@ impl Host for Tape {
         Ok(())
     }
 
-    fn has_area(&self, _: u16) -> bool {
-        true
+    fn reaches(&self, words: usize) -> bool {
+        words <= self.words.len()
     }
 
-    fn make_area(&self, _: u16) -> Result<(), i32> {
+    fn lengthen(&self, words: Range<usize>) -> Result<(), i32> {
+        assert!(self.reaches(words.end), "the tape is long enough for the recording");
         Ok(())
     }
 }

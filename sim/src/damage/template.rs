@@ -113,7 +113,12 @@ impl<'a> Script<'a> {
     }
 
     fn push(&mut self, actor: &mut Actor, queue: u16, draft: Draft, len: usize) -> Identity {
-        self.push_in(actor, &mut self.arena.pushes().lane(queue, draft.facts.priority), draft, len)
+        self.push_in(
+            actor,
+            &mut self.arena.pushes().lane(self.arena.gates().id(queue), draft.facts.priority),
+            draft,
+            len,
+        )
     }
 
     fn push_in(&mut self, actor: &mut Actor, lane: &mut Lane, draft: Draft, len: usize) -> Identity {
@@ -140,7 +145,7 @@ impl<'a> Script<'a> {
 
     /// Pushes messages of these lengths with one lane, which starts behind any run that the ring has.
     fn stream(&mut self, actor: &mut Actor, (queue, level): (u16, u8), lengths: &[usize]) {
-        let mut lane = self.arena.pushes().lane(queue, level);
+        let mut lane = self.arena.pushes().lane(self.arena.gates().id(queue), level);
         lengths.iter().for_each(|&len| _ = self.push_in(actor, &mut lane, draft(level), len));
     }
 
@@ -178,7 +183,10 @@ impl<'a> Script<'a> {
         }
         // A length, and an LZ4 block: one literal, a match that repeats it, and five more literals.
         let packed = Content { compressed: true, ..self.content(b"\x64\0\0\0\x1fa\x01\0\x4b\x50aaaaa") };
-        let identity = arena.pushes().push(producer, &mut arena.pushes().lane(0, 2), &draft(2), &packed, None).unwrap();
+        let identity = arena
+            .pushes()
+            .push(producer, &mut arena.pushes().lane(arena.gates().id(0), 2), &draft(2), &packed, None)
+            .unwrap();
         self.remember(identity, &[b'a'; 100]);
         for time in [NOW + 1, TIME.max()] {
             self.push(producer, 0, Draft { due: time, ..draft(2) }, 9);
@@ -198,7 +206,10 @@ impl<'a> Script<'a> {
         arena.claims().settle(consumer, claim, &update).unwrap();
         self.remember(identity, &body);
         let claim = self.take(consumer);
-        arena.claims().settle(consumer, claim, &Settlement::new(Route::Queue(1), Tally::Reset)).unwrap();
+        arena
+            .claims()
+            .settle(consumer, claim, &Settlement::new(Route::Queue(arena.gates().id(1)), Tally::Reset))
+            .unwrap();
 
         // A ticket keeps this one retired, with its result.
         let (identity, claim) = self.hold(producer, consumer, 5);
@@ -212,8 +223,11 @@ impl<'a> Script<'a> {
         arena.claims().progress(consumer, &claim).unwrap();
 
         let bodies = [noise(101, 220), noise(102, 4)];
-        let outputs =
-            [0, 1].map(|queue| Output { queue, draft: draft(5), content: self.content(&bodies[usize::from(queue)]) });
+        let outputs = [0, 1].map(|queue| Output {
+            queue: arena.gates().id(queue),
+            draft: draft(5),
+            content: self.content(&bodies[usize::from(queue)]),
+        });
         let mut rooms = Vec::new();
         let committed = arena.commits().attempt(consumer, &input, &Fate::Finish(None), &outputs, &mut rooms);
         arena.claims().conclude(consumer, input, committed).unwrap();
