@@ -155,7 +155,7 @@ impl Stage {
     }
 
     /// Its sizes with `dimension` raised to `size`, or why that cannot be.
-    pub(super) fn raised(&self, dimension: Dimension, size: u64) -> Result<Sizes, String> {
+    pub fn raised(&self, dimension: Dimension, size: u64) -> Result<Sizes, String> {
         let sizes = match dimension {
             Dimension::Capacity => Sizes { capacity: size, ..self.sizes },
             Dimension::Blocks => {

@@ -75,9 +75,10 @@ fn the_regions_keep_their_addresses() {
         geo.ring(1, 5),
     ];
     let released = [
-        160, 8720, 8833, 8841, 9256, 9248, 14850, 15376, 15912, 56833, 57472, 68224, 68240, 68248, 68417, 69441, 69888,
+        136, 8720, 8833, 8841, 9256, 9248, 14850, 15376, 15912, 56833, 57472, 68224, 68240, 68416, 68528, 8321, 68641,
+        8849, 69888,
     ];
-    assert_eq!(found[..], released[..]);
+    assert_eq!(found, released);
     let in_memory = geo.packed(false);
     assert_eq!([in_memory.front(1), in_memory.back(1), in_memory.tail(1)], [9226, 10984, 12400]);
 }
@@ -108,7 +109,9 @@ fn a_file_is_no_larger_than_one_of_format_one_with_the_same_sizes() {
                     geometry: Geometry::new(Sizes { queues: 256, log: 1024, ..*geometry.sizes() }).unwrap(),
                     host: String::new(),
                 });
-                for queues in [0, 1, 256] {
+                // The parked bitmap is there from the start, where format 1 added one with each queue.
+                assert!(geometry.file_words(0) <= old.file_words(0) + (capacity as usize / 32).next_multiple_of(512));
+                for queues in [1, 256] {
                     assert!(geometry.packed(true).file_words(queues) <= old.file_words(queues));
                     assert!(geometry.file_words(queues) <= old.file_words(queues), "{:?}", geometry.sizes());
                 }

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::Path;
 use std::process::Command;
 
-use quoit::{Error, Message, Queue, QueueOptions, Store};
+use quoit::{Error, Message, Queue, QueueOptions, Resize, Store};
 
 use crate::support::*;
 
@@ -64,11 +64,16 @@ fn len(file: &fs::File) -> u64 {
     file.metadata().unwrap().len()
 }
 
+#[track_caller]
+fn use_all_slots(queue: &Queue) {
+    push_all(queue, vec!["x".repeat(150); queue.store().capacity()]);
+    assert_eq!(drain(queue).len(), queue.store().capacity());
+}
+
 /// Writes every slot and the whole heap, with messages that need no sync each.
 #[track_caller]
 fn use_all(queue: &Queue) {
-    push_all(queue, vec!["x".repeat(150); queue.store().capacity()]);
-    assert_eq!(drain(queue).len(), queue.store().capacity());
+    use_all_slots(queue);
     push_all(queue, [vec![7; queue.store().max_body()]]);
     assert_eq!(drain(queue).len(), 1);
     queue.store().sync().unwrap();
@@ -119,6 +124,24 @@ fn ramfs_holds_a_store_whose_queues_are_made_in_a_race() {
         names().for_each(|name| assert_eq!(drain(&store.queue(&name).unwrap()), ["a"; 4]));
         run("cp --sparse=always m/q m/copy");
         assert_all_room_is_back(&open("m/copy".as_ref()));
+    });
+}
+
+#[test]
+fn growing_on_a_full_filesystem_is_an_error_and_growing_by_itself_stops_there() {
+    privately(Scratch::memory(), |path| {
+        mount(path, "mount -t tmpfs -o size=6M tmpfs m");
+        let queue = make("m/q").unwrap();
+        let store = queue.store();
+        assert_error!(store.resize(Resize::new().capacity(200).heap(8 << 20)), Error::NoSpace { .. });
+        assert_eq!((store.capacity(), store.heap_size()), (100, 256 << 10));
+
+        store.resize(Resize::new().max_size(1 << 30)).unwrap();
+        let mut producer = queue.producer().unwrap();
+        let count = (0..).take_while(|_| producer.try_push([7; 100]).is_ok()).count();
+        assert!(count > 5000 && drain(&queue).len() == count, "{count}");
+        fill();
+        use_all_slots(&queue);
     });
 }
 

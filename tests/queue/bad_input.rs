@@ -192,9 +192,9 @@ fn names_and_the_number_of_queues_have_limits() {
     assert_error!(store.queue(&too_long), Error::NoSuchQueue { .. });
     assert_error!(store.consumer("c", &[]), Error::Invalid(_), "at least one queue");
 
-    (2..256).for_each(|n| _ = store.create_queue(&n.to_string()).unwrap());
-    assert_error!(store.create_queue("one more"), Error::TooManyQueues { .. }, 256);
-    assert_all_room_is_back(&store.queue("255").unwrap());
+    (2..1024).for_each(|n| _ = store.create_queue(&n.to_string()).unwrap());
+    assert_error!(store.create_queue("one more"), Error::TooManyQueues { .. }, 1024);
+    assert_all_room_is_back(&store.queue("1023").unwrap());
 }
 
 #[test]

@@ -144,13 +144,25 @@ impl<'a, M: Machine> Regions<'a, M> {
         Ok(())
     }
 
+    /// The step that would raise a size after `stage` and so many `areas`, and the stage that it would add.
+    fn proposal(
+        self,
+        stage: &Stage,
+        areas: usize,
+        (dimension, size): (Dimension, u64),
+    ) -> Result<(Step, Stage), Unadded> {
+        // A step has no room for a size that is out of range.
+        let step = stage.raised(dimension, size).map(|_| Step::open(areas).sealed(dimension, size));
+        step.and_then(|step| Ok((step, self.arena.geo.after(stage, step)?))).map_err(Unadded::Invalid)
+    }
+
     /// The last of the stages that would bring the store up to `sizes`, and the words that the file would then have.
     pub fn plan(self, sizes: &[(Dimension, u64)]) -> Result<(Stage, usize), Unadded> {
         let (geo, (stage, _, areas)) = (&self.arena.geo, self.end());
         let mut stage = stage.clone();
         for &(dimension, size) in sizes {
             if size > stage.size(dimension) {
-                stage = geo.after(&stage, Step::open(areas).sealed(dimension, size)).map_err(Unadded::Invalid)?;
+                stage = self.proposal(&stage, areas, (dimension, size))?.1;
             }
         }
         let words = geo.words_with(&stage, areas);
@@ -166,8 +178,8 @@ impl<'a, M: Machine> Regions<'a, M> {
             if stage.size(dimension) >= size {
                 return Ok(true);
             }
-            let sealed = Step::open(areas).sealed(dimension, size);
-            let words = geo.words_with(&geo.after(stage, sealed).map_err(Unadded::Invalid)?, areas);
+            let (sealed, next) = self.proposal(stage, areas, (dimension, size))?;
+            let words = geo.words_with(&next, areas);
             if words > most {
                 return Ok(false);
             }

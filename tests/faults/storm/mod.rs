@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use ledger::{Ledger, Totals};
-use quoit::{QueueOptions, State, Store};
+use quoit::{QueueOptions, State, Stats, Store};
 use worker::{CALM, ROUGH};
 
 use crate::support::*;
@@ -138,6 +138,13 @@ fn empty(store: &Store) -> Vec<u64> {
     let (stats, mut serials) = (store.stats().unwrap(), Vec::new());
     assert_eq!((stats.in_flight, stats.damaged), (0, 0));
     for queue in store.queues().unwrap() {
+        let Stats { pushed, finished, expired, dropped, removed, ready, delayed, dead, .. } = queue.stats().unwrap();
+        assert_eq!(
+            pushed,
+            finished + expired + dropped + removed + (ready + delayed + dead) as u64,
+            "the totals are out"
+        );
+        assert_eq!(queue.ready().unwrap(), ready);
         queue.requeue_all(State::Delayed).unwrap();
         queue.requeue_all(State::Dead).unwrap();
         serials.extend(drain_messages(&queue).iter().map(|message| worker::verify(message).0));

@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use fastrand::Rng;
 use quoit::{
-    DeadReason, Delivery, Envelope, Error, Filter, Message, Producer, Queue, Result, State, Store, Transaction,
+    DeadReason, Delivery, Envelope, Error, Filter, Message, Producer, Queue, QueueOptions, Resize, Result, State,
+    Store, Transaction,
 };
 
 use super::ledger::Ledger;
@@ -306,9 +307,31 @@ impl Worker {
 
     fn recover(&mut self) {
         loop {
-            self.next_step();
-            self.store.maintain().unwrap();
+            match self.next_step() {
+                0..12 => assert!(
+                    matches!(self.operate(), Ok(()) | Err(Error::TimedOut | Error::Full)),
+                    "an operation failed"
+                ),
+                _ => self.store.maintain().unwrap(),
+            }
             std::thread::sleep(ms(1));
+        }
+    }
+
+    /// Grows the store a little, changes a limit, or has a queue come and go. A paused janitor can make that time out.
+    fn operate(&mut self) -> Result<()> {
+        let (capacity, heap) = (self.store.capacity(), self.store.heap_size());
+        match self.random.u8(..8) {
+            0 if capacity < 400 => self.store.resize(Resize::new().capacity(capacity + 7)),
+            1 if heap < 2 << 20 => self.store.resize(Resize::new().heap(heap + (50 << 10))),
+            2..5 => self.rough.set(QueueOptions::new().limit(self.random.bool().then_some(200))),
+            _ => {
+                let (queue, (_, body)) = (self.store.create_queue("passing")?, self.new_body());
+                queue.reopen()?;
+                queue.producer()?.try_push(body)?;
+                queue.close()?;
+                queue.force_delete()
+            }
         }
     }
 }
