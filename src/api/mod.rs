@@ -49,6 +49,7 @@ mod manage;
 mod producer;
 mod survey;
 
+mod backup;
 mod consumer;
 mod reservation;
 

@@ -64,6 +64,12 @@ pub(crate) fn declare_queue(arena: &Arena<Mapped>, actor: u16, name: &str, optio
 
 /// Makes a whole store at `path`, or nothing.
 pub(crate) fn create(path: &Path, options: &StoreOptions) -> Result<()> {
+    let (unlinked, arena, _) = build(path, options)?;
+    unlinked.link(arena.mem.file())
+}
+
+/// Makes a store that has yet to be linked at `path`. Its arena acts as if it were in memory.
+pub(crate) fn build(path: &Path, options: &StoreOptions) -> Result<(Unlinked, Arena<Mapped>, Preamble)> {
     if options.read_only {
         return Err(Error::Invalid(format!("cannot create {path:?} with the option read_only")));
     }
@@ -86,7 +92,7 @@ pub(crate) fn create(path: &Path, options: &StoreOptions) -> Result<()> {
         declare_queue(&arena, 0, name, *options)?;
     }
     options.sizes.apply(&arena, 0)?;
-    unlinked.link(arena.mem.file())
+    Ok((unlinked, arena, preamble))
 }
 
 /// Maps the store at `path`. The file is not written unless it is a store that this release understands.

@@ -158,7 +158,7 @@ impl Producer {
     }
 
     #[inline(never)]
-    fn add_in_full(&mut self, message: Message<'_>, patience: Patience, batch: &mut Batch) -> Result<Id> {
+    pub(super) fn add_in_full(&mut self, message: Message<'_>, patience: Patience, batch: &mut Batch) -> Result<Id> {
         let import = message.as_import();
         if let Some(id) = import.and_then(|extras| extras.id) {
             self.pusher.aim_at(id, message.priority)?;

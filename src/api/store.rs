@@ -117,6 +117,13 @@ impl Store {
         check(path.as_ref(), progress)
     }
 
+    /// A handle with no janitor, on a store that is being made.
+    pub(crate) fn unattended(shared: &Arc<Shared>) -> Result<Self> {
+        let (peer, actor) = Peer::join(shared, Role::Store, "store")?;
+        let (housekeeper, recovery) = (Arc::new(Housekeeper::new(peer, actor)), Recovery::default());
+        Ok(Self(Arc::new(Inner { _janitor: None, relay: Relay::new(&housekeeper), housekeeper, recovery })))
+    }
+
     pub(crate) fn peer(&self) -> &Peer {
         &self.0.housekeeper.peer
     }

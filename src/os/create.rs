@@ -60,7 +60,8 @@ impl Unlinked {
             Error::explained("set the mode of", path, cause, format!("its filesystem refuses the mode {mode:04o}"))
         })?;
         write_in_place(&file);
-        let file = StoreFile::new(file, path, unlinked.temporary.as_ref().unwrap_or(&name), true);
+        let mut file = StoreFile::new(file, path, unlinked.temporary.as_ref().unwrap_or(&name), true);
+        file.is_new = true;
         Ok((unlinked, file))
     }
 
@@ -79,6 +80,14 @@ impl Unlinked {
                 return Ok(());
             }
             std::thread::sleep(Duration::from_millis(2));
+        }
+    }
+
+    /// Lets the next creator go, once the file has its room.
+    pub fn end_turn(&self) {
+        if let Some(directory) = &self.directory {
+            // Closing would not unlock it while a child that was forked meanwhile has it open.
+            _ = flock(directory, FlockOperation::Unlock);
         }
     }
 
@@ -111,10 +120,7 @@ impl Drop for Unlinked {
         if let Some(name) = &self.temporary {
             _ = std::fs::remove_file(name);
         }
-        if let Some(directory) = &self.directory {
-            // Closing would not unlock it while a child that was forked meanwhile has it open.
-            _ = flock(directory, FlockOperation::Unlock);
-        }
+        self.end_turn();
     }
 }
 

@@ -52,6 +52,8 @@ pub struct StoreFile {
     /// The path as of opening, which a change of directory does not affect.
     absolute: PathBuf,
     writable: bool,
+    /// Whether it is being made, so that having no name does not mean that it was deleted.
+    pub(super) is_new: bool,
     /// Its device and its number there.
     pub inode: (u64, u64),
     /// A copy in memory that is mapped instead, since the file has an earlier format.
@@ -63,7 +65,7 @@ impl StoreFile {
     pub(super) fn new(file: File, path: &Path, name: &Path, writable: bool) -> Self {
         let absolute = std::path::absolute(name).unwrap_or_else(|_| name.into());
         let inode = file.metadata().map_or((0, 0), |stat| (stat.dev(), stat.ino()));
-        let mut opened = Self { file, inode, path: path.into(), absolute, writable, image: None };
+        let mut opened = Self { file, inode, path: path.into(), absolute, writable, is_new: false, image: None };
         // The working directory's own path may be closed to this user, too long, or covered by a mount.
         if name.is_relative() && !opened.absolute.metadata().is_ok_and(|named| opened.is(&named)) {
             opened.absolute = name.into();
@@ -132,6 +134,9 @@ impl StoreFile {
 
     /// Whether the file has been deleted, or its path given to another.
     pub fn is_replaced(&self) -> bool {
+        if self.is_new {
+            return false;
+        }
         // No time is asked for. Linux would then give the next store a new one, and its sync would write the inode too.
         let (mine, named) = (
             statx(&self.file, "", AtFlags::EMPTY_PATH, StatxFlags::NLINK),
