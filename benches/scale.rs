@@ -1,4 +1,4 @@
-//! How the cost of opening, recovering, rebuilding, timers, listings and idling grows with the store.
+//! How the cost of opening, recovering, rebuilding, timers, listings, growing and idling rises with the store.
 //!
 //! `cargo bench -p quoit --bench scale` prints a table for each section, and `-- open drain` runs only those.
 //! Each measurement checks its outcome. Stores are made in `/dev/shm`, and in `target/tmp` for a disk.
@@ -9,21 +9,23 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use quoit::{Error, Id, Message, Queue, State, Store};
+use quoit::{Error, Id, Message, Queue, Resize, State, Store};
 use rustix::time::{ClockId, clock_gettime};
 use tempfile::TempDir;
 
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 type Section = fn() -> Outcome;
 
-const SECTIONS: [(&str, Section); 8] = [
+const SECTIONS: [(&str, Section); 10] = [
     ("open", open),
     ("recover", recover),
     ("rebuild", rebuild),
     ("timers", timers),
     ("drain", drain),
     ("list", list),
+    ("count", count),
     ("id", by_id),
+    ("grow", grow),
     ("idle", idle),
 ];
 const MEMORY: &str = "/dev/shm";
@@ -103,6 +105,14 @@ fn play(role: &str, count: usize, path: &str) -> Outcome {
             let wait = |time| assert!(matches!(consumer.take_timeout(time), Err(Error::TimedOut)));
             wait(WATCH / 6);
             println!("{}", share_of_core(|| wait(WATCH)));
+        }
+        "traffic" => {
+            let (mut producer, start, mut longest) = (queue.producer()?, Instant::now(), 0.0_f64);
+            while start.elapsed().as_millis() < count as u128 {
+                longest = longest.max(timed(|| producer.push(Message::new(&BODY).transient()))?.0);
+                longest = longest.max(timed(|| consumer.take()?.finish())?.0);
+            }
+            println!("{longest}");
         }
         _ => {
             let (before, start) = (private_kib()?, Instant::now());
@@ -279,6 +289,66 @@ fn list() -> Outcome {
         row(name, &SIZES, |count| {
             let filled = Filled::ready(MEMORY, count)?;
             median_of_three(|| Ok(Peer::start("list", filled.path(), count)?.answer()?[index]))
+        })?;
+    }
+    Ok(())
+}
+
+fn count() -> Outcome {
+    type Call = fn(&Filled) -> quoit::Result<usize>;
+    let calls: [(&str, Call); 2] =
+        [("stats", |filled| Ok(filled.queue.stats()?.ready)), ("ready", |filled| filled.queue.ready())];
+    heading("Count, ms, by messages", &SIZES);
+    for (name, call) in calls {
+        row(name, &SIZES, |count| {
+            let filled = Filled::ready(MEMORY, count)?;
+            median_of_three(|| timed(|| call(&filled).map(|found| assert_eq!(found, count))).map(|timed| timed.0))
+        })?;
+    }
+    Ok(())
+}
+
+fn grow() -> Outcome {
+    const TRAFFIC: Duration = Duration::from_secs(2);
+    heading("Longest call beside a 1 GiB store, ms, by its growth", &[1, 2]);
+    for (name, parent) in [("on tmpfs", MEMORY), ("on disk", DISK)] {
+        row(name, &[1, 2], |factor| {
+            median_of_three(|| {
+                let dir = tempfile::tempdir_in(parent)?;
+                let store = Store::options().capacity(MILLION).heap(550 << 20).create(dir.path().join("store"))?;
+                store.create_queue("default")?;
+                let (mut peer, size) =
+                    (Peer::start("traffic", store.path(), TRAFFIC.as_millis() as usize)?, store.file_size());
+                std::thread::sleep(TRAFFIC / 8);
+                let larger = Resize::new().capacity(MILLION * (1 + 3 * factor) / 3).heap(factor * (550 << 20));
+                let (time, ()) = timed(|| if factor == 1 { Ok(()) } else { store.resize(larger) })?;
+                assert!(
+                    size >= 1 << 30
+                        && store.file_size() >= factor as u64 * size
+                        && time < 0.8 * TRAFFIC.as_millis() as f64
+                );
+                Ok(peer.answer()?[0])
+            })
+        })?;
+    }
+    heading("Fill, then drain, ms, by messages", &SIZES);
+    for (name, is_grown) in [("made with that capacity", false), ("grown by itself from 16,384", true)] {
+        row(name, &SIZES, |count| {
+            median_of_three(|| {
+                let dir = tempfile::tempdir_in(MEMORY)?;
+                let options =
+                    if is_grown { Store::options().max_size(1 << 30) } else { Store::options().capacity(count) };
+                let queue = options.create(dir.path().join("store"))?.create_queue("default")?;
+                let (mut producer, consumer) = (queue.producer()?, queue.consumer("drain")?);
+                let take = |id: Id| {
+                    consumer.take().and_then(|delivery| {
+                        assert_eq!(delivery.id(), id);
+                        delivery.finish()
+                    })
+                };
+                let mut fill = || (0..count).map(|_| producer.push(&BODY)).collect::<Result<Vec<_>, _>>();
+                Ok(timed(|| fill()?.into_iter().try_for_each(take))?.0)
+            })
         })?;
     }
     Ok(())
