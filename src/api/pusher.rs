@@ -50,9 +50,9 @@ impl Patience {
 /// What a producer keeps for one priority.
 #[derive(Debug, Default)]
 struct Level {
-    /// It is for no queue until the level's first use, and until then `priority` is zero.
     lane: Lane,
-    priority: u8,
+    /// Until the level's first use, its lane is for no queue.
+    is_made: bool,
     /// A body shorter than this is short: it fits a front in memory, and needs no extension.
     short_below: usize,
 }
@@ -65,8 +65,8 @@ impl Level {
     }
 
     #[inline(always)]
-    fn facts(&self, born: u64) -> Facts {
-        Facts { born, priority: self.priority, ..Facts::default() }
+    fn facts(priority: u8, born: u64) -> Facts {
+        Facts { born, priority: Self::index(priority) as u8, ..Facts::default() }
     }
 }
 
@@ -126,7 +126,7 @@ impl Pusher {
     #[inline(always)]
     fn level(&mut self, priority: u8) -> usize {
         let index = Level::index(priority);
-        if self.levels[index].priority == 0 {
+        if !self.levels[index].is_made {
             self.make_level(index as u8);
         }
         index
@@ -136,7 +136,7 @@ impl Pusher {
     fn make_level(&mut self, priority: u8) {
         let lane =
             self.shared.arena.pushes().lane(self.queue.id(), if self.queue.fifo { DEFAULT_LEVEL } else { priority });
-        self.levels[usize::from(priority)] = Level { lane, priority, short_below: self.short_below };
+        self.levels[usize::from(priority)] = Level { lane, is_made: true, short_below: self.short_below };
     }
 
     /// Whether `message` is *plain*: it has at most a priority that its queue allows, and does not ask to be persistent.
@@ -177,7 +177,8 @@ impl Pusher {
         if !self.calm.lasts() || (usual != Usual::Short && !level.lane.has_run()) {
             return None;
         }
-        let (pushes, facts) = (self.shared.arena.pushes(), level.facts(born.unwrap_or_else(clock::wall_coarse)));
+        let (pushes, facts) =
+            (self.shared.arena.pushes(), Level::facts(priority, born.unwrap_or_else(clock::wall_coarse)));
         pushes.try_append(&mut self.actor, &mut level.lane, &facts, (usual, body), born.is_some()).map(Id::new)
     }
 
@@ -197,7 +198,7 @@ impl Pusher {
         let level = &mut self.levels[self.level(priority)];
         let (pushes, content) = (self.shared.arena.pushes(), Content { extension: &self.host, ..Content::plain(body) });
         pushes.renew(&mut self.actor, &mut level.lane, patient);
-        let facts = level.facts(if born == 0 { clock::wall_coarse() } else { born });
+        let facts = Level::facts(priority, if born == 0 { clock::wall_coarse() } else { born });
         pushes.try_push(&mut self.actor, &mut level.lane, &facts, &content, born != 0).map(Id::new)
     }
 

@@ -130,6 +130,12 @@ impl Geometry {
         Inside(self.location.origin + 8 * at)
     }
 
+    /// The inverse of [`Geometry::inside`].
+    #[inline(always)]
+    pub const fn word_at(&self, at: Inside) -> usize {
+        (at.0 - self.location.origin) / 8
+    }
+
     /// The slot with this number, if the store was made with it. That is the cheapest check.
     #[inline(always)]
     pub const fn early_slot(&self, number: u32) -> Option<Slot> {

@@ -311,8 +311,11 @@ impl<M: Machine> Pushes<'_, M> {
             (front, back),
             Link { is_in_run, flag: Word::FREE, announces: !batched, has_pass: false },
         );
+        if !is_linked {
+            return None;
+        }
         arena.slots().end_claim(actor, slot.number());
-        is_linked.then_some(room.identity)
+        Some(room.identity)
     }
 
     #[inline(always)]
@@ -330,7 +333,7 @@ impl<M: Machine> Pushes<'_, M> {
     }
 
     /// Makes a sealed slot `Ready` with `flag`: in the lane's run, or else with a cell. While a run is open, nobody sleeps
-    /// and the gate is wide open. If the gate refuses it, the slot is freed, and this gives false.
+    /// and the gate is wide open. If the gate refuses it, the claim is undone, and this gives false.
     #[inline(always)]
     fn link(
         self,
@@ -377,6 +380,7 @@ impl<M: Machine> Pushes<'_, M> {
         arena.rings().leave_run(tail);
         if !has_pass && !is_wide_open {
             arena.slots().discard(slot);
+            arena.slots().end_claim(actor, slot);
             return false;
         }
         let (front, span, own) =
@@ -436,7 +440,7 @@ impl<M: Machine> Pushes<'_, M> {
         }
         Ok(Room {
             identity,
-            extent: Extent { spot: arena.contents().spot(slot, arena.geo.front(slot), fit, blocks), shape },
+            extent: Extent { spot: arena.contents().spot(slot, arena.geo.word_at(front.at), fit, blocks), shape },
             blocks,
             pass: Pass::default(),
         })
