@@ -27,7 +27,7 @@ impl Status {
     }
 
     /// The status of the outermost cause that has one.
-    fn of(error: &anyhow::Error) -> Self {
+    pub fn of(error: &anyhow::Error) -> Self {
         let status = |cause: &(dyn std::error::Error + 'static)| match cause.downcast_ref() {
             Some(Error::Full) => Some(Self::Full),
             Some(

@@ -75,7 +75,7 @@ pub(crate) struct World {
     /// Whether heavy barriers reach each peer.
     registered: [Cell<bool>; PEERS],
     /// Each sleeping peer, and its futex.
-    sleepers: RefCell<Vec<(usize, usize)>>,
+    sleepers: RefCell<Vec<(usize, usize, u32)>>,
     pub now: Cell<u64>,
     /// Whether a racer copies content that it has not pinned.
     pub has_copier: Cell<bool>,
@@ -293,17 +293,17 @@ impl Host for Loom {
     /// Notes that the peer is asleep, and returns: a sleep must be a racer's last step.
     ///
     /// The kernel compares the latest value, and queues the sleeper, in one step. It lends no ordering here.
-    fn wait(&self, at: usize, seen: u32, _limit: Duration) {
+    fn wait(&self, at: usize, seen: u32, bits: u32, _limit: Duration) {
         if self.add(at, 0, Pair::Relaxed) as u32 == seen {
-            self.world.sleepers.borrow_mut().push((self.peer, at));
+            self.world.sleepers.borrow_mut().push((self.peer, at, bits));
         }
     }
 
-    fn wake(&self, at: usize, count: u32) -> u32 {
+    fn wake(&self, at: usize, count: u32, bits: u32) -> u32 {
         self.add(at, 0, Pair::Relaxed);
         let mut woken = 0;
         self.world.sleepers.borrow_mut().retain(|sleeper| {
-            let wakes = sleeper.1 == at && woken < count;
+            let wakes = sleeper.1 == at && sleeper.2 & bits != 0 && woken < count;
             woken += u32::from(wakes);
             !wakes
         });

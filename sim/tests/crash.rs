@@ -195,7 +195,7 @@ fn no_rule_lacks_a_case() {
         .filter(|line| !line.starts_with("//"))
         .filter_map(|line| Some(line.strip_suffix(',')?.into()))
         .collect();
-    // These make no difference where every store is seen at once. Loom has their cases.
-    let weak = [Rule::FenceSoloFinishers, Rule::SoloAlwaysHints];
+    // These make no difference where every store is seen at once and nobody takes turns. Loom has their cases.
+    let weak = [Rule::FenceSoloFinishers, Rule::SoloAlwaysHints, Rule::PassTurnOn];
     assert_eq!(declared, CASES.iter().map(|case| case.0).chain(weak).map(|rule| format!("{rule:?}")).collect());
 }

@@ -123,7 +123,7 @@ impl Store {
         // So each cursor is in the queue that was asked for, and not in a later one.
         check()?;
         let first = first.ok_or_else(|| Error::Invalid("a consumer needs at least one queue".into()))?;
-        let conditions = vec![Condition::takers(first.queue.number), Condition::watchers(first.queue.number)];
+        let conditions = Condition::of_consumers(first.queue.number).to_vec();
         let waiter =
             Waiter { idle: Idle::default(), stopper: Stopper::new(shared, conditions), conditions: Vec::new(), gap: 1 };
         let settler = Settler {
@@ -169,7 +169,7 @@ impl Consumer {
             if takes_anything {
                 Condition::takers(source.queue.number)
             } else {
-                Condition::watchers(source.queue.number)
+                Condition::choosers(source.queue.number, self.filter.as_ref().map(Filter::class).unwrap_or_default())
             }
         };
         self.waiter.conditions = self.sources().map(condition).collect();

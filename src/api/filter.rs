@@ -1,6 +1,7 @@
 //! Choosing messages by key and properties.
 
 use super::value::Value;
+use crate::format::concern::Classes;
 use crate::format::extension;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -64,6 +65,18 @@ impl Filter {
 
     pub(crate) fn matches_all(&self) -> bool {
         self.tests.is_empty()
+    }
+
+    /// A class that each matching message concerns: that of the key, or else of the first property.
+    pub(crate) fn class(&self) -> Classes {
+        let mut entry = Vec::new();
+        match self.tests.iter().find(|test| matches!(test, Test::Key(_))).or(self.tests.first()) {
+            Some(Test::Key(key)) => extension::append(&mut entry, extension::KEY, &[key.as_bytes()]),
+            Some(Test::Property(name, value)) => value.encode(name, &mut entry),
+            Some(Test::PropertyText(name, text)) => Value::from(text.as_str()).encode(name, &mut entry),
+            None => {}
+        }
+        Classes::in_extension(&entry)
     }
 
     pub(crate) fn matches(&self, extension: &[u8]) -> bool {

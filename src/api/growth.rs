@@ -98,6 +98,10 @@ impl Resize {
             return Err(Error::Invalid(format!("max_size is {most} bytes, and the store takes {bytes} already")));
         }
         if grows {
+            if last.capacity() != arena.now().capacity() {
+                // All the slots that the store has had come within reach.
+                arena.slots().scrub(arena.reach().end()..arena.now().capacity());
+            }
             // Room for all of it comes first, so that a full filesystem changes no size.
             regions.reserve(words).map_err(fail)?;
             targets

@@ -7,11 +7,11 @@ use super::growth::failure;
 use super::options::{StoreOptions, check_name};
 use super::settings::QueueOptions;
 use super::upgrade::{snapshot, upgrade};
-use crate::engine::Arena;
 use crate::engine::parts::directory::Unmade;
 use crate::engine::parts::disk::Site;
 use crate::engine::repair::audit::{Depth, Finding};
 use crate::engine::repair::rebuild::Rebuilt;
+use crate::engine::{Arena, Host};
 use crate::error::{Error, Result};
 use crate::format::directory::{MAX_NAME, Terms};
 use crate::format::preamble::Preamble;
@@ -136,7 +136,7 @@ pub(crate) fn attach_read_only(path: &Path, mut found: impl FnMut(Finding)) -> R
     file.ensure_readable()?;
     let arena = Mapped::attach(file, &preamble, false)?;
     check_length(&arena)?;
-    read_ahead(&arena);
+    read_ahead(&arena, u32::MAX);
     Ok((arena, preamble))
 }
 
@@ -167,9 +167,9 @@ fn admit(arena: &Arena<Mapped>, site: Site) -> Result<Option<Rebuilt>> {
         if locks.others_hold(Byte::Serving).map_err(Error::io("lock", path))? {
             break None;
         }
-        read_ahead(arena);
         let mut sound = arena.disk().lives_at(site);
         if sound {
+            read_ahead(arena, arena.reach().end());
             arena.audits().run(Depth::Structure, |_| sound = false, |_| {});
         }
         let trim =
@@ -185,6 +185,7 @@ fn admit(arena: &Arena<Mapped>, site: Site) -> Result<Option<Rebuilt>> {
             if arena.on_disk && arena.disk().is_moved_out() {
                 arena.mem.file().sync_filesystem().map_err(Error::io("sync the directory of", path))?;
             }
+            read_ahead(arena, u32::MAX);
             let rebuilt =
                 arena.rebuilds().run(site, |_| {}).map_err(|_| Error::sync_failed(arena.disk().sync_error()))?;
             trim()?;
@@ -198,10 +199,13 @@ fn admit(arena: &Arena<Mapped>, site: Site) -> Result<Option<Rebuilt>> {
     Ok(rebuilt)
 }
 
-/// Has the kernel fetch what an audit or a rebuild will read, rather than fault it in page by page.
-fn read_ahead(arena: &Arena<Mapped>) {
+/// Has the kernel fetch what an audit or a rebuild of the first `slots` will read, rather than fault it in page by page.
+fn read_ahead(arena: &Arena<Mapped>, slots: u32) {
+    let geo = &arena.geo;
     if arena.on_disk {
-        arena.mem.mapping.read_ahead(0..arena.geo.block(0));
-        arena.mem.mapping.read_ahead(arena.geo.file_words(0)..arena.regions().words());
+        let (last, added) =
+            (slots.clamp(1, geo.sizes().capacity as u32) - 1, geo.file_words(0)..arena.regions().words());
+        let parts = [0..geo.front(last), geo.back(0)..geo.back(last), geo.owner(0)..geo.block(0)];
+        parts.into_iter().chain(arena.mem.written(added)).for_each(|words| arena.mem.mapping.read_ahead(words));
     }
 }

@@ -2,6 +2,7 @@
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::task::Waker;
 
 use super::consumer::Consumer;
@@ -106,6 +107,7 @@ impl Producer {
     }
 
     pub(crate) fn interest(&self) -> Result<Interest> {
+        self.pusher.is_polled.store(true, Ordering::Relaxed);
         Interest::new(self.queue().store(), self.stopper(), Want::Room)
     }
 }

@@ -163,7 +163,9 @@ impl Producer {
         if let Some(id) = import.and_then(|extras| extras.id) {
             self.pusher.aim_at(id, message.priority)?;
         }
+        self.pusher.restores = import.is_some_and(|extras| extras.note.is_some() || extras.dead.is_some());
         let written = self.write(&message, patience, batch);
+        self.pusher.restores = false;
         self.encoder.trim();
         let (room, draft) = written?;
         Ok(match import {

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use super::encode::{Encoder, note_bytes};
@@ -11,9 +12,10 @@ use super::message::{Extras, Message};
 use super::queue::Queue;
 use super::remedy::{Policy, Remedy};
 use super::shared::Shared;
-use super::wait::Waiter;
+use super::wait::{Idle, Waiter};
 use crate::engine::Fault;
 use crate::engine::ops::push::{Batch, Draft, Lane, Room, Usual};
+use crate::engine::ops::room::Wait;
 use crate::engine::parts::actor::Actor;
 use crate::engine::parts::conditions::Condition;
 use crate::engine::parts::contents::Content;
@@ -90,6 +92,11 @@ pub(crate) struct Pusher {
     pub queue: Queue,
     pub waiter: Waiter,
     remedy: Remedy,
+    pub wait: Box<Wait>,
+    /// Whether a future or a descriptor waits for it, so that a failed try will be repeated. Relaxed: it guards no data.
+    pub is_polled: AtomicBool,
+    /// Whether the message at hand is [restored](Admission::restoring).
+    pub restores: bool,
     /// Where a reserved body is written if its room is not in one piece.
     pub staging: Vec<u8>,
 }
@@ -116,7 +123,10 @@ impl Pusher {
             calm: Calm::default(),
             queue: queue.clone(),
             // Letting consumers get well ahead between its looks keeps it off their cache lines.
-            waiter: Waiter::new(shared, Condition::ROOM, arena.slots().distance()),
+            waiter: Waiter::stopped_on(shared, Condition::ROOM, &Condition::OF_PRODUCERS, arena.slots().distance()),
+            wait: Box::default(),
+            is_polled: AtomicBool::new(false),
+            restores: false,
             remedy: Remedy::default(),
             staging: Vec::with_capacity(STAGING),
         }
@@ -210,6 +220,11 @@ impl Pusher {
         Ok(())
     }
 
+    #[inline(always)]
+    fn admission(&self, draft: &Draft) -> Admission {
+        Admission::push(draft.facts.priority).restoring(self.restores)
+    }
+
     /// Claims room for a message. Before any wait, `batch` is completed, since its consumers may be the ones to make room.
     #[inline(always)]
     pub fn room(&mut self, shape: Shape, draft: &Draft, patience: Patience, batch: &mut Batch) -> Result<Room> {
@@ -218,7 +233,7 @@ impl Pusher {
             self.waiter.check()?;
         }
         self.shared.lately_there()?;
-        let admission = Admission::push(draft.facts.priority).patient(patience != Patience::None);
+        let admission = self.admission(draft).patient(patience != Patience::None);
         let lane = &mut self.levels[self.level(draft.facts.priority)].lane;
         let pushes = self.shared.arena.pushes();
         pushes.renew(&mut self.actor, lane, false);
@@ -239,7 +254,7 @@ impl Pusher {
         batch: Batch,
     ) -> Result<Room> {
         self.complete(batch)?;
-        let (id, admission, mut since) = (self.queue.id(), Admission::push(draft.facts.priority), None);
+        let (id, admission, mut since) = (self.queue.id(), self.admission(draft), None);
         let bytes = if shape.total() > self.shared.arena.geo.inline_bytes() { shape.total() } else { 0 };
         loop {
             let Self { shared, actor, levels, remedy, .. } = self;
@@ -254,6 +269,9 @@ impl Pusher {
             let (Fault::Full | Fault::Limit, Patience::Until(timeout), false) =
                 (fault, patience.left(&mut since), policy.drops_oldest)
             else {
+                if fault == Fault::Full && !policy.drops_oldest && self.is_polled.load(Ordering::Relaxed) {
+                    self.shared.arena.waits().poll(self.actor.number(), &mut self.wait, shape.total(), admission);
+                }
                 return Err(self.queue.error(fault, shape.total()));
             };
             match self.wait_for_room(fault, shape, draft, timeout, policy)? {
@@ -272,23 +290,37 @@ impl Pusher {
         timeout: Option<Duration>,
         policy: Policy,
     ) -> Result<Result<Room, Fault>> {
-        let Self { shared, actor, levels, waiter, .. } = self;
+        let admission = self.admission(draft);
+        let Self { shared, actor, levels, waiter, wait, .. } = self;
         let lane = &mut levels[Level::index(draft.facts.priority)].lane;
-        let (admission, mut claims, target) = (Admission::push(draft.facts.priority), 0..EAGER_CLAIMS, lane.target());
+        let (arena, number, mut claims, target) = (&shared.arena, actor.number(), 0..EAGER_CLAIMS, lane.target());
+        let waits = arena.waits();
         // An imported dead letter may have expired long ago, and still waits.
         let expiry = draft.expiry().filter(|&expiry| expiry > clock::wall());
-        waiter.until(shared, timeout, || {
+        let mut look = |wait: &mut Wait| {
+            waiter.check()?;
             if expiry.is_some_and(|expiry| expiry <= clock::wall()) {
                 return Err(Error::Expired { detail: ran_out() });
             }
-            let (arena, pushes) = (&shared.arena, shared.arena.pushes());
             let claimed = arena.gates().peek(target.queue).and_then(|_| match claims.next() {
-                None if pushes.is_full_for(shape, admission) => Err(Fault::Full),
-                _ => pushes.reserve(actor, target, lane.stretch(), shape, admission),
+                None if !waits.may_fit(number, wait, admission) => Err(Fault::Full),
+                _ => arena.pushes().reserve(actor, target, lane.stretch(), shape, admission),
             });
             Ok(Some(claimed)
                 .filter(|claimed| claimed.as_ref().err() != Some(&fault) || Policy::of(arena, target.queue) != policy))
-        })
+        };
+        waits.begin(number, wait, shape.total(), waiter.idle != Idle::Sleep);
+        let room = waiter.in_steps(shared, timeout, |nap| match nap {
+            None => look(wait).transpose(),
+            Some(limit) if fault == Fault::Full => waits.sleep(number, wait, limit, |wait| look(wait).transpose()),
+            // A queue's limit is no reason for the producers of other queues to wait.
+            Some(limit) => arena.conditions().sleep(&[Condition::ROOM], limit, || look(wait).transpose()),
+        });
+        match room {
+            Err(Error::TimedOut) if timeout != Some(Duration::ZERO) => waits.time_out(number, wait),
+            _ => waits.end(number, wait),
+        }
+        room
     }
 
     /// Seals and publishes a filled room, as part of `batch`.
@@ -301,6 +333,7 @@ impl Pusher {
     #[inline(always)]
     fn publish_sealed(&mut self, room: &Room, draft: &Draft, pinned: bool, batch: &mut Batch) -> Id {
         let pushes = self.shared.arena.pushes();
+        batch.concern(self.shared.arena.contents().classes(self.queue.number, room.extent));
         pushes.publish(&mut self.actor, &mut self.levels[Level::index(draft.facts.priority)].lane, room, draft, pinned);
         pushes.add(batch, room, draft);
         Id::new(room.identity)

@@ -232,7 +232,7 @@ impl Relay {
             Arc::new(Channel { housekeeper: housekeeper.clone(), condition, board, posted })
         };
         Self {
-            messages: channel(Condition::watchers(0)),
+            messages: channel(Condition::watchers(0).with_bits(u32::MAX)),
             room: channel(Condition::ROOM),
             outcomes: channel(Condition::OUTCOME),
             keys: AtomicU64::new(0),

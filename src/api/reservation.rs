@@ -138,6 +138,7 @@ impl Drop for Reservation<'_> {
         if !self.committed
             && let Ok(arena) = self.pusher.shared.arena()
         {
+            arena.waits().keep_place(self.pusher.actor.number(), &mut self.pusher.wait);
             arena.pushes().abort(&mut self.pusher.actor, &self.room);
         }
     }

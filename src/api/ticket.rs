@@ -77,7 +77,9 @@ impl Ticket {
     }
 
     fn waiter(&self) -> &Waiter {
-        self.waiter.get_or_init(|| Waiter::new(self.store.shared(), Condition::OUTCOME, 4))
+        let condition = Condition::outcome_of(self.slot);
+        self.waiter
+            .get_or_init(|| Waiter::stopped_on(self.store.shared(), condition, &[condition, Condition::OUTCOME], 4))
     }
 
     /// The message's id.

@@ -48,6 +48,8 @@ pub struct Transaction {
     body: Option<Vec<u8>>,
     properties: Vec<(String, Value)>,
     note: Option<String>,
+    /// Whether its outputs may take the whole reserve.
+    pub(crate) overdraws: bool,
 }
 
 /// New content for a message that keeps its other headers.
@@ -179,7 +181,7 @@ impl Transaction {
             outputs.iter().map(|output| output.queue).chain(self.forward.iter().map(Queue::id)).collect();
         let (mut remedy, bytes) = (Remedy::default(), if size > arena.geo.inline_bytes() { size } else { 0 });
         let mut committed = loop {
-            match arena.commits().attempt(actor, &held, &fate, &outputs, &mut rooms) {
+            match arena.commits().attempt_within(actor, &held, &fate, &outputs, &mut rooms, self.overdraws) {
                 Err(fault) if remedy.apply(arena, actor, fault, &targets, (outputs.len(), bytes)) => {}
                 committed => break committed,
             }

@@ -106,7 +106,13 @@ pub(crate) struct Waiter {
 impl Waiter {
     /// A waiter for a handle that sleeps on `condition`.
     pub fn new(shared: &Arc<Shared>, condition: Condition, gap: u32) -> Self {
-        Self { idle: Idle::default(), stopper: Stopper::new(shared, vec![condition]), conditions: vec![condition], gap }
+        Self::stopped_on(shared, condition, &[condition], gap)
+    }
+
+    /// The same, if it or its relay may sleep on any of `all`.
+    pub fn stopped_on(shared: &Arc<Shared>, condition: Condition, all: &[Condition], gap: u32) -> Self {
+        let stopper = Stopper::new(shared, all.to_vec());
+        Self { idle: Idle::default(), stopper, conditions: vec![condition], gap }
     }
 
     #[inline(always)]
@@ -124,8 +130,23 @@ impl Waiter {
         mut look: impl FnMut() -> Result<Option<T>>,
     ) -> Result<T> {
         let mut look = || self.check().and_then(|()| look()).transpose();
+        self.in_steps(shared, timeout, |nap| match nap {
+            None => look(),
+            Some(limit) => shared.arena.conditions().sleep(&self.conditions, limit, &mut look),
+        })
+    }
+
+    /// The same, for a caller with its own way to sleep. `step` only looks, unless it is told how long it may sleep.
+    /// Each look must [check](Self::check) for a stop.
+    #[inline]
+    pub fn in_steps<T>(
+        &self,
+        shared: &Shared,
+        timeout: Option<Duration>,
+        mut step: impl FnMut(Option<Duration>) -> Option<Result<T>>,
+    ) -> Result<T> {
         if timeout == Some(Duration::ZERO) {
-            return look().unwrap_or(Err(Error::TimedOut));
+            return step(None).unwrap_or(Err(Error::TimedOut));
         }
         // The clock is first read after a round of spinning, which a short wait does not outlast.
         let mut times: Option<(Instant, Instant)> = None;
@@ -135,7 +156,7 @@ impl Waiter {
             let looks = if self.idle == Idle::Spin || rounds == 0 { LOOKS.div_ceil(self.gap) } else { 1 };
             for _ in 0..looks {
                 pause(self.gap);
-                if let Some(found) = look() {
+                if let Some(found) = step(None) {
                     return found;
                 }
             }
@@ -150,9 +171,7 @@ impl Waiter {
                 return Err(Error::TimedOut);
             }
             if sleeps {
-                if let Some(found) =
-                    shared.arena.conditions().sleep(&self.conditions, left.min(LONGEST_SLEEP), &mut look)
-                {
+                if let Some(found) = step(Some(left.min(LONGEST_SLEEP))) {
                     return found;
                 }
             } else if self.idle != Idle::Spin {

@@ -200,10 +200,10 @@ pub trait Host {
     const COARSE_LAG: u64 = 10;
 
     /// Sleeps while the low half of the word `at` equals `seen`, until woken or for `limit`. May return early.
-    fn wait(&self, at: usize, seen: u32, limit: Duration);
+    fn wait(&self, at: usize, seen: u32, bits: u32, limit: Duration);
 
-    /// Wakes up to `count` sleepers on the word `at`, and says how many it woke.
-    fn wake(&self, at: usize, count: u32) -> u32;
+    /// Wakes up to `count` sleepers on the word `at` that have any of `bits`, and says how many it woke.
+    fn wake(&self, at: usize, count: u32, bits: u32) -> u32;
 
     /// Whether a heavy barrier reaches this process, so that its actors may go solo and open runs.
     fn may_go_solo(&self) -> bool;
@@ -231,6 +231,11 @@ pub trait Host {
 
     /// Puts `words`, or the whole file, on the disk. The caller is `peer`, or alone. Fails with an error number.
     fn sync(&self, peer: u16, words: Option<Range<usize>>) -> Result<(), i32>;
+
+    /// Parts of `words`, in order, outside which all are known to be zero.
+    fn written(&self, words: Range<usize>) -> Vec<Range<usize>> {
+        Vec::from([words])
+    }
 
     /// Whether the store may grow. If not, nobody looks for that.
     const GROWS: bool = true;

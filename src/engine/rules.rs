@@ -125,6 +125,8 @@ pub enum Rule {
     LookAgain,
     /// A waker bumps the futex word before it wakes.
     BumpBeforeWake,
+    /// Whoever gives up a turn to wait for room, or takes it for a greater amount, wakes one of those behind.
+    PassTurnOn,
     /// A take verifies the checksum.
     VerifyOnTake,
     /// A failed sync is recorded, and every later one repeats it.

@@ -29,29 +29,43 @@ pub const ROOM_WAITERS: usize = 48;
 pub const LISTENING: usize = 49;
 /// Raised while a spare slot may be in use.
 pub const SLOT_DEBT: usize = 50;
-/// Raised while a spare block may be in use.
+/// Raised while a spare block may be in use, or the heap may be barred.
 pub const HEAP_DEBT: usize = 51;
 /// The error number of a sync that failed. Pushes are refused until a rebuild.
 pub const SYNC_ERROR: usize = 52;
 /// The producer that has the free slots to itself, if one has.
 pub const SOLO: usize = 53;
+/// The producer that has the turn to wait for blocks, if one has.
+pub const HEAP_TURN: usize = 54;
+/// The producer that keeps other pushes out of the heap, if one does.
+pub const HEAP_BAR: usize = 55;
 
 /// The futex that producers sleep on.
 pub const ROOM_FUTEX: usize = 64;
 /// The futex that the watchers of every queue sleep on.
 pub const WATCH_FUTEX: usize = 65;
-/// The futex that tickets sleep on.
+/// The futex of those who wait for any outcome.
 pub const OUTCOME_FUTEX: usize = 66;
 /// The futex that listeners sleep on.
 pub const EVENT_FUTEX: usize = 67;
 /// The futex that janitors sleep on.
 pub const JANITOR_FUTEX: usize = 68;
-/// Set while a ticket may be asleep.
+/// The futex of the producers that wait for the heap's turn.
+pub const HEAP_TURN_FUTEX: usize = 69;
+/// The same for the slots' turn.
+pub const SLOT_TURN_FUTEX: usize = 70;
+/// The producer that has the turn to wait for a slot, if one has.
+pub const SLOT_TURN: usize = 71;
+/// Bit 0 is set while one of those may be asleep, and the bit of a class while one of its tickets may be.
 pub const OUTCOME_WAITERS: usize = 72;
 /// Set while a listener may be asleep.
 pub const EVENT_WAITERS: usize = 73;
 /// Set while a janitor may be asleep.
 pub const JANITOR_WAITERS: usize = 74;
+/// Two futexes for the [classes](super::concern) of filtered takers.
+pub const FILTER_FUTEXES: usize = 76;
+/// Two for those of tickets.
+pub const TICKET_FUTEXES: usize = 78;
 
 /// The last order stamp, for promoted, delayed and dead messages.
 pub const ORDER: usize = 80;

@@ -7,6 +7,8 @@
 pub mod bits;
 pub mod checksum;
 pub mod extension;
+
+pub mod concern;
 pub mod header;
 
 pub mod cell;

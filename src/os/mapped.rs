@@ -14,7 +14,7 @@ use super::file::StoreFile;
 use super::fork;
 use super::locks::{Byte, Locks};
 use super::mapping::{Mapping, prefetch};
-use super::{barrier, clock};
+use super::{barrier, clock, holes};
 use crate::engine::machine::{Barrier, Pair, Words};
 use crate::engine::{Arena, Host, Memory};
 use crate::error::{Error, Result};
@@ -321,12 +321,12 @@ impl Host for Mapped {
         clock::monotonic_coarse()
     }
 
-    fn wait(&self, at: usize, seen: u32, limit: Duration) {
-        self.mapping.wait(at, seen, limit);
+    fn wait(&self, at: usize, seen: u32, bits: u32, limit: Duration) {
+        self.mapping.wait(at, seen, bits, limit);
     }
 
-    fn wake(&self, at: usize, count: u32) -> u32 {
-        self.mapping.wake(at, count)
+    fn wake(&self, at: usize, count: u32, bits: u32) -> u32 {
+        self.mapping.wake(at, count, bits)
     }
 
     fn may_go_solo(&self) -> bool {
@@ -363,6 +363,11 @@ impl Host for Mapped {
             (None, _) => self.file().file.sync_data(),
         };
         synced.map_err(|error| error.raw_os_error().unwrap_or(libc::EIO))
+    }
+
+    fn written(&self, words: Range<usize>) -> Vec<Range<usize>> {
+        let parts = holes::data(self.file().contents(), 8 * words.start as u64..8 * words.end as u64);
+        parts.into_iter().map(|bytes| bytes.start as usize / 8..(bytes.end as usize).div_ceil(8)).collect()
     }
 
     fn reaches(&self, words: usize) -> bool {

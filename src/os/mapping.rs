@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io;
+use std::num::NonZeroU32;
 use std::ops::{Range, RangeInclusive};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
@@ -9,6 +10,7 @@ use std::time::Duration;
 use memmap2::{Advice, MmapOptions, MmapRaw};
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::futex;
+use rustix::time::{ClockId, clock_gettime};
 
 /// Words mapped beyond the end, so that a short run needs only its start checked.
 const SLACK: usize = 64;
@@ -136,15 +138,27 @@ impl Mapping {
     }
 
     /// Sleeps while the low half of word `at` is `seen`. Every way of returning means "look again".
-    pub fn wait(&self, at: usize, seen: u32, limit: Duration) {
+    pub fn wait(&self, at: usize, seen: u32, bits: u32, limit: Duration) {
         let limit = futex::Timespec { tv_sec: limit.as_secs().min(3600) as i64, tv_nsec: limit.subsec_nanos().into() };
-        _ = futex::wait(self.futex(at), futex::Flags::empty(), seen, Some(&limit));
+        _ = match NonZeroU32::new(bits).filter(|&bits| bits != NonZeroU32::MAX) {
+            // This form takes the time at which to end.
+            Some(bits) => {
+                let end = clock_gettime(ClockId::Monotonic) + limit;
+                futex::wait_bitset(self.futex(at), futex::Flags::empty(), seen, Some(&end), bits)
+            }
+            None => futex::wait(self.futex(at), futex::Flags::empty(), seen, Some(&limit)),
+        };
     }
 
-    /// Wakes up to `count` sleepers on word `at`, in any process.
-    pub fn wake(&self, at: usize, count: u32) -> u32 {
+    /// Wakes up to `count` sleepers on word `at` that have any of `bits`, in any process.
+    pub fn wake(&self, at: usize, count: u32, bits: u32) -> u32 {
         // The kernel reads the count as signed.
-        futex::wake(self.futex(at), futex::Flags::empty(), count.min(i32::MAX as u32)).map_or(0, |woken| woken as u32)
+        let count = count.min(i32::MAX as u32);
+        let woken = match NonZeroU32::new(bits).filter(|&bits| bits != NonZeroU32::MAX) {
+            Some(bits) => futex::wake_bitset(self.futex(at), futex::Flags::empty(), count, bits),
+            None => futex::wake(self.futex(at), futex::Flags::empty(), count),
+        };
+        woken.map_or(0, |woken| woken as u32)
     }
 
     /// Starts reading `words` from the disk, in steps small enough to keep folios small.

@@ -6,6 +6,7 @@ pub mod clock;
 pub mod copy;
 mod descriptor;
 mod extents;
+mod holes;
 pub mod lent;
 pub mod mapping;
 mod path;

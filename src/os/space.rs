@@ -29,8 +29,12 @@ impl StoreFile {
     /// Makes the file reach to the end of `bytes`, with blocks for what that adds.
     pub fn extend(&self, bytes: Range<u64>) -> Result<(), Errno> {
         let missing = bytes.end.saturating_sub(fstat(&self.file)?.st_size as u64);
+        // On tmpfs, allocating a page a second time fills it, and it then no longer shows as unwritten.
+        if missing == 0 {
+            return Ok(());
+        }
         // Trying would raise SIGXFSZ.
-        if missing != 0 && size_limit().is_some_and(|limit| limit < bytes.end) {
+        if size_limit().is_some_and(|limit| limit < bytes.end) {
             return Err(Errno::FBIG);
         }
         self.has_room(missing)?;

@@ -2,6 +2,7 @@
 
 mod failure;
 mod gate;
+mod jam;
 mod names;
 mod pinning;
 mod resequencer;

@@ -156,7 +156,7 @@ impl Pipeline {
         let queues = self.names.iter().map(|name| Ok((name.clone(), store.create_queue(self.names.resolve(name)?)?)));
         let directory = Directory(queues.collect::<Result<_>>()?);
         let log = self.log.unwrap_or_else(|| Box::new(|_| {}));
-        let common = Arc::new(Common { directory, log, aborted: Mutex::new(None) });
+        let common = Arc::new(Common { directory, log, aborted: Mutex::new(None), jam: Default::default() });
         let stages = self.processors.into_iter().map(|processor| prepare(processor, &common));
         Running::start(stages.collect::<Result<_>>()?, control, self.until_empty)
     }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::failure::Mishap;
 use super::gate::{Gate, Mode};
+use super::jam::{Jam, Outlook};
 use super::job::{Directory, Job, Staged, Verdict};
 use super::processor::Processor;
 use super::shelf::Shelf;
@@ -30,6 +31,7 @@ pub(super) struct Common {
     pub log: Log,
     /// The first [`Verdict::Abort`].
     pub aborted: Mutex<Option<String>>,
+    pub jam: Jam,
 }
 
 pub(super) struct Stage {
@@ -64,6 +66,18 @@ struct Decision {
     staged: Staged,
     /// The last error, if a step had one.
     mishap: Option<Mishap>,
+    /// Whether it has stepped aside for room before.
+    was_shelved: bool,
+}
+
+/// How much room a commit asks for.
+#[derive(Clone, Copy)]
+struct Demand {
+    outputs: usize,
+    bytes: usize,
+    /// Whether that may be more than the reserve promises.
+    is_outsize: bool,
+    was_shelved: bool,
 }
 
 impl Stage {
@@ -100,7 +114,7 @@ impl Stage {
 
     fn decide(&self, delivery: &Delivery<'_>) -> Decision {
         if let Some((verdict, staged)) = self.shelf.take(delivery) {
-            return Decision { verdict, staged, mishap: None };
+            return Decision { verdict, staged, mishap: None, was_shelved: true };
         }
         let Processor { steps, on_error, fall_through, .. } = &self.processor;
         let mut job =
@@ -110,7 +124,7 @@ impl Stage {
             let before = (*on_error == Verdict::Next).then(|| job.staged.clone());
             match (Mishap::catch(|| step(&mut job)), before) {
                 (Ok(Verdict::Next), _) => {}
-                (Ok(verdict), _) => return Decision { verdict, staged: job.staged, mishap },
+                (Ok(verdict), _) => return Decision { verdict, staged: job.staged, mishap, was_shelved: false },
                 (Err(new), None) => return self.after_error(new),
                 (Err(new), Some(before)) => {
                     let note = new.note();
@@ -122,25 +136,26 @@ impl Stage {
         if matches!(fall_through, Verdict::Next | Verdict::Retry) {
             job.staged.note.get_or_insert_with(|| format!("no step of {:?} gave a verdict", self.processor.name));
         }
-        Decision { verdict: fall_through.clone(), staged: job.staged, mishap }
+        Decision { verdict: fall_through.clone(), staged: job.staged, mishap, was_shelved: false }
     }
 
     fn after_error(&self, mishap: Mishap) -> Decision {
         let staged = Staged { note: Some(mishap.note()), ..Staged::default() };
-        Decision { verdict: self.processor.on_error.clone(), staged, mishap: Some(mishap) }
+        Decision { verdict: self.processor.on_error.clone(), staged, mishap: Some(mishap), was_shelved: false }
     }
 
     /// The outer error is the store's, and the inner one the steps'.
     fn carry_out(&self, mut delivery: Delivery<'_>, decision: Decision, gate: &Gate) -> Result<Result<(), Mishap>> {
-        let (id, Decision { verdict, mut staged, mishap }) = (delivery.id(), decision);
+        let (id, Decision { verdict, mut staged, mishap, was_shelved }) = (delivery.id(), decision);
         let note = staged.note.clone();
         match verdict {
             Verdict::Finish | Verdict::Forward(_) => {
                 let spare = self.is_outsize(&staged).then(|| staged.clone());
-                let outsize = spare.is_some();
+                let bytes = staged.bytes + staged.body.as_ref().map_or(0, Vec::len);
+                let demand = Demand { outputs: staged.outputs, bytes, is_outsize: spare.is_some(), was_shelved };
                 let committed = self
                     .transaction(&verdict, &mut staged)
-                    .and_then(|transaction| self.commit(&mut delivery, &transaction, outsize, gate));
+                    .and_then(|transaction| self.commit(&mut delivery, transaction, demand, gate));
                 match committed {
                     Ok(()) => {
                         if let (Verdict::Forward(to), Some(note)) = (&verdict, &note) {
@@ -206,20 +221,34 @@ impl Stage {
 
     /// Commits, holding the message while there is no room or a queue is closed, so that its steps do not run again.
     /// Gives `Stopped` if the pipeline stops first, and `Full` if the message should let others pass.
-    fn commit(&self, delivery: &mut Delivery<'_>, transaction: &Transaction, outsize: bool, gate: &Gate) -> Result<()> {
+    fn commit(
+        &self,
+        delivery: &mut Delivery<'_>,
+        mut transaction: Transaction,
+        demand: Demand,
+        gate: &Gate,
+    ) -> Result<()> {
         let longest = self.queue.lease().map_or(BACK_OFF.1, |lease| BACK_OFF.1.min(lease / 4));
-        let (mut nap, mut since, mut reported) = (BACK_OFF.0, None, false);
+        let (jam, mut nap, mut since, mut reported) = (&self.common.jam, BACK_OFF.0, None, false);
+        let (mut outlook, mut next_look) = (Outlook::Draining, None);
         loop {
-            let refusal = match delivery.try_commit(transaction) {
+            // The reserve is kept for the later stages. While they have nothing to do, there is no need to.
+            transaction.overdraws = outlook != Outlook::Draining;
+            let refusal = match delivery.try_commit(&transaction) {
                 Err(error @ (Error::Full | Error::Closed { .. })) if !delivery.is_settled() => error,
-                committed => return committed.map(drop),
+                committed => {
+                    if since.is_some() {
+                        jam.clear(&self.queue, transaction.overdraws);
+                    }
+                    return committed.map(drop);
+                }
             };
             if gate.mode() == Mode::Stop {
                 return Err(Error::Stopped);
             }
             if !reported && since.get_or_insert_with(Instant::now).elapsed() >= STALL {
                 reported = true;
-                match refusal {
+                match &refusal {
                     Error::Full => {
                         self.log(delivery.id(), format_args!("waits for room: {}", transaction.why_full(&self.queue)?))
                     }
@@ -228,14 +257,50 @@ impl Stage {
             }
             if reported {
                 self.queue.shared().still_there()?;
-                if outsize && !self.queue.is_fifo() && self.shelf.holds_less_than(self.queue.store().heap_size()) {
-                    return Err(Error::Full);
+            }
+            let is_full = matches!(refusal, Error::Full);
+            let (tried, is_pressed) = (outlook, demand.is_outsize || jam.is_overdrawn());
+            if !is_full {
+                outlook = Outlook::Draining;
+            } else if reported || (is_pressed && jam.is_stalled(&self.queue)) {
+                jam.stall(&self.queue);
+                let now = Instant::now();
+                if is_pressed && next_look.is_none_or(|next| now >= next) {
+                    outlook = jam.outlook(&self.queue, demand.outputs, self.common.directory.0.values())?;
+                    // Counting may read every slot.
+                    next_look = Some(now + 20 * now.elapsed());
                 }
+            }
+            if tried == Outlook::Draining && outlook != tried {
+                continue;
+            }
+            let may_step_aside = demand.is_outsize
+                && !self.queue.is_fifo()
+                && self.shelf.holds_less_than(self.queue.store().heap_size());
+            // One that has come round again has let all those behind it try.
+            if outlook.is_hopeless() && (demand.was_shelved || !may_step_aside) {
+                return Err(self.give_up(delivery.id(), demand, gate));
+            }
+            if may_step_aside && (reported || (matches!(outlook, Outlook::Jammed(_)) && !demand.was_shelved)) {
+                return Err(Error::Full);
             }
             delivery.progress()?;
             std::thread::sleep(nap);
             nap = (2 * nap).min(longest);
         }
+    }
+
+    /// Stops the pipeline, since no room will come for a commit.
+    fn give_up(&self, id: Id, Demand { outputs, bytes, .. }: Demand, gate: &Gate) -> Error {
+        let (name, store) = (&self.processor.name, self.queue.store());
+        lock(&self.common.aborted).get_or_insert(format!(
+            "the store is full, and none of its messages can leave to make room: processor {name:?} has {outputs} outputs \
+             and {bytes} bytes for {id}; give the store more than its capacity of {} and its heap of {} bytes",
+            store.capacity(),
+            store.heap_size()
+        ));
+        gate.set(Mode::Stop);
+        Error::Stopped
     }
 
     fn retry(&self, delivery: Delivery<'_>, note: &str) -> Result<()> {

@@ -138,7 +138,7 @@ fn growing_on_a_full_filesystem_is_an_error_and_growing_by_itself_stops_there() 
 
         store.resize(Resize::new().max_size(1 << 30)).unwrap();
         let mut producer = queue.producer().unwrap();
-        let count = (0..).take_while(|_| producer.try_push([7; 100]).is_ok()).count();
+        let count = (0..).take_while(|_| producer.try_push(&[7; 100]).is_ok()).count();
         assert!(count > 5000 && drain(&queue).len() == count, "{count}");
         fill();
         use_all_slots(&queue);

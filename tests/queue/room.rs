@@ -1,6 +1,6 @@
 //! Where bodies lie, and that all of a store's room can be used.
 
-use quoit::{Error, Message, Queue, QueueOptions, State, Transaction};
+use quoit::{Error, Message, Queue, QueueOptions, State, Store, Transaction};
 
 use crate::support::*;
 
@@ -136,4 +136,53 @@ fn a_take_by_a_very_fast_consumer_is_timed_from_the_next_round() {
     std::thread::sleep(ms(60));
     assert!(queue.get(job.id()).unwrap().unwrap().holder().unwrap().silent_for >= ms(40));
     job.finish().unwrap();
+}
+
+#[test]
+fn a_few_dead_letters_all_over_the_heap_of_a_default_store_keep_no_megabyte_out() {
+    let (_scratch, queue) = fresh_with(Store::options(), QueueOptions::new());
+    push_all(&queue, std::iter::repeat_n(&[0; 1024], 16_384));
+    let consumer = queue.consumer("worker").unwrap();
+    for n in 0..16_384 {
+        if n % 900 == 0 { take(&consumer).dead_letter("bad") } else { take(&consumer).finish() }.unwrap();
+    }
+    assert_eq!(queue.stats().unwrap().dead, 19);
+    queue.producer().unwrap().try_push(body(1 << 20)).unwrap();
+    assert_eq!(take(&consumer).body(), body(1 << 20));
+}
+
+#[test]
+fn dead_letters_that_fill_the_heap_keep_their_reasons_and_fit_another_store_of_the_same_sizes() {
+    for reason in ["it failed".into(), "it failed at length. ".repeat(20)] {
+        let [(_one, queue), (_other, copy)] = [(); 2].map(|()| fresh_with(Store::options(), QueueOptions::new()));
+        push_all(&queue, std::iter::repeat_n(&[0; 4000], 4096));
+        let consumer = queue.consumer("worker").unwrap();
+        (0..4096).for_each(|_| take(&consumer).dead_letter(&reason).unwrap());
+        let notes = |queue: &Queue| -> Vec<String> {
+            queue.list(State::Dead).unwrap().map(|letter| letter.note().unwrap().into()).collect()
+        };
+        assert!(notes(&queue).iter().all(|note| reason.starts_with(note) && note.len() >= reason.len().min(120)));
+
+        let mut producer = copy.producer().unwrap();
+        for letter in queue.list(State::Dead).unwrap() {
+            let message = letter.to_message().id(letter.id()).dead(letter.reason().unwrap(), letter.note());
+            producer.try_push(message).unwrap();
+        }
+        assert!(notes(&copy) == notes(&queue));
+    }
+}
+
+#[test]
+fn bodies_and_notes_that_are_replaced_while_a_ticket_waits_are_freed() {
+    let (_scratch, queue) = fresh_with(small(4), QueueOptions::new().max_attempts(None));
+    let (ticket, consumer) = (queue.producer().unwrap().submit("job").unwrap(), queue.consumer("worker").unwrap());
+    for n in 0..200 {
+        take(&consumer).update(body(10_000 + n)).unwrap();
+        take(&consumer).fail_with("x".repeat(2000 + n)).unwrap();
+    }
+    let job = take(&consumer);
+    assert_eq!((job.body(), job.note().map(str::len)), (&body(10_199)[..], Some(2199)));
+    queue.producer().unwrap().try_push(body(200_000)).unwrap();
+    job.finish_with("done").unwrap();
+    assert_eq!(ticket.wait().unwrap(), quoit::Outcome::Finished(b"done".into()));
 }

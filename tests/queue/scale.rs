@@ -1,5 +1,6 @@
 //! Many messages and many processes.
 
+use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
 use quoit::{Id, Queue, QueueOptions, State};
@@ -108,4 +109,43 @@ fn listing_fetching_and_removing_100_000_messages_is_not_quadratic() {
             }
         })
     });
+}
+
+#[test]
+fn opening_a_large_store_and_pushing_once_touches_few_of_its_pages() {
+    let (scratch, queue) = fresh_with(small(1 << 20).slot_size(64).peers(4), QueueOptions::new());
+    drop(queue);
+    let resident = || {
+        let maps = std::fs::read_to_string("/proc/self/smaps").unwrap();
+        let mapping = maps.split(scratch.path.to_str().unwrap()).skip(1);
+        let kib = |text: &str| text.split("Rss:").nth(1)?.split_whitespace().next()?.parse::<u64>().ok();
+        mapping.filter_map(kib).sum::<u64>()
+    };
+    let queue = open(&scratch.path);
+    push_all(&queue, ["job"]);
+    // Its rings alone take 80 MiB.
+    assert!(resident() < 8 << 10, "{} KiB are mapped", resident());
+}
+
+#[test]
+fn damage_far_beyond_what_a_large_store_has_used_does_no_harm() {
+    type Place = fn(&quoit::format::geometry::Geometry) -> usize;
+    let places: [(Place, u64); 4] = [
+        (|geo| geo.front(20_000), u64::MAX),
+        (|geo| geo.front(20_000), 7 << 60),
+        (|geo| geo.free_hint(400), 1),
+        (|geo| geo.ring(0, 5) + 30_000, 9 << 26),
+    ];
+    for (place, word) in places {
+        let (scratch, queue) = fresh_with(small(40_000).slot_size(64).peers(8), QueueOptions::new());
+        drop(queue);
+        let file = std::fs::File::options().write(true).open(&scratch.path).unwrap();
+        file.write_all_at(&word.to_le_bytes(), 8 * place(&geometry(&scratch.path)) as u64).unwrap();
+        assert_ne!(quoit::Store::check(&scratch.path, |_, _| {}).unwrap().problems, [""; 0]);
+
+        let queue = open(&scratch.path);
+        let ids = push_all(&queue, vec![""; 40_000]);
+        assert!(drain_messages(&queue).iter().map(|message| message.id()).eq(ids));
+        assert_all_room_is_back(&queue);
+    }
 }

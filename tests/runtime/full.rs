@@ -153,3 +153,29 @@ fn a_stop_releases_a_message_that_waits_for_room() {
     assert!(left.iter().all(|message| message.requeue_count() == 0));
     assert_eq!(store.queue("out").unwrap().stats().unwrap().ready, 10 * (64 - left.len()));
 }
+
+#[test]
+fn a_step_with_100_outputs_goes_on_in_a_store_that_is_full_of_its_inputs() {
+    let (_dir, store) = store_with(Store::options().capacity(128).heap(1 << 20));
+    let filled = fill(&store.create_queue("first").unwrap(), 1);
+    let (runs, ended) = (Arc::default(), Arc::default());
+    let pipeline = Pipeline::new()
+        .processor(spreader("first", "second", 100, 1, &runs))
+        .processor(spreader("second", "second", 0, 0, &ended));
+    run_until_empty(pipeline, &store);
+    assert_eq!([&runs, &ended].map(|count| count.load(Ordering::Relaxed)), [filled, 100 * filled]);
+}
+
+#[test]
+fn a_step_for_whose_outputs_nothing_can_make_room_stops_the_pipeline_with_the_cause() {
+    let (_dir, store) = store_with(Store::options().capacity(256).heap(1 << 20));
+    let input = store.create_queue("first").unwrap();
+    let (filled, runs) = (fill(&input, 1), Arc::default());
+    let running =
+        Pipeline::new().processor(spreader("first", "out", 200, 1, &runs)).queue("out").start(&store).unwrap();
+    let error = ends(&running).unwrap_err().to_string();
+    assert!(error.contains("200 outputs") && error.contains("the store is full"), "{error}");
+    assert!(runs.load(Ordering::Relaxed) <= filled, "a step ran again");
+    let stats = store.stats().unwrap();
+    assert_eq!((stats.ready + stats.delayed, stats.dead), (filled, 0));
+}

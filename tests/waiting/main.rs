@@ -1,7 +1,8 @@
-//! Waiting without blocking: descriptors and futures.
+//! Waiting: in crowds, and without blocking.
 
 #[path = "../support/mod.rs"]
 mod support;
 
+mod crowds;
 mod futures;
 mod pollable;

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use quoit::{Error, Id, Message, Queue, QueueOptions, Store, limits};
+use quoit::{Error, Id, Message, Queue, QueueOptions, Resize, Store, limits};
 
 use super::create::{self, Shape};
 use crate::archive::{Frame, VERSION};
-use crate::exit::reword;
+use crate::exit::{Status, reword};
 use crate::feed::{Feed, Numbered, check_priority};
 use crate::input::Input;
 use crate::json::{self, Record};
@@ -129,6 +129,8 @@ struct Loader<'a> {
     tally: Tally,
     /// The line of the message that could not be pushed.
     refused: Option<u64>,
+    /// How far the heap may grow, if the store was made with the size in the dump.
+    most_heap: usize,
     progress: Progress,
 }
 
@@ -145,6 +147,7 @@ impl<'a> Loader<'a> {
             seen: 0,
             tally: Tally::default(),
             refused: None,
+            most_heap: 0,
             progress: Progress::new("loading"),
         })
     }
@@ -157,6 +160,10 @@ impl<'a> Loader<'a> {
                 // Another process may have made it meanwhile.
                 let store = make(&self.args.store, self.args.shape, dumped)?;
                 self.ids = ids_in(&store)?;
+                // An id and a born time can cost each message one more block than it had.
+                if self.args.shape.heap.is_none() && dumped.heap.is_some() && self.ids.is_empty() {
+                    self.most_heap = 3 * store.heap_size() + 1024 * store.capacity();
+                }
                 store
             }
         };
@@ -251,6 +258,14 @@ impl<'a> Loader<'a> {
             if pushed.as_ref().is_err_and(|error| matches!(error.downcast_ref(), Some(Error::Expired { .. }))) {
                 self.tally.expired += 1;
                 (done, pushed) = (done + 1, Ok(()));
+            }
+            let store = feed.producer.queue().store();
+            if pushed.as_ref().is_err_and(|error| Status::of(error) == Status::Full)
+                && store.heap_size() < self.most_heap
+                && self.tally.loaded < store.capacity() as u64
+            {
+                let heap = store.heap_size() + (store.heap_size() / 4).max(1 << 20);
+                pushed = store.resize(Resize::new().heap(heap)).map_err(Into::into);
             }
         }
         self.refused = self.refused.or(batch.get(done).map(|refused| refused.0));

@@ -235,3 +235,21 @@ fn a_store_that_cannot_be_written_can_be_looked_at() {
     assert_eq!(rig.path("new").metadata().unwrap().mode() & 0o777, 0o644);
     held.finish().unwrap();
 }
+
+#[test]
+fn the_dump_of_a_full_heap_of_dead_letters_loads_with_no_sizes_given() {
+    // The ids of the longer bodies take a further block each.
+    for (len, grows) in [(4000, false), (4096, true)] {
+        let rig = Rig::with("--capacity 1000 --heap 1MiB");
+        let queue = rig.queue();
+        let (mut producer, consumer) = (queue.producer().unwrap(), queue.consumer("worker").unwrap());
+        (0..256).for_each(|_| _ = producer.try_push(Message::from(vec![b'x'; len]).transient()).unwrap());
+        (0..256).for_each(|_| consumer.take().unwrap().dead_letter("a reason. ".repeat(30)).unwrap());
+        rig.feed("load new", rig.run("dump q").text()).ends(0, "loaded 256 messages");
+        let notes = |store: &Store| -> Vec<String> {
+            store.messages().unwrap().map(|letter| letter.note().unwrap()[..100].into()).collect()
+        };
+        let new = Store::open(rig.path("new")).unwrap();
+        assert_eq!((notes(&new), new.heap_size() > 1 << 20), (notes(queue.store()), grows));
+    }
+}

@@ -1,6 +1,9 @@
 //! Sleeping and waking: nobody stays asleep while there is work for it.
 
+use std::time::Duration;
+
 use quoit::engine::machine::Pair;
+use quoit::engine::ops::room::Wait;
 use quoit::engine::parts::conditions::Condition;
 use quoit::engine::parts::slots::Admission;
 use quoit::engine::{Host, Memory};
@@ -20,6 +23,8 @@ models! {
         fails_unless_the_sleeper_looks_again: Rule::LookAgain,
         fails_without_the_barrier: Barrier::Sleep,
     }
+    waiter_against_the_end_of_a_turn(2) { fails_unless_the_turn_is_passed_on: Rule::PassTurnOn }
+    two_tickets_against_an_outcome(2) { fails_unless_the_word_is_bumped: Rule::BumpBeforeWake }
     janitor_against_a_new_timer(3) { fails_without_the_barrier: Barrier::Sleep }
     sleeper_against_stop(3) { fails_with_a_relaxed_futex: Pair::Futex }
 }
@@ -69,6 +74,49 @@ fn producer_against_finish(run: &Run) {
     let look =
         |peer: &mut Peer| !peer.arena.pushes().is_full_for(Shape::default(), Admission::push(1)) && peer.try_push('b');
     is_woken(&store, [producer, holder], Condition::ROOM, look, |peer| assert!(peer.finish()));
+}
+
+/// Goes to sleep for a slot, with the turn or behind its holder, unless the turn changes hands meanwhile.
+fn wait_in_line(peer: &mut Peer, wait: &mut Wait) {
+    let (waits, actor) = (peer.arena.waits(), peer.actor.number());
+    let look = |wait: &mut Wait| waits.may_fit(actor, wait, Admission::push(1)).then_some(());
+    waits.begin(actor, wait, 0, false);
+    assert!(look(wait).or_else(|| waits.sleep(actor, wait, Duration::MAX, look)).is_none());
+}
+
+/// Nobody is left asleep behind a holder that has gone.
+fn waiter_against_the_end_of_a_turn(run: &Run) {
+    let store = Store::new(run, Sizes { capacity: 1, ..SMALL });
+    let [mut first, second, mut holder] = store.peers();
+    first.push("a");
+    assert!(holder.take());
+    let mut wait = Wait::default();
+    wait_in_line(&mut first, &mut wait);
+    let [_, second] = store.race([
+        first.runs(move |peer| peer.arena.waits().end(peer.actor.number(), &mut { wait })),
+        second.runs(|peer| wait_in_line(peer, &mut Wait::default())),
+    ]);
+    assert!(holder.finish());
+    assert!(!second.arena.mem.is_asleep(), "a wake-up was lost");
+}
+
+/// Two classes share a flag word and a futex, and neither loses its bit to the other.
+fn two_tickets_against_an_outcome(run: &Run) {
+    /// A word that no model uses, standing in for the first message's state.
+    const ENDED: usize = quoit::format::preamble::COMPATIBLE;
+    let store = Store::new(run, SMALL);
+    let [one, other, finisher] = store.peers();
+    let [one, other, finisher] = store.race([
+        one.runs(|peer| peer.sleep(Condition::outcome_of(0), |peer| peer.arena.mem.load(ENDED, Pair::Relaxed) != 0)),
+        other.runs(|peer| peer.sleep(Condition::outcome_of(1), |_| false)),
+        finisher.runs(|peer| {
+            peer.arena.mem.store(ENDED, 1, Pair::Relaxed);
+            peer.arena.conditions().conclude(0);
+        }),
+    ]);
+    assert!(!one.arena.mem.is_asleep(), "a wake-up was lost");
+    finisher.arena.conditions().conclude(1);
+    assert!(!other.arena.mem.is_asleep(), "a wake-up was lost");
 }
 
 fn janitor_against_a_new_timer(run: &Run) {

@@ -222,7 +222,8 @@ impl Seat {
             Op::Pin(message) => self.pin(sim, message).map(|pin| self.pins.push_back(pin)).is_some(),
             Op::Peek(message) => peek(sim, message),
             Op::Await => self.pins.front().is_some_and(|pin| {
-                until(sim, Condition::OUTCOME, || sim.pins().is_concluded(pin.id.slot).then_some(())).is_some()
+                until(sim, Condition::outcome_of(pin.id.slot), || sim.pins().is_concluded(pin.id.slot).then_some(()))
+                    .is_some()
             }),
             Op::Unpin => self.pins.pop_front().map(|pin| self.unpin(sim, &pin)).is_some(),
             Op::Remove(message) | Op::Promote(message) | Op::Requeue(message) => self.manage(sim, message, op),

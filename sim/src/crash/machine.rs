@@ -115,7 +115,7 @@ pub struct Machine {
     /// By peer, the process that has its lock.
     pub locks: RefCell<Vec<Option<usize>>>,
     /// Processes that are asleep, oldest first, and their futexes.
-    pub sleepers: RefCell<Vec<(usize, usize)>>,
+    pub sleepers: RefCell<Vec<(usize, usize, u32)>>,
     /// The process whose sleep has just timed out.
     pub timed_out: Cell<Option<usize>>,
 }
@@ -436,23 +436,23 @@ impl Host for Port<'_> {
         self.machine.monotonic.get() / Self::COARSE_LAG * Self::COARSE_LAG
     }
 
-    fn wait(&self, at: usize, seen: u32, _: Duration) {
+    fn wait(&self, at: usize, seen: u32, bits: u32, _: Duration) {
         if self.access(at, true) as u32 != seen {
             return;
         }
         let Some(yielder) = self.yielder else { return self.machine.timed_out.set(Some(self.process)) };
         self.machine.say(format_args!("p{} sleeps", self.process));
-        self.machine.sleepers.borrow_mut().push((self.process, at));
+        self.machine.sleepers.borrow_mut().push((self.process, at, bits));
         while self.machine.is_asleep(self.process) {
             yielder.suspend(());
         }
     }
 
-    fn wake(&self, at: usize, count: u32) -> u32 {
+    fn wake(&self, at: usize, count: u32, bits: u32) -> u32 {
         self.step();
         let mut woken = 0;
         self.machine.sleepers.borrow_mut().retain(|sleeper| {
-            let wakes = sleeper.1 == at && woken < count;
+            let wakes = sleeper.1 == at && sleeper.2 & bits != 0 && woken < count;
             woken += u32::from(wakes);
             !wakes
         });

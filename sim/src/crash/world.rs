@@ -237,7 +237,7 @@ impl World {
     pub fn run_out(&mut self) {
         loop {
             self.run_others(&[]);
-            let Some(&(sleeper, _)) = self.machine.sleepers.borrow().first() else { return };
+            let Some(&(sleeper, ..)) = self.machine.sleepers.borrow().first() else { return };
             self.machine.say(format_args!("p{sleeper} times out"));
             self.machine.timed_out.set(Some(sleeper));
             self.machine.rouse(sleeper);

@@ -78,9 +78,9 @@ impl Host for Tape {
         0
     }
 
-    fn wait(&self, _: usize, _: u32, _: Duration) {}
+    fn wait(&self, _: usize, _: u32, _: u32, _: Duration) {}
 
-    fn wake(&self, _: usize, _: u32) -> u32 {
+    fn wake(&self, _: usize, _: u32, _: u32) -> u32 {
         0
     }
 

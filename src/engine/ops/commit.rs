@@ -44,11 +44,8 @@ view! {
 }
 
 impl<M: Machine> Commits<'_, M> {
-    /// Pushes `outputs` and settles the input, or does neither. It never waits for room. On success `rooms` says where
-    /// the outputs went.
-    ///
-    /// The caller then [concludes](super::claim::Claims::conclude) the claim. After any fault but `Lost` or `Sync`, nothing has
-    /// changed, and it may go on with the claim instead.
+    /// [`Commits::attempt_within`] its own share of the reserve.
+    #[cfg(feature = "internals")]
     pub fn attempt(
         self,
         actor: &mut Actor,
@@ -56,6 +53,25 @@ impl<M: Machine> Commits<'_, M> {
         fate: &Fate<'_>,
         outputs: &[Output<'_>],
         rooms: &mut Vec<Room>,
+    ) -> Result<(), Fault> {
+        self.attempt_within(actor, claim, fate, outputs, rooms, false)
+    }
+
+    /// Pushes `outputs` and settles the input, or does neither. It never waits for room. On success `rooms` says where
+    /// the outputs went.
+    ///
+    /// The caller then [concludes](super::claim::Claims::conclude) the claim. After any fault but `Lost` or `Sync`, nothing has
+    /// changed, and it may go on with the claim instead.
+    ///
+    /// If it `overdraws`, its outputs may take the whole reserve.
+    pub fn attempt_within(
+        self,
+        actor: &mut Actor,
+        claim: &Claim,
+        fate: &Fate<'_>,
+        outputs: &[Output<'_>],
+        rooms: &mut Vec<Room>,
+        overdraws: bool,
     ) -> Result<(), Fault> {
         rooms.clear();
         let head = self.arena.headers().get(claim.slot());
@@ -69,7 +85,7 @@ impl<M: Machine> Commits<'_, M> {
             || matches!(fate, Fate::Settle(Settlement { update: Some(_), .. }))
             || outputs.iter().any(|output| output.draft.is_persistent());
         let route = if let Fate::Settle(settlement) = fate { settlement.route } else { Route::Place };
-        match self.stage(actor, claim, &head, fate, outputs, rooms).and_then(|()| {
+        match self.stage(actor, claim, &head, (fate, overdraws), outputs, rooms).and_then(|()| {
             self.arena.claims().through_gate(actor, claim, route, |actor| self.decide(actor, claim, fate, durable))
         }) {
             Ok((plan, extra)) => {
@@ -88,13 +104,14 @@ impl<M: Machine> Commits<'_, M> {
         actor: &mut Actor,
         claim: &Claim,
         head: &Head,
-        fate: &Fate<'_>,
+        (fate, overdraws): (&Fate<'_>, bool),
         outputs: &[Output<'_>],
         rooms: &mut Vec<Room>,
     ) -> Result<(), Fault> {
         let (arena, pushes, mut stretch) = (self.arena, self.arena.pushes(), Stretch::default());
         arena.claims().holding(actor, claim)?;
         let admission = self.admission_for(claim.slot(), head, fate, outputs)?;
+        let admission = if overdraws { Admission::EXCHANGE } else { admission };
         let staged =
             State::Staged(Transaction { actor: actor.number(), input: claim.slot(), stamp: head.transaction_stamp() });
         for output in outputs {

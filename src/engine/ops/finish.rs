@@ -6,7 +6,6 @@
 use super::claim::Claim;
 use crate::engine::parts::actor::Actor;
 use crate::engine::parts::attachments::Purpose;
-use crate::engine::parts::conditions::Condition;
 use crate::engine::parts::contents::Content;
 use crate::engine::parts::events::Kind;
 use crate::engine::parts::solo::Domain;
@@ -138,6 +137,6 @@ impl<M: Machine> Finishes<'_, M> {
     /// Tells tickets where the result that was owed is, or that it is lost.
     pub fn stop_owing(self, slot: u32, result: Option<u32>) {
         self.arena.states().stop_owing(slot, result);
-        self.arena.conditions().signal(Condition::OUTCOME);
+        self.arena.conditions().conclude(slot);
     }
 }

@@ -4,6 +4,7 @@
 pub mod census;
 pub mod moves;
 pub mod push;
+pub mod room;
 
 pub mod claim;
 pub mod copy;

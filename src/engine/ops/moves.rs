@@ -6,9 +6,9 @@
 use crate::engine::machine::Barrier;
 use crate::engine::parts::actor::Actor;
 use crate::engine::parts::attachments::Note;
-use crate::engine::parts::conditions::Condition;
 use crate::engine::rules::Rule;
 use crate::engine::{Fault, Machine};
+use crate::format::concern::Classes;
 use crate::format::record::{Head, NOTE_IN_SLOT, PERSISTENT};
 use crate::format::word::{ASIDE, Count, Move, PROMOTED, Place, Reason, State, Tally, Verb, Word};
 
@@ -111,8 +111,9 @@ impl<M: Machine> Moves<'_, M> {
 
         arena.disk().sync_if(switches, actor.number(), Rule::SyncAfterUpdate)?;
         let drops_note = ![0, NOTE_IN_SLOT, counts.note].contains(&old.counts().note);
-        // What is replaced while someone else may read it stays owned until the message ends.
-        if (switches || drops_note) && self.is_only_user(actor, slot) {
+        // What is replaced while someone else may read it stays owned until the message ends. A ticket reads no body,
+        // and checks its copy of a note.
+        if (switches || drops_note) && self.is_only_reader(actor, slot) {
             if switches {
                 let runs = arena.attachments().content_blocks(slot, &old).unwrap_or_default();
                 runs.into_iter().for_each(|run| arena.heap().release(run, old.identity(slot)));
@@ -124,9 +125,9 @@ impl<M: Machine> Moves<'_, M> {
         Ok(())
     }
 
-    fn is_only_user(self, actor: &Actor, slot: u32) -> bool {
+    fn is_only_reader(self, actor: &Actor, slot: u32) -> bool {
         self.arena.mem.barrier(Barrier::Update);
-        !self.arena.obeys(Rule::UpdateChecksReaders) || self.arena.rows().is_alone(actor, slot)
+        !self.arena.obeys(Rule::UpdateChecksReaders) || self.arena.rows().is_only_reader(actor, slot)
     }
 
     /// Leaves `Moving` for the state that `plan` names.
@@ -136,6 +137,8 @@ impl<M: Machine> Moves<'_, M> {
         let position =
             Place { queue, ..position.filter(|_| arena.obeys(Rule::ReturnToPosition)).unwrap_or(head.place()) };
         let expiry = headers.expiry(slot, head);
+        let content = arena.conditions().has_choosers(queue).then(|| arena.attachments().content(slot, head)).flatten();
+        let classes = content.map_or(Classes::ALL, |extent| arena.contents().classes(queue, extent));
         let park = |state: State| {
             arena.parked().add(queue, slot);
             states.land(slot, plan, state.word())
@@ -172,11 +175,11 @@ impl<M: Machine> Moves<'_, M> {
                 states.land(slot, plan, dead.word());
                 arena.mem.barrier_after_cas(Barrier::Gate);
                 arena.timers().arm_for(slot, dead);
-                return arena.conditions().signal(Condition::OUTCOME);
+                return arena.conditions().conclude(slot);
             }
         };
         if is_ready {
-            arena.conditions().announce(queue, 1);
+            arena.conditions().announce_to(queue, 1, classes);
         }
         if let Some(expiry) = expiry {
             arena.timers().arm(slot, expiry);

@@ -121,7 +121,13 @@ impl<M: Machine> Pins<'_, M> {
                 Conclusion::Ended(ending, attachments.result(slot, result).unwrap_or_default())
             }
             State::Dead { reason, .. } => {
-                Conclusion::Dead(reason, attachments.note(slot, &self.arena.headers().get(slot)))
+                let head = self.arena.headers().get(slot);
+                let note = attachments.note(slot, &head);
+                // It has been requeued meanwhile, and the note replaced.
+                if note.is_none() && self.arena.headers().get(slot).counts != head.counts {
+                    return None;
+                }
+                Conclusion::Dead(reason, note)
             }
             _ => Conclusion::Ended(Ending::Removed, Vec::new()),
         })

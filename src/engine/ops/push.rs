@@ -20,6 +20,7 @@ use crate::engine::parts::totals::{Counter, Total};
 use crate::engine::rules::Rule;
 use crate::engine::{Fault, Machine};
 use crate::format::checksum::digest;
+use crate::format::concern::Classes;
 use crate::format::gate::QueueId;
 use crate::format::inside::{Slot, Stretch};
 use crate::format::record::{
@@ -120,6 +121,8 @@ impl Draft {
 #[must_use]
 pub struct Batch {
     count: u32,
+    /// The filtered takers that they may concern.
+    classes: Classes,
     /// Words that cover the slots which must reach the disk.
     dirty: Option<Range<usize>>,
     /// Whether anything outside the slots must, too.
@@ -131,6 +134,12 @@ impl Batch {
     #[inline(always)]
     pub const fn needs_sync(&self) -> bool {
         self.dirty.is_some()
+    }
+
+    /// Notes the classes of a message that is about to be published.
+    #[inline(always)]
+    pub fn concern(&mut self, classes: Classes) {
+        self.classes = self.classes.with(classes);
     }
 
     /// Adds a published message that needs no sync.
@@ -226,8 +235,8 @@ impl<M: Machine> Pushes<'_, M> {
         }
     }
 
-    /// Pushes a transient message with no flags, into the next slot of the lane. If that is not quickly done, nothing
-    /// changes. If it is `batched`, the caller announces it. Each fit gets code of its own.
+    /// Pushes a transient message with no flags, key or properties, into the next slot of the lane. If that is not quickly
+    /// done, nothing changes. If it is `batched`, the caller announces it. Each fit gets code of its own.
     #[inline(always)]
     pub fn try_push(
         self,
@@ -395,7 +404,7 @@ impl<M: Machine> Pushes<'_, M> {
         };
         arena.rings().link(actor, tail, (slot, arena.headers().back(front.slot)), || pays() && has_room(), publish);
         if announces {
-            arena.conditions().announce(queue, 1);
+            arena.conditions().announce_to(queue, 1, Classes::NONE);
         }
         own.map_or_else(|| arena.totals().add(queue, Total::Pushed, 1), |own| arena.totals().tick(own));
         *counter = own.unwrap_or_default();
@@ -505,6 +514,8 @@ impl<M: Machine> Pushes<'_, M> {
         let pass =
             arena.gates().enter(target.queue, target.replaces).inspect_err(|_| arena.slots().discard_quietly(slot));
         let furnish = |pass: Pass| {
+            let drops_oldest = fit == Fit::Heap && arena.gates().get(target.queue.number).intake.drops_oldest;
+            let admission = admission.overtaking(drops_oldest);
             let room = self.furnish(actor, front, back, (fit, shape), Some(admission));
             room.map(|room| Room { pass, ..room }).inspect_err(|_| arena.gates().withdraw(pass))
         };
@@ -512,6 +523,7 @@ impl<M: Machine> Pushes<'_, M> {
     }
 
     /// Whether a push would give [`Fault::Full`]. Unlike a failed claim, this dirties no page.
+    #[cfg(feature = "internals")]
     pub fn is_full_for(self, shape: Shape, admission: Admission) -> bool {
         let arena = self.arena;
         let has_blocks =
@@ -618,7 +630,7 @@ impl<M: Machine> Pushes<'_, M> {
     #[inline(always)]
     pub fn complete(self, actor: &Actor, queue: u16, batch: Batch) -> Result<(), Fault> {
         if batch.count != 0 {
-            self.arena.conditions().announce(queue, batch.count);
+            self.arena.conditions().announce_to(queue, batch.count, batch.classes);
         }
         match batch.dirty {
             Some(words) if self.arena.obeys(Rule::SyncPush) => {
@@ -656,6 +668,7 @@ impl<M: Machine> Pushes<'_, M> {
         let room = self.reserve(actor, lane.target(), lane.stretch(), shape, Admission::push(draft.facts.priority))?;
         self.arena.contents().write(room.extent, content);
         self.seal(&room, draft);
+        batch.concern(self.arena.contents().classes(lane.queue(), room.extent));
         self.publish(actor, lane, &room, draft, false);
         self.add(batch, &room, draft);
         self.complete(actor, lane.queue(), own).map(|()| room.identity)

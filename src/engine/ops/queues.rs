@@ -45,7 +45,7 @@ impl<M: Machine> Queues<'_, M> {
 
     /// Has everyone who waits to push to a queue, or to take from it, look again.
     pub fn wake_all(self, queue: u16) {
-        for condition in [Condition::takers(queue), Condition::watchers(queue), Condition::ROOM] {
+        for condition in Condition::of_consumers(queue).into_iter().chain(Condition::OF_PRODUCERS) {
             self.arena.conditions().interrupt(condition);
         }
     }

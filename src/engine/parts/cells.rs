@@ -3,12 +3,17 @@
 //! A ring is made of *spans* of [equal length](crate::format::geometry::Geometry::span). Either each position of a span
 //! has a cell of its own, or the span's first cell stands for all of them as a [run](super::runs).
 
+use std::ops::Range;
+
 use super::{Soundness, require};
 use crate::engine::Machine;
 use crate::engine::machine::Pair;
 use crate::format::directory::queue;
 use crate::format::ring::{Kind, RingCell};
 use crate::format::word::TOP_LEVEL;
+
+/// So many cells are read sooner than the host says which of them are written.
+const FEW_CELLS: u64 = 1024;
 
 /// What stands at a position.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -114,6 +119,20 @@ impl<M: Machine> Cells<'_, M> {
         self.seek(queue, level, self.tail_hint(queue, level), |_, _| {})
     }
 
+    /// Reads the first cell of a ring.
+    pub fn touch(self, queue: u16, level: u8) {
+        std::hint::black_box(self.own(self.arena.geo.ring(queue, level), 0));
+    }
+
+    /// Parts of `cells` of the ring that starts at `ring`, outside which all are zero.
+    pub(super) fn written(self, ring: usize, cells: Range<u64>) -> Vec<Range<u64>> {
+        if cells.end - cells.start <= FEW_CELLS {
+            return Vec::from([cells]);
+        }
+        let parts = self.arena.mem.written(ring + cells.start as usize..ring + cells.end as usize);
+        parts.into_iter().map(|words| (words.start - ring) as u64..(words.end - ring) as u64).collect()
+    }
+
     /// Checks that the cells of a ring stand for consecutive positions, and returns the position after them, which is below `limit`.
     pub(super) fn audit(self, queue: u16, level: u8, limit: u64) -> Soundness<u64> {
         let (geo, hint) = (&self.arena.geo, self.tail_hint(queue, level));
@@ -136,7 +155,11 @@ impl<M: Machine> Cells<'_, M> {
             let is_last = position + geo.span() == end + cells && hint + geo.span() <= end;
             is_in_step && (is_first || cell.kind() == Kind::Single) && (!may_grow || is_last)
         };
-        require(end < limit && (end..end + cells).all(is_next), "its cells are out of sequence")?;
+        // In the first lap, a cell that was never written is right. So a large ring costs only what has been used of it.
+        let unused = end.min(cells)..cells;
+        let mut first_lap = self.written(ring, unused).into_iter().flatten();
+        let is_in_sequence = end < limit && first_lap.all(&is_next) && (end.max(cells)..end + cells).all(&is_next);
+        require(is_in_sequence, "its cells are out of sequence")?;
         Ok(end)
     }
 }

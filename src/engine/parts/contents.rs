@@ -12,6 +12,7 @@ use std::ops::Range;
 use super::heap::LINK_BYTES;
 use crate::engine::{Fault, Machine};
 use crate::format::checksum::{UNCHECKED, digest, fold};
+use crate::format::concern::Classes;
 use crate::format::geometry::Geometry;
 use crate::format::record::{Blocks, FRONT_WORDS, Head, Label, MAX_EXTENSION, Shape};
 
@@ -293,6 +294,19 @@ impl<M: Machine> Contents<'_, M> {
         match extent.spot {
             Spot::Whole(at) => self.arena.mem.read(at, extent.shape.total(), view),
             _ => self.read_gathered(extent, view),
+        }
+    }
+
+    /// The filtered takers of `queue` that this content may concern. The caller may [read](Self::read) it.
+    #[inline]
+    pub fn classes(self, queue: u16, extent: Extent) -> Classes {
+        match extent.spot {
+            _ if extent.shape.extension == 0 => Classes::NONE,
+            // Reading it would copy the body.
+            Spot::Pieces(..) => Classes::ALL,
+            // One may yet fall asleep before the message is ready.
+            _ if !self.arena.conditions().has_choosers(queue) => Classes::ALL,
+            _ => self.read(extent, |content| Classes::in_extension(&content[extent.shape.body as usize..])),
         }
     }
 

@@ -20,7 +20,7 @@ pub enum Flag {
     Listening = header::LISTENING,
     /// A spare slot is in use.
     SlotDebt = header::SLOT_DEBT,
-    /// A spare block is in use.
+    /// A spare block is in use, or the heap is [barred](super::turns).
     HeapDebt = header::HEAP_DEBT,
     /// A message was imported with its id.
     Imports = header::IMPORTS,

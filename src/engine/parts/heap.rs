@@ -12,6 +12,7 @@ use super::actor::{Actor, HeapCursor};
 use super::conditions::Condition;
 use super::flags::Flag;
 use super::slots::Admission;
+use super::turns::Line;
 use crate::engine::Machine;
 use crate::engine::machine::{Pair, Words};
 use crate::engine::rules::Rule;
@@ -143,13 +144,28 @@ impl<'a, M: Machine> Heap<'a, M> {
         is_claimed.then_some(Blocks { first: home + 1, in_pieces: false, at_home: true })
     }
 
-    /// Claims blocks: one run if there is one, and otherwise pieces.
+    /// Claims blocks: one run if there is one, and otherwise pieces. A push heeds the producers that wait.
     #[inline(never)]
     pub fn claim(self, actor: &mut Actor, need: Need) -> Option<Blocks> {
+        let (turns, number) = (self.arena.turns(), actor.number());
+        let need = Need { admission: need.admission.for_blocks(), ..need };
+        let is_barred = || !need.admission.overtakes() && turns.barred_by().is_some_and(|holder| holder != number);
+        if !need.admission.may_borrow() && (is_barred() || turns.rules_out(turns.blocks(need.bytes))) {
+            return None;
+        }
+        let blocks = self.search(actor, need)?;
+        turns.lift(number);
+        turns.release(number, Line::Heap);
+        Some(blocks)
+    }
+
+    #[inline(always)]
+    fn search(self, actor: &mut Actor, need: Need) -> Option<Blocks> {
         let (flags, count) = (self.arena.flags(), self.arena.geo.blocks_for(need.bytes) as u32);
         let (owner, admission) = (owner(need.identity), need.admission);
         let whole = |first: u32| Blocks { first: first + 1, ..Blocks::default() };
-        flags.try_lower(Flag::HeapDebt, actor.number(), || self.vacancies(self.spare()).all(|free| free));
+        let is_over = || self.arena.turns().barred_by().is_none() && self.vacancies(self.spare()).all(|free| free);
+        flags.try_lower(Flag::HeapDebt, actor.number(), is_over);
         let in_debt = flags.is_raised(Flag::HeapDebt);
         if in_debt && !self.admits(count, admission) {
             return None;
@@ -177,7 +193,22 @@ impl<'a, M: Machine> Heap<'a, M> {
             run == count
         };
         (self.vacancies(self.general()).zip(0..).any(ends_run) || self.has_pieces_for(self.general(), bytes))
-            && (!self.arena.flags().is_raised(Flag::HeapDebt) || self.admits(count, admission))
+            && (!self.arena.flags().is_raised(Flag::HeapDebt) || self.admits(count, admission.for_blocks()))
+    }
+
+    /// How many blocks are in use, and how many of those by messages that were born by `time`.
+    pub fn usage(self, time: u64) -> (u32, u32) {
+        let (arena, mut memo, mut last) = (self.arena, Memo::default(), (0, false));
+        let (mut used, mut older) = (0, 0);
+        for block in 0..self.spare().end {
+            if self.free_block(block, &mut memo).is_none() {
+                if last.0 != memo.alive {
+                    last = (memo.alive, arena.headers().get(Cell(memo.alive).slot() - 1).born() <= time);
+                }
+                (used, older) = (used + 1, older + u32::from(last.1));
+            }
+        }
+        (used, older)
     }
 
     fn admits(self, count: u32, admission: Admission) -> bool {

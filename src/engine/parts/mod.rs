@@ -29,6 +29,7 @@ pub mod states;
 
 pub mod slots;
 pub mod timers;
+pub mod turns;
 
 pub mod heap;
 pub mod parked;

@@ -1,7 +1,7 @@
 //! How many slots have come into use. Scans stop there, so they cost what the messages cost, and not the capacity.
 //!
-//! The general slots come first, and are used from the bottom: a window of them at first, and twice as many whenever
-//! those are full. The reserves lie after them, and are always within reach.
+//! The general slots come first, and are used from the bottom: a window of them at first, and more whenever those
+//! are full. The reserves lie after them, and are always within reach.
 
 use std::ops::Range;
 
@@ -10,6 +10,9 @@ use crate::engine::Machine;
 use crate::engine::machine::Pair;
 use crate::format::header;
 use crate::format::stage::Stage;
+
+/// The most slots that come into use at once. Whoever brings them in reads them all.
+const LONGEST_STEP: u32 = 1 << 16;
 
 /// The word for a number of slots. Its halves check each other, since too small a number would hide messages.
 const fn encode(slots: u32) -> u64 {
@@ -38,12 +41,17 @@ impl<'a, M: Machine> Reach<'a, M> {
         if is_known { now.capacity().min(now.former_slots().max(word as u32)) } else { now.capacity() }
     }
 
+    /// The slots that come into use when those up to `end` are full.
+    pub fn next_after(self, end: u32) -> Range<u32> {
+        end..self.arena.now().capacity().min(end + end.clamp(1, LONGEST_STEP))
+    }
+
     /// Brings more slots into use if the end is still `end`, and says whether there are any beyond it.
     pub fn extend(self, end: u32) -> bool {
         let (word, now) = (self.word(), self.arena.now());
         let capacity = now.capacity();
         if end < capacity && self.end_at(word, now) == end {
-            _ = self.arena.mem.cas(header::REACH, word, encode(capacity.min(end.max(1) * 2)), Pair::Hint);
+            _ = self.arena.mem.cas(header::REACH, word, encode(capacity.min(self.next_after(end).end)), Pair::Hint);
         }
         end < self.end()
     }

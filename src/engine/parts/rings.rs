@@ -372,7 +372,10 @@ impl<'a, M: Machine> Rings<'a, M> {
         let (mem, geo, mut levels) = (&self.arena.mem, &self.arena.geo, 0);
         for level in 1..=TOP_LEVEL {
             let (ring, end) = (geo.ring(queue, level), end_of(level));
-            for position in end..end + geo.sizes().ring {
+            // The tombstones of a ring that starts anew are zeros.
+            let positions = end..end + geo.sizes().ring;
+            let parts = if end == 0 { self.arena.cells().written(ring, positions) } else { Vec::from([positions]) };
+            for position in parts.into_iter().flatten() {
                 put(mem, geo.cell(ring, position), RingCell::new(geo.lap(position) - 1, 0).0);
             }
             put(mem, geo.head_hint(queue, level), end);

@@ -15,6 +15,7 @@ use crate::engine::Machine;
 use crate::engine::machine::{Barrier, Pair, Words};
 use crate::engine::rules::Rule;
 use crate::format::inside::{Slot, Stretch};
+use crate::format::sizes::Sizes;
 use crate::format::word::{Ending, State, Word};
 
 /// The free hint of a group with no free or retired slot. Any other value means "maybe".
@@ -40,18 +41,22 @@ pub struct Admission {
     urgent: bool,
     /// Whether it may pause for a moment.
     patient: bool,
+    /// Whether its blocks are admitted as an attachment's are.
+    restores: bool,
+    /// Whether it may pass a bar.
+    overtakes: bool,
 }
 
 impl Admission {
     /// Results, updates and notes, which help messages on their way out.
     pub const ATTACHMENT: Self = Self { keep: 4, ..Self::EXCHANGE };
     /// A transaction that needs no more room than its input frees.
-    pub const EXCHANGE: Self = Self { keep: 0, urgent: false, patient: false };
+    pub const EXCHANGE: Self = Self { keep: 0, urgent: false, patient: false, restores: false, overtakes: false };
 
     /// A push with this priority.
     #[inline(always)]
     pub const fn push(priority: u8) -> Self {
-        Self { keep: 8, urgent: priority == 10, patient: false }
+        Self { keep: 8, urgent: priority == 10, ..Self::EXCHANGE }
     }
 
     /// The same, for a caller that would wait for room if it had to.
@@ -60,10 +65,36 @@ impl Admission {
         Self { patient, ..self }
     }
 
+    /// The same, for a message that brings a note or is a dead letter. Notes may have taken half of the heap's reserve
+    /// in the store that it comes from, so it may do the same here.
+    #[inline(always)]
+    pub const fn restoring(self, restores: bool) -> Self {
+        Self { restores, ..self }
+    }
+
+    /// The same, for a push that would drop messages rather than wait. A bar must not make it do so.
+    #[inline(always)]
+    pub const fn overtaking(self, overtakes: bool) -> Self {
+        Self { overtakes, ..self }
+    }
+
+    pub(super) const fn overtakes(self) -> bool {
+        self.overtakes
+    }
+
+    pub(super) const fn for_blocks(self) -> Self {
+        if self.restores { Self::ATTACHMENT } else { self }
+    }
+
     /// A transaction that grows the store, `depth` stages into a pipeline. Later stages get more of the
     /// reserve, so an earlier one cannot starve the stages that would drain it.
     pub const fn growth(depth: u8) -> Self {
         Self { keep: if depth < 4 { 5 - depth } else { 1 }, ..Self::EXCHANGE }
+    }
+
+    /// Whether the priority reserve may be used.
+    pub const fn is_urgent(self) -> bool {
+        self.urgent
     }
 
     pub(super) const fn may_borrow(self) -> bool {
@@ -233,10 +264,28 @@ impl<'a, M: Machine> Slots<'a, M> {
                     }
                 }
             }
+            self.scrub(reach.next_after(end));
             if !reach.extend(end) {
                 return None;
             }
             actor.next_group = geo.group_of(end);
+        }
+    }
+
+    /// Undoes any damage to slots that are about to come within reach, since no opener has checked them.
+    pub fn scrub(self, slots: Range<u32>) {
+        let (geo, states) = (&self.arena.geo, self.arena.states());
+        for slot in slots.clone().filter(|&slot| slot >= Sizes::WINDOW as u32) {
+            let word = states.word(slot);
+            // A claim follows the reach's extension, so a word that was read before that is no claim's.
+            if word != Word::FREE && !self.arena.reach().covers(slot) {
+                states.discard(slot, word);
+            }
+            if (slot == slots.start || slot.is_multiple_of(geo.sizes().group as u32))
+                && !self.may_have_free(geo.group_of(slot))
+            {
+                self.hint_vacancy(geo.slot(slot), Swap::Locked);
+            }
         }
     }
 
@@ -393,7 +442,7 @@ impl<'a, M: Machine> Slots<'a, M> {
         self.arena.states().end(slot, from, ending, result)?;
         self.vacated(slot);
         if from.is_pinned() {
-            self.arena.conditions().signal(Condition::OUTCOME);
+            self.arena.conditions().conclude(slot);
         }
         Ok(())
     }

@@ -8,6 +8,7 @@ use std::fmt;
 use crate::engine::Machine;
 use crate::engine::parts::{Soundness, require};
 use crate::format::record::Head;
+use crate::format::sizes::Sizes;
 use crate::format::word::{Reason, State, TOP_LEVEL, Verb, Word};
 
 /// What a finding is about.
@@ -46,9 +47,9 @@ impl fmt::Display for Finding {
 /// How much an audit reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Depth {
-    /// Words and headers. Safe while others use the store.
+    /// Words and headers, of the slots that have been in use. Safe while others use the store.
     Structure,
-    /// Content too, which is read without a pin. Only through memory whose `read` makes a copy, or at rest.
+    /// Every slot, and content too, which is read without a pin. Only through memory whose `read` makes a copy, or at rest.
     Content,
 }
 
@@ -67,9 +68,14 @@ impl<M: Machine> Audits<'_, M> {
             }
         };
         let synced = require(arena.disk().healthy().is_ok(), "a sync has failed, so the disk may lack some of it");
-        for soundness in
-            [synced, arena.regions().audit(), arena.headers().audit(), arena.reach().audit(), arena.solo().audit()]
-        {
+        for soundness in [
+            synced,
+            arena.regions().audit(),
+            arena.headers().audit(),
+            arena.reach().audit(),
+            arena.solo().audit(),
+            arena.turns().audit(),
+        ] {
             check(Subject::Store, soundness);
         }
         for peer in arena.peers().numbers() {
@@ -80,6 +86,10 @@ impl<M: Machine> Audits<'_, M> {
         }
         // The end of each sound ring. Nothing may walk the others.
         let mut ends = vec![[None; 16]; arena.geo.sizes().queues as usize];
+        // A search for the written parts of a ring goes on to the next page that has been touched.
+        for queue in arena.directory().areas() {
+            (1..=TOP_LEVEL).for_each(|level| arena.cells().touch(queue, level));
+        }
         // An area with no queue counts too: the next queue to be made moves into it as it is.
         for (queue, level) in
             arena.directory().areas().flat_map(|queue| (1..=TOP_LEVEL).map(move |level| (queue, level)))
@@ -88,7 +98,10 @@ impl<M: Machine> Audits<'_, M> {
             ends[usize::from(queue)][usize::from(level)] = end.ok();
             check(Subject::Ring { queue, level }, end.map(drop));
         }
-        for slot in 0..arena.now().slot_count() {
+        // Allocators scrub the later slots as they come within reach.
+        let (now, reach) = (arena.now(), arena.reach().end().max(Sizes::WINDOW as u32));
+        let end = if depth == Depth::Structure { reach.min(now.capacity()) } else { now.capacity() };
+        for slot in (0..end).chain(now.capacity()..now.slot_count()) {
             let word = arena.states().word(slot);
             let soundness = self.word(slot, word, &ends).and_then(|()| self.record(slot, word.state(), depth));
             if soundness.is_err() && arena.states().word(slot) == word {

@@ -97,6 +97,7 @@ impl<M: Machine> Rebuilds<'_, M> {
         arena.directory().reset();
         arena.flags().reset();
         arena.conditions().reset();
+        arena.turns().reset();
         arena.peers().reset();
         arena.solo().reset();
         arena.rows().reset();

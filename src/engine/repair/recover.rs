@@ -47,6 +47,8 @@ impl<M: Machine> Membership<'_, M> {
         let recover = |&peer: &u16| {
             let was_dead = self.arena.peers().is_taken(peer);
             self.leave(peer);
+            // It may have freed room and not said so, which no row shows.
+            self.arena.conditions().signal(Condition::ROOM);
             was_dead
         };
         self.arena.peers().taken().filter(|&peer| self.arena.mem.lock_peer(peer)).filter(recover).count()
@@ -80,6 +82,7 @@ impl<M: Machine> Membership<'_, M> {
             arena.intents().end(number);
         }
         arena.solo().dismiss(number);
+        arena.turns().dismiss(number);
         if let Some(slot) = arena.solo().claimed_by(number) {
             rows.enter_first(actor, arena.geo.slot(slot));
         }
@@ -145,7 +148,7 @@ impl<M: Machine> Membership<'_, M> {
         let arena = self.arena;
         arena.mem.barrier(Barrier::Hint);
         arena.slots().vacated(slot);
-        arena.conditions().signal(Condition::OUTCOME);
+        arena.conditions().conclude(slot);
         let state = arena.states().get(slot);
         arena.timers().arm_for(slot, state);
         if let State::Ready(place) | State::Parked(place) = state
