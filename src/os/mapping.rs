@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io;
 use std::num::NonZeroU32;
 use std::ops::{Range, RangeInclusive};
+use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
@@ -18,6 +19,9 @@ const SLACK: usize = 64;
 /// The fewest words mapped, so that an address in the header or the directory needs no check.
 const LEAST: usize = 1 << 17;
 
+/// The words mapped under Valgrind, or twice the file's if that is more. It gives a program about 120 GiB of addresses.
+const UNDER_VALGRIND: usize = 1 << 28;
+
 /// A mapping with room for all that the store could grow to, so that it never moves. The file backs only its start.
 #[derive(Debug)]
 pub struct Mapping {
@@ -31,6 +35,20 @@ pub struct Mapping {
 #[inline(never)]
 fn out_of_bounds() -> ! {
     panic!("an address is outside the store's mapping");
+}
+
+fn is_under_valgrind() -> bool {
+    std::env::var_os("LD_PRELOAD").is_some_and(|libraries| libraries.to_string_lossy().contains("vgpreload_core"))
+}
+
+/// Keeps Valgrind's leak check out of `map`, where it would catch a SIGBUS for each word beyond the file's end, for hours.
+/// It searches only memory that is declared both readable and writable, and on Linux the second right implies the first.
+fn hide_from_leak_check(map: &MmapRaw, file: &File) -> io::Result<()> {
+    let (start, flags) = (map.as_mut_ptr().cast(), libc::MAP_SHARED | libc::MAP_FIXED);
+    // SAFETY: this puts the same bytes of the same file in the range that `map` owns. Valgrind would take as long over
+    // an `mprotect` as over the search.
+    let mapped = unsafe { libc::mmap(start, map.len(), libc::PROT_WRITE, flags, file.as_raw_fd(), 0) };
+    if mapped == libc::MAP_FAILED { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
 /// Hints that the line `BYTES` after word `at` from `base` will be needed. Any address will do.
@@ -64,6 +82,8 @@ impl Mapping {
     pub fn new(file: &File, words: RangeInclusive<usize>, futex_words: usize, writable: bool) -> io::Result<Self> {
         // Under a limit on its address space, most of that is left to the program.
         let share = getrlimit(Resource::As).current.map_or(usize::MAX, |bytes| (bytes / 8 / 8) as usize);
+        let valgrind = is_under_valgrind();
+        let share = if valgrind { share.min(UNDER_VALGRIND.max(2 * words.start())) } else { share };
         let (least, mut options) = (LEAST.max(*words.start()), MmapOptions::new());
         let mut words = share.min(*words.end()).max(least);
         let map = loop {
@@ -73,6 +93,9 @@ impl Mapping {
                 mapped => break mapped?,
             }
         };
+        if valgrind && writable {
+            hide_from_leak_check(&map, file)?;
+        }
         // Read-ahead would cache the file in large folios, and each store would then dirty a whole one.
         _ = map.advise(Advice::Random);
         Ok(Self { map, words, futexes: options.len(8 * futex_words).map_raw_read_only(file)? })
@@ -174,7 +197,7 @@ impl Mapping {
         self.read_ahead(words.clone());
         let advice = if write { Advice::PopulateWrite } else { Advice::PopulateRead };
         if self.map.advise_range(advice, 8 * words.start, 8 * words.len()).is_err() {
-            // Before Linux 5.14 there is no such advice.
+            // Before Linux 5.14 there is no such advice, and under Valgrind the one to read is refused.
             for at in words.step_by(512) {
                 // SAFETY: `bytes` checks the bounds, and a volatile read of a mapped byte changes nothing.
                 unsafe { self.bytes(at, 0, 1).read_volatile() };
