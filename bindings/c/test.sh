@@ -27,7 +27,7 @@ compile() {
 
 # Memory that is "possibly lost" is only the detached janitor's.
 checked() {
-    valgrind --quiet --error-exitcode=99 --leak-check=full --show-leak-kinds=definite,indirect \
+    timeout -s KILL 300 valgrind --quiet --error-exitcode=99 --leak-check=full --show-leak-kinds=definite,indirect \
         --errors-for-leak-kinds=definite,indirect --read-inline-info=no "$@"
 }
 
@@ -38,7 +38,7 @@ done
 "$python" "$here/tests/abi.py" lib/libquoit.so
 
 step "c: tests under valgrind"
-for test in verbs misuse waiting polling; do
+for test in verbs misuse waiting polling operating; do
     compile "$here/tests/$test.c"
     checked "./$test"
 done

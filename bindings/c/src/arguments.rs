@@ -166,6 +166,12 @@ pub(crate) unsafe fn read<T: Growing>(start: *const T) -> Result<T> {
     }
 }
 
+/// The same, for one that has no default.
+pub(crate) unsafe fn read_required<T: Growing>(name: &str, start: *const T) -> Result<T> {
+    // SAFETY: the caller's pointers.
+    unsafe { read(required(name, (!start.is_null()).then_some(start))?) }
+}
+
 /// Checks a struct that is to be filled in, and returns the function that fills it. Newer fields become zero.
 pub(crate) unsafe fn writer<T: Growing>(start: *mut T) -> Result<impl FnOnce(T)> {
     if start.is_null() {

@@ -2,8 +2,9 @@
 
 use std::ffi::{c_char, c_int};
 use std::mem::MaybeUninit;
+use std::sync::Arc;
 
-use quoit::{Consumer, Delivery, Filter};
+use quoit::{Consumer, Delivery, Filter, Queue};
 
 use crate::arguments::{
     Growing, array, check_flags, descriptor_place, optional_text, read, required, room, text, writer,
@@ -25,6 +26,8 @@ pub struct quoit_consumer {
     batch: Vec<Delivery<'static>>,
     descriptor: Descriptor,
     consumer: Lender<Consumer>,
+    /// The first of its queues.
+    pub(crate) queue: Arc<Queue>,
 }
 
 impl Handle for quoit_consumer {
@@ -105,8 +108,9 @@ pub unsafe extern "C" fn quoit_consumer_open(
 ) -> quoit_status {
     // SAFETY: the caller's pointers.
     open(consumer, || unsafe {
-        let (mut queues, name, options) = (vec![queue_of(queue)?], text("name", name)?, read(options)?);
+        let (queue, name, options) = (queue_of(queue)?, text("name", name)?, read(options)?);
         check_flags("quoit_consumer_options.flags", options.flags, 0)?;
+        let mut queues: Vec<&Queue> = vec![queue];
         for &other in array("other_queues", options.other_queues, options.other_queue_count)? {
             queues.push(queue_of(other)?);
         }
@@ -116,7 +120,7 @@ pub unsafe extern "C" fn quoit_consumer_open(
             filter = filter.property(name, value);
         }
         let idle = idle(options.idle)?;
-        let mut consumer = queues[0].store().consumer(name, &queues)?.idle(idle).filter(filter)?;
+        let mut consumer = queue.store().consumer(name, &queues)?.idle(idle).filter(filter)?;
         if options.max_in_flight != 0 {
             consumer = consumer.max_in_flight(options.max_in_flight);
         }
@@ -125,6 +129,7 @@ pub unsafe extern "C" fn quoit_consumer_open(
             batch: Vec::new(),
             descriptor: Descriptor::default(),
             consumer: Lender::new(consumer),
+            queue: queue.clone(),
         })
     })
 }
@@ -159,7 +164,7 @@ pub unsafe extern "C" fn quoit_consumer_pollable(
 }
 
 /// Takes the next message, waiting for one as `timeout_ms` allows. It stays in flight until it is settled.
-/// If this process dies first, it goes back to its place.
+/// If this process dies first, it goes back to its place. A queue that is closed and has drained gives QUOIT_CLOSED.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn quoit_take(
     consumer: *mut quoit_consumer,

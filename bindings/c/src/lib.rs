@@ -12,6 +12,7 @@
 
 #![allow(non_camel_case_types, reason = "these are the names that C sees")]
 
+mod fullness;
 mod status;
 
 mod arguments;
@@ -24,10 +25,14 @@ mod wait;
 mod message;
 
 mod details;
+mod stats;
 mod store;
 
 mod held;
 mod queue;
+
+mod life;
+mod settings;
 
 mod producer;
 

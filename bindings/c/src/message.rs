@@ -8,8 +8,8 @@ use crate::arguments::{Growing, array, bytes, check_flags, counted_text, optiona
 use crate::status::{Failure, Result};
 use crate::wait::{delay, span};
 
-/// A message's flag: its push returns only once it is on the disk. That is the default for a store on a disk, and
-/// an error for one in memory.
+/// A message's flag: its push returns only once it is on the disk. On a disk that is the default, unless the queue's
+/// `persistence` says otherwise. In memory it is an error.
 pub const QUOIT_MESSAGE_PERSISTENT: u32 = 1;
 /// A message's flag: its body is stored compressed, if that makes it smaller. Receivers get the plain bytes.
 pub const QUOIT_MESSAGE_COMPRESSED: u32 = 2;

@@ -3,8 +3,9 @@
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::ptr::null_mut;
+use std::sync::Arc;
 
-use quoit::{Id, Message, Producer, Reservation};
+use quoit::{Id, Message, Producer, Queue, Reservation};
 
 use crate::arguments::{Growing, array, bytes, check_flags, descriptor_place, offer, read, required, room};
 use crate::handle::{Handle, Lender, close, exclusive, open, tag, visit};
@@ -23,6 +24,7 @@ pub struct quoit_producer {
     descriptor: Descriptor,
     producer: Lender<Producer>,
     ids: Vec<Id>,
+    queue: Arc<Queue>,
 }
 
 impl Handle for quoit_producer {
@@ -39,6 +41,12 @@ impl quoit_producer {
         }
         // SAFETY: only a reservation borrows it for longer than `self`, and there is none.
         Ok((unsafe { self.producer.lend_mut() }, &mut self.descriptor))
+    }
+
+    /// Runs a call that needs room, so that its text can say what is full.
+    #[inline(always)]
+    pub(crate) fn with_room<T>(&mut self, call: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        call(self).map_err(|failure| failure.in_queue(&self.queue))
     }
 
     /// The message is made where it is used, so that the compiler can see what it lacks.
@@ -96,7 +104,13 @@ pub unsafe extern "C" fn quoit_producer_open(
         check_flags("quoit_producer_options.flags", options.flags, 0)?;
         let idle = idle(options.idle)?;
         let producer = Lender::new(queue.producer()?.idle(idle));
-        Ok(quoit_producer { reservation: None, descriptor: Descriptor::default(), producer, ids: Vec::new() })
+        Ok(quoit_producer {
+            reservation: None,
+            descriptor: Descriptor::default(),
+            producer,
+            ids: Vec::new(),
+            queue: queue.clone(),
+        })
     })
 }
 
@@ -128,7 +142,7 @@ pub unsafe extern "C" fn quoit_producer_pollable(
 }
 
 /// Pushes a copy of `body`, waiting for room as `timeout_ms` allows. `headers` and `id` may be NULL.
-/// On a disk it returns once the message is synced, unless the headers have QUOIT_MESSAGE_TRANSIENT.
+/// On a disk it returns once the message is synced, unless the headers or the queue's settings make it transient.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn quoit_push(
     producer: *mut quoit_producer,
@@ -160,7 +174,10 @@ unsafe extern "C" fn push_body<const TIMEOUT: i64>(
     unsafe {
         exclusive(producer, |handle| {
             let body = bytes("body", body, len)?;
-            handle.push(|| Message::new(body), TIMEOUT, id)
+            handle.with_room(
+                #[inline(always)]
+                |handle| handle.push(|| Message::new(body), TIMEOUT, id),
+            )
         })
     }
 }
@@ -179,7 +196,10 @@ unsafe extern "C" fn push_any(
     unsafe {
         exclusive(producer, |handle| {
             let message = message.read()?;
-            handle.push(|| message, timeout_ms, id)
+            handle.with_room(
+                #[inline(always)]
+                |handle| handle.push(|| message, timeout_ms, id),
+            )
         })
     }
 }
@@ -226,7 +246,7 @@ pub unsafe extern "C" fn quoit_push_batch(
             }
             ids.iter_mut().zip(made.drain(..)).for_each(|(place, id)| offer(Some(place), id));
             handle.ids = made;
-            result?;
+            handle.with_room(|_| Ok(result?))?;
             checked
         })
     }
@@ -266,7 +286,8 @@ pub unsafe extern "C" fn quoit_reserve(
             let (patience, producer) = (patience(timeout_ms)?, &mut handle.producer);
             let headers = if headers.is_null() { None } else { Some(with_headers(&[], headers)?) };
             let mut lend = || reserve(producer.lend_mut(), len, headers.as_ref(), patience);
-            let reservation = if timeout_ms == QUOIT_NO_WAIT { handle.descriptor.attempt_room(lend) } else { lend() }?;
+            let reservation = if timeout_ms == QUOIT_NO_WAIT { handle.descriptor.attempt_room(lend) } else { lend() };
+            let reservation = reservation.map_err(|error| Failure::from(error).in_queue(&handle.queue))?;
             *body = handle.reservation.insert(reservation).as_mut_ptr().cast();
             Ok(())
         })
@@ -299,7 +320,7 @@ pub unsafe extern "C" fn quoit_commit(
     // SAFETY: the caller's pointers.
     unsafe {
         exclusive(producer, |handle| {
-            offer(id, handle.take_reservation()?.commit()?);
+            offer(id, handle.with_room(|handle| Ok(handle.take_reservation()?.commit()?))?);
             Ok(())
         })
     }

@@ -2,28 +2,23 @@
 
 use std::ffi::{CString, c_char};
 use std::mem::MaybeUninit;
+use std::sync::Arc;
 
-use quoit::{Id, Queue, QueueOptions};
+use quoit::{Id, Queue};
 
-use crate::arguments::{self, Growing, quoit_text, read, required, text, unknown, writer};
+use crate::arguments::{self, read, required, text, writer};
 use crate::handle::{Handle, close, open, shared, tag};
 use crate::id::quoit_id;
+use crate::settings::quoit_queue_options;
+use crate::stats::quoit_stats;
 use crate::status::quoit_status::{self, QUOIT_ABSENT};
 use crate::status::{Failure, Result, guard};
-use crate::store::{quoit_stats, quoit_store};
-use crate::wait::{QUOIT_FOREVER, span};
-
-/// A queue with ten priorities. This is the default.
-pub const QUOIT_ORDER_PRIORITY: u32 = 1;
-/// A queue in strict write order.
-pub const QUOIT_ORDER_FIFO: u32 = 2;
-/// As `max_attempts`: no limit.
-pub const QUOIT_UNLIMITED: i32 = -1;
+use crate::store::quoit_store;
 
 /// A named queue of a store.
 pub struct quoit_queue {
-    pub(crate) queue: Queue,
-    name: CString,
+    pub(crate) queue: Arc<Queue>,
+    pub(crate) name: CString,
 }
 
 impl Handle for quoit_queue {
@@ -33,75 +28,11 @@ impl Handle for quoit_queue {
 
 impl From<Queue> for quoit_queue {
     fn from(queue: Queue) -> Self {
-        Self { name: CString::new(queue.name()).unwrap_or_default(), queue }
+        Self { name: CString::new(queue.name()).unwrap_or_default(), queue: Arc::new(queue) }
     }
 }
 
-/// How a queue behaves. This is fixed when it is made: declaring it again with a setting that differs gives
-/// QUOIT_CONFLICT, and a setting that is zero is not compared.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct quoit_queue_options {
-    pub size: usize,
-    /// One of QUOIT_ORDER_*.
-    pub order: u32,
-    /// The number of failures that makes a dead letter, or QUOIT_UNLIMITED. The default is 10.
-    pub max_attempts: i32,
-    /// How long a holder may stay silent before it loses the message. The default is QUOIT_FOREVER.
-    pub lease_ms: i64,
-}
-
-// SAFETY: the size comes first, and the rest are unpadded numbers.
-unsafe impl Growing for quoit_queue_options {
-    const NAME: &str = "quoit_queue_options";
-    const FIRST_SIZE: usize = 24;
-}
-
-impl quoit_queue_options {
-    fn to_options(self) -> Result<QueueOptions> {
-        let options = match self.order {
-            0 => QueueOptions::new(),
-            QUOIT_ORDER_PRIORITY | QUOIT_ORDER_FIFO => QueueOptions::new().fifo(self.order == QUOIT_ORDER_FIFO),
-            other => return Err(unknown("order", other)),
-        };
-        let options = match self.max_attempts {
-            0 => options,
-            QUOIT_UNLIMITED => options.max_attempts(None),
-            limit @ 1.. => options.max_attempts(limit.unsigned_abs()),
-            limit => return Err(Failure::misuse(format_args!("max_attempts is {limit}, and cannot be negative"))),
-        };
-        Ok(match self.lease_ms {
-            0 => options,
-            QUOIT_FOREVER => options.lease(None),
-            lease => options.lease(span("lease_ms", lease)?),
-        })
-    }
-}
-
-/// A queue's settings.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct quoit_queue_info {
-    pub size: usize,
-    /// It lasts as long as the handle.
-    pub name: quoit_text,
-    /// One of QUOIT_ORDER_*.
-    pub order: u32,
-    /// A number, or QUOIT_UNLIMITED.
-    pub max_attempts: i32,
-    /// A number, or QUOIT_FOREVER.
-    pub lease_ms: i64,
-    /// The largest body that can be pushed. Headers take from it.
-    pub max_body: usize,
-}
-
-// SAFETY: the size comes first, and the rest are unpadded numbers and pointers.
-unsafe impl Growing for quoit_queue_info {
-    const NAME: &str = "quoit_queue_info";
-    const FIRST_SIZE: usize = 48;
-}
-
-pub(crate) unsafe fn queue_of<'a>(queue: *const quoit_queue) -> Result<&'a Queue> {
+pub(crate) unsafe fn queue_of<'a>(queue: *const quoit_queue) -> Result<&'a Arc<Queue>> {
     // SAFETY: the caller's pointers.
     unsafe { shared(queue) }.map(|handle| &handle.queue)
 }
@@ -176,30 +107,26 @@ pub unsafe extern "C" fn quoit_queue_store(
     open(store, || Ok(quoit_store(unsafe { queue_of(queue) }?.store().clone())))
 }
 
-/// A queue's name and settings.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn quoit_queue_describe(queue: *const quoit_queue, info: *mut quoit_queue_info) -> quoit_status {
-    guard(|| {
-        // SAFETY: the caller's pointers.
-        let (quoit_queue { queue, name }, write) = unsafe { (shared(queue)?, writer(info)?) };
-        write(quoit_queue_info {
-            size: 0,
-            name: quoit_text { data: name.as_ptr(), len: name.count_bytes() },
-            order: if queue.is_fifo() { QUOIT_ORDER_FIFO } else { QUOIT_ORDER_PRIORITY },
-            max_attempts: queue.max_attempts().map_or(QUOIT_UNLIMITED, |limit| limit as i32),
-            lease_ms: queue.lease().map_or(QUOIT_FOREVER, |lease| lease.as_millis() as i64),
-            max_body: queue.store().max_body(),
-        });
-        Ok(())
-    })
-}
-
-/// A queue's sizes. It reads every slot of the store.
+/// A queue's sizes and totals. It reads every slot that the store has used.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn quoit_queue_stats(queue: *const quoit_queue, stats: *mut quoit_stats) -> quoit_status {
     // SAFETY: the caller's pointers.
     guard(|| unsafe {
         writer(stats)?(queue_of(queue)?.stats()?.into());
+        Ok(())
+    })
+}
+
+/// How many messages are ready, as in quoit_queue_stats, in a time that does not depend on how many wait.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn quoit_queue_ready(
+    queue: *const quoit_queue,
+    count: Option<&mut MaybeUninit<usize>>,
+) -> quoit_status {
+    guard(|| {
+        // SAFETY: the caller's pointers.
+        let (queue, count) = (unsafe { queue_of(queue) }?, required("count", count)?);
+        count.write(queue.ready()?);
         Ok(())
     })
 }
@@ -242,7 +169,7 @@ pub unsafe extern "C" fn quoit_queue_requeue(queue: *const quoit_queue, id: Opti
     unsafe { manage(queue, id, "delayed, in-flight or dead message", Queue::requeue) }
 }
 
-/// Closes this handle. The queue, and the handles made from it, go on.
+/// Closes this handle. The queue, and the handles made from it, go on. To refuse pushes, see quoit_queue_close_to_pushes.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn quoit_queue_close(queue: *mut quoit_queue) -> quoit_status {
     // SAFETY: the caller's pointers.

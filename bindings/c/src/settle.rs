@@ -2,17 +2,19 @@
 
 use std::borrow::Cow;
 use std::ffi::{c_char, c_void};
+use std::sync::Arc;
 
-use quoit::{Delivery, Transaction};
+use quoit::{Delivery, Queue, Transaction};
 
-use crate::arguments::{self, Growing, array, bytes, offer, read, required, room};
+use crate::arguments::{self, Growing, array, bytes, offer, read_required, room};
 use crate::consumer::quoit_consumer;
 use crate::handle::exclusive;
 use crate::held::quoit_delivery;
 use crate::id::quoit_id;
 use crate::message::{quoit_message, quoit_property};
 use crate::queue::{queue_of, quoit_queue};
-use crate::status::{Result, quoit_status};
+use crate::status::quoit_status::{self, QUOIT_FULL};
+use crate::status::{Failure, Result};
 use crate::wait::delay;
 
 #[inline(always)]
@@ -27,6 +29,31 @@ unsafe fn settle<A>(
         exclusive(consumer, |handle| {
             let argument = argument()?;
             Ok(how(handle.held.remove(delivery)?, argument)?)
+        })
+    }
+}
+
+/// The failure for `error`. If that is for lack of room, its text says what fills `queue`.
+#[cold]
+fn refused(error: quoit::Error, queue: &Arc<Queue>) -> Failure {
+    let failure = Failure::from(error);
+    if failure.0 == QUOIT_FULL { failure.in_queue(queue) } else { failure }
+}
+
+/// Settles in a way that stores `len` bytes.
+#[inline(always)]
+unsafe fn settle_storing(
+    consumer: *mut quoit_consumer,
+    delivery: Option<&quoit_delivery>,
+    (name, start, len): (&str, *const c_void, usize),
+    how: impl FnOnce(Delivery<'static>, &[u8]) -> quoit::Result<()>,
+) -> quoit_status {
+    // SAFETY: the caller's pointers.
+    unsafe {
+        exclusive(consumer, |handle| {
+            let (bytes, job) = (bytes(name, start, len)?, handle.held.remove(delivery)?);
+            let bytes = apart(&job, bytes);
+            how(job, &bytes).map_err(|error| refused(error, &handle.queue))
         })
     }
 }
@@ -62,22 +89,12 @@ pub unsafe extern "C" fn quoit_finish_with(
     len: usize,
 ) -> quoit_status {
     // SAFETY: the caller's pointers.
-    unsafe {
-        settle(
-            consumer,
-            delivery,
-            || bytes("result", result, len),
-            |job, result| {
-                let result = apart(&job, result);
-                job.finish_with(result)
-            },
-        )
-    }
+    unsafe { settle_storing(consumer, delivery, ("result", result, len), |job, result| job.finish_with(result)) }
 }
 
-/// The way to settle after an error: a failure, which comes again after a wait that grows from 1 s to 10 minutes, and
-/// is a dead letter at the queue's `max_attempts`. In a fifo queue it keeps its place, and the rest wait. `note` says
-/// why, and may be NULL.
+/// The way to settle after an error: a failure, which comes again after a wait from the queue's `retry` schedule, and
+/// is a dead letter at its `max_attempts`. By default the wait grows from 1 s to 10 minutes. In a fifo queue the message
+/// keeps its place, and the rest wait. `note` says why, and may be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn quoit_retry(
     consumer: *mut quoit_consumer,
@@ -192,20 +209,11 @@ pub unsafe extern "C" fn quoit_update(
     len: usize,
 ) -> quoit_status {
     // SAFETY: the caller's pointers.
-    unsafe {
-        settle(
-            consumer,
-            delivery,
-            || bytes("body", body, len),
-            |job, body| {
-                let body = apart(&job, body);
-                job.update(body)
-            },
-        )
-    }
+    unsafe { settle_storing(consumer, delivery, ("body", body, len), |job, body| job.update(body)) }
 }
 
 /// To the back of another queue of the same store, where it starts with no failures. Nothing is copied.
+/// If that queue is at its limit or is closed, the message goes back to its place, and this gives QUOIT_FULL or QUOIT_CLOSED.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn quoit_forward(
     consumer: *mut quoit_consumer,
@@ -213,7 +221,12 @@ pub unsafe extern "C" fn quoit_forward(
     queue: *const quoit_queue,
 ) -> quoit_status {
     // SAFETY: the caller's pointers.
-    unsafe { settle(consumer, delivery, || queue_of(queue), Delivery::forward) }
+    unsafe {
+        exclusive(consumer, |handle| {
+            let queue = queue_of(queue)?;
+            handle.held.remove(delivery)?.forward(queue).map_err(|error| refused(error, queue))
+        })
+    }
 }
 
 /// To the dead letters, with `note` as the reason. `note` may be NULL.
@@ -303,6 +316,20 @@ impl quoit_transaction {
         }
         Ok(transaction)
     }
+
+    /// Of the queues that it sends to, the one that seems nearest to its limit, if any has one.
+    unsafe fn tightest(&self) -> Option<&Arc<Queue>> {
+        // SAFETY: the caller's pointers.
+        let outputs = unsafe { array("outputs", self.outputs, self.output_count) }.ok()?;
+        let targets =
+            outputs.iter().map(|output| output.queue).chain((!self.forward.is_null()).then_some(self.forward));
+        let with_room = |target| {
+            // SAFETY: the caller's pointers.
+            let queue = unsafe { queue_of(target) }.ok()?;
+            Some((queue, queue.limit()?.saturating_sub(queue.ready().ok()?)))
+        };
+        targets.filter_map(with_room).min_by_key(|found| found.1).map(|found| found.0)
+    }
 }
 
 /// Settles a delivery and pushes the outputs. After a kill or a power cut, either all of it has happened or none.
@@ -320,10 +347,11 @@ pub unsafe extern "C" fn quoit_commit_transaction(
     // SAFETY: the caller's pointers.
     unsafe {
         exclusive(consumer, |handle| {
-            let plan = read(required("transaction", (!transaction.is_null()).then_some(transaction))?)?;
+            let plan = read_required("transaction", transaction)?;
             let (transaction, ids) =
                 (plan.build()?, room("ids", ids, if ids.is_null() { 0 } else { plan.output_count })?);
-            let made = handle.held.remove(delivery)?.commit(&transaction)?;
+            let committed = handle.held.remove(delivery)?.commit(&transaction);
+            let made = committed.map_err(|error| refused(error, plan.tightest().unwrap_or(&handle.queue)))?;
             ids.iter_mut().zip(made).for_each(|(place, id)| offer(Some(place), id));
             Ok(())
         })

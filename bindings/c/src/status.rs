@@ -8,6 +8,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use quoit::Error;
 
+use crate::fullness::explanation;
+
 /// What a call came to. The numbers never change, and later releases may add more.
 #[repr(i32)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,7 +18,7 @@ pub enum quoit_status {
     QUOIT_OK = 0,
     /// With QUOIT_NO_WAIT: there is no message, or no outcome yet.
     QUOIT_EMPTY = 1,
-    /// There is no free slot, or no room in the heap.
+    /// The queue is at its limit, there is no free slot, or there is no room in the heap.
     QUOIT_FULL = 2,
     /// The time-out passed first.
     QUOIT_TIMED_OUT = 3,
@@ -72,6 +74,12 @@ pub enum quoit_status {
     QUOIT_INTERNAL = 28,
     /// The message would expire before it could be delivered, and was not pushed.
     QUOIT_EXPIRED = 29,
+    /// The queue is closed to pushes. For a take, it has also drained.
+    QUOIT_CLOSED = 30,
+    /// The handle's queue has been deleted. One that has its name now is another.
+    QUOIT_DELETED = 31,
+    /// A queue that has messages is deleted only by force.
+    QUOIT_NOT_EMPTY = 32,
 }
 
 use quoit_status::*;
@@ -83,9 +91,17 @@ pub(crate) struct Failure(pub quoit_status);
 pub(crate) type Result<T = ()> = std::result::Result<T, Failure>;
 
 thread_local! {
-    /// A static string, or the one in `TEXT`.
-    static LAST: Cell<*const c_char> = const { Cell::new(c"".as_ptr()) };
+    static LAST: Cell<Last> = const { Cell::new(Last::Whole(c"".as_ptr())) };
     static TEXT: RefCell<Text> = const { RefCell::new(Text(None)) };
+}
+
+/// The text of a thread's last failure.
+#[derive(Clone, Copy)]
+enum Last {
+    /// A static string, or the one in `TEXT`.
+    Whole(*const c_char),
+    /// The start of one that goes on to say what is full.
+    Unexplained(&'static CStr),
 }
 
 const NO_TEXT: &CStr = c"the cause is not kept while a thread is ending";
@@ -95,23 +111,36 @@ struct Text(Option<CString>);
 impl Drop for Text {
     /// `atexit` handlers and other destructors may still ask for the last error.
     fn drop(&mut self) {
-        LAST.set(NO_TEXT.as_ptr());
+        LAST.set(Last::Whole(NO_TEXT.as_ptr()));
     }
+}
+
+/// Makes `text` that of this thread's last failure.
+fn record(text: impl Display) -> *const c_char {
+    let text = CString::new(text.to_string().replace('\0', "\\0")).unwrap_or_default();
+    let kept = TEXT.try_with(|kept| kept.borrow_mut().0.insert(text).as_ptr()).unwrap_or(NO_TEXT.as_ptr());
+    LAST.set(Last::Whole(kept));
+    kept
 }
 
 impl Failure {
     #[cold]
     #[inline(never)]
     pub fn new(status: quoit_status, text: impl Display) -> Self {
-        let text = CString::new(text.to_string().replace('\0', "\\0")).unwrap_or_default();
-        LAST.set(TEXT.try_with(|kept| kept.borrow_mut().0.insert(text).as_ptr()).unwrap_or(NO_TEXT.as_ptr()));
+        record(text);
         Self(status)
     }
 
     /// For answers that a polling loop gets, since it allocates nothing.
     #[inline(never)]
     pub fn routine(status: quoit_status, text: &'static CStr) -> Self {
-        LAST.set(text.as_ptr());
+        LAST.set(Last::Whole(text.as_ptr()));
+        Self(status)
+    }
+
+    /// The same, for a text that [`explanation`] completes when it is asked for.
+    pub fn unexplained(status: quoit_status, start: &'static CStr) -> Self {
+        LAST.set(Last::Unexplained(start));
         Self(status)
     }
 
@@ -144,6 +173,9 @@ impl From<Error> for Failure {
             Error::Lost => QUOIT_LOST,
             Error::TooLarge { .. } => QUOIT_TOO_LARGE,
             Error::Expired { .. } => QUOIT_EXPIRED,
+            Error::Closed { .. } => QUOIT_CLOSED,
+            Error::Deleted { .. } => QUOIT_DELETED,
+            Error::NotEmpty { .. } => QUOIT_NOT_EMPTY,
             Error::InFlightCap { .. } => QUOIT_IN_FLIGHT_CAP,
             Error::Invalid(_) => QUOIT_INVALID,
             Error::Conflict { .. } => QUOIT_CONFLICT,
@@ -184,9 +216,18 @@ pub(crate) fn guard(work: impl FnOnce() -> Result) -> quoit_status {
 }
 
 /// The cause of this thread's last failed call. It is never NULL, and lasts until the thread's next call.
+///
+/// After QUOIT_FULL, or a push that timed out, it says what is full now and what holds the room. The first call for that
+/// text reads every slot, so a loop that only tries again should not ask.
 #[unsafe(no_mangle)]
 pub extern "C" fn quoit_last_error() -> *const c_char {
-    LAST.get()
+    match LAST.get() {
+        Last::Whole(text) => text,
+        Last::Unexplained(start) => match catch_unwind(explanation) {
+            Ok(Some(why)) => record(format_args!("{}: {why}", start.to_string_lossy())),
+            _ => start.as_ptr(),
+        },
+    }
 }
 
 /// The library's release, such as "1.2.3".

@@ -4,18 +4,22 @@ use std::ffi::c_char;
 use std::mem::MaybeUninit;
 use std::path::Path;
 
-use quoit::{Stats, Store, StoreOptions};
+use quoit::{Resize, Store, StoreOptions};
 
-use crate::arguments::{self, Growing, check_flags, read, writer};
+use crate::arguments::{self, Growing, check_flags, offer, read, read_required, writer};
 use crate::handle::{Handle, close, open, shared, tag};
-use crate::status::{Result, guard, quoit_status};
+use crate::stats::quoit_stats;
+use crate::status::{Failure, Result, guard, quoit_status};
 
 /// A store's flag: start no housekeeping thread. Call quoit_store_maintain instead.
 pub const QUOIT_STORE_NO_JANITOR: u32 = 1;
-/// A store's flag: touch every page on opening, so that no later call waits for a first use.
+/// A store's flag: touch every page on opening, and each that the file gains, so that no later call waits for a first use.
 pub const QUOIT_STORE_PREFAULT: u32 = 2;
-/// A store's flag: lock the file in memory. RLIMIT_MEMLOCK must allow that.
+/// A store's flag: lock the file in memory, with whatever it gains. RLIMIT_MEMLOCK must allow that.
 pub const QUOIT_STORE_MLOCK: u32 = 4;
+
+/// As `max_size`: the file does not grow by itself.
+pub const QUOIT_NO_GROWTH: i64 = -2;
 
 /// An open store: one file, whose named queues share its slots and heap.
 pub struct quoit_store(pub(crate) Store);
@@ -25,7 +29,8 @@ impl Handle for quoit_store {
     const TAG: u32 = tag(*b"sto");
 }
 
-/// How to make or open a store. The sizes and the mode matter only if the file is made.
+/// How to make or open a store. An existing one grows to any capacity, heap, peers or `max_size` that is not zero and is
+/// larger than its own. The slot size and the mode matter only if the file is made.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct quoit_store_options {
@@ -42,6 +47,9 @@ pub struct quoit_store_options {
     pub mode: u32,
     /// Any of QUOIT_STORE_*.
     pub flags: u32,
+    /// The size in bytes up to which the file grows by itself when its slots, heap or peers run out. The default is
+    /// QUOIT_NO_GROWTH.
+    pub max_size: i64,
 }
 
 // SAFETY: the size comes first, and the rest are unpadded numbers.
@@ -64,41 +72,78 @@ impl quoit_store_options {
                 options = set(options, value);
             }
         }
+        if let Some(Some(bytes)) = max_size(self.max_size)? {
+            options = options.max_size(bytes);
+        }
         Ok(if self.mode == 0 { options } else { options.mode(self.mode) })
     }
 }
 
-/// The sizes of a queue, or of a whole store. They are exact when nothing is moving.
+/// A `max_size`, if one is given.
+fn max_size(bytes: i64) -> Result<Option<Option<u64>>> {
+    match bytes {
+        0 => Ok(None),
+        QUOIT_NO_GROWTH => Ok(Some(None)),
+        1.. => Ok(Some(Some(bytes.unsigned_abs()))),
+        _ => {
+            Err(Failure::misuse(format_args!("max_size is {bytes}, and must be a number of bytes or QUOIT_NO_GROWTH")))
+        }
+    }
+}
+
+/// The sizes that quoit_store_resize is to give a store. Those that are zero stay as they are.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct quoit_stats {
+pub struct quoit_store_sizes {
     pub size: usize,
-    pub ready: usize,
-    pub delayed: usize,
-    pub in_flight: usize,
-    pub dead: usize,
-    /// How many messages the store holds, in all its queues together.
+    /// How many messages fit.
     pub capacity: usize,
-    /// The ready messages of each priority. Priority 1 is at index 0.
-    pub ready_by_priority: [usize; 10],
-    /// How long ago the oldest ready message was queued, or zero if none is ready.
-    pub oldest_ready_ms: u64,
-    /// How many damaged messages the store has ever found.
-    pub damaged: u64,
+    /// Bytes in the heap.
+    pub heap: usize,
+    /// How many stores, producers and consumers can be open on the file at once.
+    pub peers: usize,
+    /// The size in bytes up to which the file grows by itself when it is full, or QUOIT_NO_GROWTH.
+    pub max_size: i64,
 }
 
 // SAFETY: the size comes first, and the rest are unpadded numbers.
-unsafe impl Growing for quoit_stats {
-    const NAME: &str = "quoit_stats";
-    const FIRST_SIZE: usize = 144;
+unsafe impl Growing for quoit_store_sizes {
+    const NAME: &str = "quoit_store_sizes";
+    const FIRST_SIZE: usize = 40;
 }
 
-impl From<Stats> for quoit_stats {
-    fn from(stats: Stats) -> Self {
-        let Stats { ready, delayed, in_flight, dead, capacity, ready_by_priority, damaged, .. } = stats;
-        let oldest_ready_ms = stats.oldest_ready.map_or(0, |age| age.as_millis() as u64);
-        Self { size: 0, ready, delayed, in_flight, dead, capacity, ready_by_priority, oldest_ready_ms, damaged }
+impl quoit_store_sizes {
+    fn to_resize(self) -> Result<Resize> {
+        let mut resize = Resize::new();
+        let setters = [Resize::capacity, Resize::heap, Resize::peers];
+        for (set, value) in setters.into_iter().zip([self.capacity, self.heap, self.peers]) {
+            if value != 0 {
+                resize = set(resize, value);
+            }
+        }
+        Ok(max_size(self.max_size)?.map_or(resize, |bytes| resize.max_size(bytes)))
     }
+}
+
+/// A store's sizes now.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct quoit_store_info {
+    pub size: usize,
+    pub capacity: usize,
+    pub slot_size: usize,
+    pub heap: usize,
+    pub peers: usize,
+    /// A number of bytes, or QUOIT_NO_GROWTH.
+    pub max_size: i64,
+    /// Bytes that the store takes in its file.
+    pub file_size: u64,
+}
+
+// SAFETY: the size comes first, and the rest are unpadded numbers.
+unsafe impl Growing for quoit_store_info {
+    const NAME: &str = "quoit_store_info";
+    const FIRST_SIZE: usize = 56;
 }
 
 unsafe fn attach(
@@ -144,7 +189,54 @@ pub unsafe extern "C" fn quoit_store_open_or_create(
     unsafe { attach(path, options, store, |options, path| options.open_or_create(path)) }
 }
 
-/// The sizes of all queues together. It reads every slot.
+/// A store's sizes, which follow its growth in any process.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn quoit_store_describe(store: *const quoit_store, info: *mut quoit_store_info) -> quoit_status {
+    guard(|| {
+        // SAFETY: the caller's pointers.
+        let (quoit_store(store), write) = unsafe { (shared(store)?, writer(info)?) };
+        write(quoit_store_info {
+            size: 0,
+            capacity: store.capacity(),
+            slot_size: store.slot_size(),
+            heap: store.heap_size(),
+            peers: store.peers(),
+            max_size: store.max_size().map_or(QUOIT_NO_GROWTH, |bytes| bytes.try_into().unwrap_or(i64::MAX)),
+            file_size: store.file_size(),
+        });
+        Ok(())
+    })
+}
+
+/// Makes the store larger while it is in use. Every other process follows by itself, and pointers into it stay valid.
+///
+/// A size that is below the store's gives QUOIT_INVALID, and one that the filesystem has no room for QUOIT_NO_SPACE.
+/// Neither changes anything. A store can grow 127 times, and each of its three sizes counts separately.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn quoit_store_resize(
+    store: *const quoit_store,
+    sizes: *const quoit_store_sizes,
+) -> quoit_status {
+    // SAFETY: the caller's pointers.
+    guard(|| unsafe { Ok(shared(store)?.0.resize(read_required("sizes", sizes)?.to_resize()?)?) })
+}
+
+/// Makes a new store at `path`, while this one is in use. It has every message that was here throughout, once, with its
+/// id. It never replaces a file. `count`, which may be NULL, says how many messages it has.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn quoit_store_backup(
+    store: *const quoit_store,
+    path: *const c_char,
+    count: Option<&mut MaybeUninit<u64>>,
+) -> quoit_status {
+    // SAFETY: the caller's pointers.
+    guard(|| unsafe {
+        offer(count, shared(store)?.0.backup(arguments::path(path)?)?);
+        Ok(())
+    })
+}
+
+/// The sizes and totals of all queues together. It reads every slot.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn quoit_store_stats(store: *const quoit_store, stats: *mut quoit_stats) -> quoit_status {
     // SAFETY: the caller's pointers.

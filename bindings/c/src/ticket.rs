@@ -115,12 +115,14 @@ pub unsafe extern "C" fn quoit_submit(
     // SAFETY: the caller's pointers.
     open(ticket, || unsafe {
         visit(producer, |handle| {
-            let ((producer, descriptor), message) = (handle.free()?, quoit_message { body, len, headers }.read()?);
-            Ok(quoit_ticket::new(match patience(timeout_ms)? {
-                Patience::None => descriptor.attempt_room(|| producer.try_submit(message.clone()))?,
-                Patience::Forever => producer.submit(message)?,
-                Patience::For(timeout) => producer.submit_timeout(message, timeout)?,
-            }))
+            handle.with_room(|handle| {
+                let ((producer, descriptor), message) = (handle.free()?, quoit_message { body, len, headers }.read()?);
+                Ok(quoit_ticket::new(match patience(timeout_ms)? {
+                    Patience::None => descriptor.attempt_room(|| producer.try_submit(message.clone()))?,
+                    Patience::Forever => producer.submit(message)?,
+                    Patience::For(timeout) => producer.submit_timeout(message, timeout)?,
+                }))
+            })
         })
     })
 }

@@ -8,7 +8,7 @@ use crate::arguments::unknown;
 use crate::handle::{Handle, close, shared, tag};
 use crate::status::{Failure, Result, guard, quoit_status};
 
-/// As a time-out: wait for as long as it takes. As a lease: none.
+/// As a time-out: wait for as long as it takes. As a lease or a dead letter's stay: no end.
 pub const QUOIT_FOREVER: i64 = -1;
 /// As a time-out: give QUOIT_FULL or QUOIT_EMPTY rather than wait.
 pub const QUOIT_NO_WAIT: i64 = 0;

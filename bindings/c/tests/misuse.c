@@ -14,12 +14,22 @@ static void refused_everywhere(void *h, const char *words) {
     MISUSE(quoit_store_stats(h, SIZED(quoit_stats)), words);
     MISUSE(quoit_store_maintain(h), words);
     MISUSE(quoit_store_sync(h), words);
+    MISUSE(quoit_store_describe(h, SIZED(quoit_store_info)), words);
+    MISUSE(quoit_store_resize(h, SIZED(quoit_store_sizes)), words);
+    MISUSE(quoit_store_backup(h, "never.quoit", NULL), words);
     MISUSE(quoit_store_create_queue(h, "q", NULL, OUT), words);
     MISUSE(quoit_store_queue(h, "q", OUT), words);
     MISUSE(quoit_store_queue_at(h, 0, OUT), words);
     MISUSE(quoit_queue_store(h, OUT), words);
     MISUSE(quoit_queue_describe(h, SIZED(quoit_queue_info)), words);
     MISUSE(quoit_queue_stats(h, SIZED(quoit_stats)), words);
+    MISUSE(quoit_queue_ready(h, &count), words);
+    MISUSE(quoit_queue_set(h, SIZED(quoit_queue_options, .limit = 1)), words);
+    MISUSE(quoit_queue_close_to_pushes(h), words);
+    MISUSE(quoit_queue_reopen(h), words);
+    MISUSE(quoit_queue_wait(h, 0), words);
+    MISUSE(quoit_queue_delete(h), words);
+    MISUSE(quoit_queue_force_delete(h), words);
     MISUSE(quoit_queue_remove(h, &id), words);
     MISUSE(quoit_queue_promote(h, &id), words);
     MISUSE(quoit_queue_requeue(h, &id), words);
@@ -201,9 +211,11 @@ static void structs_of_other_releases(void) {
     MISUSE(quoit_queue_stats(queue, &(quoit_stats){.size = SIZE_MAX}), "quoit_stats.size");
 }
 
-// These sizes are those of the first release, and must stay as they are when a struct grows.
+// These sizes are those of the first release that had each struct, and must stay as they are when a struct grows.
+// Each ends where its allocation does, so valgrind sees any access beyond it.
 static void structs_of_the_first_release(void) {
-#define FIRST(bytes) ((void *)(size_t[(bytes) / sizeof(size_t)]){bytes})
+    size_t *made = NULL;
+#define FIRST(bytes) (free(made), made = calloc(1, bytes), *made = bytes, (void *)made)
     quoit_store *same_store;
     quoit_queue *same_queue;
     quoit_producer *pusher;
@@ -214,6 +226,8 @@ static void structs_of_the_first_release(void) {
     OK(quoit_store_create_queue(same_store, "default", FIRST(24), &same_queue));
     OK(quoit_queue_describe(same_queue, FIRST(48)));
     OK(quoit_queue_stats(same_queue, FIRST(144)));
+    OK(quoit_store_describe(same_store, FIRST(56)));
+    OK(quoit_store_resize(same_store, FIRST(40)));
     OK(quoit_producer_open(same_queue, FIRST(16), &pusher));
     OK(quoit_consumer_open(same_queue, "old", FIRST(64), &taker));
     OK(quoit_submit(pusher, "a", 1, FIRST(72), 0, &ticket));
@@ -223,6 +237,7 @@ static void structs_of_the_first_release(void) {
     OK(quoit_ticket_wait(ticket, 0, FIRST(48)));
     OK(quoit_ticket_close(ticket) | quoit_consumer_close(taker) | quoit_producer_close(pusher));
     OK(quoit_queue_close(same_queue) | quoit_store_close(same_store));
+    free(made);
 }
 
 static void a_delivery_is_settled_once_and_by_its_own_consumer(void) {
