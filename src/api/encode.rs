@@ -103,6 +103,11 @@ impl Encoder {
         self.rules.max_body
     }
 
+    /// Makes it encode for another queue of the same store.
+    pub fn obey(&mut self, queue: u16, fifo: Option<String>) {
+        (self.rules.queue, self.rules.fifo) = (queue, fifo);
+    }
+
     /// The extension of a message with no extras.
     #[inline(always)]
     pub fn host(&self) -> &[u8] {

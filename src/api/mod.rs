@@ -38,6 +38,7 @@ mod browse;
 mod fullness;
 mod life;
 mod listener;
+mod lookout;
 mod pusher;
 mod ticket;
 
@@ -68,6 +69,7 @@ pub use growth::Resize;
 pub use id::Id;
 pub use listener::{Event, EventKind, Listener, Notice};
 pub use listing::Messages;
+pub use lookout::Lookout;
 pub use message::{DeadReason, Message};
 pub use open::Recovery;
 pub use options::StoreOptions;

@@ -82,6 +82,24 @@ impl Producer {
         &self.pusher.queue
     }
 
+    /// Makes it push to another queue of the same store from now on, so that one peer can serve any number of queues.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// # let store = quoit::Store::open_or_create(dir.path().join("q"))?;
+    /// let (orders, log) = (store.create_queue("orders")?, store.create_queue("log")?);
+    /// let mut producer = orders.producer()?;
+    /// producer.turn_to(&log)?;
+    /// producer.push("started")?;
+    /// assert_eq!((orders.ready()?, log.ready()?), (0, 1));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn turn_to(&mut self, queue: &Queue) -> Result<()> {
+        self.pusher.turn_to(queue)?;
+        self.encoder.obey(queue.number, queue.is_fifo().then(|| queue.name().into()));
+        Ok(())
+    }
+
     /// Pushes a message, waiting for room, and returns its id.
     #[inline(always)]
     pub fn push<'m>(&mut self, message: impl Into<Message<'m>>) -> Result<Id> {

@@ -30,6 +30,9 @@ use crate::os::clock;
 /// Claims that a blocked producer just tries. After these it reads first, so that a long wait writes nothing.
 const EAGER_CLAIMS: u32 = 4;
 
+/// The most queues in which a producer keeps its place while it pushes to another.
+const KEPT_PLACES: usize = 64;
+
 /// Bytes of staging that a producer keeps.
 pub(crate) const STAGING: usize = 1024;
 
@@ -78,6 +81,9 @@ pub(crate) struct Pusher {
     pub shared: Arc<Shared>,
     pub actor: Actor,
     levels: [Level; 16],
+    /// The levels of queues that it has turned away from, the latest last.
+    #[allow(clippy::vec_box, reason = "they are large, and change places often")]
+    others: Vec<Box<(Queue, [Level; 16])>>,
     /// What a level's field of this name will be.
     short_below: usize,
     /// A body shorter than this is [summed](Usual::Summed).
@@ -115,6 +121,7 @@ impl Pusher {
             shared: shared.clone(),
             actor,
             levels: Default::default(),
+            others: Vec::new(),
             short_below: lengths(Usual::Short).end,
             summed_below: lengths(Usual::Summed).end,
             block: lengths(Usual::Block),
@@ -130,6 +137,31 @@ impl Pusher {
             remedy: Remedy::default(),
             staging: Vec::with_capacity(STAGING),
         }
+    }
+
+    /// Makes it push to `queue`.
+    pub fn turn_to(&mut self, queue: &Queue) -> Result<()> {
+        let id = queue.id_in(&self.shared)?;
+        if id == self.queue.id() {
+            return Ok(());
+        }
+        let mut other = match self.others.iter().position(|other| other.0.id() == id) {
+            Some(index) => self.others.remove(index),
+            None => {
+                // `queue` may come from another attachment to the file. If it still exists, this is the same one.
+                let own = self.queue.store().queue_at(id.number);
+                queue.arena()?;
+                Box::new((own, Default::default()))
+            }
+        };
+        std::mem::swap(&mut self.queue, &mut other.0);
+        std::mem::swap(&mut self.levels, &mut other.1);
+        self.actor.write_for(id.number);
+        if self.others.len() == KEPT_PLACES {
+            self.others.remove(0);
+        }
+        self.others.push(other);
+        Ok(())
     }
 
     /// The index of the level for `priority`, which is made at its first use.

@@ -21,4 +21,5 @@ mod runs;
 mod scale;
 mod settings;
 mod settling;
+mod sharing;
 mod tracking;
