@@ -139,7 +139,9 @@ impl Channel {
                 replaced = shared.still_there().is_err();
                 stocked.extend(lock(&self.board).entries.values().flat_map(|entry| entry.want.queues()));
                 stocked.retain(|&queue| {
-                    self.has_news(cursors.entry(queue).or_insert_with(|| arena.cursors().open(queue)))
+                    // Nor for the finish that drains a closed queue.
+                    arena.gates().get(queue).closed
+                        || self.has_news(cursors.entry(queue).or_insert_with(|| arena.cursors().open(queue)))
                 });
                 checked = Instant::now();
             }

@@ -284,3 +284,15 @@ fn a_forked_child_leaves_the_parents_descriptor_alone_and_can_make_its_own() {
     })
     .join();
 }
+
+#[test]
+fn it_tells_of_a_closed_queue_that_another_consumers_finish_has_drained() {
+    let (_scratch, queue) = fresh(8);
+    push_all(&queue, ["last"]);
+    let (holder, consumer) = (queue.consumer("holder").unwrap(), queue.consumer("c").unwrap());
+    let (job, pollable) = (take(&holder), consumer.pollable().unwrap());
+    queue.close().unwrap();
+    assert!(drained(&pollable, &consumer).is_empty());
+    job.finish().unwrap();
+    assert_error!(polled(&pollable, || consumer.try_take()), Error::Closed { .. });
+}
