@@ -8,7 +8,7 @@ macro_rules! exceptions {
 }
 
 exceptions!(BadStore, Closed, Conflict, Empty, Error, Failed, Forked, Full, Lost, NoSuchQueue, NotFound, Replaced);
-exceptions!(Expired, ResultLost, TimedOut, TooLarge);
+exceptions!(AlreadyExists, Deleted, Expired, NotEmpty, ResultLost, TimedOut, TooLarge);
 
 #[cold]
 pub fn raise(error: quoit::Error) -> PyErr {
@@ -19,6 +19,11 @@ pub fn raise(error: quoit::Error) -> PyErr {
         E::Lost => Lost::new_err(text),
         E::TooLarge { .. } => TooLarge::new_err(text),
         E::Expired { .. } => Expired::new_err(text),
+        E::TimedOut => TimedOut::new_err(text),
+        E::Closed { .. } => Closed::new_err(text),
+        E::Deleted { .. } => Deleted::new_err(text),
+        E::NotEmpty { .. } => NotEmpty::new_err(text),
+        E::AlreadyExists { .. } => AlreadyExists::new_err((libc::EEXIST, text)),
         E::Forked => Forked::new_err("this belongs to the parent process; only a Queue works after a fork"),
         // Only a ticket is ever stopped.
         E::Stopped => Closed::new_err("this Ticket has been closed"),
@@ -38,12 +43,17 @@ pub fn raise(error: quoit::Error) -> PyErr {
     }
 }
 
-/// Has `error` tell its catcher which messages went in, as its attribute `ids`.
+/// Gives `error` an attribute.
 #[cold]
-pub fn carrying<'py>(py: Python<'py>, error: PyErr, ids: impl IntoPyObject<'py>) -> PyErr {
+pub fn attach<'py>(py: Python<'py>, error: PyErr, name: &str, value: impl IntoPyObject<'py>) -> PyErr {
     // Through its dict, since a class may refuse new attributes.
-    _ = error.value(py).getattr("__dict__").and_then(|attributes| attributes.set_item("ids", ids));
+    _ = error.value(py).getattr("__dict__").and_then(|attributes| attributes.set_item(name, value));
     error
+}
+
+/// Has `error` tell its catcher which messages went in, as its attribute `ids`.
+pub fn carrying<'py>(py: Python<'py>, error: PyErr, ids: impl IntoPyObject<'py>) -> PyErr {
+    attach(py, error, "ids", ids)
 }
 
 /// `None` for the errors that only mean "not yet".

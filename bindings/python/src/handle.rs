@@ -1,19 +1,25 @@
 //! The methods of `Queue` that are native.
 
+use std::path::PathBuf;
+use std::time::Duration;
+
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict, PyList, PyString, PyTuple};
-use quoit::{Consumer, Filter, Id, Queue, State};
+use quoit::{Filter, Id, Queue, QueueOptions, State};
 
 use crate::arguments::{self, Object, bytes};
 use crate::claim::Claim;
 use crate::envelope::{Snapshot, id_text};
-use crate::errors::raise;
+use crate::errors::{TimedOut, raise, unless_pending};
 use crate::headers::{Headers, Item};
 use crate::job::Job;
 use crate::link::Link;
 use crate::parcel::Parcel;
 use crate::pollable::Pollable;
+use crate::settings::{self, Sizes};
 use crate::time::{patience, patience_if};
+use crate::wait::wait;
 use crate::{put, take};
 
 /// The base of `Queue` that moves and manages messages.
@@ -26,7 +32,7 @@ type Keywords<'py> = Bound<'py, PyDict>;
 /// Runs `work`, which may scan or sync, without the GIL.
 fn manage<T: Send>(this: &This<'_>, work: impl FnOnce(&Queue) -> quoit::Result<T> + Send) -> PyResult<T> {
     let share = Link::share(this.as_super())?;
-    let queue = &share.queue;
+    let queue = share.queue();
     this.py().detach(|| work(queue)).map_err(raise)
 }
 
@@ -81,7 +87,7 @@ impl Handle {
                 value.map_or(Ok(()), |value| headers.set(name, value))?;
             }
             let share = Link::share(this.as_super())?;
-            put::one(py, &share, &headers.on(body.as_bytes(), share.durable), patience)
+            put::one(py, &share, &headers.on(body.as_bytes(), share.syncs()), patience)
         };
         put::report(py, pushed)
     }
@@ -102,7 +108,7 @@ impl Handle {
     #[pyo3(signature = (body, **headers))]
     fn _wrap(this: &This<'_>, body: &Object<'_>, headers: Option<&Keywords<'_>>) -> PyResult<Parcel> {
         let (body, headers) = (bytes("body", body)?, Headers::default().with(headers)?);
-        Ok(Parcel::new(body, &headers, Link::share(this.as_super())?.durable))
+        Ok(Parcel::new(body, &headers, Link::share(this.as_super())?.syncs()))
     }
 
     fn _put_nowait<'py>(this: &This<'py>, parcel: &Parcel) -> PyResult<Bound<'py, PyString>> {
@@ -180,8 +186,78 @@ impl Handle {
         manage(this, |queue| queue.store().sync())
     }
 
+    /// How many messages are ready. The time that this takes does not depend on how many wait.
+    fn qsize(this: &This<'_>) -> PyResult<usize> {
+        manage(this, Queue::ready)
+    }
+
+    /// Changes the settings that are given, for every process. None takes away a lease, a schedule or a limit.
+    #[pyo3(signature = (**settings))]
+    fn set(this: &This<'_>, settings: Option<&Keywords<'_>>) -> PyResult<()> {
+        let mut options = QueueOptions::new();
+        for (name, value) in settings.into_iter().flatten() {
+            options = settings::with(options, name.extract()?, &value)?;
+        }
+        manage(this, |queue| queue.set(options))
+    }
+
+    /// Makes the store larger while it is in use. With `max_size` it grows by itself, and with None for that it stops.
+    #[pyo3(signature = (**sizes))]
+    fn resize(this: &This<'_>, sizes: Option<&Keywords<'_>>) -> PyResult<()> {
+        let mut given = Sizes::default();
+        for (name, value) in sizes.into_iter().flatten() {
+            let name = name.extract()?;
+            if !given.set(name, &value)? {
+                return Err(PyTypeError::new_err(format!(
+                    "resize takes capacity, heap, peers and max_size, not {name:?}"
+                )));
+            }
+        }
+        manage(this, |queue| queue.store().resize(given.resize()))
+    }
+
+    /// Closes the queue for every process: puts raise Closed from now on, and takes do once it has drained.
+    fn close_queue(this: &This<'_>) -> PyResult<()> {
+        manage(this, Queue::close)
+    }
+
+    /// Undoes `close_queue`.
+    fn reopen(this: &This<'_>) -> PyResult<()> {
+        manage(this, Queue::reopen)
+    }
+
+    /// Waits until nothing is ready, delayed or in flight, or raises TimedOut after `timeout` seconds.
+    #[pyo3(signature = (timeout = None))]
+    fn wait(this: &This<'_>, timeout: Option<&Object<'_>>) -> PyResult<()> {
+        let (py, patience, share) = (this.py(), patience(timeout)?, Link::share(this.as_super())?);
+        let queue = share.queue();
+        let mut idle = unless_pending(py.detach(|| queue.wait_timeout(Duration::ZERO)))?;
+        if idle.is_none() {
+            let go_on = || share.check().map(|()| None);
+            idle = wait(py, patience, |slice| queue.wait_timeout(slice), |()| Ok(Some(())), go_on)?;
+        }
+        idle.ok_or_else(|| {
+            TimedOut::new_err(format!(
+                "queue {:?} still has messages that are ready, delayed or in flight",
+                queue.name()
+            ))
+        })
+    }
+
+    /// Deletes the queue, whose handles then raise Deleted. If it has messages, this raises NotEmpty unless it is forced.
+    #[pyo3(signature = (*, force = None), text_signature = "($self, *, force=False)")]
+    fn delete(this: &This<'_>, force: Option<&Object<'_>>) -> PyResult<()> {
+        let force = force.map_or(Ok(false), |force| force.is_truthy())?;
+        manage(this, if force { Queue::force_delete } else { Queue::delete })
+    }
+
+    fn _backup(this: &This<'_>, path: PathBuf) -> PyResult<u64> {
+        manage(this, |queue| queue.store().backup(path))
+    }
+
     fn _messages(this: &This<'_>) -> PyResult<Pollable> {
-        Link::share(this.as_super())?.consumer(this.py()).and_then(Consumer::pollable).map(Pollable).map_err(raise)
+        let share = Link::share(this.as_super())?;
+        share.consumer(this.py()).and_then(|consumer| consumer.pollable()).map(Pollable).map_err(raise)
     }
 
     fn _room(this: &This<'_>) -> PyResult<Pollable> {
@@ -196,25 +272,25 @@ impl Handle {
         fields.set_item("dead", stats.dead)?;
         fields.set_item("capacity", stats.capacity)?;
         fields.set_item("damaged", stats.damaged)?;
+        fields.set_item("pushed", stats.pushed)?;
+        fields.set_item("finished", stats.finished)?;
+        fields.set_item("failed", stats.failed)?;
+        fields.set_item("expired", stats.expired)?;
+        fields.set_item("dropped", stats.dropped)?;
+        fields.set_item("removed", stats.removed)?;
+        fields.set_item("slots_used", stats.slots_used)?;
+        fields.set_item("results", stats.results)?;
+        fields.set_item("heap_used", stats.heap_used)?;
+        fields.set_item("peers_used", stats.peers_used)?;
+        fields.set_item("format", stats.format)?;
         fields.set_item("oldest_ready", stats.oldest_ready.map(|age| age.as_secs_f64()))?;
         fields.set_item("ready_by_priority", (1..).zip(stats.ready_by_priority).into_py_dict(this.py())?)?;
         Ok(fields)
     }
 
     fn _settings<'py>(this: &This<'py>) -> PyResult<Keywords<'py>> {
-        let (share, fields) = (Link::share(this.as_super())?, PyDict::new(this.py()));
-        let (queue, store) = (&share.queue, share.queue.store());
-        fields.set_item("capacity", store.capacity())?;
-        fields.set_item("slot_size", store.slot_size())?;
-        fields.set_item("heap", store.heap_size())?;
-        fields.set_item("max_body", store.max_body())?;
-        fields.set_item("durable", store.is_durable())?;
-        fields.set_item("fifo", queue.is_fifo())?;
-        fields.set_item("lease", queue.lease().map(|lease| lease.as_secs_f64()))?;
-        match queue.max_attempts() {
-            Some(limit) => fields.set_item("max_attempts", limit),
-            None => fields.set_item("max_attempts", "unlimited"),
-        }?;
-        Ok(fields)
+        let share = Link::share(this.as_super())?;
+        share.check_exists().map_err(raise)?;
+        settings::fields(this.py(), share.queue())
     }
 }

@@ -57,7 +57,7 @@ pub fn bare(body: &[u8], priority: i32, persistent: Option<bool>) -> Message<'_>
 #[derive(Clone, Default)]
 pub struct Headers {
     priority: i32,
-    /// `None` leaves it to the store.
+    /// `None` leaves it to the queue.
     persistent: Option<bool>,
     compress: bool,
     key: Option<String>,
@@ -113,8 +113,8 @@ impl Headers {
         Ok(self)
     }
 
-    /// `durable` says whether the store is on a disk.
-    pub fn on<'a>(&self, body: &'a [u8], durable: bool) -> Letter<'a> {
+    /// `syncs` says whether a message that does not say is persistent.
+    pub fn on<'a>(&self, body: &'a [u8], syncs: bool) -> Letter<'a> {
         fn add<'a, T: Clone>(
             to: Message<'a>,
             value: &Option<T>,
@@ -130,7 +130,7 @@ impl Headers {
         message = add(message, &self.delay, Message::delay);
         message = add(message, &self.ttl, Message::ttl);
         message = self.properties.iter().cloned().fold(message, |message, (name, value)| message.property(name, value));
-        let syncs = self.persistent.unwrap_or(durable);
+        let syncs = self.persistent.unwrap_or(syncs);
         Letter {
             message: if self.delay.or(self.ttl).is_some() { message.start_clock() } else { message },
             priority: self.priority,
@@ -159,7 +159,7 @@ impl<'py> Item<'py> {
         listed("messages", items)?.iter().map(|item| Self::new(&item, common)).collect()
     }
 
-    pub fn letter(&self, common: &Headers, durable: bool) -> Letter<'_> {
-        self.own.as_deref().unwrap_or(common).on(self.body.as_bytes(), durable)
+    pub fn letter(&self, common: &Headers, syncs: bool) -> Letter<'_> {
+        self.own.as_deref().unwrap_or(common).on(self.body.as_bytes(), syncs)
     }
 }

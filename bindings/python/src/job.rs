@@ -6,59 +6,23 @@ use std::rc::Rc;
 use pyo3::exceptions::{PyException, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
-use quoit::{Delivery, OwnedDelivery, Transaction};
+use quoit::{Consumer, Delivery, OwnedDelivery, Transaction};
 
 use crate::arguments::{self, LARGE, Object, bytes, listed, wrong_type};
 use crate::envelope::{Envelope, Origin, id_text};
 use crate::errors::{Lost, raise};
+use crate::full::raise_for;
 use crate::gil::Gil;
 use crate::headers::{Headers, Item};
 use crate::link::{Link, Share};
 use crate::time;
 
-/// A delivery from the consumer that the GIL guards, or one that a wait brought.
-pub enum Held<'a> {
-    Lent(Delivery<'a>),
-    Owned(Box<OwnedDelivery>),
-}
-
-impl<'a> Held<'a> {
-    #[inline(always)]
-    pub fn envelope(&self) -> &quoit::Envelope<'a> {
-        match self {
-            Self::Lent(delivery) => delivery,
-            Self::Owned(delivery) => delivery,
-        }
-    }
-
-    #[inline(always)]
-    pub fn finish(self) -> quoit::Result<()> {
-        match self {
-            Self::Lent(delivery) => delivery.finish(),
-            Self::Owned(delivery) => delivery.finish(),
-        }
-    }
-
-    pub fn release(self) {
-        _ = match self {
-            Self::Lent(delivery) => delivery.release(),
-            Self::Owned(delivery) => delivery.release(),
-        };
-    }
-
-    fn into_owned(self) -> OwnedDelivery {
-        match self {
-            Self::Lent(delivery) => delivery.into_owned(),
-            Self::Owned(delivery) => *delivery,
-        }
-    }
-}
-
 /// A message in flight. Settle it, or use it in a `with` block. Dropping it unsettled counts as a failure.
 #[pyclass(module = "quoit", name = "Delivery", frozen, extends = Envelope)]
 pub struct Job {
-    /// `None` once it is settled. It borrows from `share`, so it must be dropped first.
-    held: Gil<RefCell<Option<Held<'static>>>>,
+    /// `None` once it is settled. It borrows from `_consumer`, and that needs `share`, so they are dropped in this order.
+    held: Gil<RefCell<Option<Delivery<'static>>>>,
+    _consumer: Gil<Rc<Consumer>>,
     share: Gil<Rc<Share>>,
 }
 
@@ -67,27 +31,46 @@ fn settled() -> PyErr {
 }
 
 impl Job {
-    /// `held` must come from `share`.
+    /// `held` must come from `consumer`, and that from `share`.
     #[inline(always)]
-    pub fn new<'a>(py: Python<'_>, share: &'a Rc<Share>, held: Held<'a>) -> PyResult<Py<Self>> {
-        let origin = Origin::of(held.envelope(), &mut share.last_origin.borrow_mut());
-        let envelope = Envelope::new(py, held.envelope(), origin);
-        // SAFETY: a delivery borrows the line's consumer, which neither moves nor ends while `share` lives.
-        // The job keeps `share`, drops the delivery first, and lends it to nothing that outlasts a call.
-        let held = unsafe { std::mem::transmute::<Held<'a>, Held<'static>>(held) };
-        let job = Self { held: Gil::new(RefCell::new(Some(held))), share: Gil::new(share.clone()) };
+    pub fn new<'a>(
+        py: Python<'_>,
+        share: &Rc<Share>,
+        consumer: &'a Rc<Consumer>,
+        held: Delivery<'a>,
+    ) -> PyResult<Py<Self>> {
+        let origin = Origin::of(&held, &mut share.last_origin.borrow_mut());
+        let envelope = Envelope::new(py, &held, origin);
+        // SAFETY: the delivery borrows a consumer that neither moves nor ends while it has a reference.
+        // The job keeps one, drops the delivery first, and lends it to nothing that outlasts a call.
+        let held = unsafe { std::mem::transmute::<Delivery<'a>, Delivery<'static>>(held) };
+        let (held, _consumer) = (Gil::new(RefCell::new(Some(held))), Gil::new(consumer.clone()));
+        let job = Self { held, _consumer, share: Gil::new(share.clone()) };
         Py::new(py, PyClassInitializer::from(envelope).add_subclass(job))
     }
 
-    /// Settles it, without the GIL if the message is persistent, so that it may sync, or if `verb` is `slow` anyway.
     fn settle<T: Send>(
         &self,
         py: Python<'_>,
         slow: bool,
         verb: impl FnOnce(OwnedDelivery) -> quoit::Result<T> + Send,
     ) -> PyResult<T> {
+        self.settle_into(py, &[], slow, verb)
+    }
+
+    /// Settles it, without the GIL if the message is persistent, so that it may sync, or if `verb` is `slow` anyway.
+    /// `targets` are the queues that get a message.
+    fn settle_into<T: Send>(
+        &self,
+        py: Python<'_>,
+        targets: &[quoit::Queue],
+        slow: bool,
+        verb: impl FnOnce(OwnedDelivery) -> quoit::Result<T> + Send,
+    ) -> PyResult<T> {
         let delivery = self.held.get(py).take().ok_or_else(settled)?.into_owned();
-        if slow || delivery.is_persistent() { py.detach(|| verb(delivery)) } else { verb(delivery) }.map_err(raise)
+        let done = if slow || delivery.is_persistent() { py.detach(|| verb(delivery)) } else { verb(delivery) };
+        let queues = || if targets.is_empty() { vec![self.share.get(py).queue().clone()] } else { targets.to_vec() };
+        done.map_err(|error| raise_for(py, error, queues))
     }
 
     /// Settles it after `error` has ended its block.
@@ -106,9 +89,9 @@ impl Job {
     fn sibling(&self, queue: &Object<'_>) -> PyResult<quoit::Queue> {
         let theirs = Link::share(queue.cast().map_err(|_| wrong_type("queue", "a quoit.Queue", queue))?)?;
         if !theirs.is_same_store(self.share.get(queue.py())) {
-            return Err(PyValueError::new_err(format!("queue {:?} is in another store", theirs.queue.name())));
+            return Err(PyValueError::new_err(format!("queue {:?} is in another store", theirs.queue().name())));
         }
-        Ok(theirs.queue.clone())
+        Ok(theirs.queue().clone())
     }
 }
 
@@ -124,7 +107,7 @@ impl Job {
         self.settle(py, true, |delivery| delivery.finish_with(result))
     }
 
-    /// As a failure, to come again after a wait that grows with each one. An exception in a `with` block does this.
+    /// As a failure, to come again after the queue's wait for a retry. An exception in a `with` block does this.
     #[pyo3(signature = (note = None), text_signature = "($self, note='')")]
     fn retry(&self, py: Python<'_>, note: Option<&Object<'_>>) -> PyResult<()> {
         let note = arguments::note("note", note)?;
@@ -181,7 +164,7 @@ impl Job {
     /// To the back of another queue of the same store.
     fn forward(&self, py: Python<'_>, queue: &Object<'_>) -> PyResult<()> {
         let queue = self.sibling(queue)?;
-        self.settle(py, false, |delivery| delivery.forward(&queue))
+        self.settle_into(py, std::slice::from_ref(&queue), false, |delivery| delivery.forward(&queue))
     }
 
     /// To the dead letters, with `reason` as its note.
@@ -199,27 +182,26 @@ impl Job {
         headers: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Vec<Bound<'py, PyString>>> {
         let (py, common) = (outputs.py(), Headers::default().with(headers)?);
-        let (mut transaction, mut slow) = (Transaction::new(), false);
+        let (mut transaction, mut slow, mut targets) = (Transaction::new(), false, Vec::<quoit::Queue>::new());
         for output in listed("outputs", outputs)? {
             let (queue, item): (Object<'py>, Object<'py>) = output
                 .extract()
                 .map_err(|_| PyTypeError::new_err("each of outputs must be a tuple (queue, message)"))?;
-            let item = Item::new(&item, &common)?;
-            let letter = item.letter(&common, self.share.get(py).durable);
+            let (item, queue) = (Item::new(&item, &common)?, self.sibling(&queue)?);
+            let letter = item.letter(&common, !queue.is_transient());
             slow |= letter.is_slow;
-            transaction.push(&self.sibling(&queue)?, letter.message);
+            transaction.push(&queue, letter.message);
+            if targets.iter().all(|target| target.name() != queue.name()) {
+                targets.push(queue);
+            }
         }
-        let ids = self.settle(py, slow, move |delivery| delivery.commit(&transaction))?;
+        let ids = self.settle_into(py, &targets, slow, move |delivery| delivery.commit(&transaction))?;
         Ok(ids.into_iter().map(|id| id_text(py, id)).collect())
     }
 
     /// Says that the work goes on, which renews the lease. Raises Lost if it is too late.
     fn progress(&self, py: Python<'_>) -> PyResult<()> {
-        let renewed = self.held.get(py).borrow().as_ref().map(|held| match held {
-            Held::Lent(delivery) => delivery.progress(),
-            Held::Owned(delivery) => delivery.progress(),
-        });
-        renewed.ok_or_else(settled)?.map_err(raise)
+        self.held.get(py).borrow().as_ref().ok_or_else(settled)?.progress().map_err(raise)
     }
 
     fn __enter__(this: Bound<'_, Self>) -> Bound<'_, Self> {
@@ -228,7 +210,7 @@ impl Job {
 
     fn __exit__(&self, py: Python<'_>, kind: &Object<'_>, error: &Object<'_>, _traceback: &Object<'_>) -> PyResult<()> {
         if kind.is_none() {
-            return self.held.get(py).take().map_or(Ok(()), Held::finish).map_err(raise);
+            return self.held.get(py).take().map_or(Ok(()), Delivery::finish).map_err(raise);
         }
         // A job that is settled or lost needs nothing, and saying so would hide the block's own exception.
         _ = self.give_back(error);

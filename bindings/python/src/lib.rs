@@ -5,12 +5,18 @@ mod gil;
 mod pool;
 
 mod arguments;
+mod consumers;
+mod full;
 mod pollable;
 mod wait;
 
 mod envelope;
-mod line;
+mod hub;
 mod time;
+
+mod settings;
+
+mod line;
 
 mod claim;
 mod headers;

@@ -1,24 +1,23 @@
-//! A process's handles to one queue, which all its threads and `Queue` objects share.
+//! A process's way to one queue, which all its threads and `Queue` objects share.
 //!
-//! A call first tries on a handle that the GIL guards, and that never waits. To wait or sync, it releases the GIL
-//! and borrows another. One thread at a time waits on the file, and the rest wait behind it.
+//! It has one consumer, which the GIL guards and which never waits. Its producers are the hub's.
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::Cell;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::sync::{Arc, Mutex, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
-use quoit::{Consumer, Producer, Queue, QueueOptions, Result, StoreOptions};
+use quoit::{Consumer, Error, Producer, Queue, QueueOptions, Result, StoreOptions};
 
+use crate::consumers::Place;
 use crate::gil::{Generation, Gil};
+use crate::hub::{Hub, Target};
+use crate::pollable::until_readable;
 use crate::pool::{Pool, lock};
-
-/// How many threads can sync or copy large bodies at once.
-const WRITERS: usize = 8;
-/// A store with few peers gets fewer writers, so that they leave some for takers and for other processes.
-const PEERS_FOR_A_WRITER: usize = 32;
+use crate::settings::Sizes;
 
 /// A file's device and inode.
 type FileId = Option<(u64, u64)>;
@@ -34,21 +33,20 @@ pub struct Request {
     pub consumer: String,
     pub create: bool,
     pub store: StoreOptions,
+    pub sizes: Sizes,
     pub queue: QueueOptions,
 }
 
 pub struct Line {
-    pub queue: Queue,
+    pub target: Target,
     pub generation: Generation,
-    /// Whether the store is on a disk, where a put syncs unless it says otherwise.
-    pub durable: bool,
+    durable: bool,
     file: FileId,
     consumer_name: String,
-    consumer: Gil<OnceCell<Consumer>>,
-    producer: Gil<RefCell<Option<Producer>>>,
-    waiting_consumer: Pool<Consumer>,
-    waiting_producer: Pool<Producer>,
-    writers: Pool<Producer>,
+    consumer: Arc<Place>,
+    hub: Arc<Hub>,
+    /// One thread at a time listens for room here, and the rest wait behind it.
+    room: Pool<quoit::Pollable>,
 }
 
 type Registry = Mutex<Vec<Weak<Line>>>;
@@ -69,68 +67,73 @@ impl Line {
     }
 
     fn find_or_open(lines: &mut Vec<Weak<Self>>, generation: Generation, request: Request) -> Result<Arc<Self>> {
-        let Request { path, name, consumer, create, store, queue: options } = request;
+        let Request { path, name, consumer, create, store, sizes, queue: options } = request;
         lines.retain(|line| line.strong_count() > 0);
-        let file = identify(&path);
-        let same_file = |line: &Arc<Self>| file.is_some() && line.file == file && line.queue.store().path() == path;
+        let (file, opening) = (identify(&path), sizes.on_opening(store));
+        let same_file = |line: &Arc<Self>| file.is_some() && line.file == file && line.queue().store().path() == path;
         let open: Vec<_> = lines.iter().filter_map(Weak::upgrade).filter(same_file).collect();
-        let store = match open.first() {
-            Some(line) => line.queue.store().clone(),
-            None if create => store.queue(&name, options).open_or_create(&path)?,
-            None => store.open(&path)?,
+        let store = match open.first().map(|line| line.queue().store()) {
+            // The library decides what an opening makes larger.
+            Some(store) if sizes.exceed(store) => opening.janitor(false).open(&path).map(|_| store.clone())?,
+            Some(store) => store.clone(),
+            None if create => opening.queue(&name, options).open_or_create(&path)?,
+            None => opening.open(&path)?,
         };
-        if !create {
-            store.queue(&name)?;
-        }
-        let queue = store.create_queue_with(&name, options)?;
-        if let Some(line) = open.iter().find(|line| line.queue.name() == name && line.consumer_name == consumer) {
+        let queue = match (!create).then(|| store.queue(&name)).transpose()? {
+            Some(queue) if options == QueueOptions::new() => queue,
+            _ => store.create_queue_with(&name, options)?,
+        };
+        let is_same = |line: &&Arc<Self>| {
+            line.queue().name() == name && line.consumer_name == consumer && line.check_exists().is_ok()
+        };
+        if let Some(line) = open.iter().find(is_same) {
             return Ok(line.clone());
         }
         let line = Arc::new(Self {
-            queue,
+            target: Target::new(queue),
             generation,
             durable: store.is_durable(),
             file: file.or_else(|| identify(&path)),
             consumer_name: consumer,
-            consumer: Gil::default(),
-            producer: Gil::default(),
-            waiting_consumer: Pool::new(1),
-            waiting_producer: Pool::new(1),
-            writers: Pool::new((store.peers() / PEERS_FOR_A_WRITER).clamp(1, WRITERS)),
+            consumer: Arc::default(),
+            hub: open.first().map(|line| line.hub.clone()).unwrap_or_default(),
+            room: Pool::default(),
         });
         lines.push(Arc::downgrade(&line));
         Ok(line)
+    }
+
+    #[inline(always)]
+    pub fn queue(&self) -> &Queue {
+        &self.target.queue
+    }
+
+    /// Fails if the queue has been deleted.
+    pub fn check_exists(&self) -> Result<()> {
+        self.queue().estimate().map(drop)
+    }
+
+    /// Whether a put that does not say waits for the disk.
+    #[inline(always)]
+    pub fn syncs(&self) -> bool {
+        self.durable && !self.queue().is_transient()
     }
 
     pub fn is_same_store(&self, other: &Self) -> bool {
         self.file == other.file
     }
 
-    /// The consumer for calls that do not wait. It stays where it is until the line is dropped.
+    /// The consumer. The caller keeps the line for longer than this.
     #[inline(always)]
-    pub fn consumer<'a>(&'a self, py: Python<'a>) -> Result<&'a Consumer> {
-        let cell = self.consumer.get(py);
-        cell.get().map_or_else(|| self.first_consumer(cell), Ok)
-    }
-
-    #[cold]
-    fn first_consumer<'a>(&self, cell: &'a OnceCell<Consumer>) -> Result<&'a Consumer> {
-        self.queue.consumer(&self.consumer_name).map(|consumer| cell.get_or_init(|| consumer))
+    pub fn consumer(&self, py: Python<'_>) -> Result<Rc<Consumer>> {
+        let kept = self.consumer.get(py).borrow().clone();
+        kept.map_or_else(|| self.hub.consumers.make(py, &self.consumer, self.queue(), &self.consumer_name), Ok)
     }
 
     /// Runs `work`, which must be quick and must not call Python.
     #[inline(always)]
     pub fn write<T>(&self, py: Python<'_>, work: impl FnOnce(&mut Producer) -> Result<T>) -> Result<T> {
-        let cell = &mut *self.producer.get(py).borrow_mut();
-        match cell {
-            Some(producer) => work(producer),
-            None => work(self.first_producer(cell)?),
-        }
-    }
-
-    #[cold]
-    fn first_producer<'a>(&self, cell: &'a mut Option<Producer>) -> Result<&'a mut Producer> {
-        Ok(cell.insert(self.queue.producer()?))
+        self.hub.write(py, &self.target, work)
     }
 
     /// Runs `work`, which may sync but must not wait for room, without the GIL.
@@ -139,24 +142,25 @@ impl Line {
         py: Python<'_>,
         work: impl FnOnce(&mut Producer) -> Result<T> + Send,
     ) -> Result<T> {
-        py.detach(|| self.writers.with(Duration::MAX, || self.queue.producer(), |producer, _| work(producer)))
+        py.detach(|| self.hub.write_slowly(&self.target, work))
     }
 
-    /// Runs `work`, which waits for room. The caller has released the GIL.
-    pub fn wait_to_write<T>(
-        &self,
-        patience: Duration,
-        work: impl FnOnce(&mut Producer, Duration) -> Result<T>,
-    ) -> Result<T> {
-        self.waiting_producer.with(patience, || self.queue.producer(), work)
+    pub fn hub(&self) -> &Hub {
+        &self.hub
     }
 
-    /// Runs `work`, which waits for a message. The caller has released the GIL.
-    pub fn wait_to_take<T>(
-        &self,
-        patience: Duration,
-        work: impl FnOnce(&mut Consumer, Duration) -> Result<T>,
-    ) -> Result<T> {
-        self.waiting_consumer.with(patience, || self.queue.consumer(&self.consumer_name), work)
+    /// Waits for room with no producer of its own: it makes `attempt`, and if that finds none, gives `TimedOut` once
+    /// another is worth making or `patience` has passed. The caller has released the GIL.
+    pub fn listen_for_room<T>(&self, patience: Duration, attempt: impl Fn(&mut Producer) -> Result<T>) -> Result<T> {
+        let start = Instant::now();
+        let mut loan = self.room.lend(1, patience)?;
+        let pollable = match &mut loan.handle {
+            Some(pollable) => pollable,
+            none => none.insert(self.hub.write_slowly(&self.target, |producer| producer.pollable())?),
+        };
+        pollable.attempt(|| self.hub.write_slowly(&self.target, &attempt).map(Some))?.ok_or_else(|| {
+            until_readable(pollable, patience.saturating_sub(start.elapsed()));
+            Error::TimedOut
+        })
     }
 }

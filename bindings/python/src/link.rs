@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 use quoit::{QueueOptions, Store};
@@ -16,7 +15,7 @@ use crate::envelope::Origin;
 use crate::errors::{Closed, raise};
 use crate::gil::{Gil, call};
 use crate::line::{Line, Request};
-use crate::time::span;
+use crate::settings::{self, Sizes};
 
 /// A share of a line. Calls and jobs count their references to this, which takes no atomic instruction.
 pub struct Share {
@@ -63,13 +62,13 @@ impl Link {
 
     #[inline(always)]
     pub fn share(this: &Bound<'_, Self>) -> PyResult<Rc<Share>> {
-        this.get().current(this.py()).map_or_else(|| Self::reopen(this), Ok)
+        this.get().current(this.py()).map_or_else(|| Self::open_again(this), Ok)
     }
 
     #[cold]
-    fn reopen(this: &Bound<'_, Self>) -> PyResult<Rc<Share>> {
+    fn open_again(this: &Bound<'_, Self>) -> PyResult<Rc<Share>> {
         if !this.get().closed.get(this.py()).get() {
-            call(&this.getattr("_reopen")?, &PyTuple::empty(this.py()))?;
+            call(&this.getattr("_open_again")?, &PyTuple::empty(this.py()))?;
         }
         this.get().current(this.py()).ok_or_else(closed)
     }
@@ -94,22 +93,16 @@ impl Link {
         settings: Option<&Bound<'_, PyDict>>,
     ) -> PyResult<()> {
         let (name, consumer) = (text("name", name)?, text("consumer", consumer)?);
-        let (mut store, mut queue) = (Store::options(), QueueOptions::new());
+        let (mut store, mut sizes, mut queue) = (Store::options(), Sizes::default(), QueueOptions::new());
         for (setting, value) in settings.into_iter().flatten().filter(|(_, value)| !value.is_none()) {
             match setting.extract::<&str>()? {
-                name @ "capacity" => store = store.capacity(count(name, &value)?),
                 name @ "slot_size" => store = store.slot_size(count(name, &value)?),
-                name @ "heap" => store = store.heap(count(name, &value)?),
-                name @ "peers" => store = store.peers(count(name, &value)?),
                 name @ "mode" => store = store.mode(count(name, &value)?),
-                name @ "lease" => queue = queue.lease(span(name, &value)?),
-                "fifo" => queue = queue.fifo(value.is_truthy()?),
-                "max_attempts" if value.eq("unlimited")? => queue = queue.max_attempts(None),
-                name @ "max_attempts" => queue = queue.max_attempts(count::<u32>(name, &value)?),
-                name => return Err(PyValueError::new_err(format!("there is no setting {name:?}"))),
+                name if sizes.set(name, &value)? => {}
+                name => queue = settings::with(queue, name, &value)?,
             }
         }
-        let line = Line::open(py, Request { path, name, consumer, create, store, queue }).map_err(raise)?;
+        let line = Line::open(py, Request { path, name, consumer, create, store, sizes, queue }).map_err(raise)?;
         // Another thread may have opened or closed it meanwhile.
         if self.current(py).is_none() && !self.closed.get(py).get() {
             let share = Share { line, closed: Cell::new(false), last_origin: RefCell::default() };

@@ -23,11 +23,11 @@ pub struct Parcel {
 }
 
 impl Parcel {
-    pub fn new(body: Bound<'_, PyBytes>, headers: &Headers, durable: bool) -> Self {
+    pub fn new(body: Bound<'_, PyBytes>, headers: &Headers, syncs: bool) -> Self {
         // SAFETY: the content of `bytes` neither moves nor changes while the object lives. The parcel keeps the
         // object, and lends the letter to nothing that outlasts a call.
         let content = unsafe { &*std::ptr::from_ref(body.as_bytes()) };
-        Self { letter: headers.on(content, durable), _body: body.unbind(), id: OnceLock::new() }
+        Self { letter: headers.on(content, syncs), _body: body.unbind(), id: OnceLock::new() }
     }
 
     pub fn put_nowait(&self, py: Python<'_>, share: &Share) -> PyResult<Id> {

@@ -1,7 +1,7 @@
 //! Handles that threads borrow while they are without the GIL.
 
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use quoit::{Error, Result};
 
@@ -16,48 +16,40 @@ struct Shelf<T> {
     waiting: usize,
 }
 
-/// At most `limit` handles, each made when it is needed. Any number of threads therefore use few peers.
+/// A few handles, each made when it is needed. Any number of threads therefore use few peers.
 pub struct Pool<T> {
     shelf: Mutex<Shelf<T>>,
     returned: Condvar,
-    limit: usize,
+}
+
+impl<T> Default for Pool<T> {
+    fn default() -> Self {
+        Self { shelf: Mutex::new(Shelf { idle: Vec::new(), lent: 0, waiting: 0 }), returned: Condvar::new() }
+    }
 }
 
 impl<T> Pool<T> {
-    pub fn new(limit: usize) -> Self {
-        Self { shelf: Mutex::new(Shelf { idle: Vec::new(), lent: 0, waiting: 0 }), returned: Condvar::new(), limit }
-    }
-
-    /// Runs `work` with a handle and what is left of `patience`, or gives `TimedOut` if none came free in time.
-    pub fn with<R>(
-        &self,
-        mut patience: Duration,
-        make: impl FnOnce() -> Result<T>,
-        work: impl FnOnce(&mut T, Duration) -> Result<R>,
-    ) -> Result<R> {
+    /// A loan once fewer than `limit` are out, or `TimedOut` after `patience`.
+    pub fn lend(&self, limit: usize, patience: Duration) -> Result<Loan<'_, T>> {
         let mut shelf = lock(&self.shelf);
-        if shelf.lent == self.limit {
-            let start = Instant::now();
+        if shelf.lent >= limit && !patience.is_zero() {
             shelf.waiting += 1;
-            let waited = self.returned.wait_timeout_while(shelf, patience, |shelf| shelf.lent == self.limit);
+            let waited = self.returned.wait_timeout_while(shelf, patience, |shelf| shelf.lent >= limit);
             shelf = waited.unwrap_or_else(PoisonError::into_inner).0;
             shelf.waiting -= 1;
-            if shelf.lent == self.limit {
-                return Err(Error::TimedOut);
-            }
-            patience = patience.saturating_sub(start.elapsed());
+        }
+        if shelf.lent >= limit {
+            return Err(Error::TimedOut);
         }
         shelf.lent += 1;
-        let mut loan = Loan { pool: self, handle: shelf.idle.pop() };
-        drop(shelf);
-        let handle = loan.handle.take().map_or_else(make, Ok)?;
-        work(loan.handle.insert(handle), patience)
+        Ok(Loan { pool: self, handle: shelf.idle.pop() })
     }
 }
 
-struct Loan<'a, T> {
+pub struct Loan<'a, T> {
     pool: &'a Pool<T>,
-    handle: Option<T>,
+    /// `None` if the borrower has to make it.
+    pub handle: Option<T>,
 }
 
 impl<T> Drop for Loan<'_, T> {

@@ -7,13 +7,15 @@ use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyString};
-use quoit::{Error, Id, Message, Producer, Result, Ticket};
+use quoit::{Id, Message, Producer, Result, Ticket};
 
 use crate::arguments::LARGE;
 use crate::envelope::id_text;
-use crate::errors::{carrying, raise, unless_pending};
+use crate::errors::{carrying, unless_pending};
+use crate::full::{never_waits, refusal};
 use crate::gil::is_main_thread;
 use crate::headers::{Headers, Item, Letter, bare};
+use crate::hub::Writer;
 use crate::line::Line;
 use crate::link::Share;
 use crate::wait::{glance, wait};
@@ -38,25 +40,32 @@ fn until_room<T: Send>(
     let look = || {
         share.check()?;
         let attempt = |producer: &mut Producer| push(producer, None);
-        unless_pending(if letter.is_slow { line.write_slowly(py, attempt) } else { line.write(py, attempt) })
+        match unless_pending(if letter.is_slow { line.write_slowly(py, attempt) } else { line.write(py, attempt) })? {
+            None if never_waits(line.queue()) => Err(refusal(py, line.queue())),
+            pushed => Ok(pushed),
+        }
     };
     let mut pushed = look()?;
     if pushed.is_none() && !letter.is_slow {
         pushed = glance(patience, look)?;
     }
     if pushed.is_none() && !patience.is_zero() {
-        let hears = is_main_thread();
+        // The producer is kept for the whole call, since it has the call's turn among those who wait.
+        let (hears, mut waiting) = (is_main_thread(), None);
         let block = |slice| {
-            line.wait_to_write(slice, |producer, left| {
-                if hears && let Err(interrupt) = hear_signals(producer, letter, left)? {
-                    return Ok(Err(interrupt));
-                }
-                push(producer, Some(left)).map(Ok)
-            })
+            waiting = waiting.take().or_else(|| line.hub().waiting_writer());
+            let Some(waiting) = &mut waiting else {
+                return line.listen_for_room(slice, |producer| push(producer, None)).map(Ok);
+            };
+            let producer = Writer::aimed(&mut waiting.handle, &line.target)?;
+            if hears && let Err(interrupt) = hear_signals(producer, letter, slice)? {
+                return Ok(Err(interrupt));
+            }
+            push(producer, Some(slice)).map(Ok)
         };
         pushed = wait(py, patience, block, |pushed| pushed.map(Some), look)?;
     }
-    pushed.ok_or_else(|| raise(Error::Full))
+    pushed.ok_or_else(|| refusal(py, line.queue()))
 }
 
 /// Puts a message that has at most a priority and persistence.
@@ -69,12 +78,12 @@ pub fn plain(
     persistent: Option<bool>,
     patience: Duration,
 ) -> PyResult<Id> {
-    let quick = !persistent.unwrap_or(share.durable) && body.len() < LARGE;
+    let quick = !persistent.unwrap_or_else(|| share.syncs()) && body.len() < LARGE;
     let attempt = |producer: &mut Producer| producer.try_push(bare(body, priority, persistent));
     if quick && let Some(id) = unless_pending(share.write(py, attempt))? {
         return Ok(id);
     }
-    one(py, share, &Headers::bare(priority, persistent).on(body, share.durable), patience)
+    one(py, share, &Headers::bare(priority, persistent).on(body, share.syncs()), patience)
 }
 
 pub fn one(py: Python<'_>, share: &Share, letter: &Letter<'_>, patience: Duration) -> PyResult<Id> {
@@ -109,7 +118,7 @@ pub fn many<'py>(
     common: &Headers,
     patience: Duration,
 ) -> PyResult<Bound<'py, PyList>> {
-    let letters: Vec<_> = items.iter().map(|item| item.letter(common, share.durable)).collect();
+    let letters: Vec<_> = items.iter().map(|item| item.letter(common, share.syncs())).collect();
     let mut ids = Vec::with_capacity(letters.len());
     let pushed = push_all(py, share, &letters, &mut ids, patience);
     let ids = PyList::new(py, ids.into_iter().map(|id| id_text(py, id)))?;

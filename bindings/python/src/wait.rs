@@ -9,8 +9,13 @@ use crate::gil::is_main_thread;
 
 /// The longest that the main thread leaves a signal unanswered.
 const MAIN_SLICE: Duration = Duration::from_millis(50);
-/// The longest that another thread takes to notice that its queue was closed.
+/// The longest that another thread takes to notice that its `Queue` object was closed.
 const OTHER_SLICE: Duration = Duration::from_millis(250);
+
+/// The longest that this thread may sleep at a time.
+pub fn slice() -> Duration {
+    if is_main_thread() { MAIN_SLICE } else { OTHER_SLICE }
+}
 
 /// Runs `block` without the GIL, a slice at a time, and `look` with it after each. `None` once `patience` has passed.
 ///
@@ -26,7 +31,7 @@ pub fn wait<T, Found: Send>(
     if patience.is_zero() {
         return Ok(None);
     }
-    let (start, slice) = (Instant::now(), if is_main_thread() { MAIN_SLICE } else { OTHER_SLICE });
+    let (start, slice) = (Instant::now(), slice());
     let mut left = patience;
     while !left.is_zero() {
         if let Some(found) = unless_pending(py.detach(|| block(left.min(slice))))?

@@ -146,7 +146,7 @@ def test_no_time_out_means_wait_and_other_threads_run(q, full):
     assert full.get_batch(9) == [b"b", b"c"]
 
 
-@pytest.mark.parametrize("wait", ["q.get()", "q.take_batch(2)", "full.put(b'')", "ticket.result()"])
+@pytest.mark.parametrize("wait", ["q.get()", "q.take_batch(2)", "full.put(b'')", "ticket.result()", "full.wait()"])
 def test_ctrl_c_ends_a_wait_and_changes_nothing(q, full, wait):
     source = f"""
         import signal, time

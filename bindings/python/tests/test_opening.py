@@ -18,9 +18,9 @@ def test_the_defaults(path):
     assert path.stat().st_mode & 0o777 == 0o600
 
 
-def test_settings_are_fixed_when_the_queue_is_made(path):
+def test_opening_changes_no_setting_and_shrinks_nothing(path):
     q = quoit.Queue(path, "a", capacity=10, mode=0o660, fifo=True, lease=1.5, max_attempts="unlimited")
-    settings = quoit.Queue(path, "a", capacity=99).settings
+    settings = quoit.Queue(path, "a", capacity=9).settings
     assert (settings.capacity, settings.fifo, settings.lease, settings.max_attempts) == (10, True, 1.5, "unlimited")
     assert path.stat().st_mode & 0o777 == 0o660
     with pytest.raises(quoit.Conflict, match="lease"):
@@ -44,7 +44,10 @@ def test_what_is_missing_or_foreign_is_named_and_left_alone(path):
         quoit.Queue(path, "there", create=False)
 
 
-@pytest.mark.parametrize("setting", [{"capacity": 0}, {"capacity": -1}, {"heap": "1MiB"}, {"lease": -1}, {"name": ""}])
+@pytest.mark.parametrize(
+    "setting",
+    [{"capacity": 0}, {"capacity": -1}, {"heap": "1MiB"}, {"lease": -1}, {"name": ""}, {"limit": 0}, {"max_size": 1}],
+)
 def test_a_bad_setting_makes_no_file(path, setting):
     with pytest.raises((ValueError, TypeError), match=next(iter(setting))):
         quoit.Queue(path, **setting)

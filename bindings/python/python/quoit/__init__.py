@@ -3,9 +3,11 @@
 import sys as _sys
 
 from ._errors import (
+    AlreadyExists,
     BadStore,
     Closed,
     Conflict,
+    Deleted,
     Empty,
     Error,
     Expired,
@@ -14,6 +16,7 @@ from ._errors import (
     Full,
     Lost,
     NoSuchQueue,
+    NotEmpty,
     NotFound,
     Replaced,
     ResultLost,
@@ -24,16 +27,18 @@ from ._queue import Queue
 from ._quoit import VERSION as _VERSION
 from ._quoit import Delivery, Envelope, Snapshot
 from ._ticket import Ticket
-from ._types import Headers, Settings, Stats
+from ._types import Headers, QueueOptions, Settings, Sizes, Stats
 
 if not getattr(_sys, "_is_gil_enabled", lambda: True)():
     raise ImportError("quoit needs the GIL; run Python without PYTHON_GIL=0")
 
 __version__ = _VERSION
 __all__ = [
+    "AlreadyExists",
     "BadStore",
     "Closed",
     "Conflict",
+    "Deleted",
     "Delivery",
     "Empty",
     "Envelope",
@@ -45,11 +50,14 @@ __all__ = [
     "Headers",
     "Lost",
     "NoSuchQueue",
+    "NotEmpty",
     "NotFound",
     "Queue",
+    "QueueOptions",
     "Replaced",
     "ResultLost",
     "Settings",
+    "Sizes",
     "Snapshot",
     "Stats",
     "Ticket",

@@ -15,10 +15,21 @@ class Empty(Error, queue.Empty):
 
 
 class Full(Error, queue.Full):
-    """There was no room in time."""
+    """There was no room in time. Its text says what is full and what holds it, as of when that is first read."""
 
     ids: Sequence[str] = ()
     """From put_batch: the ids of the messages that did go in."""
+
+    # Making this a string reads every slot, once.
+    _cause: object = ""
+    # Whether the put must not wait for room.
+    _is_final = False
+
+    def __str__(self) -> str:
+        return ": ".join(filter(None, [super().__str__(), str(self._cause)]))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self)!r})" if self._cause else super().__repr__()
 
 
 class TooLarge(Error, ValueError):
@@ -34,7 +45,7 @@ class Lost(Error):
 
 
 class TimedOut(Error, TimeoutError):
-    """A ticket had no result in time."""
+    """A ticket had no result in time, or a queue did not drain."""
 
 
 class Failed(Error):
@@ -63,12 +74,24 @@ class NotFound(Error, FileNotFoundError):
     """There is no such file."""
 
 
+class AlreadyExists(Error, FileExistsError):
+    """A backup never replaces a file."""
+
+
 class NoSuchQueue(Error, LookupError):
     """The store has no such queue."""
 
 
+class Deleted(Error):
+    """The queue has been deleted. One that has its name now is another."""
+
+
+class NotEmpty(Error):
+    """The queue has messages, so it is deleted only by force."""
+
+
 class Conflict(Error):
-    """The request contradicts how the queue was made."""
+    """The request contradicts the queue's settings."""
 
 
 class BadStore(Error):
@@ -84,7 +107,7 @@ class Forked(Error):
 
 
 class Closed(Error, ValueError):
-    """The queue or ticket has been closed."""
+    """The queue is closed, and for a take it has also drained. Or this Queue object or ticket is closed."""
 
 
 def warn(text: str) -> None:

@@ -28,6 +28,10 @@ _OVERTAKE = 0.2
 _calls = itertools.count(1)
 
 
+def _is_final(error: Empty | Full) -> bool:
+    return isinstance(error, Full) and error._is_final
+
+
 async def _in_thread(attempt: Callable[[], T]) -> T:
     """Once this has returned or raised, `attempt` is over or will never start. A cancellation waits for that."""
     # Whichever side takes this first decides whether it starts.
@@ -143,8 +147,8 @@ class Waiters:
         patience = timeout_seconds(timeout)
         try:
             return await _in_thread(attempt) if slow else attempt()
-        except (Empty, Full):
-            if patience == 0:
+        except (Empty, Full) as error:
+            if patience == 0 or _is_final(error):
                 raise
 
         sleeper = _Sleeper(patience)
@@ -157,7 +161,7 @@ class Waiters:
                 try:
                     return await _in_thread(attempt) if slow else attempt()
                 except (Empty, Full) as error:
-                    if sleeper.is_late():
+                    if sleeper.is_late() or _is_final(error):
                         raise
                     if listens and isinstance(error, Full):
                         row.let_overtake(sleeper.loop.time())

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal, TypeVar
 from ._loop import Waiters
 from ._quoit import Delivery, Get, GetBatch, Handle, Parcel
 from ._ticket import Ticket
-from ._types import Body, Headers, Seconds, Settings, Stats
+from ._types import Body, Headers, Seconds, Settings, Stats, WhenFull
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -26,8 +26,9 @@ class Queue(Handle):
     """A named queue in the store at `path`. Both are made if they are missing, unless `create` is false.
 
     It works from any thread and after a fork, and it pickles by path. Listings show `consumer` as the holder of its
-    messages. The sizes and `mode` matter only when the file is made. `fifo`, `lease` and `max_attempts` are fixed when
-    the queue is made, and giving another value later raises Conflict.
+    messages. An existing store grows to a larger `capacity`, `heap`, `peers` or `max_size`; `slot_size` and `mode`
+    matter only when the file is made. The rest are the queue's settings: giving another value than an existing queue
+    has raises Conflict, and `set` changes them.
     """
 
     def __init__(
@@ -41,10 +42,16 @@ class Queue(Handle):
         slot_size: int | None = None,
         heap: int | None = None,
         peers: int | None = None,
+        max_size: int | None = None,
         mode: int | None = None,
         fifo: bool | None = None,
         lease: Seconds | None = None,
         max_attempts: int | Literal["unlimited"] | None = None,
+        retry: str | Seconds | None = None,
+        transient: bool | None = None,
+        limit: int | None = None,
+        when_full: WhenFull | None = None,
+        keep_dead: Seconds | None = None,
     ) -> None:
         # An absolute path means the same in a child that has changed its directory.
         self._address = (str(Path(os.fsdecode(path)).absolute()), name, consumer)
@@ -56,13 +63,19 @@ class Queue(Handle):
             slot_size=slot_size,
             heap=heap,
             peers=peers,
+            max_size=max_size,
             mode=mode,
             fifo=fifo,
             lease=lease,
             max_attempts=max_attempts,
+            retry=retry,
+            transient=transient,
+            limit=limit,
+            when_full=when_full,
+            keep_dead=keep_dead,
         )
 
-    def _reopen(self) -> None:
+    def _open_again(self) -> None:
         """The base calls this at the first use after a fork or unpickling."""
         self._open(*self._address, False)
 
@@ -84,7 +97,7 @@ class Queue(Handle):
 
     @property
     def settings(self) -> Settings:
-        """What the queue and its store were made with."""
+        """The queue's settings and the store's sizes, as they are now."""
         return Settings(**self._settings())
 
     def put_nowait(self, body: Body, **headers: Unpack[Headers]) -> str:
@@ -147,19 +160,22 @@ class Queue(Handle):
         return await self._takers.until(lambda: self.get(False), self._messages, timeout)
 
     def stats(self) -> Stats:
-        """The queue's sizes. This reads every slot of the store."""
+        """The queue's sizes and totals, and the store's usage. This reads every slot of the store."""
         return Stats(**self._stats())
-
-    def qsize(self) -> int:
-        """How many messages are ready. This reads every slot of the store."""
-        return self.stats().ready
 
     def empty(self) -> bool:
         """Whether no message is ready."""
-        return not self.list("ready", 1)
+        return not self.qsize()
+
+    def backup(self, path: str | bytes | os.PathLike[str] | os.PathLike[bytes]) -> int:
+        """Copies the whole store to a new file while it is in use, and says how many messages the copy has."""
+        return self._backup(os.fsdecode(path))
 
     def close(self) -> None:
-        """Lets go of the file. Calls that wait raise Closed; deliveries and tickets go on working."""
+        """Lets go of the file. Calls that wait raise Closed; deliveries and tickets go on working.
+
+        The queue stays open for everyone else; `close_queue` closes that.
+        """
         self._close()
         self._takers.wake()
         self._putters.wake()

@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias, TypedDict
 Body: TypeAlias = bytes | bytearray | memoryview | str
 Seconds: TypeAlias = float | timedelta
 State: TypeAlias = Literal["ready", "delayed", "in-flight", "dead"]
+WhenFull: TypeAlias = Literal["wait", "drop-oldest"]
 
 
 class Headers(TypedDict, total=False):
@@ -27,9 +28,30 @@ class Headers(TypedDict, total=False):
 Message: TypeAlias = Body | tuple[Body, Headers]
 
 
+class QueueOptions(TypedDict, total=False):
+    """The keywords of Queue.set."""
+
+    lease: Seconds | None
+    max_attempts: int | Literal["unlimited"]
+    retry: str | Seconds | None
+    transient: bool
+    limit: int | None
+    when_full: WhenFull
+    keep_dead: Seconds | None
+
+
+class Sizes(TypedDict, total=False):
+    """The keywords of Queue.resize."""
+
+    capacity: int
+    heap: int
+    peers: int
+    max_size: int | None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Stats:
-    """A queue's sizes. They are exact when nothing is moving."""
+    """A queue's sizes, its totals since it was made, and its store's usage. They are exact when nothing is moving."""
 
     ready: int
     delayed: int
@@ -42,18 +64,51 @@ class Stats:
     oldest_ready: float | None
     """Seconds since the oldest ready message was queued."""
     ready_by_priority: dict[int, int]
+    pushed: int = 0
+    """Messages that have come in: put, committed or forwarded."""
+    finished: int = 0
+    """Those that were finished, or forwarded to another queue."""
+    failed: int = 0
+    """Deliveries that ended in failure."""
+    expired: int = 0
+    """Messages whose time to live ran out, and dead letters whose stay did."""
+    dropped: int = 0
+    """Messages that were dropped to make room."""
+    removed: int = 0
+    slots_used: int = 0
+    """The store's slots that are not free, whatever has them."""
+    results: int = 0
+    """Those of them whose messages have ended, and whose tickets have not read the result."""
+    heap_used: int = 0
+    """Bytes of the store's heap that are in use."""
+    peers_used: int = 0
+    format: int = 0
+    """The version of the file's format."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """What a queue and its store were made with."""
+    """A queue's settings and its store's sizes, at one moment."""
 
     capacity: int
     slot_size: int
     heap: int
     max_body: int
     durable: bool
-    """Whether the file is on a disk, where a put is persistent unless it says otherwise."""
+    """Whether the file is on a disk, so that a put can be persistent."""
     fifo: bool
     lease: float | None
     max_attempts: int | Literal["unlimited"]
+    peers: int = 0
+    file_size: int = 0
+    max_size: int | None = None
+    """The size in bytes up to which the file grows by itself."""
+    retry: str | None = None
+    """The waits after failures, unless they are the growing ones."""
+    transient: bool = False
+    """Whether a put that does not say is transient. In memory it always is."""
+    limit: int | None = None
+    when_full: WhenFull = "wait"
+    keep_dead: float | None = None
+    closed: bool = False
+    """Whether the queue is closed to puts."""
