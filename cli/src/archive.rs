@@ -3,6 +3,8 @@
 use quoit::Queue;
 use serde::{Deserialize, Serialize};
 
+use crate::settings::Settings;
+
 /// The version of the dump's form.
 pub const VERSION: u32 = 1;
 
@@ -16,28 +18,27 @@ pub enum Frame {
         capacity: usize,
         slot_size: usize,
         heap: usize,
-        /// Older dumps lack this, and the mode.
+        /// Older dumps lack this, the maximum size and the mode.
         peers: Option<usize>,
+        max_size: Option<u64>,
         /// The file's permissions, in octal.
         mode: Option<String>,
         messages: u64,
     },
     Queue {
         name: String,
-        fifo: bool,
-        max_attempts: Option<u32>,
-        lease_ms: Option<u64>,
+        #[serde(flatten)]
+        settings: Settings,
     },
     /// Without this, the dump was cut short.
-    End {
-        messages: u64,
-    },
+    End { messages: u64 },
 }
 
 impl Frame {
     pub fn of_queue(queue: &Queue) -> Self {
-        let (name, lease_ms) = (queue.name().into(), queue.lease().map(|lease| lease.as_millis() as u64));
-        Self::Queue { name, fifo: queue.is_fifo(), max_attempts: queue.max_attempts(), lease_ms }
+        // In memory nobody chose that it be transient.
+        let transient = queue.is_transient() && queue.store().is_durable();
+        Self::Queue { name: queue.name().into(), settings: Settings { transient, ..Settings::of(queue) } }
     }
 
     /// Whether `line` is meant as a frame, by the name of its first field.

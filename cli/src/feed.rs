@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use quoit::{Error, Id, Message, Producer, Queue};
+use quoit::{Error, Id, Message, Producer};
 
 use crate::exit::Status;
 use crate::terminal::warn;
-use crate::units::{show_duration, show_size};
+use crate::units::show_duration;
 
 /// A message, and the number of the line or argument that it came from.
 pub type Numbered = (u64, Message<'static>);
@@ -41,7 +41,7 @@ impl Feed {
         Ok(())
     }
 
-    /// Runs `push` with the time-out. If that passes, the store is full.
+    /// Runs `push` with the time-out. If that passes, the error says what is full.
     pub fn patiently<T>(&mut self, push: impl Fn(&mut Producer, Duration) -> quoit::Result<T>) -> Result<T> {
         let pushed = match push(&mut self.producer, self.timeout.unwrap_or(Duration::MAX)) {
             Err(Error::TimedOut) => {
@@ -51,25 +51,13 @@ impl Feed {
             }
             pushed => pushed,
         };
-        match pushed {
-            Err(Error::TimedOut) => Err(Status::Full.because(self.describe_full(self.producer.queue())?)),
-            pushed => Ok(pushed?),
-        }
-    }
-
-    fn describe_full(&self, queue: &Queue) -> Result<String> {
-        let (store, stats) = (queue.store(), queue.store().stats()?);
-        let held = stats.ready + stats.delayed + stats.in_flight + stats.dead;
-        let waited = self.timeout.filter(|timeout| !timeout.is_zero());
-        let waited = waited.map_or(String::new(), |timeout| format!(" after {}", show_duration(timeout)));
-        let mut text = format!("the queue is full{waited}: the store holds {held} of {} messages", stats.capacity);
-        if stats.dead != 0 {
-            text += &format!(", {} of them dead letters", stats.dead);
-        }
-        if held < stats.capacity {
-            text += &format!(", and its heap of {} has no room for this one", show_size(store.heap_size()));
-        }
-        Ok(text)
+        let waited = match (&pushed, self.timeout) {
+            (Err(Error::TimedOut), Some(timeout)) if !timeout.is_zero() => format!(" after {}", show_duration(timeout)),
+            // A queue that drops its oldest messages never waits.
+            (Err(Error::TimedOut | Error::Full), _) => String::new(),
+            _ => return Ok(pushed?),
+        };
+        Err(Status::Full.because(format_args!("the queue is full{waited}: {}", self.producer.queue().why_full()?)))
     }
 }
 

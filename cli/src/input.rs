@@ -57,14 +57,17 @@ impl Input {
         poll(&mut [PollFd::new(&self.file, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
     }
 
-    /// All its exact bytes, if they are no more than `limit`.
-    pub fn read_all(self, limit: usize) -> Result<Vec<u8>> {
-        let size = self.file.metadata().map_or(0, |metadata| metadata.len());
+    /// All its exact bytes, if they are no more than the limit. That is asked for again when it is passed.
+    pub fn read_all(self, limit_now: impl Fn() -> usize) -> Result<Vec<u8>> {
+        let (size, mut limit) = (self.file.metadata().map_or(0, |metadata| metadata.len()), limit_now());
         if size > limit as u64 {
             bail!("{} is too large: {size} bytes, and the limit is {limit}", self.name);
         }
         let (mut source, mut bytes) = (Source { file: self.file.clone(), stage: Stage::Running }, Vec::new());
         while self.read_more(&mut source, &mut bytes, limit)? {
+            if bytes.len() > limit {
+                limit = limit_now();
+            }
             if bytes.len() > limit {
                 bail!("{} is too large: it goes on past the limit of {limit} bytes", self.name);
             }

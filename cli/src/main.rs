@@ -9,6 +9,7 @@ mod input;
 mod json;
 mod manage;
 mod output;
+mod settings;
 mod signals;
 #[cfg(test)]
 mod surface;

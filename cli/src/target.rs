@@ -54,7 +54,7 @@ pub fn open_store(path: &Path) -> Result<Store> {
 }
 
 /// Like [`open_store`], with these options.
-fn open_store_with(options: &StoreOptions, path: &Path) -> Result<Store> {
+pub fn open_store_with(options: &StoreOptions, path: &Path) -> Result<Store> {
     let store = options.open(path)?;
     let recovery = store.recovery();
     if recovery.rebuilt {

@@ -23,6 +23,22 @@ pub fn size(text: &str) -> Result<usize, String> {
     if bytes > (1_u64 << 53) as f64 { Err("that size is too large".into()) } else { Ok(bytes.round() as usize) }
 }
 
+/// A value, or the word for having none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct OrNone<T>(pub Option<T>);
+
+/// Parses what may also be `none`, `unlimited` or `forever`.
+pub fn or_none<T, E>(text: &str, parse: impl FnOnce(&str) -> Result<T, E>) -> Result<OrNone<T>, E> {
+    let is_none = matches!(text, "none" | "unlimited" | "forever" | "for ever");
+    (!is_none).then(|| parse(text)).transpose().map(OrNone)
+}
+
+/// Parses `--max-size`.
+pub fn max_size(text: &str) -> Result<OrNone<u64>, String> {
+    // Here the other words would say the opposite of what they do.
+    (text != "none").then(|| size(text).map(|bytes| bytes as u64)).transpose().map(OrNone)
+}
+
 /// `256 B`, `16.00 MiB`.
 pub fn show_size(bytes: usize) -> String {
     indicatif::BinaryBytes(bytes as u64).to_string()

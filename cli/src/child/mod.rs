@@ -42,8 +42,8 @@ pub struct Program {
     pub words: Vec<OsString>,
     pub directory: Option<PathBuf>,
     pub time_limit: Option<Duration>,
-    /// How long [`TRY_LATER`] puts a message off.
-    pub back_off: Duration,
+    /// The worker's own schedule. Its first delay, or else the queue's, is how long [`TRY_LATER`] puts a message off.
+    pub schedule: Option<Schedule>,
     /// The exit statuses that have been given a meaning, and so stand even during a shutdown.
     pub answers: Vec<i32>,
     /// Whether its output is a result, which can take the room of the body. Other output needs room beside it.
@@ -64,7 +64,7 @@ pub enum Run {
 }
 
 /// The back-off that goes with a schedule: its first delay, or a second if it has none.
-pub fn back_off(schedule: Option<&Schedule>) -> Duration {
+fn back_off(schedule: Option<Schedule>) -> Duration {
     schedule.and_then(|schedule| schedule.delay(0)).unwrap_or(Duration::from_secs(1)).max(Duration::from_millis(10))
 }
 
@@ -103,8 +103,11 @@ impl Program {
     }
 
     /// What a failed run means unless something says otherwise.
-    pub fn after_failure(&self, code: Option<i32>, reason: String) -> Result<Verdict, Failure> {
-        if code == Some(TRY_LATER) { Ok(Verdict::Postpone(self.back_off)) } else { Err(reason.into()) }
+    pub fn after_failure(&self, job: &Job<'_>, code: Option<i32>, reason: String) -> Result<Verdict, Failure> {
+        if code != Some(TRY_LATER) {
+            return Err(reason.into());
+        }
+        Ok(Verdict::Postpone(back_off(self.schedule.clone().or_else(|| job.queue().retry()))))
     }
 
     fn judge(&self, job: &Job<'_>, Ended { status, cut, held_open, took, output }: Ended) -> Run {

@@ -1,14 +1,14 @@
 //! `quoit create`.
 
-use std::path::PathBuf;
-use std::time::Duration;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use quoit::{Error, Queue, QueueOptions, Store, StoreOptions};
+use quoit::{Error, Queue, Store, StoreOptions};
 
-use crate::target::open_store;
+use crate::settings::Flags;
+use crate::target::open_store_with;
 use crate::terminal::warn;
-use crate::units;
+use crate::units::{self, OrNone};
 
 /// Make a store. An existing file is never overwritten
 #[derive(Debug, clap::Args)]
@@ -21,21 +21,17 @@ pub struct Args {
     queue: Vec<String>,
     #[command(flatten)]
     shape: Shape,
-    /// How long a holder may stay silent before it loses a message [default: for ever]
-    #[arg(long, value_name = "D", value_parser = units::duration)]
-    lease: Option<Duration>,
-    /// The number of failures that makes a dead letter [default: 10]
-    #[arg(long, value_name = "N|unlimited", value_parser = attempts)]
-    max_attempts: Option<Attempts>,
+    #[command(flatten)]
+    settings: Flags,
     /// Keep strict write order, with no priorities
     #[arg(long)]
     fifo: bool,
-    /// If the store exists, add the queues that it lacks
+    /// If the store exists, add the queues that it lacks, and grow it to any larger size that is given
     #[arg(long)]
     if_missing: bool,
 }
 
-// What is fixed when a file is made.
+// A store's sizes and mode.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::Args)]
 pub struct Shape {
     /// How many messages fit, in all queues and states together [default: 16384; in load, the dump's]
@@ -50,6 +46,9 @@ pub struct Shape {
     /// How many handles can be open at once; a command uses two or more [default: 256; in load, the dump's]
     #[arg(long, value_name = "N")]
     pub peers: Option<usize>,
+    /// Let the file grow by itself when it is full, up to this size [default: none; in load, the dump's]
+    #[arg(long, value_name = "SIZE|none", value_parser = units::max_size)]
+    pub max_size: Option<OrNone<u64>>,
     /// The file's permissions, in octal [default: 0600; in load, the dump's]
     #[arg(long, value_parser = mode)]
     pub mode: Option<u32>,
@@ -62,31 +61,17 @@ impl Shape {
         options = self.slot_size.into_iter().fold(options, StoreOptions::slot_size);
         options = self.heap.into_iter().fold(options, StoreOptions::heap);
         options = self.peers.into_iter().fold(options, StoreOptions::peers);
+        options = self.max_size.and_then(|most| most.0).into_iter().fold(options, StoreOptions::max_size);
         self.mode.into_iter().fold(options, StoreOptions::mode)
     }
 
-    /// Warns if an existing store is smaller than was asked.
-    pub fn compare(&self, store: &Store) {
-        for (flag, wanted, found) in [
-            ("--capacity", self.capacity, store.capacity()),
-            ("--slot-size", self.slot_size, store.slot_size()),
-            ("--heap", self.heap, store.heap_size()),
-        ] {
-            if wanted.is_some_and(|wanted| wanted > found) {
-                warn(format_args!("{:?} exists, and keeps its {flag} of {found}", store.path()));
-            }
+    /// Opens an existing store, which grows to the sizes that are larger than its own.
+    pub fn open(&self, path: &Path) -> Result<Store> {
+        let store = open_store_with(&self.options(), path)?;
+        if self.slot_size.is_some_and(|wanted| wanted > store.slot_size()) {
+            warn(format_args!("{path:?} exists, and keeps its --slot-size of {}", store.slot_size()));
         }
-    }
-}
-
-/// `None` is no limit.
-#[derive(Clone, Copy, Debug)]
-struct Attempts(Option<u32>);
-
-fn attempts(text: &str) -> Result<Attempts, &'static str> {
-    match text {
-        "unlimited" => Ok(Attempts(None)),
-        _ => text.parse().map(|limit| Attempts(Some(limit))).map_err(|_| "expected a number, or `unlimited`"),
+        Ok(store)
     }
 }
 
@@ -95,11 +80,8 @@ pub fn mode(text: &str) -> Result<u32, &'static str> {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    // A setting that is not given is not compared with an existing queue's.
-    let mut settings = if args.fifo { QueueOptions::new().fifo(true) } else { QueueOptions::new() };
-    settings = args.lease.into_iter().fold(settings, QueueOptions::lease);
-    settings = args.max_attempts.into_iter().fold(settings, |settings, limit| settings.max_attempts(limit.0));
-
+    let settings = args.settings.options();
+    let settings = if args.fifo { settings.fifo(true) } else { settings };
     if !(args.if_missing && args.file.exists()) {
         let options = args.queue.iter().fold(args.shape.options(), |options, name| options.queue(name, settings));
         match options.create(&args.file) {
@@ -107,8 +89,7 @@ pub fn run(args: Args) -> Result<()> {
             created => return Ok(created.map(drop)?),
         }
     }
-    let store = open_store(&args.file)?;
-    args.shape.compare(&store);
+    let store = args.shape.open(&args.file)?;
     for name in &args.queue {
         store.create_queue_with(name, settings)?;
     }

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use quoit::Store;
+use quoit::{Error, Store};
 
 use crate::archive::{Frame, VERSION};
 use crate::json::{Record, write_line};
@@ -37,14 +37,18 @@ pub fn run(args: Args) -> Result<()> {
     let out = &mut output::stdout();
     let (capacity, slot_size, heap) = (store.capacity(), store.slot_size(), store.heap_size());
     let (peers, mode) = (Some(store.peers()), Some(format!("{:04o}", store.mode()?)));
-    write_line(out, &Frame::Store { version: VERSION, capacity, slot_size, heap, peers, mode, messages: total })?;
+    let (version, max_size) = (VERSION, store.max_size());
+    write_line(out, &Frame::Store { version, capacity, slot_size, heap, peers, max_size, mode, messages: total })?;
     queues.iter().try_for_each(|queue| write_line(out, &Frame::of_queue(queue)))?;
     let mut declared: HashSet<String> = queues.iter().map(|queue| queue.name().into()).collect();
     let (mut progress, mut messages) = (Progress::new("dumping"), 0);
     for message in found.by_ref() {
-        // It may have been forwarded to a queue that was made just now.
+        // It may have been forwarded to a queue that was made just now, and may be gone again.
         if !declared.contains(message.destination()) {
-            write_line(out, &Frame::of_queue(&store.queue(message.destination())?))?;
+            match store.queue(message.destination()) {
+                Err(Error::NoSuchQueue { .. }) => continue,
+                queue => write_line(out, &Frame::of_queue(&queue?))?,
+            }
             declared.insert(message.destination().into());
         }
         // A load keeps a retry's place by making it ready. With a due time it would go to the back.

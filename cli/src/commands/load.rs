@@ -1,11 +1,11 @@
 //! `quoit load`.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use quoit::{Error, Id, Message, Queue, QueueOptions, Resize, Store, limits};
+use quoit::{Error, Id, Message, Queue, QueueOptions, Resize, Store, WhenFull, limits};
 
 use super::create::{self, Shape};
 use crate::archive::{Frame, VERSION};
@@ -13,9 +13,9 @@ use crate::exit::{Status, reword};
 use crate::feed::{Feed, Numbered, check_priority};
 use crate::input::Input;
 use crate::json::{self, Record};
-use crate::target::open_store;
+use crate::settings::Settings;
 use crate::terminal::{Progress, count, note, warn};
-use crate::units;
+use crate::units::{self, OrNone};
 
 /// The limit on a line in any store: a compressed body can be far larger than the heap.
 const LINE: usize = 2 * limits::DECOMPRESSED;
@@ -45,10 +45,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let mut lines = Input::open(args.file.as_deref())?.lines(LINE);
-    let store = args.store.exists().then(|| open_store(&args.store)).transpose()?;
-    if let Some(store) = &store {
-        args.shape.compare(store);
-    }
+    let store = args.store.exists().then(|| args.shape.open(&args.store)).transpose()?;
     let mut loader = Loader::new(&args, store)?;
     let mut read = || {
         while lines.fill()? {
@@ -63,7 +60,7 @@ pub fn run(args: Args) -> Result<()> {
     let (line, Tally { loaded, expired, .. }) = (loader.refused.unwrap_or(lines.number()), loader.tally);
     let unended = loader.expected.is_some();
     loader.tally.report();
-    loader.finish()?;
+    loader.finish(read.is_ok() && !unended)?;
 
     let tally = format!("loaded {}", count(loaded as usize, "message"));
     let resume = format!("{tally}, and none from there on; `--skip {}` loads the rest", args.skip + loaded + expired);
@@ -116,6 +113,12 @@ struct Loader<'a> {
     args: &'a Args,
     /// A missing store is made once the dump has said how large.
     store: Option<Store>,
+    /// Whether this load made it with the dump's heap. That may be too small, since a loaded message carries its id.
+    may_grow: bool,
+    /// The queues that get their limits, and are closed, once all of their messages are in.
+    unfinished: Vec<(Queue, QueueOptions, bool)>,
+    /// The dump's FIFO queues.
+    fifo: HashSet<String>,
     feed: Option<Feed>,
     /// Messages for `feed` that have been read, and not yet pushed.
     batch: Vec<(Numbered, Sequel)>,
@@ -129,8 +132,6 @@ struct Loader<'a> {
     tally: Tally,
     /// The line of the message that could not be pushed.
     refused: Option<u64>,
-    /// How far the heap may grow, if the store was made with the size in the dump.
-    most_heap: usize,
     progress: Progress,
 }
 
@@ -140,6 +141,9 @@ impl<'a> Loader<'a> {
             args,
             ids: store.as_ref().map(ids_in).transpose()?.unwrap_or_default(),
             store,
+            may_grow: false,
+            unfinished: Vec::new(),
+            fifo: HashSet::new(),
             feed: None,
             batch: Vec::new(),
             promoted: Vec::new(),
@@ -147,7 +151,6 @@ impl<'a> Loader<'a> {
             seen: 0,
             tally: Tally::default(),
             refused: None,
-            most_heap: 0,
             progress: Progress::new("loading"),
         })
     }
@@ -156,18 +159,58 @@ impl<'a> Loader<'a> {
     fn store(&mut self, dumped: Shape) -> Result<&Store> {
         let store = match self.store.take() {
             Some(store) => store,
-            None => {
-                // Another process may have made it meanwhile.
-                let store = make(&self.args.store, self.args.shape, dumped)?;
-                self.ids = ids_in(&store)?;
-                // An id and a born time can cost each message one more block than it had.
-                if self.args.shape.heap.is_none() && dumped.heap.is_some() && self.ids.is_empty() {
-                    self.most_heap = 3 * store.heap_size() + 1024 * store.capacity();
-                }
-                store
-            }
+            None => self.make(dumped)?,
         };
         Ok(self.store.insert(store))
+    }
+
+    fn make(&mut self, dumped: Shape) -> Result<Store> {
+        let (path, given) = (&self.args.store, self.args.shape);
+        let shape = Shape {
+            capacity: given.capacity.or(dumped.capacity),
+            slot_size: given.slot_size.or(dumped.slot_size),
+            heap: given.heap.or(dumped.heap),
+            peers: given.peers.or(dumped.peers),
+            mode: given.mode.or(dumped.mode),
+            ..given
+        };
+        let store = match shape.options().create(path) {
+            // Another process has made it meanwhile.
+            Err(Error::AlreadyExists { .. }) => {
+                let store = given.open(path)?;
+                self.ids = ids_in(&store)?;
+                return Ok(store);
+            }
+            made => made?,
+        };
+        if let (None, Some(OrNone(Some(most)))) = (given.max_size, dumped.max_size) {
+            // A store that is made at a size can take more than one that has grown to it.
+            store.resize(Resize::new().max_size(most.max(store.file_size())))?;
+        }
+        self.may_grow = dumped.heap.is_some() && given.heap.is_none() && given.max_size.is_none();
+        Ok(store)
+    }
+
+    /// Makes a queue of the dump, at first with nothing that would refuse or drop its messages.
+    fn queue(&mut self, name: String, settings: &Settings) -> Result<()> {
+        let (options, goes_on) = (settings.options()?, self.args.skip != 0);
+        let (store, open) = (self.store(Shape::default())?.clone(), options.limit(None).when_full(WhenFull::Wait));
+        // A load that stopped has left its queues like that.
+        let made = (goes_on || store.queue(&name).is_err()).then(|| store.create_queue_with(&name, open));
+        match made {
+            Some(Ok(queue)) if options == open && !settings.closed => drop(queue),
+            Some(Ok(queue)) => self.unfinished.push((queue, options, settings.closed)),
+            _ if self.unfinished.iter().any(|made| made.0.name() == name) => {}
+            None | Some(Err(Error::Conflict { .. })) => match store.create_queue_with(&name, options) {
+                Err(conflict @ Error::Conflict { .. }) => {
+                    warn(format_args!("{conflict}; it keeps its own settings, not the dump's"));
+                }
+                found => drop(found?),
+            },
+            Some(Err(error)) => return Err(error.into()),
+        }
+        self.fifo.extend(settings.fifo.then_some(name));
+        Ok(())
     }
 
     fn line(&mut self, number: u64, line: &[u8]) -> Result<()> {
@@ -175,7 +218,7 @@ impl<'a> Loader<'a> {
             self.flush()?;
             json::parse_line(line)?.map_or(Ok(()), |frame| self.frame(frame))
         } else {
-            json::parse_line(line)?.map_or(Ok(()), |record| self.message(number, &record))
+            json::parse_line(line)?.map_or(Ok(()), |record| self.message(number, record))
         }
     }
 
@@ -185,26 +228,18 @@ impl<'a> Loader<'a> {
                 bail!("the dump has version {version}, and this release reads version {VERSION}")
             }
             Frame::Store { .. } if self.expected.is_some() => bail!("a dump starts before the last one has ended"),
-            Frame::Store { capacity, slot_size, heap, peers, mode, messages, .. } => {
+            Frame::Store { capacity, slot_size, heap, peers, max_size, mode, messages, .. } => {
                 // Priority 10 can fill a store a little past its capacity.
                 let capacity = capacity.max(messages as usize);
                 let (capacity, slot_size, heap) = (Some(capacity), Some(slot_size), Some(heap));
                 let mode = mode.as_deref().map(create::mode).transpose().map_err(|why| anyhow!("\"mode\": {why}"))?;
                 // A backup is often read-only, and a store's owner must be able to use it.
-                self.store(Shape { capacity, slot_size, heap, peers, mode: mode.map(|mode| mode | 0o600) })?;
+                let (mode, max_size) = (mode.map(|mode| mode | 0o600), Some(OrNone(max_size)));
+                self.store(Shape { capacity, slot_size, heap, peers, max_size, mode })?;
                 self.expected = Some((self.seen, messages));
             }
             Frame::Queue { .. } if self.args.queue.is_some() => {}
-            Frame::Queue { name, fifo, max_attempts, lease_ms } => {
-                let options = QueueOptions::new().fifo(fifo).max_attempts(max_attempts);
-                let options = options.lease(lease_ms.map(Duration::from_millis));
-                match self.store(Shape::default())?.create_queue_with(&name, options) {
-                    Err(conflict @ Error::Conflict { .. }) => {
-                        warn(format_args!("{conflict}; it keeps its own settings, not the dump's"));
-                    }
-                    made => drop(made?),
-                }
-            }
+            Frame::Queue { name, settings } => self.queue(name, &settings)?,
             Frame::End { messages } => {
                 let found = self.expected.take().map_or(messages, |(start, _)| self.seen - start);
                 if found != messages {
@@ -215,11 +250,13 @@ impl<'a> Loader<'a> {
         Ok(())
     }
 
-    fn message(&mut self, number: u64, record: &Record) -> Result<()> {
+    fn message(&mut self, number: u64, mut record: Record) -> Result<()> {
         self.seen += 1;
         if self.seen <= self.args.skip {
             return Ok(());
         }
+        // One that was forwarded to a FIFO queue still shows the priority that it came with.
+        record.priority.take_if(|_| record.destination.as_ref().is_some_and(|name| self.fifo.contains(name)));
         let mut message = record.restore()?;
         record.priority.inspect(|&priority| _ = check_priority(priority, Some(number)));
         let name = self.args.queue.as_deref().or(record.destination.as_deref()).unwrap_or(Queue::DEFAULT);
@@ -258,14 +295,8 @@ impl<'a> Loader<'a> {
             if pushed.as_ref().is_err_and(|error| matches!(error.downcast_ref(), Some(Error::Expired { .. }))) {
                 self.tally.expired += 1;
                 (done, pushed) = (done + 1, Ok(()));
-            }
-            let store = feed.producer.queue().store();
-            if pushed.as_ref().is_err_and(|error| Status::of(error) == Status::Full)
-                && store.heap_size() < self.most_heap
-                && self.tally.loaded < store.capacity() as u64
-            {
-                let heap = store.heap_size() + (store.heap_size() / 4).max(1 << 20);
-                pushed = store.resize(Resize::new().heap(heap)).map_err(Into::into);
+            } else if self.may_grow {
+                pushed = pushed.or_else(|error| grow_heap(feed.producer.queue().store(), error));
             }
         }
         self.refused = self.refused.or(batch.get(done).map(|refused| refused.0));
@@ -275,11 +306,18 @@ impl<'a> Loader<'a> {
         pushed
     }
 
-    /// Restores the promotions, and puts everything on the disk, since the old store may be deleted next.
-    fn finish(self) -> Result<()> {
+    /// Restores the promotions, and the rest of the settings if the load is `whole`. It puts everything on the disk, since
+    /// the old store may be deleted next.
+    fn finish(self, whole: bool) -> Result<()> {
         // The latest promotion goes first.
         for (queue, id) in self.promoted.iter().rev() {
             queue.promote(*id)?;
+        }
+        for (queue, options, closed) in self.unfinished.iter().filter(|_| whole) {
+            queue.set(*options)?;
+            if *closed {
+                queue.close()?;
+            }
         }
         Ok(self.store.map_or(Ok(()), |store| store.sync())?)
     }
@@ -289,13 +327,12 @@ fn ids_in(store: &Store) -> Result<HashSet<Id>> {
     Ok(store.messages()?.ids().collect())
 }
 
-fn make(path: &Path, given: Shape, dumped: Shape) -> Result<Store> {
-    let shape = Shape {
-        capacity: given.capacity.or(dumped.capacity),
-        slot_size: given.slot_size.or(dumped.slot_size),
-        heap: given.heap.or(dumped.heap),
-        peers: given.peers.or(dumped.peers),
-        mode: given.mode.or(dumped.mode),
-    };
-    Ok(shape.options().open_or_create(path)?)
+/// Adds to the heap, if that is what a push failed for. Otherwise it gives the `error` back.
+fn grow_heap(store: &Store, error: anyhow::Error) -> Result<()> {
+    let is_large = matches!(error.downcast_ref(), Some(Error::TooLarge { what: "the message", .. }));
+    if !(is_large || Status::of(&error) == Status::Full && store.stats()?.slots_used < store.capacity()) {
+        return Err(error);
+    }
+    let heap = store.heap_size();
+    Ok(store.resize(Resize::new().heap(heap + (heap / 8).max(limits::HEADERS)))?)
 }

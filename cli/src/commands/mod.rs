@@ -1,10 +1,13 @@
 //! The subcommands. Each module has an `Args`, whose doc comment is its help, and a `run`.
 
+mod backup;
 mod bench;
 mod bridge;
 mod check;
+mod close;
 mod completions;
 mod create;
+mod delete;
 mod demo;
 mod dump;
 mod list;
@@ -12,11 +15,15 @@ mod load;
 mod promote;
 mod push;
 mod remove;
+mod reopen;
 mod requeue;
+mod resize;
 mod run;
+mod set;
 mod stats;
 mod take;
 mod top;
+mod wait;
 mod watch;
 mod work;
 
@@ -35,11 +42,18 @@ pub enum Command {
     Remove(remove::Args),
     Promote(promote::Args),
     Requeue(requeue::Args),
+    Set(set::Args),
+    Resize(resize::Args),
+    Close(close::Args),
+    Reopen(reopen::Args),
+    Wait(wait::Args),
+    Delete(delete::Args),
     Work(work::Args),
     Run(run::Args),
     Watch(watch::Args),
     Top(top::Args),
     Check(check::Args),
+    Backup(backup::Args),
     Dump(dump::Args),
     Load(load::Args),
     Bench(bench::Args),
@@ -60,11 +74,18 @@ impl Command {
             Self::Remove(args) => remove::run(args),
             Self::Promote(args) => promote::run(args),
             Self::Requeue(args) => requeue::run(args),
+            Self::Set(args) => set::run(args),
+            Self::Resize(args) => resize::run(args),
+            Self::Close(args) => close::run(args),
+            Self::Reopen(args) => reopen::run(args),
+            Self::Wait(args) => wait::run(args),
+            Self::Delete(args) => delete::run(args),
             Self::Work(args) => work::run(args),
             Self::Run(args) => run::run(args),
             Self::Watch(args) => watch::run(args),
             Self::Top(args) => top::run(args),
             Self::Check(args) => check::run(args),
+            Self::Backup(args) => backup::run(args),
             Self::Dump(args) => dump::run(args),
             Self::Load(args) => load::run(args),
             Self::Bench(args) => bench::run(args),

@@ -17,7 +17,7 @@ use crate::target::Target;
 /// Anything else retries it, and in the end makes a dead letter whose reason is the end of standard error.
 ///
 /// The first SIGTERM, SIGHUP or Ctrl-C lets running jobs finish. A second SIGTERM or Ctrl-C, or a SIGQUIT, ends
-/// them and releases their messages.
+/// them and releases their messages. It also exits, with 0, once the queue is closed and has drained.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  quoit work jobs.quoit -j 4 --retry 1s,3*1m --time-limit 5m -- ./convert.sh --fast")]
 pub struct Args {
@@ -29,8 +29,8 @@ pub struct Args {
     /// Pin each worker, and its commands, to a CPU: of all that are allowed, or of a list like 0,2-4
     #[arg(long, value_name = "auto|CPUS")]
     pin: Option<Pinning>,
-    /// The waits before retries, comma-separated, like 500ms,3*1m; 0*1s is no retry [default: waits that grow
-    /// from 1s to 10m, until the queue's --max-attempts]
+    /// The waits before retries, comma-separated, like 500ms,3*1m; 0*1s is no retry [default: the queue's,
+    /// until its --max-attempts]
     #[arg(long, value_name = "SCHEDULE", allow_hyphen_values = true)]
     retry: Option<Schedule>,
     /// End a command that runs this long, as a failure
@@ -54,7 +54,7 @@ pub fn run(args: Args) -> Result<()> {
         words: args.command,
         directory: None,
         time_limit: args.time_limit,
-        back_off: child::back_off(args.retry.as_ref()),
+        schedule: args.retry.clone(),
         answers: Vec::new(),
         gives_result: true,
     };
@@ -81,7 +81,7 @@ fn handle(job: &mut Job<'_>, program: &Program, printer: Option<&Printer>) -> Re
         // Part of a result must not pass for all of it, and a retry would end the same way.
         Run::Succeeded(Err(reason)) if printer.is_some() || job.is_awaited() => Ok(Verdict::DeadLetter(reason)),
         Run::Succeeded(Err(_)) => Ok(Verdict::Finish),
-        Run::Failed { code, reason } => program.after_failure(code, reason),
+        Run::Failed { code, reason } => program.after_failure(job, code, reason),
         Run::Overruled(verdict) => Ok(verdict),
     }
 }

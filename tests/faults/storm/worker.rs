@@ -243,7 +243,7 @@ impl Worker {
                     calm.consumer("visitor").unwrap().try_take().unwrap().into_iter().for_each(|job| self.finish(job))
                 }
                 50..60 => calm.peek_many(4, &Filter::new()).unwrap().iter().for_each(|message| _ = verify(message)),
-                _ => _ = self.store.maintain().unwrap(),
+                _ => self.store.maintain().unwrap(),
             }
         }
     }

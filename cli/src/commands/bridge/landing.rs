@@ -20,7 +20,7 @@ pub enum Landed {
     Dead,
     /// Its time to live ran out on the way.
     Expired,
-    /// There is no room for it now.
+    /// There is no room for it now, or the queue is closed.
     Full,
 }
 
@@ -42,7 +42,7 @@ impl Landing {
     pub fn submit(&mut self, arrival: &Arrival) -> Result<Landed> {
         match Self::read(arrival, self.can).map(|message| self.producer.try_submit(message)) {
             Ok(Ok(ticket)) => Ok(Landed::Queued(ticket)),
-            Ok(Err(Error::Full)) => Ok(Landed::Full),
+            Ok(Err(Error::Full | Error::Closed { .. })) => Ok(Landed::Full),
             Ok(Err(Error::Expired { .. })) => Ok(Landed::Expired),
             Ok(Err(error @ (Error::TooLarge { .. } | Error::Invalid(_)))) => self.bury(arrival, &error.to_string()),
             Ok(Err(error)) => Err(error.into()),
@@ -55,9 +55,10 @@ impl Landing {
         let (can, mut ids) = (self.can, Vec::new());
         let messages = arrivals.map_while(|arrival| Self::read(arrival, can).ok()).map(Message::persistent);
         match self.producer.try_push_batch(messages, &mut ids) {
-            Ok(()) | Err(Error::Full | Error::TooLarge { .. } | Error::Expired { .. } | Error::Invalid(_)) => {
-                Ok(ids.len())
-            }
+            Ok(())
+            | Err(
+                Error::Full | Error::Closed { .. } | Error::TooLarge { .. } | Error::Expired { .. } | Error::Invalid(_),
+            ) => Ok(ids.len()),
             Err(error) => Err(error.into()),
         }
     }
@@ -75,7 +76,7 @@ impl Landing {
                     break;
                 }
                 Err(Error::TooLarge { .. }) => {}
-                Err(Error::Full) => return Ok(Landed::Full),
+                Err(Error::Full | Error::Closed { .. }) => return Ok(Landed::Full),
                 Err(error) => return Err(error.into()),
             }
         }

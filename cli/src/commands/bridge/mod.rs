@@ -26,7 +26,8 @@ use crate::target::Target;
 /// Carry a queue's messages to or from NATS JetStream
 ///
 /// With --to, each message is finished once the server has stored it. With --from, the hosts that name the same
-/// subject divide its messages between them. Both wait out an outage, and stop cleanly on SIGTERM or Ctrl-C.
+/// subject divide its messages between them. Both wait out an outage, and stop cleanly on SIGTERM or Ctrl-C,
+/// or once the queue is closed and they have no more to do for it.
 ///
 /// A URL is like nats://HOST:4222 or tls://USER:PASSWORD@HOST; separate several with commas. If it has no login,
 /// NATS_USER and NATS_PASSWORD, or NATS_TOKEN, are read from the environment.

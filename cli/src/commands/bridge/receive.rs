@@ -130,11 +130,16 @@ impl Receiver<'_> {
                     self.acks.confirm(&confirmation);
                 }
                 self.collect(now)?;
-                if !self.link.is_stopping() {
-                    self.land(now)?;
-                    self.ask().await?;
-                } else if !self.puller.is_asking() {
-                    self.withdraw()?;
+                let is_closed = self.queue.is_closed();
+                match (self.link.is_stopping(), is_closed) {
+                    (false, false) => {
+                        self.land(now)?;
+                        self.ask().await?;
+                    }
+                    // What it gave back would come here again.
+                    _ if self.puller.is_asking() => {}
+                    (true, _) => self.withdraw()?,
+                    (false, true) => self.give_back_waiting(),
                 }
                 self.acks.send(&client).await?;
 
@@ -144,6 +149,12 @@ impl Receiver<'_> {
                     if late || (at_rest && !self.puller.is_asking()) {
                         return Ok(());
                     }
+                }
+                if is_closed && at_rest && !self.puller.is_asking() {
+                    // This fails if it has been deleted instead.
+                    self.queue.estimate()?;
+                    note(format_args!("queue {:?} is closed; other messages stay in the stream", self.queue.name()));
+                    return Ok(());
                 }
                 let is_chore_time = now >= chores;
                 if is_chore_time {
@@ -254,11 +265,17 @@ impl Receiver<'_> {
         // A store that stays full must not keep from the other hosts what it cannot take.
         if self.waiting.front().is_some_and(|first| now > first.at.max(self.moved) + SILENCE) {
             if !std::mem::replace(&mut self.cramped, true) && self.held.is_empty() {
-                warn("the store is full; messages stay in the stream until there is room");
+                let (what, why) = (if self.is_at_limit()? { "queue" } else { "store" }, self.queue.why_full()?);
+                warn(format_args!("the {what} is full, so messages stay in the stream until there is room: {why}"));
             }
             self.give_back_waiting();
         }
         Ok(())
+    }
+
+    fn is_at_limit(&self) -> Result<bool> {
+        let stats = self.queue.stats()?;
+        Ok(self.queue.limit().is_some_and(|limit| stats.ready + stats.delayed + stats.in_flight + stats.dead >= limit))
     }
 
     fn give_back_waiting(&mut self) {

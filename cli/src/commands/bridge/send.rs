@@ -14,7 +14,7 @@ use quoit::{Consumer, Delivery, Error, Id, OwnedDelivery, Pollable, Queue};
 use serde::Deserialize;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
-use tokio::time::{MissedTickBehavior, interval, sleep_until};
+use tokio::time::{interval, sleep_until};
 
 use super::jetstream::{ApiError, Route, Stream};
 use super::link::{Link, SILENCE, TICK};
@@ -63,15 +63,23 @@ impl Source {
         Ok(self.consumer.try_take()?.map(Delivery::into_owned))
     }
 
-    /// It is safe to cancel.
-    async fn take(&self) -> Result<OwnedDelivery> {
+    /// `None` if the queue is closed and has drained. It is safe to cancel.
+    async fn take(&self) -> Result<Option<OwnedDelivery>> {
         loop {
             let mut ready = self.ready.readable().await?;
-            match ready.get_inner().attempt(|| self.try_take())? {
-                Some(delivery) => return Ok(delivery),
-                None => ready.clear_ready(),
+            match ready.get_inner().attempt(|| self.try_take()) {
+                Ok(None) => ready.clear_ready(),
+                taken => return unless_closed(taken),
             }
         }
+    }
+}
+
+/// A closed queue that has drained has nothing to take.
+fn unless_closed(taken: quoit::Result<Option<OwnedDelivery>>) -> Result<Option<OwnedDelivery>> {
+    match taken {
+        Err(Error::Closed { .. }) => Ok(None),
+        other => Ok(other?),
     }
 }
 
@@ -141,8 +149,7 @@ pub async fn run(queue: &Queue, link: Link, mut route: Route, ahead: usize, unti
 impl Sender<'_> {
     async fn carry(&mut self, route: &mut Route, until_empty: bool) -> Result<()> {
         let mut receipts = self.link.client.subscribe(format!("{}*", self.inbox)).await?;
-        let mut tick = interval(self.queue.lease().map_or(TICK, |lease| (lease / 4).min(TICK)));
-        tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut tick = interval(TICK);
         while let Some(stream) = self.link.persist(async |client| route.stream(client).await).await? {
             while let Some(Some(late)) = receipts.next().now_or_never() {
                 self.settle(&late)?;
@@ -150,7 +157,7 @@ impl Sender<'_> {
             let mut healthy = true;
             while healthy {
                 while self.has_room()
-                    && let Some(delivery) = self.source.try_take()?
+                    && let Some(delivery) = unless_closed(self.source.try_take())?
                 {
                     self.publish(delivery, &stream).await?;
                 }
@@ -163,13 +170,16 @@ impl Sender<'_> {
                     biased;
                     lost = self.link.listen() => healthy = !lost?,
                     _ = tick.tick() => {
+                        // The lease may have changed.
+                        tick.reset_after(self.queue.lease().map_or(TICK, |lease| (lease / 4).min(TICK)));
                         self.link.check_store()?;
                         self.pending.values().try_for_each(|(delivery, _)| settled(delivery.progress()))?;
                         healthy = self.pending.is_empty() || self.heard.elapsed() < SILENCE;
                     }
                     // While receipts are due, each is a chance to take more, and producers need not wake the bridge.
                     taken = self.source.take(), if has_room && self.pending.is_empty() => {
-                        self.publish(taken?, &stream).await?;
+                        let Some(delivery) = taken? else { return Ok(()) };
+                        self.publish(delivery, &stream).await?;
                     }
                     receipt = receipts.next() => {
                         healthy = self.settle(&receipt.context("the connection is closed")?)?;

@@ -12,7 +12,7 @@ use quoit::{Message, limits};
 
 use self::sender::{Reply, Sender};
 use crate::feed::{Feed, Numbered, check_priority};
-use crate::input::{Input, Lines};
+use crate::input::Input;
 use crate::json::{self, Record};
 use crate::target::{Target, pair};
 use crate::terminal::warn;
@@ -51,10 +51,10 @@ struct Headers {
     /// From 1, the lowest, to 10 [default: 5]
     #[arg(short, long, value_name = "1..10", allow_negative_numbers = true)]
     priority: Option<i64>,
-    /// Print an id only once its message is on the disk, and refuse a store in memory [default: on a disk]
+    /// Print an id only once its message is on the disk, and refuse a store in memory [default: the queue's setting]
     #[arg(long)]
     persistent: bool,
-    /// Do not wait for the disk; a power cut may lose the message [default: in memory]
+    /// Do not wait for the disk; a power cut may lose the message [default: the queue's setting]
     #[arg(long, conflicts_with = "persistent")]
     transient: bool,
     /// Deliver no sooner than this
@@ -108,7 +108,8 @@ impl Headers {
 pub fn run(Args { target, body, file, jsonl, mut headers, timeout, result }: Args) -> Result<()> {
     headers.priority = headers.priority.filter(|&priority| check_priority(priority, None));
     let queue = target.open()?;
-    let limit = if headers.compress { limits::DECOMPRESSED } else { queue.store().max_body() };
+    // The store may grow while the input is read.
+    let limit = || if headers.compress { limits::DECOMPRESSED } else { queue.store().max_body() };
     let by_lines = jsonl || (file.is_none() && body.is_empty());
     let reply = match (result, &file) {
         (false, _) => Reply::Id,
@@ -119,10 +120,10 @@ pub fn run(Args { target, body, file, jsonl, mut headers, timeout, result }: Arg
     let mut sender = Sender::new(Feed { producer: queue.producer()?, timeout }, reply, unit);
 
     if jsonl {
-        let lines = Input::open(file.as_deref())?.lines(json::longest_line(limit));
-        send_lines(&mut sender, lines, |number, line| headers.json(number, line))?;
+        let (input, limit) = (Input::open(file.as_deref())?, || json::longest_line(limit()));
+        send_lines(&mut sender, input, limit, |number, line| headers.json(number, line))?;
     } else if by_lines {
-        send_lines(&mut sender, Input::open(None)?.lines(limit), |number, line| {
+        send_lines(&mut sender, Input::open(None)?, limit, |number, line| {
             if number == 1 && line.ends_with(b"\r") {
                 warn("the input seems to end its lines with CR alone, but is split only at LF");
             }
@@ -139,11 +140,13 @@ pub fn run(Args { target, body, file, jsonl, mut headers, timeout, result }: Arg
 /// Sends whatever has arrived as one batch, before it waits for more.
 fn send_lines(
     sender: &mut Sender,
-    mut lines: Lines,
+    input: Input,
+    limit: impl Fn() -> usize,
     parse: impl Fn(u64, &[u8]) -> Result<Option<Message<'static>>>,
 ) -> Result<()> {
-    let mut batch: Vec<Numbered> = Vec::new();
+    let (mut lines, mut batch) = (input.lines(limit()), Vec::<Numbered>::new());
     while lines.fill().map_err(|error| sender.stopped_at(lines.number() + 1, error))? {
+        lines.limit = limit();
         let parsed = lines.each_buffered(|number, line| {
             batch.extend(parse(number, line)?.map(|message| (number, message)));
             Ok(())

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::Result;
 use quoit::{Pinning, Pipeline, Processor, Schedule, Value, Verdict, limits};
@@ -69,8 +68,7 @@ impl Builder<'_> {
             (None, Some(retries)) => return Err(source.mistake(retries.span(), "`retries` needs a `retry` schedule")),
             (schedule, None) => schedule,
         };
-        let back_off = child::back_off(schedule.as_ref());
-        let mut processor = schedule.into_iter().fold(Processor::new(name), Processor::retry);
+        let mut processor = schedule.clone().into_iter().fold(Processor::new(name), Processor::retry);
         processor = file.queue.into_iter().fold(processor, Processor::queue);
         processor = file.threads.map(Into::into).into_iter().fold(processor, Processor::threads);
         if let Some(text) = file.pin {
@@ -95,7 +93,7 @@ impl Builder<'_> {
             };
         }
         for step in file.step {
-            let step = self.step(step, back_off, retries_errors)?;
+            let step = self.step(step, schedule.as_ref(), retries_errors)?;
             processor = processor.step(move |job| step.apply(job));
         }
         Ok(processor)
@@ -116,7 +114,7 @@ impl Builder<'_> {
         }
     }
 
-    fn step(&mut self, step: Spanned<file::Step>, back_off: Duration, retries_errors: bool) -> Result<Step> {
+    fn step(&mut self, step: Spanned<file::Step>, schedule: Option<&Schedule>, retries_errors: bool) -> Result<Step> {
         let (source, span, file) = (self.source, step.span(), step.into_inner());
         if file.run.is_none() && (file.output.is_some() || file.time_limit.is_some() || !file.exit.is_empty()) {
             return Err(source.mistake(span, "this step has `output`, `exit` or `time_limit`, but nothing to `run`"));
@@ -136,7 +134,7 @@ impl Builder<'_> {
             words,
             directory: Some(self.directory.clone()),
             time_limit,
-            back_off,
+            schedule: schedule.cloned(),
             answers: exits.keys().copied().collect(),
             gives_result: matches!(output, Output::Result),
         });

@@ -15,6 +15,7 @@ use crate::target::open_store;
 /// Run a pipeline of named processors whose steps are commands
 ///
 /// Commands run as they do under `quoit work`, in the directory of the file. Queues that the store lacks are made.
+/// It exits, with 0, once the queue of every processor is closed and has drained.
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLE)]
 pub struct Args {

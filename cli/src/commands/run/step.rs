@@ -40,7 +40,7 @@ impl Step {
             Run::Failed { code, reason } => match code.and_then(|code| self.exits.get(&code)) {
                 Some(Verdict::DeadLetter(_)) => Ok(Verdict::DeadLetter(reason)),
                 Some(verdict) => Ok(verdict.clone()),
-                None => program.after_failure(code, reason),
+                None => program.after_failure(job, code, reason),
             },
             Run::Overruled(verdict) => Ok(verdict),
         }

@@ -36,7 +36,7 @@ pub struct Args {
     /// Take all that are ready
     #[arg(long, group = "amount")]
     all: bool,
-    /// Go on taking until SIGINT or SIGTERM
+    /// Go on taking until SIGINT or SIGTERM, or until the queue is closed and has drained
     #[arg(long, group = "amount")]
     follow: bool,
     /// Wait up to this long for each message [default: not at all; with --follow, for ever]
@@ -105,17 +105,23 @@ pub fn run(args: Args) -> Result<()> {
     let consumer = queue.consumer("quoit take")?.filter(args.selection.filter())?;
     let stopper = consumer.stopper();
     signals::on_stop(move |_| stopper.stop())?;
-    let (format, limit, outlet) = (args.format(), args.limit(&queue)?, Outlet::new(queue.lease(), args.buffered));
+    let (format, limit, outlet) = (args.format(), args.limit(&queue)?, Outlet::new(&queue, args.buffered));
     let patience = args.timeout.unwrap_or(if args.follow { Duration::MAX } else { Duration::ZERO });
 
     // A reader takes all that is in a pipe, however little of it it goes on to use.
     let most = if outlet.waits_for_reader() { 1 } else { BATCH.0 };
 
     let (mut taken, mut text, mut batch) = (0, Vec::new(), Vec::new());
-    while taken < limit
-        && let Some(first) = wait(&queue, &consumer, patience, &outlet)?
-    {
-        let mut next = Some(first);
+    let mut has_ended = false;
+    while taken < limit {
+        let mut next = match wait(&queue, &consumer, patience, &outlet) {
+            Ok(None) => break,
+            Err(Error::Closed { .. }) => {
+                has_ended = true;
+                break;
+            }
+            first => first?,
+        };
         while let Some(message) = next.take() {
             format.append(&message, &mut text);
             batch.push((message, text.len()));
@@ -152,11 +158,13 @@ pub fn run(args: Args) -> Result<()> {
     if !args.follow {
         signals::die_if_stopping();
     }
-    if taken == 0 && !signals::stopping() {
-        let what = if args.selection.is_everything() { "ready" } else { "matching" };
-        return Err(
-            Status::Empty.because(format_args!("nothing to take: queue {:?} has no {what} message", queue.name()))
-        );
+    if taken == 0 && !signals::stopping() && !(args.follow && has_ended) {
+        let why = match args.selection.is_everything() {
+            _ if has_ended => "is closed, and has drained",
+            true => "has no ready message",
+            false => "has no matching message",
+        };
+        return Err(Status::Empty.because(format_args!("nothing to take: queue {:?} {why}", queue.name())));
     }
     Ok(())
 }
@@ -167,7 +175,7 @@ fn wait<'a>(
     consumer: &'a Consumer,
     patience: Duration,
     outlet: &Outlet,
-) -> Result<Option<Delivery<'a>>> {
+) -> quoit::Result<Option<Delivery<'a>>> {
     let start = Instant::now();
     loop {
         match consumer.take_timeout(patience.saturating_sub(start.elapsed()).min(GLANCE)) {
@@ -175,11 +183,11 @@ fn wait<'a>(
             Err(Error::TimedOut) if start.elapsed() >= patience => {
                 // A dead peer's messages, or one that has just fallen due, must not be missed.
                 queue.store().maintain()?;
-                return Ok(consumer.try_take()?);
+                return consumer.try_take();
             }
             Err(Error::TimedOut) if outlet.is_abandoned() => return Ok(None),
             Err(Error::TimedOut) => {}
-            taken => return Ok(Some(taken?)),
+            taken => return taken.map(Some),
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::io::{self, ErrorKind, Write};
 use std::time::{Duration, Instant};
 
+use quoit::Queue;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{FileType, fstat};
 
@@ -24,15 +25,20 @@ pub struct Outlet {
     is_file: bool,
     /// Set if a text counts as delivered only once it has been read.
     channel: Option<Channel>,
-    /// The time between two renewals of the lease.
-    pause: Duration,
+    /// Its lease may change at any time.
+    queue: Queue,
 }
 
 impl Outlet {
-    pub fn new(lease: Option<Duration>, buffered: bool) -> Self {
+    pub fn new(queue: &Queue, buffered: bool) -> Self {
         let kind = fstat(io::stdout()).map_or(FileType::Unknown, |stat| FileType::from_raw_mode(stat.st_mode));
         let channel = if buffered { None } else { Channel::of(kind) };
-        Self { is_file: kind.is_file(), channel, pause: lease.map_or(PAUSE, |lease| PAUSE.min(lease / 4)) }
+        Self { is_file: kind.is_file(), channel, queue: queue.clone() }
+    }
+
+    /// The time between two renewals of the lease.
+    fn pause(&self) -> Duration {
+        self.queue.lease().map_or(PAUSE, |lease| PAUSE.min(lease / 4))
     }
 
     pub fn waits_for_reader(&self) -> bool {
@@ -47,7 +53,7 @@ impl Outlet {
     /// Delivers `text`, and calls `renew` now and then while the reader is slow. Returns how many bytes are delivered,
     /// which is less than all after an error or a signal.
     pub fn deliver(&self, text: &[u8], renew: impl Fn()) -> (usize, io::Result<()>) {
-        let vigil = &mut Vigil { renew: &renew, pause: self.pause, renewed: Instant::now(), stopped: None };
+        let vigil = &mut Vigil { renew: &renew, outlet: self, renewed: Instant::now(), stopped: None };
         let Some(channel) = &self.channel else { return self.write(text, vigil) };
         match self.hand_over(channel, text, vigil) {
             Ok(true) => (text.len(), Ok(())),
@@ -97,7 +103,7 @@ impl Outlet {
             if !seen.is_empty() && !channel.narrow() {
                 vigil.nap(start);
             }
-            seen = ready_within(self.pause);
+            seen = ready_within(self.pause());
         }
     }
 
@@ -105,7 +111,7 @@ impl Outlet {
     fn write(&self, text: &[u8], vigil: &mut Vigil<'_>) -> (usize, io::Result<()>) {
         let mut written = 0;
         loop {
-            if self.is_file || !ready_within(self.pause).is_empty() {
+            if self.is_file || !ready_within(self.pause()).is_empty() {
                 // A pipe that polls as writable takes this much without blocking.
                 let end = if self.is_file { text.len() } else { text.len().min(written + libc::PIPE_BUF) };
                 match Unbuffered.write(&text[written..end]) {
@@ -123,7 +129,7 @@ impl Outlet {
 /// What must go on during any wait for the reader.
 struct Vigil<'a> {
     renew: &'a dyn Fn(),
-    pause: Duration,
+    outlet: &'a Outlet,
     renewed: Instant,
     /// When a signal was first noticed.
     stopped: Option<Instant>,
@@ -132,7 +138,7 @@ struct Vigil<'a> {
 impl Vigil<'_> {
     /// Renews the lease if that is due. Returns false from `grace` after a signal.
     fn goes_on(&mut self, grace: Duration) -> bool {
-        if self.renewed.elapsed() >= self.pause {
+        if self.renewed.elapsed() >= self.outlet.pause() {
             (self.renew)();
             self.renewed = Instant::now();
         }
@@ -141,7 +147,7 @@ impl Vigil<'_> {
 
     /// Sleeps for a small part of the time that a wait has lasted.
     fn nap(&self, start: Instant) {
-        std::thread::sleep((start.elapsed() / 8).max(NAP).min(self.pause));
+        std::thread::sleep((start.elapsed() / 8).max(NAP).min(self.outlet.pause()));
     }
 
     /// Waits for a lock, unless a signal comes.

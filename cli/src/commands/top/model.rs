@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use quoit::{Id, Snapshot, Store, Survey};
+use quoit::{Error, Id, Snapshot, Stats, Store, Survey};
 
 use crate::json::Record;
 use crate::terminal::preview;
@@ -65,11 +65,11 @@ impl Excerpt {
 #[derive(Debug)]
 pub struct Model {
     pub store: Store,
-    only: Option<String>,
+    pub only: Option<String>,
     pub queues: Vec<Watched>,
     pub selected: usize,
-    /// Messages in the whole store.
-    pub used: usize,
+    /// Only its figures for the whole store count.
+    pub usage: Stats,
     pub interval: Duration,
     /// Of the selected queue's messages in flight, and of its dead letters. Each is read once.
     pub held: HashMap<Id, Excerpt>,
@@ -86,7 +86,7 @@ impl Model {
             only,
             queues: Vec::new(),
             selected: 0,
-            used: 0,
+            usage: Stats::default(),
             interval: Duration::ZERO,
             held: HashMap::new(),
             dead: HashMap::new(),
@@ -102,10 +102,10 @@ impl Model {
         let mut surveys = self.store.survey()?;
         let now = Instant::now();
         let span = now - std::mem::replace(&mut self.surveyed, now);
-        self.used =
-            surveys.iter().map(|Survey { stats, .. }| stats.ready + stats.delayed + stats.in_flight + stats.dead).sum();
+        self.usage = surveys.first().map_or_else(|| self.store.stats(), |survey| Ok(survey.stats))?;
         surveys.retain(|survey| self.only.as_deref().is_none_or(|name| name == survey.queue.name()));
 
+        let chosen = self.queues.get(self.selected).map(|watched| watched.survey.queue.name().to_owned());
         let named = |watched: Watched| (watched.survey.queue.name().to_owned(), watched);
         let mut known: HashMap<_, _> = self.queues.drain(..).map(named).collect();
         for mut survey in surveys {
@@ -118,7 +118,10 @@ impl Model {
             }
             self.queues.push(Watched { survey, history });
         }
-        self.read_messages()
+        // Queues come and go, and the selection stays with its own.
+        let place = self.queues.iter().position(|watched| Some(watched.survey.queue.name()) == chosen.as_deref());
+        self.selected = place.unwrap_or(self.selected);
+        self.select(0)
     }
 
     /// Moves the selection by `step` queues, as far as there are any.
@@ -143,7 +146,10 @@ impl Model {
             excerpts.retain(|id, _| ids.contains(id));
             for &id in ids {
                 if !excerpts.contains_key(&id) && now.elapsed() < READING {
-                    excerpts.extend(survey.queue.get(id)?.map(|message| (id, Excerpt::of(&message))));
+                    match survey.queue.get(id) {
+                        Err(Error::Deleted { .. }) => return Ok(()),
+                        found => excerpts.extend(found?.map(|message| (id, Excerpt::of(&message)))),
+                    }
                 }
             }
         }

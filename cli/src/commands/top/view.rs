@@ -3,7 +3,7 @@
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
-use quoit::{Holding, Id, Survey};
+use quoit::{Holding, Id, Stats, Survey};
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
@@ -13,17 +13,23 @@ use ratatui::widgets::{Block, Borders, RenderDirection, Sparkline};
 
 use super::model::{Model, Sample, Watched};
 use super::table::{self, Column};
-use crate::terminal::{escape, preview};
+use crate::commands::stats::TOTALS;
+use crate::settings::Settings;
+use crate::terminal::{count, escape, preview};
 
 /// The narrowest terminal that has room for ids.
 const WIDE: u16 = 120;
+/// The room that the left end of a line keeps, however long its right end.
+const LEAST_LEFT: usize = 12;
 
 /// `0.5`, `12`, `1.23k`, `45.6M`: five characters at most.
 fn brief(value: f64) -> String {
     let (scaled, unit) = match value {
         ..999.5 => return if value > 0.0 && value < 0.95 { format!("{value:.1}") } else { format!("{value:.0}") },
         ..999_500.0 => (value / 1e3, 'k'),
-        _ => (value / 1e6, 'M'),
+        ..999_500_000.0 => (value / 1e6, 'M'),
+        ..999_500_000_000.0 => (value / 1e9, 'G'),
+        _ => (value / 1e12, 'T'),
     };
     let decimals = usize::from(scaled < 9.995) + usize::from(scaled < 99.95);
     format!("{scaled:.decimals$}{unit}")
@@ -55,11 +61,13 @@ pub fn draw(frame: &mut Frame<'_>, model: &Model) {
         18.. => 7,
         _ => 0,
     };
-    let room = height - 2 * margin - charts;
+    let details = if width >= 60 && height >= 22 { 2 } else { 0 };
+    let room = height - 2 * margin - charts - details;
     let most = if room < 9 { room } else { room * 2 / 5 };
-    let [top, queues, charts, lists, bottom] = Layout::vertical([
+    let [top, queues, details, charts, lists, bottom] = Layout::vertical([
         Length(margin),
         Length(most.min(1 + model.queues.len().max(1) as u16)),
+        Length(details),
         Length(charts),
         Fill(1),
         Length(margin),
@@ -70,6 +78,7 @@ pub fn draw(frame: &mut Frame<'_>, model: &Model) {
     footer(frame, bottom, model);
     let Some(watched) = model.queues.get(model.selected) else { return };
 
+    totals_and_settings(frame, details, &watched.survey);
     let [left, right] = Layout::horizontal([Length((width * 2 / 5).clamp(28, 50)), Fill(1)]).spacing(2).areas(charts);
     priorities(frame, left, &watched.survey);
     trends(frame, right, watched);
@@ -86,19 +95,29 @@ pub fn draw(frame: &mut Frame<'_>, model: &Model) {
 
 /// Puts `left` and `right` on one line. `left` gives way.
 fn ends(frame: &mut Frame<'_>, area: Rect, left: impl FnOnce(usize) -> Line<'static>, right: Line<'_>) {
-    let right = if right.width() + 12 > area.width.into() { Line::default() } else { right };
+    let right = if right.width() + LEAST_LEFT > area.width.into() { Line::default() } else { right };
     let [first, second] = Layout::horizontal([Fill(1), Length(right.width() as u16)]).spacing(1).areas(area);
     frame.render_widget(left(first.width.into()), first);
     frame.render_widget(right, second);
 }
 
 fn title(frame: &mut Frame<'_>, area: Rect, model: &Model) {
-    let (used, capacity) = (model.used, model.store.capacity());
-    let percent = 100 * used / capacity;
-    let color = if percent >= 90 { Color::Red } else { Color::Reset };
-    let mut usage = Line::from(format!("{used} of {capacity} used ({percent}%)").fg(color));
-    if let Some(damaged @ 1..) = model.queues.first().map(|watched| watched.survey.stats.damaged) {
-        usage.push_span(format!(", {damaged} damaged").red());
+    let Stats { slots_used: used, results, heap_used, peers_used, damaged, .. } = model.usage;
+    let (capacity, peers) = (model.store.capacity(), model.store.peers());
+    let percent = |part: usize, whole: usize| 100 * part / whole.max(1);
+    let gauge = |text: String, percent: usize| text.fg(if percent >= 90 { Color::Red } else { Color::Reset });
+    let (slots, heap) = (percent(used, capacity), percent(heap_used, model.store.heap_size()));
+    let mut usage = Line::from(gauge(format!("{used} of {capacity} used ({slots}%)"), slots));
+    let more = [
+        (damaged != 0).then(|| format!(", {damaged} damaged").red()),
+        (results != 0).then(|| format!(", {}", count(results, "result")).into()),
+        Some(gauge(format!(", heap {heap}%"), heap)),
+        Some(gauge(format!(", peers {peers_used}/{peers}"), percent(peers_used, peers))),
+    ];
+    for span in more.into_iter().flatten() {
+        if usage.width() + span.width() + LEAST_LEFT <= area.width.into() {
+            usage.push_span(span);
+        }
     }
     let path = |width: usize| {
         let whole = escape(model.store.path().as_os_str().as_bytes());
@@ -147,7 +166,14 @@ fn queue_table(frame: &mut Frame<'_>, area: Rect, model: &Model) {
     let fit = usize::from(area.height.saturating_sub(1));
     let first = model.selected.saturating_sub(fit / 2).min(model.queues.len().saturating_sub(fit));
     table::draw(frame, area, columns, model.queues.iter().enumerate().skip(first).map(row));
-    say_if(frame, area, model.queues.is_empty(), "  the store has no queues");
+    let absence = if model.only.is_some() { "  the queue is gone" } else { "  the store has no queues" };
+    say_if(frame, area, model.queues.is_empty(), absence);
+}
+
+fn totals_and_settings(frame: &mut Frame<'_>, area: Rect, Survey { queue, stats, .. }: &Survey) {
+    let totals = TOTALS.map(|total| format!("{} {}", total.name, brief((total.of)(stats) as f64))).join("  ");
+    let lines = [Span::from(format!("  {totals}")), format!("  {}", Settings::of(queue).describe()).dim()];
+    lines.into_iter().zip(area.rows()).for_each(|(text, line)| frame.render_widget(text, line));
 }
 
 /// Writes `text` under the heading of a table.
@@ -274,8 +300,8 @@ mod tests {
 
     #[test]
     fn figures_keep_to_their_columns() {
-        let values = [0.0, 0.26, 0.99, 999.4, 999.5, 9996.0, 99_960.0, 999_600.0, 15.6e6];
-        assert_eq!(values.map(brief), ["0", "0.3", "1", "999", "1.00k", "10.0k", "100k", "1.00M", "15.6M"]);
+        let values = [0.0, 0.26, 0.99, 999.4, 999.5, 9996.0, 99_960.0, 999_600.0, 15.6e6, 2e9];
+        assert_eq!(values.map(brief), ["0", "0.3", "1", "999", "1.00k", "10.0k", "100k", "1.00M", "15.6M", "2.00G"]);
         let spans = [250, 59_999, 200_000, 3_600_000, 90_000_000, 9_000_000_000].map(Duration::from_millis);
         assert_eq!(spans.map(age), ["250ms", "59.9s", "3m20s", "1h00m", "1d01h", "104d"]);
     }

@@ -1,0 +1,54 @@
+//! The statistics for people.
+
+use std::io::{self, Write};
+
+use quoit::{Stats, Store};
+
+use super::{Row, TOTALS, messages};
+use crate::output::Output;
+use crate::settings::Settings;
+use crate::terminal::{count, escape};
+use crate::units::{show_duration, show_size};
+
+pub fn write(out: &mut Output, store: &Store, total: &Stats, rows: &[Row]) -> io::Result<()> {
+    let width = rows.iter().map(|row| escape(row.0.name()).chars().count()).fold("queue".len(), usize::max);
+    let mut table = |heading: &str, cells: &dyn Fn(&Row) -> String| {
+        writeln!(out, "{:width$}  {heading}", "queue")?;
+        rows.iter().try_for_each(|row| writeln!(out, "{:width$}  {}", escape(row.0.name()), cells(row)))?;
+        writeln!(out)
+    };
+    table("   ready   delayed  in-flight      dead  oldest ready", &|(_, stats)| {
+        let (Stats { ready, delayed, in_flight, dead, .. }, oldest) = (stats, stats.oldest_ready);
+        format!("{ready:8}  {delayed:8}  {in_flight:9}  {dead:8}  {}", oldest.map_or("-".into(), show_duration))
+    })?;
+    table(&TOTALS.map(|total| format!("{:>10}", total.name)).join(" "), &|(_, stats)| {
+        TOTALS.map(|total| format!("{:10}", (total.of)(stats))).join(" ")
+    })?;
+    table("settings", &|(queue, _)| Settings::of(queue).describe())?;
+    usage(out, store, total)
+}
+
+fn usage(out: &mut Output, store: &Store, total: &Stats) -> io::Result<()> {
+    let (used, messages) = (total.slots_used, messages(total));
+    write!(out, "capacity {}, used {used}", total.capacity)?;
+    if used != messages {
+        write!(out, " ({}, {}", count(messages, "message"), count(total.results, "unread result"))?;
+        write!(out, ", {} being pushed)", used.saturating_sub(messages + total.results))?;
+    }
+    let [slot, heap, heap_used] = [store.slot_size(), store.heap_size(), total.heap_used].map(show_size);
+    write!(out, "; slots of {slot}, heap of {heap} with {heap_used} used")?;
+    if total.damaged != 0 {
+        write!(out, "; {} damaged", total.damaged)?;
+    }
+    write!(
+        out,
+        "\npeers {}, used {}; file of {}",
+        store.peers(),
+        total.peers_used,
+        show_size(store.file_size() as usize)
+    )?;
+    if let Some(most) = store.max_size() {
+        write!(out, ", which may grow to {}", show_size(most as usize))?;
+    }
+    writeln!(out, "; format {}", total.format)
+}
