@@ -99,8 +99,7 @@ impl Resize {
         }
         if grows {
             if last.capacity() != arena.now().capacity() {
-                // All the slots that the store has had come within reach.
-                arena.slots().scrub(arena.reach().end()..arena.now().capacity());
+                arena.slots().scrub_rest();
             }
             // Room for all of it comes first, so that a full filesystem changes no size.
             regions.reserve(words).map_err(fail)?;
@@ -157,6 +156,9 @@ pub(crate) fn double(
 ) -> Result<bool> {
     let (regions, old) = (arena.regions(), seen.size(dimension));
     let mut size = allowed(arena, dimension, old + old.max(least));
+    if size > old && dimension == Dimension::Capacity {
+        arena.slots().scrub_rest();
+    }
     while size > old {
         match regions.grow(actor, dimension, size, (regions.max_size() / 8) as usize) {
             Ok(true) => {
@@ -180,7 +182,7 @@ pub(crate) fn make_room(arena: &Arena<Mapped>, actor: u16, (slots, bytes): (usiz
     let (seen, plain) = (arena.now(), Admission::push(1));
     if bytes != 0 && !arena.heap().has_room_for(bytes, plain) {
         double(arena, actor, seen, (Dimension::Blocks, arena.geo.blocks_for(bytes) as u64))
-    } else if slots > 1 || (slots == 1 && !arena.slots().has_one_for(plain)) {
+    } else if slots != 0 && !arena.slots().has_free(slots) {
         double(arena, actor, seen, (Dimension::Capacity, slots as u64))
     } else {
         Ok(true)

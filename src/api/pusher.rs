@@ -298,7 +298,7 @@ impl Pusher {
                     Err(again) => fault = again,
                 }
             }
-            let (Fault::Full | Fault::Limit, Patience::Until(timeout), false) =
+            let (Fault::Full | Fault::Limit(_), Patience::Until(timeout), false) =
                 (fault, patience.left(&mut since), policy.drops_oldest)
             else {
                 if fault == Fault::Full && !policy.drops_oldest && self.is_polled.load(Ordering::Relaxed) {
@@ -346,7 +346,7 @@ impl Pusher {
             None => look(wait).transpose(),
             Some(limit) if fault == Fault::Full => waits.sleep(number, wait, limit, |wait| look(wait).transpose()),
             // A queue's limit is no reason for the producers of other queues to wait.
-            Some(limit) => arena.conditions().sleep(&[Condition::ROOM], limit, || look(wait).transpose()),
+            Some(limit) => waits.sleep_at_limit(limit, || look(wait).transpose()),
         });
         match room {
             Err(Error::TimedOut) if timeout != Some(Duration::ZERO) => waits.time_out(number, wait),

@@ -31,8 +31,8 @@ pub(crate) struct Remedy {
     growths: u32,
     /// Whether dropping is known to free enough of the heap.
     is_worthwhile: bool,
-    /// Its place among the messages of the queue that it last dropped from.
-    cursor: Option<(QueueId, Box<Cursor>)>,
+    /// Its place among the messages of the queue that it last dropped from, and whether that was for room in the store.
+    cursor: Option<((QueueId, bool), Box<Cursor>)>,
 }
 
 impl Remedy {
@@ -60,32 +60,35 @@ impl Remedy {
             }
         }
         let drops = |&id: &QueueId| arena.gates().of(id).is_ok_and(|gate| gate.intake.drops_oldest && !gate.closed);
-        // A queue that lacks the room for all of its messages, and whether it could ever have that.
-        let too_full = |&id: &QueueId| {
-            let limit = Some(arena.gates().get(id.number).intake.limit).filter(|&limit| limit != 0)?;
-            let under = limit.saturating_sub(targets.iter().filter(|&&other| other == id).count() as u32 - 1);
-            (under == 0 || arena.totals().is_full(id.number, under)).then_some((id, under != 0))
-        };
         match fault {
-            Fault::Limit => match targets.iter().find_map(too_full) {
-                Some((id, could_fit)) => could_fit && drops(&id) && self.drop_one(arena, actor, id),
-                // Room has just appeared.
-                None => targets.iter().any(drops),
-            },
+            Fault::Limit(queue) => {
+                let mut coming = targets.iter().copied().filter(|id| id.number == queue);
+                let Some(id) = coming.next().filter(drops) else { return false };
+                let (limit, others) = (arena.gates().get(queue).intake.limit, coming.count() as u32);
+                // Room may have just appeared.
+                let has_room = || !arena.totals().is_full(queue, limit - others);
+                limit == 0 || (others < limit && (has_room() || self.drop_one(arena, actor, (id, false))))
+            }
             Fault::Full if need.0 != 0 => targets.iter().copied().filter(drops).any(|id| {
                 self.is_worthwhile = self.is_worthwhile || need.1 == 0 || would_free(arena, id.number, need.1);
-                self.is_worthwhile && self.drop_one(arena, actor, id)
+                self.is_worthwhile && self.drop_one(arena, actor, (id, true))
             }),
             _ => false,
         }
     }
 
-    fn drop_one(&mut self, arena: &Arena<Mapped>, actor: &mut Actor, id: QueueId) -> bool {
-        self.cursor.take_if(|(its, _)| *its != id);
-        let (_, cursor) =
-            self.cursor.get_or_insert_with(|| (id, Box::new(arena.cursors().open_in(id.number, Order::Dropping))));
+    fn drop_one(&mut self, arena: &Arena<Mapped>, actor: &mut Actor, aim @ (id, for_room): (QueueId, bool)) -> bool {
+        self.cursor.take_if(|(its, _)| *its != aim);
+        let (was_open, open) =
+            (self.cursor.is_some(), || Box::new(arena.cursors().open_in(id.number, Order::Dropping)));
+        let (_, cursor) = self.cursor.get_or_insert_with(|| (aim, open()));
         // Asked after the cursor is made, which so belongs to this queue and no later one.
-        arena.gates().of(id).is_ok() && arena.management().drop_oldest(actor, cursor)
+        if arena.gates().of(id).is_ok() && arena.management().drop_oldest(actor, cursor, for_room) {
+            return true;
+        }
+        // It may have passed messages whose tickets have since gone.
+        self.cursor = None;
+        was_open && self.drop_one(arena, actor, aim)
     }
 }
 
@@ -93,7 +96,8 @@ impl Remedy {
 fn would_free(arena: &Arena<Mapped>, queue: u16, bytes: usize) -> bool {
     let general = arena.now().sizes().blocks as usize;
     let mut lacking = (arena.geo.blocks_for(bytes) + arena.heap().used()).saturating_sub(general);
-    let mut ready = arena.states().all().filter(|found| Status::of(found.1) == Some((queue, Status::Ready)));
+    let ready = arena.states().all().filter(|found| Status::of(found.1) == Some((queue, Status::Ready)));
+    let mut ready = ready.filter(|found| !arena.rows().has_ticket(found.0));
     lacking == 0
         || ready.any(|(slot, _)| {
             let runs = arena.attachments().content_blocks(slot, &arena.headers().get(slot)).unwrap_or_default();

@@ -12,6 +12,7 @@ use crate::engine::Fault;
 use crate::engine::ops::claim::{Claim, Route, Settlement};
 use crate::engine::ops::commit::{Fate, Output};
 use crate::engine::parts::actor::Actor;
+use crate::engine::parts::attachments::OVERHEAD;
 use crate::engine::parts::contents::Content;
 use crate::error::{Error, Result};
 use crate::format::extension;
@@ -179,7 +180,14 @@ impl Transaction {
         let input_is_persistent = input.is_persistent();
         let targets: Vec<_> =
             outputs.iter().map(|output| output.queue).chain(self.forward.iter().map(Queue::id)).collect();
-        let (mut remedy, bytes) = (Remedy::default(), if size > arena.geo.inline_bytes() { size } else { 0 });
+        let lengths = outputs.iter().map(|output| output.content.body.len() + output.content.extension.len());
+        let attachment = match &fate {
+            Fate::Finish(result) => result.filter(|result| !result.is_empty()).map(<[u8]>::len),
+            Fate::Settle(settlement) => settlement.update.map(|update| update.body.len() + update.extension.len()),
+        };
+        let in_heap = lengths.filter(|&len| len > arena.geo.inline_bytes()).chain(attachment.map(|len| len + OVERHEAD));
+        let blocks: usize = in_heap.map(|len| arena.geo.blocks_for(len)).sum();
+        let (mut remedy, bytes) = (Remedy::default(), blocks * arena.geo.sizes().block_size as usize);
         let mut committed = loop {
             match arena.commits().attempt_within(actor, &held, &fate, &outputs, &mut rooms, self.overdraws) {
                 Err(fault) if remedy.apply(arena, actor, fault, &targets, (outputs.len(), bytes)) => {}
@@ -188,7 +196,7 @@ impl Transaction {
         };
         let too_many = self.outputs.iter().map(|output| &output.0).find(|queue| {
             let count = || targets.iter().filter(|&&target| target == queue.id()).count();
-            committed == Err(Fault::Limit) && queue.limit().is_some_and(|limit| count() > limit)
+            matches!(committed, Err(Fault::Limit(_))) && queue.limit().is_some_and(|limit| count() > limit)
         });
         if too_many.is_some() {
             committed = Err(Fault::TooLarge);

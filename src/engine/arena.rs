@@ -9,8 +9,8 @@ use crate::format::geometry::Geometry;
 pub enum Fault {
     /// There is no free slot, or there are too few free blocks.
     Full,
-    /// The queue holds as many messages as its limit allows.
-    Limit,
+    /// The queue in this entry holds as many messages as its limit allows.
+    Limit(u16),
     /// The queue in this entry is closed.
     Closed(u16),
     /// The queue that was in this entry has been deleted.

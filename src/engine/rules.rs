@@ -151,6 +151,8 @@ pub enum Rule {
     TakerChecksGeneration,
     /// A recount corrects the totals only if nobody is between a change and its count.
     RecountWhenStill,
+    /// What has been forwarded out of a queue is on the disk before the queue is deleted.
+    SyncDepartures,
     /// A queue is on the disk before it is opened.
     SyncQueue,
     /// A persistent push syncs before it returns.

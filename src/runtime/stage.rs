@@ -181,7 +181,7 @@ impl Stage {
             }
             Verdict::Next | Verdict::Retry => {
                 let note = note.unwrap_or_else(|| format!("a step of {:?} asked for a retry", self.processor.name));
-                self.retry(delivery, &note)?;
+                self.retry(delivery, &note, gate)?;
                 return Ok(Err(mishap.unwrap_or_else(|| Mishap::Error(note.into()))));
             }
             Verdict::Postpone(delay) => delivery.defer(delay)?,
@@ -303,7 +303,7 @@ impl Stage {
         Error::Stopped
     }
 
-    fn retry(&self, delivery: Delivery<'_>, note: &str) -> Result<()> {
+    fn retry(&self, mut delivery: Delivery<'_>, note: &str, gate: &Gate) -> Result<()> {
         let (id, failures) = (delivery.id(), delivery.requeue_count());
         let Processor { schedule, on_exhausted, .. } = &self.processor;
         let delay = match schedule {
@@ -316,7 +316,13 @@ impl Stage {
         };
         match (delay, on_exhausted, schedule) {
             (None, Some(to), _) => {
-                _ = delivery.commit(Transaction::new().forward(self.common.directory.find(to)?).set_note(note))?;
+                let mut transaction = Transaction::new();
+                transaction.forward(self.common.directory.find(to)?).set_note(note);
+                let demand = Demand { outputs: 0, bytes: 0, is_outsize: false, was_shelved: false };
+                match self.commit(&mut delivery, transaction, demand, gate) {
+                    Err(Error::Stopped) if !delivery.is_settled() => return delivery.release(),
+                    committed => committed?,
+                }
             }
             (_, _, None) => delivery.retry(note)?,
             (Some(delay), _, Some(_)) => delivery.retry_after(delay, note)?,

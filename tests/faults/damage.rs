@@ -160,3 +160,11 @@ fn a_consumer_at_full_speed_still_finds_damage_in_a_run_that_lay_in_the_closed_s
     assert!(drain(&queue).into_iter().eq(expected));
     assert_eq!(queue.stats().unwrap().damaged, 1);
 }
+
+#[test]
+fn a_reader_that_cannot_rebuild_survives_a_word_that_names_no_queue() {
+    let (scratch, geometry, slot) = closed_store("middle".into());
+    flip(&scratch.path, geometry.front(slot), 512 << 49);
+    let store = Store::options().read_only(true).open(&scratch.path).unwrap();
+    assert_eq!(store.messages().unwrap().map(|message| text(&message)).collect::<Vec<_>>(), ["first", "last"]);
+}

@@ -202,3 +202,13 @@ fn prefault_covers_what_comes_later() {
     let resident = |mapping: &str| mapping.split("Rss:").nth(1)?.split_whitespace().next()?.parse::<u64>().ok();
     assert_eq!(maps.split(name).skip(1).filter_map(resident).max(), Some(file_size(&scratch.path) >> 10));
 }
+
+#[test]
+fn a_commit_of_many_small_outputs_grows_the_heap_and_not_the_capacity() {
+    let (_scratch, queue) = fresh_with(small(2048).heap(300 << 10).max_size(1 << 30), quoit::QueueOptions::new());
+    push_all(&queue, ["input"]);
+    let mut transaction = quoit::Transaction::new();
+    (0..1000).for_each(|_| _ = transaction.push(&queue, &[7; 200]));
+    take(&queue.consumer("worker").unwrap()).commit(&transaction).unwrap();
+    assert_eq!((queue.store().capacity(), queue.ready().unwrap()), (2048, 1000));
+}

@@ -253,3 +253,40 @@ fn the_statistics_say_that_unread_results_hold_the_room() {
     drop(tickets);
     assert_eq!(usage(), (0, 0, 0));
 }
+
+#[test]
+fn a_message_whose_ticket_would_keep_its_slot_is_not_dropped_for_room() {
+    let (_scratch, queue) = fresh_with(small(3), dropping());
+    let mut producer = queue.producer().unwrap();
+    let mut tickets = Vec::from(["a", "b"].map(|body| producer.submit(body).unwrap()));
+    producer.push("c").unwrap();
+    tickets.push(producer.submit("d").unwrap());
+    assert_error!(producer.push("e"), Error::Full);
+    assert_eq!(listed(&queue, State::Ready), ["a", "b", "d"]);
+    drop(tickets);
+    producer.push("e").unwrap();
+    assert_eq!(drain(&queue), ["b", "d", "e"]);
+}
+
+#[test]
+fn a_commit_drops_only_from_the_queue_that_refuses_it() {
+    let (_scratch, queue) = fresh_with(small(8), dropping().limit(2));
+    let other = queue.store().create_queue_with("other", dropping().limit(1)).unwrap();
+    push_all(&queue, ["input", "stays"]);
+    push_all(&other, ["goes"]);
+    let consumer = queue.consumer("worker").unwrap();
+    take(&consumer).commit(Transaction::new().push(&queue, "a").push(&other, "b")).unwrap();
+    assert_eq!((drain(&queue), drain(&other)), (vec!["stays".into(), "a".into()], vec!["b".to_string()]));
+}
+
+#[test]
+fn a_limit_holds_in_the_entry_of_a_deleted_queue() {
+    let (_scratch, queue) = fresh(64);
+    for limit in [9, 3] {
+        let passing = queue.store().create_queue_with("passing", QueueOptions::new().limit(limit)).unwrap();
+        queue.store().maintain().unwrap();
+        let mut producer = passing.producer().unwrap();
+        assert_eq!((0..).find(|_| producer.try_push("").is_err()), Some(limit));
+        passing.force_delete().unwrap();
+    }
+}

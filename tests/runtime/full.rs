@@ -147,7 +147,7 @@ fn a_stop_releases_a_message_that_waits_for_room() {
     let (tell, told) = std::sync::mpsc::channel();
     let pipeline = Pipeline::new().processor(spreader("first", "out", 10, 1, &Arc::default())).queue("out");
     let running = pipeline.log(move |line| _ = tell.send(line.to_owned())).start(&store).unwrap();
-    assert!(told.recv_timeout(PATIENCE).unwrap().ends_with("waits for room: the store is full"));
+    assert!(told.recv_timeout(PATIENCE).unwrap().contains("waits for room: 64 of the store's 64 slots are in use"));
     drop(running);
     let left: Vec<_> = input.list(State::Ready).unwrap().collect();
     assert!(left.iter().all(|message| message.requeue_count() == 0));
@@ -178,4 +178,25 @@ fn a_step_for_whose_outputs_nothing_can_make_room_stops_the_pipeline_with_the_ca
     assert!(runs.load(Ordering::Relaxed) <= filled, "a step ran again");
     let stats = store.stats().unwrap();
     assert_eq!((stats.ready + stats.delayed, stats.dead), (filled, 0));
+}
+
+#[test]
+fn an_exhausted_message_waits_for_its_next_queue_and_does_not_run_again() {
+    let (_dir, store) = store_with(Store::options().capacity(64));
+    let input = store.create_queue_with("in", quoit::QueueOptions::new().max_attempts(1)).unwrap();
+    let errors = store.create_queue("errors").unwrap();
+    errors.close().unwrap();
+    push_all(&input, ["job"]);
+    let (runs, (tell, told)) = (Arc::new(AtomicUsize::new(0)), std::sync::mpsc::channel());
+    let counted = runs.clone();
+    let failing = Processor::new("in").on_exhausted("errors").step(move |_| {
+        counted.fetch_add(1, Ordering::Relaxed);
+        Err("down".into())
+    });
+    let pipeline = Pipeline::new().processor(failing).queue("errors");
+    let _running = pipeline.log(move |line| _ = tell.send(line.to_owned())).start(&store).unwrap();
+    assert!(told.recv_timeout(PATIENCE).unwrap().contains("waits, since"));
+    errors.reopen().unwrap();
+    eventually("it has moved", || errors.ready().unwrap() == 1);
+    assert_eq!(runs.load(Ordering::Relaxed), 1);
 }

@@ -49,8 +49,14 @@ impl<M: Machine> Management<'_, M> {
     }
 
     /// Drops the next ready message of a cursor in [that order](crate::engine::parts::parked::Order::Dropping), if there is one.
-    pub fn drop_oldest(self, actor: &mut Actor, cursor: &mut Cursor) -> bool {
+    /// If that is `for_room`, it passes those whose room a ticket would keep.
+    pub fn drop_oldest(self, actor: &mut Actor, cursor: &mut Cursor, for_room: bool) -> bool {
         while let Some(candidate) = self.arena.pins().pin_next(actor, cursor) {
+            if for_room && self.arena.rows().has_ticket(candidate.slot) {
+                self.arena.slots().unpin(actor, candidate.slot);
+                self.arena.cursors().skip(cursor, candidate);
+                continue;
+            }
             let is_there = |state: State| state.word() == candidate.word;
             let is_dropped = self.end(actor, candidate.slot, Ending::Dropped, is_there);
             self.arena.slots().unpin(actor, candidate.slot);

@@ -142,16 +142,20 @@ impl<M: Machine> Queues<'_, M> {
     pub fn delete(self, actor: u16, id: QueueId, force: bool) -> Edited<bool> {
         let (gates, queue) = (self.arena.gates(), id.number);
         self.edit(actor, id, |gate| {
+            // The disk may still show a message here that has been forwarded. It would go with the queue.
+            let sync_departures = || self.arena.disk().sync_if(true, actor, Rule::SyncDepartures);
             if force {
+                sync_departures()?;
                 self.change_gate(queue, |gate| gate.in_phase(Phase::Deleted));
                 self.enforce(queue);
             } else {
                 self.change_gate(queue, |gate| gate.in_phase(Phase::Ending));
                 self.enforce(queue);
                 let is_empty = self.is_without(actor, queue, &mut 0, |_| true);
-                let phase = if is_empty { Phase::Deleted } else { Phase::Open };
-                if !gates.swap(queue, gate.in_phase(Phase::Ending), gate.in_phase(phase)) || !is_empty {
-                    return Ok(false);
+                let synced = if is_empty { sync_departures() } else { Ok(()) };
+                let phase = if is_empty && synced.is_ok() { Phase::Deleted } else { Phase::Open };
+                if !gates.swap(queue, gate.in_phase(Phase::Ending), gate.in_phase(phase)) || phase == Phase::Open {
+                    return synced.map(|()| false);
                 }
             }
             self.wake_all(queue);

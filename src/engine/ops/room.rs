@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use crate::engine::Machine;
+use crate::engine::machine::Barrier;
 use crate::engine::parts::conditions::Condition;
 use crate::engine::parts::slots::Admission;
 use crate::engine::parts::turns::{LONGEST_BAR, Lack, Line, Turn};
@@ -201,6 +202,15 @@ impl<M: Machine> Waits<'_, M> {
             wait.suspect = suspect.filter(|suspect| suspect.0 == turn).or(Some((turn, now)));
         }
         wait.suspect.is_none_or(|(_, since)| now < since + GRACE)
+    }
+
+    /// Sleeps for at most `limit` while a queue is at its limit, unless `look` finds something first. It takes no turn.
+    pub fn sleep_at_limit<T>(self, limit: Duration, look: impl FnOnce() -> Option<T>) -> Option<T> {
+        self.arena.conditions().sleep(&[Condition::ROOM], limit, || {
+            // A finisher has no barrier between its count and its look for sleepers.
+            self.arena.mem.heavy_barrier(Barrier::Sleep);
+            look()
+        })
     }
 
     /// Sleeps for at most `limit`, unless `look` finds something first. That calls [`Waits::may_fit`].

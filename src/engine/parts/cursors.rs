@@ -344,11 +344,13 @@ impl<'a, M: Machine> Cursors<'a, M> {
             if cursor.parked.empty_at() == version {
                 return head;
             }
+            let best = parked.best(&mut cursor.parked, version);
             let id = QueueId { number: cursor.queue, generation: cursor.generation };
             if self.arena.gates().of(id).is_err() && self.arena.obeys(Rule::TakerChecksGeneration) {
+                cursor.parked.forget();
                 return None;
             }
-            let Some(entry) = parked.best(&mut cursor.parked, version) else { return head };
+            let Some(entry) = best else { return head };
             let (place, order) = (cursor.parked.place(entry), cursor.parked.order());
             let passed = place.level == PROMOTED || place.rank < cursor.position(place.level);
             let level = head.map_or(0, |head| Place::decode(head.word.0).level);

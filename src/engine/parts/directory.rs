@@ -182,6 +182,10 @@ impl<'a, M: Machine> Directory<'a, M> {
             Some(self.arena.gates().get(queue)).filter(|gate| matches!(gate.phase, Phase::Free | Phase::Claimed))
         };
         for queue in self.numbers().filter(|&queue| vacancy(queue).is_some()) {
+            // A rival may have made it meanwhile, and an area is never given back.
+            if !self.areas().contains(&queue) && self.called(name).any(|found| found.1.phase != Phase::Claimed) {
+                return Ok(());
+            }
             self.arena.regions().make_area(actor, queue).map_err(Unmade::File)?;
             let fill = || Some(self.fill(actor, queue, vacancy(queue)?, (name, terms)));
             if let Some(filled) = self.arena.intents().edit(actor, queue, fill).flatten() {
@@ -216,7 +220,7 @@ impl<'a, M: Machine> Directory<'a, M> {
         self.amend(queue, terms);
         self.prepare_waits(queue, terms.waits);
         self.switch_waits(queue);
-        self.arena.totals().begin(queue);
+        self.arena.totals().begin(queue, self.arena.gates().get(queue).generation > 1);
     }
 
     fn rename(self, queue: u16, name: &str) {

@@ -72,7 +72,7 @@ impl<M: Machine> Gates<'_, M> {
         match self.of(id)? {
             Gate { closed: true, .. } => Err(Fault::Closed(id.number)),
             Gate { intake, .. } if intake.limit != 0 && self.arena.totals().is_full(id.number, intake.limit) => {
-                Err(Fault::Limit)
+                Err(Fault::Limit(id.number))
             }
             gate => Ok(gate),
         }
@@ -92,7 +92,7 @@ impl<M: Machine> Gates<'_, M> {
             limit if self.arena.totals().admit(id.number, limit + u32::from(replaces)) => {
                 Ok(Pass { counted_in: Some(id.number) })
             }
-            _ => Err(Fault::Limit),
+            _ => Err(Fault::Limit(id.number)),
         }
     }
 

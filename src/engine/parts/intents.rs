@@ -17,7 +17,7 @@ pub enum Intent {
     Edit(u16),
     /// It may be forwarding a message to this queue.
     Forward(u16),
-    /// It serves timers. Otherwise its pins are tickets.
+    /// It serves timers or ends a lease. Otherwise its pins are tickets.
     Sweep,
 }
 

@@ -119,6 +119,11 @@ impl View {
         self.empty_at
     }
 
+    /// Makes it no longer known to be empty.
+    pub(super) fn forget(&mut self) {
+        self.empty_at = self.version.wrapping_sub(1);
+    }
+
     /// Forgets the best entry.
     pub(super) fn pop(&mut self) {
         self.best.pop();
@@ -261,7 +266,8 @@ impl<M: Machine> Parked<'_, M> {
 
     /// `place` with all 64 bits of its rank, taken from the counter that the rank came from.
     pub fn widen(self, place: Place) -> Place {
-        let near = match place.in_ring() {
+        // A reader that cannot rebuild may meet a damaged word.
+        let near = match place.in_ring() && place.queue < self.arena.regions().areas() {
             true => self.arena.mem.load(self.arena.geo.tail_hint(place.queue, place.level), Pair::Relaxed),
             false => self.arena.headers().last_stamp(),
         };

@@ -73,10 +73,19 @@ impl<'a, M: Machine> Rows<'a, M> {
         actor.uses_once(slot) && self.users(slot).all(|user| user == actor.number())
     }
 
-    /// The same, but for tickets. Those are the pins of a store's even actor, which never reads a body.
+    /// The same, but for tickets.
     pub fn is_only_reader(self, actor: &Actor, slot: u32) -> bool {
-        let holds_tickets = |user: u16| user.is_multiple_of(2) && self.arena.peers().has_role(user / 2, Role::Store);
-        actor.uses_once(slot) && self.users(slot).all(|user| user == actor.number() || holds_tickets(user))
+        actor.uses_once(slot) && self.users(slot).all(|user| user == actor.number() || self.holds_tickets(user))
+    }
+
+    /// Whether a ticket waits for `slot`.
+    pub fn has_ticket(self, slot: u32) -> bool {
+        self.users(slot).any(|user| self.holds_tickets(user))
+    }
+
+    /// Tickets are the pins of a store's even actor, which never reads a body.
+    pub fn holds_tickets(self, actor: u16) -> bool {
+        actor.is_multiple_of(2) && self.arena.peers().has_role(actor / 2, Role::Store)
     }
 
     /// The slots whose bits `actor` has.

@@ -273,7 +273,7 @@ impl<'a, M: Machine> Slots<'a, M> {
     }
 
     /// Undoes any damage to slots that are about to come within reach, since no opener has checked them.
-    pub fn scrub(self, slots: Range<u32>) {
+    fn scrub(self, slots: Range<u32>) {
         let (geo, states) = (&self.arena.geo, self.arena.states());
         for slot in slots.clone().filter(|&slot| slot >= Sizes::WINDOW as u32) {
             let word = states.word(slot);
@@ -287,6 +287,11 @@ impl<'a, M: Machine> Slots<'a, M> {
                 self.hint_vacancy(geo.slot(slot), Swap::Locked);
             }
         }
+    }
+
+    /// Does that before the capacity grows, which brings all the slots that the store has had within reach.
+    pub fn scrub_rest(self) {
+        self.scrub(self.arena.reach().end()..self.arena.now().capacity());
     }
 
     fn claim_among(self, actor: &Actor, mut slots: Range<u32>) -> Option<u32> {
@@ -306,6 +311,12 @@ impl<'a, M: Machine> Slots<'a, M> {
         let admitted = || !self.arena.flags().is_raised(Flag::SlotDebt) || self.admits(admission);
         (self.candidates().any(|slot| self.is_vacant(slot)) && admitted())
             || (admission.urgent && self.urgent().any(|slot| self.is_vacant(slot)))
+    }
+
+    /// Whether `count` slots are free, beyond the whole reserve.
+    pub fn has_free(self, count: usize) -> bool {
+        let mut free = self.spare().chain(self.candidates()).filter(|&slot| self.is_vacant(slot));
+        free.nth(self.spare().len() + count - 1).is_some()
     }
 
     /// Whether more slots are free than `admission` must leave.

@@ -169,10 +169,18 @@ impl<M: Machine> Totals<'_, M> {
     }
 
     /// Starts a new queue's totals from zero. No counter is cleared, since a paused peer may yet store to its own.
-    pub(super) fn begin(self, queue: u16) {
-        self.arena.mem.store_many(self.at(queue, area::BASELINES), self.all_time(queue));
-        self.arena.mem.store_many(self.at(queue, area::ADMITTED), [0; 2]);
-        self.settle(queue, self.doubts());
+    /// So they are in doubt if the area has had another queue.
+    pub(super) fn begin(self, queue: u16, is_reused: bool) {
+        let baselines = self.all_time(queue);
+        self.arena.mem.store_many(self.at(queue, area::BASELINES), baselines);
+        self.begin_admitting(queue);
+        if is_reused { self.doubt(queue) } else { self.settle(queue, self.doubts()) }
+    }
+
+    /// How many messages left the earlier queues of an area. The words for a limit count on from that, so a store that
+    /// was meant for one of those is only too low.
+    pub fn left_before(self, queue: u16) -> u64 {
+        Figures(self.arena.mem.load_many(self.at(queue, area::BASELINES))).left()
     }
 
     /// Whether a queue that has let so many in has `limit` or more.
@@ -180,7 +188,7 @@ impl<M: Machine> Totals<'_, M> {
         let (mem, at) = (&self.arena.mem, self.at(queue, area::LEFT));
         let is_full = |left: u64| admitted.wrapping_sub(left) as i64 >= limit.into();
         is_full(mem.load(at, Pair::Relaxed)) && {
-            let left = self.figures(queue).left();
+            let left = Figures(self.all_time(queue)).left();
             // A late store only lowers it, which costs others this sum.
             put(mem, at, left);
             is_full(left)
@@ -221,8 +229,9 @@ impl<M: Machine> Totals<'_, M> {
 
     /// Puts that count in step with the totals, for a queue that is getting a limit.
     pub fn begin_admitting(self, queue: u16) {
-        let figures = self.figures(queue);
-        self.arena.mem.store_many(self.at(queue, area::ADMITTED), [figures.entered(), figures.left()]);
+        let (figures, before) = (self.figures(queue), self.left_before(queue));
+        let counts = [figures.entered(), figures.left()].map(|count| count.wrapping_add(before));
+        self.arena.mem.store_many(self.at(queue, area::ADMITTED), counts);
     }
 
     /// How many doubts there have been.

@@ -8,7 +8,6 @@ use crate::engine::machine::Barrier;
 use crate::engine::parts::conditions::Condition;
 use crate::engine::parts::totals::{Figures, Total};
 use crate::engine::rules::Rule;
-use crate::format::directory::Role;
 use crate::format::gate::QueueId;
 use crate::format::word::State;
 
@@ -89,11 +88,10 @@ impl<M: Machine> Recounts<'_, M> {
     /// Whether an actor owes no count: it only holds messages, fills slots, or keeps tickets.
     fn is_between_steps(self, actor: u16) -> bool {
         let arena = self.arena;
-        let keeps_tickets = actor.is_multiple_of(2) && arena.peers().has_role(actor / 2, Role::Store);
         let is_at_rest = |slot| matches!(arena.states().get(slot), State::Held { actor: owner, .. } | State::Writing { actor: owner, .. } if owner == actor);
         !arena.solo().has_mark(actor)
             && !arena.intents().has_any(actor)
-            && (keeps_tickets || arena.rows().slots_of(actor).all(is_at_rest))
+            && (arena.rows().holds_tickets(actor) || arena.rows().slots_of(actor).all(is_at_rest))
     }
 
     /// `doubts` is the count that this settles, if everyone stood still.
@@ -106,7 +104,8 @@ impl<M: Machine> Recounts<'_, M> {
         if doubts.is_some() {
             totals.add(queue, Total::Aside, found.aside.wrapping_sub(figures.get(Total::Aside) as i64));
         }
-        let right = figures.left().wrapping_add_signed(surplus.max(0).wrapping_add(found.present + found.coming));
+        let right = totals.left_before(queue).wrapping_add(figures.left());
+        let right = right.wrapping_add_signed(surplus.max(0).wrapping_add(found.present + found.coming));
         let is_limited = gate.intake.limit != 0;
         if is_limited && admitted != right {
             if !totals.readmit(queue, admitted, right) {

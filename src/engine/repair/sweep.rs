@@ -47,11 +47,13 @@ impl<M: Machine> Sweeps<'_, M> {
             return;
         }
         let plan = take_back(actor.number(), queue);
+        arena.intents().begin(actor.number(), Intent::Sweep);
         arena.rows().enter(actor, slot);
         if arena.states().revoke(actor, slot, word, plan) {
             _ = arena.moves().carry_out(actor, slot, plan, Unrecorded::default());
         }
         arena.slots().unpin(actor, slot);
+        arena.intents().end(actor.number());
     }
 
     /// Releases delayed messages, and ends expired ones and old dead letters. It reads only the groups that have one due.

@@ -145,6 +145,7 @@ fn empty(store: &Store) -> Vec<u64> {
             "the totals are out"
         );
         assert_eq!(queue.ready().unwrap(), ready);
+        queue.reopen().unwrap();
         queue.requeue_all(State::Delayed).unwrap();
         queue.requeue_all(State::Dead).unwrap();
         serials.extend(drain_messages(&queue).iter().map(|message| worker::verify(message).0));
