@@ -1,13 +1,20 @@
-//! Clocks, in milliseconds. The C library reads them through the vDSO, with no system call.
+//! Clocks. Unless they say otherwise, they count milliseconds. The C library reads them through the vDSO, with no system call.
+
+use std::time::Duration;
+
+#[inline(always)]
+fn read(clock: libc::clockid_t) -> libc::timespec {
+    let mut time = std::mem::MaybeUninit::uninit();
+    // SAFETY: `time` is a valid place for the result. Every kernel has these clocks, so the call fills it.
+    unsafe {
+        libc::clock_gettime(clock, time.as_mut_ptr());
+        time.assume_init()
+    }
+}
 
 #[inline(always)]
 fn millis(clock: libc::clockid_t) -> u64 {
-    let mut time = std::mem::MaybeUninit::uninit();
-    // SAFETY: `time` is a valid place for the result. Every kernel has these clocks, so the call fills it.
-    let time = unsafe {
-        libc::clock_gettime(clock, time.as_mut_ptr());
-        time.assume_init()
-    };
+    let time = read(clock);
     // Linux does not let a clock be set before 1970.
     (time.tv_sec as u64).wrapping_mul(1000).wrapping_add(u64::from(time.tv_nsec as u32 / 1_000_000))
 }
@@ -28,4 +35,10 @@ pub fn wall_coarse() -> u64 {
 #[inline(always)]
 pub fn monotonic_coarse() -> u64 {
     millis(libc::CLOCK_MONOTONIC_COARSE)
+}
+
+/// Monotonic time, exactly.
+pub fn monotonic() -> Duration {
+    let time = read(libc::CLOCK_MONOTONIC);
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }

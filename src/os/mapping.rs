@@ -11,7 +11,6 @@ use std::time::Duration;
 use memmap2::{Advice, MmapOptions, MmapRaw};
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::futex;
-use rustix::time::{ClockId, clock_gettime};
 
 /// Words mapped beyond the end, so that a short run needs only its start checked.
 const SLACK: usize = 64;
@@ -162,14 +161,15 @@ impl Mapping {
 
     /// Sleeps while the low half of word `at` is `seen`. Every way of returning means "look again".
     pub fn wait(&self, at: usize, seen: u32, bits: u32, limit: Duration) {
-        let limit = futex::Timespec { tv_sec: limit.as_secs().min(3600) as i64, tv_nsec: limit.subsec_nanos().into() };
+        let timespec = |time: Duration| futex::Timespec { tv_sec: time.as_secs() as i64, tv_nsec: time.subsec_nanos().into() };
+        let limit = limit.min(Duration::from_secs(3600));
         _ = match NonZeroU32::new(bits).filter(|&bits| bits != NonZeroU32::MAX) {
             // This form takes the time at which to end.
             Some(bits) => {
-                let end = clock_gettime(ClockId::Monotonic) + limit;
+                let end = timespec(super::clock::monotonic() + limit);
                 futex::wait_bitset(self.futex(at), futex::Flags::empty(), seen, Some(&end), bits)
             }
-            None => futex::wait(self.futex(at), futex::Flags::empty(), seen, Some(&limit)),
+            None => futex::wait(self.futex(at), futex::Flags::empty(), seen, Some(&timespec(limit))),
         };
     }
 

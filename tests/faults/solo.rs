@@ -46,13 +46,25 @@ fn start() -> Option<(Scratch, Child)> {
     allowed.then_some((scratch, child))
 }
 
-/// How many instructions come before each that changes the file. The clock's code may shift them a little.
+/// Steps a child by one instruction, and on through any of the clock's. That code starts again whenever the clock ticks.
+fn stepper(child: &Child) -> impl Fn() -> bool {
+    let read = |name: &str| std::fs::read_to_string(format!("/proc/{}/{name}", child.pid())).unwrap();
+    let address = |text: &str| u64::from_str_radix(text.trim().trim_start_matches("0x"), 16).unwrap();
+    let maps = read("maps");
+    let range = maps.lines().find(|line| line.ends_with("[vdso]")).and_then(|line| line.split(' ').next()?.split_once('-'));
+    let clock = range.map_or(0..0, |(start, end)| address(start)..address(end));
+    let is_in_clock = move || clock.contains(&address(read("syscall").rsplit(' ').next().unwrap()));
+    move || std::iter::repeat_with(|| step(child)).find(|&goes_on| !goes_on || !is_in_clock()) == Some(true)
+}
+
+/// How many such steps come before each that changes the file.
 fn steps_before_stores(path: &Path, child: &Child) -> Vec<usize> {
     // SAFETY: the only writer is the child, which is stopped whenever the bytes are read.
     let file = unsafe { memmap2::Mmap::map(&std::fs::File::open(path).unwrap()).unwrap() };
     let (words, mut before) = (8 * geometry(path).event(0), Vec::new());
     let mut changed = |_: &usize| std::mem::replace(&mut before, file[..words].to_vec()) != before;
-    (0..).take_while(|_| step(child)).filter(&mut changed).collect()
+    let step = stepper(child);
+    (0..).take_while(|_| step()).filter(&mut changed).collect()
 }
 
 /// Runs `test` with a child that is paused before each of its stores in turn.
@@ -65,7 +77,7 @@ fn before_each_store(mut test: impl FnMut(&Queue, Child)) -> bool {
         let Some(&steps) = steps_before_stores(&scratch.path, &child).get(store) else { break };
         resume(&child);
         next_stop(&child);
-        if (0..steps).all(|_| step(&child)) {
+        if std::iter::repeat_with(stepper(&child)).take(steps).all(|goes_on| goes_on) {
             let queue = open_alone(&scratch.path);
             test(&queue, child);
             assert_all_room_is_back(&queue);

@@ -27,7 +27,7 @@
 // Bytes in an id as text, with its zero byte.
 #define QUOIT_ID_TEXT_SIZE 33
 
-// As a time-out: wait for as long as it takes. As a lease: none.
+// As a time-out: wait for as long as it takes. As a lease or a dead letter's stay: no end.
 #define QUOIT_FOREVER -1
 
 // As a time-out: give QUOIT_FULL or QUOIT_EMPTY rather than wait.
@@ -42,8 +42,8 @@
 // A blocked call only spins. This has the lowest latency, and needs a core to itself.
 #define QUOIT_IDLE_SPIN 2
 
-// A message's flag: its push returns only once it is on the disk. That is the default for a store on a disk, and
-// an error for one in memory.
+// A message's flag: its push returns only once it is on the disk. On a disk that is the default, unless the queue's
+// `persistence` says otherwise. In memory it is an error.
 #define QUOIT_MESSAGE_PERSISTENT 1
 
 // A message's flag: its body is stored compressed, if that makes it smaller. Receivers get the plain bytes.
@@ -67,11 +67,14 @@
 // A store's flag: start no housekeeping thread. Call quoit_store_maintain instead.
 #define QUOIT_STORE_NO_JANITOR 1
 
-// A store's flag: touch every page on opening, so that no later call waits for a first use.
+// A store's flag: touch every page on opening, and each that the file gains, so that no later call waits for a first use.
 #define QUOIT_STORE_PREFAULT 2
 
-// A store's flag: lock the file in memory. RLIMIT_MEMLOCK must allow that.
+// A store's flag: lock the file in memory, with whatever it gains. RLIMIT_MEMLOCK must allow that.
 #define QUOIT_STORE_MLOCK 4
+
+// As `max_size`: the file does not grow by itself.
+#define QUOIT_NO_GROWTH -2
 
 // A queue with ten priorities. This is the default.
 #define QUOIT_ORDER_PRIORITY 1
@@ -79,8 +82,18 @@
 // A queue in strict write order.
 #define QUOIT_ORDER_FIFO 2
 
-// As `max_attempts`: no limit.
+// As `max_attempts` or `limit`: no limit.
 #define QUOIT_UNLIMITED -1
+
+// A push that finds no room waits, or gives QUOIT_FULL. This is the default.
+#define QUOIT_WHEN_FULL_WAIT 1
+
+// A push that finds no room drops the queue's oldest ready message of the lowest priority, as often as it must. If that
+// cannot make room, it gives QUOIT_FULL at once, whatever its time-out. Promoted messages are never dropped.
+#define QUOIT_WHEN_FULL_DROP_OLDEST 2
+
+// A queue's flag: it is closed to pushes.
+#define QUOIT_QUEUE_CLOSED 1
 
 // The message was finished.
 #define QUOIT_OUTCOME_FINISHED 1
@@ -116,7 +129,7 @@ enum quoit_status
     QUOIT_OK = 0,
     // With QUOIT_NO_WAIT: there is no message, or no outcome yet.
     QUOIT_EMPTY = 1,
-    // There is no free slot, or no room in the heap.
+    // The queue is at its limit, there is no free slot, or there is no room in the heap.
     QUOIT_FULL = 2,
     // The time-out passed first.
     QUOIT_TIMED_OUT = 3,
@@ -172,6 +185,12 @@ enum quoit_status
     QUOIT_INTERNAL = 28,
     // The message would expire before it could be delivered, and was not pushed.
     QUOIT_EXPIRED = 29,
+    // The queue is closed to pushes. For a take, it has also drained.
+    QUOIT_CLOSED = 30,
+    // The handle's queue has been deleted. One that has its name now is another.
+    QUOIT_DELETED = 31,
+    // A queue that has messages is deleted only by force.
+    QUOIT_NOT_EMPTY = 32,
 };
 #ifndef __cplusplus
 #if __STDC_VERSION__ >= 202311L
@@ -204,7 +223,8 @@ typedef struct quoit_id {
     uint8_t bytes[16];
 } quoit_id;
 
-// How to make or open a store. The sizes and the mode matter only if the file is made.
+// How to make or open a store. An existing one grows to any capacity, heap, peers or `max_size` that is not zero and is
+// larger than its own. The slot size and the mode matter only if the file is made.
 typedef struct quoit_store_options {
     size_t size;
     // How many messages fit, in all queues and states together. The default is 16,384.
@@ -219,9 +239,41 @@ typedef struct quoit_store_options {
     uint32_t mode;
     // Any of QUOIT_STORE_*.
     uint32_t flags;
+    // The size in bytes up to which the file grows by itself when its slots, heap or peers run out. The default is
+    // QUOIT_NO_GROWTH.
+    int64_t max_size;
 } quoit_store_options;
 
+// A store's sizes now.
+typedef struct quoit_store_info {
+    size_t size;
+    size_t capacity;
+    size_t slot_size;
+    size_t heap;
+    size_t peers;
+    // A number of bytes, or QUOIT_NO_GROWTH.
+    int64_t max_size;
+    // Bytes that the store takes in its file.
+    uint64_t file_size;
+} quoit_store_info;
+
+// The sizes that quoit_store_resize is to give a store. Those that are zero stay as they are.
+typedef struct quoit_store_sizes {
+    size_t size;
+    // How many messages fit.
+    size_t capacity;
+    // Bytes in the heap.
+    size_t heap;
+    // How many stores, producers and consumers can be open on the file at once.
+    size_t peers;
+    // The size in bytes up to which the file grows by itself when it is full, or QUOIT_NO_GROWTH.
+    int64_t max_size;
+} quoit_store_sizes;
+
 // The sizes of a queue, or of a whole store. They are exact when nothing is moving.
+//
+// The totals, from `pushed` to `removed`, count from when a queue was made, and a store's are those of the queues that it
+// has. After a kill they can lack a message until the queue is next quiet.
 typedef struct quoit_stats {
     size_t size;
     size_t ready;
@@ -236,18 +288,54 @@ typedef struct quoit_stats {
     uint64_t oldest_ready_ms;
     // How many damaged messages the store has ever found.
     uint64_t damaged;
+    // Messages that have ever come in: pushed, committed or forwarded.
+    uint64_t pushed;
+    // Those that were finished, or forwarded to another queue.
+    uint64_t finished;
+    // Deliveries that ended in failure.
+    uint64_t failed;
+    // Messages whose time to live ran out, and dead letters whose stay did.
+    uint64_t expired;
+    // Messages that were dropped to make room.
+    uint64_t dropped;
+    // Messages that were removed.
+    uint64_t removed;
+    // The store's slots that are not free, whatever has them.
+    size_t slots_used;
+    // Those of them whose messages have ended, and whose results wait for their tickets to be closed.
+    size_t results;
+    // Bytes of the store's heap that are in use.
+    size_t heap_used;
+    // How many of the store's peers are in use.
+    size_t peers_used;
+    // The version of the file's format.
+    uint64_t format;
 } quoit_stats;
 
-// How a queue behaves. This is fixed when it is made: declaring it again with a setting that differs gives
-// QUOIT_CONFLICT, and a setting that is zero is not compared.
+// How a queue behaves. Give these when it is made, or to quoit_queue_set at any time.
+//
+// Declaring a queue again with a setting that differs gives QUOIT_CONFLICT, and a setting that is zero is not compared.
 typedef struct quoit_queue_options {
     size_t size;
-    // One of QUOIT_ORDER_*.
+    // One of QUOIT_ORDER_*. This alone cannot be changed later.
     uint32_t order;
     // The number of failures that makes a dead letter, or QUOIT_UNLIMITED. The default is 10.
     int32_t max_attempts;
     // How long a holder may stay silent before it loses the message. The default is QUOIT_FOREVER.
     int64_t lease_ms;
+    // The most messages that it holds in all states together. The default is QUOIT_UNLIMITED. It may be set below what
+    // the queue holds, which then takes nothing in until it has fewer.
+    int64_t limit;
+    // How long a dead letter stays, from when it died. The default is QUOIT_FOREVER.
+    int64_t keep_dead_ms;
+    // The waits of quoit_retry, as up to 16 items of [count*]amount[unit], such as "500ms,3*10s,1h". The last repeats
+    // until `max_attempts`. The default is "growing".
+    const char *retry;
+    // One of QUOIT_WHEN_FULL_*.
+    uint32_t when_full;
+    // What a push is if it does not say: QUOIT_MESSAGE_PERSISTENT or QUOIT_MESSAGE_TRANSIENT. The default is the first
+    // on a disk. In memory, that gives QUOIT_NOT_DURABLE.
+    uint32_t persistence;
 } quoit_queue_options;
 
 // Text from the library. `data` is NULL if there is none. A zero byte follows it, which `len` does not count.
@@ -257,7 +345,7 @@ typedef struct quoit_text {
     size_t len;
 } quoit_text;
 
-// A queue's settings.
+// A queue's settings now.
 typedef struct quoit_queue_info {
     size_t size;
     // It lasts as long as the handle.
@@ -270,6 +358,18 @@ typedef struct quoit_queue_info {
     int64_t lease_ms;
     // The largest body that can be pushed. Headers take from it.
     size_t max_body;
+    // A number, or QUOIT_UNLIMITED.
+    int64_t limit;
+    // A number, or QUOIT_FOREVER.
+    int64_t keep_dead_ms;
+    // One of QUOIT_WHEN_FULL_*.
+    uint32_t when_full;
+    // QUOIT_MESSAGE_PERSISTENT or QUOIT_MESSAGE_TRANSIENT.
+    uint32_t persistence;
+    // Any of QUOIT_QUEUE_*.
+    uint64_t flags;
+    // A schedule or "growing", with a zero byte. The longest schedule fits.
+    char retry[512];
 } quoit_queue_info;
 
 // How a producer behaves.
@@ -430,6 +530,9 @@ extern "C" {
 #endif // __cplusplus
 
 // The cause of this thread's last failed call. It is never NULL, and lasts until the thread's next call.
+//
+// After QUOIT_FULL, or a push that timed out, it says what is full now and what holds the room. The first call for that
+// text reads every slot, so a loop that only tries again should not ask.
 const char *quoit_last_error(void);
 
 // The library's release, such as "1.2.3".
@@ -466,7 +569,20 @@ quoit_status quoit_store_open_or_create(const char *path,
                                         const struct quoit_store_options *options,
                                         struct quoit_store **store);
 
-// The sizes of all queues together. It reads every slot.
+// A store's sizes, which follow its growth in any process.
+quoit_status quoit_store_describe(const struct quoit_store *store, struct quoit_store_info *info);
+
+// Makes the store larger while it is in use. Every other process follows by itself, and pointers into it stay valid.
+//
+// A size that is below the store's gives QUOIT_INVALID, and one that the filesystem has no room for QUOIT_NO_SPACE.
+// Neither changes anything. A store can grow 127 times, and each of its three sizes counts separately.
+quoit_status quoit_store_resize(const struct quoit_store *store, const struct quoit_store_sizes *sizes);
+
+// Makes a new store at `path`, while this one is in use. It has every message that was here throughout, once, with its
+// id. It never replaces a file. `count`, which may be NULL, says how many messages it has.
+quoit_status quoit_store_backup(const struct quoit_store *store, const char *path, uint64_t *count);
+
+// The sizes and totals of all queues together. It reads every slot.
 quoit_status quoit_store_stats(const struct quoit_store *store, struct quoit_stats *stats);
 
 // Does the janitor's work now: gives back dead peers' messages, ends leases, and serves timers.
@@ -499,11 +615,11 @@ quoit_status quoit_store_queue_at(const struct quoit_store *store, size_t index,
 // A new handle to the store that a queue is in.
 quoit_status quoit_queue_store(const struct quoit_queue *queue, struct quoit_store **store);
 
-// A queue's name and settings.
-quoit_status quoit_queue_describe(const struct quoit_queue *queue, struct quoit_queue_info *info);
-
-// A queue's sizes. It reads every slot of the store.
+// A queue's sizes and totals. It reads every slot that the store has used.
 quoit_status quoit_queue_stats(const struct quoit_queue *queue, struct quoit_stats *stats);
+
+// How many messages are ready, as in quoit_queue_stats, in a time that does not depend on how many wait.
+quoit_status quoit_queue_ready(const struct quoit_queue *queue, size_t *count);
 
 // Removes a message in any state, or gives QUOIT_ABSENT. Its holder, if any, gets QUOIT_LOST.
 quoit_status quoit_queue_remove(const struct quoit_queue *queue, const struct quoit_id *id);
@@ -514,8 +630,37 @@ quoit_status quoit_queue_promote(const struct quoit_queue *queue, const struct q
 // Sends a delayed, in-flight or dead message to the back of its level, or gives QUOIT_ABSENT.
 quoit_status quoit_queue_requeue(const struct quoit_queue *queue, const struct quoit_id *id);
 
-// Closes this handle. The queue, and the handles made from it, go on.
+// Closes this handle. The queue, and the handles made from it, go on. To refuse pushes, see quoit_queue_close_to_pushes.
 quoit_status quoit_queue_close(struct quoit_queue *queue);
+
+// Closes the queue itself, for every process: pushes, forwards and outputs give QUOIT_CLOSED from now on. Takes give that
+// too once it has drained: nothing is ready, delayed, being pushed, or in flight with another consumer.
+quoit_status quoit_queue_close_to_pushes(const struct quoit_queue *queue);
+
+// Undoes quoit_queue_close_to_pushes.
+quoit_status quoit_queue_reopen(const struct quoit_queue *queue);
+
+// Waits until nothing is ready, delayed, being pushed or in flight. Dead letters do not count.
+//
+// If `timeout_ms` passes first, even as QUOIT_NO_WAIT, it gives QUOIT_TIMED_OUT. No stopper ends it.
+quoit_status quoit_queue_wait(const struct quoit_queue *queue, int64_t timeout_ms);
+
+// Deletes the queue, which frees its name. Every handle on it then gives QUOIT_DELETED, and must still be closed.
+//
+// If it has a message in any state, or one is being pushed, this gives QUOIT_NOT_EMPTY and changes nothing.
+quoit_status quoit_queue_delete(const struct quoit_queue *queue);
+
+// Like quoit_queue_delete, but it removes any messages. Their holders get QUOIT_LOST.
+quoit_status quoit_queue_force_delete(const struct quoit_queue *queue);
+
+// Changes the settings that are not zero in `options`, for every process, while the queue is in use.
+//
+// A new lease also applies to messages that are in flight, and a new stay to dead letters that are there.
+// If one is refused, none changes. Options that are all zero give QUOIT_INVALID.
+quoit_status quoit_queue_set(const struct quoit_queue *queue, const struct quoit_queue_options *options);
+
+// A queue's name and settings, and whether it is closed to pushes.
+quoit_status quoit_queue_describe(const struct quoit_queue *queue, struct quoit_queue_info *info);
 
 // Makes a producer, which takes one of the store's peers.
 quoit_status quoit_producer_open(const struct quoit_queue *queue,
@@ -530,7 +675,7 @@ quoit_status quoit_producer_stopper(struct quoit_producer *producer, struct quoi
 quoit_status quoit_producer_pollable(struct quoit_producer *producer, int *fd);
 
 // Pushes a copy of `body`, waiting for room as `timeout_ms` allows. `headers` and `id` may be NULL.
-// On a disk it returns once the message is synced, unless the headers have QUOIT_MESSAGE_TRANSIENT.
+// On a disk it returns once the message is synced, unless the headers or the queue's settings make it transient.
 quoit_status quoit_push(struct quoit_producer *producer,
                         const void *body,
                         size_t len,
@@ -584,7 +729,7 @@ quoit_status quoit_consumer_stopper(struct quoit_consumer *consumer, struct quoi
 quoit_status quoit_consumer_pollable(struct quoit_consumer *consumer, int *fd);
 
 // Takes the next message, waiting for one as `timeout_ms` allows. It stays in flight until it is settled.
-// If this process dies first, it goes back to its place.
+// If this process dies first, it goes back to its place. A queue that is closed and has drained gives QUOIT_CLOSED.
 quoit_status quoit_take(struct quoit_consumer *consumer, int64_t timeout_ms, struct quoit_delivery *delivery);
 
 // Takes from one to `limit` messages into `deliveries`, waiting only for the first. `count` says how many.
@@ -626,9 +771,9 @@ quoit_status quoit_finish_with(struct quoit_consumer *consumer,
                                const void *result,
                                size_t len);
 
-// The way to settle after an error: a failure, which comes again after a wait that grows from 1 s to 10 minutes, and
-// is a dead letter at the queue's `max_attempts`. In a fifo queue it keeps its place, and the rest wait. `note` says
-// why, and may be NULL.
+// The way to settle after an error: a failure, which comes again after a wait from the queue's `retry` schedule, and
+// is a dead letter at its `max_attempts`. By default the wait grows from 1 s to 10 minutes. In a fifo queue the message
+// keeps its place, and the rest wait. `note` says why, and may be NULL.
 quoit_status quoit_retry(struct quoit_consumer *consumer, const struct quoit_delivery *delivery, const char *note);
 
 // To the back of its level, as a failure.
@@ -667,6 +812,7 @@ quoit_status quoit_update(struct quoit_consumer *consumer,
                           size_t len);
 
 // To the back of another queue of the same store, where it starts with no failures. Nothing is copied.
+// If that queue is at its limit or is closed, the message goes back to its place, and this gives QUOIT_FULL or QUOIT_CLOSED.
 quoit_status quoit_forward(struct quoit_consumer *consumer,
                            const struct quoit_delivery *delivery,
                            const struct quoit_queue *queue);
