@@ -161,7 +161,8 @@ impl Mapping {
 
     /// Sleeps while the low half of word `at` is `seen`. Every way of returning means "look again".
     pub fn wait(&self, at: usize, seen: u32, bits: u32, limit: Duration) {
-        let timespec = |time: Duration| futex::Timespec { tv_sec: time.as_secs() as i64, tv_nsec: time.subsec_nanos().into() };
+        let timespec =
+            |time: Duration| futex::Timespec { tv_sec: time.as_secs() as i64, tv_nsec: time.subsec_nanos().into() };
         let limit = limit.min(Duration::from_secs(3600));
         _ = match NonZeroU32::new(bits).filter(|&bits| bits != NonZeroU32::MAX) {
             // This form takes the time at which to end.

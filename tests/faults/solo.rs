@@ -51,7 +51,8 @@ fn stepper(child: &Child) -> impl Fn() -> bool {
     let read = |name: &str| std::fs::read_to_string(format!("/proc/{}/{name}", child.pid())).unwrap();
     let address = |text: &str| u64::from_str_radix(text.trim().trim_start_matches("0x"), 16).unwrap();
     let maps = read("maps");
-    let range = maps.lines().find(|line| line.ends_with("[vdso]")).and_then(|line| line.split(' ').next()?.split_once('-'));
+    let range =
+        maps.lines().find(|line| line.ends_with("[vdso]")).and_then(|line| line.split(' ').next()?.split_once('-'));
     let clock = range.map_or(0..0, |(start, end)| address(start)..address(end));
     let is_in_clock = move || clock.contains(&address(read("syscall").rsplit(' ').next().unwrap()));
     move || std::iter::repeat_with(|| step(child)).find(|&goes_on| !goes_on || !is_in_clock()) == Some(true)

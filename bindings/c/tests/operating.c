@@ -11,7 +11,7 @@
 #define RESIZE(...) quoit_store_resize(store, SIZED(quoit_store_sizes, __VA_ARGS__))
 #define TRY_PUSH(body, len) quoit_push(producer, body, len, NULL, QUOIT_NO_WAIT, NULL)
 
-static char large[40000];
+static char large[48000];
 
 static quoit_store_info sizes_of(const quoit_store *store) {
     quoit_store_info info = {.size = sizeof info};
