@@ -176,7 +176,8 @@ fn threads(processor: &Processor) -> usize {
 fn prepare(processor: Processor, common: &Arc<Common>) -> Result<(Arc<Stage>, Pool)> {
     let queue = common.directory.find(&processor.name)?.clone();
     let options = Pool::options(&queue).name(&processor.name).pin(processor.pinning.clone()).idle(processor.idle);
-    let options = options.threads(threads(&processor));
+    let mut options = options.threads(threads(&processor));
+    options.is_supervised = true;
     let stage = Arc::new(Stage::new(processor, queue, common.clone()));
     let pool = options.prepare(|_, gate| Hand(stage.clone(), gate.clone()))?;
     Ok((stage, pool))

@@ -35,6 +35,8 @@ pub struct PoolOptions {
     schedule: Option<Schedule>,
     prefault: bool,
     mlock: bool,
+    /// Whether workers outlast a closed queue that has drained, since someone else decides when they end.
+    pub(super) is_supervised: bool,
 }
 
 impl PoolOptions {
@@ -152,8 +154,8 @@ impl PoolOptions {
             let cpu = cpus.iter().copied().cycle().nth(number);
             let meter = Arc::new(Meter::new(cpu));
             pool.meters.push(meter.clone());
-            let (worker, handler) =
-                (Worker { number, consumer, gate: pool.gate.clone(), meter }, make(number, &pool.gate));
+            let worker = Worker { number, consumer, gate: pool.gate.clone(), meter, is_supervised: self.is_supervised };
+            let handler = make(number, &pool.gate);
             let (report, placed) = mpsc::channel();
             let thread = Builder::new().name(self.worker_name(number)).spawn(move || {
                 _ = report.send(settle_on(cpu));
@@ -215,6 +217,7 @@ impl Pool {
             schedule: None,
             prefault: false,
             mlock: false,
+            is_supervised: false,
         }
     }
 

@@ -116,7 +116,7 @@ impl Board {
             if orders.stopping
                 || self.members.iter().any(|member| member.gate.mode() == Mode::Stop)
                 || (orders.draining && self.is_empty(&self.members, at_hand)?)
-                || (self.until_empty
+                || ((self.until_empty || self.members.iter().all(|member| member.stage.queue.is_closed()))
                     && self.is_empty(&self.members, |stats| stats.ready + stats.delayed + stats.in_flight)?)
             {
                 return Ok(());
@@ -154,7 +154,11 @@ impl Board {
                 Ok(())
             }
         };
-        let start = |queue| Pool::options(queue).name("control").threads(1).pin(Pinning::Off).start_with(handler);
+        let start = |queue| {
+            let mut options = Pool::options(queue).name("control").threads(1).pin(Pinning::Off);
+            options.is_supervised = true;
+            options.start_with(handler)
+        };
         self.control.as_ref().map(start).transpose()
     }
 }

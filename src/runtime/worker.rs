@@ -9,6 +9,9 @@ use super::meter::{Meter, Sample};
 use crate::api::{Consumer, Delivery, Envelope};
 use crate::error::{Error, Result};
 
+/// How often a supervised worker looks whether its closed queue has been reopened.
+const REOPENING: Duration = Duration::from_millis(100);
+
 pub(super) trait Handler: Send + 'static {
     /// Settles `job`. With an error or a panic it may leave it in `unsettled` instead, to be retried with a note.
     fn handle<'a>(&mut self, job: Delivery<'a>, unsettled: &mut Option<Delivery<'a>>) -> Result<(), Mishap>;
@@ -62,6 +65,7 @@ pub(super) struct Worker {
     pub consumer: Consumer,
     pub gate: Arc<Gate>,
     pub meter: Arc<Meter>,
+    pub is_supervised: bool,
 }
 
 impl Worker {
@@ -77,6 +81,7 @@ impl Worker {
             });
             match served.and_then(|served| served) {
                 Ok(Error::Stopped) => {}
+                Ok(Error::Closed { .. }) if self.is_supervised => std::thread::sleep(REOPENING),
                 Ok(Error::TimedOut | Error::Closed { .. }) => return Ok(()),
                 Ok(error) => return Err(error),
                 Err(mishap) => {
