@@ -164,6 +164,11 @@ impl Stage {
                     }
                     Err(error) if delivery.is_settled() => return Err(error),
                     Err(Error::Stopped) => delivery.release()?,
+                    // Every message would end the same way, and none is to blame.
+                    Err(error @ Error::Deleted { .. }) => {
+                        let (verdict, staged) = (Verdict::Abort(error.to_string()), Staged::default());
+                        return self.carry_out(delivery, Decision { verdict, staged, mishap, was_shelved }, gate);
+                    }
                     Err(Error::Full) => {
                         spare.into_iter().for_each(|staged| self.shelf.put(&delivery, verdict.clone(), staged));
                         delivery.postpone(STALL)?;
