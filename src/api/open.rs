@@ -46,6 +46,14 @@ pub(crate) fn check_options(arena: &Arena<Mapped>, mut options: QueueOptions) ->
     Ok(options)
 }
 
+/// Refuses what [`declare_queue`] would for its arguments, and changes nothing.
+pub(crate) fn check_queue(arena: &Arena<Mapped>, name: &str, options: QueueOptions) -> Result<()> {
+    check_name("a queue's name", name)?;
+    let (options, directory) = (check_options(arena, options)?, arena.directory());
+    let conflict = directory.find(name).and_then(|queue| options.conflict(directory.terms(queue)));
+    conflict.map_or(Ok(()), |detail| Err(Error::Conflict { queue: name.into(), detail }))
+}
+
 /// Finds or makes a queue, and checks it against the settings that were given. No other thread is `actor` meanwhile.
 pub(crate) fn declare_queue(arena: &Arena<Mapped>, actor: u16, name: &str, options: QueueOptions) -> Result<u16> {
     check_name("a queue's name", name)?;

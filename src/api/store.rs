@@ -56,6 +56,7 @@ impl StoreOptions {
         };
         let shared = Arc::new(Shared::new(arena, preamble.host));
         if !self.read_only {
+            self.queues.iter().try_for_each(|(name, options)| open::check_queue(&shared.arena, name, *options))?;
             // It grows before it joins, since peers may be what it lacks.
             let (arena, most) = (&shared.arena, self.sizes.max_size.flatten());
             let is_larger = |most: &u64| *most > arena.regions().max_size().max(8 * arena.regions().words() as u64);
