@@ -161,6 +161,11 @@ impl Store {
         self.shared().arena.now().capacity() as usize
     }
 
+    /// The capacity that it was made with. The room that each queue takes follows from this.
+    pub fn first_capacity(&self) -> usize {
+        self.shared().arena.geo.sizes().capacity as usize
+    }
+
     /// Bytes in a slot.
     pub fn slot_size(&self) -> usize {
         self.shared().arena.geo.sizes().slot_size as usize
