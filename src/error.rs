@@ -166,8 +166,10 @@ impl Error {
 }
 
 fn list_names(names: &[String]) -> String {
+    const SHOWN: usize = 20;
     match names {
         [] => "no queues".into(),
+        _ if names.len() > SHOWN => format!("{} and {} more", list_names(&names[..SHOWN]), names.len() - SHOWN),
         _ => names.iter().map(|name| format!("{name:?}")).collect::<Vec<_>>().join(", "),
     }
 }

@@ -90,6 +90,12 @@ impl Resize {
     /// Grows the store to those of the sizes that are larger than its own. All of them are checked first.
     pub(crate) fn apply(&self, arena: &Arena<Mapped>, actor: u16) -> Result<()> {
         let (regions, targets, fail) = (arena.regions(), self.targets(arena), |why| failure(arena, why));
+        if let Some(bytes) = self.heap
+            && let Err(Unadded::Invalid(why)) = regions.plan(&[(Dimension::Blocks, arena.geo.blocks_for(bytes) as u64)])
+        {
+            let block = arena.geo.sizes().block_size;
+            return Err(Error::Invalid(format!("the heap cannot grow to {bytes} bytes, in blocks of {block}: {why}")));
+        }
         let (last, words) = regions.plan(&targets).map_err(fail)?;
         let (bytes, grows) = (8 * words as u64, last.number() != arena.now().number());
         if let Some(Some(most)) = self.max_size
