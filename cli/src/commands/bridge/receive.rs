@@ -11,7 +11,7 @@ use async_nats::Subject;
 use bytes::Bytes;
 use foldhash::HashMap;
 use futures_util::{FutureExt, StreamExt};
-use quoit::{Filter, Outcome, Queue, State, Ticket};
+use quoit::{Error, Filter, Outcome, Queue, State, Stats, Ticket, WhenFull};
 use tokio::time::sleep;
 
 use super::acks::{Acks, Verdict};
@@ -25,6 +25,8 @@ use crate::terminal::{count, note, warn};
 const RESERVE: usize = 32;
 /// The most bytes that one request asks for.
 const REQUEST_BYTES: usize = 4 << 20;
+/// How many more bytes of the heap a message may take than it took on the wire.
+const SLACK: usize = 4096;
 /// How long a stopping bridge waits for running jobs and for the server.
 const GRACE: Duration = Duration::from_secs(5);
 
@@ -130,7 +132,7 @@ impl Receiver<'_> {
                     self.acks.confirm(&confirmation);
                 }
                 self.collect(now)?;
-                let is_closed = self.queue.is_closed();
+                let is_closed = self.queue.is_closed() || self.is_deleted();
                 match (self.link.is_stopping(), is_closed) {
                     (false, false) => {
                         self.land(now)?;
@@ -229,9 +231,10 @@ impl Receiver<'_> {
 
     /// Moves waiting messages to the queue. It stops in time for the chores, since each may need a sync.
     fn land(&mut self, now: Instant) -> Result<()> {
-        while !self.waiting.is_empty() && self.spare_bytes() > 0 && now.elapsed() < TICK {
+        let left_waiting = self.waiting.len() - self.harmless()?;
+        while self.waiting.len() > left_waiting && self.spare_bytes() > 0 && now.elapsed() < TICK {
             if self.intake.ack == Ack::Stored {
-                let stored = self.landing.store(self.waiting.iter())?;
+                let stored = self.landing.store(self.waiting.range(..self.waiting.len() - left_waiting))?;
                 self.waiting.drain(..stored).for_each(|done| self.acks.add(done.mark, done.reply, Verdict::Done));
                 if stored > 0 {
                     (self.received, self.moved, self.cramped) = (self.received + stored, now, false);
@@ -274,8 +277,32 @@ impl Receiver<'_> {
     }
 
     fn is_at_limit(&self) -> Result<bool> {
+        Ok(self.below_limit(&self.queue.stats()?) == 0)
+    }
+
+    /// How many more messages the queue's limit allows.
+    fn below_limit(&self, stats: &Stats) -> usize {
+        let messages = stats.ready + stats.delayed + stats.in_flight + stats.dead;
+        self.queue.limit().map_or(usize::MAX, |limit| limit.saturating_sub(messages))
+    }
+
+    /// How many of the waiting messages can land without pushing others out. A queue that drops its oldest is never
+    /// full, so the stream's whole backlog would run through it, and be lost.
+    fn harmless(&self) -> Result<usize> {
+        if self.waiting.is_empty() || self.queue.when_full() != WhenFull::DropOldest {
+            return Ok(self.waiting.len());
+        }
         let stats = self.queue.stats()?;
-        Ok(self.queue.limit().is_some_and(|limit| stats.ready + stats.delayed + stats.in_flight + stats.dead >= limit))
+        let slots = self.below_limit(&stats).min(stats.capacity.saturating_sub(stats.slots_used));
+        let mut bytes = self.queue.store().heap_size().saturating_sub(stats.heap_used);
+        let fits =
+            |arrival: &&Arrival| bytes.checked_sub(arrival.message.length + SLACK).map(|left| bytes = left).is_some();
+        // With nothing ready there is nothing to drop.
+        Ok(self.waiting.iter().take(slots).take_while(fits).count().max(usize::from(stats.ready == 0)))
+    }
+
+    fn is_deleted(&self) -> bool {
+        matches!(self.queue.estimate(), Err(Error::Deleted { .. }))
     }
 
     fn give_back_waiting(&mut self) {
@@ -288,6 +315,8 @@ impl Receiver<'_> {
         for (&mark, held) in &self.held {
             match held.ticket.try_wait()? {
                 Some(Outcome::Dead(..)) => ended.push((mark, Verdict::Dead)),
+                // Nobody meant to deal with it, and the stream has the only other copy.
+                Some(Outcome::Removed) if self.is_deleted() => ended.push((mark, Verdict::Returned)),
                 Some(_) => ended.push((mark, Verdict::Done)),
                 None => {}
             }
@@ -311,6 +340,7 @@ impl Receiver<'_> {
         let Some(Held { size, reply, .. }) = self.held.remove(&mark) else { return };
         self.held_bytes -= size;
         self.dead += usize::from(verdict == Verdict::Dead);
+        self.returned += usize::from(verdict == Verdict::Returned);
         if let Some(reply) = reply {
             self.acks.add(mark, reply, verdict);
         }
@@ -360,7 +390,6 @@ impl Receiver<'_> {
         for (mark, id) in marks {
             let unbegun = self.queue.get(id)?.is_some_and(|copy| matches!(copy.state(), State::Ready | State::Delayed));
             if unbegun && self.queue.remove(id)? {
-                self.returned += 1;
                 self.settle(mark, Verdict::Returned);
             }
         }

@@ -178,7 +178,10 @@ impl Sender<'_> {
                     }
                     // While receipts are due, each is a chance to take more, and producers need not wake the bridge.
                     taken = self.source.take(), if has_room && self.pending.is_empty() => {
-                        let Some(delivery) = taken? else { return Ok(()) };
+                        let Some(delivery) = taken? else {
+                            note(format_args!("queue {:?} is closed, and has drained", self.queue.name()));
+                            return Ok(());
+                        };
                         self.publish(delivery, &stream).await?;
                     }
                     receipt = receipts.next() => {
