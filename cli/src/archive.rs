@@ -1,6 +1,6 @@
 //! The lines of a dump that are not messages. A dump is a store, its queues, the messages, and an end.
 
-use quoit::Queue;
+use quoit::{Queue, Store};
 use serde::{Deserialize, Serialize};
 
 use crate::settings::Settings;
@@ -18,8 +18,9 @@ pub enum Frame {
         capacity: usize,
         slot_size: usize,
         heap: usize,
-        /// Older dumps lack this, the maximum size and the mode.
+        /// Older dumps lack this, the first capacity, the maximum size and the mode.
         peers: Option<usize>,
+        first_capacity: Option<usize>,
         max_size: Option<u64>,
         /// The file's permissions, in octal.
         mode: Option<String>,
@@ -35,6 +36,20 @@ pub enum Frame {
 }
 
 impl Frame {
+    pub fn of_store(store: &Store, messages: u64) -> quoit::Result<Self> {
+        Ok(Self::Store {
+            version: VERSION,
+            capacity: store.capacity(),
+            slot_size: store.slot_size(),
+            heap: store.heap_size(),
+            peers: Some(store.peers()),
+            first_capacity: Some(store.first_capacity()),
+            max_size: store.max_size(),
+            mode: Some(format!("{:04o}", store.mode()?)),
+            messages,
+        })
+    }
+
     pub fn of_queue(queue: &Queue) -> Self {
         // In memory nobody chose that it be transient.
         let transient = queue.is_transient() && queue.store().is_durable();

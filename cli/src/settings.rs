@@ -16,7 +16,7 @@ pub struct Flags {
     #[arg(long, value_name = "D|none", value_parser = time)]
     lease: Option<OrNone<Duration>>,
     /// The number of failures that makes a dead letter [at first: 10]
-    #[arg(long, value_name = "N|unlimited", value_parser = attempts)]
+    #[arg(long, value_name = "N|unlimited", value_parser = attempts, allow_negative_numbers = true)]
     max_attempts: Option<OrNone<u32>>,
     /// The waits after failures, like 500ms,3*1m; the last repeats. A worker's own schedule overrides it [at first: growing]
     #[arg(long, value_name = "SCHEDULE|growing", value_parser = retry, allow_hyphen_values = true)]
@@ -28,7 +28,7 @@ pub struct Flags {
     #[arg(long, conflicts_with = "transient")]
     persistent: bool,
     /// The most messages in the queue, in all states together [at first: none]
-    #[arg(long, value_name = "N|none", value_parser = limit)]
+    #[arg(long, value_name = "N|none", value_parser = limit, allow_negative_numbers = true)]
     limit: Option<OrNone<usize>>,
     /// What a push does when the queue is at its limit, or the store is full [at first: wait]
     #[arg(long, value_name = "WHAT")]

@@ -67,11 +67,14 @@ impl Shape {
 
     /// Opens an existing store, which grows to the sizes that are larger than its own.
     pub fn open(&self, path: &Path) -> Result<Store> {
-        let store = open_store_with(&self.options(), path)?;
+        open_store_with(&self.options(), path).inspect(|store| self.compare(store))
+    }
+
+    /// Warns of the one size that an existing store cannot grow to.
+    fn compare(&self, store: &Store) {
         if self.slot_size.is_some_and(|wanted| wanted > store.slot_size()) {
-            warn(format_args!("{path:?} exists, and keeps its --slot-size of {}", store.slot_size()));
+            warn(format_args!("{:?} exists, and keeps its --slot-size of {}", store.path(), store.slot_size()));
         }
-        Ok(store)
     }
 }
 
@@ -82,16 +85,13 @@ pub fn mode(text: &str) -> Result<u32, &'static str> {
 pub fn run(args: Args) -> Result<()> {
     let settings = args.settings.options();
     let settings = if args.fifo { settings.fifo(true) } else { settings };
+    let options = args.queue.iter().fold(args.shape.options(), |options, name| options.queue(name, settings));
     if !(args.if_missing && args.file.exists()) {
-        let options = args.queue.iter().fold(args.shape.options(), |options, name| options.queue(name, settings));
         match options.create(&args.file) {
             Err(Error::AlreadyExists { .. }) if args.if_missing => {}
             created => return Ok(created.map(drop)?),
         }
     }
-    let store = args.shape.open(&args.file)?;
-    for name in &args.queue {
-        store.create_queue_with(name, settings)?;
-    }
+    args.shape.compare(&open_store_with(&options, &args.file)?);
     Ok(())
 }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use quoit::{Error, Store};
 
-use crate::archive::{Frame, VERSION};
+use crate::archive::Frame;
 use crate::json::{Record, write_line};
 use crate::output;
 use crate::target::open_to_read;
@@ -35,10 +35,7 @@ pub fn run(args: Args) -> Result<()> {
     let total = found.remaining() as u64;
 
     let out = &mut output::stdout();
-    let (capacity, slot_size, heap) = (store.capacity(), store.slot_size(), store.heap_size());
-    let (peers, mode) = (Some(store.peers()), Some(format!("{:04o}", store.mode()?)));
-    let (version, max_size) = (VERSION, store.max_size());
-    write_line(out, &Frame::Store { version, capacity, slot_size, heap, peers, max_size, mode, messages: total })?;
+    write_line(out, &Frame::of_store(&store, total)?)?;
     queues.iter().try_for_each(|queue| write_line(out, &Frame::of_queue(queue)))?;
     let mut declared: HashSet<String> = queues.iter().map(|queue| queue.name().into()).collect();
     let (mut progress, mut messages) = (Progress::new("dumping"), 0);

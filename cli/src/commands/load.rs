@@ -22,7 +22,7 @@ const LINE: usize = 2 * limits::DECOMPRESSED;
 
 /// Add the queues and messages of a dump to a store, which is made if it is missing
 #[derive(Debug, clap::Args)]
-#[command(after_help = "Example:\n  quoit dump jobs.quoit | quoit load larger.quoit --capacity 1000000")]
+#[command(after_help = "Example:\n  quoit dump jobs.quoit | quoit load smaller.quoit --capacity 1000")]
 pub struct Args {
     /// The store
     #[arg(value_name = "FILE")]
@@ -155,19 +155,21 @@ impl<'a> Loader<'a> {
         })
     }
 
-    /// The store, made with the sizes that were given, or else those of `dumped`.
-    fn store(&mut self, dumped: Shape) -> Result<&Store> {
+    /// The store. A missing one is made with the default sizes, since no dump has said others.
+    fn store(&mut self) -> Result<&Store> {
         let store = match self.store.take() {
             Some(store) => store,
-            None => self.make(dumped)?,
+            None => self.make(Shape::default(), None)?,
         };
         Ok(self.store.insert(store))
     }
 
-    fn make(&mut self, dumped: Shape) -> Result<Store> {
+    /// Makes the store with the sizes that were given, or else those of `dumped`. It starts at the capacity that the dumped
+    /// store started at, or each of its queues would take more room than it did there.
+    fn make(&mut self, dumped: Shape, first_capacity: Option<usize>) -> Result<Store> {
         let (path, given) = (&self.args.store, self.args.shape);
         let shape = Shape {
-            capacity: given.capacity.or(dumped.capacity),
+            capacity: given.capacity.or(first_capacity).or(dumped.capacity),
             slot_size: given.slot_size.or(dumped.slot_size),
             heap: given.heap.or(dumped.heap),
             peers: given.peers.or(dumped.peers),
@@ -184,8 +186,14 @@ impl<'a> Loader<'a> {
             made => made?,
         };
         if let (None, Some(OrNone(Some(most)))) = (given.max_size, dumped.max_size) {
-            // A store that is made at a size can take more than one that has grown to it.
-            store.resize(Resize::new().max_size(most.max(store.file_size())))?;
+            let size = store.file_size();
+            if most < size {
+                warn(format_args!("{path:?} takes {size} bytes, so its --max-size is that and not the dump's {most}"));
+            }
+            store.resize(Resize::new().max_size(most.max(size)))?;
+        }
+        if let (None, Some(capacity)) = (given.capacity, dumped.capacity) {
+            store.resize(Resize::new().capacity(capacity.max(store.capacity())))?;
         }
         self.may_grow = dumped.heap.is_some() && given.heap.is_none() && given.max_size.is_none();
         Ok(store)
@@ -194,7 +202,7 @@ impl<'a> Loader<'a> {
     /// Makes a queue of the dump, at first with nothing that would refuse or drop its messages.
     fn queue(&mut self, name: String, settings: &Settings) -> Result<()> {
         let (options, goes_on) = (settings.options()?, self.args.skip != 0);
-        let (store, open) = (self.store(Shape::default())?.clone(), options.limit(None).when_full(WhenFull::Wait));
+        let (store, open) = (self.store()?.clone(), options.limit(None).when_full(WhenFull::Wait));
         // A load that stopped has left its queues like that.
         let made = (goes_on || store.queue(&name).is_err()).then(|| store.create_queue_with(&name, open));
         match made {
@@ -228,14 +236,17 @@ impl<'a> Loader<'a> {
                 bail!("the dump has version {version}, and this release reads version {VERSION}")
             }
             Frame::Store { .. } if self.expected.is_some() => bail!("a dump starts before the last one has ended"),
-            Frame::Store { capacity, slot_size, heap, peers, max_size, mode, messages, .. } => {
+            Frame::Store { capacity, slot_size, heap, peers, first_capacity, max_size, mode, messages, .. } => {
                 // Priority 10 can fill a store a little past its capacity.
                 let capacity = capacity.max(messages as usize);
                 let (capacity, slot_size, heap) = (Some(capacity), Some(slot_size), Some(heap));
                 let mode = mode.as_deref().map(create::mode).transpose().map_err(|why| anyhow!("\"mode\": {why}"))?;
                 // A backup is often read-only, and a store's owner must be able to use it.
                 let (mode, max_size) = (mode.map(|mode| mode | 0o600), Some(OrNone(max_size)));
-                self.store(Shape { capacity, slot_size, heap, peers, max_size, mode })?;
+                if self.store.is_none() {
+                    let dumped = Shape { capacity, slot_size, heap, peers, max_size, mode };
+                    self.store = Some(self.make(dumped, first_capacity)?);
+                }
                 self.expected = Some((self.seen, messages));
             }
             Frame::Queue { .. } if self.args.queue.is_some() => {}
@@ -263,10 +274,10 @@ impl<'a> Loader<'a> {
         if self.feed.as_ref().is_none_or(|feed| feed.producer.queue().name() != name) {
             self.flush()?;
             self.feed = None;
-            let producer = self.store(Shape::default())?.create_queue(name)?.producer()?;
+            let producer = self.store()?.create_queue(name)?.producer()?;
             self.feed = Some(Feed { producer, timeout: Some(self.args.timeout) });
         }
-        let weakened = record.persistent == Some(true) && !self.store(Shape::default())?.is_durable();
+        let weakened = record.persistent == Some(true) && !self.store()?.is_durable();
         if weakened {
             message = message.transient();
         }
@@ -312,6 +323,10 @@ impl<'a> Loader<'a> {
         // The latest promotion goes first.
         for (queue, id) in self.promoted.iter().rev() {
             queue.promote(*id)?;
+        }
+        if !whole && !self.unfinished.is_empty() {
+            let queues = count(self.unfinished.len(), "queue");
+            warn(format_args!("the limit, --when-full and closing of {queues} are left for the rest of the load"));
         }
         for (queue, options, closed) in self.unfinished.iter().filter(|_| whole) {
             queue.set(*options)?;

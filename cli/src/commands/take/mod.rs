@@ -13,7 +13,7 @@ use self::outlet::Outlet;
 use crate::exit::Status;
 use crate::json::{self, Record};
 use crate::target::{Selection, Target};
-use crate::terminal::{count, escape, warn};
+use crate::terminal::{count, escape, note, warn};
 use crate::{signals, units};
 
 /// The most messages, and about the most bytes, that are held for one write.
@@ -158,7 +158,9 @@ pub fn run(args: Args) -> Result<()> {
     if !args.follow {
         signals::die_if_stopping();
     }
-    if taken == 0 && !signals::stopping() && !(args.follow && has_ended) {
+    if args.follow && has_ended {
+        note(format_args!("queue {:?} is closed, and has drained", queue.name()));
+    } else if taken == 0 && !signals::stopping() {
         let why = match args.selection.is_everything() {
             _ if has_ended => "is closed, and has drained",
             true => "has no ready message",
