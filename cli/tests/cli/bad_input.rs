@@ -79,13 +79,13 @@ fn endless_input_is_refused_without_being_kept() {
 fn a_full_queue_says_what_went_in() {
     let rig = Rig::with("--capacity 3 --heap 64KiB");
     let ran = rig.feed("push q --timeout 20ms", numbers(5));
-    ran.ends(4, "line 4: the queue is full after 20ms: the store holds 3 of 3").ends(4, "pushed 3 messages");
+    ran.ends(4, "line 4: the queue is full after 20ms: 3 of the store's 3 slots").ends(4, "pushed 3 messages");
     assert_eq!(ran.text().lines().count(), 3);
     rig.run("push q --timeout 0 more").ends(4, "full");
     assert_eq!(rig.run("take q --all").ok(), numbers(3));
 
     rig.feed("push q --file -", [0; 40_000]).ok();
-    rig.feed("push q --file - --timeout 0", [0; 40_000]).ends(4, "heap of 64.00 KiB has no room");
+    rig.feed("push q --file - --timeout 0", [0; 40_000]).ends(4, "of the 65536 bytes of the store's heap are in use");
 }
 
 #[test]

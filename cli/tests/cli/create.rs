@@ -33,7 +33,7 @@ fn it_never_overwrites_and_adds_only_when_asked() {
     let rig = Rig::with("--capacity 10 --heap 64KiB --if-missing");
     rig.run("push q kept").ok();
     rig.run("create q -q more").ends(1, "already exists");
-    rig.run("create q -q more --if-missing --capacity 99").ends(0, "keeps its --capacity of 10");
+    rig.run("create q -q more --if-missing --slot-size 512").ends(0, "keeps its --slot-size of 256");
     rig.run("create q --if-missing --fifo").ends(1, "is a priority queue");
     rig.run("push q -q more other").ok();
     assert_eq!(rig.bodies("q"), ["kept"]);

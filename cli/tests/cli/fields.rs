@@ -14,8 +14,11 @@ const MESSAGE: &str = "id body priority destination born_timestamp born_host que
     requeue_count persistent key properties";
 const IF_SET: &str = "body_base64 correlation_id trace_id compressed expires_at note original_delay_ms";
 const LISTED: &str = "state holder holder_pid reason cause due_at promoted";
-const QUEUE: &str = "ready delayed in_flight dead ready_by_priority oldest_ready_ms fifo max_attempts lease_ms";
-const STORE: &str = "queue queues capacity used damaged slot_size heap max_body durable";
+const QUEUE: &str = "ready delayed in_flight dead ready_by_priority oldest_ready_ms \
+    pushed finished failed expired dropped removed";
+const SETTINGS: &str = "fifo max_attempts lease_ms retry transient limit when_full keep_dead_ms closed";
+const STORE: &str = "queue queues capacity used results damaged slot_size heap heap_used peers peers_used \
+    file_size max_size format max_body durable";
 
 fn words<'a>(lists: &[&'a str]) -> BTreeSet<&'a str> {
     lists.iter().flat_map(|list| list.split(' ')).collect()
@@ -43,12 +46,13 @@ fn of_messages() {
 fn of_stats_and_dumps() {
     let rig = Rig::new();
     let stats = rig.run("stats q --json").json();
-    assert_eq!(fields(&stats), words(&[QUEUE, STORE]));
-    assert_eq!(fields([&stats[0]["queues"]["default"]]), words(&[QUEUE]));
+    assert_eq!(fields(&stats), words(&[QUEUE, SETTINGS, STORE]));
+    assert_eq!(fields([&stats[0]["queues"]["default"]]), words(&[QUEUE, SETTINGS]));
 
     let dump = rig.run("dump q").json();
-    assert_eq!(fields([&dump[0]["store"]]), words(&["version capacity slot_size heap peers mode messages"]));
-    assert_eq!(fields([&dump[1]["queue"]]), words(&["name fifo max_attempts lease_ms"]));
+    let store = "version capacity slot_size heap peers first_capacity max_size mode messages";
+    assert_eq!(fields([&dump[0]["store"]]), words(&[store]));
+    assert_eq!(fields([&dump[1]["queue"]]), words(&["name", SETTINGS]));
     assert_eq!(fields([&dump[2]["end"]]), words(&["messages"]));
 }
 
@@ -56,7 +60,9 @@ fn of_stats_and_dumps() {
 fn of_metrics() {
     let metrics = Rig::new().run("stats q --prometheus").ok();
     let names = metrics.lines().filter_map(|line| line.strip_prefix("# TYPE quoit_")?.split(' ').next());
-    let of_queues = "messages ready_messages oldest_ready_age_seconds";
-    let of_store = "capacity_messages stored_messages damaged_messages_total";
-    assert_eq!(names.collect::<BTreeSet<_>>(), words(&[of_queues, of_store]));
+    let of_queues = "messages ready_messages oldest_ready_age_seconds limit_messages closed";
+    let totals = "pushed_total finished_total failed_total expired_total dropped_total removed_total";
+    let usage = "slots_used unread_results heap_bytes heap_used_bytes peers peers_used file_size_bytes max_size_bytes";
+    let of_store = "capacity_messages stored_messages damaged_messages_total format";
+    assert_eq!(names.collect::<BTreeSet<_>>(), words(&[of_queues, totals, of_store, usage]));
 }

@@ -1,14 +1,17 @@
 //! The `quoit` binary, run as users run it.
 
 mod archive;
+mod backup;
 mod bad_input;
 mod bench;
 mod completions;
 mod create;
 mod demo;
 mod fields;
+mod growth;
 mod inspect;
 mod jobs;
+mod life;
 mod lines;
 mod manage;
 mod manual;
@@ -17,9 +20,11 @@ mod pipes;
 mod push;
 mod rig;
 mod run;
+mod settings;
 mod supervising;
 mod take;
 mod tmux;
 mod top;
+mod totals;
 mod watch;
 mod work;

@@ -17,6 +17,10 @@ fn the_command_line_page() {
     let lines = "{\"body\":\"a\"}\n{\"body\":\"b\"}\n{\"body\":\"c\",\"priorty\":9}\n";
     let error = Rig::new().feed("push q --jsonl", lines).stderr;
     assert!(blocks("docs/cli.md", "text").contains(&error), "{error}");
+
+    let rig = Rig::with("--capacity 3 --heap 1KiB -q default -q logs");
+    let error = rig.shell("$QUOIT push q -q logs a b c && $QUOIT push q --timeout 0 d").stderr;
+    assert!(blocks("docs/cli.md", "text").contains(&error), "{error}");
 }
 
 #[test]

@@ -1,12 +1,12 @@
 //! Running the binary in a scratch directory.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use quoit::Queue;
+use quoit::{Queue, Store};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -81,6 +81,21 @@ impl Rig {
         Running(self.command(words).spawn().unwrap())
     }
 
+    /// These fields of `stats --json`, as an array. Their names are split at spaces.
+    pub fn figures(&self, words: &str, fields: &str) -> Value {
+        let stats = &self.run(&format!("stats {words} --json")).json()[0];
+        fields.split(' ').map(|field| stats.get(field).unwrap_or_else(|| panic!("no {field}")).clone()).collect()
+    }
+
+    /// Starts a command, and returns once the store `q` has so many more peers.
+    pub fn attach(&self, words: &str, peers: usize) -> Running {
+        let store = Store::options().read_only(true).open(self.path("q")).unwrap();
+        let used = || store.stats().unwrap().peers_used;
+        let (before, running) = (used(), self.start(words));
+        until(|| used() >= before + peers);
+        running
+    }
+
     /// The bodies that `list` shows.
     pub fn bodies(&self, words: &str) -> Vec<String> {
         self.run(&format!("list {words} --json")).json().iter().map(|m| m["body"].as_str().unwrap().into()).collect()
@@ -148,6 +163,14 @@ impl Running {
     pub fn wait(&mut self) -> ExitStatus {
         until(|| self.0.try_wait().unwrap().is_some());
         self.0.wait().unwrap()
+    }
+
+    /// Waits for it to end by itself. Its output must fit the pipes.
+    pub fn end(&mut self) -> Ran {
+        let (status, mut stdout, mut stderr) = (self.wait(), Vec::new(), String::new());
+        self.0.stdout.iter_mut().for_each(|pipe| _ = pipe.read_to_end(&mut stdout).unwrap());
+        self.0.stderr.iter_mut().for_each(|pipe| _ = pipe.read_to_string(&mut stderr).unwrap());
+        Ran { status, stdout, stderr }
     }
 }
 

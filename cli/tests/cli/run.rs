@@ -189,8 +189,8 @@ fn too_much_output_never_makes_a_step_run_again() {
 fn a_pipeline_that_does_not_fit_is_refused_with_nothing_changed() {
     let processors = |count| (0..count).map(|number| format!("[processor.p{number}]\n")).collect::<String>();
     for (flags, text, limit, cause) in [
-        ("--peers 1000", processors(300), 4096, "at most 256 queues"),
-        ("--peers 1000", processors(256), 4096, "at most 256 queues"),
+        ("--peers 2000", processors(1100), 4096, "at most 1024 queues"),
+        ("--peers 2000", processors(1024), 4096, "at most 1024 queues"),
         ("--peers 16", processors(20), 4096, "all 16 peers"),
         ("--peers 16", "control = 'c'\n[processor.a]\nthreads = 15".into(), 4096, "all 16 peers"),
         ("", processors(50), 128, "file descriptors"),
@@ -204,8 +204,8 @@ fn a_pipeline_that_does_not_fit_is_refused_with_nothing_changed() {
         assert_eq!(rig.queue().store().queues().unwrap().len(), 1);
     }
     let rig = Rig::empty();
-    fs::write(rig.path("p.toml"), processors(300)).unwrap();
-    rig.run("run p.toml --check --store missing").ends(1, "at most 256 queues");
+    fs::write(rig.path("p.toml"), processors(1100)).unwrap();
+    rig.run("run p.toml --check --store missing").ends(1, "at most 1024 queues");
 }
 
 #[test]
@@ -217,7 +217,7 @@ fn the_library_refuses_it_first_too() {
         let processors = (0..count).map(|number| Processor::new(format!("p{number}")));
         processors.fold(Pipeline::new(), Pipeline::processor).start(queue.store())
     };
-    assert!(matches!(start(300), Err(Error::TooManyQueues { .. })));
+    assert!(matches!(start(1100), Err(Error::TooManyQueues { .. })));
     assert!(matches!(start(6), Err(Error::TooManyPeers { .. })));
     assert_eq!(queue.store().queues().unwrap().len(), 1);
     drop(start(5).unwrap());
