@@ -70,12 +70,15 @@ fn steps_before_stores(path: &Path, child: &Child) -> Vec<usize> {
 
 /// Runs `test` with a child that is paused before each of its stores in turn.
 fn before_each_store(mut test: impl FnMut(&Queue, Child)) -> bool {
-    for store in 0.. {
+    let mut last = None;
+    loop {
         let Some((scratch, child)) = start() else {
             not_tested("this machine forbids ptrace or membarrier");
             return false;
         };
-        let Some(&steps) = steps_before_stores(&scratch.path, &child).get(store) else { break };
+        // A store of the time changes the file in some children only, so they are not told apart by counting.
+        last = steps_before_stores(&scratch.path, &child).into_iter().find(|&steps| Some(steps) > last);
+        let Some(steps) = last else { return true };
         resume(&child);
         next_stop(&child);
         if std::iter::repeat_with(stepper(&child)).take(steps).all(|goes_on| goes_on) {
@@ -84,7 +87,6 @@ fn before_each_store(mut test: impl FnMut(&Queue, Child)) -> bool {
             assert_all_room_is_back(&queue);
         }
     }
-    true
 }
 
 /// Pushes "p", and takes what can be taken. Also says whether that left a ready message behind.
