@@ -2,7 +2,7 @@
 //!
 //! The messages are listed and imported, as by `quoit dump` and `quoit load`. The copy has no name until it is whole.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -11,6 +11,7 @@ use super::encode::{Encoder, Rules};
 use super::growth::Resize;
 use super::id::Id;
 use super::limits;
+use super::memory::{Memory, Remembered};
 use super::message::{DeadReason, Message};
 use super::open::build;
 use super::producer::Producer;
@@ -19,6 +20,7 @@ use super::queue::Queue;
 use super::settings::{QueueOptions, WhenFull};
 use super::shared::Shared;
 use super::store::Store;
+use super::ticket::Outcome;
 use crate::engine::Arena;
 use crate::engine::ops::push::Batch;
 use crate::error::{Error, Result};
@@ -47,6 +49,7 @@ impl Original {
 fn to_import<'a>(found: &'a Snapshot, copy: &Shared) -> Message<'a> {
     let mut message = found.to_message().id(found.id()).queue_timestamp(found.queue_timestamp());
     message = message.counts(found.delivery_count(), found.requeue_count());
+    message = found.dedup().into_iter().fold(message, Message::dedup);
     message = message.delay(found.delay().unwrap_or_default());
     message = message.due_at(found.due_at().filter(|_| !found.keeps_place()).unwrap_or(0));
     message = match found.reason() {
@@ -103,15 +106,35 @@ impl Filling<'_> {
                 Err(Error::Full | Error::TooLarge { what: "the body" | "the message", .. })
                     if self.count < self.copy.capacity() as u64 =>
                 {
-                    let heap = self.copy.heap_size();
-                    let more = (heap / 8).max(found.body().len() + limits::HEADERS);
-                    self.copy.resize(Resize::new().heap(heap + more))?;
+                    self.copy.resize(Resize::new().heap(self.larger_heap(found.body().len())))?;
                 }
                 Err(error) => return Err(error),
             }
         }
         self.producer = Some(producer);
         Ok(())
+    }
+
+    /// Adds what is remembered of a message that has ended, unless it is the outcome of one that was `copied` before that.
+    fn remember(&mut self, memory: &Memory, copied: &HashSet<Id>) -> Result<()> {
+        let size = match &memory.what {
+            Remembered::Outcome(_) if copied.contains(&memory.id) => return Ok(()),
+            Remembered::Outcome(Outcome::Finished(result)) => result.len(),
+            _ => 0,
+        };
+        let Some(mut producer) = self.producer(&memory.queue)? else { return Ok(()) };
+        // A busy store can have had more in turn than it has room for at once.
+        for more in [Resize::new().heap(self.larger_heap(size)), Resize::new().capacity(2 * self.copy.capacity())] {
+            match producer.remember(memory) {
+                Err(Error::Full | Error::TooLarge { .. }) => self.copy.resize(more)?,
+                remembered => return remembered.map(|()| self.producer = Some(producer)),
+            }
+        }
+        producer.remember(memory).map(|()| self.producer = Some(producer))
+    }
+
+    fn larger_heap(&self, body: usize) -> usize {
+        self.copy.heap_size() + (self.copy.heap_size() / 8).max(body + limits::HEADERS)
     }
 
     /// Restores what would have been in the way, gives up the peers, and says how many messages there are.
@@ -141,7 +164,8 @@ impl Store {
     ///
     /// Each message that is there throughout is in the copy once, with its id, place, state, counts, note and headers.
     /// One that is in flight, or waits for a retry in a FIFO queue, is ready in its place. Those that have expired or are
-    /// damaged are left out, and in memory all are transient.
+    /// damaged are left out, and in memory all are transient. Groups keep their order, and the de-duplication keys and results that the
+    /// store remembers come along.
     ///
     /// The copy has the store's sizes, maximum size and mode, and its queues have their settings and are closed or open
     /// alike. It is larger only if its messages need that, since each carries its id. Its totals, and the stays of its dead
@@ -176,7 +200,12 @@ impl Store {
         // Messages may lie in the reserves, too.
         let most = (MAX_INDEX - first.spare_slots - first.urgent_slots) as usize;
         let capacity = self.capacity().max(messages.remaining().min(most));
-        Resize::new().capacity(capacity).heap(self.heap_size()).peers(self.peers()).apply(&arena, 0)?;
+        Resize::new()
+            .capacity(capacity)
+            .heap(self.heap_size())
+            .peers(self.peers())
+            .keys(self.keys())
+            .apply(&arena, 0)?;
         unlinked.end_turn();
 
         let on_disk = arena.mem.file().is_on_disk()?;
@@ -185,6 +214,11 @@ impl Store {
         let mut filling = Filling { source: self, copy, originals, producer: None, promoted: Vec::new(), count: 0 };
         for found in messages {
             filling.add(&found)?;
+        }
+        let mut memories = self.memories()?.peekable();
+        if memories.peek().is_some() {
+            let copied = filling.copy.messages()?.ids().collect();
+            memories.try_for_each(|memory| filling.remember(&memory, &copied))?;
         }
         let count = filling.finish()?;
         unlinked.link(shared.arena.mem.file()).map(|()| count)

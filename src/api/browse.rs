@@ -68,6 +68,7 @@ pub struct Snapshot {
     reason: Option<DeadReason>,
     promoted: bool,
     keeps_place: bool,
+    progress: Option<String>,
 }
 
 impl Snapshot {
@@ -79,6 +80,11 @@ impl Snapshot {
     /// Who holds it, if it is in flight.
     pub fn holder(&self) -> Option<&Holder> {
         self.holder.as_ref()
+    }
+
+    /// Its holder's latest [progress text](crate::Delivery::progress_with), if it is in flight.
+    pub fn progress(&self) -> Option<&str> {
+        self.progress.as_deref()
     }
 
     /// When it is due, in Unix milliseconds, if it is delayed.
@@ -198,7 +204,7 @@ impl Queue {
 
     /// What to show of a copy of the message in `slot`.
     pub(crate) fn snapshot(&self, slot: u32, copied: Copied) -> Result<Snapshot, Unshown> {
-        let (arena, Copied { state: word, head, content, note }) = (&self.shared().arena, copied);
+        let (arena, Copied { state: word, head, content, note, progress }) = (&self.shared().arena, copied);
         let (_, status) = Status::of(word).filter(|found| found.0 == self.number).ok_or(Unshown::Gone)?;
         let read = |(shape, bytes): (_, Vec<u8>)| {
             let held = matches!(word, Word::Held { .. });
@@ -223,13 +229,14 @@ impl Queue {
             reason: None,
             promoted: false,
             keeps_place: false,
+            progress: progress.map(|text| String::from_utf8_lossy(&text).into_owned()),
         };
         match word {
             Word::Held { actor, report, .. } => {
                 let silent_for = Duration::from_millis(arena.census().silence(report));
                 snapshot.holder = arena.peers().describe(actor).map(|(name, pid)| Holder { name, pid, silent_for });
             }
-            Word::Parked(place) => snapshot.promoted = place.level == PROMOTED,
+            Word::Parked(place) | Word::Behind(place) => snapshot.promoted = place.level == PROMOTED,
             Word::Delayed { due, in_place, .. } => (snapshot.due, snapshot.keeps_place) = (Some(due), in_place),
             Word::Dead { .. } if damaged => snapshot.reason = Some(DeadReason::Damaged),
             Word::Dead { reason, .. } => snapshot.reason = Some(DeadReason::decode(reason)),

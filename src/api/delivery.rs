@@ -8,11 +8,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use super::encode::note_bytes;
+use super::encode::{cut, note_bytes};
 use super::envelope::{Envelope, Owned};
 use super::growth::make_room;
 use super::id::Id;
 use super::lifetime::after;
+use super::limits;
 use super::queue::Queue;
 use super::remedy::Remedy;
 use super::schedule::Schedule;
@@ -182,7 +183,7 @@ impl<'a> Delivery<'a> {
         self.claim.is_none()
     }
 
-    /// Whether a ticket waits for it. Someone who is reading it at this moment counts too.
+    /// Whether a ticket waits for it, or its queue keeps results. Someone who is reading it at this moment counts too.
     pub(crate) fn is_awaited(&self) -> bool {
         self.claim
             .is_some_and(|claim| self.settler.shared.arena.claims().is_awaited(&self.settler.actor.borrow(), &claim))
@@ -419,7 +420,8 @@ macro_rules! verbs {
                 parts.send(claim, settlement)
             }
 
-            /// Finishes, and gives `result` to the message's [tickets](crate::Ticket).
+            /// Finishes, and gives `result` to the message's [tickets](crate::Ticket), and to its queue if that
+            /// [keeps results](crate::QueueOptions::keep_results).
             ///
             /// If the heap is full, the result takes the room of the message's own body, or else waits for room for up to
             /// ten seconds. The work is never repeated: if the result cannot be stored, the message is finished all the
@@ -515,6 +517,17 @@ macro_rules! verbs {
             pub fn progress(&self) -> Result<()> {
                 self.shared_parts().act(|shared, actor| {
                     shared.arena.claims().progress(actor, self.claim.as_ref().ok_or(Error::Lost)?).map_err(|fault| shared.error(fault, 0))
+                })
+            }
+
+            /// Like [`progress`](Self::progress), with a short text for [listings](crate::Snapshot::progress) and
+            /// [`Store::standing`]. It lasts until the next one, or until this delivery is settled. An empty one is none.
+            ///
+            /// The text takes a block of the heap. With none, the lease is renewed all the same, and this gives [`Error::Full`].
+            pub fn progress_with(&self, text: impl AsRef<str>) -> Result<()> {
+                let text = cut(text.as_ref(), limits::PROGRESS);
+                self.shared_parts().act(|shared, actor| {
+                    shared.arena.claims().report(actor, self.claim.as_ref().ok_or(Error::Lost)?, text).map_err(|fault| shared.error(fault, text.len()))
                 })
             }
         }

@@ -9,8 +9,11 @@ use super::value::Value;
 use crate::engine::ops::push::Draft;
 use crate::engine::parts::contents::Content;
 use crate::error::{Error, Result};
-use crate::format::extension::{self, BORN_HOST, BORN_TIME, CORRELATION_ID, DELAY, EXPIRES_AT, ID, KEY, TRACE_ID};
-use crate::format::record::{Counts, EXPIRES, Facts, IMPORTED, PERSISTENT};
+use crate::format::extension::{
+    self, BORN_HOST, BORN_TIME, CORRELATION_ID, DEDUP, DELAY, EXPIRES_AT, GROUP, ID, KEY, TRACE_ID,
+};
+use crate::format::key::key_digest;
+use crate::format::record::{Counts, DEDUPED, EXPIRES, Facts, GROUPED, IMPORTED, PERSISTENT};
 use crate::format::word::DEFAULT_LEVEL;
 use crate::os::clock;
 use crate::os::file::host_name;
@@ -59,7 +62,12 @@ pub(crate) fn append_properties(out: &mut Vec<u8>, properties: &[(String, Value)
 
 /// `text`, cut to the limit on notes.
 pub(crate) fn note_bytes(text: &str) -> &[u8] {
-    let end = (0..=text.len().min(limits::NOTE)).rev().find(|&end| text.is_char_boundary(end)).unwrap_or(0);
+    cut(text, limits::NOTE)
+}
+
+/// `text`, cut between characters to at most `limit` bytes.
+pub(crate) fn cut(text: &str, limit: usize) -> &[u8] {
+    let end = (0..=text.len().min(limit)).rev().find(|&end| text.is_char_boundary(end)).unwrap_or(0);
     &text.as_bytes()[..end]
 }
 
@@ -160,6 +168,7 @@ impl Encoder {
         out.clear();
         if let Some(id) = extras.id {
             draft.facts.flags |= IMPORTED;
+            draft.tying.import = Some(id.identity().encode());
             extension::append(out, ID, &[&id.to_bytes()]);
         }
         for (tag, what, text) in [
@@ -172,6 +181,19 @@ impl Encoder {
                 Error::limit(what, text.len(), limits::KEY)?;
                 extension::append(out, tag, &[text.as_bytes()]);
             }
+        }
+        for (tag, flag, what, text, digest) in [
+            (GROUP, GROUPED, "the group", &extras.group, &mut draft.tying.group),
+            (DEDUP, DEDUPED, "the de-duplication key", &extras.dedup, &mut draft.tying.dedup),
+        ] {
+            let Some(text) = text else { continue };
+            Error::limit(what, text.len(), limits::KEY)?;
+            // That is what a variable which is not set gives, and all such messages would be taken for one.
+            if text.is_empty() {
+                return Err(Error::Invalid(format!("{what} is empty")));
+            }
+            extension::append(out, tag, &[text.as_bytes()]);
+            (draft.facts.flags, *digest) = (draft.facts.flags | flag, Some(key_digest(text.as_bytes())));
         }
         if extras.born_host.is_none() {
             out.extend_from_slice(&self.host);

@@ -9,7 +9,9 @@ use super::id::Id;
 use super::message::Message;
 use super::shared::Shared;
 use super::value::Value;
-use crate::format::extension::{self, BORN_HOST, BORN_TIME, CORRELATION_ID, DELAY, EXPIRES_AT, KEY, TRACE_ID};
+use crate::format::extension::{
+    self, BORN_HOST, BORN_TIME, CORRELATION_ID, DEDUP, DELAY, EXPIRES_AT, GROUP, KEY, TRACE_ID,
+};
 use crate::format::record::{Counts, Head, PERSISTENT, Shape};
 use crate::os::lent::Lent;
 
@@ -246,6 +248,16 @@ impl<'a> Envelope<'a> {
         extension::text(self.extension(), KEY)
     }
 
+    /// See [`Message::group`].
+    pub fn group(&self) -> Option<&str> {
+        extension::text(self.extension(), GROUP)
+    }
+
+    /// See [`Message::dedup`].
+    pub fn dedup(&self) -> Option<&str> {
+        extension::text(self.extension(), DEDUP)
+    }
+
     /// See [`Message::correlation_id`].
     pub fn correlation_id(&self) -> Option<&str> {
         extension::text(self.extension(), CORRELATION_ID)
@@ -281,8 +293,10 @@ impl<'a> Envelope<'a> {
         self.copied()?.note.as_deref()
     }
 
-    /// A new message with the same body, key, ids, properties, born time and host, priority,
+    /// A new message with the same body, key, group, ids, properties, born time and host, priority,
     /// compression and time of expiry. If this message is on a disk, the new one has its persistence too.
+    ///
+    /// It has no de-duplication key, since that would make it a duplicate of this one.
     pub fn to_message(&self) -> Message<'_> {
         let mut message = Message::new(self.body()).born_timestamp(self.born_timestamp()).born_host(self.born_host());
         // The default stays unset, which a FIFO queue demands.
@@ -292,6 +306,7 @@ impl<'a> Envelope<'a> {
         message.persistent = self.address().is_some_and(|address| address.on_disk).then(|| self.is_persistent());
         let extras = message.extras.get_or_insert_default();
         extras.key = self.key().map(String::from);
+        extras.group = self.group().map(String::from);
         extras.correlation_id = self.correlation_id().map(String::from);
         extras.trace_id = self.trace_id().map(String::from);
         extras.properties = self.properties().map(|(name, value)| (name.into(), value)).collect();

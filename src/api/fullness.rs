@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::queue::Queue;
-use super::stats::State;
+use super::stats::{State, keys_used};
 use crate::engine::Arena;
 use crate::engine::ops::census::Status;
 use crate::error::Result;
@@ -18,6 +18,7 @@ const NAMED: usize = 3;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Use {
     Message(u16, Status),
+    Kept(u16),
     Outcome,
     Arrival,
 }
@@ -33,6 +34,7 @@ fn uses(arena: &Arena<Mapped>) -> Vec<(Use, Room)> {
     let use_of = |slot: u32, word: Word| match (Status::of(word), word) {
         (Some((queue, status)), _) => Some(Use::Message(queue, status)),
         (_, Word::Retired { .. }) => arena.rows().users(slot).next().map(|_| Use::Outcome),
+        (_, Word::Kept { queue, .. }) => Some(Use::Kept(queue)),
         (_, Word::Writing { .. } | Word::Staged(_)) => Some(Use::Arrival),
         _ => None,
     };
@@ -54,7 +56,10 @@ fn largest(arena: &Arena<Mapped>, mut uses: Vec<(Use, Room)>, amount: impl Fn(Ro
         Use::Message(queue, status) if arena.directory().has(queue) => {
             format!("{slots} {} in queue {:?}", State::from_status(status), arena.directory().name(queue))
         }
-        Use::Message(..) => format!("{slots} in no queue"),
+        Use::Kept(queue) if arena.directory().has(queue) => {
+            format!("{slots} kept results of queue {:?}", arena.directory().name(queue))
+        }
+        Use::Message(..) | Use::Kept(_) => format!("{slots} in no queue"),
         Use::Outcome => format!("{slots} ended, whose tickets or readers have not let go"),
         Use::Arrival => format!("{slots} reserved or being pushed"),
     };
@@ -63,7 +68,7 @@ fn largest(arena: &Arena<Mapped>, mut uses: Vec<(Use, Room)>, amount: impl Fn(Ro
 }
 
 impl Queue {
-    /// Says why a push has found no room: whether that is the queue's limit, the slots or the heap, and what holds the
+    /// Says why a push has found no room: whether that is the queue's limit, the slots, the heap or the table of keys, and what holds the
     /// most of it. This reads every slot, so it is for an error message.
     ///
     /// ```
@@ -88,6 +93,13 @@ impl Queue {
                 intake.limit,
                 largest(arena, uses, |room| room.slots)
             )
+        } else if let (keys @ 1.., true) = (now.keys() as usize, slots < capacity)
+            && keys_used(arena) + 1 >= keys
+        {
+            return Ok(format!(
+                "the store's table of {keys} keys is full of de-duplication keys and grouped messages; resize it, or \
+                 shorten dedup_window"
+            ));
         } else if slots >= capacity
             || slots * now.heap_bytes() >= bytes * capacity && 10 * slots >= 9 * capacity
             || blocks == 0

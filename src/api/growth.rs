@@ -12,6 +12,11 @@ use crate::format::stage::Stage;
 use crate::format::steps::Dimension;
 use crate::os::mapped::Mapped;
 
+/// The records that the table of keys starts with. It then grows fourfold each time.
+const FIRST_KEYS: u64 = 1 << 14;
+/// With no maximum size, it grows by itself to this, or to four for each message of the capacity.
+const MOST_KEYS: u64 = 1 << 20;
+
 /// The sizes that [`Store::resize`](crate::Store::resize) is to give a store. Those that are not given stay.
 ///
 /// ```
@@ -28,6 +33,7 @@ pub struct Resize {
     pub(crate) capacity: Option<usize>,
     pub(crate) heap: Option<usize>,
     pub(crate) peers: Option<usize>,
+    pub(crate) keys: Option<usize>,
     pub(crate) max_size: Option<Option<u64>>,
 }
 
@@ -55,6 +61,12 @@ impl Resize {
         self
     }
 
+    /// How many [de-duplication keys](crate::Message::dedup) and [grouped](crate::Message::group) messages fit together.
+    pub fn keys(mut self, keys: usize) -> Self {
+        self.keys = Some(keys);
+        self
+    }
+
     /// The size in bytes up to which the file grows by itself when it is full, or `None` if it is not to.
     pub fn max_size(mut self, bytes: impl Into<Option<u64>>) -> Self {
         self.max_size = Some(bytes.into());
@@ -64,7 +76,12 @@ impl Resize {
     /// The sizes that were given, in the store's units.
     fn targets(&self, arena: &Arena<Mapped>) -> Vec<(Dimension, u64)> {
         let blocks = self.heap.map(|bytes| arena.geo.blocks_for(bytes));
-        let given = [(Dimension::Capacity, self.capacity), (Dimension::Blocks, blocks), (Dimension::Peers, self.peers)];
+        let given = [
+            (Dimension::Capacity, self.capacity),
+            (Dimension::Blocks, blocks),
+            (Dimension::Peers, self.peers),
+            (Dimension::Keys, self.keys),
+        ];
         given.into_iter().filter_map(|(dimension, size)| Some((dimension, size? as u64))).collect()
     }
 
@@ -80,6 +97,7 @@ impl Resize {
             Dimension::Capacity => ("capacity", now.capacity() as usize, self.capacity),
             Dimension::Blocks => ("heap", now.heap_bytes(), self.heap),
             Dimension::Peers => ("number of peers", now.sizes().peers as usize, self.peers),
+            Dimension::Keys => ("number of keys", now.keys() as usize, self.keys),
         };
         Err(Error::Invalid(format!(
             "a store cannot shrink: its {what} is {has}, and {} was asked for",
@@ -193,4 +211,19 @@ pub(crate) fn make_room(arena: &Arena<Mapped>, actor: u16, (slots, bytes): (usiz
     } else {
         Ok(true)
     }
+}
+
+/// Grows the table of keys, which was full at the size `seen`. Says whether it is larger now.
+pub(crate) fn more_keys(arena: &Arena<Mapped>, actor: u16, seen: u32) -> bool {
+    let (regions, seen) = (arena.regions(), u64::from(seen));
+    let wanted = (4 * seen).clamp(FIRST_KEYS, MAX_INDEX - 1);
+    let size = match regions.max_size() {
+        0 => wanted.min(MOST_KEYS.max(4 * u64::from(arena.now().capacity()))),
+        _ if seen == 0 => wanted,
+        _ => allowed(arena, Dimension::Keys, wanted),
+    };
+    // A failed sync is recorded in the store, so the next try meets it.
+    let may_grow = u64::from(arena.now().keys()) == seen && size > seen + seen / 8;
+    let grown = may_grow.then(|| regions.grow(actor, Dimension::Keys, size, usize::MAX));
+    matches!(grown, Some(Err(Unadded::Sync(_)))) || u64::from(arena.now().keys()) > seen
 }

@@ -32,7 +32,8 @@ impl Queue {
 
     /// Changes the settings that `options` gives, for every process, while the queue is in use.
     ///
-    /// A new lease also applies to messages that are in flight, and a new stay to dead letters that are there.
+    /// A new lease also applies to messages that are in flight, a new stay to the dead letters or results that are
+    /// there, and a new window to the keys that are remembered.
     ///
     /// ```
     /// use quoit::{Error, QueueOptions};
@@ -51,6 +52,7 @@ impl Queue {
             let detail = format!("is a {} queue, which cannot be changed", if self.fifo { "fifo" } else { "priority" });
             return Err(Error::Conflict { queue: self.name().into(), detail });
         }
+        options.fifo(self.fifo).check()?;
         self.edit(|arena, actor| arena.queues().set(actor, self.id(), |terms| options.over(terms)))?;
         self.store().maintain()
     }
@@ -78,6 +80,22 @@ impl Queue {
     /// How long a dead letter stays, unless that is for ever.
     pub fn keep_dead(&self) -> Option<Duration> {
         Some(Duration::from_millis(self.shared().arena.directory().keep_dead(self.number)))
+            .filter(|stay| !stay.is_zero())
+    }
+
+    /// Whether each priority that has work gets a share of the takes.
+    pub fn is_fair(&self) -> bool {
+        self.shared().arena.directory().is_fair(self.number)
+    }
+
+    /// How long a de-duplication key is remembered after its message has ended.
+    pub fn dedup_window(&self) -> Duration {
+        Duration::from_millis(self.shared().arena.directory().dedup_window(self.number))
+    }
+
+    /// How long the outcomes of its messages are kept, if they are.
+    pub fn keep_results(&self) -> Option<Duration> {
+        Some(Duration::from_millis(self.shared().arena.directory().keep_results(self.number)))
             .filter(|stay| !stay.is_zero())
     }
 

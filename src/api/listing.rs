@@ -48,6 +48,23 @@ fn sorted(found: impl Iterator<Item = Found>) -> std::vec::IntoIter<Found> {
     found.into_iter()
 }
 
+/// Has the messages of each group take the places that they have among the rest in the group's own order.
+fn in_group_order(arena: &Arena<Mapped>, found: std::vec::IntoIter<Found>) -> std::vec::IntoIter<Found> {
+    let (mut found, groups): (Vec<Found>, _) = (found.collect(), arena.groups());
+    let member = |(index, found): (usize, &Found)| {
+        let record = groups.member(found.entry.slot)?;
+        Some((arena.records().key(record.of), index, groups.stamp(record), *found))
+    };
+    let mut members: Vec<_> = found.iter().enumerate().filter_map(member).collect();
+    members.sort_unstable();
+    for group in members.chunk_by_mut(|one, other| one.0 == other.0) {
+        let places: Vec<usize> = group.iter().map(|member| member.1).collect();
+        group.sort_unstable_by_key(|member| member.2);
+        places.into_iter().zip(group).for_each(|(index, member)| found[index] = member.3);
+    }
+    found.into_iter()
+}
+
 /// The messages that one pass over a store found. See [`Store::messages`] and [`Queue::messages`].
 ///
 /// The pass fixes which messages come, and in what order; it keeps 32 bytes for each. A message is copied when its turn
@@ -173,7 +190,7 @@ impl Store {
     ///
     /// The queues come oldest first. In each, the messages that have a place in it come in that order: those that are
     /// ready, in flight, or [waiting for a retry](Snapshot::keeps_place). Then come the delayed ones by due time, and
-    /// the dead letters oldest first.
+    /// the dead letters oldest first. The messages of a [group](crate::Message::group) change places so that they come in its order.
     ///
     /// ```
     /// # let dir = tempfile::tempdir()?;
@@ -191,10 +208,9 @@ impl Store {
             (None, Status::InFlight) => (slot, word, queue, Status::Ready),
             _ => (slot, word, queue, status),
         };
-        Ok(Messages::new(
-            self,
-            arena.census().messages().map(|seen| Found::new(arena, by_place(seen), DelayedOrder::Due)),
-        ))
+        let found = arena.census().messages().map(|seen| Found::new(arena, by_place(seen), DelayedOrder::Due));
+        let messages = Messages::new(self, found);
+        Ok(Messages { found: in_group_order(arena, messages.found), ..messages })
     }
 }
 

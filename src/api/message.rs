@@ -53,6 +53,8 @@ pub(crate) struct Extras {
     pub key: Option<String>,
     pub correlation_id: Option<String>,
     pub trace_id: Option<String>,
+    pub group: Option<String>,
+    pub dedup: Option<String>,
     pub born_host: Option<String>,
     pub born_timestamp: Option<u64>,
     pub queue_timestamp: Option<u64>,
@@ -157,6 +159,43 @@ impl<'a> Message<'a> {
         self.with(|extras| extras.key = Some(key.into()))
     }
 
+    /// Its ordered group. Of a queue's messages with one group, only the oldest can be in flight. The next is delivered
+    /// once that one has ended, has been forwarded or is a dead letter.
+    ///
+    /// ```
+    /// use quoit::Message;
+    /// # let dir = tempfile::tempdir()?;
+    /// # let queue = quoit::Queue::open_or_create(dir.path().join("q"))?;
+    /// let (mut producer, consumer) = (queue.producer()?, queue.consumer("worker")?);
+    /// producer.push(Message::new("open").group("account-7"))?;
+    /// producer.push(Message::new("close").group("account-7"))?;
+    /// let first = consumer.take()?;
+    /// assert!(consumer.try_take()?.is_none());
+    /// first.finish()?;
+    /// assert_eq!(consumer.take()?.body(), b"close");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn group(self, group: impl Into<String>) -> Self {
+        self.with(|extras| extras.group = Some(group.into()))
+    }
+
+    /// Its de-duplication key. If the queue knows that, the push adds nothing and returns the first message's id. A key is
+    /// known while its message lives, and for the queue's [window](crate::QueueOptions::dedup_window) after.
+    ///
+    /// ```
+    /// use quoit::Message;
+    /// # let dir = tempfile::tempdir()?;
+    /// # let queue = quoit::Queue::open_or_create(dir.path().join("q"))?;
+    /// let mut producer = queue.producer()?;
+    /// let first = producer.push(Message::new("pay").dedup("order-17"))?;
+    /// assert_eq!(producer.push(Message::new("pay").dedup("order-17"))?, first);
+    /// assert!(producer.was_duplicate());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn dedup(self, key: impl Into<String>) -> Self {
+        self.with(|extras| extras.dedup = Some(key.into()))
+    }
+
     /// Ties it to another message, such as the request that it answers.
     pub fn correlation_id(self, id: impl Into<String>) -> Self {
         self.with(|extras| extras.correlation_id = Some(id.into()))
@@ -232,7 +271,8 @@ impl<'a> Message<'a> {
         self.with(|extras| (extras.deliveries, extras.failures) = (delivery_count, requeue_count))
     }
 
-    /// For importing: it keeps this id. No message of the store may have it already. Only the `push` calls accept this.
+    /// For importing: it keeps this id. No message of the store may have it already. It is never taken for a
+    /// [duplicate](Self::dedup). Only the `push` calls accept this.
     pub fn id(self, id: Id) -> Self {
         self.with(|extras| extras.id = Some(id))
     }
@@ -251,6 +291,11 @@ impl<'a> Message<'a> {
     #[inline(always)]
     pub(crate) fn as_import(&self) -> Option<&Extras> {
         self.extras.as_deref().filter(|extras| extras.id.is_some() || extras.note.is_some() || extras.dead.is_some())
+    }
+
+    #[inline]
+    pub(crate) fn has_dedup(&self) -> bool {
+        self.extras.as_ref().is_some_and(|extras| extras.dedup.is_some())
     }
 
     pub(crate) fn refuse_import(&self, user: &str) -> Result<()> {

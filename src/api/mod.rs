@@ -43,12 +43,15 @@ mod pusher;
 mod ticket;
 
 mod listing;
+mod standing;
 mod transaction;
 
 mod delivery;
 mod manage;
 mod producer;
 mod survey;
+
+mod memory;
 
 mod backup;
 mod consumer;
@@ -70,6 +73,7 @@ pub use id::Id;
 pub use listener::{Event, EventKind, Listener, Notice};
 pub use listing::Messages;
 pub use lookout::Lookout;
+pub use memory::{Memory, Remembered};
 pub use message::{DeadReason, Message};
 pub use open::Recovery;
 pub use options::StoreOptions;
@@ -81,6 +85,7 @@ pub use reservation::Reservation;
 pub use schedule::Schedule;
 pub use settings::{QueueOptions, WhenFull};
 pub(crate) use shared::lock;
+pub use standing::Standing;
 pub use stats::{State, Stats};
 pub use store::Store;
 pub use survey::{Holding, Survey};
@@ -95,7 +100,7 @@ pub use wait::{Idle, Stopper};
 pub mod limits {
     /// Bytes in the name of a queue or a consumer.
     pub const NAME: usize = crate::format::directory::MAX_NAME;
-    /// Bytes in a key, a correlation id, a trace id or a born host.
+    /// Bytes in a key, a group, a de-duplication key, a correlation id, a trace id or a born host.
     pub const KEY: usize = 1024;
     /// Bytes in the name of a property.
     pub const PROPERTY_NAME: usize = 255;
@@ -105,4 +110,6 @@ pub mod limits {
     pub const DECOMPRESSED: usize = 256 << 20;
     /// Bytes in a note or a dead letter's reason. Longer text is cut, not refused.
     pub const NOTE: usize = 4000;
+    /// Bytes in a progress text. Longer text is cut, not refused.
+    pub const PROGRESS: usize = 256;
 }

@@ -13,6 +13,7 @@ use super::queue::Queue;
 use super::shared::Peer;
 use super::ticket::Ticket;
 use super::wait::{Idle, Stopper};
+use crate::engine::Fault;
 use crate::engine::ops::push::{Batch, Draft, Room};
 use crate::error::{Error, Result};
 use crate::format::directory::Role;
@@ -50,6 +51,7 @@ fn drop_plain(Message { body, extras, .. }: Message<'_>) {
 pub struct Producer {
     pub(crate) pusher: Pusher,
     pub(crate) encoder: Encoder,
+    duplicates: Vec<usize>,
     /// The padding keeps another thread's handle off this one's cache lines.
     _peer: CachePadded<Peer>,
 }
@@ -60,7 +62,7 @@ impl Queue {
         let shared = self.arena().map(|_| self.shared())?;
         let (peer, actor) = Peer::join(shared, Role::Producer, "producer")?;
         let encoder = Encoder::new(shared, self.rules());
-        Ok(Producer { pusher: Pusher::new(self, actor, &encoder), encoder, _peer: peer.into() })
+        Ok(Producer { pusher: Pusher::new(self, actor, &encoder), encoder, duplicates: Vec::new(), _peer: peer.into() })
     }
 }
 
@@ -98,6 +100,17 @@ impl Producer {
         self.pusher.turn_to(queue)?;
         self.encoder.obey(queue.number, queue.is_fifo().then(|| queue.name().into()));
         Ok(())
+    }
+
+    /// Whether the latest message with a [de-duplication key](Message::dedup) that it pushed, submitted or committed found
+    /// that key known, and so added nothing.
+    pub fn was_duplicate(&self) -> bool {
+        self.pusher.was_duplicate
+    }
+
+    /// Which messages of its latest batch were such duplicates, counting from 0.
+    pub fn duplicates(&self) -> &[usize] {
+        &self.duplicates
     }
 
     /// Pushes a message, waiting for room, and returns its id.
@@ -150,6 +163,9 @@ impl Producer {
     }
 
     /// Pushes a message, waiting for room, and returns a ticket for its result.
+    ///
+    /// For a [duplicate](Message::dedup), that is a ticket for the first message. If that has ended, and its outcome is not
+    /// kept, the ticket says [`ResultLost`](crate::Outcome::ResultLost).
     pub fn submit<'m>(&mut self, message: impl Into<Message<'m>>) -> Result<Ticket> {
         self.submit_one(&message.into(), Patience::Until(None))
     }
@@ -164,15 +180,29 @@ impl Producer {
         self.submit_one(&message.into(), Patience::Until(Some(timeout)))
     }
 
-    /// Stores a message in a room that is yet to be published.
+    /// Stores a message in a room that is yet to be published. A duplicate needs no room, so if there is none, it may give
+    /// the first message's id instead.
     #[inline(always)]
-    fn write(&mut self, message: &Message<'_>, patience: Patience, batch: &mut Batch) -> Result<(Room, Draft)> {
+    fn write(
+        &mut self,
+        message: &Message<'_>,
+        patience: Patience,
+        batch: &mut Batch,
+    ) -> Result<Result<(Room, Draft), Id>> {
         let pusher = &mut self.pusher;
         let (draft, content) = self.encoder.encode(&pusher.shared, message)?;
         let shape = content.shape().map_err(|fault| pusher.shared.error(fault, content.body.len()))?;
-        let room = pusher.room(shape, &draft, patience, batch)?;
+        let room = match pusher.try_room(shape, &draft, patience)? {
+            Ok(room) => room,
+            Err(fault) => match pusher.shared.arena.ties().check(pusher.queue.id(), &draft.tying) {
+                Err(first) if !matches!(fault, Fault::Deleted(_) | Fault::Sync(_)) => {
+                    return Ok(Err(pusher.duplicate(first, &draft, batch)));
+                }
+                _ => pusher.overcome(fault, shape, &draft, patience, std::mem::take(batch))?,
+            },
+        };
         pusher.shared.arena.contents().write(room.extent, &content);
-        Ok((room, draft))
+        Ok(Ok((room, draft)))
     }
 
     #[inline(never)]
@@ -185,10 +215,10 @@ impl Producer {
         let written = self.write(&message, patience, batch);
         self.pusher.restores = false;
         self.encoder.trim();
-        let (room, draft) = written?;
-        Ok(match import {
-            None => self.pusher.publish(&room, &draft, false, batch),
-            Some(extras) => self.pusher.import(room, &draft, extras, batch),
+        Ok(match (written?, import) {
+            (Ok((room, draft)), None) => self.pusher.publish(&room, &draft, false, batch),
+            (Ok((room, draft)), Some(extras)) => self.pusher.import(room, &draft, extras, batch),
+            (Err(first), _) => first,
         })
     }
 
@@ -234,7 +264,8 @@ impl Producer {
     ) -> Result<()> {
         let (mut batch, mut first_wait) = (Batch::default(), None);
         let (mut born, called) = (clock::wall_coarse(), clock::wall());
-        let mut pushed: Result<(), Error> = Ok(());
+        let (mut pushed, start): (Result<(), Error>, _) = (Ok(()), ids.len());
+        self.duplicates.clear();
         for message in messages {
             let message = message.into();
             if let Some(id) = self.try_quickly(&message, Some(born), patience) {
@@ -243,8 +274,12 @@ impl Producer {
                 ids.push(id);
                 continue;
             }
+            let has_key = message.has_dedup();
             match self.add_in_full(message.start_clock_at(called), patience.left(&mut first_wait), &mut batch) {
-                Ok(id) => ids.push(id),
+                Ok(id) => {
+                    self.duplicates.extend((has_key && self.was_duplicate()).then_some(ids.len() - start));
+                    ids.push(id);
+                }
                 Err(error) => {
                     pushed = Err(error);
                     break;
@@ -261,10 +296,17 @@ impl Producer {
         let mut batch = Batch::default();
         let written = self.write(message, patience, &mut batch);
         self.encoder.trim();
-        let (room, draft) = written?;
         let store = self.pusher.queue.store().clone();
-        store.housekeeper().for_tickets(|arena, keeper| arena.pushes().hold_ticket(keeper, room.identity.slot))?;
-        let ticket = Ticket::new(&store, self.pusher.publish(&room, &draft, true, &mut batch), room.identity.slot);
-        self.pusher.complete(batch).map(|()| ticket)
+        let (id, ticket) = match written? {
+            Ok((room, draft)) => {
+                let slot = room.identity.slot;
+                store.housekeeper().for_tickets(|arena, keeper| arena.pushes().hold_ticket(keeper, slot))?;
+                let id = self.pusher.publish(&room, &draft, true, &mut batch);
+                (id, Some(Ticket::new(&store, id, slot)).filter(|_| id == Id::new(room.identity)))
+            }
+            Err(first) => (first, None),
+        };
+        self.pusher.complete(batch)?;
+        ticket.map_or_else(|| store.ticket_for_duplicate(id), Ok)
     }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use super::encode::{Encoder, note_bytes};
 use super::id::Id;
 use super::lifetime::ran_out;
-use super::message::{Extras, Message};
+use super::message::{DeadReason, Extras, Message};
 use super::queue::Queue;
 use super::remedy::{Policy, Remedy};
 use super::shared::Shared;
@@ -16,19 +16,23 @@ use super::wait::{Idle, Waiter};
 use crate::engine::Fault;
 use crate::engine::ops::push::{Batch, Draft, Lane, Room, Usual};
 use crate::engine::ops::room::Wait;
+use crate::engine::ops::ties::Duplicate;
 use crate::engine::parts::actor::Actor;
 use crate::engine::parts::conditions::Condition;
 use crate::engine::parts::contents::Content;
 use crate::engine::parts::slots::Admission;
 use crate::error::{Error, Result};
-use crate::format::record::{Facts, Shape};
+use crate::format::record::{Facts, Identity, Shape};
 use crate::format::sizes::FRONT_BYTES;
-use crate::format::word::DEFAULT_LEVEL;
+use crate::format::word::{DEFAULT_LEVEL, Reason};
 use crate::os::alert::Calm;
 use crate::os::clock;
 
 /// Claims that a blocked producer just tries. After these it reads first, so that a long wait writes nothing.
 const EAGER_CLAIMS: u32 = 4;
+
+/// The shortest and the longest wait between two searches of a table of keys that is full. Nobody says when a key lapses.
+const KEY_NAPS: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(200));
 
 /// The most queues in which a producer keeps its place while it pushes to another.
 const KEPT_PLACES: usize = 64;
@@ -103,6 +107,8 @@ pub(crate) struct Pusher {
     pub is_polled: AtomicBool,
     /// Whether the message at hand is [restored](Admission::restoring).
     pub restores: bool,
+    /// Whether the latest message with a de-duplication key was a duplicate.
+    pub was_duplicate: bool,
     /// Where a reserved body is written if its room is not in one piece.
     pub staging: Vec<u8>,
 }
@@ -134,6 +140,7 @@ impl Pusher {
             wait: Box::default(),
             is_polled: AtomicBool::new(false),
             restores: false,
+            was_duplicate: false,
             remedy: Remedy::default(),
             staging: Vec::with_capacity(STAGING),
         }
@@ -257,9 +264,9 @@ impl Pusher {
         Admission::push(draft.facts.priority).restoring(self.restores)
     }
 
-    /// Claims room for a message. Before any wait, `batch` is completed, since its consumers may be the ones to make room.
+    /// Claims room for a message, if there is any now. The caller may go on to [overcome](Self::overcome) a fault.
     #[inline(always)]
-    pub fn room(&mut self, shape: Shape, draft: &Draft, patience: Patience, batch: &mut Batch) -> Result<Room> {
+    pub fn try_room(&mut self, shape: Shape, draft: &Draft, patience: Patience) -> Result<Result<Room, Fault>> {
         self.shared.arena()?;
         if patience != Patience::None {
             self.waiter.check()?;
@@ -269,15 +276,23 @@ impl Pusher {
         let lane = &mut self.levels[self.level(draft.facts.priority)].lane;
         let pushes = self.shared.arena.pushes();
         pushes.renew(&mut self.actor, lane, false);
-        match pushes.reserve(&mut self.actor, lane.target(), lane.stretch(), shape, admission) {
-            Ok(room) => Ok(room),
-            Err(fault) => self.overcome(fault, shape, draft, patience, std::mem::take(batch)),
+        if draft.is_tied() {
+            self.shared.arena.ties().prefetch(lane.target().queue, &draft.tying);
         }
+        Ok(pushes.reserve_for(&mut self.actor, (lane.target(), lane.stretch()), (shape, draft), admission))
     }
 
-    /// Goes on from a claim that has failed: it grows the store, drops messages or waits, as the settings say.
+    /// Notes that a message has found its key known, and gives the first one's id.
+    pub fn duplicate(&mut self, Duplicate(first): Duplicate, draft: &Draft, batch: &mut Batch) -> Id {
+        self.was_duplicate = true;
+        batch.add_duplicate(draft);
+        Id::new(Identity::decode(first))
+    }
+
+    /// Goes on from a claim that has failed: it grows the store, drops messages or waits, as the settings say. It first
+    /// completes `batch`, whose consumers may be the ones to make room.
     #[inline(never)]
-    fn overcome(
+    pub fn overcome(
         &mut self,
         mut fault: Fault,
         shape: Shape,
@@ -293,12 +308,17 @@ impl Pusher {
             let (lane, policy) = (&mut levels[Level::index(draft.facts.priority)].lane, Policy::of(&shared.arena, id));
             remedy.begin();
             while remedy.apply(&shared.arena, actor, fault, &[id], (1, bytes)) {
-                match shared.arena.pushes().reserve(actor, lane.target(), lane.stretch(), shape, admission) {
+                match shared.arena.pushes().reserve_for(
+                    actor,
+                    (lane.target(), lane.stretch()),
+                    (shape, draft),
+                    admission,
+                ) {
                     Ok(room) => return Ok(room),
                     Err(again) => fault = again,
                 }
             }
-            let (Fault::Full | Fault::Limit(_), Patience::Until(timeout), false) =
+            let (Fault::Full | Fault::Limit(_) | Fault::Keys(_), Patience::Until(timeout), false) =
                 (fault, patience.left(&mut since), policy.drops_oldest)
             else {
                 if fault == Fault::Full && !policy.drops_oldest && self.is_polled.load(Ordering::Relaxed) {
@@ -326,7 +346,8 @@ impl Pusher {
         let Self { shared, actor, levels, waiter, wait, .. } = self;
         let lane = &mut levels[Level::index(draft.facts.priority)].lane;
         let (arena, number, mut claims, target) = (&shared.arena, actor.number(), 0..EAGER_CLAIMS, lane.target());
-        let waits = arena.waits();
+        let (waits, lacks_keys) = (arena.waits(), matches!(fault, Fault::Keys(_)));
+        let next_search = std::cell::Cell::new(Instant::now());
         // An imported dead letter may have expired long ago, and still waits.
         let expiry = draft.expiry().filter(|&expiry| expiry > clock::wall());
         let mut look = |wait: &mut Wait| {
@@ -335,8 +356,16 @@ impl Pusher {
                 return Err(Error::Expired { detail: ran_out() });
             }
             let claimed = arena.gates().peek(target.queue).and_then(|_| match claims.next() {
+                _ if lacks_keys && Instant::now() < next_search.get() => Err(fault),
                 None if !waits.may_fit(number, wait, admission) => Err(Fault::Full),
-                _ => arena.pushes().reserve(actor, target, lane.stretch(), shape, admission),
+                _ => {
+                    let start = lacks_keys.then(Instant::now);
+                    let claimed =
+                        arena.pushes().reserve_for(actor, (target, lane.stretch()), (shape, draft), admission);
+                    let nap = |start: Instant| Instant::now() + (20 * start.elapsed()).clamp(KEY_NAPS.0, KEY_NAPS.1);
+                    start.into_iter().for_each(|start| next_search.set(nap(start)));
+                    claimed
+                }
             });
             Ok(Some(claimed)
                 .filter(|claimed| claimed.as_ref().err() != Some(&fault) || Policy::of(arena, target.queue) != policy))
@@ -345,6 +374,12 @@ impl Pusher {
         let room = waiter.in_steps(shared, timeout, |nap| match nap {
             None => look(wait).transpose(),
             Some(limit) if fault == Fault::Full => waits.sleep(number, wait, limit, |wait| look(wait).transpose()),
+            Some(limit) if lacks_keys => {
+                let seen = arena.conditions().version(Condition::ROOM);
+                let nap = next_search.get().saturating_duration_since(Instant::now()).min(limit);
+                arena.conditions().wait(Condition::ROOM, seen, nap);
+                look(wait).transpose()
+            }
             // A queue's limit is no reason for the producers of other queues to wait.
             Some(limit) => waits.sleep_at_limit(limit, || look(wait).transpose()),
         });
@@ -359,7 +394,20 @@ impl Pusher {
     #[inline(always)]
     pub fn publish(&mut self, room: &Room, draft: &Draft, pinned: bool, batch: &mut Batch) -> Id {
         self.shared.arena.pushes().seal(room, draft);
+        if draft.is_tied()
+            && let Some(first) = self.admit(room, draft, None, batch)
+        {
+            return first;
+        }
         self.publish_sealed(room, draft, pinned, batch)
+    }
+
+    /// Ties a sealed room to its keys. For a duplicate, which it gives up, it gives the first message's id.
+    #[inline(never)]
+    fn admit(&mut self, room: &Room, draft: &Draft, dead: Option<Reason>, batch: &mut Batch) -> Option<Id> {
+        self.was_duplicate &= draft.tying.dedup.is_none();
+        let first = self.shared.arena.pushes().admit(&mut self.actor, self.queue.number, (room, draft), dead).err()?;
+        Some(self.duplicate(first, draft, batch))
     }
 
     #[inline(always)]
@@ -382,8 +430,13 @@ impl Pusher {
         if let Some(note) = &extras.note {
             arena.pushes().annotate(&mut self.actor, &room, note_bytes(note), batch);
         }
-        if let Some(reason) = extras.dead {
-            arena.pushes().publish_dead(&mut self.actor, self.queue.number, &room, reason.encode());
+        let dead = extras.dead.map(DeadReason::encode);
+        if let Some(first) = draft.is_tied().then(|| self.admit(&room, draft, dead, batch)).flatten() {
+            return first;
+        }
+        let arena = &self.shared.arena;
+        if let Some(reason) = dead {
+            arena.pushes().publish_dead(&mut self.actor, self.queue.number, &room, reason);
             arena.pushes().add(batch, &room, draft);
         } else {
             self.publish_sealed(&room, draft, false, batch);

@@ -1,6 +1,6 @@
 //! What is tried when there is no room, before anyone waits: growing the store, and dropping a queue's oldest messages.
 
-use super::growth::make_room;
+use super::growth::{make_room, more_keys};
 use crate::engine::ops::census::Status;
 use crate::engine::parts::actor::Actor;
 use crate::engine::parts::cursors::Cursor;
@@ -61,6 +61,7 @@ impl Remedy {
         }
         let drops = |&id: &QueueId| arena.gates().of(id).is_ok_and(|gate| gate.intake.drops_oldest && !gate.closed);
         match fault {
+            Fault::Keys(seen) => more_keys(arena, actor.number(), seen),
             Fault::Limit(queue) => {
                 let mut coming = targets.iter().copied().filter(|id| id.number == queue);
                 let Some(id) = coming.next().filter(drops) else { return false };

@@ -83,7 +83,10 @@ impl Producer {
         check_size(&pusher.shared, len, self.encoder.max_body())?;
         let (draft, content) = self.encoder.encode(&pusher.shared, headers)?;
         let shape = Shape { body: len as u32, extension: content.extension.len() as u16, compressed: false };
-        let room = pusher.room(shape, &draft, patience, &mut Batch::default())?;
+        let room = match pusher.try_room(shape, &draft, patience)? {
+            Ok(room) => room,
+            Err(fault) => pusher.overcome(fault, shape, &draft, patience, Batch::default())?,
+        };
         if !content.extension.is_empty() {
             pusher.shared.arena.contents().write_at(room.extent, len, content.extension);
         }
@@ -95,7 +98,8 @@ impl Producer {
 }
 
 impl Reservation<'_> {
-    /// Makes the bytes a message, and returns its id.
+    /// Makes the bytes a message, and returns its id. With a [de-duplication key](Message::dedup) that is known, it adds
+    /// nothing, and returns the first message's.
     #[inline]
     pub fn commit(mut self) -> Result<Id> {
         self.pusher.shared.arena()?;

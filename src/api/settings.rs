@@ -47,6 +47,9 @@ pub struct QueueOptions {
     limit: Option<Option<usize>>,
     when_full: Option<WhenFull>,
     keep_dead: Option<Option<Duration>>,
+    fair: Option<bool>,
+    dedup_window: Option<Duration>,
+    keep_results: Option<Option<Duration>>,
 }
 
 impl QueueOptions {
@@ -105,8 +108,32 @@ impl QueueOptions {
         self
     }
 
+    /// Whether each priority that has work gets a share of the takes: twice that of the one below, and so at least one in
+    /// 1,024. By default a lower priority waits for as long as a higher one has work.
+    pub fn fair(mut self, fair: bool) -> Self {
+        self.fair = Some(fair);
+        self
+    }
+
+    /// How long a [de-duplication key](crate::Message::dedup) is remembered after its message has ended, up to two years.
+    /// By default that is five minutes.
+    pub fn dedup_window(mut self, window: Duration) -> Self {
+        self.dedup_window = Some(window);
+        self
+    }
+
+    /// How long anyone can [ask](crate::Store::standing) how a message ended, up to two years, or `None` to keep nothing.
+    /// Meanwhile each outcome takes the room of one message.
+    pub fn keep_results(mut self, stay: impl Into<Option<Duration>>) -> Self {
+        self.keep_results = Some(stay.into());
+        self
+    }
+
     /// Refuses a setting that is out of range.
     pub(crate) fn check(&self) -> Result<()> {
+        if let Some(window) = self.dedup_window.filter(|&window| millis(window) > MAX_LEASE) {
+            return Err(Error::Invalid(format!("dedup_window is {window:?}, and must be at most two years")));
+        }
         if let Some(Some(limit)) = self.max_attempts
             && !(1..=MAX_ATTEMPTS).contains(&limit)
         {
@@ -114,7 +141,9 @@ impl QueueOptions {
                 "max_attempts is {limit}, and must be from 1 to {MAX_ATTEMPTS}, or unlimited"
             )));
         }
-        for (what, time) in [("the lease", self.lease), ("keep_dead", self.keep_dead)] {
+        for (what, time) in
+            [("the lease", self.lease), ("keep_dead", self.keep_dead), ("keep_results", self.keep_results)]
+        {
             if let Some(Some(time)) = time
                 && !(1..=MAX_LEASE).contains(&millis(time))
             {
@@ -125,6 +154,9 @@ impl QueueOptions {
             && !(1..=MAX_LIMIT as usize).contains(&limit)
         {
             return Err(Error::Invalid(format!("the limit is {limit}, and must be from 1 to {MAX_LIMIT}, or none")));
+        }
+        if (self.fifo, self.fair) == (Some(true), Some(true)) {
+            return Err(Error::Invalid("a fifo queue has no priorities, so it cannot be fair".into()));
         }
         self.retry.transpose().map(drop).map_err(|why| Error::Invalid(why.into()))
     }
@@ -146,11 +178,14 @@ impl QueueOptions {
             },
             keep_dead: time(self.keep_dead, base.keep_dead),
             waits: self.retry.and_then(Result::ok).unwrap_or(base.waits),
+            fair: self.fair.unwrap_or(base.fair),
+            dedup_window: self.dedup_window.map_or(base.dedup_window, millis),
+            keep_results: time(self.keep_results, base.keep_results),
         }
     }
 
     /// The options that make a queue with `terms`.
-    pub(crate) fn of(Terms { settings, intake, keep_dead, waits }: Terms) -> Self {
+    pub(crate) fn of(Terms { settings, intake, keep_dead, waits, fair, dedup_window, keep_results }: Terms) -> Self {
         let time = |millis: u64| Some((millis != 0).then(|| Duration::from_millis(millis)));
         Self {
             fifo: Some(settings.fifo),
@@ -161,6 +196,9 @@ impl QueueOptions {
             limit: Some(Some(intake.limit as usize).filter(|&limit| limit != 0)),
             when_full: Some(if intake.drops_oldest { WhenFull::DropOldest } else { WhenFull::Wait }),
             keep_dead: time(keep_dead),
+            fair: Some(fair),
+            dedup_window: Some(Duration::from_millis(dedup_window)),
+            keep_results: time(keep_results),
         }
     }
 
@@ -183,6 +221,12 @@ impl QueueOptions {
             format!("{} pushes", if intake.transient { "transient" } else { "persistent" })
         } else if found.keep_dead != wanted.keep_dead {
             format!("keep_dead {}", or(found.keep_dead, " ms", "for ever"))
+        } else if found.fair != wanted.fair {
+            format!("{} priorities", if found.fair { "fair" } else { "strict" })
+        } else if found.dedup_window != wanted.dedup_window {
+            format!("dedup_window {} ms", found.dedup_window)
+        } else if found.keep_results != wanted.keep_results {
+            format!("keep_results {}", or(found.keep_results, " ms", "none"))
         } else if found.waits != wanted.waits {
             format!(
                 "retry {}",

@@ -94,7 +94,7 @@ impl Shared {
     #[cold]
     pub fn error(&self, fault: Fault, size: usize) -> Error {
         match fault {
-            Fault::Full | Fault::Limit(_) => Error::Full,
+            Fault::Full | Fault::Limit(_) | Fault::Keys(_) => Error::Full,
             Fault::Closed(queue) => Error::Closed { queue: self.arena.directory().name(queue) },
             Fault::Deleted(queue) => Error::Deleted { queue: self.arena.directory().name(queue) },
             Fault::Lost => Error::Lost,

@@ -101,8 +101,10 @@ pub struct Stats {
     pub removed: u64,
     /// The store's slots that are not free, whatever has them.
     pub slots_used: usize,
-    /// Those of them whose messages have ended, and whose results wait for their tickets to be dropped.
+    /// Those of them whose messages have ended, and whose results are kept, or wait for their tickets to be dropped.
     pub results: usize,
+    /// The store's de-duplication keys that are known, and its messages that have a group. See [`Store::keys`](crate::Store::keys).
+    pub keys_used: usize,
     /// Bytes of the store's heap that are in use.
     pub heap_used: usize,
     /// How many of the store's peers are in use.
@@ -119,6 +121,7 @@ impl Stats {
             capacity: arena.now().capacity() as usize,
             damaged,
             heap_used: arena.heap().used() * arena.geo.sizes().block_size as usize,
+            keys_used: keys_used(arena),
             peers_used: arena.peers().taken().count(),
             format: if arena.mem.file().has_image() { v1::VERSION } else { VERSION } as u32,
             ..Self::default()
@@ -143,7 +146,10 @@ impl Stats {
     /// Counts a slot of the store, whichever queue it is of.
     #[inline]
     pub(crate) fn add_slot(&mut self, arena: &Arena<Mapped>, slot: u32, word: Word) {
-        let is_kept = matches!(word, Word::Retired { .. }) && arena.rows().users(slot).next().is_some();
+        let is_kept = match word {
+            Word::Retired { .. } => arena.rows().users(slot).next().is_some(),
+            word => word.has_ended(),
+        };
         self.results += usize::from(is_kept);
         self.slots_used += usize::from(is_kept || !matches!(word, Word::Free | Word::Retired { .. }));
     }
@@ -162,6 +168,12 @@ impl Stats {
             Status::Dead => self.dead += 1,
         }
     }
+}
+
+/// How many records of the table of keys cannot be used again yet.
+pub(crate) fn keys_used(arena: &Arena<Mapped>) -> usize {
+    let now = clock::wall();
+    arena.records().all().filter(|&record| !arena.dedup().has_lapsed(record, || now)).count()
 }
 
 /// The sizes of each queue that `wanted` likes, added up. One pass that only reads.

@@ -171,6 +171,12 @@ impl Store {
         self.shared().arena.geo.sizes().slot_size as usize
     }
 
+    /// How many de-duplication keys and grouped messages fit together. That is none until the first comes. The table then grows
+    /// by itself: up to the [maximum size](Store::max_size), or with none to 1,048,576 or four times the capacity.
+    pub fn keys(&self) -> usize {
+        self.shared().arena.now().keys() as usize
+    }
+
     /// How many open stores, producers, consumers and listeners it can have at once.
     pub fn peers(&self) -> usize {
         self.shared().arena.now().sizes().peers as usize

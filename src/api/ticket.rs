@@ -13,7 +13,7 @@ use super::wait::{Stopper, Waiter};
 use crate::engine::ops::pin::Conclusion;
 use crate::engine::parts::conditions::Condition;
 use crate::error::Result;
-use crate::format::word::Ending;
+use crate::format::word::{Ending, Word};
 
 /// What became of a message.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,8 +27,23 @@ pub enum Outcome {
     Expired,
     /// It is a dead letter, for this reason and with this note.
     Dead(DeadReason, Option<String>),
-    /// It was finished, but the store had no room for its result.
+    /// It was finished, but the store had no room for its result. A [duplicate](crate::Producer::submit) also gets this if the
+    /// first message's outcome is not kept.
     ResultLost,
+}
+
+impl Outcome {
+    pub(crate) fn of(conclusion: Conclusion) -> Self {
+        match conclusion {
+            Conclusion::Ended(Ending::Finished, result) => Self::Finished(result),
+            Conclusion::Ended(Ending::Removed | Ending::Dropped, _) => Self::Removed,
+            Conclusion::Ended(Ending::Expired, _) => Self::Expired,
+            Conclusion::Ended(Ending::Unstored, _) => Self::ResultLost,
+            Conclusion::Dead(reason, note) => {
+                Self::Dead(DeadReason::decode(reason), note.map(|note| String::from_utf8_lossy(&note).into_owned()))
+            }
+        }
+    }
 }
 
 /// A claim on a message's [`Outcome`], from whichever process settles it and whichever queue it ends in.
@@ -50,22 +65,31 @@ pub struct Ticket {
     store: Store,
     id: Id,
     slot: u32,
+    /// The outcome, if the message had ended before the ticket was made. It then has no pin.
+    known: Option<Outcome>,
     /// Made at the first wait, which a ticket that is only polled never has.
     waiter: OnceLock<Waiter>,
 }
 
-impl Queue {
-    /// A ticket for a message that is in this queue now, or `None` if there is no such message.
-    pub fn ticket(&self, id: Id) -> Result<Option<Ticket>> {
-        self.arena()?;
+impl Store {
+    /// A ticket for a message that has not ended, and the word that it had.
+    pub(crate) fn pin_for_ticket(&self, id: Id) -> Result<Option<(Ticket, Word)>> {
         let pinned = self.shared().patiently(|| {
-            self.store().housekeeper().for_tickets(|arena, keeper| {
+            self.housekeeper().for_tickets(|arena, keeper| {
                 let identity = arena.pins().resolve(keeper, id.identity());
                 Ok(arena.pins().pin_id(keeper, identity)?.map(|word| (identity.slot, word)))
             })
         })?;
+        Ok(pinned.map(|(slot, word)| (Ticket::new(self, id, slot), word)))
+    }
+}
+
+impl Queue {
+    /// A ticket for a message that is in this queue now, or `None` if there is no such message. See also [`Store::ticket`].
+    pub fn ticket(&self, id: Id) -> Result<Option<Ticket>> {
+        self.arena()?;
         // Dropping the ticket for a message of another queue ends its pin.
-        let ticket = pinned.map(|(slot, word)| (Ticket::new(self.store(), id, slot), word));
+        let ticket = self.store().pin_for_ticket(id)?;
         Ok(ticket.filter(|(_, word)| self.holds(word.state(), None)).map(|(ticket, _)| ticket))
     }
 }
@@ -73,7 +97,12 @@ impl Queue {
 impl Ticket {
     /// Takes over a pin of `slot` that the store's housekeeper has.
     pub(crate) fn new(store: &Store, id: Id, slot: u32) -> Self {
-        Self { store: store.clone(), id, slot, waiter: OnceLock::new() }
+        Self { store: store.clone(), id, slot, known: None, waiter: OnceLock::new() }
+    }
+
+    /// For a message that has ended.
+    pub(crate) fn settled(store: &Store, id: Id, outcome: Outcome) -> Self {
+        Self { store: store.clone(), id, slot: 0, known: Some(outcome), waiter: OnceLock::new() }
     }
 
     fn waiter(&self) -> &Waiter {
@@ -89,15 +118,8 @@ impl Ticket {
 
     /// The outcome, if there is one yet.
     pub fn try_wait(&self) -> Result<Option<Outcome>> {
-        Ok(self.store.shared().arena()?.pins().conclusion(self.slot).map(|conclusion| match conclusion {
-            Conclusion::Ended(Ending::Finished, result) => Outcome::Finished(result),
-            Conclusion::Ended(Ending::Removed | Ending::Dropped, _) => Outcome::Removed,
-            Conclusion::Ended(Ending::Expired, _) => Outcome::Expired,
-            Conclusion::Ended(Ending::Unstored, _) => Outcome::ResultLost,
-            Conclusion::Dead(reason, note) => {
-                Outcome::Dead(DeadReason::decode(reason), note.map(|note| String::from_utf8_lossy(&note).into_owned()))
-            }
-        }))
+        let arena = self.store.shared().arena()?;
+        Ok(self.known.clone().or_else(|| arena.pins().conclusion(self.slot).map(Outcome::of)))
     }
 
     /// Waits for the outcome.
@@ -122,6 +144,8 @@ impl Ticket {
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        _ = self.store.housekeeper().for_tickets(|arena, keeper| arena.slots().unpin(keeper, self.slot));
+        if self.known.is_none() {
+            _ = self.store.housekeeper().for_tickets(|arena, keeper| arena.slots().unpin(keeper, self.slot));
+        }
     }
 }

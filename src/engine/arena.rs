@@ -11,6 +11,8 @@ pub enum Fault {
     Full,
     /// The queue in this entry holds as many messages as its limit allows.
     Limit(u16),
+    /// The table of keys is full, at this size.
+    Keys(u32),
     /// The queue in this entry is closed.
     Closed(u16),
     /// The queue that was in this entry has been deleted.

@@ -40,6 +40,8 @@ pub enum Pair {
     Event,
     /// A solo word, a mark or an actor's domains. Publishes the plain stores that came before.
     Solo,
+    /// A tie, a word of a record, or an entry of the index. Publishes the record that it names, and a group's turn.
+    Key,
 }
 
 /// Names a store-load barrier. Each stands on both sides of a race in which at least one side must see the other.
@@ -64,6 +66,11 @@ pub enum Barrier {
     /// One actor claims a slot, or declares an intent, and looks at a queue's gate. Another changes the gate, and looks
     /// for such. Against a solo producer that takes a heavy barrier.
     Gate,
+    /// Each of two actors puts an entry for one key in the index, and looks for the other's.
+    Index,
+    /// One actor gives a record the turn, and looks at it and at its message. Another changes one of those, and looks for
+    /// the turn. The same stands between a mover and whoever ends its message.
+    Turn,
 }
 
 /// Ten consecutive words. Their address is worked out and checked once: the compiler would do both again after

@@ -153,6 +153,28 @@ pub enum Rule {
     RecountWhenStill,
     /// What has been forwarded out of a queue is on the disk before the queue is deleted.
     SyncDepartures,
+    /// Whoever has put an entry in the index looks for rivals before it decides that.
+    IndexChecksRivals,
+    /// A taker passes a message whose group's turn is another's.
+    HeedTurn,
+    /// It then looks once more whether the turn has come.
+    RecheckTurn,
+    /// A recoverer finishes or undoes a join or a departure, and passes on each turn that was left lying.
+    RecoverGroups,
+    /// A recoverer does what follows a message's end.
+    RecoverEnding,
+    /// A mover that has changed a message's group looks whether the message has ended meanwhile.
+    MoverUnties,
+    /// A push with a de-duplication key is staged before its key is decided.
+    StageBeforeKey,
+    /// A persistent push with a group or a de-duplication key syncs its records too, and a duplicate syncs the first.
+    SyncRecords,
+    /// The end of a persistent message is synced before its turn goes on, and before its slot can be used again.
+    SyncEnding,
+    /// A persistent message's move out of its group is synced before its turn goes on.
+    SyncLeaving,
+    /// A rebuild keeps a message only if its records reached the disk.
+    RebuildChecksRecords,
     /// A queue is on the disk before it is opened.
     SyncQueue,
     /// A persistent push syncs before it returns.

@@ -19,7 +19,7 @@ pub fn digest_words<const N: usize>(words: [u64; N]) -> u64 {
 
 /// Both halves of a product, so that every bit of each factor reaches every bit.
 #[inline(always)]
-const fn mix(a: u64, b: u64) -> u64 {
+pub(super) const fn mix(a: u64, b: u64) -> u64 {
     let product = (a ^ 0x9e37_79b9_7f4a_7c15) as u128 * (b ^ 0xc2b2_ae3d_27d4_eb4f) as u128;
     product as u64 ^ (product >> 64) as u64
 }

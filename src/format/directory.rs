@@ -15,8 +15,10 @@ pub const MAX_NAME: usize = 8 * NAME_WORDS;
 pub mod queue {
     /// Words in an entry.
     pub const WORDS: usize = 8;
-    /// A bit for each level that was ever listed in.
+    /// A bit for each level that was ever listed in. From [`FAIR`] up, it counts the changes between strict and fair.
     pub const LEVELS: usize = 0;
+    /// The bit of that word which says that the levels get fair shares.
+    pub const FAIR: u64 = 1 << 16;
     /// The parked set's version.
     pub const VERSION: usize = 1;
     /// Set while a consumer that will take any message may be asleep.
@@ -55,6 +57,10 @@ pub mod area {
     pub const REVISION: usize = 11;
     /// The header's count of doubts when the totals were last found right.
     pub const CHECKED: usize = 12;
+    /// Milliseconds for which an outcome is kept, if the settings say that any is.
+    pub const KEEP_RESULTS: usize = 13;
+    /// Milliseconds for which a de-duplication key is remembered, less the default.
+    pub const DEDUP_WINDOW: usize = 14;
     /// How many messages have been let in, while there is a limit.
     pub const ADMITTED: usize = 16;
     /// No more than the number that have left.
@@ -100,6 +106,10 @@ pub enum Role {
 
 const SET: u64 = 1 << 63;
 const FIFO: Field = Field::new(62, 1);
+/// The bit beside a queue's settings which says that it keeps results.
+pub const KEEPS_RESULTS: u64 = 1 << 61;
+/// Milliseconds for which a de-duplication key is remembered, unless its queue says otherwise.
+pub const DEFAULT_WINDOW: u64 = 5 * 60_000;
 const ATTEMPTS: Field = Field::new(36, 18);
 const LEASE: Field = Field::new(0, 36);
 
@@ -170,7 +180,7 @@ impl Waits {
 }
 
 /// All of a queue's settings.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Terms {
     /// Those for deliveries.
     pub settings: Settings,
@@ -180,11 +190,24 @@ pub struct Terms {
     pub keep_dead: u64,
     /// The waits after failures.
     pub waits: Waits,
+    /// Whether each level that has work gets a share of the takes.
+    pub fair: bool,
+    /// Milliseconds for which a de-duplication key is remembered after its message has ended.
+    pub dedup_window: u64,
+    /// Milliseconds for which an outcome is kept, or zero if none is.
+    pub keep_results: u64,
+}
+
+impl Default for Terms {
+    fn default() -> Self {
+        Settings::default().into()
+    }
 }
 
 impl From<Settings> for Terms {
     fn from(settings: Settings) -> Self {
-        Self { settings, ..Self::default() }
+        let (intake, waits) = Default::default();
+        Self { settings, intake, keep_dead: 0, waits, fair: false, dedup_window: DEFAULT_WINDOW, keep_results: 0 }
     }
 }
 

@@ -1,7 +1,6 @@
 //! The optional headers that follow a body: entries of `tag: u8, length: u16, bytes`.
 //!
-//! Readers skip tags that they do not know, so later versions can add some. Tags 32 and 33 are
-//! set aside for a de-duplication id and an ordered group.
+//! Readers skip tags that they do not know, so later versions can add some.
 
 /// The producer's own name for the message.
 pub const KEY: u8 = 1;
@@ -27,6 +26,10 @@ pub const FLOAT: u8 = 17;
 pub const STRING: u8 = 18;
 /// A property: `name length: u8, name, 0 or 1`.
 pub const BOOLEAN: u8 = 19;
+/// The de-duplication key.
+pub const DEDUP: u8 = 32;
+/// The ordered group.
+pub const GROUP: u8 = 33;
 
 /// Appends an entry made of `parts`. The caller refuses an extension that ends up too long,
 /// which covers an entry whose length does not fit.

@@ -158,10 +158,10 @@ impl Geometry {
         self.words_with(&self.first, areas)
     }
 
-    /// The most words that the file may grow to: enough for every queue, and for the most slots, blocks and peers, up to 2 TiB of those.
+    /// The most words that the file may grow to: enough for every queue, and for the most slots, blocks, peers and keys, up to 2 TiB of those.
     pub fn most_words(&self) -> usize {
         let sizes = self.sizes();
-        let each = (sizes.slot_size + sizes.block_size + 64 + 2 * MAX_PEERS / 8) as usize / 8;
+        let each = (sizes.slot_size + sizes.block_size + 64 + 2 * MAX_PEERS / 8 + 128) as usize / 8;
         self.file_words(sizes.queues as usize) + (MAX_INDEX as usize * each).min(1 << 38)
     }
 
@@ -294,6 +294,27 @@ impl Geometry {
     #[inline]
     pub fn adjoining(&self, block: u32) -> u32 {
         self.stage_of_block(block).block_count()
+    }
+
+    /// The word that names a slot's records, in a store that has keys.
+    #[inline]
+    pub fn tie(&self, slot: u32) -> usize {
+        self.stage(|stage| (slot as usize) < stage.counts.ties).ties.at(slot as usize)
+    }
+
+    /// A record of the table of keys.
+    #[inline]
+    pub fn record(&self, number: u32) -> usize {
+        self.stage(|stage| number < stage.keys()).records.at(number as usize)
+    }
+
+    /// The indexes, oldest first: the numbers of each one's buckets, and the address of the first.
+    #[inline]
+    pub fn indexes(&self) -> impl Iterator<Item = (std::ops::Range<usize>, usize)> {
+        let stages = std::iter::successors(Some(&self.first), |stage| stage.next.get());
+        stages
+            .filter(|stage| stage.first_bucket < stage.counts.buckets)
+            .map(|stage| (stage.first_bucket..stage.counts.buckets, stage.buckets.at(stage.first_bucket)))
     }
 
     #[inline]

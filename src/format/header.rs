@@ -69,5 +69,9 @@ pub const TICKET_FUTEXES: usize = 78;
 
 /// The last order stamp, for promoted, delayed and dead messages.
 pub const ORDER: usize = 80;
+/// The last stamp of a message that joined a group.
+pub const GROUP_STAMP: usize = 81;
+/// Where the next search for a free record starts, in handfuls of records.
+pub const RECORD_CURSOR: usize = 82;
 /// The sequence number of the next event.
 pub const EVENT_TAIL: usize = 96;

@@ -17,6 +17,7 @@ pub mod ring;
 pub mod steps;
 pub mod word;
 
+pub mod key;
 pub mod record;
 
 pub mod directory;

@@ -41,7 +41,8 @@ pub mod back {
     pub const CONTENT: usize = 5;
     /// The end of the time to live.
     pub const EXPIRY: usize = 6;
-    /// The due time of a delay that is being made. A dead letter keeps its last place here, as a `Parked` word.
+    /// The due time of a delay that is being made. A dead letter keeps its last place here, as a `Parked` word. It also
+    /// serves a message that is in flight or has ended, as a [`Remark`](super::Remark).
     pub const DUE: usize = 7;
 }
 
@@ -78,6 +79,12 @@ pub const COMPRESSED: u8 = 2;
 pub const EXPIRES: u8 = 4;
 /// Flag: it was imported with an id, which is in its extension. Its epoch is a digest of that id.
 pub const IMPORTED: u8 = 8;
+/// Flag: it has an ordered group, and a [record](super::key) for that.
+pub const GROUPED: u8 = 16;
+/// Flag: it has a de-duplication key, and a record for that.
+pub const DEDUPED: u8 = 32;
+/// Either of those.
+pub const TIED: u8 = GROUPED | DEDUPED;
 
 /// The longest extension: key, ids and properties together.
 pub const MAX_EXTENSION: usize = EXTENSION_LEN.max() as usize;
@@ -423,10 +430,11 @@ impl Head {
         self.content = QUEUED.set(self.content, since as u64);
     }
 
-    /// Forgets the content and the note of a damaged message, so that nothing follows its indexes again.
+    /// Forgets the content, the keys and the note of a damaged message, so that nothing follows its indexes again.
     pub const fn blank(&mut self) {
         self.label = Label(self.label.0 & (PRIORITY.put(u64::MAX) | DEPTH.put(u64::MAX)));
         self.life = BIRTH.get(self.life);
+        self.origin &= !FLAGS.put(TIED as u64);
         self.born = TIME.get(self.born);
         self.counts = NOTE.set(self.counts, 0);
         self.content = 0;
@@ -435,6 +443,43 @@ impl Head {
     /// See [`Transaction::stamp`](super::word::Transaction::stamp).
     pub const fn transaction_stamp(&self) -> u32 {
         (BIRTH.get(self.life) as u32 & 0x7fff) << 8 | (self.counts().deliveries & 0xff)
+    }
+}
+
+/// What the word for a due time says while a message has no delay.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "each variant explains its fields")]
+pub enum Remark {
+    /// Its holder's progress text is in `attachment`, unless it has had other than so many `deliveries` before.
+    Progress { attachment: u32, deliveries: u32 },
+    /// It ended at this Unix millisecond, and its outcome is kept.
+    Ended(u64),
+}
+
+impl Remark {
+    const TAG: Field = Field::new(60, 4);
+    const DELIVERIES: Field = Field::new(24, 20);
+
+    /// The word, which is neither a time nor a state word.
+    pub const fn encode(self) -> u64 {
+        match self {
+            Self::Progress { attachment, deliveries } => {
+                Self::TAG.put(13) | BLOCK.put(attachment as u64) | Self::DELIVERIES.put(deliveries as u64)
+            }
+            Self::Ended(time) => Self::TAG.put(14) | TIME.put(time),
+        }
+    }
+
+    /// The inverse of [`Remark::encode`].
+    pub const fn decode(bits: u64) -> Option<Self> {
+        match Self::TAG.get(bits) {
+            13 => Some(Self::Progress {
+                attachment: BLOCK.get(bits) as u32,
+                deliveries: Self::DELIVERIES.get(bits) as u32,
+            }),
+            14 => Some(Self::Ended(TIME.get(bits))),
+            _ => None,
+        }
     }
 }
 

@@ -45,6 +45,8 @@ pub struct Sizes {
     pub block_size: u64,
     /// Entries in the peer table.
     pub peers: u64,
+    /// Records in the table of keys. A store is made with none, so the header has no word for it.
+    pub keys: u64,
     /// Entries in the queue directory.
     pub queues: u64,
     /// Entries in the event ring: a power of two.
@@ -82,6 +84,7 @@ impl Sizes {
             spare_blocks: (blocks / 8).max(32),
             block_size,
             peers,
+            keys: 0,
             queues: MAX_QUEUES,
             events: (4 * ring).clamp(1024, 8192),
             align: 4096,
@@ -164,6 +167,7 @@ impl Sizes {
             spare_blocks,
             block_size,
             peers,
+            keys: 0,
             queues,
             events,
             align,
@@ -187,6 +191,7 @@ impl Sizes {
         within("the number of heap blocks", self.blocks, 0, MAX_INDEX)?;
         within("the heap reserve", self.spare_blocks, 0, (MAX_INDEX - 1).saturating_sub(self.blocks))?;
         within("the number of peers", self.peers, 2, MAX_PEERS)?;
+        within("the number of keys", self.keys, 0, MAX_INDEX - 1)?;
         within("the number of queues", self.queues, 1, MAX_QUEUES)?;
         for (name, value, low, high) in [
             ("the group size", self.group, 1, 1 << 12),

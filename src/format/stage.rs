@@ -1,14 +1,15 @@
 //! A store's sizes between two growths, and the tables that it gained on reaching them.
 //!
 //! ```text
-//! peers | free hints | due hints | parked bitmap | spill | fronts | backs | tails | rows | events | owners | heap
+//! peers | free hints | due hints | parked bitmap | spill | fronts | backs | tails | rows | events | owners | heap | ties | records | index
 //! ```
 //!
-//! Each stage has all of these, for only the slots, blocks and peers that it adds. Nothing ever moves.
+//! Each stage has all of these, for only the slots, blocks, peers and keys that it adds. Nothing ever moves.
 
 use std::sync::OnceLock;
 
 use super::directory::peer;
+use super::key::{BUCKET_WORDS, at};
 use super::record::{FRONT_WORDS, back};
 use super::sizes::Sizes;
 use super::steps::Dimension;
@@ -48,10 +49,16 @@ pub(super) struct Counts {
     pub row_words: usize,
     pub blocks: usize,
     pub peers: usize,
+    /// The slots that have a tie: all, once there are keys.
+    pub ties: usize,
+    pub records: usize,
+    /// The buckets of every stage so far. One that adds keys has an index of its own, with room for all.
+    pub buckets: usize,
 }
 
 impl Counts {
-    fn of(sizes: &Sizes) -> Self {
+    fn of(sizes: &Sizes, old: &Self) -> Self {
+        let records = sizes.keys as usize;
         let slots = (sizes.capacity + sizes.spare_slots + sizes.urgent_slots) as usize;
         Self {
             slots,
@@ -60,6 +67,9 @@ impl Counts {
             row_words: slots.div_ceil(64),
             blocks: (sizes.blocks + sizes.spare_blocks) as usize,
             peers: sizes.peers as usize,
+            ties: if records == 0 { 0 } else { slots },
+            records,
+            buckets: old.buckets + if records > old.records { records.div_ceil(4).next_power_of_two() } else { 0 },
         }
     }
 }
@@ -89,6 +99,11 @@ pub struct Stage {
     pub(super) events: usize,
     pub(super) owners: Table,
     pub(super) heap: Table,
+    pub(super) ties: Table,
+    pub(super) records: Table,
+    pub(super) buckets: Table,
+    /// The first of its own buckets.
+    pub(super) first_bucket: usize,
     /// Behind a pointer, so that the compiler knows that the rest never changes.
     pub(super) next: Box<OnceLock<Stage>>,
 }
@@ -96,7 +111,8 @@ pub struct Stage {
 impl Stage {
     /// The stage with checked `sizes` that starts at word `start`, after so many `areas` and the stage `before`.
     pub(super) fn new(sizes: Sizes, start: usize, areas: usize, before: Option<&Self>) -> Self {
-        let (old, counts) = (before.map_or_else(Counts::default, |before| before.counts), Counts::of(&sizes));
+        let old = before.map_or_else(Counts::default, |before| before.counts);
+        let counts = Counts::of(&sizes, &old);
         let (slots, blocks, align) = (counts.slots - old.slots, counts.blocks - old.blocks, sizes.align as usize / 8);
         let mut end = start;
         let mut take = |words: usize, align: usize| {
@@ -131,6 +147,11 @@ impl Stage {
         let events = take(if before.is_none() { sizes.events as usize * EVENT_WORDS } else { 0 }, align);
         let (owners, block_words) = (Table::new(take(blocks, align), old.blocks, 1), sizes.block_size as usize / 8);
         let heap = Table::new(take(blocks * block_words, align), old.blocks, block_words);
+
+        let mut table =
+            |first: usize, end: usize, stride: usize| Table::new(take((end - first) * stride, align), first, stride);
+        let (ties, records) = (table(old.ties, counts.ties, 1), table(old.records, counts.records, at::WORDS));
+        let buckets = table(old.buckets, counts.buckets, BUCKET_WORDS);
         Self {
             sizes,
             counts,
@@ -150,6 +171,10 @@ impl Stage {
             events,
             owners,
             heap,
+            ties,
+            records,
+            buckets,
+            first_bucket: old.buckets,
             next: Box::default(),
         }
     }
@@ -162,6 +187,7 @@ impl Stage {
                 Sizes { blocks: size, spare_blocks: self.sizes.spare_blocks.max(size / 8), ..self.sizes }
             }
             Dimension::Peers => Sizes { peers: size, ..self.sizes },
+            Dimension::Keys => Sizes { keys: size, ..self.sizes },
         };
         sizes.validate()?;
         if size > self.size(dimension) { Ok(sizes) } else { Err("a store cannot shrink".into()) }
@@ -179,6 +205,7 @@ impl Stage {
             Dimension::Capacity => self.sizes.capacity,
             Dimension::Blocks => self.sizes.blocks,
             Dimension::Peers => self.sizes.peers,
+            Dimension::Keys => self.sizes.keys,
         }
     }
 
@@ -208,6 +235,12 @@ impl Stage {
     /// All heap blocks, the reserve included.
     pub const fn block_count(&self) -> u32 {
         self.counts.blocks as u32
+    }
+
+    /// Records in the table of keys.
+    #[inline(always)]
+    pub const fn keys(&self) -> u32 {
+        self.counts.records as u32
     }
 
     /// Bytes of content that fit in the heap, without its reserve.

@@ -22,6 +22,8 @@ const CHECK: Field = Field::new(38, 26);
 /// A size that can grow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dimension {
+    /// Records in the table of keys.
+    Keys = 0,
     /// Slots that any push may use.
     Capacity = 1,
     /// Heap blocks that any push may use.
@@ -72,7 +74,7 @@ impl Step {
 
     /// What it is sealed with.
     pub fn growth(self) -> Option<(Dimension, u64)> {
-        let dimensions = [None, Some(Dimension::Capacity), Some(Dimension::Blocks), Some(Dimension::Peers)];
-        dimensions[DIMENSION.get(self.0) as usize].map(|dimension| (dimension, SIZE.get(self.0)))
+        let dimensions = [Dimension::Keys, Dimension::Capacity, Dimension::Blocks, Dimension::Peers];
+        Some((dimensions[DIMENSION.get(self.0) as usize], SIZE.get(self.0))).filter(|growth| growth.1 != 0)
     }
 }

@@ -35,6 +35,9 @@ const SINCE: (Field, Field) = (Field::new(0, 27), Field::new(29, 17));
 const OUTCOME: Field = Field::new(24, 2);
 const BIRTH: Field = Field::new(26, 33);
 
+/// The bits of a birth that a `Kept` word has.
+pub const KEPT_BIRTH: Field = Field::new(26, 23);
+
 const INPUT: Field = Field::new(0, 24);
 const STAMP_LOW: Field = Field::new(24, 13);
 const STAMP_HIGH: Field = QUEUE;
@@ -183,6 +186,16 @@ pub struct Move {
     pub renew: bool,
 }
 
+impl Ending {
+    const fn encode(self) -> u64 {
+        OUTCOME.put(if matches!(self, Self::Dropped) { Self::Removed } else { self } as u64)
+    }
+
+    const fn decode(bits: u64) -> Self {
+        [Self::Finished, Self::Removed, Self::Expired, Self::Unstored][OUTCOME.get(bits) as usize]
+    }
+}
+
 impl Move {
     /// A move that changes no count, time or content.
     pub const fn new(actor: u16, queue: u16, verb: Verb) -> Self {
@@ -254,6 +267,18 @@ pub struct Transaction {
     pub stamp: u32,
 }
 
+impl Transaction {
+    /// A push with a de-duplication key is its own input, and stands as soon as it is staged. It may import a `dead` letter.
+    pub fn alone(actor: u16, slot: u32, dead: Option<Reason>) -> Self {
+        Self { actor, input: slot, stamp: dead.map_or(0, |reason| reason as u32 + 1) }
+    }
+
+    /// The reason that was given to [`Transaction::alone`].
+    pub fn dead(self) -> Option<Reason> {
+        self.stamp.checked_sub(1).map(|reason| Reason::decode(REASON.put(reason.into())))
+    }
+}
+
 /// A state word, decoded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "each variant explains its fields")]
@@ -266,6 +291,8 @@ pub enum State {
     Ready(Place),
     /// Waits in the parked set.
     Parked(Place),
+    /// Waits for its turn in its group, and then goes back to this place. Takers have passed it.
+    Behind(Place),
     /// In flight with `actor`, which last reported at `report`. See [`REPORT`].
     Held { actor: u16, queue: u16, report: u64 },
     /// One actor rewrites the header.
@@ -276,6 +303,8 @@ pub enum State {
     Dead { queue: u16, reason: Reason, since: u64 },
     /// Over, but someone may still read it. `birth` keeps a slow reclaimer off a later message.
     Retired { ending: Ending, result: u32, birth: u64 },
+    /// Over, and anyone may ask how for as long as `queue` keeps results.
+    Kept { queue: u16, ending: Ending, result: u32, birth: u64 },
     /// An output of a transaction.
     Staged(Transaction),
     /// The input of a transaction that has committed, and what becomes of it.
@@ -306,8 +335,11 @@ impl State {
                 (7, QUEUE.put(queue as u64) | REASON.put(reason as u64) | SINCE.0.put(since) | SINCE.1.put(since >> 27))
             }
             Self::Retired { ending, result, birth } => {
-                let ending = if matches!(ending, Ending::Dropped) { Ending::Removed } else { ending };
-                (8, OUTCOME.put(ending as u64) | BLOCK.put(result as u64) | BIRTH.put(birth))
+                (8, ending.encode() | BLOCK.put(result as u64) | BIRTH.put(birth))
+            }
+            Self::Behind(place) => (11, place.encode()),
+            Self::Kept { queue, ending, result, birth } => {
+                (12, QUEUE.put(queue as u64) | ending.encode() | BLOCK.put(result as u64) | KEPT_BIRTH.put(birth))
             }
             Self::Staged(Transaction { actor, input, stamp }) => {
                 let stamp = STAMP_LOW.put(stamp as u64) | STAMP_HIGH.put(stamp as u64 >> 13);
@@ -337,10 +369,23 @@ impl State {
         }
     }
 
+    /// The place of a message that counts as ready.
+    pub const fn place(self) -> Option<Place> {
+        match self {
+            Self::Ready(place) | Self::Parked(place) | Self::Behind(place) => Some(place),
+            _ => None,
+        }
+    }
+
+    /// Whether a message has ended, and still has its slot.
+    pub const fn has_ended(self) -> bool {
+        matches!(self, Self::Retired { .. } | Self::Kept { .. })
+    }
+
     /// The queue of an accepted message that has not ended. Only such a slot may be pinned.
     pub const fn queue(self) -> Option<u16> {
         match self {
-            Self::Ready(place) | Self::Parked(place) => Some(place.queue),
+            Self::Ready(place) | Self::Parked(place) | Self::Behind(place) => Some(place.queue),
             Self::Held { queue, .. } | Self::Delayed { queue, .. } | Self::Dead { queue, .. } => Some(queue),
             Self::Moving(plan) | Self::Committed(plan) => Some(plan.queue),
             _ => None,
@@ -373,22 +418,22 @@ impl Word {
             7 => {
                 State::Dead { queue, reason: Reason::decode(bits), since: SINCE.0.get(bits) | SINCE.1.get(bits) << 27 }
             }
-            8 => State::Retired {
-                ending: match OUTCOME.get(bits) {
-                    0 => Ending::Finished,
-                    1 => Ending::Removed,
-                    2 => Ending::Expired,
-                    _ => Ending::Unstored,
-                },
-                result: BLOCK.get(bits) as u32,
-                birth: BIRTH.get(bits),
-            },
+            8 => {
+                State::Retired { ending: Ending::decode(bits), result: BLOCK.get(bits) as u32, birth: BIRTH.get(bits) }
+            }
             9 => State::Staged(Transaction {
                 actor,
                 input: INPUT.get(bits) as u32,
                 stamp: (STAMP_LOW.get(bits) | STAMP_HIGH.get(bits) << 13) as u32,
             }),
             10 => State::Committed(Move::decode(bits)),
+            11 => State::Behind(Place::decode(bits)),
+            12 => State::Kept {
+                queue,
+                ending: Ending::decode(bits),
+                result: BLOCK.get(bits) as u32,
+                birth: KEPT_BIRTH.get(bits),
+            },
             _ => State::Invalid,
         }
     }
@@ -480,6 +525,8 @@ mod tests {
             State::Dead { queue: 1023, reason: Reason::Rejected, since: TIME.max() },
             State::Retired { ending: Ending::Expired, result: (1 << 24) - 1, birth: BIRTH.max() },
             State::Staged(Transaction { actor: 4095, input: (1 << 24) - 1, stamp: (1 << 23) - 1 }),
+            State::Behind(place),
+            State::Kept { queue: 1023, ending: Ending::Unstored, result: (1 << 24) - 1, birth: KEPT_BIRTH.max() },
             State::Committed(Move::new(1, 2, Verb::Finish)),
         ] {
             assert_eq!(state.word().state(), state);

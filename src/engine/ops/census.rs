@@ -23,7 +23,7 @@ impl Status {
     /// The queue and status of the message in a slot with this state.
     pub const fn of(state: State) -> Option<(u16, Self)> {
         let status = match state {
-            State::Ready(_) | State::Parked(_) => Self::Ready,
+            State::Ready(_) | State::Parked(_) | State::Behind(_) => Self::Ready,
             State::Delayed { .. } => Self::Delayed,
             State::Dead { .. } => Self::Dead,
             // Once its destination is certain, a message that is being moved counts as there.
@@ -69,7 +69,7 @@ impl<'a, M: Machine> Census<'a, M> {
                 Verb::Dead(reason) => State::Dead { queue: plan.queue, reason, since: 0 },
                 _ => state,
             },
-            State::Staged(transaction) if self.has_committed(transaction) => {
+            State::Staged(transaction) if self.has_committed(slot, transaction) => {
                 match (headers.get(slot).place(), headers.due(slot)) {
                     (place, 0) => State::Parked(place),
                     (place, due) => State::Delayed { queue: place.queue, due, in_place: false },
@@ -79,7 +79,10 @@ impl<'a, M: Machine> Census<'a, M> {
         }
     }
 
-    fn has_committed(self, Transaction { actor, input, stamp }: Transaction) -> bool {
+    fn has_committed(self, slot: u32, transaction @ Transaction { actor, input, stamp }: Transaction) -> bool {
+        if input == slot {
+            return transaction.dead().is_none() && self.arena.ties().is_decided(slot);
+        }
         self.arena.has_slot(input)
             && matches!(self.arena.states().get(input), State::Committed(plan) if plan.actor == actor)
             && self.arena.headers().get(input).transaction_stamp() == stamp
@@ -102,20 +105,16 @@ impl<'a, M: Machine> Census<'a, M> {
     /// The priority at which a ready message waits, and its queue time.
     pub fn waiting_since(self, slot: u32, state: State) -> (u8, u64) {
         let head = self.arena.headers().get(slot);
-        match state {
-            State::Ready(place) | State::Parked(place) if place.level != PROMOTED => {
-                (place.level.clamp(1, TOP_LEVEL), head.queued())
-            }
+        match state.place() {
+            Some(place) if place.level != PROMOTED => (place.level.clamp(1, TOP_LEVEL), head.queued()),
             _ => (head.priority(), head.queued()),
         }
     }
 
     /// Where the message in `slot` comes in a listing of its status.
     pub fn sort_key(self, queue: u16, slot: u32, state: State, delayed: DelayedOrder) -> Entry {
-        let place = self.arena.parked().widen(match state {
-            State::Ready(place) | State::Parked(place) => place,
-            _ => Place { queue, ..self.arena.headers().get(slot).place() },
-        });
+        let in_header = || Place { queue, ..self.arena.headers().get(slot).place() };
+        let place = self.arena.parked().widen(state.place().unwrap_or_else(in_header));
         match state {
             // The order stamp breaks ties within a millisecond.
             State::Delayed { due, .. } if delayed == DelayedOrder::Due => {

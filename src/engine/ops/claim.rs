@@ -112,6 +112,17 @@ impl<M: Machine> Claims<'_, M> {
         if is_mine && claim.turn() == actor.turn(claim.slot()) { Ok(word) } else { Err(Fault::Lost) }
     }
 
+    /// The same, for a holder that is about to end the message. If its queue keeps results, the word is pinned for that.
+    pub(super) fn holding_to_end(self, actor: &Actor, claim: &Claim) -> Result<Word, Fault> {
+        loop {
+            let word = self.holding(actor, claim)?;
+            if word.is_pinned() || !self.arena.directory().keeps_results(claim.queue()) {
+                return Ok(word);
+            }
+            self.arena.states().hold_on(claim.slot(), word, word.pinned());
+        }
+    }
+
     /// Ends a claim. If its settlement was refused, the message first goes back to its place: as a
     /// failure if trying again could never help.
     pub fn conclude(self, actor: &mut Actor, claim: Claim, outcome: Result<(), Fault>) -> Result<(), Fault> {
@@ -230,10 +241,11 @@ impl<M: Machine> Claims<'_, M> {
         }
     }
 
-    /// Whether anyone but the holder uses the message now, as a ticket does.
+    /// Whether the message's result would be kept, or anyone but the holder uses it now, as a ticket does.
     pub fn is_awaited(self, actor: &Actor, claim: &Claim) -> bool {
-        self.arena.states().word(claim.slot()).is_pinned()
-            && self.arena.rows().users(claim.slot()).any(|user| user != actor.number())
+        let is_used = || self.arena.rows().users(claim.slot()).any(|user| user != actor.number());
+        self.arena.directory().keeps_results(claim.queue())
+            || (self.arena.states().word(claim.slot()).is_pinned() && is_used())
     }
 
     /// Renews the lease.
@@ -241,6 +253,12 @@ impl<M: Machine> Claims<'_, M> {
         let (states, word) = (self.arena.states(), self.holding(actor, claim)?);
         let held = states.held_by(actor, claim.queue()).reported(self.arena.mem.monotonic());
         if states.hold_on(claim.slot(), word, held) { Ok(()) } else { Err(Fault::Lost) }
+    }
+
+    /// Renews it, and replaces the message's progress text.
+    pub fn report(self, actor: &mut Actor, claim: &Claim, text: &[u8]) -> Result<(), Fault> {
+        self.progress(actor, claim)?;
+        self.arena.progress().set(actor, claim.slot(), text, |actor| self.holding(actor, claim).is_ok())
     }
 
     /// Passes a claim from a peer's even actor to its odd one.

@@ -7,6 +7,7 @@
 use super::claim::{Claim, Route, Settlement};
 use super::moves::Unrecorded;
 use super::push::{Draft, Room, Target};
+use super::ties::Duplicate;
 use crate::engine::parts::actor::Actor;
 use crate::engine::parts::contents::Content;
 use crate::engine::parts::events::Kind;
@@ -15,7 +16,7 @@ use crate::engine::rules::Rule;
 use crate::engine::{Fault, Machine};
 use crate::format::gate::QueueId;
 use crate::format::inside::Stretch;
-use crate::format::record::{Head, PERSISTENT};
+use crate::format::record::{Head, IMPORTED, Identity, PERSISTENT, TIED};
 use crate::format::word::{Ending, Move, State, Transaction, Verb, Word};
 
 /// A message that a transaction pushes.
@@ -58,7 +59,7 @@ impl<M: Machine> Commits<'_, M> {
     }
 
     /// Pushes `outputs` and settles the input, or does neither. It never waits for room. On success `rooms` says where
-    /// the outputs went.
+    /// the outputs went. For one whose key was known, it has the first message's id.
     ///
     /// The caller then [concludes](super::claim::Claims::conclude) the claim. After any fault but `Lost` or `Sync`, nothing has
     /// changed, and it may go on with the claim instead.
@@ -89,7 +90,14 @@ impl<M: Machine> Commits<'_, M> {
             self.arena.claims().through_gate(actor, claim, route, |actor| self.decide(actor, claim, fate, durable))
         }) {
             Ok((plan, extra)) => {
-                let linked = self.roll_forward(actor, rooms.iter().map(|room| room.identity.slot), durable);
+                let linked = self.roll_forward(actor, durable, |actor| {
+                    for room in rooms.iter_mut() {
+                        if let Err(Duplicate(first)) = self.link_output(actor, room.identity.slot) {
+                            self.arena.gates().withdraw(room.pass);
+                            room.identity = Identity::decode(first);
+                        }
+                    }
+                });
                 linked.and(self.settle_input(actor, claim.slot(), claim.queue(), plan, extra))
             }
             Err(fault) => {
@@ -120,11 +128,13 @@ impl<M: Machine> Commits<'_, M> {
             draft.facts.flags |= if head.has(PERSISTENT) { PERSISTENT } else { 0 };
             let stays = matches!(fate, Fate::Settle(Settlement { route, .. }) if !matches!(route, Route::Queue(to) if to.number != claim.queue()));
             let target = Target { queue: output.queue, replaces: output.queue.number == claim.queue() && !stays };
-            let room = pushes.reserve(actor, target, &mut stretch, output.content.shape()?, admission)?;
+            let room =
+                pushes.reserve_for(actor, (target, &mut stretch), (output.content.shape()?, &draft), admission)?;
             rooms.push(room);
             arena.contents().write(room.extent, &output.content);
             pushes.seal(&room, &draft);
-            pushes.set_aside(room.identity.slot, output.queue.number, draft.due, staged, Word::FREE);
+            let flag = if draft.is_tied() { Word::FREE.pinned() } else { Word::FREE };
+            pushes.set_aside(room.identity.slot, output.queue.number, draft.due, staged, flag);
         }
         Ok(())
     }
@@ -158,7 +168,7 @@ impl<M: Machine> Commits<'_, M> {
         let arena = self.arena;
         // A further round follows only a first stamp, or a first pin, which may be a ticket's.
         loop {
-            let word = arena.claims().holding(actor, claim)?;
+            let word = arena.claims().holding_to_end(actor, claim)?;
             let (plan, extra) = match fate {
                 Fate::Settle(settlement) => arena.claims().prepare(actor, claim, settlement)?,
                 Fate::Finish(result) => {
@@ -178,22 +188,40 @@ impl<M: Machine> Commits<'_, M> {
         }
     }
 
-    /// Links the staged `outputs` of a transaction that has committed, and clears their bits.
+    /// Has `link` link the staged outputs of a transaction that has committed.
     /// A failed sync is reported, but does not stop it: the commit stands.
-    fn roll_forward(self, actor: &mut Actor, outputs: impl Iterator<Item = u32>, durable: bool) -> Result<(), Fault> {
+    fn roll_forward(self, actor: &mut Actor, durable: bool, link: impl FnOnce(&mut Actor)) -> Result<(), Fault> {
         let synced = self.arena.disk().sync_if(durable, actor.number(), Rule::SyncCommit);
-        for slot in outputs {
-            self.link_output(actor, slot);
-            self.arena.slots().depart(actor, slot);
-        }
+        link(actor);
         synced.and(self.arena.disk().sync_if(durable, actor.number(), Rule::SyncLinked))
     }
 
-    fn link_output(self, actor: &Actor, slot: u32) {
-        let arena = self.arena;
-        let (staged, queue) = (arena.states().word(slot), arena.headers().get(slot).place().queue);
+    /// Links one, and clears its bit.
+    fn link_output(self, actor: &mut Actor, slot: u32) -> Result<(), Duplicate> {
+        let linked = self.link_staged(actor, slot);
+        self.arena.slots().depart(actor, slot);
+        linked
+    }
+
+    /// Links an output that stands, or a push that is [alone](Transaction::alone). It frees one whose key is another's.
+    pub fn link_staged(self, actor: &Actor, slot: u32) -> Result<(), Duplicate> {
+        let (arena, staged, head) = (self.arena, self.arena.states().word(slot), self.arena.headers().get(slot));
+        let queue = head.place().queue;
         if !arena.directory().has(queue) {
-            return arena.slots().discard(slot);
+            arena.endings().discard(actor, slot);
+            return Ok(());
+        }
+        if head.has(TIED) {
+            arena.ties().decide(slot, head.has(IMPORTED)).inspect_err(|_| arena.endings().discard(actor, slot))?;
+            if let State::Staged(transaction) = staged.state()
+                && let Some(reason) = transaction.dead().filter(|_| transaction.input == slot)
+            {
+                let dead = State::Dead { queue, reason, since: arena.mem.wall() };
+                arena.states().set_output_aside(slot, staged, dead);
+                arena.timers().arm_for(slot, dead);
+                return Ok(());
+            }
+            arena.ties().join(actor, slot, queue);
         }
         let event = arena.events().begin(Kind::Push, queue, slot, 0);
         match arena.headers().due(slot) {
@@ -201,11 +229,12 @@ impl<M: Machine> Commits<'_, M> {
             due => {
                 let delayed = State::Delayed { queue, due, in_place: false };
                 let when = arena.timers().of(slot, delayed);
-                arena.states().delay_output(slot, staged, delayed);
+                arena.states().set_output_aside(slot, staged, delayed);
                 arena.timers().arm(slot, when.unwrap_or(due));
             }
         }
         arena.events().end(event, true);
+        Ok(())
     }
 
     /// Takes an input out of `Committed`, once all its outputs are linked.
@@ -214,6 +243,7 @@ impl<M: Machine> Commits<'_, M> {
         if plan.verb == Verb::Finish {
             let event = arena.events().begin(Kind::Finish, plan.queue, slot, 0);
             arena.events().end(event, arena.slots().end(slot, committed, Ending::Finished, plan.attachment));
+            arena.endings().follow(actor, slot, Some(Ending::Finished));
         } else if arena.states().begin_move(slot, committed, plan) {
             return arena.claims().move_on(actor, slot, from, plan, extra);
         }
@@ -239,7 +269,8 @@ impl<M: Machine> Commits<'_, M> {
             candidates.iter().copied().filter(|&slot| arena.states().get(slot) == staged).collect();
         outputs.sort_by_cached_key(|&slot| arena.parked().widen(headers.get(slot).place()).rank);
         // The store records a failed sync, and a recoverer has nobody else to tell.
-        _ = self.roll_forward(actor, outputs.into_iter(), true);
+        _ = self
+            .roll_forward(actor, true, |actor| outputs.into_iter().for_each(|slot| _ = self.link_output(actor, slot)));
         _ = self.settle_input(actor, slot, plan.queue, plan, Unrecorded::default());
     }
 }

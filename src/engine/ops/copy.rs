@@ -19,6 +19,8 @@ pub struct Copied {
     pub content: Option<(Shape, Vec<u8>)>,
     /// Its note.
     pub note: Option<Vec<u8>>,
+    /// Its holder's progress text.
+    pub progress: Option<Vec<u8>>,
 }
 
 view! {
@@ -33,6 +35,7 @@ impl<M: Machine> Copies<'_, M> {
         loop {
             let (state, head) = self.standing(identity)?;
             let note = attachments.note(slot, &head);
+            let progress = matches!(state, State::Held { .. }).then(|| arena.progress().text(slot, &head)).flatten();
             let is_sound = !matches!(state, State::Dead { reason: Reason::Damaged, .. })
                 && attachments.content_blocks(slot, &head).is_some_and(|runs| arena.heap().are_owned(&runs, identity));
             let content = is_sound.then(|| attachments.copy_content(slot, &head)).flatten();
@@ -46,7 +49,7 @@ impl<M: Machine> Copies<'_, M> {
                     continue;
                 }
             }
-            return Some(Copied { state, head, content, note });
+            return Some(Copied { state, head, content, note, progress });
         }
     }
 

@@ -36,7 +36,9 @@ impl<M: Machine> Finishes<'_, M> {
     /// nothing has changed.
     #[inline(always)]
     pub fn finish_unwatched(self, actor: &Actor, claim: Claim) -> bool {
-        !self.arena.events().are_wanted() && self.arena.slots().free_held(actor, claim.queue(), claim.slot())
+        !self.arena.events().are_wanted()
+            && !self.arena.directory().keeps_results(claim.queue())
+            && self.arena.slots().free_held(actor, claim.queue(), claim.slot())
     }
 
     /// Finishes a message.
@@ -62,12 +64,15 @@ impl<M: Machine> Finishes<'_, M> {
         // One event serves every try, since listeners count each one that they miss.
         let mut event = None;
         let finished = loop {
-            let Ok(word) = arena.claims().holding(actor, &claim) else { break Err(Fault::Lost) };
+            let Ok(word) = arena.claims().holding_to_end(actor, &claim) else { break Err(Fault::Lost) };
             let stored = self.attach_result(actor, slot, word, result);
             let (ending, detail) =
                 stored.map_or((Ending::Unstored, u32::from(actor.number()) + 1), |at| (Ending::Finished, at));
             event = event.or_else(|| arena.events().begin(Kind::Finish, claim.queue(), slot, 0));
             if arena.slots().end_exactly(slot, word, ending, detail).is_ok() {
+                if word.is_pinned() {
+                    arena.endings().follow(actor, slot, Some(ending));
+                }
                 break Ok(stored.is_err().then_some(Owed(slot)));
             }
             arena.attachments().detach(slot, stored.unwrap_or(0));
@@ -105,10 +110,13 @@ impl<M: Machine> Finishes<'_, M> {
         result: &[u8],
         patient: bool,
     ) -> Result<(), Fault> {
-        let stored =
-            if self.arena.rows().is_alone(actor, slot) { Ok(0) } else { self.store_over_body(actor, slot, result) };
+        let (arena, queue) = (self.arena, self.arena.headers().get(slot).place().queue);
+        let is_kept = arena.directory().has(queue) && arena.directory().keeps_results(queue);
+        let is_wanted = is_kept || !arena.rows().is_alone(actor, slot);
+        let stored = if is_wanted { self.store_over_body(actor, slot, result) } else { Ok(0) };
         if !(patient && stored == Err(Fault::Full)) {
             self.stop_owing(slot, stored.ok());
+            arena.endings().follow(actor, slot, Some(Ending::Finished));
             self.arena.slots().unpin(actor, slot);
         }
         stored.map(drop)

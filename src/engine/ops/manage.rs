@@ -32,6 +32,7 @@ impl<M: Machine> Management<'_, M> {
             let Some(queue) = state.queue().filter(|_| wanted(state) && !is_committed) else { return false };
             if self.arena.slots().end(slot, word, ending, 0) {
                 self.arena.parked().clear_bit(slot);
+                self.arena.endings().follow(actor, slot, Some(ending));
                 if matches!(state, State::Delayed { in_place: true, .. }) {
                     // It has held up a FIFO queue.
                     self.arena.conditions().announce(queue, u32::MAX);
@@ -86,7 +87,7 @@ impl<M: Machine> Management<'_, M> {
     /// Puts a message that is ready or delayed ahead of everything in its queue.
     pub fn promote(self, actor: &Actor, slot: u32) -> bool {
         let plan_for = |state: State| match state {
-            State::Ready(_) | State::Parked(_) | State::Delayed { .. } => {
+            State::Ready(_) | State::Parked(_) | State::Behind(_) | State::Delayed { .. } => {
                 Some(Move::new(actor.number(), state.queue()?, Verb::Promote))
             }
             _ => None,

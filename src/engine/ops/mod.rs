@@ -1,8 +1,13 @@
 //! What users do with a store. An operation is steps of [parts](super::parts), and touches no word itself.
 
 // Each module uses only those above it.
+pub mod ties;
+
 pub mod census;
 pub mod moves;
+
+pub mod endings;
+
 pub mod push;
 pub mod room;
 
@@ -11,6 +16,7 @@ pub mod copy;
 pub mod pin;
 
 pub mod finish;
+pub mod kept;
 pub mod manage;
 pub mod take;
 

@@ -6,10 +6,11 @@
 use crate::engine::machine::Barrier;
 use crate::engine::parts::actor::Actor;
 use crate::engine::parts::attachments::Note;
+use crate::engine::parts::groups::Called;
 use crate::engine::rules::Rule;
 use crate::engine::{Fault, Machine};
 use crate::format::concern::Classes;
-use crate::format::record::{Head, NOTE_IN_SLOT, PERSISTENT};
+use crate::format::record::{GROUPED, Head, NOTE_IN_SLOT, PERSISTENT};
 use crate::format::word::{ASIDE, Count, Move, PROMOTED, Place, Reason, State, Tally, Verb, Word};
 
 /// What only the first mover knows. A recoverer does without, as if the holder had died just before the move.
@@ -46,6 +47,7 @@ impl<M: Machine> Moves<'_, M> {
     pub fn carry_out(self, actor: &Actor, slot: u32, mut plan: Move, extra: Unrecorded<'_>) -> Result<(), Fault> {
         let mut head = self.arena.headers().get(slot);
         if plan.count == Count::Owed {
+            self.arena.progress().clear(slot);
             let Some(decided) = self.decide(slot, &head, plan, extra.due) else { return Ok(()) };
             plan = decided;
         }
@@ -55,9 +57,63 @@ impl<M: Machine> Moves<'_, M> {
         {
             synced = synced.and(self.rewrite_header(actor, slot, &mut head, plan, Some(Note::Short(&text))));
         }
-        self.land(actor, slot, &head, plan, extra.position);
         let is_dead = matches!(plan.verb, Verb::Dead(_));
+        if head.has(GROUPED) {
+            self.regroup(actor, slot, Some(plan.queue).filter(|_| !is_dead), head.has(PERSISTENT));
+        }
+        self.land(actor, slot, &head, plan, extra.position);
         synced.and(self.arena.disk().sync_if(is_dead && head.has(PERSISTENT), actor.number(), Rule::SyncRemoval))
+    }
+
+    /// Whoever has removed the message meanwhile may have found its record in motion, and left that.
+    fn regroup(self, actor: &Actor, slot: u32, to: Option<u16>, persistent: bool) {
+        let arena = self.arena;
+        self.call(actor, arena.ties().regroup(actor, slot, to, persistent));
+        arena.mem.barrier(Barrier::Turn);
+        while let word = arena.states().word(slot)
+            && word.state().has_ended()
+            && arena.obeys(Rule::MoverUnties)
+        {
+            self.call(actor, arena.ties().release_group(slot, word));
+            if arena.states().word(slot) == word {
+                break;
+            }
+        }
+    }
+
+    /// Puts a message that has got its group's turn back in its place, if takers have passed it.
+    pub fn call(self, actor: &Actor, Called(slot): Called) {
+        let (arena, states) = (self.arena, self.arena.states());
+        let Some((slot, word)) = slot.filter(|&slot| arena.has_slot(slot)).map(|slot| (slot, states.word(slot))) else {
+            return;
+        };
+        if let State::Behind(place) = word.state() {
+            let plan = Move::new(actor.number(), place.queue, Verb::Return);
+            arena.slots().visit(actor, slot, || {
+                if states.begin_move(slot, word, plan) {
+                    _ = self.carry_out(
+                        actor,
+                        slot,
+                        plan,
+                        Unrecorded { position: Some(place), ..Unrecorded::default() },
+                    );
+                }
+            });
+        }
+    }
+
+    /// Sets a message aside if its word is `waiting`, and the turn of its group is another's. Says whether a taker, which
+    /// has the slot's bit, should pass it.
+    #[inline]
+    pub(super) fn set_behind(self, actor: &Actor, slot: u32, waiting: Word) -> bool {
+        let (arena, groups) = (self.arena, self.arena.groups());
+        let must_wait =
+            arena.states().word(slot) == waiting.pinned() && groups.must_wait(slot) && arena.obeys(Rule::HeedTurn);
+        if must_wait && arena.states().set_behind(slot, waiting.pinned()) {
+            arena.mem.barrier_after_cas(Barrier::Turn);
+            self.call(actor, Called(Some(slot).filter(|_| !groups.must_wait(slot) && arena.obeys(Rule::RecheckTurn))));
+        }
+        must_wait
     }
 
     /// Records in the word what depends on the header. That could not be read earlier: until the slot

@@ -101,11 +101,16 @@ impl<M: Machine> Pins<'_, M> {
         }
     }
 
-    /// Pins the next message and passes it, and returns its slot. This cursor will not meet it again unless it moves.
+    /// Pins the next message that could be taken and passes it, and returns its slot. This cursor will not meet it again unless it moves.
     pub fn browse(self, actor: &mut Actor, cursor: &mut Cursor) -> Option<u32> {
-        let candidate = self.pin_next(actor, cursor)?;
-        self.arena.cursors().skip(cursor, candidate);
-        Some(candidate.slot)
+        loop {
+            let candidate = self.pin_next(actor, cursor)?;
+            self.arena.cursors().skip(cursor, candidate);
+            if !self.arena.groups().must_wait(candidate.slot) {
+                return Some(candidate.slot);
+            }
+            self.arena.slots().unpin(actor, candidate.slot);
+        }
     }
 
     /// Whether a pinned message has a [conclusion](Self::conclusion).
@@ -117,8 +122,11 @@ impl<M: Machine> Pins<'_, M> {
     pub fn conclusion(self, slot: u32) -> Option<Conclusion> {
         let attachments = self.arena.attachments();
         Some(match Some(self.arena.states().get(slot)).filter(|&state| is_final(state))? {
-            State::Retired { ending, result, .. } => {
-                Conclusion::Ended(ending, attachments.result(slot, result).unwrap_or_default())
+            State::Retired { ending, result, .. } | State::Kept { ending, result, .. } => {
+                match attachments.result(slot, result) {
+                    None if result != 0 => Conclusion::Ended(Ending::Unstored, Vec::new()),
+                    stored => Conclusion::Ended(ending, stored.unwrap_or_default()),
+                }
             }
             State::Dead { reason, .. } => {
                 let head = self.arena.headers().get(slot);

@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use super::ties::{Duplicate, Tying};
 use crate::engine::machine::Words;
 use crate::engine::parts::actor::Actor;
 use crate::engine::parts::contents::{Content, Extent, Fit, Spot};
@@ -24,11 +25,11 @@ use crate::format::concern::Classes;
 use crate::format::gate::QueueId;
 use crate::format::inside::{Slot, Stretch};
 use crate::format::record::{
-    Blocks, Counts, EXPIRES, FRONT_WORDS, Facts, Head, IMPORTED, Identity, PERSISTENT, Shape, back,
+    Blocks, Counts, DEDUPED, EXPIRES, FRONT_WORDS, Facts, Head, IMPORTED, Identity, PERSISTENT, Shape, TIED, back,
 };
 use crate::format::sizes::FRONT_BYTES;
 use crate::format::stage::Stage;
-use crate::format::word::{ASIDE, Place, Reason, State, TIME, Word};
+use crate::format::word::{ASIDE, Place, Reason, State, TIME, Transaction, Word};
 
 /// A producer's private cursors for one level of one queue.
 #[derive(Clone, Copy, Debug, Default)]
@@ -88,7 +89,7 @@ pub struct Room {
     /// Where its content goes.
     pub extent: Extent,
     blocks: Blocks,
-    pass: Pass,
+    pub(super) pass: Pass,
 }
 
 /// Everything about a new message but its content.
@@ -100,6 +101,8 @@ pub struct Draft {
     pub due: u64,
     /// Unix milliseconds from which it must not be delivered.
     pub expiry: u64,
+    /// Its group and its de-duplication key, if its flags say that it has either.
+    pub tying: Tying,
 }
 
 impl Draft {
@@ -107,6 +110,12 @@ impl Draft {
     #[inline(always)]
     pub const fn is_persistent(&self) -> bool {
         self.facts.flags & PERSISTENT != 0
+    }
+
+    /// Whether it has a group or a de-duplication key.
+    #[inline(always)]
+    pub const fn is_tied(&self) -> bool {
+        self.facts.flags & TIED != 0
     }
 
     /// The end of its time to live, if it has one.
@@ -140,6 +149,13 @@ impl Batch {
     #[inline(always)]
     pub fn concern(&mut self, classes: Classes) {
         self.classes = self.classes.with(classes);
+    }
+
+    /// Adds a push that has found its key known. The first message may not be on the disk yet.
+    pub fn add_duplicate(&mut self, draft: &Draft) {
+        if draft.is_persistent() {
+            (self.dirty, self.scattered) = (Some(0..0), true);
+        }
     }
 
     /// Adds a published message that needs no sync.
@@ -522,6 +538,23 @@ impl<M: Machine> Pushes<'_, M> {
         pass.and_then(furnish).inspect_err(|_| arena.slots().depart(actor, slot))
     }
 
+    /// The same for a message like `draft`, which also gets the records that it needs.
+    #[inline]
+    pub fn reserve_for(
+        self,
+        actor: &mut Actor,
+        (target, stretch): (Target, &mut Stretch),
+        (shape, draft): (Shape, &Draft),
+        admission: Admission,
+    ) -> Result<Room, Fault> {
+        let room = self.reserve(actor, target, stretch, shape, admission)?;
+        if draft.is_tied() {
+            let bound = self.arena.ties().bind(actor, room.identity, target.queue, &draft.tying);
+            bound.inspect_err(|_| self.abort(actor, &room))?;
+        }
+        Ok(room)
+    }
+
     /// Whether a push would give [`Fault::Full`]. Unlike a failed claim, this dirties no page.
     #[cfg(feature = "internals")]
     pub fn is_full_for(self, shape: Shape, admission: Admission) -> bool {
@@ -534,7 +567,7 @@ impl<M: Machine> Pushes<'_, M> {
     /// Gives up a room that was not published.
     pub fn abort(self, actor: &mut Actor, room: &Room) {
         self.arena.gates().withdraw(room.pass);
-        self.arena.slots().discard(room.identity.slot);
+        self.arena.endings().discard(actor, room.identity.slot);
         self.arena.slots().depart(actor, room.identity.slot);
     }
 
@@ -560,10 +593,35 @@ impl<M: Machine> Pushes<'_, M> {
         batch.scattered = true;
     }
 
+    /// Decides the key of a sealed room that is [tied](Draft::is_tied), and puts it in its group unless it is to be a `dead`
+    /// letter. It must then be published. A duplicate is given up instead.
+    ///
+    /// Others rely on a key once it is decided, so the message is staged first, and a recoverer goes on from there.
+    pub fn admit(
+        self,
+        actor: &mut Actor,
+        queue: u16,
+        (room, draft): (&Room, &Draft),
+        dead: Option<Reason>,
+    ) -> Result<(), Duplicate> {
+        let (arena, slot) = (self.arena, room.identity.slot);
+        if draft.facts.flags & DEDUPED != 0 {
+            if arena.obeys(Rule::StageBeforeKey) {
+                let staged = State::Staged(Transaction::alone(actor.number(), slot, dead));
+                self.set_aside(slot, queue, draft.due, staged, Word::FREE.pinned());
+            }
+            arena.ties().decide(slot, draft.tying.import.is_some()).inspect_err(|_| self.abort(actor, room))?;
+        }
+        if dead.is_none() {
+            arena.ties().join(actor, slot, queue);
+        }
+        Ok(())
+    }
+
     /// Makes a sealed room a message. `pinned` is for a [ticket](Self::hold_ticket).
     #[inline]
     pub fn publish(self, actor: &mut Actor, lane: &mut Lane, room: &Room, draft: &Draft, pinned: bool) {
-        let (arena, slot) = (self.arena, room.identity.slot);
+        let (arena, slot, pinned) = (self.arena, room.identity.slot, pinned || draft.is_tied());
         let flag = if pinned { Word::FREE.pinned() } else { Word::FREE };
         let (queue, event) = (lane.queue(), arena.events().begin(Kind::Push, lane.queue(), slot, 0));
         if draft.due == 0 {
@@ -596,7 +654,9 @@ impl<M: Machine> Pushes<'_, M> {
     /// Makes a sealed room a dead letter of `queue`. This is how one is imported.
     pub fn publish_dead(self, actor: &mut Actor, queue: u16, room: &Room, reason: Reason) {
         let dead = State::Dead { queue, reason, since: self.arena.mem.wall() };
-        self.set_aside(room.identity.slot, queue, 0, dead, Word::FREE);
+        let flag =
+            if self.arena.headers().get(room.identity.slot).has(TIED) { Word::FREE.pinned() } else { Word::FREE };
+        self.set_aside(room.identity.slot, queue, 0, dead, flag);
         self.arena.timers().arm_for(room.identity.slot, dead);
         self.arena.slots().depart(actor, room.identity.slot);
     }
@@ -622,7 +682,7 @@ impl<M: Machine> Pushes<'_, M> {
             let words = back.min(geo.front(slot))..content_end.max(back + back::WORDS);
             let dirty = batch.dirty.take().unwrap_or(words.clone());
             batch.dirty = Some(dirty.start.min(words.start)..dirty.end.max(words.end));
-            batch.scattered |= room.blocks.first != 0;
+            batch.scattered |= room.blocks.first != 0 || (draft.is_tied() && self.arena.obeys(Rule::SyncRecords));
         }
     }
 
@@ -641,6 +701,7 @@ impl<M: Machine> Pushes<'_, M> {
     }
 
     /// Pushes one message, by the steps that a producer takes. It becomes part of `batch`, or with none is completed.
+    /// For a duplicate, it gives the first message's id.
     #[cfg(feature = "internals")]
     pub fn push(
         self,
@@ -665,9 +726,18 @@ impl<M: Machine> Pushes<'_, M> {
             batch.count += u32::from(batched);
             return Ok(identity);
         }
-        let room = self.reserve(actor, lane.target(), lane.stretch(), shape, Admission::push(draft.facts.priority))?;
+        let admission = Admission::push(draft.facts.priority);
+        let room = self.reserve_for(actor, (lane.target(), lane.stretch()), (shape, draft), admission)?;
         self.arena.contents().write(room.extent, content);
         self.seal(&room, draft);
+        if draft.is_tied()
+            && let Err(Duplicate(first)) = self.admit(actor, lane.queue(), (&room, draft), None)
+        {
+            if self.arena.obeys(Rule::SyncRecords) {
+                batch.add_duplicate(draft);
+            }
+            return self.complete(actor, lane.queue(), own).map(|()| Identity::decode(first));
+        }
         batch.concern(self.arena.contents().classes(lane.queue(), room.extent));
         self.publish(actor, lane, &room, draft, false);
         self.add(batch, &room, draft);

@@ -8,6 +8,7 @@ use crate::engine::machine::Barrier;
 use crate::engine::parts::actor::Actor;
 use crate::engine::parts::conditions::Condition;
 use crate::engine::parts::intents::Intent;
+use crate::engine::parts::solo::Domain;
 use crate::engine::rules::Rule;
 use crate::engine::{Fault, Machine};
 use crate::format::directory::Terms;
@@ -68,8 +69,8 @@ impl<M: Machine> Queues<'_, M> {
                 directory.switch_waits(queue);
             }
             let gets_limit = old.intake.limit == 0 && new.intake.limit != 0;
-            if gets_limit || new.keep_dead != old.keep_dead {
-                // A recount also sets the timers of dead letters.
+            if gets_limit || (new.keep_dead, new.keep_results) != (old.keep_dead, old.keep_results) {
+                // A recount also sets the timers of dead letters and results.
                 arena.totals().doubt(queue);
             }
             if gets_limit {
@@ -79,6 +80,9 @@ impl<M: Machine> Queues<'_, M> {
             self.change_gate(queue, |gate| Gate { intake: new.intake, ..gate });
             if gets_limit {
                 self.enforce(queue);
+            }
+            if new.keep_results != 0 {
+                arena.solo().interrupt_as(actor, Domain::takes(queue));
             }
             self.wake_all(queue);
             self.sync(actor)
@@ -178,6 +182,10 @@ impl<M: Machine> Queues<'_, M> {
                     if let Ok(Some(_)) = arena.pins().pin(actor, slot, is_left) {
                         arena.management().end(actor, slot, Ending::Removed, is_left);
                         arena.slots().unpin(actor, slot);
+                    }
+                    let word = arena.states().word(slot);
+                    if matches!(word.state(), State::Kept { queue: its, .. } if its == queue) {
+                        arena.endings().forget(actor, slot, word);
                     }
                 }
                 if self.is_without(number, queue, &mut 0, |_| true) && self.sync(number).is_ok() {

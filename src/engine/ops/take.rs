@@ -100,15 +100,16 @@ impl<M: Machine> Takes<'_, M> {
     fn pass_milestone(self, actor: &mut Actor, taker: &mut Taker, ring: Ring) {
         let (arena, solo, pace) = (self.arena, self.arena.solo(), &mut taker.pace);
         arena.cursors().pass_milestone(&mut taker.cursor, ring);
-        // A lease needs every take stamped, and every message within a janitor's reach.
-        if arena.directory().settings(taker.queue).lease != 0 {
-            if std::mem::take(&mut pace.is_hurried) || arena.cursors().is_solo(&taker.cursor) {
+        let went_solo = !self.is_watched(taker.queue) && solo.offer(actor, taker.domain);
+        // Asked again, since whoever changes that setting ends only a privilege that is there.
+        if self.is_watched(taker.queue) {
+            if std::mem::take(&mut pace.is_hurried) || went_solo || arena.cursors().is_solo(&taker.cursor) {
                 solo.resign(actor, taker.domain);
                 taker.cursor.set_swift(false);
             }
             return;
         }
-        if solo.offer(actor, taker.domain) {
+        if went_solo {
             solo.note_takes(actor, taker.domain, taker.held);
             arena.cursors().went_solo(&mut taker.cursor, actor);
         }
@@ -125,6 +126,12 @@ impl<M: Machine> Takes<'_, M> {
             }
         }
         self.resume(actor, taker);
+    }
+
+    /// A lease needs every take stamped, and every message within a janitor's reach. A kept result needs a thorough finish.
+    fn is_watched(self, queue: u16) -> bool {
+        let directory = self.arena.directory();
+        directory.settings(queue).lease != 0 || directory.keeps_results(queue)
     }
 
     /// Lets a taker that is solo and in a hurry [try its run](Self::try_run) first, unless it should pause.
@@ -249,7 +256,8 @@ impl<M: Machine> Takes<'_, M> {
         held: Word,
     ) -> Option<Claim> {
         taker.cursor.set_swift(false);
-        let seized = self.arena.states().seize(actor, taker.domain, slot, word, held);
+        let seized = !self.arena.moves().set_behind(actor, slot, word)
+            && self.arena.states().seize(actor, taker.domain, slot, word, held);
         self.arena.cursors().pass(&mut taker.cursor, Candidate { slot, word, ring });
         if seized {
             return Some(Claim::new(slot, actor.next_turn(slot), word));
@@ -275,8 +283,10 @@ impl<M: Machine> Takes<'_, M> {
             return None;
         };
         if arena.headers().expiry(slot, &head).is_some_and(|expiry| arena.mem.wall() >= expiry) {
-            if let Ok(held) = arena.claims().holding(actor, &claim) {
-                arena.slots().end(slot, held, Ending::Expired, 0);
+            if let Ok(held) = arena.claims().holding_to_end(actor, &claim)
+                && arena.slots().end(slot, held, Ending::Expired, 0)
+            {
+                arena.endings().follow(actor, slot, Some(Ending::Expired));
             }
             arena.slots().unpin(actor, slot);
             return None;

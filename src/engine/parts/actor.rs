@@ -58,6 +58,8 @@ pub struct Actor {
     /// The groups that it turned to last, one for each priority.
     pub(super) groups: [u32; 16],
     pub(super) heap: [HeapCursor; 2],
+    /// The records that it tries next.
+    pub(super) records: std::ops::Range<u32>,
 }
 
 impl Actor {
@@ -79,6 +81,7 @@ impl Actor {
             next_group: 0,
             groups: [u32::MAX; 16],
             heap: [HeapCursor::default(); 2],
+            records: 0..0,
         }
     }
 

@@ -41,6 +41,8 @@ pub enum Purpose {
     Update,
     /// A note or a result.
     Remark,
+    /// A holder's progress text.
+    Progress,
 }
 
 /// A new note, on its way into a header.
@@ -66,7 +68,8 @@ impl<M: Machine> Attachments<'_, M> {
 
     /// It covers the fixed header too, since the attachment may replace the pushed content.
     fn checksum(self, slot: u32, head: &Head, bytes: &[u8], shape: Shape, purpose: Purpose) -> u64 {
-        self.arena.contents().stored_checksum(slot, head, digest(bytes) ^ (shape.encode() << 1 | purpose as u64)).into()
+        let facts = shape.encode() << 1 | [0, 1, 1 << 63][purpose as usize];
+        self.arena.contents().stored_checksum(slot, head, digest(bytes) ^ facts).into()
     }
 
     /// Where an attachment lies, if the message owns its blocks, and a test of whether some bytes are the ones stored.
@@ -82,7 +85,7 @@ impl<M: Machine> Attachments<'_, M> {
         let is_whole = move |bytes: &[u8]| {
             let (word, label) = (self.arena.mem.load(at, Pair::Relaxed), head.label.checksum());
             let is_tied = [label, UNCHECKED].contains(&((word >> 32) as u32)) || label == UNCHECKED;
-            (is_tied || purpose == Purpose::Remark || !self.arena.obeys(Rule::TieUpdateToLabel))
+            (is_tied || purpose != Purpose::Update || !self.arena.obeys(Rule::TieUpdateToLabel))
                 && word & 0xffff_ffff == self.checksum(slot, head, bytes, extent.shape, purpose)
         };
         self.arena.heap().are_owned(&runs, head.identity(slot)).then_some((extent, is_whole))
@@ -132,6 +135,11 @@ impl<M: Machine> Attachments<'_, M> {
     /// A copy of a result, if it is this message's and whole.
     pub fn result(self, slot: u32, attachment: u32) -> Option<Vec<u8>> {
         Some(self.copy(slot, &self.arena.headers().get(slot), attachment, Purpose::Remark)?.1)
+    }
+
+    /// The same for a progress text.
+    pub fn progress(self, slot: u32, attachment: u32) -> Option<Vec<u8>> {
+        Some(self.copy(slot, &self.arena.headers().get(slot), attachment, Purpose::Progress)?.1)
     }
 
     /// A copy of a message's note, if it has one that is whole.

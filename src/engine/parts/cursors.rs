@@ -1,7 +1,10 @@
 //! A reader's private cursors in one queue: finding the next message in delivery order, in the rings or the parked set.
 
+mod fair;
+
 use std::cmp::Reverse;
 
+use self::fair::Fair;
 use super::actor::Actor;
 use super::parked::{Entry, Order, View};
 use super::readers::{Peek, Reader};
@@ -10,7 +13,7 @@ use super::states::Front;
 use crate::engine::Machine;
 use crate::engine::machine::{Pair, Words};
 use crate::engine::rules::Rule;
-use crate::format::directory::queue::{LEVELS, SOLO, VERSION};
+use crate::format::directory::queue::{FAIR, LEVELS, SOLO, VERSION};
 use crate::format::gate::QueueId;
 use crate::format::inside::Inside;
 use crate::format::record::Label;
@@ -41,7 +44,7 @@ pub struct Cursor {
     generation: u64,
     /// The queue's directory entry.
     entry: Inside,
-    /// The word of the levels in use, as last seen, and how many those are.
+    /// The word of the levels in use as last seen, and how many those are. In a fair queue the first is zero, so that it never matches.
     in_use: u64,
     used: u8,
     /// Those in use come first, from the highest.
@@ -57,6 +60,7 @@ pub struct Cursor {
     /// Whether everything that it has passed was a tombstone, so its positions are true head hints.
     shares: bool,
     parked: View,
+    fair: Option<Box<Fair>>,
 }
 
 impl Cursor {
@@ -153,6 +157,7 @@ impl<'a, M: Machine> Cursors<'a, M> {
             crowding_every: CROWDING_EVERY.0,
             shares: true,
             parked: View::new(queue, order, self.arena.now().slot_count(), self.arena.parked().version(queue)),
+            fair: None,
         };
         cursor.set_swift(false);
         cursor
@@ -160,11 +165,15 @@ impl<'a, M: Machine> Cursors<'a, M> {
 
     /// Notes that `actor`, whose only cursor in the queue this is, has just gone solo.
     pub fn went_solo(self, cursor: &mut Cursor, actor: &Actor) {
-        let in_use = self.arena.mem.inside(cursor.entry).load(LEVELS, Pair::Cell) & RINGS;
+        let in_use = self.levels_word(cursor) & RINGS;
         cursor.solo = actor.solo;
         for reader in &mut cursor.readers {
             self.arena.readers().went_solo(reader, in_use & 1 << reader.place().level != 0);
         }
+    }
+
+    fn levels_word(self, cursor: &Cursor) -> u64 {
+        self.arena.mem.inside(cursor.entry).load(LEVELS, Pair::Cell)
     }
 
     /// Whether that has lasted.
@@ -187,22 +196,35 @@ impl<'a, M: Machine> Cursors<'a, M> {
     #[inline(always)]
     fn ring_head(self, cursor: &mut Cursor, entry: impl Words) -> Option<(u32, Word, Ring)> {
         let in_use = entry.load(LEVELS, Pair::Cell);
-        if in_use != cursor.in_use {
-            cursor.sort(in_use);
+        if in_use != cursor.in_use && self.rearrange(cursor, in_use) {
+            return self.fair_head(cursor).map(|(slot, ring)| (slot, cursor.readers[ring.index()].word(), ring));
         }
         for ring in (0..cursor.used).map(Ring) {
-            match self.arena.readers().peek(&cursor.readers[ring.index()], || self.may_watch(cursor.entry, cursor.solo))
-            {
-                Peek::Names(slot, word) => return Some((slot, word, ring)),
-                Peek::End => {}
-                Peek::Unclear => {
-                    if let Some(slot) = self.search(cursor, ring) {
-                        return Some((slot, cursor.readers[ring.index()].word(), ring));
-                    }
-                }
+            if let Some((slot, word)) = self.head_of(cursor, ring) {
+                return Some((slot, word, ring));
             }
         }
         None
+    }
+
+    /// Follows a change of the levels word, and says whether the levels get fair shares.
+    #[inline(never)]
+    fn rearrange(self, cursor: &mut Cursor, in_use: u64) -> bool {
+        if cursor.fair.as_ref().is_none_or(|fair| fair.in_use != in_use) {
+            cursor.sort(in_use);
+            self.set_fair(cursor, in_use & FAIR != 0 && cursor.parked.order() == Order::Delivery);
+        }
+        cursor.fair.is_some()
+    }
+
+    /// The first written position at the cursor of one ring.
+    #[inline(always)]
+    fn head_of(self, cursor: &mut Cursor, ring: Ring) -> Option<(u32, Word)> {
+        match self.arena.readers().peek(&cursor.readers[ring.index()], || self.may_watch(cursor.entry, cursor.solo)) {
+            Peek::Names(slot, word) => Some((slot, word)),
+            Peek::End => None,
+            Peek::Unclear => Some((self.search(cursor, ring)?, cursor.readers[ring.index()].word())),
+        }
     }
 
     #[inline(always)]
@@ -344,10 +366,12 @@ impl<'a, M: Machine> Cursors<'a, M> {
             if cursor.parked.empty_at() == version {
                 return head;
             }
+            if cursor.fair.is_some() {
+                let next = self.next_in_turn(cursor, version);
+                return if self.is_current(cursor, version) { next } else { None };
+            }
             let best = parked.best(&mut cursor.parked, version);
-            let id = QueueId { number: cursor.queue, generation: cursor.generation };
-            if self.arena.gates().of(id).is_err() && self.arena.obeys(Rule::TakerChecksGeneration) {
-                cursor.parked.forget();
+            if !self.is_current(cursor, version) {
                 return None;
             }
             let Some(entry) = best else { return head };
@@ -366,13 +390,26 @@ impl<'a, M: Machine> Cursors<'a, M> {
         }
     }
 
+    /// Whether its queue still exists, so that what it has just found is not a later one's.
+    fn is_current(self, cursor: &mut Cursor, version: u64) -> bool {
+        let id = QueueId { number: cursor.queue, generation: cursor.generation };
+        let exists = self.arena.gates().of(id).is_ok() || !self.arena.obeys(Rule::TakerChecksGeneration);
+        if !exists {
+            cursor.parked.set_empty(version, false);
+        }
+        exists
+    }
+
     /// Passes a candidate that has been taken, by anyone.
     pub fn pass(self, cursor: &mut Cursor, candidate: Candidate) {
         match candidate.ring {
             Some(ring) if self.step(cursor, ring) => self.pass_milestone(cursor, ring),
             Some(_) => {}
             None => {
-                cursor.parked.pop();
+                match &mut cursor.fair {
+                    Some(fair) => fair.pass_parked(Place::decode(candidate.word.0).level),
+                    None => cursor.parked.pop(),
+                }
                 self.arena.parked().clear_bit(candidate.slot);
             }
         }

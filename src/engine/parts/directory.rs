@@ -9,7 +9,9 @@ use crate::engine::Machine;
 use crate::engine::machine::Pair;
 use crate::engine::rules::Rule;
 use crate::format::bits::{pack, unpack_text};
-use crate::format::directory::{NAME_WORDS, Settings, Terms, Waits, area, name_hash, queue};
+use crate::format::directory::{
+    DEFAULT_WINDOW, KEEPS_RESULTS, MAX_LEASE, NAME_WORDS, Settings, Terms, Waits, area, name_hash, queue,
+};
 use crate::format::gate::{GENERATION, Gate, Intake, Phase};
 
 /// Why a queue was not made.
@@ -99,6 +101,27 @@ impl<'a, M: Machine> Directory<'a, M> {
         self.load(queue, area::KEEP_DEAD)
     }
 
+    /// Whether it keeps the outcomes of its messages.
+    #[inline(always)]
+    pub fn keeps_results(self, queue: u16) -> bool {
+        self.arena.mem.load(usize::from(queue::entry(queue)) + queue::SETTINGS, Pair::Directory) & KEEPS_RESULTS != 0
+    }
+
+    /// Milliseconds for which it does so, or zero.
+    pub fn keep_results(self, queue: u16) -> u64 {
+        if self.keeps_results(queue) { self.load(queue, area::KEEP_RESULTS).min(MAX_LEASE) } else { 0 }
+    }
+
+    /// Milliseconds for which it remembers a de-duplication key after its message has ended.
+    pub fn dedup_window(self, queue: u16) -> u64 {
+        self.load(queue, area::DEDUP_WINDOW).wrapping_add(DEFAULT_WINDOW).min(MAX_LEASE)
+    }
+
+    /// Whether each of its levels that has work gets a share of the takes.
+    pub fn is_fair(self, queue: u16) -> bool {
+        self.arena.mem.load(self.arena.geo.queue(queue) + queue::LEVELS, Pair::Relaxed) & queue::FAIR != 0
+    }
+
     /// Its retry schedule.
     pub fn waits(self, queue: u16) -> Waits {
         loop {
@@ -113,7 +136,17 @@ impl<'a, M: Machine> Directory<'a, M> {
     /// All of its settings.
     pub fn terms(self, queue: u16) -> Terms {
         let (intake, keep_dead) = (self.arena.gates().get(queue).intake, self.keep_dead(queue));
-        Terms { settings: self.settings(queue), intake, keep_dead, waits: self.waits(queue) }
+        let (fair, dedup_window, keep_results) =
+            (self.is_fair(queue), self.dedup_window(queue), self.keep_results(queue));
+        Terms {
+            settings: self.settings(queue),
+            intake,
+            keep_dead,
+            waits: self.waits(queue),
+            fair,
+            dedup_window,
+            keep_results,
+        }
     }
 
     /// For an editor: stores a schedule beside the one in force. It must be on the disk before [`Directory::switch_waits`].
@@ -128,8 +161,16 @@ impl<'a, M: Machine> Directory<'a, M> {
 
     /// For an editor: stores those of `terms` that are neither the schedule nor in the gate.
     pub fn amend(self, queue: u16, terms: &Terms) {
-        put(&self.arena.mem, self.arena.geo.queue(queue) + queue::SETTINGS, terms.settings.encode());
+        let (mem, entry) = (&self.arena.mem, self.arena.geo.queue(queue));
         self.store(queue, area::KEEP_DEAD, &[terms.keep_dead]);
+        self.store(queue, area::KEEP_RESULTS, &[terms.keep_results]);
+        self.store(queue, area::DEDUP_WINDOW, &[terms.dedup_window.wrapping_sub(DEFAULT_WINDOW)]);
+        let keeps_results = if terms.keep_results == 0 { 0 } else { KEEPS_RESULTS };
+        mem.store(entry + queue::SETTINGS, terms.settings.encode() | keeps_results, Pair::Directory);
+        if terms.fair != self.is_fair(queue) {
+            // Every take reads that word, and a swift one relies on its growing.
+            mem.add(entry + queue::LEVELS, queue::FAIR, Pair::Cell);
+        }
     }
 
     /// The gate of an entry that shows `name`, and is not deleted.

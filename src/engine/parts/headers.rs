@@ -7,7 +7,7 @@ use crate::engine::rules::Rule;
 use crate::format::checksum::UNCHECKED;
 use crate::format::header;
 use crate::format::inside::Slot;
-use crate::format::record::{BIRTH, Counts, EXPIRES, Head, Identity, LABEL, Label, back};
+use crate::format::record::{BIRTH, Counts, EXPIRES, Head, Identity, LABEL, Label, Remark, back};
 use crate::format::word::{ASIDE, Place, RANK, State, TIME, Word};
 
 /// Positions and order stamps from here on cannot be reached, and would not sort.
@@ -96,6 +96,22 @@ impl<'a, M: Machine> Headers<'a, M> {
     /// The due time of a delay that is being made, or zero for an output that has none.
     pub fn due(self, slot: u32) -> u64 {
         Some(self.words(slot).load(back::DUE, Pair::Relaxed)).filter(|&due| due <= TIME.max()).unwrap_or(0)
+    }
+
+    /// That word as it is, which may be a [`Remark`].
+    #[inline]
+    pub fn remark(self, slot: u32) -> u64 {
+        self.words(slot).load(back::DUE, Pair::Attachment)
+    }
+
+    /// Replaces it, if it is still `from`.
+    pub fn replace_remark(self, slot: u32, from: u64, to: u64) -> bool {
+        self.words(slot).cas(back::DUE, from, to, Pair::Attachment).is_ok()
+    }
+
+    /// When the message in a slot that is `Kept` ended.
+    pub fn ended(self, slot: u32) -> Option<u64> {
+        if let Remark::Ended(time) = Remark::decode(self.remark(slot))? { Some(time) } else { None }
     }
 
     /// Stores the birth of a slot that the caller is writing, ahead of the rest of its header.

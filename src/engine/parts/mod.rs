@@ -4,6 +4,7 @@
 // Each module uses only those above it.
 pub mod actor;
 pub mod flags;
+pub mod rota;
 pub mod shortlist;
 
 pub mod disk;
@@ -19,6 +20,12 @@ pub mod intents;
 pub mod rows;
 
 pub mod directory;
+pub mod records;
+
+pub mod index;
+
+pub mod dedup;
+pub mod groups;
 
 pub mod runs;
 pub mod solo;
@@ -42,6 +49,7 @@ pub mod readers;
 
 pub mod cursors;
 pub mod events;
+pub mod progress;
 
 use super::machine::{Memory, Pair};
 

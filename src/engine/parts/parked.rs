@@ -57,9 +57,24 @@ pub enum Order {
     Delivery,
     /// The lowest level first, and the oldest first in each. It leaves out those that are promoted.
     Dropping,
+    /// That of takes, within this one level.
+    Level(u8),
 }
 
 impl Order {
+    const fn meets(self, place: Place) -> bool {
+        match self {
+            Self::Delivery => true,
+            Self::Dropping => place.in_ring(),
+            Self::Level(level) => place.level == level,
+        }
+    }
+
+    /// The most entries in a view of a store with so many slots. A fair taker has a view for each level.
+    fn view_limit(self, slots: u32) -> usize {
+        (if let Self::Level(_) = self { VIEW_LIMIT / 8 } else { VIEW_LIMIT }).min(2 * slots as usize)
+    }
+
     /// A number that is higher for a level which comes earlier. Applied to that number, it gives the level again.
     pub(super) const fn urgency(self, level: u8) -> u8 {
         match (self, level) {
@@ -86,7 +101,7 @@ pub struct View {
 impl View {
     /// A view that scans the set at its first use. The set's version is `version` or later.
     pub(super) fn new(queue: u16, order: Order, slots: u32, version: u64) -> Self {
-        let best = Shortlist::new(VIEW_LIMIT.min(2 * slots as usize));
+        let best = Shortlist::new(order.view_limit(slots));
         Self {
             queue,
             order,
@@ -119,9 +134,9 @@ impl View {
         self.empty_at
     }
 
-    /// Makes it no longer known to be empty.
-    pub(super) fn forget(&mut self) {
-        self.empty_at = self.version.wrapping_sub(1);
+    /// Notes whether the set is known to be empty at `version`.
+    pub(super) fn set_empty(&mut self, version: u64, is_empty: bool) {
+        self.empty_at = version.wrapping_sub(u64::from(!is_empty));
     }
 
     /// Forgets the best entry.
@@ -289,12 +304,12 @@ impl<M: Machine> Parked<'_, M> {
         }
         view.version = version;
         if let (None, Some(floor)) = (view.best.first(), view.best.horizon()) {
-            view.best.allow(VIEW_LIMIT.min(2 * self.arena.now().slot_count() as usize));
+            view.best.allow(view.order.view_limit(self.arena.now().slot_count()));
             self.scan(view, floor);
         }
         let best = view.best.first();
         let is_empty = best.is_none() && view.pending.is_empty() && !view.needs_scan;
-        view.empty_at = if is_empty { version } else { version.wrapping_sub(1) };
+        view.set_empty(version, is_empty);
         best
     }
 
@@ -324,7 +339,7 @@ impl<M: Machine> Parked<'_, M> {
         match self.place_of(slot, state) {
             Some(place) if place.queue == view.queue => {
                 let entry = Entry::new(Place { level: view.order.urgency(place.level), ..self.widen(place) }, slot);
-                if entry >= floor && (view.order == Order::Delivery || place.in_ring()) {
+                if entry >= floor && view.order.meets(place) {
                     view.best.offer(entry);
                 }
             }

@@ -369,7 +369,8 @@ impl<'a, M: Machine> Rings<'a, M> {
 
     /// For a rebuild: fills the rings of `queue` with tombstones, each up to its end.
     pub fn reset(self, queue: u16, end_of: impl Fn(u8) -> u64) {
-        let (mem, geo, mut levels) = (&self.arena.mem, &self.arena.geo, 0);
+        let (mem, geo) = (&self.arena.mem, &self.arena.geo);
+        let mut levels = mem.load(geo.queue(queue) + queue::LEVELS, Pair::Relaxed) & queue::FAIR;
         for level in 1..=TOP_LEVEL {
             let (ring, end) = (geo.ring(queue, level), end_of(level));
             // The tombstones of a ring that starts anew are zeros.

@@ -524,6 +524,17 @@ impl<'a, M: Machine> Slots<'a, M> {
         }
     }
 
+    /// Runs `work` with the bit of `slot`, as between an [entry](super::rows::Rows::enter) and an [unpin](Self::unpin).
+    pub fn visit(self, actor: &Actor, slot: u32, work: impl FnOnce()) {
+        let is_first = self.arena.rows().enter_first(actor, self.arena.geo.slot(slot));
+        work();
+        if is_first {
+            self.arena.rows().leave_last(actor, self.arena.geo.slot(slot));
+            self.arena.mem.barrier(Barrier::Unpin);
+            self.reclaim(slot, self.arena.states().word(slot));
+        }
+    }
+
     /// For a rebuild: any group may have a free slot.
     pub fn reset(self) {
         let geo = &self.arena.geo;

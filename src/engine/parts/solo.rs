@@ -15,7 +15,8 @@
 //! So either the solo actor sees that its privilege has ended, or the other sees the mark. Nobody waits: a word that a
 //! paused actor has marked is withheld, and the rest go on. Only the entering side makes a system call, once.
 //!
-//! A solo actor does not look for listeners, nor for spare slots in use. Whoever raises such a flag ends its privilege.
+//! A solo actor does not look for listeners, for spare slots in use, nor whether results are kept. Whoever raises such a
+//! flag ends its privilege.
 
 use super::actor::Actor;
 use super::flags::Flag;
@@ -345,6 +346,13 @@ impl<'a, M: Machine> Solo<'a, M> {
             self.begin_visit(actor, domain);
             self.end_visit(actor);
         }
+    }
+
+    /// The same, for a caller that has only the actor's number.
+    pub fn interrupt_as(self, number: u16, domain: Domain) {
+        let mut actor = Actor::new(self.arena, number);
+        actor.domains = self.arena.mem.load(self.of(number, peer::DOMAINS), Pair::Relaxed);
+        self.interrupt(&actor, domain);
     }
 
     /// Whether someone seems to be solo in `domain`.

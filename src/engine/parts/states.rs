@@ -9,6 +9,7 @@
 //!
 //!   Ready, Parked, Held, Delayed, Dead, Staged, Committed ── begin_move ──► Moving ── land ──► Ready, Parked, Delayed, Dead
 //!   Delayed ── release ──► Ready, Parked
+//!   Ready, Parked ── set_behind ──► Behind ── begin_move ──► Moving            Retired ── keep ──► Kept ── forget ──► Retired
 //! ```
 //!
 //! A pinned word keeps its flag through all of them, and ends as `Retired` where another ends as `Free`.
@@ -200,6 +201,11 @@ impl<'a, M: Machine> States<'a, M> {
         self.change(slot, from, to.word()).is_ok()
     }
 
+    /// A pinned `Ready` or `Parked` to `Behind` in the same place.
+    pub fn set_behind(self, slot: u32, from: Word) -> bool {
+        self.change(slot, from, State::Behind(Place::decode(from.0)).word()).is_ok()
+    }
+
     /// An unpinned `Ready` to `Held`, for an actor that has joined `domain`. If it fails, the actor must go on to
     /// [`States::seize`]: others may have seen its mark, and left the message to it.
     #[inline(always)]
@@ -306,9 +312,9 @@ impl<'a, M: Machine> States<'a, M> {
         self.change(slot, State::Moving(plan).word(), to).is_ok()
     }
 
-    /// `Staged` to `Delayed`.
-    pub fn delay_output(self, slot: u32, staged: Word, delayed: State) {
-        _ = self.change(slot, staged, delayed.word());
+    /// `Staged` to `Delayed` or `Dead`.
+    pub fn set_output_aside(self, slot: u32, staged: Word, aside: State) {
+        _ = self.change(slot, staged, aside.word());
     }
 
     // Endings.
@@ -328,6 +334,19 @@ impl<'a, M: Machine> States<'a, M> {
         _ = self.swap(slot, self.word(slot), over.word());
     }
 
+    /// `Retired` to `Kept`, with the same outcome.
+    pub fn keep(self, slot: u32, from: Word, queue: u16) -> bool {
+        let State::Retired { ending, result, birth } = from.state() else { return false };
+        self.swap(slot, from, State::Kept { queue, ending, result, birth }.word()).is_ok()
+    }
+
+    /// `Kept` to `Retired`, with the same outcome.
+    pub fn forget(self, slot: u32, from: Word) -> bool {
+        let State::Kept { ending, result, .. } = from.state() else { return false };
+        let birth = self.arena.headers().identity(slot).birth;
+        self.swap(slot, from, State::Retired { ending, result, birth }.word()).is_ok()
+    }
+
     /// `Retired` to `Free`.
     pub(super) fn reclaim(self, slot: u32, from: Word) -> bool {
         self.swap(slot, from, Word::FREE).is_ok()
@@ -335,6 +354,11 @@ impl<'a, M: Machine> States<'a, M> {
 
     /// For a rebuild: any state to any other.
     pub fn restore(self, slot: u32, state: State) {
-        super::put(&self.arena.mem, self.arena.geo.front(slot), state.word().0);
+        self.restore_word(slot, state.word());
+    }
+
+    /// The same, for a word that may be pinned.
+    pub fn restore_word(self, slot: u32, word: Word) {
+        super::put(&self.arena.mem, self.arena.geo.front(slot), word.0);
     }
 }

@@ -13,7 +13,7 @@ pub const SOON: u64 = 600;
 const NO_TIMER: u64 = 0;
 
 view! {
-    /// The hints that say when delays, times to live and dead letters' stays end.
+    /// The hints that say when delays, times to live, and the stays of dead letters and results end.
     Timers, timers
 }
 
@@ -22,12 +22,19 @@ impl<'a, M: Machine> Timers<'a, M> {
     pub fn of(self, slot: u32, state: State) -> Option<u64> {
         let expiry = || self.arena.headers().expiry(slot, &self.arena.headers().get(slot));
         match state {
-            State::Ready(_) | State::Parked(_) => expiry(),
+            State::Ready(_) | State::Parked(_) | State::Behind(_) => expiry(),
             State::Delayed { due, .. } => Some(expiry().map_or(due, |expiry| expiry.min(due))),
             State::Dead { queue, since, .. } if self.arena.directory().has(queue) => {
                 Some(self.arena.directory().keep_dead(queue))
                     .filter(|&stay| stay != 0)
                     .map(|stay| since.saturating_add(stay))
+            }
+            State::Kept { queue, .. } => {
+                let directory = self.arena.directory();
+                let exists = directory.has(queue) && self.arena.gates().get(queue).is_live();
+                let stay = Some(queue).filter(|_| exists).map_or(0, |queue| directory.keep_results(queue));
+                let ended = self.arena.headers().ended(slot).filter(|_| stay != 0);
+                Some(ended.map_or(1, |ended| ended.saturating_add(stay + 1)))
             }
             _ => None,
         }

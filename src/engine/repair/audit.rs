@@ -7,7 +7,8 @@ use std::fmt;
 
 use crate::engine::Machine;
 use crate::engine::parts::{Soundness, require};
-use crate::format::record::Head;
+use crate::format::key::{Phase, Record, Tie};
+use crate::format::record::{DEDUPED, GROUPED, Head, TIED};
 use crate::format::sizes::Sizes;
 use crate::format::word::{Reason, State, TOP_LEVEL, Verb, Word};
 
@@ -19,6 +20,7 @@ pub enum Subject {
     Queue(u16),
     Ring { queue: u16, level: u8 },
     Peer(u16),
+    Record(u32),
     Slot { slot: u32, word: u64 },
 }
 
@@ -38,6 +40,7 @@ impl fmt::Display for Finding {
             Subject::Queue(queue) => write!(f, "queue {queue}")?,
             Subject::Ring { queue, level } => write!(f, "queue {queue}, ring {level}")?,
             Subject::Peer(peer) => write!(f, "peer {peer}")?,
+            Subject::Record(number) => write!(f, "key record {number}")?,
             Subject::Slot { slot, word } => write!(f, "slot {slot} (state word {word:#018x})")?,
         }
         write!(f, ": {}", self.fault)
@@ -75,6 +78,7 @@ impl<M: Machine> Audits<'_, M> {
             arena.reach().audit(),
             arena.solo().audit(),
             arena.turns().audit(),
+            arena.index().audit(),
         ] {
             check(Subject::Store, soundness);
         }
@@ -83,6 +87,12 @@ impl<M: Machine> Audits<'_, M> {
         }
         for queue in arena.directory().numbers() {
             check(Subject::Queue(queue), arena.directory().audit(queue));
+        }
+        for record in arena.records().all() {
+            let soundness = self.key_record(record);
+            if soundness.is_err() && arena.records().get(record.of.number) == Some(record) {
+                check(Subject::Record(record.of.number), soundness);
+            }
         }
         // The end of each sound ring. Nothing may walk the others.
         let mut ends = vec![[None; 16]; arena.geo.sizes().queues as usize];
@@ -103,7 +113,7 @@ impl<M: Machine> Audits<'_, M> {
         let end = if depth == Depth::Structure { reach.min(now.capacity()) } else { now.capacity() };
         for slot in (0..end).chain(now.capacity()..now.slot_count()) {
             let word = arena.states().word(slot);
-            let soundness = self.word(slot, word, &ends).and_then(|()| self.record(slot, word.state(), depth));
+            let soundness = self.word(slot, word, &ends).and_then(|()| self.record(slot, word, depth));
             if soundness.is_err() && arena.states().word(slot) == word {
                 check(Subject::Slot { slot, word: word.0 }, soundness);
             }
@@ -126,6 +136,38 @@ impl<M: Machine> Audits<'_, M> {
         }
     }
 
+    fn key_record(self, record: Record) -> Soundness {
+        let (arena, slot, dedup) = (self.arena, record.slot, self.arena.dedup());
+        require(record.phase != Phase::Invalid && arena.has_slot(slot), "its state is unknown")?;
+        if let Phase::Member | Phase::Over = record.phase {
+            arena.groups().audit(record)?;
+        }
+        let has_ended = record.phase == Phase::Over || (record.phase == Phase::Known && dedup.ended(record).is_some());
+        let is_tied = |tie: Tie| arena.records().of(slot, tie) == Some(record);
+        let (state, in_hand) = (arena.states().get(slot), || arena.rows().users(slot).next().is_some());
+        let is_owned = (is_tied(Tie::Group) || is_tied(Tie::Dedup)) && (state.queue().is_some() || in_hand());
+        require(has_ended || is_owned, "its message has gone")?;
+        let is_found = || {
+            arena.index().find(arena.records().key(record.of)).is_some_and(|found| found.entry.record() == record.of)
+        };
+        require(record.phase != Phase::Known || has_ended || is_found(), "the index does not have its key")?;
+        let is_at_rest = match record.phase {
+            Phase::Known | Phase::Spare | Phase::Over => true,
+            Phase::Member => state.queue() == Some(arena.records().key(record.of).queue().number),
+            phase => phase == Phase::Idle && matches!(state, State::Dead { .. }),
+        };
+        require(is_at_rest || in_hand(), "it is between two steps, and nobody is at work on it")
+    }
+
+    /// Checks that a message has the records that its header asks for.
+    fn ties(self, slot: u32, word: Word, head: &Head) -> Soundness {
+        let (arena, state) = (self.arena, word.state());
+        let has = |(flag, tie): (u8, Tie)| !head.has(flag) || arena.records().of(slot, tie).is_some();
+        require([(GROUPED, Tie::Group), (DEDUPED, Tie::Dedup)].into_iter().all(has), "it lacks a record for a key")?;
+        require(!head.has(TIED) || word.is_pinned(), "it has a key, and is not pinned")?;
+        require(!matches!(state, State::Behind(_)) || head.has(GROUPED), "it waits for a group, and has none")
+    }
+
     fn word(self, slot: u32, word: Word, ends: &[[Option<u64>; 16]]) -> Soundness {
         let (arena, state) = (self.arena, word.state());
         require(word.is_canonical(), "its state is unknown")?;
@@ -137,8 +179,16 @@ impl<M: Machine> Audits<'_, M> {
             let knows = || arena.solo().claimed_by(actor) == Some(slot) || arena.rows().has(actor, slot);
             require(actor / 2 < arena.peers().seen() && knows(), "its owner does not know of it")?;
         }
-        // A recount sets the timers of dead letters whose stay has changed.
-        let is_due_a_recount = matches!(state, State::Dead { queue, .. } if arena.totals().is_in_doubt(queue));
+        // A recount sets the timers of dead letters and results whose stay has changed.
+        let is_due_a_recount = match state {
+            State::Dead { queue, .. } => arena.totals().is_in_doubt(queue),
+            // Clearing a deleted queue forgets its results.
+            State::Kept { queue, .. } => {
+                let is_live = arena.directory().has(queue) && arena.gates().get(queue).is_live();
+                !is_live || arena.totals().is_in_doubt(queue)
+            }
+            _ => false,
+        };
         if let Some(when) = arena.timers().of(slot, state).filter(|_| !is_due_a_recount) {
             require(arena.timers().is_armed(slot, when) || in_hand(), "its timer is not set")?;
         }
@@ -155,6 +205,7 @@ impl<M: Machine> Audits<'_, M> {
                 require(place.is_takeable(), "its level is unknown")?;
                 require(arena.parked().has_bit(slot), "it is parked, but not in the parked set")
             }
+            State::Behind(place) => require(place.is_takeable(), "its level is unknown"),
             State::Staged(_) => {
                 require(arena.directory().has(arena.headers().get(slot).place().queue), "its queue does not exist")
             }
@@ -162,13 +213,17 @@ impl<M: Machine> Audits<'_, M> {
         }
     }
 
-    fn record(self, slot: u32, state: State, depth: Depth) -> Soundness {
-        let (arena, attachments) = (self.arena, self.arena.attachments());
+    fn record(self, slot: u32, word: Word, depth: Depth) -> Soundness {
+        let (arena, attachments, state) = (self.arena, self.arena.attachments(), word.state());
         let Some(head) = self.header_of(slot, state) else { return Ok(()) };
         require(arena.headers().is_consistent(slot, &head), "its header contradicts itself")?;
         let runs = attachments.content_blocks(slot, &head).ok_or("its content lies outside the slot or the heap")?;
         require(arena.heap().are_owned(&runs, head.identity(slot)), "its heap blocks do not name it")?;
         let is_set_aside = matches!(state, State::Dead { reason: Reason::Damaged, .. });
+        // A duplicate's records are freed before its slot.
+        if !is_set_aside && !matches!(state, State::Staged(_)) {
+            self.ties(slot, word, &head)?;
+        }
         require(
             depth == Depth::Structure || is_set_aside || attachments.verified_content(slot, &head).is_some(),
             "it fails its checksum",
@@ -177,7 +232,7 @@ impl<M: Machine> Audits<'_, M> {
 
     /// The header of a slot whose content must be whole, as it will be once a move in progress is done.
     pub(super) fn header_of(self, slot: u32, state: State) -> Option<Head> {
-        if matches!(state, State::Free | State::Writing { .. } | State::Retired { .. } | State::Invalid) {
+        if matches!(state, State::Free | State::Writing { .. } | State::Invalid) || state.has_ended() {
             return None;
         }
         let mut head = self.arena.headers().get(slot);

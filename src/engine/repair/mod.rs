@@ -5,6 +5,8 @@ pub mod audit;
 pub mod recount;
 pub mod recover;
 
+pub mod retie;
+
 pub mod rebuild;
 pub mod sweep;
 pub mod transcribe;

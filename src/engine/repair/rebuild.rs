@@ -5,13 +5,14 @@
 //! are. Where the two disagree about that message, its state word decides. Positions are never changed, so a rebuild that is
 //! cut short can simply be run again.
 
+use super::retie::Candidates;
 use crate::engine::parts::actor::Actor;
 use crate::engine::parts::disk::Site;
 use crate::engine::rules::Rule;
 use crate::engine::{Fault, Machine};
 use crate::format::checksum::UNCHECKED;
-use crate::format::record::{Counts, Head, NOTE_IN_SLOT};
-use crate::format::word::{ASIDE, Move, Place, RANK, Reason, State, Verb};
+use crate::format::record::{Counts, GROUPED, Head, IMPORTED, NOTE_IN_SLOT, Remark, TIED};
+use crate::format::word::{ASIDE, Ending, KEPT_BIRTH, Move, Place, RANK, Reason, State, Verb, Word};
 
 /// What a rebuild found.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -65,10 +66,11 @@ impl<M: Machine> Rebuilds<'_, M> {
         self.reset_parts();
 
         let (ends, used) = (vec![[None; 16]; geo.sizes().queues as usize], vec![false; now.block_count() as usize]);
+        let candidates = arena.reties().survey()?;
         let mut sifted = Sifted { report: Rebuilt::default(), ends, order: None, used, unfinished: Vec::new() };
         for slot in 0..now.slot_count() {
             progress(slot);
-            self.sift(slot, keeps_damaged, &mut sifted);
+            self.sift(slot, keeps_damaged, &candidates, &mut sifted);
         }
         let Sifted { report, ends, order, used, unfinished } = sifted;
         arena.headers().reset(order.unwrap_or(0));
@@ -82,7 +84,12 @@ impl<M: Machine> Rebuilds<'_, M> {
             arena.rings().reset(queue, |level| ends[usize::from(queue)][usize::from(level)].unwrap_or(0));
         }
         arena.states().all().for_each(|(slot, state)| self.restore_waiting(slot, state));
-        self.finish_operations(&unfinished);
+        arena.reties().run(&candidates);
+        if !unfinished.is_empty() {
+            self.finish_operations(&unfinished);
+            // A message that was in flight may not have had its group's turn after all, and be a dead letter now.
+            arena.reties().run(&candidates);
+        }
         arena.states().all().for_each(|(slot, state)| self.restore_stamp(slot, state));
         arena.disk().count_damaged(report.damaged);
 
@@ -110,19 +117,34 @@ impl<M: Machine> Rebuilds<'_, M> {
     }
 
     /// Keeps a slot if it holds a whole message.
-    fn sift(self, slot: u32, keeps_damaged: bool, sifted: &mut Sifted) {
+    fn sift(self, slot: u32, keeps_damaged: bool, candidates: &Candidates, sifted: &mut Sifted) {
         let (arena, word) = (self.arena, self.arena.states().word(slot));
         let state = word.state();
+        if state.has_ended() {
+            let kept = self.keep_outcome(slot, word, &mut sifted.used);
+            return arena.states().restore(slot, kept.unwrap_or(State::Free));
+        }
+        let has_records = |head: &Head| {
+            !head.has(TIED)
+                || matches!(state, State::Dead { reason: Reason::Damaged, .. })
+                || arena.reties().records_of(candidates, slot, head).is_some()
+                || !arena.obeys(Rule::RebuildChecksRecords)
+        };
         let head = arena
             .audits()
             .header_of(slot, state)
-            .filter(|head| word.is_canonical() && self.is_whole(slot, state, head));
+            .filter(|head| word.is_canonical() && self.is_whole(slot, state, head) && has_records(head));
         let Some(head) = head else {
             let is_damaged = state.queue().is_some() || (state == State::Invalid && keeps_damaged);
             sifted.report.damaged += u64::from(is_damaged);
             return self.drop_record(slot, state, is_damaged && keeps_damaged);
         };
         let place = self.keep_record(slot, state, head, &mut sifted.used);
+        if let State::Committed(Move { verb: Verb::Finish, attachment, .. }) = state {
+            // Its queue may keep the result.
+            self.keep_result(slot, attachment, &mut sifted.used);
+            arena.states().restore_word(slot, word);
+        }
         if place.in_ring() && arena.directory().has(place.queue) {
             extend(&mut sifted.ends[usize::from(place.queue)][usize::from(place.level)], place.rank);
         } else {
@@ -135,12 +157,46 @@ impl<M: Machine> Rebuilds<'_, M> {
         sifted.report.returned += u64::from(matches!(state, State::Held { .. }));
     }
 
+    /// The state for a message that has ended, if its queue keeps the outcome.
+    fn keep_outcome(self, slot: u32, word: Word, used: &mut [bool]) -> Option<State> {
+        let (arena, head, state) = (self.arena, self.arena.headers().get(slot), word.state());
+        let (queue, ending, result, birth) = match state {
+            State::Kept { queue, ending, result, birth } => (queue, ending, result, birth),
+            State::Retired { ending, result, birth } => (head.place().queue, ending, result, birth),
+            _ => return None,
+        };
+        let is_own = KEPT_BIRTH.put(birth) == KEPT_BIRTH.put(head.identity(slot).birth) && word.is_canonical();
+        (is_own && arena.directory().has(queue) && arena.directory().keeps_results(queue)).then_some(())?;
+        let (headers, now) = (arena.headers(), arena.mem.wall());
+        if headers.ended(slot).is_none_or(|ended| ended > now || ended < head.born()) {
+            headers.replace_remark(slot, headers.remark(slot), Remark::Ended(now).encode());
+        }
+        if head.has(IMPORTED) && arena.attachments().verified_content(slot, &head).is_some() {
+            let runs = arena.attachments().content_blocks(slot, &head).unwrap_or_default();
+            if arena.heap().are_owned(&runs, head.identity(slot)) {
+                runs.into_iter().for_each(|run| used[run.start as usize..run.end as usize].fill(true));
+            }
+        }
+        let is_whole = state.result_owed_by().is_none() && (result == 0 || self.keep_result(slot, result, used));
+        let (ending, result) = if is_whole { (ending, result) } else { (Ending::Unstored, 0) };
+        Some(State::Kept { queue, ending, result, birth })
+    }
+
+    /// Keeps the blocks of a result, if it is whole.
+    fn keep_result(self, slot: u32, result: u32, used: &mut [bool]) -> bool {
+        let attachments = self.arena.attachments();
+        let runs = attachments.result(slot, result).map(|_| attachments.blocks(result));
+        runs.iter().flatten().for_each(|run| used[run.start as usize..run.end as usize].fill(true));
+        runs.is_some()
+    }
+
     fn is_whole(self, slot: u32, state: State, head: &Head) -> bool {
         let (arena, attachments) = (self.arena, self.arena.attachments());
         let is_set_aside = matches!(state, State::Dead { reason: Reason::Damaged, .. });
         let is_placed = match state {
             State::Ready(place) => place.in_ring(),
             State::Parked(place) => place.is_takeable(),
+            State::Behind(place) => place.is_takeable() && head.has(GROUPED),
             _ => {
                 state.owner().is_none_or(|actor| u64::from(actor / 2) < arena.now().sizes().peers)
                     && (head.place != 0 || is_set_aside || !arena.obeys(Rule::RebuildChecksPlace))
@@ -196,7 +252,7 @@ impl<M: Machine> Rebuilds<'_, M> {
         // The back may already be a dead letter's, where the front is not.
         let last = arena.headers().last_place(slot).filter(|last| Some(last.queue) == state.queue());
         let place = match (state, state.queue()) {
-            (State::Ready(place) | State::Parked(place), _) => place,
+            (State::Ready(place) | State::Parked(place) | State::Behind(place), _) => place,
             (_, Some(queue)) if queue != head.place().queue => Place { queue, level: ASIDE, rank: 1 },
             (State::Dead { .. } | State::Delayed { in_place: false, .. }, _) => head.place(),
             _ => last.unwrap_or(head.place()),

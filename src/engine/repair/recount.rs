@@ -14,6 +14,9 @@ use crate::format::word::State;
 /// How often a recount looks for a moment at which an actor is between two steps.
 const LOOKS: usize = 16;
 
+/// A queue's totals, how many it has let in, and the stays of its dead letters and its results.
+type Reading = (Figures, u64, [u64; 2]);
+
 /// What the slots hold of one queue.
 #[derive(Clone, Copy, Debug, Default)]
 struct Found {
@@ -56,18 +59,21 @@ impl<M: Machine> Recounts<'_, M> {
     }
 
     /// All that must stay the same through a recount.
-    fn reading(self, queue: u16) -> (Figures, u64, u64) {
+    fn reading(self, queue: u16) -> Reading {
         (
             self.arena.totals().figures(queue),
             self.arena.totals().admitted(queue),
-            self.arena.directory().keep_dead(queue),
+            [self.arena.directory().keep_dead(queue), self.arena.directory().keep_results(queue)],
         )
     }
 
-    /// It also sets the timers of dead letters, whose stay may have changed.
+    /// It also sets the timers of dead letters and results, whose stays may have changed.
     fn scan(self) -> Vec<Found> {
         let (arena, mut found) = (self.arena, vec![Found::default(); self.arena.directory().numbers().len()]);
         for (slot, state) in arena.states().all() {
+            if let State::Dead { .. } | State::Kept { .. } = state {
+                arena.timers().arm_for(slot, state);
+            }
             let Some(found) = state
                 .queue()
                 .or(arena.census().bound_for(slot, state))
@@ -78,9 +84,6 @@ impl<M: Machine> Recounts<'_, M> {
             found.present += i64::from(state.queue().is_some());
             found.coming += i64::from(state.queue().is_none());
             found.aside += i64::from(matches!(state, State::Delayed { .. } | State::Dead { .. }));
-            if let State::Dead { .. } = state {
-                arena.timers().arm_for(slot, state);
-            }
         }
         found
     }
@@ -95,7 +98,7 @@ impl<M: Machine> Recounts<'_, M> {
     }
 
     /// `doubts` is the count that this settles, if everyone stood still.
-    fn correct(self, id: QueueId, reading: (Figures, u64, u64), found: Found, doubts: Option<u64>) {
+    fn correct(self, id: QueueId, reading: Reading, found: Found, doubts: Option<u64>) {
         let (arena, totals, queue, (figures, admitted, _)) = (self.arena, self.arena.totals(), id.number, reading);
         let Some(gate) = arena.gates().of(id).ok().filter(|_| self.reading(queue) == reading) else { return };
         // Totals never fall, so what is missing is added: to those that came in, or to those that left.

@@ -89,6 +89,9 @@ impl<M: Machine> Membership<'_, M> {
         if arena.solo().is_busy(number) {
             arena.solo().unmark(actor);
         }
+        if rows.slots_of(number).next().is_some() && arena.obeys(Rule::RecoverGroups) {
+            arena.records().all().for_each(|record| arena.moves().call(actor, arena.groups().recover(number, record)));
+        }
         // A commit goes first: any output that is still staged after that was never committed.
         for slot in rows.slots_of(number) {
             if let State::Committed(plan) = arena.states().get(slot)
@@ -120,9 +123,17 @@ impl<M: Machine> Membership<'_, M> {
         }
         match state {
             State::Ready(_) if arena.obeys(Rule::RecoverLink) => self.repair_ready(actor, slot),
-            _ if state.result_owed_by() == Some(actor.number()) => arena.finishes().stop_owing(slot, None),
+            _ if state.has_ended() => {
+                if state.result_owed_by() == Some(actor.number()) {
+                    arena.finishes().stop_owing(slot, None);
+                }
+                if arena.obeys(Rule::RecoverEnding) {
+                    arena.endings().follow(actor, slot, None);
+                }
+            }
             _ if state.owner() != Some(actor.number()) => {}
-            State::Writing { .. } | State::Staged(_) => arena.slots().discard(slot),
+            State::Staged(transaction) if transaction.input == slot => _ = arena.commits().link_staged(actor, slot),
+            State::Writing { .. } | State::Staged(_) => arena.endings().discard(actor, slot),
             State::Held { queue, .. } => {
                 _ = arena.moves().relocate(actor, slot, word, take_back(actor.number(), queue))
             }

@@ -56,7 +56,7 @@ impl<M: Machine> Sweeps<'_, M> {
         arena.intents().end(actor.number());
     }
 
-    /// Releases delayed messages, and ends expired ones and old dead letters. It reads only the groups that have one due.
+    /// Releases delayed messages, and ends expired ones, old dead letters and old results. It reads only the groups that have one due.
     ///
     /// Janitors keep each other's order with no lock. A release is one CAS and then a link that anyone can finish,
     /// and each janitor finishes those that it meets before it begins a later one.
@@ -168,7 +168,14 @@ impl<M: Machine> Sweeps<'_, M> {
 
     fn expire(self, actor: &mut Actor, slot: u32, now: u64) -> bool {
         let (arena, headers) = (self.arena, self.arena.headers());
-        let is_waiting = |state: State| matches!(state, State::Ready(_) | State::Parked(_) | State::Delayed { .. });
+        let word = arena.states().word(slot);
+        if let kept @ State::Kept { .. } = word.state() {
+            if arena.timers().of(slot, kept).is_some_and(|end| end <= now) {
+                arena.endings().forget(actor, slot, word);
+            }
+            return arena.states().word(slot) != word;
+        }
+        let is_waiting = |state: State| state.place().is_some() || matches!(state, State::Delayed { .. });
         let is_dead = |state: State| matches!(state, State::Dead { .. });
         let Ok(Some(_)) = arena.pins().pin(actor, slot, |state| is_waiting(state) || is_dead(state)) else {
             return false;

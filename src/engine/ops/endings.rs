@@ -1,0 +1,120 @@
+//! What follows the end of a message: its key's window starts, its outcome is kept, and its group's turn goes on.
+//!
+//! Any message that needs one of these is pinned, so it ends as `Retired`. Whoever ended it has its bit until they are done,
+//! and anyone may repeat them.
+
+use crate::engine::Machine;
+use crate::engine::machine::Barrier;
+use crate::engine::parts::actor::Actor;
+use crate::engine::rules::Rule;
+use crate::format::record::{DEDUPED, GROUPED, Head, IMPORTED, NOTE_IN_SLOT, PERSISTENT, Remark};
+use crate::format::word::{Ending, State, Word};
+
+view! {
+    /// The steps after a message's end.
+    Endings, endings
+}
+
+impl<M: Machine> Endings<'_, M> {
+    /// Takes those steps, if the message in a slot whose bit the actor has has ended. `ending` says how, if that is known.
+    pub fn follow(self, actor: &Actor, slot: u32, ending: Option<Ending>) {
+        let (arena, ties) = (self.arena, self.arena.ties());
+        arena.mem.barrier_after_cas(Barrier::Turn);
+        let word = arena.states().word(slot);
+        if !word.state().has_ended() {
+            return;
+        }
+        let head = arena.headers().get(slot);
+        if head.has(DEDUPED) {
+            self.while_ended(slot, word, |word| ties.release_key(slot, word));
+        }
+        // A message is dropped for its room.
+        let is_kept = ending != Some(Ending::Dropped) && self.keep(actor, slot, word, &head);
+        if head.has(PERSISTENT) {
+            let first = || arena.groups().member(slot).filter(|&record| arena.groups().has_turn(record));
+            // A remover syncs afterwards, once for all that it removes.
+            let must_last = match ending {
+                Some(Ending::Removed) => first().is_some_and(|record| arena.groups().is_followed(record)),
+                _ => is_kept || head.has(DEDUPED) || first().is_some(),
+            };
+            // A failure is recorded in the store, and the end stands.
+            _ = arena.disk().sync_if(must_last, actor.number(), Rule::SyncEnding);
+        }
+        if head.has(GROUPED) {
+            self.while_ended(slot, word, |word| arena.moves().call(actor, ties.release_group(slot, word)));
+        }
+    }
+
+    /// Runs `work`, which does nothing unless the slot has the word that it is given, until that word has stood still.
+    fn while_ended(self, slot: u32, mut word: Word, work: impl Fn(Word)) {
+        while word.state().has_ended() {
+            work(word);
+            if std::mem::replace(&mut word, self.arena.states().word(slot)) == word {
+                break;
+            }
+        }
+    }
+
+    /// Keeps the outcome in a `Retired` word, if it is complete and its queue wants that. Says whether it is kept.
+    fn keep(self, actor: &Actor, slot: u32, word: Word, head: &Head) -> bool {
+        let (arena, queue, state) = (self.arena, head.place().queue, word.state());
+        let State::Retired { result, .. } = state else { return true };
+        let is_wanted = arena.directory().numbers().contains(&queue) && arena.directory().keeps_results(queue);
+        if !is_wanted || state.result_owed_by().is_some() {
+            return false;
+        }
+        let progress = arena.headers().remark(slot);
+        while let old = arena.headers().remark(slot)
+            && arena.states().word(slot) == word
+            && !arena.headers().replace_remark(slot, old, Remark::Ended(arena.mem.wall()).encode())
+        {}
+        if arena.states().keep(slot, word, queue) {
+            self.shed(actor, slot, result, progress);
+            arena.mem.barrier_after_cas(Barrier::Gate);
+            arena.timers().arm_for(slot, arena.states().get(slot));
+        }
+        true
+    }
+
+    /// Frees all of a kept message's blocks but its result's. An import needs its content, which has its id.
+    fn shed(self, actor: &Actor, slot: u32, result: u32, progress: u64) {
+        let (arena, attachments, head) = (self.arena, self.arena.attachments(), self.arena.headers().get(slot));
+        arena.mem.barrier(Barrier::Update);
+        if !arena.rows().is_only_reader(actor, slot) {
+            return;
+        }
+        let content = attachments.content_blocks(slot, &head).filter(|_| !head.has(IMPORTED)).unwrap_or_default();
+        let note = Some(head.counts().note).filter(|&note| note != NOTE_IN_SLOT).unwrap_or(0);
+        let remarks = [note, arena.progress().attachment(slot, progress)].map(|remark| attachments.blocks(remark));
+        // The result may lie where any of them did.
+        let needed = attachments.blocks(result);
+        for mut run in content.into_iter().chain(remarks.into_iter().flatten()) {
+            for kept in &needed {
+                let before = run.start..kept.start.min(run.end);
+                if !before.is_empty() {
+                    arena.heap().release(before, head.identity(slot));
+                }
+                run.start = run.start.max(kept.end);
+            }
+            if !run.is_empty() {
+                arena.heap().release(run, head.identity(slot));
+            }
+        }
+    }
+
+    /// Lets go of a kept outcome, if the slot's word is still `word`.
+    pub fn forget(self, actor: &Actor, slot: u32, word: Word) {
+        self.arena.slots().visit(actor, slot, || {
+            if self.arena.states().forget(slot, word) {
+                self.arena.slots().vacated(slot);
+            }
+        });
+    }
+
+    /// Frees a slot of the actor's that never held an accepted message, and its records.
+    pub fn discard(self, actor: &Actor, slot: u32) {
+        let arena = self.arena;
+        arena.moves().call(actor, arena.ties().release(slot, arena.states().word(slot)));
+        arena.slots().discard(slot);
+    }
+}

@@ -1,0 +1,119 @@
+//! De-duplication keys. A key is *known* while the [index](super::index) has a decided entry for it.
+//!
+//! Its record has the first message's id, and from that message's end the time too. Nobody sweeps: whoever next wants the
+//! key or the record finds that its window has passed, and clears the entry.
+
+use super::index::Found;
+use crate::engine::Machine;
+use crate::format::key::{Key, Phase, Record, at};
+use crate::format::word::TIME;
+
+view! {
+    /// Remembering de-duplication keys.
+    Dedup, dedup
+}
+
+impl<M: Machine> Dedup<'_, M> {
+    /// Completes a record that is being filled, for the message that users will know by `id`. It has `ended` if that is not zero.
+    pub fn offer(self, record: Record, id: u128, ended: u64) {
+        let (records, number) = (self.arena.records(), record.of.number);
+        records.store(number, at::ENDED, record.of.ended(ended));
+        records.store(number, at::ID, (id >> 64) as u64);
+        records.store(number, at::ID + 1, id as u64);
+        records.set(record.in_phase(Phase::Offered));
+    }
+
+    /// The id of a record's message. It is that only if the record is still in this life afterwards.
+    pub fn id(self, record: Record) -> u128 {
+        let [high, low] = [at::ID, at::ID + 1].map(|offset| self.arena.records().load(record.of.number, offset));
+        u128::from(high) << 64 | u128::from(low)
+    }
+
+    /// When that message ended, if it has.
+    #[inline]
+    pub fn ended(self, record: Record) -> Option<u64> {
+        let word = self.arena.records().load(record.of.number, at::ENDED);
+        Some(TIME.get(word)).filter(|&time| time != 0 && word == record.of.ended(time))
+    }
+
+    /// Whether a key that is known need no longer be at `now`.
+    #[inline]
+    pub fn has_lapsed(self, record: Record, now: impl FnOnce() -> u64) -> bool {
+        let (Phase::Known, Some(ended)) = (record.phase, self.ended(record)) else { return false };
+        let (queue, directory) = (self.arena.records().key(record.of).queue(), self.arena.directory());
+        let exists = directory.has(queue.number) && self.arena.gates().of(queue).is_ok();
+        let window = if exists { directory.dedup_window(queue.number) } else { 0 };
+        window == 0 || now() > ended.saturating_add(window)
+    }
+
+    /// Forgets such a key, which leaves its record to anyone. Says whether it was one.
+    #[inline]
+    pub fn vacate(self, record: Record, now: impl FnOnce() -> u64) -> bool {
+        let (index, has_lapsed) = (self.arena.index(), self.has_lapsed(record, now));
+        if has_lapsed && let Some(found) = index.naming(record.of) {
+            index.clear(found);
+        }
+        has_lapsed
+    }
+
+    /// The id that a decided entry stands for, unless its key has lapsed.
+    fn answer(self, found: Found) -> Option<u128> {
+        let records = self.arena.records();
+        let record = records.living(found.entry.record())?;
+        let id = self.id(record);
+        if record.phase == Phase::Offered {
+            // A rebuild goes by this, and the caller may sync and rely on it.
+            records.swap(record, record.in_phase(Phase::Known));
+        }
+        if self.vacate(record, || self.arena.mem.wall()) {
+            self.arena.index().clear(found);
+            return None;
+        }
+        records.living(record.of).map(|_| id)
+    }
+
+    /// The id of the message that has `key`, if that is known.
+    pub fn first(self, key: Key) -> Option<u128> {
+        self.answer(self.arena.index().find(key)?)
+    }
+
+    /// Makes the key of a record that the caller owns known, or gives the id of the message that has it. It can be repeated.
+    pub fn decide(self, record: Record) -> Option<u128> {
+        if record.phase != Phase::Offered {
+            return None;
+        }
+        let (index, key) = (self.arena.index(), self.arena.records().key(record.of));
+        if !index.has_won(record.of) {
+            while let Err(winner) = index.enter(key, record.of) {
+                if let first @ Some(_) = self.answer(winner) {
+                    return first;
+                }
+            }
+        }
+        self.arena.records().swap(record, record.in_phase(Phase::Known));
+        None
+    }
+
+    /// Starts the window of a key whose message has ended. Any other record of that message is freed.
+    pub fn release(self, record: Record) {
+        let records = self.arena.records();
+        let is_known = match record.phase {
+            Phase::Offered => self.arena.index().has_won(record.of),
+            phase => phase == Phase::Known,
+        };
+        if is_known && self.ended(record).is_none() {
+            let now = self.arena.mem.wall().max(1);
+            records.replace(record.of.number, at::ENDED, record.of.ended(0), record.of.ended(now));
+        }
+        if record.phase != Phase::Known {
+            records.swap(record, record.in_phase(if is_known { Phase::Known } else { Phase::Free }));
+        }
+    }
+
+    /// For a rebuild: a record has no entry, and its message `ended` then, or has not if that is zero.
+    pub fn restore(self, record: Record, ended: u64) {
+        let records = self.arena.records();
+        records.store(record.of.number, at::ENDED, record.of.ended(ended));
+        records.store(record.of.number, at::ENTRY, 0);
+    }
+}
