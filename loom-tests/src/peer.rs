@@ -70,7 +70,7 @@ impl Peer {
 
     /// The header of a message that is due at `due`, or at once if that is zero.
     pub fn draft(due: u64) -> Draft {
-        Draft { facts: Facts { priority: DEFAULT_LEVEL, ..Facts::default() }, due, expiry: 0 }
+        Draft { facts: Facts { priority: DEFAULT_LEVEL, ..Facts::default() }, due, ..Draft::default() }
     }
 
     /// Pushes `len` copies of `letter`. `None` if the store is full.

@@ -28,6 +28,7 @@ pub const SMALL: Sizes = Sizes {
     spare_blocks: 0,
     block_size: 64,
     peers: PEERS as u64,
+    keys: 0,
     queues: 1,
     events: 2,
     align: 64,

@@ -5,12 +5,16 @@ mod support;
 
 mod backup;
 mod bad_input;
+mod dedup;
+mod fair;
 mod fifo;
 mod forms;
+mod groups;
 mod growth;
 mod headers;
 mod hot_path;
 mod imports;
+mod kept;
 mod life;
 mod lifetimes;
 mod listing;

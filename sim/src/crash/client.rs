@@ -79,7 +79,11 @@ pub fn draft(sim: &Sim<'_>, spec: Spec) -> (usize, Draft, Vec<u8>) {
     let message = &ledger.messages[number];
     let flags = if spec.persistent { PERSISTENT } else { 0 } | if spec.life != 0 { EXPIRES } else { 0 };
     let facts = Facts { flags, priority: spec.priority, born: sim.mem.machine.wall.get(), ..Facts::default() };
-    (number, Draft { facts, due: message.due.unwrap_or(0), expiry: message.expiry.unwrap_or(0) }, message.body().into())
+    (
+        number,
+        Draft { facts, due: message.due.unwrap_or(0), expiry: message.expiry.unwrap_or(0), ..Draft::default() },
+        message.body().into(),
+    )
 }
 
 /// Sleeps on `condition` until `look` finds something, or nobody is left to ring.

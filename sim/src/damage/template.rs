@@ -191,7 +191,7 @@ impl<'a> Script<'a> {
         for time in [NOW + 1, TIME.max()] {
             self.push(producer, 0, Draft { due: time, ..draft(2) }, 9);
             let facts = Facts { flags: EXPIRES, ..draft(2).facts };
-            self.push(producer, 0, Draft { facts, due: 0, expiry: time }, 90);
+            self.push(producer, 0, Draft { facts, expiry: time, ..Draft::default() }, 90);
         }
 
         let (_, claim) = self.hold(producer, consumer, 160);

@@ -26,6 +26,7 @@ pub(crate) const TINY: Sizes = Sizes {
     spare_blocks: 8,
     block_size: 64,
     peers: 8,
+    keys: 0,
     queues: 4,
     events: 2,
     align: 64,

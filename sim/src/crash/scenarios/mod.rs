@@ -24,6 +24,7 @@ pub const TINY: Sizes = Sizes {
     spare_blocks: 4,
     block_size: 64,
     peers: 8,
+    keys: 0,
     queues: 3,
     events: 4,
     align: 64,
