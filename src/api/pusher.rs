@@ -24,7 +24,7 @@ use crate::engine::parts::slots::Admission;
 use crate::error::{Error, Result};
 use crate::format::record::{Facts, Identity, Shape};
 use crate::format::sizes::FRONT_BYTES;
-use crate::format::word::{DEFAULT_LEVEL, Reason};
+use crate::format::word::{DEFAULT_LEVEL, Reason, State};
 use crate::os::alert::Calm;
 use crate::os::clock;
 
@@ -286,7 +286,12 @@ impl Pusher {
     pub fn duplicate(&mut self, Duplicate(first): Duplicate, draft: &Draft, batch: &mut Batch) -> Id {
         self.was_duplicate = true;
         batch.add_duplicate(draft);
-        Id::new(Identity::decode(first))
+        let (arena, first) = (&self.shared.arena, Identity::decode(first));
+        // If its producer has died, it should be in its place before whatever this one pushes next.
+        if arena.has_slot(first.slot) && matches!(arena.states().get(first.slot), State::Staged(_)) {
+            arena.membership().recover_dead();
+        }
+        Id::new(first)
     }
 
     /// Goes on from a claim that has failed: it grows the store, drops messages or waits, as the settings say. It first

@@ -167,10 +167,16 @@ pub enum Rule {
     MoverUnties,
     /// A push with a de-duplication key is staged before its key is decided.
     StageBeforeKey,
+    /// It also joins its group before that.
+    JoinBeforeKey,
     /// A persistent push with a group or a de-duplication key syncs its records too, and a duplicate syncs the first.
     SyncRecords,
     /// The end of a persistent message is synced before its turn goes on, and before its slot can be used again.
     SyncEnding,
+    /// A message that is forwarded joins its new group before it hands on its old turn.
+    JoinBeforeLeaving,
+    /// A duplicate stops being staged before its records are freed.
+    UnstageFirst,
     /// A persistent message's move out of its group is synced before its turn goes on.
     SyncLeaving,
     /// A rebuild keeps a message only if its records reached the disk.

@@ -142,6 +142,8 @@ pub enum Phase {
     Leaving,
     /// Its message has ended. It stays in the group until it can hand the turn on.
     Over,
+    /// Its actor is about to forward a message with a group, which will have this record in its new queue.
+    Reserved,
     /// Nothing that this version writes.
     Invalid,
 }
@@ -154,7 +156,7 @@ impl Phase {
 
     /// Whether it has a group.
     pub const fn is_group(self) -> bool {
-        matches!(self, Self::Idle | Self::Joining | Self::Member | Self::Leaving | Self::Over)
+        matches!(self, Self::Idle | Self::Joining | Self::Member | Self::Leaving | Self::Over | Self::Reserved)
     }
 }
 
@@ -167,7 +169,7 @@ pub struct Record {
     pub phase: Phase,
     /// The slot of its message, which may have ended.
     pub slot: u32,
-    /// Who is joining or leaving with it. Otherwise zero.
+    /// Who has reserved it, or is joining or leaving with it. Otherwise zero.
     pub actor: u16,
 }
 
@@ -184,8 +186,9 @@ impl Record {
     /// The inverse of [`Record::encode`], for the record with this `number`.
     #[inline]
     pub const fn decode(number: u32, bits: u64) -> Self {
-        use Phase::{Filling, Free, Idle, Invalid, Joining, Known, Leaving, Member, Offered, Over, Spare};
-        const PHASES: [Phase; 10] = [Free, Filling, Offered, Known, Spare, Idle, Joining, Member, Leaving, Over];
+        use Phase::{Filling, Free, Idle, Invalid, Joining, Known, Leaving, Member, Offered, Over, Reserved, Spare};
+        const PHASES: [Phase; 11] =
+            [Free, Filling, Offered, Known, Spare, Idle, Joining, Member, Leaving, Over, Reserved];
         let phase = PHASE.get(bits) as usize;
         Self {
             of: Ref { number, life: OWN_LIFE.get(bits) as u32 },

@@ -5,7 +5,7 @@
 
 use std::path::Path;
 
-use quoit::{QueueOptions, State, Store, Transaction};
+use quoit::{Message, Outcome, QueueOptions, Resize, Standing, State, Store, Transaction};
 
 use crate::support::*;
 
@@ -161,4 +161,51 @@ fn a_kill_while_one_short_note_replaces_another_leaves_one_of_them() {
         found.dedup();
         assert_eq!(found, notes(count));
     }
+}
+
+#[test]
+fn a_kill_at_any_instruction_keeps_a_group_in_order_a_key_known_and_a_result_with_its_end() {
+    fn keyed(body: &str) -> Message<'_> {
+        Message::new(body).group("group").dedup(body)
+    }
+    fn script(path: &Path) {
+        let queue = Store::options().janitor(false).open(path).unwrap().queue("default").unwrap();
+        let (mut producer, consumer) = (queue.producer().unwrap(), queue.consumer("c").unwrap());
+        let (held, [new, old]) = (take(&consumer), ["c", "a"].map(keyed));
+        be_traced();
+        producer.try_push(new).unwrap();
+        producer.try_push(old).unwrap();
+        assert!(consumer.try_take().unwrap().is_none());
+        held.finish_with("result").unwrap();
+        consumer.try_take().unwrap().unwrap().dead_letter("").unwrap();
+        stop();
+    }
+    let options = small(8).heap(8 << 10).peers(8).janitor(false);
+    let (scratch, queue) = fresh_with(options, QueueOptions::new().keep_results(10 * PATIENCE));
+    queue.store().resize(Resize::new().keys(8)).unwrap();
+    let ids = push_all(&queue, ["a", "b"].map(keyed));
+    drop(queue);
+    let mut child = spawn(&scratch.path, script);
+    if child.line() != "0" {
+        return not_tested("this machine forbids ptrace");
+    }
+    next_stop(&child);
+    let states = states_of(&child, &scratch.path);
+    child.kill();
+
+    let mut stages = Vec::new();
+    for state in states {
+        std::fs::write(&scratch.path, state).unwrap();
+        assert_sound(&scratch.path);
+        let queue = Store::options().janitor(false).open(&scratch.path).unwrap().queue("default").unwrap();
+        assert!(!queue.store().recovery().rebuilt);
+        let has_result = queue.store().standing(ids[0]).unwrap() == Standing::Ended(Outcome::Finished("result".into()));
+        assert_eq!(push_all(&queue, ["a", "b", "c"].map(keyed))[..2], ids);
+        stages.push(format!("{}|{has_result}", drain(&queue).concat()));
+        let store = queue.store().clone();
+        queue.force_delete().unwrap();
+        assert_eq!(store.stats().map(|stats| (stats.keys_used, stats.slots_used, stats.heap_used)).unwrap(), (0, 0, 0));
+    }
+    stages.dedup();
+    assert_eq!(stages, ["abc|false", "bc|true", "c|true"]);
 }

@@ -190,6 +190,7 @@ impl<M: Machine> Claims<'_, M> {
         let events = self.arena.events();
         let event = if plan.queue == from { None } else { events.begin(Kind::Push, plan.queue, slot, plan.attachment) };
         let moved = self.arena.moves().carry_out(actor, slot, plan, extra);
+        self.arena.ties().unreserve(extra.reserved);
         events.end(event, true);
         moved
     }
@@ -215,18 +216,23 @@ impl<M: Machine> Claims<'_, M> {
             Route::Queue(queue) => (queue.number, Verb::Back, None),
             Route::Dead(reason) => (claim.queue(), Verb::Dead(reason), None),
         };
+        let ties = self.arena.ties();
+        let reserved = if queue == claim.queue() { None } else { ties.reserve(actor, claim.slot(), queue)? };
         let attachment = match &settlement.update {
-            Some(content) => attachments.attach(actor, claim.slot(), content, Purpose::Update)?,
+            Some(content) => attachments
+                .attach(actor, claim.slot(), content, Purpose::Update)
+                .inspect_err(|_| ties.unreserve(reserved))?,
             None => 0,
         };
         let note = settlement.note.map(|note| attachments.prepare_note(actor, claim.slot(), note));
         let plan =
             Move { actor: actor.number(), queue, verb, attachment, count: Count::Owed, tally: settlement.tally, renew };
-        Ok((plan, Unrecorded { position: Some(claim.place()), due, note }))
+        Ok((plan, Unrecorded { position: Some(claim.place()), due, note, reserved }))
     }
 
     /// Frees what was attached for a move that did not begin.
     pub(super) fn unprepare(self, slot: u32, plan: Move, extra: Unrecorded<'_>) {
+        self.arena.ties().unreserve(extra.reserved);
         self.arena.attachments().detach(slot, plan.attachment);
         if let Some(Note::Attached(note)) = extra.note {
             self.arena.attachments().detach(slot, note);

@@ -211,17 +211,19 @@ impl<M: Machine> Commits<'_, M> {
             arena.endings().discard(actor, slot);
             return Ok(());
         }
+        let dead = match staged.state() {
+            State::Staged(transaction) if transaction.input == slot => transaction.dead(),
+            _ => None,
+        };
         if head.has(TIED) {
-            arena.ties().decide(slot, head.has(IMPORTED)).inspect_err(|_| arena.endings().discard(actor, slot))?;
-            if let State::Staged(transaction) = staged.state()
-                && let Some(reason) = transaction.dead().filter(|_| transaction.input == slot)
-            {
-                let dead = State::Dead { queue, reason, since: arena.mem.wall() };
-                arena.states().set_output_aside(slot, staged, dead);
-                arena.timers().arm_for(slot, dead);
-                return Ok(());
-            }
-            arena.ties().join(actor, slot, queue);
+            let entered = arena.ties().enter(actor, slot, Some(queue).filter(|_| dead.is_none()), head.has(IMPORTED));
+            entered.inspect_err(|_| arena.endings().discard(actor, slot))?;
+        }
+        if let Some(reason) = dead {
+            let dead = State::Dead { queue, reason, since: arena.mem.wall() };
+            arena.states().set_output_aside(slot, staged, dead);
+            arena.timers().arm_for(slot, dead);
+            return Ok(());
         }
         let event = arena.events().begin(Kind::Push, queue, slot, 0);
         match arena.headers().due(slot) {

@@ -114,6 +114,12 @@ impl<M: Machine> Endings<'_, M> {
     /// Frees a slot of the actor's that never held an accepted message, and its records.
     pub fn discard(self, actor: &Actor, slot: u32) {
         let arena = self.arena;
+        // Without its records, a recoverer would take a staged duplicate for a message that has none.
+        if let State::Staged(_) = arena.states().get(slot)
+            && arena.obeys(Rule::UnstageFirst)
+        {
+            arena.states().unstage(actor, slot, arena.headers().get(slot).place().queue);
+        }
         arena.moves().call(actor, arena.ties().release(slot, arena.states().word(slot)));
         arena.slots().discard(slot);
     }

@@ -10,6 +10,7 @@ use crate::engine::parts::groups::Called;
 use crate::engine::rules::Rule;
 use crate::engine::{Fault, Machine};
 use crate::format::concern::Classes;
+use crate::format::key::Record;
 use crate::format::record::{GROUPED, Head, NOTE_IN_SLOT, PERSISTENT};
 use crate::format::word::{ASIDE, Count, Move, PROMOTED, Place, Reason, State, Tally, Verb, Word};
 
@@ -22,6 +23,8 @@ pub struct Unrecorded<'a> {
     pub due: Option<u64>,
     /// What replaces the note.
     pub note: Option<Note<'a>>,
+    /// The record for its group in its new queue.
+    pub reserved: Option<Record>,
 }
 
 /// The move that takes a message from a holder that is dead or silent.
@@ -59,14 +62,14 @@ impl<M: Machine> Moves<'_, M> {
         }
         let is_dead = matches!(plan.verb, Verb::Dead(_));
         if head.has(GROUPED) {
-            self.regroup(actor, slot, Some(plan.queue).filter(|_| !is_dead), head.has(PERSISTENT));
+            self.regroup(actor, slot, (Some(plan.queue).filter(|_| !is_dead), extra.reserved), head.has(PERSISTENT));
         }
         self.land(actor, slot, &head, plan, extra.position);
         synced.and(self.arena.disk().sync_if(is_dead && head.has(PERSISTENT), actor.number(), Rule::SyncRemoval))
     }
 
     /// Whoever has removed the message meanwhile may have found its record in motion, and left that.
-    fn regroup(self, actor: &Actor, slot: u32, to: Option<u16>, persistent: bool) {
+    fn regroup(self, actor: &Actor, slot: u32, to: (Option<u16>, Option<Record>), persistent: bool) {
         let arena = self.arena;
         self.call(actor, arena.ties().regroup(actor, slot, to, persistent));
         arena.mem.barrier(Barrier::Turn);

@@ -605,17 +605,12 @@ impl<M: Machine> Pushes<'_, M> {
         dead: Option<Reason>,
     ) -> Result<(), Duplicate> {
         let (arena, slot) = (self.arena, room.identity.slot);
-        if draft.facts.flags & DEDUPED != 0 {
-            if arena.obeys(Rule::StageBeforeKey) {
-                let staged = State::Staged(Transaction::alone(actor.number(), slot, dead));
-                self.set_aside(slot, queue, draft.due, staged, Word::FREE.pinned());
-            }
-            arena.ties().decide(slot, draft.tying.import.is_some()).inspect_err(|_| self.abort(actor, room))?;
+        if draft.facts.flags & DEDUPED != 0 && arena.obeys(Rule::StageBeforeKey) {
+            let staged = State::Staged(Transaction::alone(actor.number(), slot, dead));
+            self.set_aside(slot, queue, draft.due, staged, Word::FREE.pinned());
         }
-        if dead.is_none() {
-            arena.ties().join(actor, slot, queue);
-        }
-        Ok(())
+        let group_in = Some(queue).filter(|_| dead.is_none());
+        arena.ties().enter(actor, slot, group_in, draft.tying.import.is_some()).inspect_err(|_| self.abort(actor, room))
     }
 
     /// Makes a sealed room a message. `pinned` is for a [ticket](Self::hold_ticket).

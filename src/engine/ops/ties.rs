@@ -43,7 +43,7 @@ impl<M: Machine> Ties<'_, M> {
         keys.into_iter().flatten().for_each(|key| self.arena.index().prefetch(key));
     }
 
-    fn claim(self, actor: &mut Actor, identity: Identity, tie: Tie, key: Key) -> Result<Record, Fault> {
+    fn claim(self, actor: &mut Actor, identity: Identity, tie: Option<Tie>, key: Key) -> Result<Record, Fault> {
         let (arena, now) = (self.arena, std::cell::OnceCell::new());
         let vacate = |record| arena.dedup().vacate(record, || *now.get_or_init(|| arena.mem.wall_coarse()));
         arena.records().claim(actor, (identity.slot, identity.birth), (tie, key), vacate).map_err(Fault::Keys)
@@ -52,11 +52,11 @@ impl<M: Machine> Ties<'_, M> {
     /// Claims the records of a message that the actor is writing. If that fails, the caller [releases](Self::release) them.
     pub fn bind(self, actor: &mut Actor, identity: Identity, queue: QueueId, tying: &Tying) -> Result<(), Fault> {
         if let Some(digest) = tying.group {
-            let record = self.claim(actor, identity, Tie::Group, Key::group(digest, queue.number))?;
+            let record = self.claim(actor, identity, Some(Tie::Group), Key::group(digest, queue.number))?;
             self.arena.records().set(record.in_phase(Phase::Idle));
         }
         if let Some(digest) = tying.dedup {
-            let record = self.claim(actor, identity, Tie::Dedup, Key::dedup(digest, queue))?;
+            let record = self.claim(actor, identity, Some(Tie::Dedup), Key::dedup(digest, queue))?;
             self.arena.dedup().offer(record, tying.import.unwrap_or(identity.encode()), 0);
         }
         Ok(())
@@ -70,14 +70,26 @@ impl<M: Machine> Ties<'_, M> {
         key: Key,
         (id, ended): (u128, u64),
     ) -> Result<(), Fault> {
-        let record = self.claim(actor, identity, Tie::Dedup, key)?;
+        let record = self.claim(actor, identity, Some(Tie::Dedup), key)?;
         self.arena.dedup().offer(record, id, ended.max(1));
         self.arena.dedup().decide(record.in_phase(Phase::Offered));
         Ok(())
     }
 
-    /// Decides the key of a staged message, unless it is a duplicate that is no `import`. It can be repeated.
-    pub fn decide(self, slot: u32, import: bool) -> Result<(), Duplicate> {
+    /// Puts a message that the actor is about to publish in its group in `queue`, and decides its key. It fails for a duplicate
+    /// that is no `import`, and can be repeated.
+    ///
+    /// The group comes first: whoever finds the key known may go on to push the group's next message.
+    pub fn enter(self, actor: &Actor, slot: u32, queue: Option<u16>, import: bool) -> Result<(), Duplicate> {
+        let join = || queue.into_iter().for_each(|queue| self.join(actor, slot, queue));
+        if !self.arena.obeys(Rule::JoinBeforeKey) {
+            return self.decide(slot, import).map(|()| join());
+        }
+        join();
+        self.decide(slot, import)
+    }
+
+    fn decide(self, slot: u32, import: bool) -> Result<(), Duplicate> {
         let Some(record) = self.arena.records().of(slot, Tie::Dedup) else { return Ok(()) };
         match self.arena.dedup().decide(record) {
             Some(first) if !import => return Err(Duplicate(first)),
@@ -87,8 +99,8 @@ impl<M: Machine> Ties<'_, M> {
         Ok(())
     }
 
-    /// Puts a message that the actor is about to publish at the end of its group in `queue`, unless it is there.
-    pub fn join(self, actor: &Actor, slot: u32, queue: u16) {
+    /// Puts it at the end of its group in `queue`, unless it is there.
+    fn join(self, actor: &Actor, slot: u32, queue: u16) {
         if let Some(record) = self.arena.records().of(slot, Tie::Group) {
             self.arena.groups().join(actor.number(), record, queue);
         }
@@ -120,19 +132,53 @@ impl<M: Machine> Ties<'_, M> {
         self.arena.records().of(slot, Tie::Dedup).is_some_and(|record| record.phase == Phase::Known)
     }
 
+    /// Reserves the record that a message which the actor holds will need in `queue`, if it has a group.
+    pub fn reserve(self, actor: &mut Actor, slot: u32, queue: u16) -> Result<Option<Record>, Fault> {
+        let (arena, member) = (self.arena, self.arena.groups().member(slot));
+        let key = member.map(|member| Key::group(arena.records().key(member.of).digest, queue));
+        key.map(|key| self.claim(actor, arena.headers().identity(slot), None, key)).transpose()
+    }
+
+    /// Frees such a record, unless it has been used.
+    pub fn unreserve(self, reserved: Option<Record>) {
+        reserved.into_iter().for_each(|record| _ = self.arena.records().swap(record, record.in_phase(Phase::Free)));
+    }
+
     /// Takes a message that the actor is moving out of its group, unless that is in the queue `to`, and puts it in its group there.
-    /// If it is `persistent`, the move is first put on the disk.
-    pub fn regroup(self, actor: &Actor, slot: u32, to: Option<u16>, persistent: bool) -> Called {
-        let (arena, mut called) = (self.arena, Called(None));
-        if let Some(member) = arena.groups().member(slot) {
-            if to == Some(arena.records().key(member.of).queue().number) {
-                return called;
+    /// It can be repeated.
+    ///
+    /// It keeps its old turn until it has joined the new group with the record that is `reserved`, and until that is on the
+    /// disk if it is `persistent`. So the next message cannot get there first.
+    pub fn regroup(
+        self,
+        actor: &Actor,
+        slot: u32,
+        (to, reserved): (Option<u16>, Option<Record>),
+        persistent: bool,
+    ) -> Called {
+        let (arena, records, groups, number) = (self.arena, self.arena.records(), self.arena.groups(), actor.number());
+        let leaves = |old: &Record| match old.phase {
+            Phase::Member => to != Some(records.key(old.of).queue().number),
+            phase => phase == Phase::Leaving,
+        };
+        let leaving = records.of(slot, Tie::Group).filter(leaves).and_then(|old| groups.begin_leaving(number, old));
+        // A recoverer has to search for it.
+        let search = || records.all().find(|new| (new.phase, new.actor, new.slot) == (Phase::Reserved, number, slot));
+        let new =
+            leaving.and(to).filter(|_| arena.obeys(Rule::JoinBeforeLeaving)).and_then(|_| reserved.or_else(search));
+        new.into_iter().for_each(|new| records.tie(slot, Tie::Group, new.of.number));
+        let join = || {
+            if let Some(new) = records.of(slot, Tie::Group).filter(|new| new.phase == Phase::Reserved) {
+                records.set(new.in_phase(Phase::Idle));
             }
-            // A failure is recorded in the store, and the move stands.
-            _ = arena.disk().sync_if(persistent, actor.number(), Rule::SyncLeaving);
-            called = arena.groups().leave(actor.number(), member);
-        }
-        to.into_iter().for_each(|queue| self.join(actor, slot, queue));
+            to.into_iter().for_each(|queue| self.join(actor, slot, queue));
+        };
+        join();
+        let Some(leaving) = leaving else { return Called(None) };
+        // A failure is recorded in the store, and the move stands.
+        _ = arena.disk().sync_if(persistent, number, Rule::SyncLeaving);
+        let called = if new.is_some() { groups.abandon(leaving) } else { groups.depart(leaving) };
+        join();
         called
     }
 }

@@ -168,20 +168,23 @@ impl<M: Machine> Groups<'_, M> {
         Called(None)
     }
 
-    /// Takes a member that has the turn out of its group, for the mover of its message.
-    pub fn leave(self, actor: u16, member: Record) -> Called {
-        let leaving = Record { phase: Phase::Leaving, actor, ..member };
-        if self.has_turn(member) && self.arena.records().swap(member, leaving) {
-            self.depart(leaving)
-        } else {
-            Called(None)
-        }
+    /// Begins to take a member that has the turn out of its group, for the mover of its message. It can be repeated.
+    pub fn begin_leaving(self, actor: u16, record: Record) -> Option<Record> {
+        let leaving = Record { phase: Phase::Leaving, actor, ..record };
+        (record == leaving || (self.has_turn(record) && self.arena.records().swap(record, leaving))).then_some(leaving)
     }
 
-    fn depart(self, leaving: Record) -> Called {
+    /// Ends that, and leaves the record to its message.
+    pub fn depart(self, leaving: Record) -> Called {
         let next = self.hand_on(leaving.of);
         self.arena.records().set(leaving.in_phase(Phase::Idle));
         self.advance(next)
+    }
+
+    /// Ends it for a message that has another record now, or has ended.
+    pub fn abandon(self, leaving: Record) -> Called {
+        self.arena.records().set(leaving.in_phase(Phase::Over));
+        self.advance(Some(leaving.of.number))
     }
 
     /// Lets go of a record whose message has ended, or was never published. One that is joining or leaving is its mover's to see to.
@@ -196,15 +199,22 @@ impl<M: Machine> Groups<'_, M> {
         self.advance(Some(record.of.number).filter(|_| is_changed && phase == Phase::Over))
     }
 
-    /// Finishes or undoes what the dead `actor` was doing with a record, and passes on a turn that it may have left there.
-    pub fn recover(self, actor: u16, record: Record) -> Called {
+    /// Finishes or undoes a join of the dead `actor`.
+    pub fn recover_join(self, actor: u16, record: Record) {
+        if record.phase == Phase::Joining && record.actor == actor {
+            let phase = if self.has_joined(record.of) { Phase::Member } else { Phase::Idle };
+            self.arena.records().set(record.in_phase(phase));
+        }
+    }
+
+    /// Once its moves are done, lets go of a record that it had no more use for, and passes on a turn that it may have left there.
+    pub fn recover_turn(self, actor: u16, record: Record) -> Called {
         match record.phase {
-            Phase::Joining if record.actor == actor => {
-                let phase = if self.has_joined(record.of) { Phase::Member } else { Phase::Idle };
-                self.arena.records().set(record.in_phase(phase));
+            Phase::Leaving if record.actor == actor => self.abandon(record),
+            Phase::Reserved if record.actor == actor => {
+                self.arena.records().set(record.in_phase(Phase::Free));
                 Called(None)
             }
-            Phase::Leaving if record.actor == actor => self.depart(record),
             Phase::Member | Phase::Over => self.advance(Some(record.of.number)),
             _ => Called(None),
         }

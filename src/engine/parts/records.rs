@@ -1,6 +1,7 @@
 //! The [records](crate::format::key) of the table of keys, and the ties that lead to them from the slots.
 //!
 //! A record is claimed for a slot that is being written. Its tie comes first, so whoever gives that slot up finds it.
+//! One that is reserved for a forward names its actor instead.
 //! Every change of a record's key follows a change of its life, so a reader checks that afterwards.
 
 use super::actor::Actor;
@@ -97,19 +98,19 @@ impl<'a, M: Machine> Records<'a, M> {
         self.get(tie.get(word)).filter(|record| record.slot == slot && is_kind(record.phase))
     }
 
-    /// Ties a slot that the caller is writing or rebuilding to a record.
+    /// Ties a slot that the caller is writing, moving or rebuilding to a record.
     pub fn tie(self, slot: u32, tie: Tie, number: u32) {
         let (mem, at) = (&self.arena.mem, self.arena.geo.tie(slot));
         mem.store(at, tie.set(mem.load(at, Pair::Relaxed), number), Pair::Key);
     }
 
-    /// Claims a record for a slot that the actor is writing, and gives it `key`. It takes one that is free, or that
-    /// `vacate` has no more use for. If there is none, this gives the number of records that it has looked through.
+    /// Claims a record for a slot that the actor is writing, or with no tie reserves one, and gives it `key`. It takes one that
+    /// is free, or that `vacate` has no more use for. If there is none, this gives the number of records that it has looked through.
     pub fn claim(
         self,
         actor: &mut Actor,
         (slot, birth): (u32, u64),
-        (tie, key): (Tie, Key),
+        (tie, key): (Option<Tie>, Key),
         vacate: impl Fn(Record) -> bool,
     ) -> Result<Record, u32> {
         let (mem, count, mut next) = (&self.arena.mem, self.numbers().end, None);
@@ -117,8 +118,10 @@ impl<'a, M: Machine> Records<'a, M> {
         loop {
             while let Some(found) = actor.records.next().and_then(|number| self.get(number)) {
                 if found.phase == Phase::Free || vacate(found) {
-                    self.tie(slot, tie, found.of.number);
-                    let filling = Record { slot, ..found.reborn().in_phase(Phase::Filling) };
+                    tie.into_iter().for_each(|tie| self.tie(slot, tie, found.of.number));
+                    let (phase, by) =
+                        if tie.is_some() { (Phase::Filling, 0) } else { (Phase::Reserved, actor.number()) };
+                    let filling = Record { slot, phase, actor: by, ..found.reborn() };
                     if self.swap(found, filling) {
                         self.fill(filling.of, key, birth);
                         if let Some(next) = next.filter(|_| asked > 1) {

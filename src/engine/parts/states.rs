@@ -179,6 +179,11 @@ impl<'a, M: Machine> States<'a, M> {
         self.arena.totals().changed(State::Free, to.state());
     }
 
+    /// `Staged` back to `Writing`.
+    pub fn unstage(self, actor: &Actor, slot: u32, queue: u16) {
+        self.publish(self.front(slot), State::Writing { actor: actor.number(), queue, claiming: true }.word());
+    }
+
     /// `Writing` or `Staged` to `Free`.
     pub(super) fn discard(self, slot: u32, from: Word) -> bool {
         self.swap(slot, from, Word::FREE).is_ok()

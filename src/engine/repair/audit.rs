@@ -146,7 +146,10 @@ impl<M: Machine> Audits<'_, M> {
         let is_tied = |tie: Tie| arena.records().of(slot, tie) == Some(record);
         let (state, in_hand) = (arena.states().get(slot), || arena.rows().users(slot).next().is_some());
         let is_owned = (is_tied(Tie::Group) || is_tied(Tie::Dedup)) && (state.queue().is_some() || in_hand());
-        require(has_ended || is_owned, "its message has gone")?;
+        require(
+            has_ended || is_owned || matches!(record.phase, Phase::Leaving | Phase::Reserved),
+            "its message has gone",
+        )?;
         let is_found = || {
             arena.index().find(arena.records().key(record.of)).is_some_and(|found| found.entry.record() == record.of)
         };
@@ -220,8 +223,7 @@ impl<M: Machine> Audits<'_, M> {
         let runs = attachments.content_blocks(slot, &head).ok_or("its content lies outside the slot or the heap")?;
         require(arena.heap().are_owned(&runs, head.identity(slot)), "its heap blocks do not name it")?;
         let is_set_aside = matches!(state, State::Dead { reason: Reason::Damaged, .. });
-        // A duplicate's records are freed before its slot.
-        if !is_set_aside && !matches!(state, State::Staged(_)) {
+        if !is_set_aside {
             self.ties(slot, word, &head)?;
         }
         require(

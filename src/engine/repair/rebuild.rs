@@ -66,7 +66,7 @@ impl<M: Machine> Rebuilds<'_, M> {
         self.reset_parts();
 
         let (ends, used) = (vec![[None; 16]; geo.sizes().queues as usize], vec![false; now.block_count() as usize]);
-        let candidates = arena.reties().survey()?;
+        let mut candidates = arena.reties().survey()?;
         let mut sifted = Sifted { report: Rebuilt::default(), ends, order: None, used, unfinished: Vec::new() };
         for slot in 0..now.slot_count() {
             progress(slot);
@@ -84,11 +84,11 @@ impl<M: Machine> Rebuilds<'_, M> {
             arena.rings().reset(queue, |level| ends[usize::from(queue)][usize::from(level)].unwrap_or(0));
         }
         arena.states().all().for_each(|(slot, state)| self.restore_waiting(slot, state));
-        arena.reties().run(&candidates);
+        arena.reties().run(&mut candidates);
         if !unfinished.is_empty() {
             self.finish_operations(&unfinished);
             // A message that was in flight may not have had its group's turn after all, and be a dead letter now.
-            arena.reties().run(&candidates);
+            arena.reties().run(&mut candidates);
         }
         arena.states().all().for_each(|(slot, state)| self.restore_stamp(slot, state));
         arena.disk().count_damaged(report.damaged);
@@ -127,7 +127,7 @@ impl<M: Machine> Rebuilds<'_, M> {
         let has_records = |head: &Head| {
             !head.has(TIED)
                 || matches!(state, State::Dead { reason: Reason::Damaged, .. })
-                || arena.reties().records_of(candidates, slot, head).is_some()
+                || arena.reties().has_records(candidates, (slot, state), head)
                 || !arena.obeys(Rule::RebuildChecksRecords)
         };
         let head = arena

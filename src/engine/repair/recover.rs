@@ -12,6 +12,7 @@ use crate::engine::parts::flags::Flag;
 use crate::engine::parts::solo::Domain;
 use crate::engine::rules::Rule;
 use crate::format::directory::Role;
+use crate::format::key::Phase;
 use crate::format::word::State;
 
 view! {
@@ -89,8 +90,10 @@ impl<M: Machine> Membership<'_, M> {
         if arena.solo().is_busy(number) {
             arena.solo().unmark(actor);
         }
-        if rows.slots_of(number).next().is_some() && arena.obeys(Rule::RecoverGroups) {
-            arena.records().all().for_each(|record| arena.moves().call(actor, arena.groups().recover(number, record)));
+        let has_keys = !arena.records().numbers().is_empty() && arena.obeys(Rule::RecoverGroups);
+        let was_at_work = has_keys && rows.slots_of(number).next().is_some();
+        if was_at_work {
+            arena.records().all().for_each(|record| arena.groups().recover_join(number, record));
         }
         // A commit goes first: any output that is still staged after that was never committed.
         for slot in rows.slots_of(number) {
@@ -102,6 +105,9 @@ impl<M: Machine> Membership<'_, M> {
                 arena.commits().resume(actor, slot, plan, &rows.slots_of(number).collect::<Vec<_>>());
             }
         }
+        if was_at_work {
+            self.recover_turns(actor);
+        }
         for slot in rows.slots_of(number) {
             if !arena.obeys(Rule::ClearBitAfterRepair) {
                 rows.leave(actor, slot);
@@ -111,6 +117,19 @@ impl<M: Machine> Membership<'_, M> {
                 self.repeat_signals(slot);
             }
             arena.slots().unpin(actor, slot);
+        }
+    }
+
+    /// Finishes the adopted actor's moves, and then passes on every turn that it may have left lying.
+    fn recover_turns(self, actor: &Actor) {
+        let (arena, number) = (self.arena, actor.number());
+        let moving = arena.rows().slots_of(number).filter(|&slot| matches!(arena.states().get(slot), State::Moving(_)));
+        moving.for_each(|slot| self.repair(actor, slot));
+        for record in arena.records().all() {
+            if record.phase == Phase::Leaving && record.actor == number {
+                _ = arena.disk().sync_if(true, number, Rule::SyncLeaving);
+            }
+            arena.moves().call(actor, arena.groups().recover_turn(number, record));
         }
     }
 

@@ -6,10 +6,11 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::engine::parts::actor::Actor;
 use crate::engine::{Fault, Machine};
 use crate::format::extension;
 use crate::format::key::{Key, Phase, Record, Ref, Tie, is_born, key_digest};
-use crate::format::record::{DEDUPED, GROUPED, Head};
+use crate::format::record::{DEDUPED, GROUPED, Head, PERSISTENT, TIED};
 use crate::format::word::{Place, State, Verb};
 
 /// The records that may be those of the messages in the slots, by slot.
@@ -55,43 +56,63 @@ impl<M: Machine> Reties<'_, M> {
         Ok(candidates)
     }
 
-    /// The records of the message in `slot`, whose content is whole. `None` if one is missing.
-    pub fn records_of(self, candidates: &Candidates, slot: u32, head: &Head) -> Option<Vec<(Tie, Record)>> {
+    /// The digest of a message's group or key, if it has one.
+    fn digest(self, slot: u32, head: &Head, tie: Tie) -> Option<u128> {
+        let (flag, tag) = [(GROUPED, extension::GROUP), (DEDUPED, extension::DEDUP)][tie as usize];
+        let extent = head.has(flag).then(|| self.arena.attachments().content(slot, head))??;
+        self.arena.contents().read(extent, |content| {
+            let mut entries = extension::entries(&content[extent.shape.body as usize..]);
+            entries.find(|entry| entry.0 == tag).map(|entry| key_digest(entry.1))
+        })
+    }
+
+    /// The record for such a digest. A message that was being forwarded may have one in each queue.
+    fn find(self, candidates: &Candidates, (slot, state): (u32, State), tie: Tie, digest: u128) -> Option<Record> {
         let (arena, records) = (self.arena, self.arena.records());
-        let find = |(_, tie, tag): (u8, Tie, u8)| {
-            let extent = arena.attachments().content(slot, head)?;
-            let digest = arena.contents().read(extent, |content| {
-                let mut entries = extension::entries(&content[extent.shape.body as usize..]);
-                entries.find(|entry| entry.0 == tag).map(|entry| key_digest(entry.1))
-            })?;
-            let own = candidates.0.range((slot, 0)..=(slot, u32::MAX)).filter_map(|found| records.get(found.1));
-            let is_it = |record: &Record| {
-                [record.phase.is_group(), record.phase.is_dedup()][tie as usize]
-                    && records.key(record.of).digest == digest
-            };
-            // One from before a whole turn of the birth's bits would have ended.
-            let is_over = |record: &Record| record.phase == Phase::Over || arena.dedup().ended(*record).is_some();
-            Some((tie, own.filter(is_it).min_by_key(is_over)?))
+        let own = candidates.0.range((slot, 0)..=(slot, u32::MAX)).filter_map(|found| records.get(found.1));
+        let is_it = |record: &Record| {
+            [record.phase.is_group(), record.phase.is_dedup()][tie as usize] && records.key(record.of).digest == digest
         };
-        let kinds = [(GROUPED, Tie::Group, extension::GROUP), (DEDUPED, Tie::Dedup, extension::DEDUP)];
-        kinds.into_iter().filter(|kind| head.has(kind.0)).map(find).collect()
+        let rank = |record: &Record| {
+            let is_elsewhere = Some(records.key(record.of).queue().number) != state.queue();
+            let has_ended = arena.dedup().ended(*record).is_some();
+            (is_elsewhere, has_ended, !matches!(record.phase, Phase::Member | Phase::Leaving))
+        };
+        own.filter(is_it).min_by_key(rank)
+    }
+
+    /// Whether a message, whose content is whole, has the records that it must. A transient one may lack that of its group:
+    /// it may have been on the disk before a forward that was not synced.
+    pub fn has_records(self, candidates: &Candidates, (slot, state): (u32, State), head: &Head) -> bool {
+        let has = |(flag, tie): (u8, Tie)| {
+            let is_there = |digest| {
+                (tie == Tie::Group && !head.has(PERSISTENT))
+                    || self.find(candidates, (slot, state), tie, digest).is_some()
+            };
+            !head.has(flag) || self.digest(slot, head, tie).is_some_and(is_there)
+        };
+        [(GROUPED, Tie::Group), (DEDUPED, Tie::Dedup)].into_iter().all(has)
     }
 
     /// Makes the index and the chains anew, for the messages that have been kept. It can be repeated.
-    pub fn run(self, candidates: &Candidates) {
+    pub fn run(self, candidates: &mut Candidates) {
         let (arena, records) = (self.arena, self.arena.records());
-        if records.numbers().is_empty() {
-            return;
-        }
         records.reset();
         arena.index().reset();
-        let mut owned = BTreeMap::new();
+        let (mut owned, mut lacking) = (BTreeMap::new(), Vec::new());
         for (slot, state) in arena.states().all() {
-            let Some(head) = arena.audits().header_of(slot, state) else { continue };
-            for (tie, record) in self.records_of(candidates, slot, &head).unwrap_or_default() {
-                records.tie(slot, tie, record.of.number);
-                arena.states().restore_word(slot, state.word().pinned());
-                owned.insert(record.of.number, state);
+            let Some(head) = arena.audits().header_of(slot, state).filter(|head| head.has(TIED)) else { continue };
+            arena.states().restore_word(slot, state.word().pinned());
+            for (tie, digest) in
+                [Tie::Group, Tie::Dedup].into_iter().filter_map(|tie| Some((tie, self.digest(slot, &head, tie)?)))
+            {
+                match self.find(candidates, (slot, state), tie, digest) {
+                    Some(record) => {
+                        records.tie(slot, tie, record.of.number);
+                        owned.insert(record.of.number, state);
+                    }
+                    None => lacking.extend((tie == Tie::Group).then_some((slot, state, digest))),
+                }
             }
         }
         let (mut keys, mut members, mut last) = (Vec::new(), Vec::new(), 0);
@@ -119,7 +140,29 @@ impl<M: Machine> Reties<'_, M> {
         }
         arena.groups().reset(last);
         self.restore_keys(keys, &owned);
+        let mut actor = Actor::new(arena, 0);
+        for (slot, state, digest) in lacking {
+            let (birth, key) = (arena.headers().identity(slot).birth, Key::group(digest, 0));
+            match records.claim(&mut actor, (slot, birth), (Some(Tie::Group), key), |_| false) {
+                Ok(record) => {
+                    candidates.0.insert((slot, record.of.number));
+                    members.extend(self.member(record, state));
+                }
+                Err(_) => self.drop_message(slot),
+            }
+        }
         self.restore_groups(members);
+    }
+
+    /// For a transient message that lacks a record, where none is free. Its key, if it has one, goes with it.
+    fn drop_message(self, slot: u32) {
+        let (records, index) = (self.arena.records(), self.arena.index());
+        if let Some(record) = records.of(slot, Tie::Dedup).filter(|&record| self.arena.dedup().ended(record).is_none())
+        {
+            index.naming(record.of).into_iter().for_each(|entry| _ = index.clear(entry));
+            records.set(record.in_phase(Phase::Free));
+        }
+        self.arena.states().restore(slot, State::Free);
     }
 
     /// Of two records for one key, that of a live message wins, and then that of the later end.

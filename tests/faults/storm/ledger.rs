@@ -8,12 +8,16 @@ use std::sync::atomic::Ordering::SeqCst;
 use memmap2::MmapRaw;
 
 /// The most workers at a time.
-pub const SEATS: usize = 16;
+pub const SEATS: usize = 20;
+/// How many ordered groups there are.
+pub const GROUPS: u64 = 6;
 /// The most messages in a round. The file is sparse.
 const MESSAGES: usize = 1 << 26;
-const HEADER: usize = 2 + 3 * SEATS;
+const HEADER: usize = 2 + 3 * SEATS + GROUPS as usize;
 
 const ACCEPTED: u64 = 1;
+/// A forward has begun.
+const FORWARDING: u64 = 2;
 /// The unit of a count of calls that would end the message, and have not returned.
 const ENDING: u64 = 1 << 8;
 /// The unit of a count of calls that ended it.
@@ -73,6 +77,30 @@ impl Ledger {
     /// The last worker that opened the store from a seat.
     pub fn started(&self, seat: usize) -> &AtomicU64 {
         self.word(2 + 2 * SEATS + seat)
+    }
+
+    /// How many messages of a group are known to have been accepted.
+    pub fn frontier(&self, group: u64) -> &AtomicU64 {
+        self.word(2 + 3 * SEATS + group as usize)
+    }
+
+    /// Requires that a message with a de-duplication key is only ever known by one id.
+    pub fn identify(&self, serial: u64, id: quoit::Id) {
+        self.word(0).fetch_max(serial + 1, SeqCst);
+        let (word, id) = (self.entry(MESSAGES as u64 / 2 + serial), u128::from_be_bytes(id.to_bytes()) as u64);
+        let first = word.compare_exchange(0, id, SeqCst, SeqCst).err();
+        assert!(first.is_none_or(|first| first == id), "message {serial} was added twice");
+    }
+
+    /// Notes that its holder is about to forward it.
+    pub fn forward(&self, serial: u64) {
+        self.entry(serial).fetch_or(FORWARDING, SeqCst);
+    }
+
+    /// Whether a call has begun that ends it, or that forwards it if that `counts`.
+    pub fn may_have_left(&self, serial: u64, counts: bool) -> bool {
+        let entry = self.entry(serial).load(SeqCst);
+        (entry / ENDING) as u32 != 0 || (counts && entry & FORWARDING != 0)
     }
 
     /// A serial number for a push that is about to begin.

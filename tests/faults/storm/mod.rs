@@ -2,6 +2,7 @@
 //!
 //! `QUOIT_STORM_KILLS` sets its length, and `QUOIT_STORM_SEED` its choices. The scheduler makes the rest.
 
+mod keyed;
 mod ledger;
 mod worker;
 
@@ -33,6 +34,8 @@ struct Crew {
 const CROWD: Crew = Crew { seats: 0..9, dispensable: &[0..3, 3..7, 7..9], capacity: 250, round: 200, lull: 1500 };
 /// It needs time to go solo and to open runs.
 const PAIR: Crew = Crew { seats: 9..12, dispensable: &[], capacity: 1000, round: 100, lull: 12_000 };
+/// One who is stopped may hold up its group, and the others then fill the store with that.
+const KEYED: Crew = Crew { seats: 12..19, dispensable: &[], capacity: 250, round: 200, lull: 1500 };
 
 #[derive(Debug, Default)]
 struct Counts {
@@ -149,7 +152,11 @@ fn empty(store: &Store) -> Vec<u64> {
         queue.requeue_all(State::Delayed).unwrap();
         queue.requeue_all(State::Dead).unwrap();
         serials.extend(drain_messages(&queue).iter().map(|message| worker::verify(message).0));
+        if keyed::QUEUES.contains(&queue.name()) {
+            queue.delete().unwrap();
+        }
     }
+    assert_eq!(store.stats().unwrap().keys_used, 0, "records have leaked");
     assert_all_room_is_back(&store.queue(CALM).unwrap());
     serials.sort_unstable();
     serials
@@ -174,6 +181,11 @@ fn kills_and_pauses_of_a_lone_pair_lose_nothing() {
     assert_eq!(rage(&Scratch::memory(), &PAIR, 2).saw_runs, may_go_solo());
 }
 
+#[test]
+fn kills_and_pauses_keep_groups_in_order_and_add_each_key_once() {
+    rage(&Scratch::memory(), &KEYED, 2);
+}
+
 fn rage(scratch: &Scratch, crew: &Crew, rounds: u64) -> Counts {
     let (kills, seed) = (setting("QUOIT_STORM_KILLS", rounds * crew.round), setting("QUOIT_STORM_SEED", 1));
     let start = Instant::now();
@@ -190,7 +202,7 @@ fn rage(scratch: &Scratch, crew: &Crew, rounds: u64) -> Counts {
             storm.strike();
             std::thread::sleep(Duration::from_micros(storm.random.u64(..crew.lull)));
             storm.replace_the_dead();
-            storm.counts.saw_runs = storm.counts.saw_runs || (crew.dispensable.is_empty() && has_had_runs(storm.path));
+            storm.counts.saw_runs = storm.counts.saw_runs || (crew.seats == PAIR.seats && has_had_runs(storm.path));
         }
         storm.require_progress();
         storm.audit();

@@ -20,8 +20,9 @@ pub const ROUGH: &str = "rough";
 
 type Job = fn(&mut Worker);
 
-/// What each seat's workers do. The first nine seats are a crowd. The rest are a lone pair, and a visitor who disturbs them.
-pub const JOBS: [Job; 12] = [
+/// What each seat's workers do. The first nine seats are a crowd. Then come a lone pair and a visitor who disturbs them,
+/// and last those who use keys.
+pub const JOBS: [Job; 19] = [
     Worker::produce,
     Worker::produce,
     Worker::produce,
@@ -34,10 +35,17 @@ pub const JOBS: [Job; 12] = [
     Worker::stream_in,
     Worker::stream_out,
     Worker::visit,
+    Worker::produce_keyed,
+    Worker::produce_keyed,
+    Worker::produce_keyed,
+    Worker::consume_keyed,
+    Worker::consume_keyed,
+    Worker::consume_keyed,
+    Worker::recover,
 ];
 
 /// A body is its serial number, its producer, its length, and then a pattern that follows from those.
-fn body(serial: u64, producer: u64, len: usize) -> Vec<u8> {
+pub fn body(serial: u64, producer: u64, len: usize) -> Vec<u8> {
     let mut body = [serial, producer, len as u64].map(u64::to_le_bytes).concat();
     body.extend((24..len).map(|at| (serial as usize).wrapping_mul(31).wrapping_add(at / 8) as u8));
     body
@@ -54,11 +62,11 @@ pub fn verify(message: &Envelope<'_>) -> (u64, u64) {
 
 pub struct Worker {
     /// Never repeated, and never zero.
-    number: u64,
+    pub number: u64,
     seat: usize,
-    random: Rng,
-    ledger: Ledger,
-    store: Store,
+    pub random: Rng,
+    pub ledger: Ledger,
+    pub store: Store,
     calm: Queue,
     rough: Queue,
     /// The last first delivery from each producer, at each priority.
@@ -107,7 +115,7 @@ fn held<T>(settled: Result<T>, calm: bool) -> bool {
 }
 
 impl Worker {
-    fn next_step(&mut self) -> u8 {
+    pub fn next_step(&mut self) -> u8 {
         light_fuse(&self.ledger, self.seat, self.random.i64(1..40_000));
         self.random.u8(..100)
     }
