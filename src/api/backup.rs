@@ -49,7 +49,9 @@ impl Original {
 fn to_import<'a>(found: &'a Snapshot, copy: &Shared) -> Message<'a> {
     let mut message = found.to_message().id(found.id()).queue_timestamp(found.queue_timestamp());
     message = message.counts(found.delivery_count(), found.requeue_count());
-    message = found.dedup().into_iter().fold(message, Message::dedup);
+    if let Some(key) = found.dedup() {
+        message = message.dedup(key).dedup_queue(found.dedup_queue());
+    }
     message = message.delay(found.delay().unwrap_or_default());
     message = message.due_at(found.due_at().filter(|_| !found.keeps_place()).unwrap_or(0));
     message = match found.reason() {

@@ -69,6 +69,8 @@ pub struct Snapshot {
     promoted: bool,
     keeps_place: bool,
     progress: Option<String>,
+    dedup_queue: Option<String>,
+    waits_for_group: bool,
 }
 
 impl Snapshot {
@@ -85,6 +87,17 @@ impl Snapshot {
     /// Its holder's latest [progress text](crate::Delivery::progress_with), if it is in flight.
     pub fn progress(&self) -> Option<&str> {
         self.progress.as_deref()
+    }
+
+    /// Whether an earlier message of its [group](crate::Message::group) has to go first.
+    pub fn waits_for_group(&self) -> bool {
+        self.waits_for_group
+    }
+
+    /// The name of the queue that knows its [de-duplication key](crate::Message::dedup), if any does. After a forward, that
+    /// is still the one that it was pushed to.
+    pub fn dedup_queue(&self) -> Option<&str> {
+        self.dedup_queue.as_deref()
     }
 
     /// When it is due, in Unix milliseconds, if it is delayed.
@@ -204,7 +217,8 @@ impl Queue {
 
     /// What to show of a copy of the message in `slot`.
     pub(crate) fn snapshot(&self, slot: u32, copied: Copied) -> Result<Snapshot, Unshown> {
-        let (arena, Copied { state: word, head, content, note, progress }) = (&self.shared().arena, copied);
+        let (arena, Copied { state: word, head, content, note, progress, known_in, must_wait }) =
+            (&self.shared().arena, copied);
         let (_, status) = Status::of(word).filter(|found| found.0 == self.number).ok_or(Unshown::Gone)?;
         let read = |(shape, bytes): (_, Vec<u8>)| {
             let held = matches!(word, Word::Held { .. });
@@ -229,6 +243,10 @@ impl Queue {
             reason: None,
             promoted: false,
             keeps_place: false,
+            dedup_queue: known_in
+                .filter(|&id| arena.directory().has(id.number) && arena.gates().of(id).is_ok())
+                .map(|id| arena.directory().name(id.number)),
+            waits_for_group: must_wait,
             progress: progress.map(|text| String::from_utf8_lossy(&text).into_owned()),
         };
         match word {

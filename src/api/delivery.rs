@@ -377,7 +377,7 @@ impl<'a> Acting<'a> {
         let size = settlement.update.map_or(0, |content| content.body.len() + content.extension.len());
         self.settle(claim, |shared, actor, claim| {
             let (claims, claim, mut remedy) =
-                (shared.arena.claims(), claim.take().ok_or(Error::Lost)?, Remedy::default());
+                (shared.arena.claims(), claim.take().ok_or(Error::Lost)?, Remedy::for_settling());
             let target = if let Route::Queue(queue) = settlement.route { Some(queue) } else { None };
             let sent = loop {
                 match claims.send(actor, &claim, settlement) {

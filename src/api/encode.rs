@@ -143,7 +143,7 @@ impl Encoder {
                 Draft { facts, ..Draft::default() },
                 Content { body: &message.body, extension: &self.host, compressed: false },
             ),
-            Some(extras) => self.encode_extras(facts, &message.body, extras)?,
+            Some(extras) => self.encode_extras(shared, facts, &message.body, extras)?,
         };
         check_size(shared, content.body.len(), max_body)?;
         Ok((draft, content))
@@ -161,7 +161,13 @@ impl Encoder {
     }
 
     #[inline(never)]
-    fn encode_extras<'a>(&'a mut self, facts: Facts, body: &'a [u8], extras: &Extras) -> Result<(Draft, Content<'a>)> {
+    fn encode_extras<'a>(
+        &'a mut self,
+        shared: &Shared,
+        facts: Facts,
+        body: &'a [u8],
+        extras: &Extras,
+    ) -> Result<(Draft, Content<'a>)> {
         let counts = Counts { deliveries: extras.deliveries, failures: extras.failures, ..Counts::default() }.encode();
         let mut draft = Draft { facts: Facts { counts, ..facts }, ..Draft::default() };
         let out = &mut self.extension;
@@ -169,6 +175,8 @@ impl Encoder {
         if let Some(id) = extras.id {
             draft.facts.flags |= IMPORTED;
             draft.tying.import = Some(id.identity().encode());
+            let find = |name: &str| Some(shared.arena.gates().id(shared.arena.directory().find(name)?));
+            draft.tying.known_in = extras.dedup_queue.as_ref().map(|name| name.as_deref().and_then(find));
             extension::append(out, ID, &[&id.to_bytes()]);
         }
         for (tag, what, text) in [

@@ -214,14 +214,19 @@ pub(crate) fn make_room(arena: &Arena<Mapped>, actor: u16, (slots, bytes): (usiz
 }
 
 /// Grows the table of keys, which was full at the size `seen`. Says whether it is larger now.
-pub(crate) fn more_keys(arena: &Arena<Mapped>, actor: u16, seen: u32) -> bool {
-    let (regions, seen) = (arena.regions(), u64::from(seen));
+///
+/// For a call that `settles` a delivery, it may pass the maximum size until each slot can have its records. Otherwise a pipeline
+/// could be left with no message that can go on.
+pub(crate) fn more_keys(arena: &Arena<Mapped>, actor: u16, seen: u32, settles: bool) -> bool {
+    let (regions, seen, now) = (arena.regions(), u64::from(seen), arena.now());
     let wanted = (4 * seen).clamp(FIRST_KEYS, MAX_INDEX - 1);
+    let assured = if settles { (3 * u64::from(now.slot_count())).min(seen + seen / 2) } else { 0 };
     let size = match regions.max_size() {
-        0 => wanted.min(MOST_KEYS.max(4 * u64::from(arena.now().capacity()))),
+        0 => MOST_KEYS.max(4 * u64::from(now.capacity())),
         _ if seen == 0 => wanted,
-        _ => allowed(arena, Dimension::Keys, wanted),
+        _ => allowed(arena, Dimension::Keys, wanted).max(assured),
     };
+    let size = size.min(wanted);
     // A failed sync is recorded in the store, so the next try meets it.
     let may_grow = u64::from(arena.now().keys()) == seen && size > seen + seen / 8;
     let grown = may_grow.then(|| regions.grow(actor, Dimension::Keys, size, usize::MAX));

@@ -259,7 +259,9 @@ impl Queue {
         if self.store().is_read_only() {
             let queue = self.store().messages()?.in_queues(std::slice::from_ref(self))?;
             let ready = queue.take_while(|message| !message.keeps_place());
-            let wanted = |message: &Snapshot| message.state() == State::Ready && filter.matches(message.extension());
+            let wanted = |message: &Snapshot| {
+                message.state() == State::Ready && !message.waits_for_group() && filter.matches(message.extension())
+            };
             return Ok(ready.filter(wanted).take(limit).collect());
         }
         let mut cursor = self.shared().arena()?.cursors().open(self.number);

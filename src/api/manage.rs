@@ -9,6 +9,7 @@ use super::queue::Queue;
 use super::stats::State;
 use crate::engine::Arena;
 use crate::engine::ops::census::DelayedOrder;
+use crate::engine::ops::manage::Removals;
 use crate::engine::parts::actor::Actor;
 use crate::error::{Error, Result};
 use crate::os::mapped::Mapped;
@@ -25,11 +26,11 @@ impl Queue {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn remove(&self, id: Id) -> Result<bool> {
-        let mut unsynced = false;
+        let mut removals = Removals::default();
         let removed = self.with_id(id, |arena, actor, slot| {
-            arena.management().remove(actor, slot, |word| self.holds(word, None), &mut unsynced)
+            arena.management().remove_among(actor, slot, |word| self.holds(word, None), &mut removals)
         })?;
-        self.sync_removals(unsynced)?;
+        self.complete(removals)?;
         Ok(removed == Some(true))
     }
 
@@ -46,13 +47,13 @@ impl Queue {
     /// Removes the messages that pass `filter`, in `state` if one is given, and says how many there were.
     pub fn remove_where(&self, state: impl Into<Option<State>>, filter: &Filter) -> Result<usize> {
         self.accepts(filter)?;
-        let (state, mut unsynced) = (state.into(), false);
+        let (state, mut removals) = (state.into(), Removals::default());
         let wanted = |word| self.holds(word, state);
         let slots = self.shared().arena()?.states().all().filter(|found| wanted(found.1)).map(|found| found.0);
         let removed = self.count_done(slots, state, |arena, actor, slot| {
-            slot_passes(arena, filter, slot) && arena.management().remove(actor, slot, wanted, &mut unsynced)
+            slot_passes(arena, filter, slot) && arena.management().remove_among(actor, slot, wanted, &mut removals)
         });
-        self.sync_removals(unsynced).and(removed)
+        self.complete(removals).and(removed)
     }
 
     /// Runs `work` under a pin of each of `slots` that is in `state`, and says how often it was done.
@@ -73,13 +74,12 @@ impl Queue {
         count
     }
 
-    fn sync_removals(&self, unsynced: bool) -> Result<()> {
-        let shared = self.shared();
-        shared
-            .arena
-            .management()
-            .sync_removals(self.store().peer().roving_number(), unsynced)
-            .map_err(|fault| shared.error(fault, 0))
+    fn complete(&self, mut removals: Removals) -> Result<()> {
+        if removals.is_empty() {
+            return Ok(());
+        }
+        let synced = self.store().peer().roving(|arena, actor| arena.management().complete(actor, &mut removals))?;
+        synced.map_err(|fault| self.shared().error(fault, 0))
     }
 
     /// Puts a ready or delayed message ahead of everything else, earlier promotions included.

@@ -55,6 +55,7 @@ pub(crate) struct Extras {
     pub trace_id: Option<String>,
     pub group: Option<String>,
     pub dedup: Option<String>,
+    pub dedup_queue: Option<Option<String>>,
     pub born_host: Option<String>,
     pub born_timestamp: Option<u64>,
     pub queue_timestamp: Option<u64>,
@@ -275,6 +276,12 @@ impl<'a> Message<'a> {
     /// [duplicate](Self::dedup). Only the `push` calls accept this.
     pub fn id(self, id: Id) -> Self {
         self.with(|extras| extras.id = Some(id))
+    }
+
+    /// For importing with an [id](Self::id): the name of the queue that is to [know its key](crate::Snapshot::dedup_queue), if not
+    /// its own. With `None`, or if there is no such queue, none does.
+    pub fn dedup_queue(self, name: Option<&str>) -> Self {
+        self.with(|extras| extras.dedup_queue = Some(name.map(Into::into)))
     }
 
     /// For importing: the [note](crate::Envelope::note) that a holder left. Only the `push` calls accept this.

@@ -2,9 +2,8 @@
 
 use super::growth::{make_room, more_keys};
 use crate::engine::ops::census::Status;
+use crate::engine::ops::dropping::Dropper;
 use crate::engine::parts::actor::Actor;
-use crate::engine::parts::cursors::Cursor;
-use crate::engine::parts::parked::Order;
 use crate::engine::{Arena, Fault};
 use crate::format::gate::QueueId;
 use crate::os::mapped::Mapped;
@@ -28,14 +27,21 @@ impl Policy {
 /// One caller's tries at making room.
 #[derive(Debug, Default)]
 pub(crate) struct Remedy {
+    /// Whether its call settles a delivery.
+    settles: bool,
     growths: u32,
     /// Whether dropping is known to free enough of the heap.
     is_worthwhile: bool,
-    /// Its place among the messages of the queue that it last dropped from, and whether that was for room in the store.
-    cursor: Option<((QueueId, bool), Box<Cursor>)>,
+    /// Its place among the messages of the queue that it last dropped from.
+    dropper: Option<Box<Dropper>>,
 }
 
 impl Remedy {
+    /// For a call that settles a delivery.
+    pub fn for_settling() -> Self {
+        Self { settles: true, ..Self::default() }
+    }
+
     /// Starts on another call.
     pub fn begin(&mut self) {
         (self.growths, self.is_worthwhile) = (0, false);
@@ -61,7 +67,7 @@ impl Remedy {
         }
         let drops = |&id: &QueueId| arena.gates().of(id).is_ok_and(|gate| gate.intake.drops_oldest && !gate.closed);
         match fault {
-            Fault::Keys(seen) => more_keys(arena, actor.number(), seen),
+            Fault::Keys(seen) => more_keys(arena, actor.number(), seen, self.settles),
             Fault::Limit(queue) => {
                 let mut coming = targets.iter().copied().filter(|id| id.number == queue);
                 let Some(id) = coming.next().filter(drops) else { return false };
@@ -78,17 +84,14 @@ impl Remedy {
         }
     }
 
-    fn drop_one(&mut self, arena: &Arena<Mapped>, actor: &mut Actor, aim @ (id, for_room): (QueueId, bool)) -> bool {
-        self.cursor.take_if(|(its, _)| *its != aim);
-        let (was_open, open) =
-            (self.cursor.is_some(), || Box::new(arena.cursors().open_in(id.number, Order::Dropping)));
-        let (_, cursor) = self.cursor.get_or_insert_with(|| (aim, open()));
-        // Asked after the cursor is made, which so belongs to this queue and no later one.
-        if arena.gates().of(id).is_ok() && arena.management().drop_oldest(actor, cursor, for_room) {
+    fn drop_one(&mut self, arena: &Arena<Mapped>, actor: &mut Actor, aim: (QueueId, bool)) -> bool {
+        self.dropper.take_if(|dropper| dropper.aim != aim);
+        let was_open = self.dropper.is_some();
+        if arena.drops().next(actor, self.dropper.get_or_insert_with(|| Box::new(arena.drops().open(aim)))) {
             return true;
         }
         // It may have passed messages whose tickets have since gone.
-        self.cursor = None;
+        self.dropper = None;
         was_open && self.drop_one(arena, actor, aim)
     }
 }

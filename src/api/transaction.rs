@@ -187,7 +187,7 @@ impl Transaction {
         };
         let in_heap = lengths.filter(|&len| len > arena.geo.inline_bytes()).chain(attachment.map(|len| len + OVERHEAD));
         let blocks: usize = in_heap.map(|len| arena.geo.blocks_for(len)).sum();
-        let (mut remedy, bytes) = (Remedy::default(), blocks * arena.geo.sizes().block_size as usize);
+        let (mut remedy, bytes) = (Remedy::for_settling(), blocks * arena.geo.sizes().block_size as usize);
         let mut committed = loop {
             match arena.commits().attempt_within(actor, &held, &fate, &outputs, &mut rooms, self.overdraws) {
                 Err(fault) if remedy.apply(arena, actor, fault, &targets, (outputs.len(), bytes)) => {}

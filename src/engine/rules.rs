@@ -177,6 +177,12 @@ pub enum Rule {
     JoinBeforeLeaving,
     /// A duplicate stops being staged before its records are freed.
     UnstageFirst,
+    /// A result that will be kept is on the disk before the end of its persistent message.
+    SyncResult,
+    /// Before a persistent output is left out as a duplicate, the first message is put on the disk.
+    SyncFirst,
+    /// The slot of a persistent message with a de-duplication key is not freed until its removal is on the disk.
+    HoldRemoved,
     /// A persistent message's move out of its group is synced before its turn goes on.
     SyncLeaving,
     /// A rebuild keeps a message only if its records reached the disk.

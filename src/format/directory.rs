@@ -65,6 +65,8 @@ pub mod area {
     pub const ADMITTED: usize = 16;
     /// No more than the number that have left.
     pub const LEFT: usize = 17;
+    /// How many messages takers have passed because they wait for their groups, wrapping.
+    pub const BEHIND: usize = 24;
     /// The totals that anyone adds to.
     pub const TOTALS: usize = 32;
     /// What the totals were when the queue was made.

@@ -152,3 +152,24 @@ fn an_import_is_never_dropped_and_an_empty_or_long_key_is_refused() {
     assert_error!(producer.push(Message::new("").group("")), Error::Invalid(_), "group is empty");
     assert_error!(producer.push(keyed(&"k".repeat(1025))), Error::TooLarge { .. });
 }
+
+#[test]
+fn a_key_stays_with_its_queue_when_its_message_is_forwarded_also_in_a_backup() {
+    let (_scratch, queue) = fresh(8);
+    let other = queue.store().create_queue("other").unwrap();
+    let first = push_all(&queue, [keyed("a")]);
+    take(&queue.consumer("worker").unwrap()).forward(&other).unwrap();
+    let backup = Scratch::memory();
+    queue.store().backup(&backup.path).unwrap();
+    for queue in [queue, open(&backup.path)] {
+        assert_eq!(push_all(&queue, [keyed("a")]), first);
+        assert_ne!(push_all(&queue.store().queue("other").unwrap(), [keyed("a")]), first);
+    }
+}
+
+#[test]
+fn duplicates_behind_a_held_group_take_no_records() {
+    let (_scratch, queue) = fresh(8);
+    push_all(&queue, (0..100).map(|_| keyed("a").group("group")));
+    assert_eq!(queue.stats().unwrap().keys_used, 2);
+}

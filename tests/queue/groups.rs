@@ -180,3 +180,32 @@ fn racing_producers_and_consumers_keep_each_group_in_order_with_one_holder() {
     assert_eq!(groups.map(|next| next.into_inner().unwrap()), [[EACH; 2]; 3]);
     assert_sound(&scratch.path);
 }
+
+#[test]
+fn a_forward_goes_on_when_grouped_messages_fill_the_table_at_the_maximum_size() {
+    let (_scratch, queue) = fresh(64);
+    let (store, other) = (queue.store(), queue.store().create_queue("other").unwrap());
+    store.resize(quoit::Resize::new().keys(8)).unwrap();
+    store.resize(quoit::Resize::new().max_size(store.file_size())).unwrap();
+    let mut producer = queue.producer().unwrap();
+    assert_eq!((0..).find(|_| producer.try_push(grouped("a")).is_err()), Some(8));
+    let consumer = queue.consumer("worker").unwrap();
+    (0..8).for_each(|_| take(&consumer).forward(&other).unwrap());
+    assert_eq!(drain(&other).len(), 8);
+}
+
+#[test]
+fn a_queue_that_drops_its_oldest_drops_those_that_wait_for_their_group() {
+    let options = QueueOptions::new().limit(4).when_full(quoit::WhenFull::DropOldest);
+    let (_scratch, queue) = fresh_with(small(16), options);
+    let (mut producer, consumer) = (queue.producer().unwrap(), queue.consumer("worker").unwrap());
+    producer.push(grouped("a0")).unwrap();
+    let held = take(&consumer);
+    for number in 1..10 {
+        producer.try_push(grouped(&format!("a{number}"))).unwrap();
+        assert!(consumer.try_take().unwrap().is_none());
+    }
+    push_grouped(&queue, "b1 b2");
+    held.finish().unwrap();
+    assert_eq!(drain(&queue), ["a9", "b1", "b2"]);
+}

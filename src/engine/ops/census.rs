@@ -81,7 +81,7 @@ impl<'a, M: Machine> Census<'a, M> {
 
     fn has_committed(self, slot: u32, transaction @ Transaction { actor, input, stamp }: Transaction) -> bool {
         if input == slot {
-            return transaction.dead().is_none() && self.arena.ties().is_decided(slot);
+            return transaction.dead().is_none() && self.arena.ties().known_in(slot).is_some();
         }
         self.arena.has_slot(input)
             && matches!(self.arena.states().get(input), State::Committed(plan) if plan.actor == actor)

@@ -217,7 +217,11 @@ impl<M: Machine> Commits<'_, M> {
         };
         if head.has(TIED) {
             let entered = arena.ties().enter(actor, slot, Some(queue).filter(|_| dead.is_none()), head.has(IMPORTED));
-            entered.inspect_err(|_| arena.endings().discard(actor, slot))?;
+            entered.inspect_err(|_| {
+                // A failure is recorded in the store, and the commit's next sync meets it.
+                _ = arena.disk().sync_if(head.has(PERSISTENT), actor.number(), Rule::SyncFirst);
+                arena.endings().discard(actor, slot);
+            })?;
         }
         if let Some(reason) = dead {
             let dead = State::Dead { queue, reason, since: arena.mem.wall() };

@@ -5,7 +5,8 @@
 
 use crate::engine::Machine;
 use crate::engine::machine::Barrier;
-use crate::format::record::{Head, IMPORTED, Identity, Shape};
+use crate::format::gate::QueueId;
+use crate::format::record::{DEDUPED, GROUPED, Head, IMPORTED, Identity, Shape};
 use crate::format::word::{Reason, State};
 
 /// A message as it was at one moment.
@@ -21,6 +22,10 @@ pub struct Copied {
     pub note: Option<Vec<u8>>,
     /// Its holder's progress text.
     pub progress: Option<Vec<u8>>,
+    /// The queue that knows its de-duplication key.
+    pub known_in: Option<QueueId>,
+    /// Whether it waits for its group's turn.
+    pub must_wait: bool,
 }
 
 view! {
@@ -36,6 +41,8 @@ impl<M: Machine> Copies<'_, M> {
             let (state, head) = self.standing(identity)?;
             let note = attachments.note(slot, &head);
             let progress = matches!(state, State::Held { .. }).then(|| arena.progress().text(slot, &head)).flatten();
+            let known_in = head.has(DEDUPED).then(|| arena.ties().known_in(slot)).flatten();
+            let must_wait = head.has(GROUPED) && arena.groups().must_wait(slot);
             let is_sound = !matches!(state, State::Dead { reason: Reason::Damaged, .. })
                 && attachments.content_blocks(slot, &head).is_some_and(|runs| arena.heap().are_owned(&runs, identity));
             let content = is_sound.then(|| attachments.copy_content(slot, &head)).flatten();
@@ -49,7 +56,7 @@ impl<M: Machine> Copies<'_, M> {
                     continue;
                 }
             }
-            return Some(Copied { state, head, content, note, progress });
+            return Some(Copied { state, head, content, note, progress, known_in, must_wait });
         }
     }
 

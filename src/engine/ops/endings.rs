@@ -28,17 +28,28 @@ impl<M: Machine> Endings<'_, M> {
         if head.has(DEDUPED) {
             self.while_ended(slot, word, |word| ties.release_key(slot, word));
         }
-        // A message is dropped for its room.
-        let is_kept = ending != Some(Ending::Dropped) && self.keep(actor, slot, word, &head);
+        let (queue, progress) = (head.place().queue, arena.headers().remark(slot));
+        let is_wanted = match ending {
+            // That was for its room.
+            Some(Ending::Dropped) => false,
+            // A recoverer may have come upon one whose stay is over.
+            None if self.has_had_its_stay(slot, &head) => false,
+            _ => arena.directory().numbers().contains(&queue) && arena.directory().keeps_results(queue),
+        };
+        let has_kept = is_wanted && self.keep(slot, word, queue);
         if head.has(PERSISTENT) {
             let first = || arena.groups().member(slot).filter(|&record| arena.groups().has_turn(record));
-            // A remover syncs afterwards, once for all that it removes.
+            // A remover syncs afterwards, once for many.
             let must_last = match ending {
                 Some(Ending::Removed) => first().is_some_and(|record| arena.groups().is_followed(record)),
-                _ => is_kept || head.has(DEDUPED) || first().is_some(),
+                _ => is_wanted || head.has(DEDUPED) || first().is_some(),
             };
             // A failure is recorded in the store, and the end stands.
             _ = arena.disk().sync_if(must_last, actor.number(), Rule::SyncEnding);
+        }
+        if has_kept {
+            // Until the sync, a power cut could have brought the message back.
+            self.shed(actor, slot, progress);
         }
         if head.has(GROUPED) {
             self.while_ended(slot, word, |word| arena.moves().call(actor, ties.release_group(slot, word)));
@@ -55,34 +66,39 @@ impl<M: Machine> Endings<'_, M> {
         }
     }
 
-    /// Keeps the outcome in a `Retired` word, if it is complete and its queue wants that. Says whether it is kept.
-    fn keep(self, actor: &Actor, slot: u32, word: Word, head: &Head) -> bool {
-        let (arena, queue, state) = (self.arena, head.place().queue, word.state());
-        let State::Retired { result, .. } = state else { return true };
-        let is_wanted = arena.directory().numbers().contains(&queue) && arena.directory().keeps_results(queue);
-        if !is_wanted || state.result_owed_by().is_some() {
+    fn has_had_its_stay(self, slot: u32, head: &Head) -> bool {
+        let (arena, queue) = (self.arena, head.place().queue);
+        let stay = || if arena.directory().has(queue) { arena.directory().keep_results(queue) } else { 0 };
+        let ended = arena.headers().ended(slot).filter(|&ended| ended > head.queued() + M::COARSE_LAG);
+        ended.is_some_and(|ended| ended + stay() < arena.mem.wall())
+    }
+
+    /// Keeps the outcome in a `Retired` word, if it is complete. Says whether this call did so.
+    fn keep(self, slot: u32, word: Word, queue: u16) -> bool {
+        let (arena, state) = (self.arena, word.state());
+        if !matches!(state, State::Retired { .. }) || state.result_owed_by().is_some() {
             return false;
         }
-        let progress = arena.headers().remark(slot);
         while let old = arena.headers().remark(slot)
             && arena.states().word(slot) == word
             && !arena.headers().replace_remark(slot, old, Remark::Ended(arena.mem.wall()).encode())
         {}
-        if arena.states().keep(slot, word, queue) {
-            self.shed(actor, slot, result, progress);
+        let is_kept = arena.states().keep(slot, word, queue);
+        if is_kept {
             arena.mem.barrier_after_cas(Barrier::Gate);
             arena.timers().arm_for(slot, arena.states().get(slot));
         }
-        true
+        is_kept
     }
 
     /// Frees all of a kept message's blocks but its result's. An import needs its content, which has its id.
-    fn shed(self, actor: &Actor, slot: u32, result: u32, progress: u64) {
+    fn shed(self, actor: &Actor, slot: u32, progress: u64) {
         let (arena, attachments, head) = (self.arena, self.arena.attachments(), self.arena.headers().get(slot));
         arena.mem.barrier(Barrier::Update);
-        if !arena.rows().is_only_reader(actor, slot) {
+        let (State::Kept { result, .. }, true) = (arena.states().get(slot), arena.rows().is_only_reader(actor, slot))
+        else {
             return;
-        }
+        };
         let content = attachments.content_blocks(slot, &head).filter(|_| !head.has(IMPORTED)).unwrap_or_default();
         let note = Some(head.counts().note).filter(|&note| note != NOTE_IN_SLOT).unwrap_or(0);
         let remarks = [note, arena.progress().attachment(slot, progress)].map(|remark| attachments.blocks(remark));

@@ -11,7 +11,7 @@ use crate::engine::parts::events::Kind;
 use crate::engine::parts::solo::Domain;
 use crate::engine::rules::Rule;
 use crate::engine::{Fault, Machine};
-use crate::format::record::Blocks;
+use crate::format::record::{Blocks, PERSISTENT};
 use crate::format::word::{Ending, Word};
 
 /// A finished message whose result is yet to be stored. The actor keeps the slot's bit until [`Finishes::leave_result`] is done.
@@ -68,6 +68,10 @@ impl<M: Machine> Finishes<'_, M> {
             let stored = self.attach_result(actor, slot, word, result);
             let (ending, detail) =
                 stored.map_or((Ending::Unstored, u32::from(actor.number()) + 1), |at| (Ending::Finished, at));
+            if stored.is_ok_and(|at| at != 0) && arena.directory().keeps_results(claim.queue()) {
+                // Otherwise the disk could get the end without the result. A failure is recorded in the store.
+                _ = arena.disk().sync_if(arena.headers().get(slot).has(PERSISTENT), actor.number(), Rule::SyncResult);
+            }
             event = event.or_else(|| arena.events().begin(Kind::Finish, claim.queue(), slot, 0));
             if arena.slots().end_exactly(slot, word, ending, detail).is_ok() {
                 if word.is_pinned() {

@@ -4,8 +4,26 @@ use crate::engine::parts::actor::Actor;
 use crate::engine::parts::cursors::Cursor;
 use crate::engine::rules::Rule;
 use crate::engine::{Fault, Machine};
-use crate::format::record::PERSISTENT;
+use crate::format::record::{DEDUPED, PERSISTENT};
 use crate::format::word::{Count, Ending, Move, State, Tally, Verb, Word};
+
+/// The most removals that wait for one sync with their slots.
+const MOST_HELD: usize = 1024;
+
+/// Removals that are not yet on the disk.
+#[derive(Debug, Default)]
+pub struct Removals {
+    unsynced: bool,
+    /// The slots of those with a de-duplication key. Until the sync, only their words show that the messages existed.
+    held: Vec<u32>,
+}
+
+impl Removals {
+    /// Whether there are none.
+    pub const fn is_empty(&self) -> bool {
+        !self.unsynced
+    }
+}
 
 view! {
     /// Removing, promoting and requeueing pinned messages.
@@ -47,6 +65,34 @@ impl<M: Machine> Management<'_, M> {
         let removed = self.end(actor, slot, Ending::Removed, wanted);
         *unsynced |= removed && self.arena.headers().get(slot).has(PERSISTENT);
         removed
+    }
+
+    /// The same, as one of many. [`Management::complete`] must follow.
+    pub fn remove_among(
+        self,
+        actor: &mut Actor,
+        slot: u32,
+        wanted: impl Fn(State) -> bool,
+        removals: &mut Removals,
+    ) -> bool {
+        let (removed, head) =
+            (self.remove(actor, slot, wanted, &mut removals.unsynced), self.arena.headers().get(slot));
+        if removed && head.has(PERSISTENT) && head.has(DEDUPED) && self.arena.obeys(Rule::HoldRemoved) {
+            self.arena.rows().enter(actor, slot);
+            removals.held.push(slot);
+        }
+        if removals.held.len() == MOST_HELD {
+            // A failure is recorded in the store, so the last sync meets it.
+            _ = self.complete(actor, removals);
+        }
+        removed
+    }
+
+    /// Makes those removals last through a power cut.
+    pub fn complete(self, actor: &mut Actor, removals: &mut Removals) -> Result<(), Fault> {
+        let synced = self.sync_removals(actor.number(), removals.unsynced);
+        removals.held.drain(..).for_each(|slot| self.arena.slots().unpin(actor, slot));
+        synced
     }
 
     /// Drops the next ready message of a cursor in [that order](crate::engine::parts::parked::Order::Dropping), if there is one.

@@ -21,4 +21,5 @@ pub mod manage;
 pub mod take;
 
 pub mod commit;
+pub mod dropping;
 pub mod queues;

@@ -109,10 +109,14 @@ impl<M: Machine> Moves<'_, M> {
     /// has the slot's bit, should pass it.
     #[inline]
     pub(super) fn set_behind(self, actor: &Actor, slot: u32, waiting: Word) -> bool {
-        let (arena, groups) = (self.arena, self.arena.groups());
-        let must_wait =
-            arena.states().word(slot) == waiting.pinned() && groups.must_wait(slot) && arena.obeys(Rule::HeedTurn);
+        let (arena, groups, word) = (self.arena, self.arena.groups(), self.arena.states().word(slot));
+        if word != waiting.pinned() {
+            // One that is pinned could come back to that word, still without its turn.
+            return word.is_pinned();
+        }
+        let must_wait = groups.must_wait(slot) && arena.obeys(Rule::HeedTurn);
         if must_wait && arena.states().set_behind(slot, waiting.pinned()) {
+            arena.totals().count_behind(Place::decode(word.0).queue);
             arena.mem.barrier_after_cas(Barrier::Turn);
             self.call(actor, Called(Some(slot).filter(|_| !groups.must_wait(slot) && arena.obeys(Rule::RecheckTurn))));
         }

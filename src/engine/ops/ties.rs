@@ -18,6 +18,8 @@ pub struct Tying {
     pub dedup: Option<u128>,
     /// The id that it is imported with. Such a message is never taken for a duplicate.
     pub import: Option<u128>,
+    /// For an import: the queue that is to know its key, or that none is to, if it is not its own.
+    pub known_in: Option<Option<QueueId>>,
 }
 
 /// The id of the message that already has a key.
@@ -56,8 +58,12 @@ impl<M: Machine> Ties<'_, M> {
             self.arena.records().set(record.in_phase(Phase::Idle));
         }
         if let Some(digest) = tying.dedup {
-            let record = self.claim(actor, identity, Some(Tie::Dedup), Key::dedup(digest, queue))?;
+            let key = Key::dedup(digest, tying.known_in.flatten().unwrap_or(queue));
+            let record = self.claim(actor, identity, Some(Tie::Dedup), key)?;
             self.arena.dedup().offer(record, tying.import.unwrap_or(identity.encode()), 0);
+            if tying.known_in == Some(None) {
+                self.arena.records().set(record.in_phase(Phase::Spare));
+            }
         }
         Ok(())
     }
@@ -84,6 +90,15 @@ impl<M: Machine> Ties<'_, M> {
         let join = || queue.into_iter().for_each(|queue| self.join(actor, slot, queue));
         if !self.arena.obeys(Rule::JoinBeforeKey) {
             return self.decide(slot, import).map(|()| join());
+        }
+        // Most duplicates so leave no record in the group.
+        let records = self.arena.records();
+        if let (Some(key), Some(Record { phase: Phase::Idle, .. })) =
+            (records.of(slot, Tie::Dedup), records.of(slot, Tie::Group))
+            && (key.phase, import, queue.is_some()) == (Phase::Offered, false, true)
+            && let Some(first) = self.arena.dedup().first(records.key(key.of))
+        {
+            return Err(Duplicate(first));
         }
         join();
         self.decide(slot, import)
@@ -127,9 +142,13 @@ impl<M: Machine> Ties<'_, M> {
         self.release_group(slot, word)
     }
 
-    /// Whether the key of a staged push is decided, so that the push stands.
-    pub fn is_decided(self, slot: u32) -> bool {
-        self.arena.records().of(slot, Tie::Dedup).is_some_and(|record| record.phase == Phase::Known)
+    /// The queue that knows the key of the message in `slot`. It may have been deleted.
+    pub fn known_in(self, slot: u32) -> Option<QueueId> {
+        let records = self.arena.records();
+        records
+            .of(slot, Tie::Dedup)
+            .filter(|record| record.phase == Phase::Known)
+            .map(|record| records.key(record.of).queue())
     }
 
     /// Reserves the record that a message which the actor holds will need in `queue`, if it has a group.

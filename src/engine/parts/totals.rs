@@ -234,6 +234,16 @@ impl<M: Machine> Totals<'_, M> {
         self.arena.mem.store_many(self.at(queue, area::ADMITTED), counts);
     }
 
+    /// Counts a message that a taker has passed, since it waits for its group.
+    pub fn count_behind(self, queue: u16) {
+        self.arena.mem.add(self.at(queue, area::BEHIND), 1, Pair::Relaxed);
+    }
+
+    /// A number that changes with each of those.
+    pub fn behind(self, queue: u16) -> u64 {
+        self.arena.mem.load(self.at(queue, area::BEHIND), Pair::Relaxed)
+    }
+
     /// How many doubts there have been.
     pub fn doubts(self) -> u64 {
         self.arena.mem.load(header::DOUBTS, Pair::Hint)

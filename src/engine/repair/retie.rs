@@ -130,7 +130,9 @@ impl<M: Machine> Reties<'_, M> {
                     }
                 }
                 (None, Some(ended))
-                    if record.phase == Phase::Known && !arena.dedup().has_lapsed(record, || arena.mem.wall()) =>
+                    if record.phase == Phase::Known
+                        && arena.has_slot(record.slot)
+                        && !arena.dedup().has_lapsed(record, || arena.mem.wall()) =>
                 {
                     arena.dedup().restore(record, ended);
                     keys.push((Reverse(ended), record.of.number));
