@@ -105,8 +105,9 @@ impl Resize {
         )))
     }
 
-    /// Grows the store to those of the sizes that are larger than its own. All of them are checked first.
-    pub(crate) fn apply(&self, arena: &Arena<Mapped>, actor: u16) -> Result<()> {
+    /// Refuses a size that is out of range. Gives the capacity and the words of file that the store would have, and
+    /// whether it would grow.
+    pub(crate) fn plan(&self, arena: &Arena<Mapped>) -> Result<(u32, usize, bool)> {
         let (regions, targets, fail) = (arena.regions(), self.targets(arena), |why| failure(arena, why));
         if let Some(bytes) = self.heap
             && let Err(Unadded::Invalid(why)) = regions.plan(&[(Dimension::Blocks, arena.geo.blocks_for(bytes) as u64)])
@@ -121,8 +122,15 @@ impl Resize {
         {
             return Err(Error::Invalid(format!("max_size is {most} bytes, and the store takes {bytes} already")));
         }
+        Ok((last.capacity(), words, grows))
+    }
+
+    /// Grows the store to those of the sizes that are larger than its own. All of them are checked first.
+    pub(crate) fn apply(&self, arena: &Arena<Mapped>, actor: u16) -> Result<()> {
+        let (regions, targets, fail) = (arena.regions(), self.targets(arena), |why| failure(arena, why));
+        let (capacity, words, grows) = self.plan(arena)?;
         if grows {
-            if last.capacity() != arena.now().capacity() {
+            if capacity != arena.now().capacity() {
                 arena.slots().scrub_rest();
             }
             // Room for all of it comes first, so that a full filesystem changes no size.

@@ -209,6 +209,13 @@ impl Store {
         shared.warm()
     }
 
+    /// Refuses the sizes that [`resize`](Store::resize) would on any filesystem, and changes nothing. It works on a read-only store.
+    pub fn check_resize(&self, sizes: Resize) -> Result<()> {
+        let arena = self.shared().arena()?;
+        sizes.refuse_shrinking(arena)?;
+        sizes.plan(arena).map(drop)
+    }
+
     /// The file's permissions now, such as `0o600`.
     pub fn mode(&self) -> Result<u32> {
         let stat = self.shared().arena.mem.file().file.metadata().map_err(Error::io("inspect", self.path()))?;
