@@ -17,7 +17,7 @@ const PATIENCE: Duration = Duration::from_secs(3);
 pub(super) enum Outlook {
     /// Messages of the pipeline that are on their way out, and may need the reserve.
     Draining,
-    /// Messages of other queues in the store.
+    /// Messages of other queues in the store, or results that are kept for a time.
     Crowded,
     /// Only dead letters and the messages of stalled stages, for this long now.
     Jammed(Duration),
@@ -91,7 +91,8 @@ impl Jam {
             }
         }
         let (all, spare) = (queue.store().stats()?, queue.shared().arena.now().sizes().spare_slots as usize);
-        if live(all) > stuck && stuck + all.dead + outputs <= queue.store().capacity() + spare {
+        let will_lapse = all.results != 0 && queue.store().queues()?.iter().any(|queue| queue.keep_results().is_some());
+        if (live(all) > stuck || will_lapse) && stuck + all.dead + outputs <= queue.store().capacity() + spare {
             stalls.jammed = None;
             return Ok(Outlook::Crowded);
         }

@@ -159,14 +159,15 @@ impl Job<'_> {
         Ok(())
     }
 
-    /// Stages a result for the message's [tickets](crate::Ticket), which they get if it is finished here.
+    /// Stages a result. If the message is finished here, its [tickets](crate::Ticket) get that, and so does its queue if it
+    /// [keeps results](crate::QueueOptions::keep_results).
     pub fn set_result(&mut self, result: impl Into<Vec<u8>>) {
         let result = result.into();
         self.staged.bytes += result.len();
         self.staged.transaction.set_result(result);
     }
 
-    /// Whether a ticket waits for its result. Someone who is browsing it at this moment counts too.
+    /// Whether a ticket waits for its result, or its queue keeps results. Someone who is browsing it at this moment counts too.
     pub fn is_awaited(&self) -> bool {
         self.delivery.is_awaited()
     }
@@ -174,6 +175,12 @@ impl Job<'_> {
     /// Says that the work goes on, which renews the lease.
     pub fn progress(&self) -> Result<()> {
         self.delivery.progress()
+    }
+
+    /// Like [`progress`](Self::progress), with a short text for listings. It is not staged, but shows at once. See
+    /// [`Delivery::progress_with`].
+    pub fn progress_with(&self, text: impl AsRef<str>) -> Result<()> {
+        self.delivery.progress_with(text)
     }
 }
 

@@ -181,6 +181,19 @@ fn a_step_for_whose_outputs_nothing_can_make_room_stops_the_pipeline_with_the_ca
 }
 
 #[test]
+fn a_step_waits_for_kept_results_to_make_room() {
+    let (_dir, store) = store_with(Store::options().capacity(256).heap(1 << 20));
+    // That is longer than a jam is borne.
+    let keeping = quoit::QueueOptions::new().keep_results(std::time::Duration::from_millis(5500));
+    let (ended, input) = (store.create_queue_with("ended", keeping).unwrap(), store.create_queue("first").unwrap());
+    push_all(&input, ["job"]);
+    let consumer = ended.consumer("worker").unwrap();
+    (0..fill(&ended, 1)).for_each(|_| consumer.take().unwrap().finish().unwrap());
+    run_until_empty(Pipeline::new().processor(spreader("first", "out", 200, 1, &Arc::default())).queue("out"), &store);
+    assert_eq!(store.queue("out").unwrap().ready().unwrap(), 200);
+}
+
+#[test]
 fn an_exhausted_message_waits_for_its_next_queue_and_does_not_run_again() {
     let (_dir, store) = store_with(Store::options().capacity(64));
     let input = store.create_queue_with("in", quoit::QueueOptions::new().max_attempts(1)).unwrap();

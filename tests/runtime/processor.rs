@@ -2,8 +2,8 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use quoit::{
-    DeadReason, Failure, Job, Message, Outcome, Pinning, Pipeline, Processor, QueueOptions, Snapshot, State, Store,
-    Value, Verdict,
+    DeadReason, Failure, Job, Message, Outcome, Pinning, Pipeline, Processor, QueueOptions, Snapshot, Standing, State,
+    Store, Value, Verdict,
 };
 
 use crate::support::*;
@@ -227,4 +227,18 @@ fn mistakes_are_refused_at_start_with_the_store_untouched() {
         assert!(error.contains(cause), "{error}");
         assert!(store.queues().unwrap().is_empty());
     }
+}
+
+#[test]
+fn a_steps_progress_shows_at_once_and_its_result_is_kept() {
+    let (_dir, store) = store();
+    let queue = store.create_queue_with("in", QueueOptions::new().keep_results(Duration::from_secs(3600))).unwrap();
+    let id = queue.producer().unwrap().push("input").unwrap();
+    let reporter = Processor::new("in").step(|job| {
+        job.progress_with("half")?;
+        job.set_result(format!("{:?}", job.queue().store().standing(job.id())?));
+        Ok(Verdict::Finish)
+    });
+    run_until_empty(Pipeline::new().processor(reporter), &store);
+    assert_eq!(store.standing(id).unwrap(), Standing::Ended(Outcome::Finished(br#"Running(Some("half"))"#.into())));
 }
