@@ -2,6 +2,7 @@
 
 mod access;
 mod faults;
+mod groups;
 mod life;
 mod manual;
 #[path = "../cli/page.rs"]

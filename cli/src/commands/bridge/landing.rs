@@ -14,7 +14,7 @@ use crate::terminal::warn;
 
 /// What became of an arrival.
 pub enum Landed {
-    /// It is in the queue.
+    /// It is in the queue. Or it is a duplicate, and this ticket is for the first message.
     Queued(Ticket),
     /// It is a dead letter, not yet synced.
     Dead,
@@ -31,7 +31,7 @@ pub struct Landing {
 
 impl Landing {
     pub fn new(queue: &Queue) -> Result<Self> {
-        let can = Abilities { priorities: !queue.is_fifo(), persistence: queue.store().is_durable() };
+        let can = Abilities { priorities: !queue.is_fifo(), persistence: queue.store().is_durable(), dedup: true };
         Ok(Self { producer: queue.producer()?, can })
     }
 
@@ -42,7 +42,8 @@ impl Landing {
     pub fn submit(&mut self, arrival: &Arrival) -> Result<Landed> {
         match Self::read(arrival, self.can).map(|message| self.producer.try_submit(message)) {
             Ok(Ok(ticket)) => Ok(Landed::Queued(ticket)),
-            Ok(Err(Error::Full | Error::Closed { .. })) => Ok(Landed::Full),
+            // A time-out means that it is the duplicate of a message which a paused process is pushing or ending.
+            Ok(Err(Error::Full | Error::Closed { .. } | Error::TimedOut)) => Ok(Landed::Full),
             Ok(Err(Error::Expired { .. })) => Ok(Landed::Expired),
             Ok(Err(error @ (Error::TooLarge { .. } | Error::Invalid(_)))) => self.bury(arrival, &error.to_string()),
             Ok(Err(error)) => Err(error.into()),
@@ -68,7 +69,8 @@ impl Landing {
         let path = self.keep(arrival).with_context(|| format!("cannot keep a message that does not fit ({fault})"))?;
         let reason = format!("the message is kept in {path:?}, because {fault}");
         let whole = Message::new(&arrival.message.payload);
-        let headers = wire::message(&[], arrival.message.headers.as_ref(), self.can).ok();
+        // A letter without the body must not stand for the message, nor be dropped as a duplicate.
+        let headers = wire::message(&[], arrival.message.headers.as_ref(), Abilities { dedup: false, ..self.can }).ok();
         for letter in [Some(whole), headers, Some(Message::new(""))].into_iter().flatten() {
             match self.producer.try_push(letter.dead(DeadReason::Rejected, Some(&reason))) {
                 Ok(id) => {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use async_nats::Subject;
 use bytes::Bytes;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use futures_util::{FutureExt, StreamExt};
 use quoit::{Error, Filter, Outcome, Queue, State, Stats, Ticket, WhenFull};
 use tokio::time::sleep;
@@ -353,10 +353,11 @@ impl Receiver<'_> {
         if self.puller.is_asking() || !self.waiting.is_empty() || bytes == 0 || self.acks.owed() > 2 * ahead {
             return Ok(());
         }
+        // This leaves out those that an idle worker has passed since they wait for their turn, so they keep no other group out.
         let ready = self.queue.estimate()?;
         let (wanted, taken) = match ack {
             Ack::Finished => (ahead.min(RESERVE + self.pace), self.held.len() + self.inherited.len()),
-            Ack::Stored => (ahead, ready),
+            Ack::Stored => (ahead, self.queue.ready()?),
         };
         let ready = ready.min(taken);
         let room = wanted.saturating_sub(ready).min(ahead.saturating_sub(taken));
@@ -381,18 +382,26 @@ impl Receiver<'_> {
 
     /// Takes out of the queue what no worker has begun, for the other hosts.
     fn withdraw(&mut self) -> Result<()> {
-        self.give_back_waiting();
         // A message whose consumer is gone may have no other copy.
         let returnable = self.held.iter().filter(|(_, held)| held.reply.is_some());
         let mut marks: Vec<_> = returnable.map(|(mark, held)| (*mark, held.ticket.id())).collect();
         // Workers take from the other end.
         marks.sort_unstable_by_key(|(mark, _)| std::cmp::Reverse(mark.sequence));
+        let (mut withdrawn, mut staying_groups) = (Vec::new(), HashSet::default());
         for (mark, id) in marks {
-            let unbegun = self.queue.get(id)?.is_some_and(|copy| matches!(copy.state(), State::Ready | State::Delayed));
-            if unbegun && self.queue.remove(id)? {
-                self.settle(mark, Verdict::Returned);
+            let Some(copy) = self.queue.get(id)? else { continue };
+            // The queue would remember the key, and drop the message as a duplicate if it came back. And a message must not leave
+            // while a later one of its group stays.
+            let stays = copy.dedup().is_some() || copy.group().is_some_and(|group| staying_groups.contains(group));
+            if stays {
+                staying_groups.extend(copy.group().map(String::from));
+            } else if matches!(copy.state(), State::Ready | State::Delayed) && self.queue.remove(id)? {
+                withdrawn.push(mark);
             }
         }
+        // JetStream delivers them again in the order in which it gets them back.
+        withdrawn.into_iter().rev().for_each(|mark| self.settle(mark, Verdict::Returned));
+        self.give_back_waiting();
         Ok(())
     }
 }

@@ -13,6 +13,8 @@ const BORN: &str = "Quoit-Born";
 const HOST: &str = "Quoit-Host";
 const PRIORITY: &str = "Quoit-Priority";
 const KEY: &str = "Quoit-Key";
+const GROUP: &str = "Quoit-Group";
+const DEDUP: &str = "Quoit-Dedup";
 const CORRELATION_ID: &str = "Quoit-Correlation-Id";
 const TRACE_ID: &str = "Quoit-Trace-Id";
 const EXPIRES: &str = "Quoit-Expires";
@@ -50,6 +52,8 @@ pub fn headers(message: &Envelope<'_>, id: &str) -> (HeaderMap, usize) {
     add(HOST, Some(escape(message.born_host())));
     add(PRIORITY, (message.priority() != DEFAULT_PRIORITY).then(|| message.priority().to_string()));
     add(KEY, message.key().map(escape));
+    add(GROUP, message.group().map(escape));
+    add(DEDUP, message.dedup().map(escape));
     add(CORRELATION_ID, message.correlation_id().map(escape));
     add(TRACE_ID, message.trace_id().map(escape));
     add(EXPIRES, message.expires_at().map(|end| end.to_string()));
@@ -72,6 +76,7 @@ pub fn headers(message: &Envelope<'_>, id: &str) -> (HeaderMap, usize) {
 pub struct Abilities {
     pub priorities: bool,
     pub persistence: bool,
+    pub dedup: bool,
 }
 
 fn property(text: &str) -> Option<(Cow<'_, str>, Value)> {
@@ -94,6 +99,8 @@ fn apply<'a>(message: Message<'a>, name: &str, value: &str, can: Abilities) -> O
         HOST => message.born_host(unescape(value)?),
         PRIORITY if can.priorities => message.priority(value.parse().unwrap_or(0)),
         KEY => message.key(unescape(value)?),
+        GROUP => message.group(unescape(value).filter(|group| !group.is_empty())?),
+        DEDUP if can.dedup => message.dedup(unescape(value).filter(|key| !key.is_empty())?),
         CORRELATION_ID => message.correlation_id(unescape(value)?),
         TRACE_ID => message.trace_id(unescape(value)?),
         EXPIRES => message.expires_at(value.parse().ok().filter(|end| !UNIX_SECONDS.contains(end))?),
