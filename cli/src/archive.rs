@@ -1,8 +1,11 @@
-//! The lines of a dump that are not messages. A dump is a store, its queues, the messages, and an end.
+//! The lines of a dump that are not messages. A dump is a store, its queues, the messages, what is remembered of those
+//! that have ended, and an end.
 
-use quoit::{Queue, Store};
+use anyhow::{Context, Result};
+use quoit::{Memory, Queue, Remembered, Standing, Store};
 use serde::{Deserialize, Serialize};
 
+use crate::json::Answer;
 use crate::settings::Settings;
 
 /// The version of the dump's form.
@@ -18,10 +21,11 @@ pub enum Frame {
         capacity: usize,
         slot_size: usize,
         heap: usize,
-        /// Older dumps lack this, the first capacity, the maximum size and the mode.
+        /// Older dumps lack this, the first capacity, the maximum size, the keys and the mode.
         peers: Option<usize>,
         first_capacity: Option<usize>,
         max_size: Option<u64>,
+        keys: Option<usize>,
         /// The file's permissions, in octal.
         mode: Option<String>,
         messages: u64,
@@ -31,8 +35,45 @@ pub enum Frame {
         #[serde(flatten)]
         settings: Settings,
     },
+    KnownKey(KnownKey),
+    Outcome(KeptOutcome),
     /// Without this, the dump was cut short.
-    End { messages: u64 },
+    End {
+        messages: u64,
+    },
+}
+
+/// The de-duplication key of a message that has ended.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct KnownKey {
+    queue: String,
+    id: String,
+    ended_at: u64,
+    /// In hex. The key itself is not kept.
+    digest: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct KeptOutcome {
+    queue: String,
+    ended_at: u64,
+    #[serde(flatten)]
+    answer: Answer,
+}
+
+impl KnownKey {
+    pub fn memory(self) -> Result<Memory> {
+        let digest = u128::from_str_radix(&self.digest, 16).ok().context("\"digest\" must be 32 hex digits")?;
+        let what = Remembered::Key(digest.to_be_bytes());
+        Ok(Memory { queue: self.queue, id: self.id.parse()?, ended_at: self.ended_at, what })
+    }
+}
+
+impl KeptOutcome {
+    pub fn memory(self) -> Result<Memory> {
+        let what = Remembered::Outcome(self.answer.outcome()?);
+        Ok(Memory { queue: self.queue, id: self.answer.id.parse()?, ended_at: self.ended_at, what })
+    }
 }
 
 impl Frame {
@@ -45,6 +86,7 @@ impl Frame {
             peers: Some(store.peers()),
             first_capacity: Some(store.first_capacity()),
             max_size: store.max_size(),
+            keys: Some(store.keys()),
             mode: Some(format!("{:04o}", store.mode()?)),
             messages,
         })
@@ -56,8 +98,23 @@ impl Frame {
         Self::Queue { name: queue.name().into(), settings: Settings { transient, ..Settings::of(queue) } }
     }
 
+    pub fn of_memory(Memory { queue, id, ended_at, what }: Memory) -> Option<Self> {
+        match what {
+            Remembered::Key(digest) => {
+                let digest = format!("{:032x}", u128::from_be_bytes(digest));
+                Some(Self::KnownKey(KnownKey { queue, id: id.to_string(), ended_at, digest }))
+            }
+            Remembered::Outcome(outcome) => {
+                Some(Self::Outcome(KeptOutcome { queue, ended_at, answer: Answer::of(id, &Standing::Ended(outcome)) }))
+            }
+            _ => None,
+        }
+    }
+
     /// Whether `line` is meant as a frame, by the name of its first field.
     pub fn starts(line: &[u8]) -> bool {
-        line.splitn(3, |&byte| byte == b'"').nth(1).is_some_and(|name| matches!(name, b"store" | b"queue" | b"end"))
+        line.splitn(3, |&byte| byte == b'"')
+            .nth(1)
+            .is_some_and(|name| matches!(name, b"store" | b"queue" | b"known_key" | b"outcome" | b"end"))
     }
 }

@@ -13,11 +13,15 @@ use crate::terminal::{self, escape};
 pub enum Status {
     Error = 1,
     Usage = 2,
-    /// There was nothing to take.
+    /// There was nothing to take, or there is no result yet.
     Empty = 3,
     Full = 4,
     /// The file is not a store, or is damaged.
     Damaged = 5,
+    /// The message is a dead letter, or has ended without a result.
+    NoResult = 6,
+    /// The store never had the message, or has forgotten it.
+    Unknown = 7,
 }
 
 impl Status {

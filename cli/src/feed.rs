@@ -9,8 +9,22 @@ use crate::exit::Status;
 use crate::terminal::warn;
 use crate::units::show_duration;
 
-/// A message, and the number of the line or argument that it came from.
-pub type Numbered = (u64, Message<'static>);
+/// A message to push.
+#[derive(Debug)]
+pub struct Numbered {
+    /// Of the line or argument that it came from.
+    pub number: u64,
+    pub message: Message<'static>,
+    pub has_dedup: bool,
+}
+
+/// The answer to a push.
+#[derive(Clone, Copy, Debug)]
+pub struct Pushed {
+    /// For a duplicate, the first message's.
+    pub id: Id,
+    pub duplicate: bool,
+}
 
 /// A producer that waits for room only so long.
 #[derive(Debug)]
@@ -21,24 +35,33 @@ pub struct Feed {
 }
 
 impl Feed {
-    /// Pushes a start of `batch` that is not empty, with one sync, and appends the ids. It waits only if the first
+    /// Pushes a start of `batch` that is not empty, with one sync, and appends the answers. It waits only if the first
     /// message has no room, so the caller can report ids before any wait.
-    pub fn push_some(&mut self, batch: &[Numbered], ids: &mut Vec<Id>) -> Result<()> {
-        let before = ids.len();
-        match self.producer.try_push_batch(batch.iter().map(|numbered| numbered.1.clone()), ids) {
-            Err(Error::Full) if ids.len() == before => {
-                let message = &batch[0].1;
-                ids.push(self.patiently(|producer, timeout| producer.push_timeout(message.clone(), timeout))?);
+    pub fn push_some(&mut self, batch: &[Numbered], answers: &mut Vec<Pushed>) -> Result<()> {
+        let (before, mut ids) = (answers.len(), Vec::new());
+        let pushed = self.producer.try_push_batch(batch.iter().map(|numbered| numbered.message.clone()), &mut ids);
+        let is_duplicate = |index: usize| self.producer.duplicates().binary_search(&index).is_ok();
+        answers.extend(ids.iter().enumerate().map(|(index, &id)| Pushed { id, duplicate: is_duplicate(index) }));
+        match pushed {
+            Err(Error::Full) if ids.is_empty() => {
+                let id =
+                    self.patiently(|producer, timeout| producer.push_timeout(batch[0].message.clone(), timeout))?;
+                answers.push(Pushed { id, duplicate: self.was_duplicate(&batch[0]) });
             }
             Ok(()) | Err(Error::Full) => {}
             Err(error @ (Error::SyncFailed { .. } | Error::Replaced { .. })) => {
                 // They may be delivered, but an id would promise that they are kept.
-                ids.truncate(before);
+                answers.truncate(before);
                 return Err(error.into());
             }
             Err(error) => return Err(error.into()),
         }
         Ok(())
+    }
+
+    /// Whether `latest`, which has just been pushed or submitted alone, added nothing.
+    pub fn was_duplicate(&self, latest: &Numbered) -> bool {
+        latest.has_dedup && self.producer.was_duplicate()
     }
 
     /// Runs `push` with the time-out. If that passes, the error says what is full.

@@ -35,7 +35,8 @@ Example:
   quoit push /dev/shm/jobs.quoit hello
   quoit take /dev/shm/jobs.quoit
 
-Exit status: 0 done, 1 error, 2 usage, 3 nothing to take, 4 full, 5 not a store or damaged.";
+Exit status: 0 done, 1 error, 2 usage, 3 nothing to take, 4 full, 5 not a store or damaged.
+From `result`: 3 not yet, 6 dead or ended without a result, 7 unknown.";
 
 fn main() -> ExitCode {
     match Cli::try_parse() {

@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::units::{self, OrNone, or_none};
 
+/// The de-duplication window that a queue has unless it is set.
+const USUAL_WINDOW_MS: u64 = 300_000;
+
 // To flatten into a command's arguments. A flag that is not given changes nothing, and is not compared.
 #[derive(Debug, clap::Args)]
 pub struct Flags {
@@ -36,6 +39,18 @@ pub struct Flags {
     /// How long a dead letter stays [at first: forever]
     #[arg(long, value_name = "D|forever", value_parser = time)]
     keep_dead: Option<OrNone<Duration>>,
+    /// Each priority that has work gets a share of the takes: twice that of the one below
+    #[arg(long)]
+    fair: bool,
+    /// A priority waits for as long as a higher one has work [at first: this]
+    #[arg(long, conflicts_with = "fair")]
+    strict: bool,
+    /// How long a de-duplication key is remembered after its message has ended [at first: 5m]
+    #[arg(long, value_name = "D", value_parser = units::duration)]
+    dedup_window: Option<Duration>,
+    /// How long `result` can tell how a message ended. Each outcome takes the room of a message [at first: none]
+    #[arg(long, value_name = "D|none", value_parser = stay)]
+    keep_results: Option<OrNone<Duration>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
@@ -61,6 +76,11 @@ fn time(text: &str) -> Result<OrNone<Duration>, String> {
     or_none(text, units::duration)
 }
 
+fn stay(text: &str) -> Result<OrNone<Duration>, String> {
+    // Here `forever` and `unlimited` would say the opposite of what they do.
+    (text != "none").then(|| units::duration(text)).transpose().map(OrNone)
+}
+
 fn attempts(text: &str) -> Result<OrNone<u32>, &'static str> {
     or_none(text, str::parse).map_err(|_| "expected a number, or `unlimited`")
 }
@@ -82,6 +102,9 @@ impl Flags {
         options = self.limit.iter().fold(options, |options, limit| options.limit(limit.0));
         options = self.when_full.map(WhenFull::from).into_iter().fold(options, QueueOptions::when_full);
         options = self.keep_dead.iter().fold(options, |options, stay| options.keep_dead(stay.0));
+        options = (self.fair || self.strict).then_some(self.fair).into_iter().fold(options, QueueOptions::fair);
+        options = self.dedup_window.into_iter().fold(options, QueueOptions::dedup_window);
+        options = self.keep_results.iter().fold(options, |options, stay| options.keep_results(stay.0));
         if self.transient || self.persistent { options.transient(self.transient) } else { options }
     }
 }
@@ -102,6 +125,10 @@ pub struct Settings {
     pub keep_dead_ms: Option<u64>,
     #[serde(default)]
     pub closed: bool,
+    #[serde(default)]
+    pub fair: bool,
+    pub dedup_window_ms: Option<u64>,
+    pub keep_results_ms: Option<u64>,
 }
 
 impl Settings {
@@ -117,6 +144,9 @@ impl Settings {
             when_full: if queue.when_full() == WhenFull::DropOldest { Overflow::DropOldest } else { Overflow::Wait },
             keep_dead_ms: queue.keep_dead().map(millis),
             closed: queue.is_closed(),
+            fair: queue.is_fair(),
+            dedup_window_ms: Some(millis(queue.dedup_window())),
+            keep_results_ms: queue.keep_results().map(millis),
         }
     }
 
@@ -130,11 +160,16 @@ impl Settings {
             .retry(retry)
             .limit(self.limit)
             .when_full(self.when_full.into())
-            .keep_dead(self.keep_dead_ms.map(Duration::from_millis));
+            .keep_dead(self.keep_dead_ms.map(Duration::from_millis))
+            .fair(self.fair)
+            .keep_results(self.keep_results_ms.map(Duration::from_millis));
+        let options =
+            self.dedup_window_ms.map(Duration::from_millis).into_iter().fold(options, QueueOptions::dedup_window);
         Ok(if self.transient { options.transient(true) } else { options })
     }
 
-    /// In the words of the flags. Of those that are off or unlimited, only `max-attempts` is named.
+    /// In the words of the flags. Of those that are off or unlimited, only `max-attempts` is named, and so is only an
+    /// unusual `dedup-window`.
     pub fn describe(&self) -> String {
         let time = |millis: u64| humantime::format_duration(Duration::from_millis(millis));
         let parts = [
@@ -142,11 +177,16 @@ impl Settings {
             self.limit.map(|limit| format!("limit {limit}")),
             (self.when_full == Overflow::DropOldest).then(|| "drop-oldest".into()),
             self.fifo.then(|| "fifo".into()),
+            self.fair.then(|| "fair".into()),
             Some(if self.transient { "transient" } else { "persistent" }.into()),
             self.lease_ms.map(|lease| format!("lease {}", time(lease))),
             Some(format!("max-attempts {}", self.max_attempts.map_or("unlimited".into(), |limit| limit.to_string()))),
             self.retry.as_ref().map(|schedule| format!("retry {schedule}")),
             self.keep_dead_ms.map(|stay| format!("keep-dead {}", time(stay))),
+            self.dedup_window_ms
+                .filter(|&window| window != USUAL_WINDOW_MS)
+                .map(|window| format!("dedup-window {}", time(window))),
+            self.keep_results_ms.map(|stay| format!("keep-results {}", time(stay))),
         ];
         parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
     }

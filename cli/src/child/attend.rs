@@ -67,6 +67,10 @@ impl Attendant<'_> {
         if has_room {
             self.output.read_err();
         }
+        if let Some(text) = self.output.remarks.progress.take() {
+            // A full heap costs only the text, and the next renewal notices a loss.
+            _ = self.job.progress_with(text);
+        }
         if self.succeeded.is_none() {
             self.succeeded = self.group.has_succeeded()?;
             self.exit.take_if(|_| self.succeeded.is_some());

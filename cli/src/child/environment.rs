@@ -27,6 +27,8 @@ pub fn describe(command: &mut Command, job: &Job<'_>) {
         ("QUOIT_QUEUE_TIMESTAMP", Some(job.queue_timestamp().to_string())),
         ("QUOIT_EXPIRES_AT", job.expires_at().map(|end| end.to_string())),
         ("QUOIT_KEY", job.key().map(String::from)),
+        ("QUOIT_GROUP", job.group().map(String::from)),
+        ("QUOIT_DEDUP", job.dedup().map(String::from)),
         ("QUOIT_CORRELATION_ID", job.correlation_id().map(String::from)),
         ("QUOIT_TRACE_ID", job.trace_id().map(String::from)),
         ("QUOIT_NOTE", job.note().map(String::from)),

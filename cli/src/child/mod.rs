@@ -8,6 +8,7 @@ mod lease;
 mod output;
 mod print;
 mod relay;
+mod remarks;
 mod serve;
 mod state;
 
@@ -111,7 +112,7 @@ impl Program {
     }
 
     fn judge(&self, job: &Job<'_>, Ended { status, cut, held_open, took, output }: Ended) -> Run {
-        let (complaint, output) = (output.complaint(), output.finish());
+        let (complaint, output) = (output.remarks.complaint(), output.finish());
         let explain = |what: String| if complaint.is_empty() { what } else { format!("{what}: {complaint}") };
         let (code, reason) = match (cut, status.code()) {
             (Some(Cut::TimeLimit(limit)), _) => {

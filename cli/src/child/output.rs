@@ -10,9 +10,8 @@ use rustix::io::{Errno, ioctl_fionbio};
 
 use super::descriptors::Spare;
 use super::relay::ERRORS;
+use super::remarks::Remarks;
 
-/// Bytes kept from the end of standard error. They fit in a note even if each must be replaced by three.
-const COMPLAINT: usize = 1024;
 const CHUNK: usize = 64 << 10;
 /// The most that an unprivileged process can make a pipe hold.
 const LARGEST_PIPE: usize = 1 << 20;
@@ -27,7 +26,7 @@ pub struct Output {
     /// The start of its standard output, and the length of all of it.
     kept: Vec<u8>,
     len: u64,
-    complaint: Vec<u8>,
+    pub remarks: Remarks,
 }
 
 /// What is in `pipe` now. At its end, it is closed.
@@ -45,7 +44,7 @@ impl Output {
     pub fn of(child: &mut Child, limit: usize) -> io::Result<Self> {
         let (out, err) = (child.stdout.take().map(OwnedFd::from), child.stderr.take().map(OwnedFd::from));
         out.iter().chain(&err).try_for_each(|pipe| ioctl_fionbio(pipe, true))?;
-        Ok(Self { out, err, buffer: vec![0; CHUNK], limit, kept: Vec::new(), len: 0, complaint: Vec::new() })
+        Ok(Self { out, err, buffer: vec![0; CHUNK], limit, kept: Vec::new(), len: 0, remarks: Remarks::default() })
     }
 
     /// Reads some standard output, and says whether there was any.
@@ -61,8 +60,7 @@ impl Output {
         let bytes = read(&mut self.err, &mut self.buffer);
         if !bytes.is_empty() {
             ERRORS.send(bytes.into());
-            self.complaint.extend_from_slice(bytes);
-            self.complaint.drain(..self.complaint.len().saturating_sub(COMPLAINT));
+            self.remarks.hear(bytes);
         }
         !bytes.is_empty()
     }
@@ -74,13 +72,6 @@ impl Output {
                 break;
             }
         }
-    }
-
-    /// The end of its standard error.
-    pub fn complaint(&self) -> String {
-        // The cut may have fallen inside a character.
-        let start = self.complaint.iter().take(3).take_while(|&byte| byte & 0xc0 == 0x80).count();
-        String::from_utf8_lossy(&self.complaint[start..]).trim().into()
     }
 
     /// Gives its standard output, unless there was too much. If a daemon still holds its standard error,

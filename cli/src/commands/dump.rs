@@ -9,7 +9,7 @@ use quoit::{Error, Store};
 
 use crate::archive::Frame;
 use crate::json::{Record, write_line};
-use crate::output;
+use crate::output::{self, Output};
 use crate::target::open_to_read;
 use crate::terminal::{Progress, count, note, warn};
 
@@ -38,15 +38,21 @@ pub fn run(args: Args) -> Result<()> {
     write_line(out, &Frame::of_store(&store, total)?)?;
     queues.iter().try_for_each(|queue| write_line(out, &Frame::of_queue(queue)))?;
     let mut declared: HashSet<String> = queues.iter().map(|queue| queue.name().into()).collect();
-    let (mut progress, mut messages) = (Progress::new("dumping"), 0);
-    for message in found.by_ref() {
-        // It may have been forwarded to a queue that was made just now, and may be gone again.
-        if !declared.contains(message.destination()) {
-            match store.queue(message.destination()) {
-                Err(Error::NoSuchQueue { .. }) => continue,
+    // A message may have been forwarded to a queue that was made just now, and may be gone again.
+    let mut declare = |out: &mut Output, name: &str| -> Result<bool> {
+        if !declared.contains(name) {
+            match store.queue(name) {
+                Err(Error::NoSuchQueue { .. }) => return Ok(false),
                 queue => write_line(out, &Frame::of_queue(&queue?))?,
             }
-            declared.insert(message.destination().into());
+            declared.insert(name.into());
+        }
+        Ok(true)
+    };
+    let (mut progress, mut messages) = (Progress::new("dumping"), 0);
+    for message in found.by_ref() {
+        if !declare(out, message.destination())? {
+            continue;
         }
         // A load keeps a retry's place by making it ready. With a due time it would go to the back.
         let due_at = message.due_at().filter(|_| !message.keeps_place());
@@ -54,6 +60,11 @@ pub fn run(args: Args) -> Result<()> {
         messages += 1;
         if messages % 1024 == 0 || messages == total {
             progress.show(messages, total);
+        }
+    }
+    for memory in store.memories()?.filter(|memory| args.queue.is_empty() || args.queue.contains(&memory.queue)) {
+        if declare(out, &memory.queue)? {
+            Frame::of_memory(memory).iter().try_for_each(|frame| write_line(out, frame))?;
         }
     }
     write_line(out, &Frame::End { messages })?;

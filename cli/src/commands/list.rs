@@ -57,9 +57,12 @@ fn remarks(message: &Snapshot) -> String {
     let until = |time: u64| show_duration(Duration::from_millis(time.saturating_sub(now_ms())));
     let remarks = [
         message.key().map(|key| format!("key {}", preview(key, WIDTH))),
+        message.group().map(|group| format!("group {}", preview(group, WIDTH))),
+        message.dedup().map(|key| format!("dedup {}", preview(key, WIDTH))),
         message.is_promoted().then(|| "promoted".into()),
         message.due_at().map(|due| format!("due in {}", until(due))),
         message.holder().map(|holder| format!("held by {}, pid {}", escape(&holder.name), holder.pid)),
+        message.progress().map(|text| format!("progress {}", preview(text, WIDTH))),
         Record::reason(message).map(|reason| preview(reason.trim_end(), WIDTH)),
     ];
     remarks.into_iter().flatten().map(|remark| format!("  [{remark}]")).collect()

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use quoit::{Error, Id, Message, Queue, QueueOptions, Resize, Store, WhenFull, limits};
+use quoit::{Error, Id, Memory, Message, Queue, QueueOptions, Remembered, Resize, Store, WhenFull, limits};
 
 use super::create::{self, Shape};
 use crate::archive::{Frame, VERSION};
 use crate::exit::{Status, reword};
-use crate::feed::{Feed, Numbered, check_priority};
+use crate::feed::{Feed, Numbered, Pushed, check_priority};
 use crate::input::Input;
 use crate::json::{self, Record};
 use crate::settings::Settings;
@@ -57,13 +57,16 @@ pub fn run(args: Args) -> Result<()> {
         Ok(())
     };
     let read: Result<()> = read();
-    let (line, Tally { loaded, expired, .. }) = (loader.refused.unwrap_or(lines.number()), loader.tally);
+    let (line, Tally { loaded, expired, duplicates, .. }) = (loader.refused.unwrap_or(lines.number()), loader.tally);
     let unended = loader.expected.is_some();
     loader.tally.report();
     loader.finish(read.is_ok() && !unended)?;
 
     let tally = format!("loaded {}", count(loaded as usize, "message"));
-    let resume = format!("{tally}, and none from there on; `--skip {}` loads the rest", args.skip + loaded + expired);
+    let resume = format!(
+        "{tally}, and none from there on; `--skip {}` loads the rest",
+        args.skip + loaded + expired + duplicates
+    );
     match read {
         Err(error) => Err(reword(&error, format_args!("line {line}: {error:#}; {resume}"))),
         Ok(()) if unended => bail!("the dump is cut short after line {line}: {resume}"),
@@ -80,6 +83,10 @@ pub fn run(args: Args) -> Result<()> {
 struct Tally {
     loaded: u64,
     expired: u64,
+    /// Left out, since they could not keep their ids, and their keys are known.
+    duplicates: u64,
+    /// Outcomes for a queue that keeps none.
+    unkept: u64,
     /// Loaded with a new id.
     renamed: u64,
     /// Persistent, and loaded into memory.
@@ -92,6 +99,12 @@ impl Tally {
         let messages = |number: u64| count(number as usize, "message");
         if self.expired != 0 {
             note(format_args!("skipped {} that expired", messages(self.expired)));
+        }
+        if self.duplicates != 0 {
+            warn(format_args!("skipped {} as duplicates, by their de-duplication keys", messages(self.duplicates)));
+        }
+        if self.unkept != 0 {
+            warn(format_args!("skipped {}, for lack of --keep-results", count(self.unkept as usize, "kept result")));
         }
         if self.renamed != 0 {
             warn(format_args!("{} got a new id, since the store has one with the old id", messages(self.renamed)));
@@ -159,14 +172,14 @@ impl<'a> Loader<'a> {
     fn store(&mut self) -> Result<&Store> {
         let store = match self.store.take() {
             Some(store) => store,
-            None => self.make(Shape::default(), None)?,
+            None => self.make(Shape::default(), None, None)?,
         };
         Ok(self.store.insert(store))
     }
 
     /// Makes the store with the sizes that were given, or else those of `dumped`. It starts at the capacity that the dumped
     /// store started at, or each of its queues would take more room than it did there.
-    fn make(&mut self, dumped: Shape, first_capacity: Option<usize>) -> Result<Store> {
+    fn make(&mut self, dumped: Shape, first_capacity: Option<usize>, keys: Option<usize>) -> Result<Store> {
         let (path, given) = (&self.args.store, self.args.shape);
         let shape = Shape {
             capacity: given.capacity.or(first_capacity).or(dumped.capacity),
@@ -194,6 +207,10 @@ impl<'a> Loader<'a> {
         }
         if let (None, Some(capacity)) = (given.capacity, dumped.capacity) {
             store.resize(Resize::new().capacity(capacity.max(store.capacity())))?;
+        }
+        // Under a maximum size that was given, the table grows by itself as far as that allows.
+        if let Some(keys @ 1..) = keys.filter(|_| given.max_size.is_none_or(|most| most.0.is_none())) {
+            store.resize(Resize::new().keys(keys))?;
         }
         self.may_grow = dumped.heap.is_some() && given.heap.is_none() && given.max_size.is_none();
         Ok(store)
@@ -236,7 +253,9 @@ impl<'a> Loader<'a> {
                 bail!("the dump has version {version}, and this release reads version {VERSION}")
             }
             Frame::Store { .. } if self.expected.is_some() => bail!("a dump starts before the last one has ended"),
-            Frame::Store { capacity, slot_size, heap, peers, first_capacity, max_size, mode, messages, .. } => {
+            Frame::Store {
+                capacity, slot_size, heap, peers, first_capacity, max_size, keys, mode, messages, ..
+            } => {
                 // Priority 10 can fill a store a little past its capacity.
                 let capacity = capacity.max(messages as usize);
                 let (capacity, slot_size, heap) = (Some(capacity), Some(slot_size), Some(heap));
@@ -245,12 +264,14 @@ impl<'a> Loader<'a> {
                 let (mode, max_size) = (mode.map(|mode| mode | 0o600), Some(OrNone(max_size)));
                 if self.store.is_none() {
                     let dumped = Shape { capacity, slot_size, heap, peers, max_size, mode };
-                    self.store = Some(self.make(dumped, first_capacity)?);
+                    self.store = Some(self.make(dumped, first_capacity, keys)?);
                 }
                 self.expected = Some((self.seen, messages));
             }
             Frame::Queue { .. } if self.args.queue.is_some() => {}
             Frame::Queue { name, settings } => self.queue(name, &settings)?,
+            Frame::KnownKey(key) => self.remember(&key.memory()?)?,
+            Frame::Outcome(outcome) => self.remember(&outcome.memory()?)?,
             Frame::End { messages } => {
                 let found = self.expected.take().map_or(messages, |(start, _)| self.seen - start);
                 if found != messages {
@@ -259,6 +280,53 @@ impl<'a> Loader<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Points the feed at the queue for what came from `origin`.
+    fn turn_to(&mut self, origin: Option<&str>) -> Result<()> {
+        let name = self.args.queue.as_deref().or(origin).unwrap_or(Queue::DEFAULT);
+        if self.feed.as_ref().is_none_or(|feed| feed.producer.queue().name() != name) {
+            self.flush()?;
+            self.feed = None;
+            let producer = self.store()?.create_queue(name)?.producer()?;
+            self.feed = Some(Feed { producer, timeout: Some(self.args.timeout) });
+        }
+        Ok(())
+    }
+
+    /// Has a queue remember a key or an outcome. Repeating that, as a load with `--skip` does, changes nothing.
+    fn remember(&mut self, memory: &Memory) -> Result<()> {
+        self.turn_to(Some(&memory.queue))?;
+        let Some(Feed { producer, .. }) = &mut self.feed else { return Ok(()) };
+        let queue = producer.queue().clone();
+        if matches!(memory.what, Remembered::Outcome(_)) {
+            if queue.keep_results().is_none() {
+                self.tally.unkept += 1;
+                return Ok(());
+            }
+            // A message that ended during the dump is in it twice.
+            if !self.ids.insert(memory.id) {
+                return Ok(());
+            }
+        }
+        let store = queue.store();
+        loop {
+            match producer.remember(memory) {
+                // A busy store can have had more in turn than it has room for at once.
+                Err(Error::Full)
+                    if self.may_grow
+                        && self.args.shape.capacity.is_none()
+                        && store.stats()?.slots_used >= store.capacity() =>
+                {
+                    store.resize(Resize::new().capacity(store.capacity() + store.capacity().div_ceil(4)))?;
+                }
+                Err(error) if self.may_grow => grow(store, error.into())?,
+                Err(Error::Full) => {
+                    return Err(Status::Full.because(format_args!("the store is full: {}", queue.why_full()?)));
+                }
+                remembered => return Ok(remembered?),
+            }
+        }
     }
 
     fn message(&mut self, number: u64, mut record: Record) -> Result<()> {
@@ -270,13 +338,7 @@ impl<'a> Loader<'a> {
         record.priority.take_if(|_| record.destination.as_ref().is_some_and(|name| self.fifo.contains(name)));
         let mut message = record.restore()?;
         record.priority.inspect(|&priority| _ = check_priority(priority, Some(number)));
-        let name = self.args.queue.as_deref().or(record.destination.as_deref()).unwrap_or(Queue::DEFAULT);
-        if self.feed.as_ref().is_none_or(|feed| feed.producer.queue().name() != name) {
-            self.flush()?;
-            self.feed = None;
-            let producer = self.store()?.create_queue(name)?.producer()?;
-            self.feed = Some(Feed { producer, timeout: Some(self.args.timeout) });
-        }
+        self.turn_to(record.destination.as_deref())?;
         let weakened = record.persistent == Some(true) && !self.store()?.is_durable();
         if weakened {
             message = message.transient();
@@ -284,7 +346,8 @@ impl<'a> Loader<'a> {
         let id: Option<Id> = record.id.as_ref().and_then(|id| id.as_str()?.parse().ok());
         let kept = id.filter(|&id| self.ids.insert(id));
         let sequel = Sequel { promoted: record.promoted == Some(true), renamed: kept != id, weakened };
-        self.batch.push(((number, kept.into_iter().fold(message, Message::id)), sequel));
+        let message = kept.into_iter().fold(message, Message::id);
+        self.batch.push((Numbered { number, message, has_dedup: record.dedup.is_some() }, sequel));
         Ok(())
     }
 
@@ -294,23 +357,27 @@ impl<'a> Loader<'a> {
         let (batch, sequels): (Vec<Numbered>, Vec<Sequel>) = self.batch.drain(..).unzip();
         let (mut done, mut pushed) = (0, Ok(()));
         while done < batch.len() && pushed.is_ok() {
-            let mut ids = Vec::new();
-            pushed = feed.push_some(&batch[done..], &mut ids);
-            for (sequel, &id) in sequels[done..].iter().zip(&ids) {
+            let mut answers = Vec::new();
+            pushed = feed.push_some(&batch[done..], &mut answers);
+            for (sequel, &Pushed { id, duplicate }) in sequels[done..].iter().zip(&answers) {
+                if duplicate {
+                    self.tally.duplicates += 1;
+                    continue;
+                }
                 self.promoted.extend(sequel.promoted.then(|| (feed.producer.queue().clone(), id)));
                 self.tally.loaded += 1;
                 self.tally.renamed += u64::from(sequel.renamed);
                 self.tally.weakened += u64::from(sequel.weakened);
             }
-            done += ids.len();
+            done += answers.len();
             if pushed.as_ref().is_err_and(|error| matches!(error.downcast_ref(), Some(Error::Expired { .. }))) {
                 self.tally.expired += 1;
                 (done, pushed) = (done + 1, Ok(()));
             } else if self.may_grow {
-                pushed = pushed.or_else(|error| grow_heap(feed.producer.queue().store(), error));
+                pushed = pushed.or_else(|error| grow(feed.producer.queue().store(), error));
             }
         }
-        self.refused = self.refused.or(batch.get(done).map(|refused| refused.0));
+        self.refused = self.refused.or(batch.get(done).map(|refused| refused.number));
         if let Some((start, total)) = self.expected {
             self.progress.show(self.seen - start, total);
         }
@@ -338,16 +405,23 @@ impl<'a> Loader<'a> {
     }
 }
 
+/// Those of its messages, and of the outcomes that it keeps.
 fn ids_in(store: &Store) -> Result<HashSet<Id>> {
-    Ok(store.messages()?.ids().collect())
+    let mut ids: HashSet<Id> = store.messages()?.ids().collect();
+    let outcomes = store.memories()?.filter(|memory| matches!(memory.what, Remembered::Outcome(_)));
+    ids.extend(outcomes.map(|memory| memory.id));
+    Ok(ids)
 }
 
-/// Adds to the heap, if that is what a push failed for. Otherwise it gives the `error` back.
-fn grow_heap(store: &Store, error: anyhow::Error) -> Result<()> {
+/// Adds to the heap or the table of keys, if that is what a push failed for. Otherwise it gives the `error` back.
+fn grow(store: &Store, error: anyhow::Error) -> Result<()> {
     let is_large = matches!(error.downcast_ref(), Some(Error::TooLarge { what: "the message", .. }));
     if !(is_large || Status::of(&error) == Status::Full && store.stats()?.slots_used < store.capacity()) {
         return Err(error);
     }
-    let heap = store.heap_size();
+    let (heap, keys) = (store.heap_size(), store.keys());
+    if !is_large && keys != 0 && store.stats()?.keys_used + 1 >= keys {
+        return Ok(store.resize(Resize::new().keys(keys + keys.div_ceil(4)))?);
+    }
     Ok(store.resize(Resize::new().heap(heap + (heap / 8).max(limits::HEADERS)))?)
 }

@@ -18,6 +18,7 @@ mod remove;
 mod reopen;
 mod requeue;
 mod resize;
+mod result;
 mod run;
 mod set;
 mod stats;
@@ -37,6 +38,7 @@ pub enum Command {
     Create(create::Args),
     Push(push::Args),
     Take(take::Args),
+    Result(result::Args),
     List(list::Args),
     Stats(stats::Args),
     Remove(remove::Args),
@@ -69,6 +71,7 @@ impl Command {
             Self::Create(args) => create::run(args),
             Self::Push(args) => push::run(args),
             Self::Take(args) => take::run(args),
+            Self::Result(args) => result::run(args),
             Self::List(args) => list::run(args),
             Self::Stats(args) => stats::run(args),
             Self::Remove(args) => remove::run(args),

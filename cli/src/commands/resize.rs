@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::ArgGroup;
-use quoit::{Error, Resize, Store};
+use quoit::{Error, Resize, Store, StoreOptions};
 
 use crate::target::{open_store, open_store_with};
 use crate::units::{self, OrNone};
@@ -26,6 +26,9 @@ pub struct Args {
     /// How many handles can be open at once
     #[arg(long, value_name = "N", group = "sizes")]
     peers: Option<usize>,
+    /// How many de-duplication keys and grouped messages fit together
+    #[arg(long, value_name = "N", group = "sizes")]
+    keys: Option<usize>,
     /// Let the file grow by itself when it is full, up to this size
     #[arg(long, value_name = "SIZE|none", value_parser = units::max_size, group = "sizes")]
     max_size: Option<OrNone<u64>>,
@@ -35,11 +38,15 @@ pub fn run(args: Args) -> Result<()> {
     let mut sizes = args.capacity.into_iter().fold(Resize::new(), Resize::capacity);
     sizes = args.heap.into_iter().fold(sizes, Resize::heap);
     sizes = args.peers.into_iter().fold(sizes, Resize::peers);
+    sizes = args.keys.into_iter().fold(sizes, Resize::keys);
     sizes = args.max_size.into_iter().fold(sizes, |sizes, most| sizes.max_size(most.0));
     let store = match (open_store(&args.file), args.peers) {
         // Opening takes a peer, and those may be what the store lacks.
         (Err(error), Some(peers)) if matches!(error.downcast_ref(), Some(Error::TooManyPeers { .. })) => {
-            open_store_with(&Store::options().peers(peers), &args.file)
+            Store::options().read_only(true).open(&args.file)?.check_resize(sizes)?;
+            // These grow together, so that a full filesystem changes none of them.
+            let options = args.capacity.into_iter().fold(Store::options().peers(peers), StoreOptions::capacity);
+            open_store_with(&args.heap.into_iter().fold(options, StoreOptions::heap), &args.file)
         }
         (opened, _) => opened,
     };

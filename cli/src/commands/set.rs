@@ -11,7 +11,8 @@ use crate::target::Target;
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   quoit set jobs.quoit --lease 30s --retry 1s,3*1m
-  quoit set jobs.quoit -q log --limit 10000 --when-full drop-oldest")]
+  quoit set jobs.quoit -q log --limit 10000 --when-full drop-oldest
+  quoit set jobs.quoit --fair --keep-results 1h")]
 pub struct Args {
     #[command(flatten)]
     target: Target,

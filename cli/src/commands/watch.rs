@@ -71,7 +71,8 @@ fn show(out: &mut Output, event: &Event, as_json: bool) -> std::io::Result<()> {
     } else {
         format!(" ({} stored)", count(event.stored_len(), "byte"))
     };
-    writeln!(out, "{time}  {kind:6}  {queue}  {}  p{:<2}  {body}{size}", event.id(), event.priority())
+    let group = event.group().map(|group| format!("  [group {}]", preview(group, PREVIEW))).unwrap_or_default();
+    writeln!(out, "{time}  {kind:6}  {queue}  {}  p{:<2}  {body}{size}{group}", event.id(), event.priority())
 }
 
 pub fn run(args: Args) -> Result<()> {

@@ -15,6 +15,7 @@ use crate::target::Target;
 /// The command gets QUOIT_ID, QUOIT_ATTEMPT, the other headers, and QUOIT_PROP_NAME for each property. Exit
 /// status 0 finishes the message, and standard output is its result. 75 puts it off without counting a failure.
 /// Anything else retries it, and in the end makes a dead letter whose reason is the end of standard error.
+/// A line on standard error that starts with `quoit-progress:` sets the text that `list`, `top` and `result` show.
 ///
 /// The first SIGTERM, SIGHUP or Ctrl-C lets running jobs finish. A second SIGTERM or Ctrl-C, or a SIGQUIT, ends
 /// them and releases their messages. It also exits, with 0, once the queue is closed and has drained.

@@ -1,5 +1,6 @@
 //! JSON Lines, and the JSON form of a message.
 
+mod answer;
 mod limit;
 mod properties;
 mod record;
@@ -12,6 +13,7 @@ use serde::de::DeserializeOwned;
 use serde_json::ser::{Formatter, Serializer};
 use serde_path_to_error::Segment;
 
+pub use answer::{Answer, Fate};
 pub use limit::longest_line;
 pub use properties::Properties;
 pub use record::Record;

@@ -45,6 +45,10 @@ pub struct Record {
     pub requeue_count: Option<u32>,
     pub persistent: Option<bool>,
     pub key: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "label")]
+    pub group: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "label")]
+    pub dedup: Option<String>,
     pub properties: Properties,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub correlation_id: Option<String>,
@@ -65,6 +69,8 @@ pub struct Record {
     #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "whole")]
     pub holder_pid: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub progress: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<Option<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cause: Option<Cause>,
@@ -81,6 +87,28 @@ pub enum Cause {
     MaxAttempts,
     Rejected,
     Damaged,
+}
+
+impl From<DeadReason> for Cause {
+    fn from(reason: DeadReason) -> Self {
+        match reason {
+            DeadReason::MaxAttempts => Self::MaxAttempts,
+            DeadReason::Damaged => Self::Damaged,
+            _ => Self::Rejected,
+        }
+    }
+}
+
+/// Reads a string, or a number as its digits. Those are taken from the text, since a parser would round two long numbers to
+/// one. Data frames write `7` as `7.0`.
+fn label<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    let json = <&RawValue>::deserialize(deserializer)?.get();
+    let refusal = || D::Error::custom(format!("expected a string or a number, and found {}", preview(json, 40)));
+    if !json.starts_with(|c: char| c == '-' || c.is_ascii_digit()) {
+        return serde_json::from_str(json).map_err(|_| refusal());
+    }
+    let whole = json.split_once('.').filter(|parts| parts.1.bytes().all(|digit| digit == b'0'));
+    Ok(Some(whole.map_or(json, |parts| parts.0).into()))
 }
 
 /// Reads any value that is short. Its length is checked first, since a tree takes many times the room of its text.
@@ -104,14 +132,41 @@ fn whole<'de, D: Deserializer<'de>, T: TryFrom<i128>>(deserializer: D) -> Result
     number.map(Some).ok_or_else(|| D::Error::custom(format!("expected a whole number in range, and found {json}")))
 }
 
+/// Bytes as text, or else as base64.
+pub(super) fn text_or_base64(bytes: &[u8]) -> (Option<String>, Option<String>) {
+    let text = str::from_utf8(bytes).ok().filter(|text| fits_as_text(text));
+    (text.map(String::from), text.is_none().then(|| BASE64_STANDARD.encode(bytes)))
+}
+
+/// The inverse, for the fields `name` and `name_base64`.
+pub(super) fn bytes_of(name: &str, text: &Option<String>, base64: &Option<String>) -> Result<Vec<u8>> {
+    match (text, base64) {
+        (Some(text), None) => Ok(text.clone().into_bytes()),
+        (None, Some(encoded)) => {
+            BASE64_STANDARD.decode(encoded).map_err(|cause| anyhow!("\"{name}_base64\" is not base64: {cause}"))
+        }
+        (None, None) => bail!("it has neither \"{name}\" nor \"{name}_base64\""),
+        (Some(_), Some(_)) => bail!("it has both \"{name}\" and \"{name}_base64\""),
+    }
+}
+
+/// Why a message is a dead letter, in words.
+pub(super) fn in_words(reason: DeadReason, note: Option<&str>) -> String {
+    match (reason, note.filter(|note| !note.is_empty())) {
+        (DeadReason::Rejected, Some(note)) => note.into(),
+        (reason, Some(note)) => format!("{reason}: {note}"),
+        (reason, None) => reason.to_string(),
+    }
+}
+
 impl Record {
     /// The body and headers of a message.
     pub fn of(message: &Envelope<'_>) -> Self {
-        let text = str::from_utf8(message.body()).ok().filter(|text| fits_as_text(text));
+        let (body, body_base64) = text_or_base64(message.body());
         Self {
             id: Some(message.id().to_string().into()),
-            body: text.map(String::from),
-            body_base64: text.is_none().then(|| BASE64_STANDARD.encode(message.body())),
+            body,
+            body_base64,
             priority: Some(message.priority().into()),
             destination: Some(message.destination().into()),
             born_timestamp: Some(message.born_timestamp()),
@@ -121,6 +176,8 @@ impl Record {
             requeue_count: Some(message.requeue_count()),
             persistent: Some(message.is_persistent()),
             key: message.key().map(String::from),
+            group: message.group().map(String::from),
+            dedup: message.dedup().map(String::from),
             properties: Properties(message.properties().map(|(name, value)| (name.into(), value)).collect()),
             correlation_id: message.correlation_id().map(String::from),
             trace_id: message.trace_id().map(String::from),
@@ -139,11 +196,8 @@ impl Record {
             holder: Some(message.holder().map(|holder| holder.name.clone())),
             holder_pid: message.holder().map(|holder| holder.pid),
             reason: Some(Self::reason(message)),
-            cause: message.reason().map(|reason| match reason {
-                DeadReason::MaxAttempts => Cause::MaxAttempts,
-                DeadReason::Damaged => Cause::Damaged,
-                _ => Cause::Rejected,
-            }),
+            progress: message.progress().map(String::from),
+            cause: message.reason().map(Cause::from),
             due_at: message.due_at(),
             promoted: message.is_promoted().then_some(true),
             ..Self::of(message)
@@ -152,24 +206,12 @@ impl Record {
 
     /// Why a message is a dead letter, in words.
     pub fn reason(message: &Snapshot) -> Option<String> {
-        Some(match (message.reason()?, message.note().filter(|note| !note.is_empty())) {
-            (DeadReason::Rejected, Some(note)) => note.into(),
-            (reason, Some(note)) => format!("{reason}: {note}"),
-            (reason, None) => reason.to_string(),
-        })
+        Some(in_words(message.reason()?, message.note()))
     }
 
     /// A new message with the body and the headers. `defaults` sets headers first, so that the record's own win.
     pub fn to_message(&self, defaults: impl FnOnce(Message<'static>) -> Message<'static>) -> Result<Message<'static>> {
-        let body = match (&self.body, &self.body_base64) {
-            (Some(text), None) => text.clone().into_bytes(),
-            (None, Some(encoded)) => {
-                BASE64_STANDARD.decode(encoded).map_err(|cause| anyhow!("\"body_base64\" is not base64: {cause}"))?
-            }
-            (None, None) => bail!("it has neither \"body\" nor \"body_base64\""),
-            (Some(_), Some(_)) => bail!("it has both \"body\" and \"body_base64\""),
-        };
-        let mut message = defaults(body.into());
+        let mut message = defaults(bytes_of("body", &self.body, &self.body_base64)?.into());
         let priority = self.priority.filter(|&priority| priority != DEFAULT_PRIORITY);
         message = priority.and_then(|priority| priority.try_into().ok()).into_iter().fold(message, Message::priority);
         message = match self.persistent {
@@ -181,6 +223,8 @@ impl Record {
             message = message.compress();
         }
         message = self.key.iter().fold(message, Message::key);
+        message = self.group.iter().fold(message, Message::group);
+        message = self.dedup.iter().fold(message, Message::dedup);
         message = self.correlation_id.iter().fold(message, Message::correlation_id);
         message = self.trace_id.iter().fold(message, Message::trace_id);
         message = self.born_host.iter().fold(message, Message::born_host);

@@ -12,13 +12,14 @@ use crate::watch::watch;
 
 const MESSAGE: &str = "id body priority destination born_timestamp born_host queue_timestamp delivery_count \
     requeue_count persistent key properties";
-const IF_SET: &str = "body_base64 correlation_id trace_id compressed expires_at note original_delay_ms";
-const LISTED: &str = "state holder holder_pid reason cause due_at promoted";
+const IF_SET: &str = "body_base64 group dedup correlation_id trace_id compressed expires_at note original_delay_ms";
+const LISTED: &str = "state holder holder_pid progress reason cause due_at promoted";
 const QUEUE: &str = "ready delayed in_flight dead ready_by_priority oldest_ready_ms \
     pushed finished failed expired dropped removed";
-const SETTINGS: &str = "fifo max_attempts lease_ms retry transient limit when_full keep_dead_ms closed";
+const SETTINGS: &str = "fifo max_attempts lease_ms retry transient limit when_full keep_dead_ms closed \
+    fair dedup_window_ms keep_results_ms";
 const STORE: &str = "queue queues capacity used results damaged slot_size heap heap_used peers peers_used \
-    file_size max_size format max_body durable";
+    keys keys_used file_size max_size format max_body durable";
 
 fn words<'a>(lists: &[&'a str]) -> BTreeSet<&'a str> {
     lists.iter().flat_map(|list| list.split(' ')).collect()
@@ -32,13 +33,14 @@ fn fields<'a>(objects: impl IntoIterator<Item = &'a Value>) -> BTreeSet<&'a str>
 fn of_messages() {
     let rig = Rig::new();
     let mut events = watch(&rig, "-n 1 --json");
-    let _held = one_of_each(&rig, "worker");
+    let held = one_of_each(&rig, "worker");
+    held.progress_with("half").unwrap();
     let event = serde_json::from_str(&events.lines()()).unwrap();
     assert_eq!(fields([&event]), words(&[MESSAGE, "event timestamp complete"]));
     assert_eq!(fields(&rig.run("take q --json").json()), words(&[MESSAGE]));
 
     let full = Message::new(&[0xff; 1000]).compress().correlation_id("c").trace_id("t").ttl(Duration::from_secs(3600));
-    rig.queue().promote(rig.queue().producer().unwrap().push(full).unwrap()).unwrap();
+    rig.queue().promote(rig.queue().producer().unwrap().push(full.group("g").dedup("d")).unwrap()).unwrap();
     assert_eq!(fields(&rig.run("list q --json").json()), words(&[MESSAGE, IF_SET, LISTED]));
 }
 
@@ -50,7 +52,7 @@ fn of_stats_and_dumps() {
     assert_eq!(fields([&stats[0]["queues"]["default"]]), words(&[QUEUE, SETTINGS]));
 
     let dump = rig.run("dump q").json();
-    let store = "version capacity slot_size heap peers first_capacity max_size mode messages";
+    let store = "version capacity slot_size heap peers first_capacity max_size keys mode messages";
     assert_eq!(fields([&dump[0]["store"]]), words(&[store]));
     assert_eq!(fields([&dump[1]["queue"]]), words(&["name", SETTINGS]));
     assert_eq!(fields([&dump[2]["end"]]), words(&["messages"]));
@@ -63,6 +65,6 @@ fn of_metrics() {
     let of_queues = "messages ready_messages oldest_ready_age_seconds limit_messages closed";
     let totals = "pushed_total finished_total failed_total expired_total dropped_total removed_total";
     let usage = "slots_used unread_results heap_bytes heap_used_bytes peers peers_used file_size_bytes max_size_bytes";
-    let of_store = "capacity_messages stored_messages damaged_messages_total format";
+    let of_store = "capacity_messages stored_messages damaged_messages_total format keys keys_used";
     assert_eq!(names.collect::<BTreeSet<_>>(), words(&[of_queues, totals, of_store, usage]));
 }

@@ -30,7 +30,18 @@ fn a_store_whose_peers_have_run_out_can_be_given_more() {
     let _producers: Vec<_> = std::iter::from_fn(|| queue.producer().ok()).collect();
     rig.run("push q a").ends(1, "all 4 peers");
     assert_eq!(rig.figures("q", "peers_used"), json!([4]));
-    rig.run("resize q --peers 8").ok();
+    let before = rig.figures("q", SIZES);
+    for (flags, cause) in [
+        ("--capacity 8", "cannot shrink"),
+        ("--heap 100GiB", "the heap cannot grow"),
+        ("--keys 99999999", "keys"),
+        ("--max-size 1KiB", "max_size is 1024 bytes"),
+    ] {
+        rig.run(&format!("resize q --peers 8 {flags}")).ends(1, cause);
+        assert_eq!(rig.figures("q", SIZES), before, "{flags}");
+    }
+    rig.run("resize q --peers 8 --capacity 20 --keys 100").ok();
+    assert_eq!(rig.figures("q", "peers capacity keys"), json!([8, 20, 100]));
     rig.run("push q a").ok();
 }
 

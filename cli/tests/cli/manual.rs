@@ -30,6 +30,17 @@ fn the_runtime_page() {
 }
 
 #[test]
+fn the_page_on_groups_and_results() {
+    let rig = Rig::empty();
+    rig.shell("$QUOIT create orders.quoit && $QUOIT create jobs.quoit").ok();
+    let _worker = rig.start("work jobs.quoit -- echo 42");
+    let snippets = blocks("docs/messages.md", "sh").concat();
+    let output = rig.shell(&format!("set -e; quoit() {{ \"$QUOIT\" \"$@\"; }}\n{snippets}")).ok();
+    let lines: Vec<_> = output.lines().collect();
+    assert_eq!((lines.len(), lines[3], lines[5]), (6, lines[4], "42"), "{output}");
+}
+
+#[test]
 fn the_install_page() {
     assert!(run("docs/install.md", &[]).contains(concat!("quoit ", env!("CARGO_PKG_VERSION"))));
 }

@@ -56,6 +56,20 @@ fn it_shows_depths_holders_and_dead_letters_as_they_change() {
 }
 
 #[test]
+fn it_shows_groups_keys_and_progress_as_text() {
+    let rig = Rig::with("--capacity 1000 --fair");
+    rig.run("resize q --keys 100").ok();
+    rig.run("push q --group a\x1b[2J job").ok();
+    let held = rig.queue().consumer("worker").unwrap().take().unwrap().into_owned();
+    let tmux = top(&rig, "");
+    for (text, shown) in [("1 of 2", "1 of 2"), ("\x1b[H", r"\x1b[H")] {
+        held.progress_with(text).unwrap();
+        let screen = tmux.shows(&format!(r"[{shown}] (a\x1b[2J) job"));
+        assert!(screen.contains("keys 1/100") && screen.contains("fair, persistent"), "{screen}");
+    }
+}
+
+#[test]
 fn rates_show_traffic_that_leaves_no_backlog() {
     let rig = Rig::new();
     let tmux = top(&rig, "");

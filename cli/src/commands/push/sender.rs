@@ -5,9 +5,10 @@ use std::io::{self, ErrorKind, Write};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use quoit::{Error, Outcome, Ticket};
+use quoit::{Error, Id, Outcome, Ticket};
 
-use crate::feed::{Feed, Numbered};
+use crate::feed::{Feed, Numbered, Pushed};
+use crate::json::write_line;
 use crate::output::{self, Output};
 use crate::terminal::{count, note};
 use crate::units::show_duration;
@@ -19,6 +20,8 @@ const WINDOW: usize = 64;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reply {
     Id,
+    /// Its id, and whether it was a duplicate.
+    Json,
     /// Its result, with a newline if that lacks one.
     ResultLine,
     ExactResult,
@@ -32,6 +35,7 @@ pub struct Sender {
     unit: Option<&'static str>,
     /// The first error stops the printing of ids, and not the pushing.
     out: io::Result<Output>,
+    /// This counts the duplicates too.
     pushed: usize,
     without_result: usize,
 }
@@ -43,37 +47,56 @@ impl Sender {
 
     /// Pushes all of `batch` in order, and prints the replies.
     pub fn send(&mut self, mut batch: &[Numbered]) -> Result<()> {
-        if self.reply != Reply::Id {
+        if matches!(self.reply, Reply::ResultLine | Reply::ExactResult) {
             return self.submit(batch);
         }
-        let mut ids = Vec::new();
+        let (mut answers, as_json) = (Vec::new(), self.reply == Reply::Json);
         while let Some(last) = batch.last() {
-            let pushed = self.feed.push_some(batch, &mut ids);
-            self.pushed += ids.len();
-            batch = &batch[ids.len()..];
-            self.print(|out| ids.drain(..).try_for_each(|id| writeln!(out, "{id}")));
-            ids.clear();
-            pushed.map_err(|error| self.stopped_at(batch.first().unwrap_or(last).0, error))?;
+            let pushed = self.feed.push_some(batch, &mut answers);
+            for (sent, answer) in batch.iter().zip(&answers).filter(|pair| pair.1.duplicate) {
+                self.note_duplicate(sent.number, answer.id);
+            }
+            self.pushed += answers.len();
+            batch = &batch[answers.len()..];
+            self.print(|out| {
+                answers.iter().try_for_each(|Pushed { id, duplicate }| match as_json {
+                    true => write_line(out, &serde_json::json!({ "id": id.to_string(), "duplicate": duplicate })),
+                    false => writeln!(out, "{id}"),
+                })
+            });
+            answers.clear();
+            pushed.map_err(|error| self.stopped_at(batch.first().unwrap_or(last).number, error))?;
         }
         Ok(())
+    }
+
+    fn note_duplicate(&self, number: u64, first: Id) {
+        let place = self.unit.map(|unit| format!("{unit} {number}: ")).unwrap_or_default();
+        note(format_args!("{place}a duplicate of message {first}, so nothing was added"));
     }
 
     fn submit(&mut self, batch: &[Numbered]) -> Result<()> {
         let mut tickets = VecDeque::new();
         let mut stopped = Ok(());
-        for (number, message) in batch {
+        for sent @ Numbered { number, message, .. } in batch {
             let submitted = loop {
                 // Our own tickets may be what fills the store, so none is kept through a wait for room.
                 if tickets.is_empty() {
                     break self.feed.patiently(|producer, timeout| producer.submit_timeout(message.clone(), timeout));
                 }
                 match (tickets.len() < WINDOW).then(|| self.feed.producer.try_submit(message.clone())) {
-                    None | Some(Err(Error::Full)) => tickets.pop_front().map_or(Ok(()), |t| self.redeem(&t))?,
+                    None | Some(Err(Error::Full)) => tickets.pop_front().map_or(Ok(()), |t| self.redeem(t))?,
                     Some(submitted) => break submitted.map_err(Into::into),
                 }
             };
             match submitted {
-                Ok(ticket) => tickets.push_back(ticket),
+                Ok(ticket) => {
+                    let duplicate = self.feed.was_duplicate(sent);
+                    if duplicate {
+                        self.note_duplicate(*number, ticket.id());
+                    }
+                    tickets.push_back((ticket, duplicate));
+                }
                 Err(error) => {
                     stopped = Err(self.stopped_at(*number, error));
                     break;
@@ -81,11 +104,11 @@ impl Sender {
             }
             self.pushed += 1;
         }
-        tickets.into_iter().try_for_each(|ticket| self.redeem(&ticket)).and(stopped)
+        tickets.into_iter().try_for_each(|ticket| self.redeem(ticket)).and(stopped)
     }
 
     /// Waits for a result, and prints it.
-    fn redeem(&mut self, ticket: &Ticket) -> Result<()> {
+    fn redeem(&mut self, (ticket, duplicate): (Ticket, bool)) -> Result<()> {
         let (id, timeout) = (ticket.id(), self.feed.timeout.unwrap_or(Duration::MAX));
         let fate = match ticket.wait_timeout(timeout) {
             Ok(Outcome::Finished(mut result)) => {
@@ -97,6 +120,9 @@ impl Sender {
             }
             Ok(Outcome::Dead(reason, None)) => format!("is a dead letter: {reason}"),
             Ok(Outcome::Dead(reason, Some(text))) => format!("is a dead letter: {reason}: {}", text.trim_end()),
+            Ok(Outcome::ResultLost) if duplicate => {
+                "has ended, and its result is not kept; see `set --keep-results`".into()
+            }
             Ok(Outcome::ResultLost) => "was finished, but the store had no room for its result".into(),
             Ok(Outcome::Expired) => "expired".into(),
             Ok(_) => "was removed".into(),

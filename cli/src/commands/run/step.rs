@@ -78,11 +78,12 @@ impl Step {
     }
 }
 
-/// A new message with the key, ids and properties of `job`.
+/// A new message with the key, group, ids and properties of `job`. With its de-duplication key, all would be taken for one.
 fn offspring(job: &Job<'_>, body: Vec<u8>) -> Message<'static> {
     let mut message =
         job.properties().fold(Message::from(body), |message, (name, value)| message.property(name, value));
     message = job.key().into_iter().fold(message, Message::key);
+    message = job.group().into_iter().fold(message, Message::group);
     message = job.correlation_id().into_iter().fold(message, Message::correlation_id);
     job.trace_id().into_iter().fold(message, Message::trace_id)
 }

@@ -112,6 +112,8 @@ fn object(store: &Store, total: &Stats, rows: &[Row], chosen: Option<&str>) -> V
     object["heap_used"] = json!(total.heap_used);
     object["peers"] = json!(store.peers());
     object["peers_used"] = json!(total.peers_used);
+    object["keys"] = json!(store.keys());
+    object["keys_used"] = json!(total.keys_used);
     object["file_size"] = json!(store.file_size());
     object["max_size"] = json!(store.max_size());
     object["format"] = json!(total.format);

@@ -55,11 +55,13 @@ pub fn write(out: &mut Output, store: &Store, total: &Stats, rows: &[Row]) -> io
     family("closed", "Whether a queue is closed.", each(&|row| Some(u8::from(row.0.is_closed()).into())))?;
     for (name, help, value) in [
         ("slots_used", "Slots that are not free, whatever has them.", total.slots_used as u64),
-        ("unread_results", "Slots that keep a result for its ticket.", total.results as u64),
+        ("unread_results", "Slots that keep a result, for a ticket or for a time.", total.results as u64),
         ("heap_bytes", "The size of the heap.", store.heap_size() as u64),
         ("heap_used_bytes", "How much of the heap is in use.", total.heap_used as u64),
         ("peers", "How many handles can be open at once.", store.peers() as u64),
         ("peers_used", "How many handles are open.", total.peers_used as u64),
+        ("keys", "How many de-duplication keys and grouped messages fit.", store.keys() as u64),
+        ("keys_used", "Known de-duplication keys, and grouped messages.", total.keys_used as u64),
         ("file_size_bytes", "The size of the store's file.", store.file_size()),
         ("format", "The version of the file's format.", total.format.into()),
     ] {

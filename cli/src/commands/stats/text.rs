@@ -32,7 +32,9 @@ fn usage(out: &mut Output, store: &Store, total: &Stats) -> io::Result<()> {
     let (used, messages) = (total.slots_used, messages(total));
     write!(out, "capacity {}, used {used}", total.capacity)?;
     if used != messages {
-        write!(out, " ({}, {}", count(messages, "message"), count(total.results, "unread result"))?;
+        let are_kept = store.queues().is_ok_and(|queues| queues.iter().any(|queue| queue.keep_results().is_some()));
+        let result = if are_kept { "kept result" } else { "unread result" };
+        write!(out, " ({}, {}", count(messages, "message"), count(total.results, result))?;
         write!(out, ", {} being pushed)", used.saturating_sub(messages + total.results))?;
     }
     let [slot, heap, heap_used] = [store.slot_size(), store.heap_size(), total.heap_used].map(show_size);
@@ -40,13 +42,11 @@ fn usage(out: &mut Output, store: &Store, total: &Stats) -> io::Result<()> {
     if total.damaged != 0 {
         write!(out, "; {} damaged", total.damaged)?;
     }
-    write!(
-        out,
-        "\npeers {}, used {}; file of {}",
-        store.peers(),
-        total.peers_used,
-        show_size(store.file_size() as usize)
-    )?;
+    write!(out, "\npeers {}, used {}", store.peers(), total.peers_used)?;
+    if store.keys() != 0 {
+        write!(out, "; keys {}, used {}", store.keys(), total.keys_used)?;
+    }
+    write!(out, "; file of {}", show_size(store.file_size() as usize))?;
     if let Some(most) = store.max_size() {
         write!(out, ", which may grow to {}", show_size(most as usize))?;
     }

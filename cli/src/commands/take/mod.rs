@@ -163,6 +163,7 @@ pub fn run(args: Args) -> Result<()> {
     } else if taken == 0 && !signals::stopping() {
         let why = match args.selection.is_everything() {
             _ if has_ended => "is closed, and has drained",
+            true if queue.ready().is_ok_and(|ready| ready != 0) => "has no ready message whose turn has come",
             true => "has no ready message",
             false => "has no matching message",
         };

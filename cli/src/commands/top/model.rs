@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use quoit::{Error, Id, Snapshot, Stats, Store, Survey};
+use quoit::{Error, Id, Snapshot, Standing, Stats, Store, Survey};
 
 use crate::json::Record;
 use crate::terminal::preview;
@@ -13,6 +13,8 @@ use crate::terminal::preview;
 const HISTORY: usize = 400;
 /// Characters that are kept of a body or a reason.
 const EXCERPT: usize = 200;
+/// Characters that are kept of a group.
+const GROUP: usize = 24;
 /// Holders whose message is read.
 const HOLDERS: usize = 64;
 /// Reading a message pins it, which slows its finish by a little. One that is held this long is in no hurry.
@@ -50,7 +52,9 @@ pub struct Watched {
 /// What is shown of a message. The text is escaped.
 #[derive(Debug)]
 pub struct Excerpt {
+    /// The body, after the group if there is one.
     pub body: String,
+    pub progress: Option<String>,
     pub reason: String,
     pub failures: u32,
 }
@@ -58,7 +62,13 @@ pub struct Excerpt {
 impl Excerpt {
     fn of(message: &Snapshot) -> Self {
         let reason = preview(Record::reason(message).unwrap_or_default().trim_end(), EXCERPT);
-        Self { body: preview(message.body(), EXCERPT), reason, failures: message.requeue_count() }
+        let group = message.group().map(|group| format!("({}) ", preview(group, GROUP))).unwrap_or_default();
+        Self {
+            body: group + &preview(message.body(), EXCERPT),
+            progress: None,
+            reason,
+            failures: message.requeue_count(),
+        }
     }
 }
 
@@ -152,6 +162,13 @@ impl Model {
                     }
                 }
             }
+        }
+        // These change, and reading them takes no pin.
+        for (&id, excerpt) in &mut self.held {
+            excerpt.progress = match self.store.standing(id)? {
+                Standing::Running(text) => text.map(|text| preview(text, EXCERPT)),
+                _ => None,
+            };
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use ratatui::style::{Color, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Borders, RenderDirection, Sparkline};
 
-use super::model::{Model, Sample, Watched};
+use super::model::{Excerpt, Model, Sample, Watched};
 use super::table::{self, Column};
 use crate::commands::stats::TOTALS;
 use crate::settings::Settings;
@@ -102,8 +102,8 @@ fn ends(frame: &mut Frame<'_>, area: Rect, left: impl FnOnce(usize) -> Line<'sta
 }
 
 fn title(frame: &mut Frame<'_>, area: Rect, model: &Model) {
-    let Stats { slots_used: used, results, heap_used, peers_used, damaged, .. } = model.usage;
-    let (capacity, peers) = (model.store.capacity(), model.store.peers());
+    let Stats { slots_used: used, results, heap_used, peers_used, keys_used, damaged, .. } = model.usage;
+    let (capacity, peers, keys) = (model.store.capacity(), model.store.peers(), model.store.keys());
     let percent = |part: usize, whole: usize| 100 * part / whole.max(1);
     let gauge = |text: String, percent: usize| text.fg(if percent >= 90 { Color::Red } else { Color::Reset });
     let (slots, heap) = (percent(used, capacity), percent(heap_used, model.store.heap_size()));
@@ -113,6 +113,7 @@ fn title(frame: &mut Frame<'_>, area: Rect, model: &Model) {
         (results != 0).then(|| format!(", {}", count(results, "result")).into()),
         Some(gauge(format!(", heap {heap}%"), heap)),
         Some(gauge(format!(", peers {peers_used}/{peers}"), percent(peers_used, peers))),
+        (keys != 0).then(|| gauge(format!(", keys {keys_used}/{keys}"), percent(keys_used, keys))),
     ];
     for span in more.into_iter().flatten() {
         if usage.width() + span.width() + LEAST_LEFT <= area.width.into() {
@@ -258,6 +259,7 @@ fn holders(frame: &mut Frame<'_>, area: Rect, model: &Model, survey: &Survey) {
     ];
     let row = |Holding { holder, messages, quietest, .. }: &Holding| {
         let body = match model.held.get(quietest) {
+            Some(Excerpt { body, progress: Some(progress), .. }) => format!(" [{progress}] {body}").into(),
             Some(excerpt) => format!(" {}", excerpt.body).into(),
             None if area.width < WIDE => format!(" {quietest}").dim(),
             None => Span::default(),
