@@ -58,6 +58,7 @@ fn remarks(message: &Snapshot) -> String {
     let remarks = [
         message.key().map(|key| format!("key {}", preview(key, WIDTH))),
         message.group().map(|group| format!("group {}", preview(group, WIDTH))),
+        message.waits_for_group().then(|| "waits for its turn".into()),
         message.dedup().map(|key| format!("dedup {}", preview(key, WIDTH))),
         message.is_promoted().then(|| "promoted".into()),
         message.due_at().map(|due| format!("due in {}", until(due))),

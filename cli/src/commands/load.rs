@@ -336,6 +336,8 @@ impl<'a> Loader<'a> {
         }
         // One that was forwarded to a FIFO queue still shows the priority that it came with.
         record.priority.take_if(|_| record.destination.as_ref().is_some_and(|name| self.fifo.contains(name)));
+        // The one queue that gets every message also gets every key.
+        record.dedup_queue.take_if(|name| name.is_some() && self.args.queue.is_some());
         let mut message = record.restore()?;
         record.priority.inspect(|&priority| _ = check_priority(priority, Some(number)));
         self.turn_to(record.destination.as_deref())?;

@@ -78,6 +78,11 @@ pub struct Record {
     pub due_at: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub promoted: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waits_for_group: Option<bool>,
+    /// The queue that knows its de-duplication key, unless that is its own. It is `null` if none does.
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "even_null")]
+    pub dedup_queue: Option<Option<String>>,
 }
 
 /// Why a message is a dead letter, for programs.
@@ -109,6 +114,11 @@ fn label<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D
     }
     let whole = json.split_once('.').filter(|parts| parts.1.bytes().all(|digit| digit == b'0'));
     Ok(Some(whole.map_or(json, |parts| parts.0).into()))
+}
+
+/// Tells a field that is `null` from one that is missing.
+fn even_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Option<String>>, D::Error> {
+    Option::deserialize(deserializer).map(Some)
 }
 
 /// Reads any value that is short. Its length is checked first, since a tree takes many times the room of its text.
@@ -200,6 +210,9 @@ impl Record {
             cause: message.reason().map(Cause::from),
             due_at: message.due_at(),
             promoted: message.is_promoted().then_some(true),
+            waits_for_group: message.waits_for_group().then_some(true),
+            dedup_queue: (message.dedup().is_some() && message.dedup_queue() != Some(message.destination()))
+                .then(|| message.dedup_queue().map(String::from)),
             ..Self::of(message)
         }
     }
@@ -241,6 +254,7 @@ impl Record {
             message = message.delay(Duration::from_millis(delay)).due_at(self.due_at.unwrap_or(0));
         }
         message = message.counts(self.delivery_count.unwrap_or(0), self.requeue_count.unwrap_or(0));
+        message = self.dedup_queue.iter().map(Option::as_deref).fold(message, Message::dedup_queue);
         message = self.queue_timestamp.into_iter().fold(message, Message::queue_timestamp);
         let state = self.state.as_deref().unwrap_or("ready");
         if state_named(state).with_context(|| format!("there is no state {state:?}"))? != State::Dead {

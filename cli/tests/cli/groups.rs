@@ -18,6 +18,9 @@ fn a_held_group_waits_and_the_others_go_on() {
     let held = rig.queue().consumer("worker").unwrap().take().unwrap().into_owned();
     assert_eq!(rig.run("take q --all").ok(), "b1\nb2\n");
     rig.run("take q").ends(3, "no ready message whose turn has come");
+    assert_eq!(rig.run("list q").ok().matches("[group a]  [waits for its turn]").count(), 2);
+    let waiting = rig.run("list q --state ready --json");
+    assert!(waiting.json().iter().all(|message| message["waits_for_group"] == true));
     held.release().unwrap();
     assert_eq!(rig.run("take q --all").ok(), "a1\na2\na3\n");
 }

@@ -41,6 +41,32 @@ fn a_copy_has_the_settings_the_keys_the_results_and_each_groups_order() {
 }
 
 #[test]
+fn a_forwarded_messages_key_stays_with_the_queue_that_it_was_pushed_to() {
+    let rig = Rig::with("--capacity 100 --heap 1KiB -q default -q next -q gone");
+    let store = rig.queue().store().clone();
+    for queue in ["default", "gone"] {
+        rig.run(&format!("push q -q {queue} --dedup {queue} a")).ok();
+        let consumer = store.queue(queue).unwrap().consumer("worker").unwrap();
+        consumer.take().unwrap().forward(&store.queue("next").unwrap()).unwrap();
+    }
+    rig.run("delete q -q gone").ok();
+    let listed = rig.run("list q -q next --json").json();
+    assert_eq!(
+        [listed[0].get("dedup_queue"), listed[1].get("dedup_queue")],
+        [Some(&json!("default")), Some(&json!(null))]
+    );
+    rig.shell("$QUOIT dump q | $QUOIT load new && $QUOIT dump q | $QUOIT load one -q all").ok();
+    for (words, duplicate) in [
+        ("new --dedup default", true),
+        ("new -q next --dedup default", false),
+        ("new -q next --dedup gone", false),
+        ("one -q all --dedup default", true),
+    ] {
+        assert_eq!(rig.run(&format!("push {words} --json b")).json()[0]["duplicate"], duplicate, "{words}");
+    }
+}
+
+#[test]
 fn a_second_load_adds_no_duplicate_and_says_what_it_leaves_out() {
     let (rig, _) = remembering();
     rig.run("push q --dedup live a").ok();
