@@ -8,9 +8,10 @@ use pyo3::types::{PyBytes, PyString};
 use quoit::{Id, Outcome};
 
 use crate::arguments::Object;
-use crate::envelope::{id_text, reason_name};
+use crate::envelope::reason_name;
 use crate::errors::{Failed, ResultLost, TimedOut, raise};
 use crate::gil::Gil;
+use crate::receipt::Receipt;
 use crate::time::patience;
 use crate::wait::wait;
 
@@ -26,12 +27,13 @@ enum Stage {
 #[pyclass(module = "quoit._quoit", frozen)]
 pub struct Claim {
     id: [u8; 16],
+    is_duplicate: bool,
     stage: Gil<RefCell<Stage>>,
 }
 
 impl Claim {
-    pub fn new(ticket: quoit::Ticket) -> Self {
-        Self { id: ticket.id().to_bytes(), stage: Gil::new(RefCell::new(Stage::Open(Arc::new(ticket)))) }
+    pub fn new(ticket: quoit::Ticket, is_duplicate: bool) -> Self {
+        Self { id: ticket.id().to_bytes(), is_duplicate, stage: Gil::new(RefCell::new(Stage::Open(Arc::new(ticket)))) }
     }
 
     fn stage(&self, py: Python<'_>) -> Stage {
@@ -61,8 +63,8 @@ impl Claim {
 #[pymethods]
 impl Claim {
     #[getter]
-    fn id<'py>(&self, py: Python<'py>) -> Bound<'py, PyString> {
-        id_text(py, Id::from_bytes(self.id))
+    fn id<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyString>> {
+        Receipt { id: Id::from_bytes(self.id), is_duplicate: self.is_duplicate }.text(py)
     }
 
     fn done(&self, py: Python<'_>) -> PyResult<bool> {

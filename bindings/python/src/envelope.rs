@@ -53,6 +53,8 @@ struct Extras {
     key: Option<String>,
     correlation_id: Option<String>,
     trace_id: Option<String>,
+    group: Option<String>,
+    dedup: Option<String>,
     note: Option<String>,
     delay: Option<Duration>,
     expires_at: Option<u64>,
@@ -62,15 +64,22 @@ struct Extras {
 impl Extras {
     #[inline]
     fn of(message: &quoit::Envelope<'_>) -> Option<Box<Self>> {
-        let texts = [message.key(), message.correlation_id(), message.trace_id(), message.note()];
+        let texts = [
+            message.key(),
+            message.correlation_id(),
+            message.trace_id(),
+            message.group(),
+            message.dedup(),
+            message.note(),
+        ];
         let (delay, expires_at) = (message.delay(), message.expires_at());
         let mut properties = message.properties().peekable();
-        if texts == [None; 4] && delay.is_none() && expires_at.is_none() && properties.peek().is_none() {
+        if texts == [None; 6] && delay.is_none() && expires_at.is_none() && properties.peek().is_none() {
             return None;
         }
-        let [key, correlation_id, trace_id, note] = texts.map(|text| text.map(String::from));
+        let [key, correlation_id, trace_id, group, dedup, note] = texts.map(|text| text.map(String::from));
         let properties = properties.map(|(name, value)| (name.into(), value)).collect();
-        Some(Box::new(Self { key, correlation_id, trace_id, note, delay, expires_at, properties }))
+        Some(Box::new(Self { key, correlation_id, trace_id, group, dedup, note, delay, expires_at, properties }))
     }
 }
 
@@ -159,6 +168,18 @@ impl Envelope {
         self.extras.as_ref()?.trace_id.as_deref()
     }
 
+    /// Its ordered group, of which only the oldest message can be in flight.
+    #[getter]
+    fn group(&self) -> Option<&str> {
+        self.extras.as_ref()?.group.as_deref()
+    }
+
+    /// Its de-duplication key.
+    #[getter]
+    fn dedup(&self) -> Option<&str> {
+        self.extras.as_ref()?.dedup.as_deref()
+    }
+
     /// What a holder last left with it: the reason for a failure or a dead letter.
     #[getter]
     fn note(&self) -> Option<&str> {
@@ -206,6 +227,8 @@ pub struct Snapshot {
     state: String,
     /// The name of the consumer that holds it.
     holder: Option<String>,
+    /// Its holder's latest progress text.
+    progress: Option<String>,
     /// When a delayed message is due, in Unix milliseconds.
     due_at: Option<u64>,
     /// Why it is a dead letter: "max-attempts", "rejected" or "damaged".
@@ -217,6 +240,7 @@ impl Snapshot {
         let snapshot = Self {
             state: message.state().to_string(),
             holder: message.holder().map(|holder| holder.name.clone()),
+            progress: message.progress().map(String::from),
             due_at: message.due_at(),
             reason: message.reason().map(reason_name),
         };

@@ -8,7 +8,7 @@ macro_rules! exceptions {
 }
 
 exceptions!(BadStore, Closed, Conflict, Empty, Error, Failed, Forked, Full, Lost, NoSuchQueue, NotFound, Replaced);
-exceptions!(AlreadyExists, Deleted, Expired, NotEmpty, ResultLost, TimedOut, TooLarge);
+exceptions!(AlreadyExists, Deleted, Expired, NotEmpty, ResultLost, TimedOut, TooLarge, Unknown);
 
 #[cold]
 pub fn raise(error: quoit::Error) -> PyErr {

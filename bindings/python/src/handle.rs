@@ -10,8 +10,8 @@ use quoit::{Filter, Id, Queue, QueueOptions, State};
 
 use crate::arguments::{self, Object, bytes};
 use crate::claim::Claim;
-use crate::envelope::{Snapshot, id_text};
-use crate::errors::{TimedOut, raise, unless_pending};
+use crate::envelope::Snapshot;
+use crate::errors::{TimedOut, Unknown, raise, unless_pending};
 use crate::headers::{Headers, Item};
 use crate::job::Job;
 use crate::link::Link;
@@ -20,7 +20,7 @@ use crate::pollable::Pollable;
 use crate::settings::{self, Sizes};
 use crate::time::{patience, patience_if};
 use crate::wait::wait;
-use crate::{put, take};
+use crate::{put, standing, take};
 
 /// The base of `Queue` that moves and manages messages.
 #[pyclass(module = "quoit._quoit", frozen, subclass, extends = Link)]
@@ -53,10 +53,12 @@ impl Handle {
     #[pyo3(
         signature = (
             body, block = None, timeout = None, *, priority = None, persistent = None, delay = None, ttl = None,
-            key = None, correlation_id = None, trace_id = None, properties = None, compress = None,
+            key = None, correlation_id = None, trace_id = None, properties = None, compress = None, group = None,
+            dedup = None,
         ),
         text_signature = "($self, body, block=True, timeout=None, *, priority=None, persistent=None, delay=None, \
-            ttl=None, key=None, correlation_id=None, trace_id=None, properties=None, compress=False)"
+            ttl=None, key=None, correlation_id=None, trace_id=None, properties=None, compress=False, group=None, \
+            dedup=None)"
     )]
     #[allow(clippy::too_many_arguments, reason = "they are Python's keywords")]
     fn put<'py>(
@@ -73,15 +75,18 @@ impl Handle {
         trace_id: Option<&Object<'py>>,
         properties: Option<&Object<'py>>,
         compress: Option<&Object<'py>>,
+        group: Option<&Object<'py>>,
+        dedup: Option<&Object<'py>>,
     ) -> PyResult<Bound<'py, PyString>> {
         let (py, body, patience) = (this.py(), bytes("body", body)?, patience_if(block, timeout)?);
         let priority = priority.map_or(Ok(0), arguments::priority)?;
         let persistent = persistent.map(|value| value.is_truthy()).transpose()?;
-        let rare = [delay, ttl, key, correlation_id, trace_id, properties, compress];
+        let rare = [delay, ttl, key, correlation_id, trace_id, properties, compress, group, dedup];
         let pushed = if rare.iter().all(Option::is_none) {
             put::plain(py, &*Link::share(this.as_super())?, body.as_bytes(), priority, persistent, patience)
         } else {
-            let names = ["delay", "ttl", "key", "correlation_id", "trace_id", "properties", "compress"];
+            let names =
+                ["delay", "ttl", "key", "correlation_id", "trace_id", "properties", "compress", "group", "dedup"];
             let mut headers = Headers::bare(priority, persistent);
             for (name, value) in names.into_iter().zip(rare) {
                 value.map_or(Ok(()), |value| headers.set(name, value))?;
@@ -112,11 +117,11 @@ impl Handle {
     }
 
     fn _put_nowait<'py>(this: &This<'py>, parcel: &Parcel) -> PyResult<Bound<'py, PyString>> {
-        Ok(id_text(this.py(), parcel.put_nowait(this.py(), &*Link::share(this.as_super())?)?))
+        parcel.put_nowait(this.py(), &*Link::share(this.as_super())?)?.text(this.py())
     }
 
     fn _submit(this: &This<'_>, parcel: &Parcel, timeout: Option<&Object<'_>>) -> PyResult<Claim> {
-        parcel.submit(this.py(), &*Link::share(this.as_super())?, patience(timeout)?).map(Claim::new)
+        parcel.submit(this.py(), &*Link::share(this.as_super())?, patience(timeout)?)
     }
 
     /// Takes the next message as a Delivery. Waits for one, or raises Empty after `timeout` seconds.
@@ -133,7 +138,19 @@ impl Handle {
 
     fn _claim(this: &This<'_>, id: &Object<'_>) -> PyResult<Option<Claim>> {
         let id = parse(id)?;
-        Ok(manage(this, |queue| queue.ticket(id))?.map(Claim::new))
+        Ok(manage(this, |queue| queue.ticket(id))?.map(|ticket| Claim::new(ticket, false)))
+    }
+
+    fn _claim_anywhere(this: &This<'_>, id: &Object<'_>) -> PyResult<Claim> {
+        let id = parse(id)?;
+        let ticket = manage(this, |queue| queue.store().ticket(id))?;
+        let unknown = || Unknown::new_err(format!("the store never had message {id}, or has not kept its outcome"));
+        Ok(Claim::new(ticket.ok_or_else(unknown)?, false))
+    }
+
+    fn _standing<'py>(this: &This<'py>, id: &Object<'_>) -> PyResult<Keywords<'py>> {
+        let id = parse(id)?;
+        standing::fields(this.py(), manage(this, |queue| queue.store().standing(id))?)
     }
 
     /// Copies of the first `limit` messages in `state`, or of all. Nothing is taken.
@@ -209,7 +226,7 @@ impl Handle {
             let name = name.extract()?;
             if !given.set(name, &value)? {
                 return Err(PyTypeError::new_err(format!(
-                    "resize takes capacity, heap, peers and max_size, not {name:?}"
+                    "resize takes capacity, heap, peers, keys and max_size, not {name:?}"
                 )));
             }
         }
@@ -265,7 +282,8 @@ impl Handle {
     }
 
     fn _stats<'py>(this: &This<'py>) -> PyResult<Keywords<'py>> {
-        let (stats, fields) = (manage(this, Queue::stats)?, PyDict::new(this.py()));
+        let (stats, keys) = manage(this, |queue| Ok((queue.stats()?, queue.store().keys())))?;
+        let fields = PyDict::new(this.py());
         fields.set_item("ready", stats.ready)?;
         fields.set_item("delayed", stats.delayed)?;
         fields.set_item("in_flight", stats.in_flight)?;
@@ -282,6 +300,8 @@ impl Handle {
         fields.set_item("results", stats.results)?;
         fields.set_item("heap_used", stats.heap_used)?;
         fields.set_item("peers_used", stats.peers_used)?;
+        fields.set_item("keys", keys)?;
+        fields.set_item("keys_used", stats.keys_used)?;
         fields.set_item("format", stats.format)?;
         fields.set_item("oldest_ready", stats.oldest_ready.map(|age| age.as_secs_f64()))?;
         fields.set_item("ready_by_priority", (1..).zip(stats.ready_by_priority).into_py_dict(this.py())?)?;

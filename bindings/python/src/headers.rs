@@ -34,6 +34,7 @@ fn property(name: &str, value: &Object<'_>) -> PyResult<Value> {
 pub struct Letter<'a> {
     pub message: Message<'a>,
     pub priority: i32,
+    pub has_dedup: bool,
     /// Bytes that it is sure to need in the store.
     pub least_room: usize,
     /// Whether its push waits for the disk.
@@ -63,6 +64,8 @@ pub struct Headers {
     key: Option<String>,
     correlation_id: Option<String>,
     trace_id: Option<String>,
+    group: Option<String>,
+    dedup: Option<String>,
     delay: Option<Duration>,
     ttl: Option<Duration>,
     properties: Vec<(String, Value)>,
@@ -82,6 +85,8 @@ impl Headers {
             "key" => self.key = given.map(|value| text(name, value)).transpose()?,
             "correlation_id" => self.correlation_id = given.map(|value| text(name, value)).transpose()?,
             "trace_id" => self.trace_id = given.map(|value| text(name, value)).transpose()?,
+            "group" => self.group = given.map(|value| text(name, value)).transpose()?,
+            "dedup" => self.dedup = given.map(|value| text(name, value)).transpose()?,
             "delay" => self.delay = given.map(time::delay).transpose()?,
             "ttl" => self.ttl = given.map(time::ttl).transpose()?,
             "properties" => given.map_or(Ok(()), |value| self.add_properties(value))?,
@@ -127,6 +132,8 @@ impl Headers {
         message = add(message, &self.key, Message::key);
         message = add(message, &self.correlation_id, Message::correlation_id);
         message = add(message, &self.trace_id, Message::trace_id);
+        message = add(message, &self.group, Message::group);
+        message = add(message, &self.dedup, Message::dedup);
         message = add(message, &self.delay, Message::delay);
         message = add(message, &self.ttl, Message::ttl);
         message = self.properties.iter().cloned().fold(message, |message, (name, value)| message.property(name, value));
@@ -134,6 +141,7 @@ impl Headers {
         Letter {
             message: if self.delay.or(self.ttl).is_some() { message.start_clock() } else { message },
             priority: self.priority,
+            has_dedup: self.dedup.is_some(),
             least_room: if self.compress { 0 } else { body.len() },
             syncs,
             is_slow: syncs || body.len() >= LARGE,

@@ -30,6 +30,21 @@ fn settled() -> PyErr {
     Lost::new_err("this delivery has already been settled")
 }
 
+/// Finishes a message from `share`, without the GIL if that waits for the disk.
+#[inline(always)]
+pub fn finish(py: Python<'_>, share: &Share, held: Delivery<'_>) -> quoit::Result<()> {
+    if share.durable && held.is_persistent() { finish_persistent(py, share.queue(), held) } else { held.finish() }
+}
+
+#[inline(never)]
+fn finish_persistent(py: Python<'_>, queue: &quoit::Queue, held: Delivery<'_>) -> quoit::Result<()> {
+    if held.group().or(held.dedup()).is_none() && queue.keep_results().is_none() {
+        return held.finish();
+    }
+    let owned = held.into_owned();
+    py.detach(|| owned.finish())
+}
+
 impl Job {
     /// `held` must come from `consumer`, and that from `share`.
     #[inline(always)]
@@ -47,6 +62,13 @@ impl Job {
         let (held, _consumer) = (Gil::new(RefCell::new(Some(held))), Gil::new(consumer.clone()));
         let job = Self { held, _consumer, share: Gil::new(share.clone()) };
         Py::new(py, PyClassInitializer::from(envelope).add_subclass(job))
+    }
+
+    /// Finishes it with no result, and says whether it was yet to be settled.
+    #[inline(always)]
+    fn finish_if_held(&self, py: Python<'_>) -> PyResult<bool> {
+        let Some(held) = self.held.get(py).take() else { return Ok(false) };
+        finish(py, self.share.get(py), held).map(|()| true).map_err(raise)
     }
 
     fn settle<T: Send>(
@@ -97,10 +119,10 @@ impl Job {
 
 #[pymethods]
 impl Job {
-    /// The work is done, and the message is gone. Its tickets get `result`.
+    /// The work is done, and the message is gone. Its tickets get `result`, and so does a queue that keeps results.
     #[pyo3(signature = (result = None))]
     fn finish(&self, py: Python<'_>, result: Option<&Object<'_>>) -> PyResult<()> {
-        let Some(result) = result else { return self.held.get(py).take().ok_or_else(settled)?.finish().map_err(raise) };
+        let Some(result) = result else { return self.finish_if_held(py)?.then_some(()).ok_or_else(settled) };
         let result = bytes("result", result)?;
         let result = result.as_bytes();
         // Any result may have to wait for room.
@@ -200,8 +222,16 @@ impl Job {
     }
 
     /// Says that the work goes on, which renews the lease. Raises Lost if it is too late.
-    fn progress(&self, py: Python<'_>) -> PyResult<()> {
-        self.held.get(py).borrow().as_ref().ok_or_else(settled)?.progress().map_err(raise)
+    ///
+    /// Listings and `Queue.standing` show `text` until the next one, or until it is settled. An empty one is none.
+    #[pyo3(signature = (text = None))]
+    fn progress(&self, py: Python<'_>, text: Option<&Object<'_>>) -> PyResult<()> {
+        let text = text.map(|text| arguments::note("text", Some(text))).transpose()?;
+        let told = match (self.held.get(py).borrow().as_ref().ok_or_else(settled)?, text) {
+            (held, Some(text)) => held.progress_with(text),
+            (held, None) => held.progress(),
+        };
+        told.map_err(|error| raise_for(py, error, || vec![self.share.get(py).queue().clone()]))
     }
 
     fn __enter__(this: Bound<'_, Self>) -> Bound<'_, Self> {
@@ -210,7 +240,7 @@ impl Job {
 
     fn __exit__(&self, py: Python<'_>, kind: &Object<'_>, error: &Object<'_>, _traceback: &Object<'_>) -> PyResult<()> {
         if kind.is_none() {
-            return self.held.get(py).take().map_or(Ok(()), Delivery::finish).map_err(raise);
+            return self.finish_if_held(py).map(drop);
         }
         // A job that is settled or lost needs nothing, and saying so would hide the block's own exception.
         _ = self.give_back(error);

@@ -14,7 +14,9 @@ mod envelope;
 mod hub;
 mod time;
 
+mod receipt;
 mod settings;
+mod standing;
 
 mod line;
 
@@ -50,4 +52,9 @@ mod _quoit {
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_init]
+    fn init(module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
+        crate::receipt::duplicate_class(module.py()).map(drop)
+    }
 }

@@ -40,7 +40,7 @@ pub struct Request {
 pub struct Line {
     pub target: Target,
     pub generation: Generation,
-    durable: bool,
+    pub durable: bool,
     file: FileId,
     consumer_name: String,
     consumer: Arc<Place>,

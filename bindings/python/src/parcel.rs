@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use quoit::{Id, Ticket};
 
 use crate::arguments::Object;
+use crate::claim::Claim;
 use crate::errors::carrying;
 use crate::headers::{Headers, Letter};
 use crate::link::Share;
 use crate::put;
+use crate::receipt::Receipt;
 
 /// A message whose delay and time to live are running, and which remembers whether it went in.
 #[pyclass(module = "quoit._quoit", frozen)]
@@ -19,7 +20,7 @@ pub struct Parcel {
     /// It borrows from `_body`, so it must be dropped first.
     letter: Letter<'static>,
     _body: Py<PyBytes>,
-    id: OnceLock<Id>,
+    receipt: OnceLock<Receipt>,
 }
 
 impl Parcel {
@@ -27,15 +28,17 @@ impl Parcel {
         // SAFETY: the content of `bytes` neither moves nor changes while the object lives. The parcel keeps the
         // object, and lends the letter to nothing that outlasts a call.
         let content = unsafe { &*std::ptr::from_ref(body.as_bytes()) };
-        Self { letter: headers.on(content, syncs), _body: body.unbind(), id: OnceLock::new() }
+        Self { letter: headers.on(content, syncs), _body: body.unbind(), receipt: OnceLock::new() }
     }
 
-    pub fn put_nowait(&self, py: Python<'_>, share: &Share) -> PyResult<Id> {
-        put::one(py, share, &self.letter, Duration::ZERO).inspect(|&id| _ = self.id.set(id))
+    pub fn put_nowait(&self, py: Python<'_>, share: &Share) -> PyResult<Receipt> {
+        put::one(py, share, &self.letter, Duration::ZERO).inspect(|&receipt| _ = self.receipt.set(receipt))
     }
 
-    pub fn submit(&self, py: Python<'_>, share: &Share, patience: Duration) -> PyResult<Ticket> {
-        put::submit(py, share, &self.letter, patience).inspect(|ticket| _ = self.id.set(ticket.id()))
+    pub fn submit(&self, py: Python<'_>, share: &Share, patience: Duration) -> PyResult<Claim> {
+        let (ticket, is_duplicate) = put::submit(py, share, &self.letter, patience)?;
+        _ = self.receipt.set(Receipt { id: ticket.id(), is_duplicate });
+        Ok(Claim::new(ticket, is_duplicate))
     }
 }
 
@@ -48,8 +51,10 @@ impl Parcel {
     }
 
     /// Sets `ids` on the exception that ended the put.
-    fn mark(&self, error: Object<'_>) {
-        let ids: Vec<_> = self.id.get().iter().map(ToString::to_string).collect();
-        carrying(error.py(), PyErr::from_value(error), ids);
+    fn mark(&self, error: Object<'_>) -> PyResult<()> {
+        let py = error.py();
+        let id = self.receipt.get().map(|receipt| receipt.text(py)).transpose()?;
+        carrying(py, PyErr::from_value(error), Vec::from_iter(id));
+        Ok(())
     }
 }

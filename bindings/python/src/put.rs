@@ -10,7 +10,6 @@ use pyo3::types::{PyList, PyString};
 use quoit::{Id, Message, Producer, Result, Ticket};
 
 use crate::arguments::LARGE;
-use crate::envelope::id_text;
 use crate::errors::{carrying, unless_pending};
 use crate::full::{never_waits, refusal};
 use crate::gil::is_main_thread;
@@ -18,6 +17,7 @@ use crate::headers::{Headers, Item, Letter, bare};
 use crate::hub::Writer;
 use crate::line::Line;
 use crate::link::Share;
+use crate::receipt::Receipt;
 use crate::wait::{glance, wait};
 
 /// Waits until there is room for `letter`, and keeps that room from others while the handlers of signals run.
@@ -77,33 +77,40 @@ pub fn plain(
     priority: i32,
     persistent: Option<bool>,
     patience: Duration,
-) -> PyResult<Id> {
+) -> PyResult<Receipt> {
     let quick = !persistent.unwrap_or_else(|| share.syncs()) && body.len() < LARGE;
     let attempt = |producer: &mut Producer| producer.try_push(bare(body, priority, persistent));
     if quick && let Some(id) = unless_pending(share.write(py, attempt))? {
-        return Ok(id);
+        return Ok(id.into());
     }
     one(py, share, &Headers::bare(priority, persistent).on(body, share.syncs()), patience)
 }
 
-pub fn one(py: Python<'_>, share: &Share, letter: &Letter<'_>, patience: Duration) -> PyResult<Id> {
-    until_room(py, share, letter, patience, |producer, timeout| match timeout {
-        None => producer.try_push(letter.message.clone()),
-        Some(timeout) => producer.push_timeout(letter.message.clone(), timeout),
+pub fn one(py: Python<'_>, share: &Share, letter: &Letter<'_>, patience: Duration) -> PyResult<Receipt> {
+    until_room(py, share, letter, patience, |producer, timeout| {
+        let id = match timeout {
+            None => producer.try_push(letter.message.clone()),
+            Some(timeout) => producer.push_timeout(letter.message.clone(), timeout),
+        }?;
+        Ok(Receipt { id, is_duplicate: letter.has_dedup && producer.was_duplicate() })
     })
 }
 
-pub fn submit(py: Python<'_>, share: &Share, letter: &Letter<'_>, patience: Duration) -> PyResult<Ticket> {
-    until_room(py, share, letter, patience, |producer, timeout| match timeout {
-        None => producer.try_submit(letter.message.clone()),
-        Some(timeout) => producer.submit_timeout(letter.message.clone(), timeout),
+/// The ticket, and whether the message was a duplicate.
+pub fn submit(py: Python<'_>, share: &Share, letter: &Letter<'_>, patience: Duration) -> PyResult<(Ticket, bool)> {
+    until_room(py, share, letter, patience, |producer, timeout| {
+        let ticket = match timeout {
+            None => producer.try_submit(letter.message.clone()),
+            Some(timeout) => producer.submit_timeout(letter.message.clone(), timeout),
+        }?;
+        Ok((ticket, letter.has_dedup && producer.was_duplicate()))
     })
 }
 
 /// The id of a put, or an exception whose attribute `ids` has it if the message went in.
 #[inline(always)]
-pub fn report(py: Python<'_>, pushed: PyResult<Id>) -> PyResult<Bound<'_, PyString>> {
-    let id = id_text(py, pushed.map_err(|error| carrying(py, error, PyList::empty(py)))?);
+pub fn report(py: Python<'_>, pushed: PyResult<Receipt>) -> PyResult<Bound<'_, PyString>> {
+    let id = pushed.map_err(|error| carrying(py, error, PyList::empty(py)))?.text(py)?;
     match py.check_signals() {
         Ok(()) => Ok(id),
         Err(error) => Err(carrying(py, error, [id])),
@@ -119,9 +126,9 @@ pub fn many<'py>(
     patience: Duration,
 ) -> PyResult<Bound<'py, PyList>> {
     let letters: Vec<_> = items.iter().map(|item| item.letter(common, share.syncs())).collect();
-    let mut ids = Vec::with_capacity(letters.len());
-    let pushed = push_all(py, share, &letters, &mut ids, patience);
-    let ids = PyList::new(py, ids.into_iter().map(|id| id_text(py, id)))?;
+    let (mut ids, mut duplicates) = (Vec::with_capacity(letters.len()), Vec::new());
+    let pushed = push_all(py, share, &letters, (&mut ids, &mut duplicates), patience);
+    let ids = Receipt::texts(py, &ids, &duplicates)?;
     // Freeing a large batch takes time, in which a signal may come.
     drop(letters);
     drop(items);
@@ -131,20 +138,28 @@ pub fn many<'py>(
     }
 }
 
+/// Appends the ids of those that go in, and the places of the duplicates among them.
 fn push_all(
     py: Python<'_>,
     share: &Share,
     letters: &[Letter<'_>],
-    ids: &mut Vec<Id>,
+    (ids, duplicates): (&mut Vec<Id>, &mut Vec<usize>),
     patience: Duration,
 ) -> PyResult<()> {
     let (start, slow) = (Instant::now(), letters.iter().any(|letter| letter.is_slow));
     loop {
-        let rest = letters[ids.len()..].iter().map(|letter| letter.message.clone());
-        let attempt = |producer: &mut Producer| producer.try_push_batch(rest, ids);
+        let done = ids.len();
+        let rest = letters[done..].iter().map(|letter| letter.message.clone());
+        let attempt = |producer: &mut Producer| {
+            let pushed = producer.try_push_batch(rest, ids);
+            duplicates.extend(producer.duplicates().iter().map(|place| done + place));
+            pushed
+        };
         unless_pending(if slow { share.write_slowly(py, attempt) } else { share.write(py, attempt) })?;
         let Some(letter) = letters.get(ids.len()) else { return Ok(()) };
         py.check_signals()?;
-        ids.push(one(py, share, letter, patience.saturating_sub(start.elapsed()))?);
+        let receipt = one(py, share, letter, patience.saturating_sub(start.elapsed()))?;
+        duplicates.extend(receipt.is_duplicate.then_some(ids.len()));
+        ids.push(receipt.id);
     }
 }

@@ -24,6 +24,8 @@ pub struct Sizes {
     capacity: Option<usize>,
     heap: Option<usize>,
     peers: Option<usize>,
+    /// Only for a resize.
+    keys: Option<usize>,
     max_size: Option<Option<u64>>,
 }
 
@@ -34,6 +36,7 @@ impl Sizes {
             "capacity" => self.capacity = optional(name, value, count)?,
             "heap" => self.heap = optional(name, value, count)?,
             "peers" => self.peers = optional(name, value, count)?,
+            "keys" => self.keys = optional(name, value, count)?,
             "max_size" => self.max_size = Some(optional(name, value, count)?),
             _ => return Ok(false),
         }
@@ -59,6 +62,7 @@ impl Sizes {
         let resize = self.capacity.into_iter().fold(Resize::new(), Resize::capacity);
         let resize = self.heap.into_iter().fold(resize, Resize::heap);
         let resize = self.peers.into_iter().fold(resize, Resize::peers);
+        let resize = self.keys.into_iter().fold(resize, Resize::keys);
         self.max_size.into_iter().fold(resize, Resize::max_size)
     }
 }
@@ -84,7 +88,7 @@ fn when_full(what: &str, value: &Object<'_>) -> PyResult<WhenFull> {
 /// `options`, with the setting called `name`.
 pub fn with(options: QueueOptions, name: &str, value: &Object<'_>) -> PyResult<QueueOptions> {
     Ok(match name {
-        "fifo" | "transient" if value.is_none() => return Err(wrong_type(name, "bool", value)),
+        "fifo" | "transient" | "fair" if value.is_none() => return Err(wrong_type(name, "bool", value)),
         "fifo" => options.fifo(value.is_truthy()?),
         "transient" => options.transient(value.is_truthy()?),
         "max_attempts" if value.eq("unlimited")? => options.max_attempts(None),
@@ -94,6 +98,9 @@ pub fn with(options: QueueOptions, name: &str, value: &Object<'_>) -> PyResult<Q
         "limit" => options.limit(optional(name, value, count::<usize>)?),
         "when_full" => options.when_full(when_full(name, value)?),
         "keep_dead" => options.keep_dead(optional(name, value, span)?),
+        "fair" => options.fair(value.is_truthy()?),
+        "dedup_window" => options.dedup_window(span(name, value)?),
+        "keep_results" => options.keep_results(optional(name, value, span)?),
         _ => return Err(PyTypeError::new_err(format!("a queue has no setting {name:?}"))),
     })
 }
@@ -106,6 +113,7 @@ pub fn fields<'py>(py: Python<'py>, queue: &Queue) -> PyResult<Bound<'py, PyDict
     fields.set_item("slot_size", store.slot_size())?;
     fields.set_item("heap", store.heap_size())?;
     fields.set_item("peers", store.peers())?;
+    fields.set_item("keys", store.keys())?;
     fields.set_item("file_size", store.file_size())?;
     fields.set_item("max_size", store.max_size())?;
     fields.set_item("max_body", store.max_body())?;
@@ -122,6 +130,9 @@ pub fn fields<'py>(py: Python<'py>, queue: &Queue) -> PyResult<Bound<'py, PyDict
     let when_full = queue.when_full();
     fields.set_item("when_full", WHEN_FULL.into_iter().find(|entry| entry.1 == when_full).map(|entry| entry.0))?;
     fields.set_item("keep_dead", seconds(queue.keep_dead()))?;
+    fields.set_item("fair", queue.is_fair())?;
+    fields.set_item("dedup_window", queue.dedup_window().as_secs_f64())?;
+    fields.set_item("keep_results", seconds(queue.keep_results()))?;
     fields.set_item("closed", queue.is_closed())?;
     Ok(fields)
 }

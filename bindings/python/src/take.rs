@@ -8,7 +8,7 @@ use pyo3::types::PyBytes;
 use quoit::{Consumer, Delivery};
 
 use crate::errors::{Empty, raise};
-use crate::job::Job;
+use crate::job::{Job, finish};
 use crate::line::Line;
 use crate::link::Share;
 use crate::wait::{glance, slice};
@@ -82,8 +82,8 @@ fn unless_interrupted<T>(py: Python<'_>, held: T, release: impl FnOnce(T)) -> Py
 
 /// Finishes. False if the message was taken away in between, and so is someone else's.
 #[inline(always)]
-fn consume(held: Delivery<'_>) -> PyResult<bool> {
-    match held.finish() {
+fn consume(py: Python<'_>, share: &Share, held: Delivery<'_>) -> PyResult<bool> {
+    match finish(py, share, held) {
         Ok(()) => Ok(true),
         Err(quoit::Error::Lost) => Ok(false),
         Err(error) => Err(raise(error)),
@@ -110,7 +110,7 @@ pub fn body<'py>(py: Python<'py>, share: &Share, patience: Duration) -> PyResult
     let consumer = share.consumer(py).map_err(raise)?;
     let held = one(py, share, &consumer, patience)?;
     let body = PyBytes::new(py, held.body());
-    if consume(unless_interrupted(py, held, |held| _ = held.release())?)? {
+    if consume(py, share, unless_interrupted(py, held, |held| _ = held.release())?)? {
         return Ok(body);
     }
     Ok(bodies(py, share, 1, patience)?.swap_remove(0))
@@ -130,7 +130,7 @@ pub fn bodies<'py>(
         let batch = unless_interrupted(py, batch, |batch| batch.into_iter().for_each(|held| _ = held.release()))?;
         let mut bodies = Vec::with_capacity(copies.len());
         for (held, body) in batch.into_iter().zip(copies) {
-            bodies.extend(consume(held)?.then_some(body));
+            bodies.extend(consume(py, share, held)?.then_some(body));
         }
         if !bodies.is_empty() {
             return Ok(bodies);

@@ -268,6 +268,24 @@ def test_a_default_put_lets_other_threads_run_during_its_sync(disk):
         assert any(disk.put(b"") and ran for _ in range(1000))
 
 
+@pytest.mark.parametrize("cause", ["group", "dedup", "keep_results"])
+@pytest.mark.parametrize("form", ["finish", "with", "get"])
+def test_a_finish_that_syncs_lets_other_threads_run(disk, cause, form):
+    def finish():
+        if form == "get":
+            return disk.get()
+        with disk.take() as job:
+            return job.finish() if form == "finish" else None
+
+    disk.set(keep_results=60 if cause == "keep_results" else None)
+    disk.put_batch([(b"", {} if cause == "keep_results" else {cause: str(number)}) for number in range(500)])
+    ran = []
+    # The first take makes the consumer.
+    finish()
+    with once_the_gil_is_released(lambda: ran.append(True)):
+        assert any(finish() or ran for _ in range(499))
+
+
 def test_a_handler_that_returns_lets_the_wait_go_on(q):
     old = signal.signal(signal.SIGUSR1, lambda *_: q.put(b"from the handler"))
     try:

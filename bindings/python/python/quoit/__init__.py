@@ -22,12 +22,13 @@ from ._errors import (
     ResultLost,
     TimedOut,
     TooLarge,
+    Unknown,
 )
 from ._queue import Queue
 from ._quoit import VERSION as _VERSION
 from ._quoit import Delivery, Envelope, Snapshot
 from ._ticket import Ticket
-from ._types import Headers, QueueOptions, Settings, Sizes, Stats
+from ._types import Duplicate, Headers, QueueOptions, Settings, Sizes, Standing, Stats
 
 if not getattr(_sys, "_is_gil_enabled", lambda: True)():
     raise ImportError("quoit needs the GIL; run Python without PYTHON_GIL=0")
@@ -40,6 +41,7 @@ __all__ = [
     "Conflict",
     "Deleted",
     "Delivery",
+    "Duplicate",
     "Empty",
     "Envelope",
     "Error",
@@ -59,10 +61,12 @@ __all__ = [
     "Settings",
     "Sizes",
     "Snapshot",
+    "Standing",
     "Stats",
     "Ticket",
     "TimedOut",
     "TooLarge",
+    "Unknown",
 ]
 
 # Tracebacks and pickles show the public names.

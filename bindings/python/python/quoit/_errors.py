@@ -64,10 +64,14 @@ class Failed(Error):
 
 
 class ResultLost(Failed):
-    """A ticket's message was finished, and the store had no room for its result. The work is done."""
+    """A ticket's message was finished, and its result had no room or was not kept. The work is done."""
 
     def __str__(self) -> str:
-        return f"message {self.id} was finished, but the store had no room for its result"
+        return f"message {self.id} was finished, but the store had no room for its result, or has not kept it"
+
+
+class Unknown(Error, LookupError):
+    """The store never had a message with this id, or has not kept its outcome."""
 
 
 class NotFound(Error, FileNotFoundError):

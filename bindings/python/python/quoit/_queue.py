@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal, TypeVar
 from ._loop import Waiters
 from ._quoit import Delivery, Get, GetBatch, Handle, Parcel
 from ._ticket import Ticket
-from ._types import Body, Headers, Seconds, Settings, Stats, WhenFull
+from ._types import Body, Headers, Seconds, Settings, Standing, Stats, WhenFull
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -52,6 +52,9 @@ class Queue(Handle):
         limit: int | None = None,
         when_full: WhenFull | None = None,
         keep_dead: Seconds | None = None,
+        fair: bool | None = None,
+        dedup_window: Seconds | None = None,
+        keep_results: Seconds | None = None,
     ) -> None:
         # An absolute path means the same in a child that has changed its directory.
         self._address = (str(Path(os.fsdecode(path)).absolute()), name, consumer)
@@ -73,6 +76,9 @@ class Queue(Handle):
             limit=limit,
             when_full=when_full,
             keep_dead=keep_dead,
+            fair=fair,
+            dedup_window=dedup_window,
+            keep_results=keep_results,
         )
 
     def _open_again(self) -> None:
@@ -129,6 +135,20 @@ class Queue(Handle):
         """A Ticket for a message that is in this queue now, or None."""
         claim = self._claim(id)
         return Ticket(claim) if claim else None
+
+    def standing(self, id: str) -> Standing:
+        """What has become of a message, in whichever queue of the store. An end is known while `keep_results` lasts."""
+        return Standing(**self._standing(id))
+
+    def result(self, id: str, timeout: Seconds | None = None) -> bytes:
+        """Like Ticket.result, for a message of any queue of the store. Raises Unknown if that is its standing."""
+        with Ticket(self._claim_anywhere(id)) as ticket:
+            return ticket.result(timeout)
+
+    async def result_async(self, id: str, timeout: Seconds | None = None) -> bytes:
+        """Like `result`, for asyncio."""
+        with Ticket(self._claim_anywhere(id)) as ticket:
+            return await ticket.result_async(timeout)
 
     async def put_async(self, body: Body, timeout: Seconds | None = None, **headers: Unpack[Headers]) -> str:
         """Like `put`. If it is cancelled too late to put nothing, the CancelledError's `ids` has the id."""

@@ -19,7 +19,7 @@ class Ticket:
 
     @property
     def id(self) -> str:
-        """The message's id."""
+        """The message's id. It is a Duplicate if the submission added nothing."""
         return self._claim.id
 
     def done(self) -> bool:

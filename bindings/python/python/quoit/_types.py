@@ -11,6 +11,12 @@ State: TypeAlias = Literal["ready", "delayed", "in-flight", "dead"]
 WhenFull: TypeAlias = Literal["wait", "drop-oldest"]
 
 
+class Duplicate(str):
+    """The id that a put gives when its `dedup` key is known: that of the first message. Nothing was added."""
+
+    __slots__ = ()
+
+
 class Headers(TypedDict, total=False):
     """The keywords of the calls that put."""
 
@@ -23,6 +29,8 @@ class Headers(TypedDict, total=False):
     trace_id: str | None
     properties: Mapping[str, bool | int | float | str] | None
     compress: bool
+    group: str | None
+    dedup: str | None
 
 
 Message: TypeAlias = Body | tuple[Body, Headers]
@@ -38,6 +46,9 @@ class QueueOptions(TypedDict, total=False):
     limit: int | None
     when_full: WhenFull
     keep_dead: Seconds | None
+    fair: bool
+    dedup_window: Seconds
+    keep_results: Seconds | None
 
 
 class Sizes(TypedDict, total=False):
@@ -46,6 +57,7 @@ class Sizes(TypedDict, total=False):
     capacity: int
     heap: int
     peers: int
+    keys: int
     max_size: int | None
 
 
@@ -78,10 +90,13 @@ class Stats:
     slots_used: int = 0
     """The store's slots that are not free, whatever has them."""
     results: int = 0
-    """Those of them whose messages have ended, and whose tickets have not read the result."""
+    """Those of them whose messages have ended, and whose results are kept, or have not been read by their tickets."""
     heap_used: int = 0
     """Bytes of the store's heap that are in use."""
     peers_used: int = 0
+    keys: int = 0
+    """How many de-duplication keys and grouped messages fit in the store now. That is none until the first comes."""
+    keys_used: int = 0
     format: int = 0
     """The version of the file's format."""
 
@@ -100,6 +115,7 @@ class Settings:
     lease: float | None
     max_attempts: int | Literal["unlimited"]
     peers: int = 0
+    keys: int = 0
     file_size: int = 0
     max_size: int | None = None
     """The size in bytes up to which the file grows by itself."""
@@ -110,5 +126,23 @@ class Settings:
     limit: int | None = None
     when_full: WhenFull = "wait"
     keep_dead: float | None = None
+    fair: bool = False
+    dedup_window: float = 300.0
+    keep_results: float | None = None
     closed: bool = False
     """Whether the queue is closed to puts."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Standing:
+    """What has become of a message, at one moment."""
+
+    state: Literal["waiting", "running", "finished", "dead", "removed", "expired", "unknown"]
+    progress: str | None = None
+    """Its holder's latest text, while it is running."""
+    result: bytes | None = None
+    """What it was finished with, unless the store had no room for that."""
+    reason: Literal["max-attempts", "rejected", "damaged", "result-lost"] | None = None
+    """Why it is dead, or is finished with no result."""
+    note: str | None = None
+    """What the last holder of a dead letter said."""
