@@ -85,6 +85,9 @@
 // As `max_attempts` or `limit`: no limit.
 #define QUOIT_UNLIMITED -1
 
+// As `fair`, `dedup_window_ms` or `keep_results_ms`: none. It is read back as zero.
+#define QUOIT_OFF -3
+
 // A push that finds no room waits, or gives QUOIT_FULL. This is the default.
 #define QUOIT_WHEN_FULL_WAIT 1
 
@@ -107,7 +110,8 @@
 // The message is a dead letter.
 #define QUOIT_OUTCOME_DEAD 4
 
-// The message was finished, and the store had no room for its result. The work is done.
+// The message was finished, and the store had no room for its result. The work is done. A duplicate's ticket also
+// says this if the first message's outcome is not kept.
 #define QUOIT_OUTCOME_RESULT_LOST 5
 
 // It failed as often as its queue's `max_attempts` allows.
@@ -119,6 +123,18 @@
 // Its stored bytes are not those that were pushed.
 #define QUOIT_REASON_DAMAGED 3
 
+// The store never had the message, or has not kept its outcome.
+#define QUOIT_STANDING_UNKNOWN 0
+
+// The message is ready or delayed.
+#define QUOIT_STANDING_WAITING 1
+
+// The message is in flight.
+#define QUOIT_STANDING_RUNNING 2
+
+// The message is a dead letter, or it has ended and its queue keeps the outcome.
+#define QUOIT_STANDING_ENDED 3
+
 // What a call came to. The numbers never change, and later releases may add more.
 enum quoit_status
 #if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
@@ -129,7 +145,7 @@ enum quoit_status
     QUOIT_OK = 0,
     // With QUOIT_NO_WAIT: there is no message, or no outcome yet.
     QUOIT_EMPTY = 1,
-    // The queue is at its limit, there is no free slot, or there is no room in the heap.
+    // The queue is at its limit, or there is no free slot, no room in the heap or none in the table of keys.
     QUOIT_FULL = 2,
     // The time-out passed first.
     QUOIT_TIMED_OUT = 3,
@@ -255,6 +271,8 @@ typedef struct quoit_store_info {
     int64_t max_size;
     // Bytes that the store takes in its file.
     uint64_t file_size;
+    // How many `dedup` keys and grouped messages fit together. That is none until the first comes.
+    size_t keys;
 } quoit_store_info;
 
 // The sizes that quoit_store_resize is to give a store. Those that are zero stay as they are.
@@ -268,6 +286,8 @@ typedef struct quoit_store_sizes {
     size_t peers;
     // The size in bytes up to which the file grows by itself when it is full, or QUOIT_NO_GROWTH.
     int64_t max_size;
+    // How many `dedup` keys and grouped messages fit together.
+    size_t keys;
 } quoit_store_sizes;
 
 // The sizes of a queue, or of a whole store. They are exact when nothing is moving.
@@ -302,7 +322,7 @@ typedef struct quoit_stats {
     uint64_t removed;
     // The store's slots that are not free, whatever has them.
     size_t slots_used;
-    // Those of them whose messages have ended, and whose results wait for their tickets to be closed.
+    // Those of them whose messages have ended, and whose results are kept, or wait for their tickets to be closed.
     size_t results;
     // Bytes of the store's heap that are in use.
     size_t heap_used;
@@ -310,6 +330,10 @@ typedef struct quoit_stats {
     size_t peers_used;
     // The version of the file's format.
     uint64_t format;
+    // How many `dedup` keys and grouped messages fit in the store now. That is none until the first comes.
+    size_t keys;
+    // The store's `dedup` keys that are known, and its messages that have a group.
+    size_t keys_used;
 } quoit_stats;
 
 // How a queue behaves. Give these when it is made, or to quoit_queue_set at any time.
@@ -336,6 +360,14 @@ typedef struct quoit_queue_options {
     // What a push is if it does not say: QUOIT_MESSAGE_PERSISTENT or QUOIT_MESSAGE_TRANSIENT. The default is the first
     // on a disk. In memory, that gives QUOIT_NOT_DURABLE.
     uint32_t persistence;
+    // With 1, each priority that has work gets twice the share of the one below. A fifo queue cannot be fair. The default
+    // is QUOIT_OFF: a priority waits for as long as a higher one has work.
+    int64_t fair;
+    // How long a `dedup` key is remembered after its message has ended: up to two years, or QUOIT_OFF. The default is
+    // five minutes.
+    int64_t dedup_window_ms;
+    // How long anyone can ask by id how a message ended, up to two years. The default is QUOIT_OFF.
+    int64_t keep_results_ms;
 } quoit_queue_options;
 
 // Text from the library. `data` is NULL if there is none. A zero byte follows it, which `len` does not count.
@@ -370,6 +402,11 @@ typedef struct quoit_queue_info {
     uint64_t flags;
     // A schedule or "growing", with a zero byte. The longest schedule fits.
     char retry[512];
+    // 1 or 0.
+    int64_t fair;
+    int64_t dedup_window_ms;
+    // Zero if it keeps none.
+    int64_t keep_results_ms;
 } quoit_queue_info;
 
 // How a producer behaves.
@@ -414,6 +451,11 @@ typedef struct quoit_headers {
     const char *trace_id;
     const struct quoit_property *properties;
     size_t property_count;
+    // Its ordered group, of 1 to 1,024 bytes. Of a queue's messages with one group, only the oldest can be in flight.
+    const char *group;
+    // Its de-duplication key, of 1 to 1,024 bytes. If the queue knows that, the push adds nothing, and gives QUOIT_OK and
+    // the first message's id. quoit_producer_was_duplicate tells which happened.
+    const char *dedup;
 } quoit_headers;
 
 // One message of a batch or a transaction.
@@ -482,6 +524,8 @@ typedef struct quoit_delivery_info {
     // In the order in which they were set. Their names and texts end with a zero byte.
     const struct quoit_property *properties;
     size_t property_count;
+    struct quoit_text group;
+    struct quoit_text dedup;
 } quoit_delivery_info;
 
 // A message that a transaction pushes.
@@ -524,6 +568,21 @@ typedef struct quoit_outcome {
     // For a dead letter.
     struct quoit_text note;
 } quoit_outcome;
+
+// Where a message is in its life.
+typedef struct quoit_standing {
+    size_t size;
+    // One of QUOIT_STANDING_*.
+    uint32_t kind;
+    // If it has ended, one of QUOIT_OUTCOME_*. quoit_store_ticket gets its result or its note.
+    uint32_t outcome;
+    // For a dead letter, one of QUOIT_REASON_*.
+    uint32_t reason;
+    // Bytes in `progress`, without the zero byte.
+    uint32_t progress_len;
+    // If it is running, its holder's latest text, with a zero byte. It is empty if there is none.
+    char progress[264];
+} quoit_standing;
 
 #ifdef __cplusplus
 extern "C" {
@@ -575,7 +634,7 @@ quoit_status quoit_store_describe(const struct quoit_store *store, struct quoit_
 // Makes the store larger while it is in use. Every other process follows by itself, and pointers into it stay valid.
 //
 // A size that is below the store's gives QUOIT_INVALID, and one that the filesystem has no room for QUOIT_NO_SPACE.
-// Neither changes anything. A store can grow 127 times, and each of its three sizes counts separately.
+// Neither changes anything. A store can grow 127 times, and each of its sizes counts separately.
 quoit_status quoit_store_resize(const struct quoit_store *store, const struct quoit_store_sizes *sizes);
 
 // Makes a new store at `path`, while this one is in use. It has every message that was here throughout, once, with its
@@ -694,6 +753,14 @@ quoit_status quoit_push_batch(struct quoit_producer *producer,
                               struct quoit_id *ids,
                               size_t *pushed);
 
+// Gives 1 if the latest message with a `dedup` key that it pushed, submitted or committed found that key known, and so
+// added nothing. Otherwise it gives 0.
+quoit_status quoit_producer_was_duplicate(struct quoit_producer *producer, int *duplicate);
+
+// Lends the places of the duplicates in the latest batch: `count` numbers from zero up, in rising order. They are valid
+// until the producer's next batch, or until it is closed.
+quoit_status quoit_producer_duplicates(struct quoit_producer *producer, const size_t **places, size_t *count);
+
 // Lends room in the store for a body of `len` bytes. It starts as whatever an earlier message left there.
 //
 // Fill it, and call quoit_commit or quoit_abort. Until then, the producer's other calls, except closing, give QUOIT_BUSY.
@@ -755,14 +822,16 @@ quoit_status quoit_delivery_property(struct quoit_consumer *consumer,
 // Closes a consumer and its descriptor. Deliveries that it still holds are failed, as if it had died.
 quoit_status quoit_consumer_close(struct quoit_consumer *consumer);
 
-// The work is done, and the message is gone. This is not synced: after a power cut, it may come back.
+// The work is done, and the message is gone. This is not synced: after a power cut, it may come back. But with a
+// persistent message that has a group or a `dedup` key, or whose queue keeps results, it waits for the disk.
 //
 // This and the other ways of settling end the delivery whatever they return, except for QUOIT_MISUSE.
 // A refused body or output sends the message back to its place: as a failure, unless the code is QUOIT_FULL.
 // They give QUOIT_LOST if the message had been taken from this holder. A negative `delay_ms` means now.
 quoit_status quoit_finish(struct quoit_consumer *consumer, const struct quoit_delivery *delivery);
 
-// Finishes, and gives `result` to the message's tickets. It may be a part of the delivery's body.
+// Finishes, and gives `result` to the message's tickets, and to its queue if that keeps results. It may be a part of
+// the delivery's body.
 //
 // On a full heap the result takes the room of that body, or waits up to 10 s for room. If it still does not fit, the
 // message is finished all the same, this gives QUOIT_FULL or QUOIT_TOO_LARGE, and tickets get QUOIT_OUTCOME_RESULT_LOST.
@@ -826,17 +895,26 @@ quoit_status quoit_dead_letter(struct quoit_consumer *consumer,
 // readable, and the delivery must be settled.
 quoit_status quoit_progress(struct quoit_consumer *consumer, const struct quoit_delivery *delivery);
 
+// Like quoit_progress, with a text for listings and quoit_store_standing. It lasts until the next one, or until the
+// delivery is settled. An empty one is none. Bytes that are not UTF-8 become U+FFFD, and text past 256 bytes is cut.
+//
+// The text takes a block of the heap. With none, the lease is renewed all the same, and this gives QUOIT_FULL.
+quoit_status quoit_progress_with(struct quoit_consumer *consumer,
+                                 const struct quoit_delivery *delivery,
+                                 const char *text);
+
 // Settles a delivery and pushes the outputs. After a kill or a power cut, either all of it has happened or none.
 //
 // With no room, the input goes back to its place at once and this gives QUOIT_FULL. One that has only a result is
 // like quoit_finish_with.
-// `ids`, an array with a place for each output, may be NULL.
+// `ids`, an array with a place for each output, may be NULL. An output whose `dedup` key is known is left out, and gets the
+// first message's id.
 quoit_status quoit_commit_transaction(struct quoit_consumer *consumer,
                                       const struct quoit_delivery *delivery,
                                       const struct quoit_transaction *transaction,
                                       struct quoit_id *ids);
 
-// Like quoit_push, and makes a ticket for the message's outcome.
+// Like quoit_push, and makes a ticket for the message's outcome. For a duplicate, that is the first message's.
 quoit_status quoit_submit(struct quoit_producer *producer,
                           const void *body,
                           size_t len,
@@ -846,6 +924,14 @@ quoit_status quoit_submit(struct quoit_producer *producer,
 
 // Makes a ticket for a message that is in the queue now, or gives QUOIT_ABSENT.
 quoit_status quoit_queue_ticket(const struct quoit_queue *queue,
+                                const struct quoit_id *id,
+                                struct quoit_ticket **ticket);
+
+// Makes a ticket for a message of any queue, to wait for its outcome or to get the one that is kept. It gives QUOIT_ABSENT
+// if quoit_store_standing does not know the message.
+//
+// If another process is paused in the middle of pushing or ending it, this waits a second, and gives QUOIT_TIMED_OUT.
+quoit_status quoit_store_ticket(const struct quoit_store *store,
                                 const struct quoit_id *id,
                                 struct quoit_ticket **ticket);
 
@@ -863,6 +949,12 @@ quoit_status quoit_ticket_wait(struct quoit_ticket *ticket, int64_t timeout_ms, 
 
 // Closes a ticket and its descriptor. Its message goes on without it.
 quoit_status quoit_ticket_close(struct quoit_ticket *ticket);
+
+// What has become of a message, in whichever queue. Any process can ask. A message that has ended is known only for its last
+// queue's `keep_results_ms`.
+quoit_status quoit_store_standing(const struct quoit_store *store,
+                                  const struct quoit_id *id,
+                                  struct quoit_standing *standing);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -44,6 +44,8 @@ pub struct quoit_delivery_info {
     /// In the order in which they were set. Their names and texts end with a zero byte.
     pub properties: *const quoit_property,
     pub property_count: usize,
+    pub group: quoit_text,
+    pub dedup: quoit_text,
 }
 
 // SAFETY: the size comes first, and the rest are unpadded numbers and pointers.
@@ -111,9 +113,13 @@ impl Details {
             note: keep(envelope.note()),
             properties: null(),
             property_count: properties.len(),
+            group: keep(envelope.group()),
+            dedup: keep(envelope.dedup()),
         };
-        let quoit_delivery_info { destination, born_host, key, correlation_id, trace_id, note, .. } = info;
-        let headers = [destination, born_host, key, correlation_id, trace_id, note].map(|text| &mut text.data);
+        let quoit_delivery_info { destination, born_host, key, correlation_id, trace_id, note, group, dedup, .. } =
+            info;
+        let headers =
+            [destination, born_host, key, correlation_id, trace_id, note, group, dedup].map(|text| &mut text.data);
         let places = properties.iter_mut().flat_map(|property| [&mut property.name, &mut property.text]);
         for place in places.chain(headers).filter(|place| !place.is_null()) {
             *place = text[place.addr() - 1..].as_ptr().cast();

@@ -40,3 +40,5 @@ mod consumer;
 
 mod settle;
 mod ticket;
+
+mod standing;

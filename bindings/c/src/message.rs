@@ -64,6 +64,11 @@ pub struct quoit_headers {
     pub trace_id: *const c_char,
     pub properties: *const quoit_property,
     pub property_count: usize,
+    /// Its ordered group, of 1 to 1,024 bytes. Of a queue's messages with one group, only the oldest can be in flight.
+    pub group: *const c_char,
+    /// Its de-duplication key, of 1 to 1,024 bytes. If the queue knows that, the push adds nothing, and gives QUOIT_OK and
+    /// the first message's id. quoit_producer_was_duplicate tells which happened.
+    pub dedup: *const c_char,
 }
 
 // SAFETY: the size comes first, and the rest are unpadded numbers and pointers.
@@ -139,7 +144,9 @@ pub(crate) unsafe fn with_headers(body: &[u8], headers: *const quoit_headers) ->
     };
     let plain = headers.flags & !PERSISTENCE == 0
         && (headers.delay_ms, headers.ttl_ms, headers.property_count) == (0, 0, 0)
-        && [headers.key, headers.correlation_id, headers.trace_id].iter().all(|text| text.is_null());
+        && [headers.key, headers.correlation_id, headers.trace_id, headers.group, headers.dedup]
+            .iter()
+            .all(|text| text.is_null());
     // SAFETY: the caller's pointers.
     if plain { Ok(message) } else { unsafe { with_extras(message, &headers) } }
 }
@@ -163,6 +170,12 @@ unsafe fn with_extras<'a>(mut message: Message<'a>, headers: &quoit_headers) -> 
         }
         if let Some(id) = optional_text("trace_id", headers.trace_id)? {
             message = message.trace_id(id);
+        }
+        if let Some(group) = optional_text("group", headers.group)? {
+            message = message.group(group);
+        }
+        if let Some(key) = optional_text("dedup", headers.dedup)? {
+            message = message.dedup(key);
         }
         for property in array("properties", headers.properties, headers.property_count)? {
             let (name, value) = property.read()?;

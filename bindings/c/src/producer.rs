@@ -24,6 +24,8 @@ pub struct quoit_producer {
     descriptor: Descriptor,
     producer: Lender<Producer>,
     ids: Vec<Id>,
+    /// Those of the latest batch, over all its attempts.
+    duplicates: Vec<usize>,
     queue: Arc<Queue>,
 }
 
@@ -109,6 +111,7 @@ pub unsafe extern "C" fn quoit_producer_open(
             descriptor: Descriptor::default(),
             producer,
             ids: Vec::new(),
+            duplicates: Vec::new(),
             queue: queue.clone(),
         })
     })
@@ -228,24 +231,29 @@ pub unsafe extern "C" fn quoit_push_batch(
         exclusive(producer, |handle| {
             let (messages, patience) = (array("messages", messages, count)?, patience(timeout_ms)?);
             let ids = room("ids", ids, if ids.is_null() { 0 } else { count })?;
+            handle.free()?;
             let (mut made, mut checked) = (std::mem::take(&mut handle.ids), Ok(()));
+            let mut duplicates = std::mem::take(&mut handle.duplicates);
+            duplicates.clear();
             let (producer, descriptor) = handle.free()?;
             // A second attempt goes on from where the first one stopped.
             let mut push_rest = || {
-                let rest = &messages[made.len()..];
+                let (done, rest) = (made.len(), &messages[made.len()..]);
                 if rest.iter().all(quoit_message::is_bare) {
                     // Slices travel in registers, and whole messages do not.
                     return push_all(producer, rest.iter().map(|message| message.bare_body()), &mut made, patience);
                 }
                 let rest = rest.iter().map_while(|message| message.read().map_err(|bad| checked = Err(bad)).ok());
-                push_all(producer, rest, &mut made, patience)
+                let result = push_all(producer, rest, &mut made, patience);
+                duplicates.extend(producer.duplicates().iter().map(|place| done + place));
+                result
             };
             let result = if timeout_ms == QUOIT_NO_WAIT { descriptor.attempt_room(push_rest) } else { push_rest() };
             if let Some(pushed) = pushed {
                 *pushed = made.len();
             }
             ids.iter_mut().zip(made.drain(..)).for_each(|(place, id)| offer(Some(place), id));
-            handle.ids = made;
+            (handle.ids, handle.duplicates) = (made, duplicates);
             handle.with_room(|_| Ok(result?))?;
             checked
         })
@@ -262,6 +270,42 @@ fn push_all<'m>(
         Patience::None => producer.try_push_batch(messages, ids),
         Patience::Forever => producer.push_batch(messages, ids),
         Patience::For(timeout) => producer.push_batch_timeout(messages, ids, timeout),
+    }
+}
+
+/// Gives 1 if the latest message with a `dedup` key that it pushed, submitted or committed found that key known, and so
+/// added nothing. Otherwise it gives 0.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn quoit_producer_was_duplicate(
+    producer: *mut quoit_producer,
+    duplicate: Option<&mut MaybeUninit<c_int>>,
+) -> quoit_status {
+    // SAFETY: the caller's pointers.
+    unsafe {
+        exclusive(producer, |handle| {
+            required("duplicate", duplicate)?.write(handle.free()?.0.was_duplicate().into());
+            Ok(())
+        })
+    }
+}
+
+/// Lends the places of the duplicates in the latest batch: `count` numbers from zero up, in rising order. They are valid
+/// until the producer's next batch, or until it is closed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn quoit_producer_duplicates(
+    producer: *mut quoit_producer,
+    places: Option<&mut MaybeUninit<*const usize>>,
+    count: Option<&mut MaybeUninit<usize>>,
+) -> quoit_status {
+    // SAFETY: the caller's pointers.
+    unsafe {
+        exclusive(producer, |handle| {
+            let (places, count) = (required("places", places)?, required("count", count)?);
+            handle.free()?;
+            places.write(handle.duplicates.as_ptr());
+            count.write(handle.duplicates.len());
+            Ok(())
+        })
     }
 }
 

@@ -112,7 +112,8 @@ pub unsafe extern "C" fn quoit_queue_store(
 pub unsafe extern "C" fn quoit_queue_stats(queue: *const quoit_queue, stats: *mut quoit_stats) -> quoit_status {
     // SAFETY: the caller's pointers.
     guard(|| unsafe {
-        writer(stats)?(queue_of(queue)?.stats()?.into());
+        let (write, queue) = (writer(stats)?, queue_of(queue)?);
+        write(quoit_stats::new(queue.stats()?, queue.store()));
         Ok(())
     })
 }

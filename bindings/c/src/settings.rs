@@ -20,6 +20,9 @@ pub const QUOIT_ORDER_FIFO: u32 = 2;
 /// As `max_attempts` or `limit`: no limit.
 pub const QUOIT_UNLIMITED: i32 = -1;
 
+/// As `fair`, `dedup_window_ms` or `keep_results_ms`: none. It is read back as zero.
+pub const QUOIT_OFF: i64 = -3;
+
 /// A push that finds no room waits, or gives QUOIT_FULL. This is the default.
 pub const QUOIT_WHEN_FULL_WAIT: u32 = 1;
 /// A push that finds no room drops the queue's oldest ready message of the lowest priority, as often as it must. If that
@@ -58,6 +61,14 @@ pub struct quoit_queue_options {
     /// What a push is if it does not say: QUOIT_MESSAGE_PERSISTENT or QUOIT_MESSAGE_TRANSIENT. The default is the first
     /// on a disk. In memory, that gives QUOIT_NOT_DURABLE.
     pub persistence: u32,
+    /// With 1, each priority that has work gets twice the share of the one below. A fifo queue cannot be fair. The default
+    /// is QUOIT_OFF: a priority waits for as long as a higher one has work.
+    pub fair: i64,
+    /// How long a `dedup` key is remembered after its message has ended: up to two years, or QUOIT_OFF. The default is
+    /// five minutes.
+    pub dedup_window_ms: i64,
+    /// How long anyone can ask by id how a message ended, up to two years. The default is QUOIT_OFF.
+    pub keep_results_ms: i64,
 }
 
 // SAFETY: the size comes first, and the rest are unpadded numbers and pointers.
@@ -79,6 +90,14 @@ fn time(name: &str, millis: i64) -> Result<Option<Duration>> {
     (millis != QUOIT_FOREVER).then(|| span(name, millis)).transpose()
 }
 
+/// A time that is not zero and has an end, or `None` if it is off.
+fn stay(name: &str, millis: i64) -> Result<Option<Duration>> {
+    if millis == QUOIT_FOREVER {
+        return Err(Failure::misuse(format_args!("{name} cannot be QUOIT_FOREVER; give a time, or QUOIT_OFF")));
+    }
+    (millis != QUOIT_OFF).then(|| span(name, millis)).transpose()
+}
+
 impl quoit_queue_options {
     pub(crate) unsafe fn to_options(self) -> Result<QueueOptions> {
         let mut options = match self.order {
@@ -98,6 +117,17 @@ impl quoit_queue_options {
         if self.keep_dead_ms != 0 {
             options = options.keep_dead(time("keep_dead_ms", self.keep_dead_ms)?);
         }
+        if self.dedup_window_ms != 0 {
+            options = options.dedup_window(stay("dedup_window_ms", self.dedup_window_ms)?.unwrap_or_default());
+        }
+        if self.keep_results_ms != 0 {
+            options = options.keep_results(stay("keep_results_ms", self.keep_results_ms)?);
+        }
+        options = match self.fair {
+            0 => options,
+            1 | QUOIT_OFF => options.fair(self.fair == 1),
+            other => return Err(Failure::misuse(format_args!("fair is {other}, and must be 1 or QUOIT_OFF"))),
+        };
         // SAFETY: the caller's pointers.
         options = match unsafe { optional_text("retry", self.retry) }? {
             None => options,
@@ -146,6 +176,11 @@ pub struct quoit_queue_info {
     pub flags: u64,
     /// A schedule or "growing", with a zero byte. The longest schedule fits.
     pub retry: [c_char; 512],
+    /// 1 or 0.
+    pub fair: i64,
+    pub dedup_window_ms: i64,
+    /// Zero if it keeps none.
+    pub keep_results_ms: i64,
 }
 
 // SAFETY: the size comes first, and the rest are unpadded numbers and pointers.
@@ -199,6 +234,9 @@ pub unsafe extern "C" fn quoit_queue_describe(queue: *const quoit_queue, info: *
             persistence: if queue.is_transient() { QUOIT_MESSAGE_TRANSIENT } else { QUOIT_MESSAGE_PERSISTENT },
             flags: (u32::from(queue.is_closed()) * QUOIT_QUEUE_CLOSED).into(),
             retry: std::array::from_fn(|at| retry.as_bytes().get(at).map_or(0, |&byte| byte as c_char)),
+            fair: queue.is_fair().into(),
+            dedup_window_ms: queue.dedup_window().as_millis() as i64,
+            keep_results_ms: queue.keep_results().unwrap_or_default().as_millis() as i64,
         };
         // Once it is deleted, what was read may be another queue's.
         if let Err(deleted @ Error::Deleted { .. }) = queue.estimate() {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use quoit::{Delivery, Queue, Transaction};
 
-use crate::arguments::{self, Growing, array, bytes, offer, read_required, room};
+use crate::arguments::{self, Growing, array, bytes, offer, read_required, required, room};
 use crate::consumer::quoit_consumer;
 use crate::handle::exclusive;
 use crate::held::quoit_delivery;
@@ -63,7 +63,8 @@ fn apart<'a>(job: &Delivery<'_>, bytes: &'a [u8]) -> Cow<'a, [u8]> {
     if job.body().as_ptr_range().contains(&bytes.as_ptr()) { bytes.to_vec().into() } else { bytes.into() }
 }
 
-/// The work is done, and the message is gone. This is not synced: after a power cut, it may come back.
+/// The work is done, and the message is gone. This is not synced: after a power cut, it may come back. But with a
+/// persistent message that has a group or a `dedup` key, or whose queue keeps results, it waits for the disk.
 ///
 /// This and the other ways of settling end the delivery whatever they return, except for QUOIT_MISUSE.
 /// A refused body or output sends the message back to its place: as a failure, unless the code is QUOIT_FULL.
@@ -77,7 +78,8 @@ pub unsafe extern "C" fn quoit_finish(
     unsafe { settle(consumer, delivery, || Ok(()), |job, ()| job.finish()) }
 }
 
-/// Finishes, and gives `result` to the message's tickets. It may be a part of the delivery's body.
+/// Finishes, and gives `result` to the message's tickets, and to its queue if that keeps results. It may be a part of
+/// the delivery's body.
 ///
 /// On a full heap the result takes the room of that body, or waits up to 10 s for room. If it still does not fit, the
 /// message is finished all the same, this gives QUOIT_FULL or QUOIT_TOO_LARGE, and tickets get QUOIT_OUTCOME_RESULT_LOST.
@@ -253,6 +255,25 @@ pub unsafe extern "C" fn quoit_progress(
     unsafe { exclusive(consumer, |handle| Ok(handle.held.get(delivery)?.progress()?)) }
 }
 
+/// Like quoit_progress, with a text for listings and quoit_store_standing. It lasts until the next one, or until the
+/// delivery is settled. An empty one is none. Bytes that are not UTF-8 become U+FFFD, and text past 256 bytes is cut.
+///
+/// The text takes a block of the heap. With none, the lease is renewed all the same, and this gives QUOIT_FULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn quoit_progress_with(
+    consumer: *mut quoit_consumer,
+    delivery: Option<&quoit_delivery>,
+    text: *const c_char,
+) -> quoit_status {
+    // SAFETY: the caller's pointers.
+    unsafe {
+        exclusive(consumer, |handle| {
+            let text = required("text", arguments::note(text))?;
+            handle.held.get(delivery)?.progress_with(text).map_err(|error| refused(error, &handle.queue))
+        })
+    }
+}
+
 /// A message that a transaction pushes.
 #[repr(C)]
 pub struct quoit_output {
@@ -336,7 +357,8 @@ impl quoit_transaction {
 ///
 /// With no room, the input goes back to its place at once and this gives QUOIT_FULL. One that has only a result is
 /// like quoit_finish_with.
-/// `ids`, an array with a place for each output, may be NULL.
+/// `ids`, an array with a place for each output, may be NULL. An output whose `dedup` key is known is left out, and gets the
+/// first message's id.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn quoit_commit_transaction(
     consumer: *mut quoit_consumer,

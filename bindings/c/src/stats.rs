@@ -1,6 +1,6 @@
 //! Counts, totals and usage.
 
-use quoit::Stats;
+use quoit::{Stats, Store};
 
 use crate::arguments::Growing;
 
@@ -38,7 +38,7 @@ pub struct quoit_stats {
     pub removed: u64,
     /// The store's slots that are not free, whatever has them.
     pub slots_used: usize,
-    /// Those of them whose messages have ended, and whose results wait for their tickets to be closed.
+    /// Those of them whose messages have ended, and whose results are kept, or wait for their tickets to be closed.
     pub results: usize,
     /// Bytes of the store's heap that are in use.
     pub heap_used: usize,
@@ -46,6 +46,10 @@ pub struct quoit_stats {
     pub peers_used: usize,
     /// The version of the file's format.
     pub format: u64,
+    /// How many `dedup` keys and grouped messages fit in the store now. That is none until the first comes.
+    pub keys: usize,
+    /// The store's `dedup` keys that are known, and its messages that have a group.
+    pub keys_used: usize,
 }
 
 // SAFETY: the size comes first, and the rest are unpadded numbers.
@@ -54,8 +58,8 @@ unsafe impl Growing for quoit_stats {
     const FIRST_SIZE: usize = 144;
 }
 
-impl From<Stats> for quoit_stats {
-    fn from(stats: Stats) -> Self {
+impl quoit_stats {
+    pub(crate) fn new(stats: Stats, store: &Store) -> Self {
         Self {
             size: 0,
             ready: stats.ready,
@@ -77,6 +81,8 @@ impl From<Stats> for quoit_stats {
             heap_used: stats.heap_used,
             peers_used: stats.peers_used,
             format: stats.format.into(),
+            keys: store.keys(),
+            keys_used: stats.keys_used,
         }
     }
 }

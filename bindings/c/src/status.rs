@@ -18,7 +18,7 @@ pub enum quoit_status {
     QUOIT_OK = 0,
     /// With QUOIT_NO_WAIT: there is no message, or no outcome yet.
     QUOIT_EMPTY = 1,
-    /// The queue is at its limit, there is no free slot, or there is no room in the heap.
+    /// The queue is at its limit, or there is no free slot, no room in the heap or none in the table of keys.
     QUOIT_FULL = 2,
     /// The time-out passed first.
     QUOIT_TIMED_OUT = 3,

@@ -104,6 +104,8 @@ pub struct quoit_store_sizes {
     pub peers: usize,
     /// The size in bytes up to which the file grows by itself when it is full, or QUOIT_NO_GROWTH.
     pub max_size: i64,
+    /// How many `dedup` keys and grouped messages fit together.
+    pub keys: usize,
 }
 
 // SAFETY: the size comes first, and the rest are unpadded numbers.
@@ -115,8 +117,8 @@ unsafe impl Growing for quoit_store_sizes {
 impl quoit_store_sizes {
     fn to_resize(self) -> Result<Resize> {
         let mut resize = Resize::new();
-        let setters = [Resize::capacity, Resize::heap, Resize::peers];
-        for (set, value) in setters.into_iter().zip([self.capacity, self.heap, self.peers]) {
+        let setters = [Resize::capacity, Resize::heap, Resize::peers, Resize::keys];
+        for (set, value) in setters.into_iter().zip([self.capacity, self.heap, self.peers, self.keys]) {
             if value != 0 {
                 resize = set(resize, value);
             }
@@ -138,6 +140,8 @@ pub struct quoit_store_info {
     pub max_size: i64,
     /// Bytes that the store takes in its file.
     pub file_size: u64,
+    /// How many `dedup` keys and grouped messages fit together. That is none until the first comes.
+    pub keys: usize,
 }
 
 // SAFETY: the size comes first, and the rest are unpadded numbers.
@@ -203,6 +207,7 @@ pub unsafe extern "C" fn quoit_store_describe(store: *const quoit_store, info: *
             peers: store.peers(),
             max_size: store.max_size().map_or(QUOIT_NO_GROWTH, |bytes| bytes.try_into().unwrap_or(i64::MAX)),
             file_size: store.file_size(),
+            keys: store.keys(),
         });
         Ok(())
     })
@@ -211,7 +216,7 @@ pub unsafe extern "C" fn quoit_store_describe(store: *const quoit_store, info: *
 /// Makes the store larger while it is in use. Every other process follows by itself, and pointers into it stay valid.
 ///
 /// A size that is below the store's gives QUOIT_INVALID, and one that the filesystem has no room for QUOIT_NO_SPACE.
-/// Neither changes anything. A store can grow 127 times, and each of its three sizes counts separately.
+/// Neither changes anything. A store can grow 127 times, and each of its sizes counts separately.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn quoit_store_resize(
     store: *const quoit_store,
@@ -241,7 +246,8 @@ pub unsafe extern "C" fn quoit_store_backup(
 pub unsafe extern "C" fn quoit_store_stats(store: *const quoit_store, stats: *mut quoit_stats) -> quoit_status {
     // SAFETY: the caller's pointers.
     guard(|| unsafe {
-        writer(stats)?(shared(store)?.0.stats()?.into());
+        let (write, quoit_store(store)) = (writer(stats)?, shared(store)?);
+        write(quoit_stats::new(store.stats()?, store));
         Ok(())
     })
 }

@@ -6,14 +6,15 @@ use std::mem::MaybeUninit;
 use quoit::{DeadReason, Id, Outcome, Ticket};
 
 use crate::arguments::{Growing, descriptor_place, quoit_text, required, writer};
-use crate::handle::{Handle, close, exclusive, open, tag, visit};
+use crate::handle::{Handle, close, exclusive, open, shared, tag, visit};
 use crate::id::quoit_id;
 use crate::message::{quoit_headers, quoit_message};
 use crate::pollable::Descriptor;
 use crate::producer::quoit_producer;
 use crate::queue::{absent, queue_of, quoit_queue};
 use crate::status::Failure;
-use crate::status::quoit_status::{self, QUOIT_EMPTY};
+use crate::status::quoit_status::{self, QUOIT_ABSENT, QUOIT_EMPTY};
+use crate::store::quoit_store;
 use crate::wait::{Patience, patience, quoit_stopper};
 
 /// The message was finished.
@@ -24,7 +25,8 @@ pub const QUOIT_OUTCOME_REMOVED: u32 = 2;
 pub const QUOIT_OUTCOME_EXPIRED: u32 = 3;
 /// The message is a dead letter.
 pub const QUOIT_OUTCOME_DEAD: u32 = 4;
-/// The message was finished, and the store had no room for its result. The work is done.
+/// The message was finished, and the store had no room for its result. The work is done. A duplicate's ticket also
+/// says this if the first message's outcome is not kept.
 pub const QUOIT_OUTCOME_RESULT_LOST: u32 = 5;
 
 /// It failed as often as its queue's `max_attempts` allows.
@@ -69,6 +71,21 @@ unsafe impl Growing for quoit_outcome {
     const FIRST_SIZE: usize = 48;
 }
 
+/// An outcome's QUOIT_OUTCOME_*, and its QUOIT_REASON_* or zero.
+pub(crate) fn codes(outcome: &Outcome) -> (u32, u32) {
+    match outcome {
+        Outcome::Finished(_) => (QUOIT_OUTCOME_FINISHED, 0),
+        Outcome::ResultLost => (QUOIT_OUTCOME_RESULT_LOST, 0),
+        Outcome::Removed => (QUOIT_OUTCOME_REMOVED, 0),
+        Outcome::Expired => (QUOIT_OUTCOME_EXPIRED, 0),
+        Outcome::Dead(DeadReason::MaxAttempts, _) => (QUOIT_OUTCOME_DEAD, QUOIT_REASON_MAX_ATTEMPTS),
+        Outcome::Dead(DeadReason::Rejected, _) => (QUOIT_OUTCOME_DEAD, QUOIT_REASON_REJECTED),
+        Outcome::Dead(DeadReason::Damaged, _) => (QUOIT_OUTCOME_DEAD, QUOIT_REASON_DAMAGED),
+        Outcome::Dead(..) => (QUOIT_OUTCOME_DEAD, 0),
+        _ => (0, 0),
+    }
+}
+
 impl quoit_ticket {
     fn new(ticket: Ticket) -> Self {
         Self { descriptor: Descriptor::default(), ticket, lent: Vec::new() }
@@ -81,28 +98,17 @@ impl quoit_ticket {
     }
 
     fn show(&mut self, outcome: Outcome) -> quoit_outcome {
-        let none = quoit_text::NONE;
-        let (kind, reason, result, note) = match outcome {
-            Outcome::Finished(result) => (QUOIT_OUTCOME_FINISHED, 0, self.lend(result), none),
-            Outcome::ResultLost => (QUOIT_OUTCOME_RESULT_LOST, 0, none, none),
-            Outcome::Removed => (QUOIT_OUTCOME_REMOVED, 0, none, none),
-            Outcome::Expired => (QUOIT_OUTCOME_EXPIRED, 0, none, none),
-            Outcome::Dead(reason, note) => {
-                let reason = match reason {
-                    DeadReason::MaxAttempts => QUOIT_REASON_MAX_ATTEMPTS,
-                    DeadReason::Rejected => QUOIT_REASON_REJECTED,
-                    DeadReason::Damaged => QUOIT_REASON_DAMAGED,
-                    _ => 0,
-                };
-                (QUOIT_OUTCOME_DEAD, reason, none, note.map_or(none, |note| self.lend(note.into_bytes())))
-            }
-            _ => (0, 0, none, none),
+        let (none, (kind, reason)) = (quoit_text::NONE, codes(&outcome));
+        let (result, note) = match outcome {
+            Outcome::Finished(result) => (self.lend(result), none),
+            Outcome::Dead(_, Some(note)) => (none, self.lend(note.into_bytes())),
+            _ => (none, none),
         };
         quoit_outcome { size: 0, kind, reason, result: result.data.cast(), len: result.len, note }
     }
 }
 
-/// Like quoit_push, and makes a ticket for the message's outcome.
+/// Like quoit_push, and makes a ticket for the message's outcome. For a duplicate, that is the first message's.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn quoit_submit(
     producer: *mut quoit_producer,
@@ -138,6 +144,25 @@ pub unsafe extern "C" fn quoit_queue_ticket(
         // SAFETY: the caller's pointers.
         let (queue, id) = (unsafe { queue_of(queue) }?, Id::from(required("id", id)?));
         queue.ticket(id)?.map(quoit_ticket::new).ok_or_else(|| absent(queue, "message", id))
+    })
+}
+
+/// Makes a ticket for a message of any queue, to wait for its outcome or to get the one that is kept. It gives QUOIT_ABSENT
+/// if quoit_store_standing does not know the message.
+///
+/// If another process is paused in the middle of pushing or ending it, this waits a second, and gives QUOIT_TIMED_OUT.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn quoit_store_ticket(
+    store: *const quoit_store,
+    id: Option<&quoit_id>,
+    ticket: Option<&mut MaybeUninit<*mut quoit_ticket>>,
+) -> quoit_status {
+    open(ticket, || {
+        // SAFETY: the caller's pointers.
+        let (quoit_store(store), id) = (unsafe { shared(store) }?, Id::from(required("id", id)?));
+        store.ticket(id)?.map(quoit_ticket::new).ok_or_else(|| {
+            Failure::new(QUOIT_ABSENT, format_args!("the store never had message {id}, or has not kept its outcome"))
+        })
     })
 }
 
