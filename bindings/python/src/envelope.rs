@@ -229,6 +229,8 @@ pub struct Snapshot {
     holder: Option<String>,
     /// Its holder's latest progress text.
     progress: Option<String>,
+    /// Whether an earlier message of its group has to go first.
+    waits_for_group: bool,
     /// When a delayed message is due, in Unix milliseconds.
     due_at: Option<u64>,
     /// Why it is a dead letter: "max-attempts", "rejected" or "damaged".
@@ -241,6 +243,7 @@ impl Snapshot {
             state: message.state().to_string(),
             holder: message.holder().map(|holder| holder.name.clone()),
             progress: message.progress().map(String::from),
+            waits_for_group: message.waits_for_group(),
             due_at: message.due_at(),
             reason: message.reason().map(reason_name),
         };

@@ -56,6 +56,7 @@ def test_a_group_keeps_its_order_through_a_kill(q, path):
     with python("job = q.take(); print(job.body); input()", path) as holder:
         assert holder.stdout.readline() == "b'open'\n"
         q.put("other", group="b")
+        assert [seen.waits_for_group for seen in q.list()] == [True, False]
         assert q.get_batch(9, 0) == [b"other"]
         holder.kill()
     assert [q.get(timeout=PATIENCE), q.get(timeout=PATIENCE)] == [b"open", b"close"]
