@@ -1,6 +1,7 @@
 //! Models of the shipped engine. Each must hold as it is, and fail with each flaw that is listed for it.
 
 mod flags;
+mod gates;
 mod heap;
 mod hints;
 mod linking;
