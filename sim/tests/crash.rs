@@ -89,6 +89,13 @@ fn random_interleavings_keep_every_promise() {
     assert!(deliveries > 10_000);
 }
 
+#[test]
+fn random_changes_to_the_store_and_its_queues_keep_every_promise() {
+    for seed in 0..6000 {
+        explore(&scenario("random-queues", seed).unwrap(), Fault::Shuffle, seed, 1, drop);
+    }
+}
+
 /// Races that a short search misses, and what a power cut may do to what is not persistent.
 #[test]
 fn rare_interleavings_keep_every_promise() {

@@ -12,6 +12,8 @@ usage: simulate replay SCENARIO FAULT VICTIM STEP SECOND-STEP SEED [RULE]
            prints each step of one trial, as a failure names it
        simulate soak SECONDS [FIRST-SEED [FAULT [RULE]]]
            runs every scenario under every fault, with one seed after another
+       simulate search SCENARIO SEEDS [FAULT [RULE]]
+           runs one scenario with so many seeds, under every fault
 A RULE is switched off.";
 
 /// Random scenarios for each seed of a soak.
@@ -36,6 +38,11 @@ fn number(text: &str) -> Outcome<u64> {
 
 fn rule(name: Option<&&str>) -> Outcome<Option<Rule>> {
     name.map(|name| named(CASES.iter().map(|case| case.0), "rule", name)).transpose()
+}
+
+/// The fault that is named, or all of them.
+fn faults(name: Option<&&str>) -> Outcome<Vec<Fault>> {
+    name.map_or(Ok(Fault::ALL.into()), |name| Ok(vec![named(Fault::ALL, "fault", name)?]))
 }
 
 fn replay([name, fault, victim, first, second, seed]: [&str; 6], without: Option<Rule>) -> Outcome {
@@ -69,10 +76,24 @@ fn soak(seconds: u64, first: u64, faults: &[Fault], without: Option<Rule>) -> Ou
             }
         }
         for seed in share(RANDOM).take_while(|_| faults.contains(&Fault::Shuffle) && in_time()) {
-            explore(Trial::new(&scenario("random", seed).ok_or("there is no random scenario")?, Fault::Shuffle, seed));
+            let name = if seed % 2 == 0 { "random" } else { "random-queues" };
+            let seed = seed / 2;
+            explore(Trial::new(&scenario(name, seed).ok_or("there is no random scenario")?, Fault::Shuffle, seed));
         }
     }
     println!("{trials} trials passed, and {failures} failed");
+    if failures == 0 { Ok(()) } else { Err("a promise is broken".into()) }
+}
+
+fn search(name: &str, seeds: u64, faults: &[Fault], without: Option<Rule>) -> Outcome {
+    let mut failures = 0;
+    for (&fault, seed) in faults.iter().flat_map(|fault| (0..seeds).map(move |seed| (fault, seed))) {
+        let scenario = scenario(name, seed).ok_or(format!("there is no scenario {name:?}"))?;
+        if let Err(failure) = (Trial { without, ..Trial::new(&scenario, fault, seed) }).explore(STRIDE, drop) {
+            failures += 1;
+            println!("{failure}");
+        }
+    }
     if failures == 0 { Ok(()) } else { Err("a promise is broken".into()) }
 }
 
@@ -82,9 +103,11 @@ fn run(arguments: &[&str]) -> Outcome {
             replay([name, fault, victim, first, second, seed], rule(rest.first())?)
         }
         ["soak", seconds, ref rest @ ..] if rest.len() <= 3 => {
-            let only = rest.get(1).map(|fault| named(Fault::ALL, "fault", fault)).transpose()?;
-            let faults = only.as_ref().map_or(&Fault::ALL[..], std::slice::from_ref);
-            soak(number(seconds)?, rest.first().map_or(Ok(0), |seed| number(seed))?, faults, rule(rest.get(2))?)
+            let first = rest.first().map_or(Ok(0), |seed| number(seed))?;
+            soak(number(seconds)?, first, &faults(rest.get(1))?, rule(rest.get(2))?)
+        }
+        ["search", name, seeds, ref rest @ ..] if rest.len() <= 2 => {
+            search(name, number(seeds)?, &faults(rest.first())?, rule(rest.get(1))?)
         }
         _ => Err(USAGE.into()),
     }

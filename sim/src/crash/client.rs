@@ -15,14 +15,16 @@ use quoit::engine::parts::events::{Heard, SAMPLE_BYTES};
 use quoit::engine::parts::slots::Admission;
 use quoit::engine::parts::solo::Domain;
 use quoit::format::directory::Role;
+use quoit::format::gate::QueueId;
 use quoit::format::header;
 use quoit::format::record::{EXPIRES, FRONT_WORDS, Facts, Identity, PERSISTENT, Shape};
 use quoit::format::word::{Ending, Reason, State};
 
+use super::editor::require_cause;
 use super::holder::Holding;
 use super::ledger::{Intent, Ledger, noise};
 use super::machine::{Sim, fail, require};
-use super::script::{MAIN, Op, SETTINGS, SMALL, Spec};
+use super::script::{MAIN, Op, Spec};
 
 /// A pin, and what was read under it.
 struct Pin {
@@ -61,6 +63,15 @@ pub fn intent<'a>(sim: &Sim<'a>) -> RefMut<'a, Intent> {
     RefMut::map(ledger(sim), |ledger| &mut ledger.intents[sim.mem.process])
 }
 
+/// The queue that this process has opened in an entry. If it has none yet, it opens the one that is there.
+/// With none there either, this is the id of no queue.
+pub fn handle(sim: &Sim<'_>, number: u16) -> QueueId {
+    let (gate, mut ledger) = (sim.mem.machine.gate(number), ledger(sim));
+    let known = &mut ledger.handles[sim.mem.process][usize::from(number)];
+    *known = known.or(gate.is_live().then_some(gate.generation));
+    QueueId { number, generation: known.unwrap_or(0) }
+}
+
 /// Starts an operation afresh.
 pub fn begin(sim: &Sim<'_>) {
     let machine = sim.mem.machine;
@@ -74,6 +85,7 @@ pub fn read(sim: &Sim<'_>, extent: Extent) -> Vec<u8> {
 
 /// Enters a new message in the ledger, and returns its number, its header and its body.
 pub fn draft(sim: &Sim<'_>, spec: Spec) -> (usize, Draft, Vec<u8>) {
+    handle(sim, spec.queue);
     let (mut ledger, spec) = (ledger(sim), Spec { persistent: spec.persistent && sim.on_disk, ..spec });
     let number = ledger.draft(sim.mem.machine, sim.mem.process, spec);
     let message = &ledger.messages[number];
@@ -159,7 +171,7 @@ impl Client {
                 let seat = self.join(sim, Role::Consumer);
                 let was_told = machine.has_told(process);
                 self.succeeded = seat.run(sim, op);
-                let hidden = self.succeeded && machine.has_told(process) != was_told && !matches!(op, Op::Sweep);
+                let hidden = self.succeeded && machine.has_told(process) != was_told && !matches!(op, Op::Sweep | Op::Tidy | Op::Delete(_) | Op::ForceDelete(_));
                 require!(!hidden, "{op:?} succeeds, though its sync has failed");
             }
         }
@@ -193,7 +205,8 @@ impl Client {
         let takers = self.seat.iter_mut().flat_map(|seat| &mut seat.takers);
         for (&(queue, _), taker) in takers.filter(|found| !found.0.1) {
             begin(sim);
-            let waits = ledger(sim).findable(sim.mem.process, queue).next().is_some();
+            let is_there = sim.mem.machine.gate(queue).is_of(handle(sim, queue));
+            let waits = is_there && ledger(sim).findable(sim.mem.process, queue).next().is_some();
             require!(
                 sim.takes().has_ready(&mut taker.cursor) == waits,
                 "p{} is wrong on whether a message waits",
@@ -213,10 +226,13 @@ impl Client {
 impl Seat {
     fn run(&mut self, sim: &Sim<'_>, op: &Op) -> bool {
         match *op {
+            // It has no handle to use.
+            _ if op.queue().is_some_and(|queue| handle(sim, queue).generation == 0) => false,
             Op::Push(spec) => self.push(sim, &[spec]),
             Op::PushWaiting(spec) => {
                 let shape = Shape { body: spec.len as u32, ..Shape::default() };
-                let is_full = || sim.pushes().is_full_for(shape, Admission::push(spec.priority));
+                let is_at_limit = || sim.gates().peek(handle(sim, spec.queue)).err() == Some(Fault::Limit);
+                let is_full = || is_at_limit() || sim.pushes().is_full_for(shape, Admission::push(spec.priority));
                 until(sim, Condition::ROOM, || (!is_full() && self.push(sim, &[spec])).then_some(())).is_some()
             }
             Op::Batch(ref specs) => self.push(sim, specs),
@@ -238,9 +254,29 @@ impl Seat {
             }
             Op::Hear => self.cursor.as_mut().is_some_and(|cursor| hear(sim, cursor)),
             Op::CreateQueue(name) => self.create_queue(sim, name),
+            Op::Open(queue) => self.open(sim, queue),
+            Op::Set(queue, change) => self.set(sim, queue, change),
+            Op::Drained(queue) => self.has_drained(sim, queue),
+            Op::Delete(queue) => self.delete(sim, queue, false),
+            Op::ForceDelete(queue) => self.delete(sim, queue, true),
+            Op::Tidy => {
+                self.tidy(sim);
+                true
+            }
+            Op::Grow(dimension, size) => self.grow(sim, dimension, size),
             Op::Sync => sim.disk().sync(self.actors[0].number(), None).is_ok(),
             _ => self.held.pop_front().is_some_and(|holding| self.settle(sim, holding, op)),
         }
+    }
+
+    /// Turns to the queue that an entry has now, and says whether it has one.
+    pub fn open(&mut self, sim: &Sim<'_>, queue: u16) -> bool {
+        if !sim.mem.machine.gate(queue).is_of(handle(sim, queue)) {
+            ledger(sim).handles[sim.mem.process][usize::from(queue)] = None;
+            self.takers.retain(|key, _| key.0 != queue);
+            self.lanes.retain(|key, _| key.0 != queue);
+        }
+        handle(sim, queue).generation != 0
     }
 
     /// The lane for a message. The first one makes `actor` a producer.
@@ -250,22 +286,29 @@ impl Seat {
         actor: &mut Actor,
         spec: Spec,
     ) -> &'a mut Lane {
-        if lanes.is_empty() {
+        if !sim.solo().has_joined(actor, Domain::CLAIMS) {
             sim.pushes().enlist(actor);
         }
-        let level = SETTINGS[usize::from(spec.queue)].level(spec.priority);
-        lanes.entry((spec.queue, level)).or_insert_with(|| sim.pushes().lane(sim.mem.machine.id(spec.queue), level))
+        let level = sim.mem.machine.settings(spec.queue).level(spec.priority);
+        lanes.entry((spec.queue, level)).or_insert_with(|| sim.pushes().lane(handle(sim, spec.queue), level))
     }
 
     /// Pushes a batch, or one message by itself.
-    fn push(&mut self, sim: &Sim<'_>, specs: &[Spec]) -> bool {
+    pub fn push(&mut self, sim: &Sim<'_>, specs: &[Spec]) -> bool {
         let (mut batch, mut pushed) = (Batch::default(), Vec::new());
         for &spec in specs {
             let (number, draft, body) = draft(sim, spec);
-            let lane = Self::lane(&mut self.lanes, sim, &mut self.actors[0], spec);
+            Self::lane(&mut self.lanes, sim, &mut self.actors[0], spec);
             let (barred, vacancies) = (spec.priority != 10 && owes_all_room(sim), ledger(sim).vacancies);
-            let batch = (specs.len() > 1).then_some(&mut batch);
-            let Ok(id) = sim.pushes().push(&mut self.actors[0], lane, &draft, &Content::plain(&body), batch) else {
+            let outcome = loop {
+                let lane = Self::lane(&mut self.lanes, sim, &mut self.actors[0], spec);
+                let (queue, batch) = (lane.target().queue, (specs.len() > 1).then_some(&mut batch));
+                match sim.pushes().push(&mut self.actors[0], lane, &draft, &Content::plain(&body), batch) {
+                    Err(fault) if self.make_room(sim, queue, fault) => {}
+                    outcome => break outcome.inspect_err(|&fault| require_cause(sim, queue, fault)),
+                }
+            };
+            let Ok(id) = outcome else {
                 intent(sim).drafts.clear();
                 break;
             };
@@ -318,6 +361,10 @@ impl Seat {
 
     fn browse(&mut self, sim: &Sim<'_>, queue: u16) -> bool {
         let (mut cursor, mut seen) = (sim.cursors().open(queue), Vec::new());
+        let is_there = || sim.mem.machine.gate(queue).is_of(handle(sim, queue));
+        if !is_there() {
+            return false;
+        }
         while let Some(slot) = sim.pins().browse(&mut self.actors[1], &mut cursor) {
             let id = sim.headers().get(slot).identity(slot);
             let message = ledger(sim).messages.iter().position(|message| message.id == Some(id));
@@ -325,7 +372,8 @@ impl Seat {
             self.unpin(sim, &read_pinned(sim, message, id));
             seen.push(message);
         }
-        for (number, _) in ledger(sim).findable(sim.mem.process, queue) {
+        let is_there = is_there();
+        for (number, _) in ledger(sim).findable(sim.mem.process, queue).filter(|_| is_there) {
             require!(seen.contains(&number), "browsing misses message {number}");
         }
         !seen.is_empty()
@@ -376,18 +424,6 @@ impl Seat {
         message.promised.gone |= removed && synced && message.spec.persistent;
         done && synced
     }
-
-    fn create_queue(&mut self, sim: &Sim<'_>, name: &'static str) -> bool {
-        let Ok(queue) = sim.directory().create(self.actors[0].number(), name, SETTINGS[2]) else { return false };
-        require!(
-            sim.directory().name(queue) == name && sim.directory().settings(queue) == SETTINGS[2],
-            "queue {name} is not whole"
-        );
-        let clash = ledger(sim).queues.iter().any(|known| (known.0 == name) != (known.1 == queue));
-        require!(!clash, "queue {name} shares a number or a name with another");
-        ledger(sim).queues.push((name, queue));
-        self.push(sim, &[SMALL.to(queue)])
-    }
 }
 
 /// Whether the store is known to be in debt for slots, and has no more vacant than the reserve needs.
@@ -396,7 +432,7 @@ fn owes_all_room(sim: &Sim<'_>) -> bool {
     let is_vacant = |&slot: &u32| matches!(machine.word(slot).state(), State::Free | State::Retired { .. });
     let spares = sim.geo.sizes().spare_slots as u32;
     machine.peek(header::SLOT_DEBT) != 0
-        && (0..sim.geo.known().capacity() + spares).filter(is_vacant).count() as u32 <= spares
+        && (0..machine.build.geo.known().capacity() + spares).filter(is_vacant).count() as u32 <= spares
 }
 
 /// Pins a message, and says whether it was there.

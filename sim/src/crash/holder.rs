@@ -1,5 +1,7 @@
 //! A simulated process's takes and settlements.
 
+use std::collections::btree_map::Entry;
+
 use quoit::engine::Fault;
 use quoit::engine::ops::claim::{Route, Settlement};
 use quoit::engine::ops::commit::{Fate, Output};
@@ -8,10 +10,10 @@ use quoit::engine::parts::conditions::Condition;
 use quoit::engine::parts::contents::Content;
 use quoit::format::word::{Ending, Reason, State, Tally, Verb};
 
-use super::client::{Seat, begin, draft, intent, ledger, read, until};
+use super::client::{Seat, begin, draft, handle, intent, ledger, read, until};
 use super::ledger::{Commit, is_marked, noise};
 use super::machine::{Sim, fail, require};
-use super::script::{How, NEXT, Op, SETTINGS, Send, Spec, To};
+use super::script::{How, NEXT, Op, Send, Spec, To};
 
 /// A claim that has not been settled. It may have been lost.
 pub struct Holding {
@@ -38,7 +40,7 @@ impl Parcel {
             To::Back => Route::Back,
             To::Delay(delay) => Route::Delay(sim.mem.machine.wall.get() + delay),
             To::Wait(delay) => Route::Wait(Some(sim.mem.machine.wall.get() + delay)),
-            To::Next => Route::Queue(sim.mem.machine.id(NEXT)),
+            To::Next => Route::Queue(handle(sim, NEXT)),
             To::Dead => Route::Dead(Reason::Rejected),
         };
         let mut update = noise(!(holding.turn as u64), send.update);
@@ -48,7 +50,7 @@ impl Parcel {
         let mut intent = intent(sim);
         intent.update = Some(update.clone());
         intent.due = if let Route::Delay(due) | Route::Wait(Some(due)) = route { Some(due) } else { None };
-        intent.keeps_place = matches!(route, Route::Wait(_)) && SETTINGS[usize::from(holding.taken.claim.queue())].fifo;
+        intent.keeps_place = matches!(route, Route::Wait(_)) && sim.mem.machine.settings(holding.taken.claim.queue()).fifo;
         Self { send, route, note: noise(0, send.note), update }
     }
 
@@ -64,11 +66,21 @@ impl Parcel {
 
 impl Seat {
     pub fn take(&mut self, sim: &Sim<'_>, queue: u16, how: How) -> bool {
+        let id = handle(sim, queue);
+        let is_deleted = || !sim.mem.machine.gate(queue).is_of(id);
         if how == How::Waiting {
-            return until(sim, Condition::takers(queue), || self.take(sim, queue, How::Plain).then_some(())).is_some();
+            let look = || if self.take(sim, queue, How::Plain) { Some(true) } else { is_deleted().then_some(false) };
+            return until(sim, Condition::takers(queue), look) == Some(true);
         }
         let (actor, filters, wall) = (&mut self.actors[0], how == How::Matching, sim.mem.machine.wall.get());
-        let taker = self.takers.entry((queue, filters)).or_insert_with(|| sim.takes().taker(actor, queue));
+        let taker = match self.takers.entry((queue, filters)) {
+            Entry::Occupied(known) => known.into_mut(),
+            // A taker belongs to the queue that is there once it is made.
+            Entry::Vacant(new) => match sim.takes().taker(actor, queue) {
+                _ if is_deleted() => return false,
+                taker => new.insert(taker),
+            },
+        };
         begin(sim);
         intent(sim).takes = Some(filters);
         let is_swift = sim.mem.at_once(|| sim.cursors().next_in_run(&taker.cursor).is_some());
@@ -79,7 +91,7 @@ impl Seat {
         };
         let Some(taken) = taken else {
             let ledger = ledger(sim);
-            let may_stop = how == How::Unfailed && ledger.turns.iter().any(|turn| turn.landed.is_some());
+            let may_stop = is_deleted() || (how == How::Unfailed && ledger.turns.iter().any(|turn| turn.landed.is_some()));
             let missed = ledger.findable(sim.mem.process, queue).next().map(|found| found.0);
             require!(may_stop || missed.is_none(), "p{} finds nothing, but {missed:?} waits", sim.mem.process);
             return false;
@@ -194,7 +206,7 @@ impl Seat {
 
         let outputs: Vec<_> = (specs.iter().zip(&drafts))
             .map(|(spec, (_, draft, body))| Output {
-                queue: sim.mem.machine.id(spec.queue),
+                queue: handle(sim, spec.queue),
                 draft: *draft,
                 content: Content::plain(body),
             })

@@ -3,14 +3,19 @@
 //! Processes say what they are about to do, and the machine reports each change of a state word. A
 //! change that nobody had the right to make ends the trial at that very step.
 
+use std::ops::Range;
+
 use quoit::format::cell::Cell;
 use quoit::format::directory::queue::SOLO;
+use quoit::format::gate::QueueId;
 use quoit::format::record::Identity;
+use quoit::format::steps::Dimension;
 use quoit::format::word::{Ending, Move, PROMOTED, Place, Reason, State, Tally, Verb, Word};
 
+use super::lives::Life;
 use super::machine::{Machine, fail, require};
 use super::runs::{Arrivals, Reached};
-use super::script::{SETTINGS, Spec};
+use super::script::{Change, SETTINGS, Spec};
 
 /// The step of something that has not happened.
 pub const NEVER: u64 = u64::MAX;
@@ -67,6 +72,12 @@ pub struct Message {
     pub damaged: bool,
     pub state: State,
     pub queue: u16,
+    /// By entry, the generation of the queue that it was sent to there.
+    pub generations: [u64; SETTINGS.len()],
+    /// The steps in which it was on its way into its queue.
+    pub entered: Range<u64>,
+    /// Whether it has been in a queue since a forced delete of that began.
+    pub is_doomed: bool,
     pub standing: Standing,
     /// When its first push began.
     pub born: u64,
@@ -166,6 +177,17 @@ pub struct Intent {
     pub hit: bool,
     pub reports: bool,
     pub parts: bool,
+    /// The name of the queue that it makes.
+    pub creates: Option<&'static str>,
+    /// The queue that it changes, and the version of that in which it last saw its change.
+    pub edits: Option<(QueueId, Change)>,
+    pub version: Option<usize>,
+    /// The queue that it deletes, and whether by force.
+    pub deletes: Option<(QueueId, bool)>,
+    /// Whether it removes what is left of deleted queues.
+    pub clears: bool,
+    /// The queue that it drops messages of.
+    pub drops: Option<QueueId>,
     /// The events that it has numbered.
     pub events: usize,
 }
@@ -179,8 +201,12 @@ pub struct Ledger {
     pub slots: Vec<Option<usize>>,
     pub intents: [Intent; PROCESSES],
     pub killed: [bool; PROCESSES],
-    /// Queues whose creation has returned.
-    pub queues: Vec<(&'static str, u16)>,
+    /// By entry, the queue that is there, or was last.
+    pub lives: [Option<Life>; SETTINGS.len()],
+    /// By process and entry, the generation of the queue that it has opened.
+    pub handles: [[Option<u64>; SETTINGS.len()]; PROCESSES],
+    /// Each growth that has returned.
+    pub sizes: Vec<(Dimension, u64)>,
     /// The latest that the wall clock has been before a step back.
     pub latest_wall: u64,
     /// The last step at which a message stopped holding up its queue.
@@ -195,7 +221,7 @@ pub struct Ledger {
     pub heard: u32,
     /// For each process that listens, the step at which it had joined.
     pub listeners: [Option<u64>; PROCESSES],
-    /// How often a slot has become free or retired.
+    /// How often a slot has become free or retired, or the store has grown.
     pub vacancies: u64,
     pub arrivals: Arrivals,
     pub reached: Reached,
@@ -209,6 +235,8 @@ impl Ledger {
         if let Some(first) = body.first_mut() {
             *first = spec.marked.into();
         }
+        let (entry, mut generations) = (usize::from(spec.queue), [0; SETTINGS.len()]);
+        generations[entry] = self.handles[process][entry].unwrap_or(0);
         self.messages.push(Message {
             spec,
             id: None,
@@ -216,6 +244,9 @@ impl Ledger {
             damaged: false,
             state: State::Free,
             queue: spec.queue,
+            generations,
+            entered: 0..0,
+            is_doomed: self.lives[entry].as_ref().is_some_and(|life| life.is_doomed),
             standing: Standing::default(),
             born: machine.now.get(),
             findable: NEVER,
@@ -260,7 +291,7 @@ impl Ledger {
         self.present().filter(move |(_, message)| message.queue == queue && message.blocks != NEVER)
     }
 
-    fn findable_since(&self, process: usize, queue: u16, step: u64) -> impl Iterator<Item = (usize, &Message)> {
+    pub(super) fn findable_since(&self, process: usize, queue: u16, step: u64) -> impl Iterator<Item = (usize, &Message)> {
         let intent = &self.intents[process];
         self.present().filter(move |(_, message)| {
             message.queue == queue
@@ -350,8 +381,11 @@ impl Ledger {
         if let (State::Writing { .. } | State::Moving(_) | State::Delayed { .. }, State::Ready(place)) = (old, new) {
             self.arrivals.add(process, place.queue);
         }
+        self.messages[number].state = new;
+        if let Some(queue) = new.queue().filter(|_| old.queue() != new.queue()) {
+            self.arrive(machine, process, number, old, queue);
+        }
         let message = &mut self.messages[number];
-        message.state = new;
         let was_appended = message.is_appended;
         message.is_appended &= old == new;
         if old != new && std::mem::replace(&mut message.blocks, NEVER) != NEVER {
@@ -364,7 +398,8 @@ impl Ledger {
             (State::Held { actor, queue, report: 0 }, State::Held { actor: same, report: 1.., .. })
                 if actor == same =>
             {
-                require!(machine.build.settings(queue).lease == 0, "message {number} had a lease, and no stamp");
+                let had_none = self.life(queue).settings_since(0).any(|settings| settings.lease == 0);
+                require!(had_none, "message {number} had a lease, and no stamp");
             }
             (State::Held { .. }, State::Held { .. }) => self.report(process, number, old != new),
             _ if old == new => {}
@@ -415,7 +450,7 @@ impl Ledger {
         let owner = Cell::new(id.birth, slot + 1).0;
         let blocks: Vec<u32> =
             (0..geo.known().block_count()).filter(|&block| machine.peek(geo.owner(block)) == owner).collect();
-        let links = if head.is_in_pieces() { blocks.chunk_by(|low, high| low + 1 == *high).count() } else { 0 };
+        let links = if head.is_in_pieces() { blocks.chunk_by(|low, high| low + 1 == *high && *high < geo.adjoining(*low)).count() } else { 0 };
         let (owned, bytes) = (blocks.len(), message.spec.len + 8 * links);
         let needed = if message.spec.len > geo.inline_bytes() { geo.blocks_for(bytes) } else { 0 };
         let has_note = matches!(machine.word(slot).state(), State::Dead { .. });
@@ -425,6 +460,9 @@ impl Ledger {
     fn take(&mut self, process: usize, number: usize) {
         let message = &self.messages[number];
         require!(self.intents[process].takes.is_some(), "p{process} takes message {number} unasked");
+        let entry = usize::from(message.queue);
+        let is_its_own = self.handles[process][entry] == Some(message.generations[entry]);
+        require!(is_its_own, "p{process} takes message {number} from a later queue than its own");
         let began = self.intents[process].began.0;
         for (other, waiting) in
             self.findable_since(process, message.queue, began.max(message.standing.until.min(message.findable)))
@@ -471,12 +509,14 @@ impl Ledger {
     fn leave_holder(&mut self, machine: &Machine, process: usize, number: usize, plan: Move) {
         let by_holder = self.close_turn(process, number);
         let requeued = self.hits_target(process, number);
+        let settings = self.life(self.messages[number].queue).settings_since(self.intents[process].began.0);
+        let lease = settings.map(|settings| settings.lease).filter(|&lease| lease != 0).min();
         let (message, intent) = (&mut self.messages[number], &self.intents[process]);
         require!(plan.verb != Verb::Dead(Reason::Damaged) || message.damaged, "message {number} is torn");
         if !by_holder && !requeued {
-            let (turn, lease) = (&self.turns[message.turn], machine.build.settings(message.queue).lease);
+            let turn = &self.turns[message.turn];
             let gone = self.killed[turn.holder] || (intent.parts && turn.holder == process);
-            let silent = lease != 0 && machine.monotonic.get() - turn.reported > lease;
+            let silent = lease.is_some_and(|lease| machine.monotonic.get() - turn.reported > lease);
             require!(gone || silent, "p{process} takes message {number} from a holder that is in its rights");
             require!(plan.tally == Tally::Failure && plan.verb == Verb::Return, "taking back does {plan:?}");
         }
@@ -531,7 +571,7 @@ impl Ledger {
         if in_place {
             message.findable = now;
         } else {
-            let level = SETTINGS[usize::from(message.queue)].level(message.spec.priority);
+            let level = machine.settings(message.queue).level(message.spec.priority);
             message.standing = Standing { level, from: began, until: NEVER, began };
             (message.releasing, message.lister) = (true, Some(process));
         }
@@ -552,19 +592,28 @@ impl Ledger {
         }
     }
 
+    /// Whether the move that a message has just ended was its last failure. A limit that changed meanwhile counts either way.
+    fn is_spent(&self, number: usize) -> bool {
+        let message @ &Message { moved: (began, plan), failures, .. } = &self.messages[number];
+        let limits = || self.life(message.queue).settings_since(began).map(|settings| settings.max_attempts);
+        let is_reached = |limit: u32| limit != 0 && failures >= limit;
+        let has_died = matches!(message.state, State::Dead { reason: Reason::Attempts, .. });
+        plan.is_some_and(|plan| plan.tally == Tally::Failure)
+            && if has_died { limits().any(is_reached) } else { limits().all(is_reached) }
+    }
+
     /// A push or a move has put a message where it waits.
     fn land(&mut self, machine: &Machine, process: usize, number: usize, old: State) {
         if matches!(old, State::Staged(_)) {
             self.require_committed(number);
         }
+        let spent = self.is_spent(number);
         let (message, intent, now) = (&mut self.messages[number], &self.intents[process], machine.now.get());
-        let (new, settings, (began, plan)) = (message.state, SETTINGS[usize::from(message.queue)], message.moved);
+        let (new, settings, (began, plan)) = (message.state, machine.settings(message.queue), message.moved);
         let mut turn = self.turns.get_mut(message.turn).filter(|turn| turn.message == number && turn.landed.is_none());
         let by_holder = turn.is_some() && intent.turn == Some(message.turn);
         turn.iter_mut().for_each(|turn| turn.landed = Some(new));
 
-        let limit = settings.max_attempts;
-        let spent = plan.is_some_and(|plan| plan.tally == Tally::Failure) && limit != 0 && message.failures >= limit;
         let verb = if spent { Verb::Dead(Reason::Attempts) } else { plan.map_or(Verb::Back, |plan| plan.verb) };
         let fresh = |level: u8, until: u64| Standing { level, from: began, until, began };
         let fits = match (new, verb) {
@@ -615,8 +664,11 @@ impl Ledger {
         if matches!(old, State::Committed(_)) {
             self.require_outputs_listed(number);
         }
+        let wall = machine.wall.get().max(self.latest_wall);
+        let (dropped, outstayed) = (self.may_drop(process, number, old), self.has_outstayed(process, old, wall));
+        let cleared = self.intents[process].clears && old.queue().is_some_and(|queue| self.life(queue).deleted.is_some());
         let (message, intent) = (&mut self.messages[number], &self.intents[process]);
-        let expired = message.expiry.is_some_and(|expiry| expiry <= machine.wall.get().max(self.latest_wall));
+        let expired = outstayed || message.expiry.is_some_and(|expiry| expiry <= wall);
         let ending = match old {
             State::Staged(_) => {
                 let committed = message.commit.is_some_and(|commit| self.commits[commit].decided.is_some());
@@ -627,14 +679,18 @@ impl Ledger {
                 message.result = intent.result.clone().unwrap_or_default();
                 Ending::Finished
             }
-            _ if removed => Ending::Removed,
+            _ if removed || cleared => Ending::Removed,
+            _ if dropped => Ending::Dropped,
             _ if expired && (by_holder || old.owner().is_none()) => Ending::Expired,
             _ => fail(format!("message {number} is lost: p{process} ends it from {old:?}")),
         };
         if let State::Retired { ending: recorded, .. } = message.state {
             let recorded = if recorded == Ending::Unstored { Ending::Finished } else { recorded };
-            require!(recorded == ending, "message {number} is marked {recorded:?}, but was {ending:?}");
+            // A ticket is told of a drop as of a removal.
+            let told = if ending == Ending::Dropped { Ending::Removed } else { ending };
+            require!(recorded == told, "message {number} is marked {recorded:?}, but was {ending:?}");
         }
         (message.ending, message.findable) = (Some(ending), NEVER);
+        old.queue().into_iter().for_each(|queue| self.count_end(queue, ending));
     }
 }

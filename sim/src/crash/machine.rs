@@ -9,7 +9,7 @@ use quoit::engine::machine::{Barrier, Pair};
 use quoit::engine::parts::totals::Total;
 use quoit::engine::rules::Rule;
 use quoit::engine::{Arena, Host, Memory};
-use quoit::format::directory::{Settings, area, peer, queue};
+use quoit::format::directory::{Settings, Terms, Waits, area, peer, queue};
 use quoit::format::gate::{Gate, QueueId};
 use quoit::format::geometry::Geometry;
 use quoit::format::header;
@@ -20,7 +20,7 @@ use quoit::format::word::Word;
 
 use super::disk::{Disk, LINE};
 use super::ledger::Ledger;
-use super::script::SETTINGS;
+use super::script::{SETTINGS, Version};
 
 /// The steps that one operation may take, whatever the others do or fail to do.
 const BUDGET: u32 = 30_000;
@@ -57,6 +57,7 @@ pub struct Build {
 }
 
 impl Build {
+    /// The settings that a queue of a new store is made with.
     pub fn settings(&self, queue: u16) -> Settings {
         let settings = SETTINGS[usize::from(queue)];
         Settings { lease: if self.leases { settings.lease } else { 0 }, ..settings }
@@ -83,6 +84,10 @@ enum Meaning {
     Cell,
     /// One of the totals that make up the arrivals of this queue.
     Arrivals(u8),
+    /// The gate or a setting of this entry.
+    Entry(u8),
+    /// The doubts that this queue's totals have been cleared of.
+    Checked(u8),
     /// A step of the file's growth.
     Step,
     /// The count of events.
@@ -164,6 +169,11 @@ impl Machine {
         for queue in 0..areas as u16 {
             let (rings, totals) = (geo.ring(queue, 1), geo.details(queue) + area::TOTALS);
             (rings..rings + 10 * geo.sizes().ring as usize).for_each(|at| mean(at, Meaning::Cell));
+            let (entry, details) = (geo.queue(queue), geo.details(queue));
+            for at in [entry + queue::GATE, entry + queue::SETTINGS, details + area::KEEP_DEAD, details + area::REVISION] {
+                mean(at, Meaning::Entry(queue as u8));
+            }
+            mean(details + area::CHECKED, Meaning::Checked(queue as u8));
             let own = (0..geo.counting_peers()).map(|peer| geo.counters(queue, peer));
             for at in own.chain([Total::Pushed, Total::Relinked].map(|total| totals + total as usize)) {
                 mean(at, Meaning::Arrivals(queue as u8));
@@ -184,6 +194,24 @@ impl Machine {
     /// An entry's gate, without taking a step.
     pub fn gate(&self, queue: u16) -> Gate {
         Gate::decode(self.peek(self.build.geo.queue(queue) + queue::GATE))
+    }
+
+    /// An entry's settings for deliveries, without taking a step.
+    pub fn settings(&self, queue: u16) -> Settings {
+        Settings::decode(self.peek(self.build.geo.queue(queue) + queue::SETTINGS))
+    }
+
+    /// All of its settings, without taking a step.
+    pub fn version(&self, queue: u16) -> Version {
+        let (gate, details) = (self.gate(queue), self.build.geo.details(queue));
+        let schedule = details + area::SCHEDULES + self.peek(details + area::REVISION) as usize % 2 * Waits::RUNS;
+        let terms = Terms {
+            settings: self.settings(queue),
+            intake: gate.intake,
+            keep_dead: self.peek(details + area::KEEP_DEAD),
+            waits: Waits(std::array::from_fn(|index| self.peek(schedule + index))),
+        };
+        Version { terms, closed: gate.closed }
     }
 
     /// The queue that is in an entry, or was last.
@@ -251,6 +279,7 @@ impl Machine {
             self.show(process, at, value);
         }
         if let Meaning::Step = meaning {
+            self.ledger.borrow_mut().vacancies += 1;
             return self.follow_steps();
         }
         if matches!(meaning, Meaning::Other) || !self.watched.get() {
@@ -264,6 +293,8 @@ impl Machine {
             Meaning::Mark(actor) => ledger.mark_written(self, process, actor.into(), value),
             Meaning::Cell => ledger.cell_written(self, process, at, [old, value].map(RingCell)),
             Meaning::Arrivals(queue) => ledger.arrivals.counted(process, queue.into(), value.wrapping_sub(old)),
+            Meaning::Entry(queue) => ledger.entry_written(self, process, queue.into()),
+            Meaning::Checked(queue) => ledger.doubt_written(self, queue.into()),
             Meaning::Events => ledger.intents[process].events += 1,
             Meaning::Step | Meaning::Other => {}
         }

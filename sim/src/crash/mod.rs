@@ -14,11 +14,13 @@ mod disk;
 mod script;
 
 mod ledger;
+mod lives;
 mod machine;
 mod runs;
 
 mod ages;
 mod client;
+mod editor;
 mod holder;
 
 mod world;
@@ -38,10 +40,11 @@ pub use runs::Reached;
 pub use scenarios::{Scenario, all as scenarios};
 pub use trial::{Failure, Fault, Passed, Trial, VARIANTS};
 
-/// The scenario called `name`. The one called `random` is made up from `seed`.
+/// The scenario called `name`. Those called `random` and `random-queues` are made up from `seed`.
 pub fn scenario(name: &str, seed: u64) -> Option<Scenario> {
-    if name == random::NAME {
-        return Some(random::scenario(seed));
+    match name {
+        random::NAME => Some(random::scenario(seed)),
+        random::QUEUES => Some(random::of_queues(seed)),
+        _ => scenarios().into_iter().find(|scenario| scenario.name == name),
     }
-    scenarios().into_iter().find(|scenario| scenario.name == name)
 }

@@ -5,12 +5,15 @@ use std::cell::Cell;
 use fastrand::Rng;
 use quoit::engine::parts::disk::Site;
 use quoit::engine::repair::audit::Depth;
+use quoit::format::gate::Phase;
 use quoit::format::word::{ASIDE, Reason, State, Verb};
 
 use super::client::read;
 use super::disk::Disk;
 use super::ledger::{Commit, Ledger, Message, NEVER, PROCESSES, Promised, Standing};
+use super::lives::Life;
 use super::machine::{Machine, Sim, fail, require};
+use super::script::Version;
 use super::world::{KEEPER, World, site};
 
 /// Opens the store as the library does: it is rebuilt if it has moved, or if it is unsound.
@@ -71,11 +74,16 @@ impl World {
         open(&sim, site(self.boot, 2));
         self.audit();
         let mut ledger = machine.ledger.take();
-        for &(name, queue) in &ledger.queues {
-            let whole = sim.directory().find(name) == Some(queue)
-                && sim.directory().settings(queue) == machine.build.settings(queue);
-            require!(whole, "queue {name} is lost");
+        for &(dimension, size) in &ledger.sizes {
+            require!(sim.now().size(dimension) >= size, "the growth of {dimension:?} to {size} is lost");
         }
+        for queue in sim.directory().numbers() {
+            let life = &mut ledger.lives[usize::from(queue)];
+            *life = adopt_queue(&sim, queue, life.take());
+        }
+        let mut names: Vec<String> = sim.directory().queues().map(|queue| sim.directory().name(queue)).collect();
+        names.sort_unstable();
+        require!(names.windows(2).all(|pair| pair[0] != pair[1]), "two queues have one name: {names:?}");
         let mut found: Vec<Option<State>> = vec![None; ledger.messages.len()];
         for (slot, state) in (0..sim.geo.known().slot_count()).map(|slot| (slot, sim.states().get(slot))) {
             let id = sim.headers().get(slot).identity(slot);
@@ -91,7 +99,7 @@ impl World {
             };
         }
         for (number, (message, &found)) in ledger.messages.iter().zip(&found).enumerate() {
-            require_promises(number, message, found);
+            require_promises(machine, number, message, found);
         }
         ledger.commits.iter().for_each(|commit| require_all_or_nothing(&ledger, commit, &found));
 
@@ -103,6 +111,7 @@ impl World {
         }
         ledger.turns.iter_mut().for_each(|turn| turn.landed = Some(State::Free));
         ledger.killed = Default::default();
+        ledger.handles = Default::default();
         ledger.solo_marks = 0;
         ledger.listeners = Default::default();
         *machine.ledger.borrow_mut() = ledger;
@@ -111,12 +120,48 @@ impl World {
     }
 }
 
-fn require_promises(number: usize, message: &Message, found: Option<State>) {
-    let (promised, persistent) = (message.promised, message.spec.persistent);
-    let Some(state) = found else {
-        return require!(!(persistent && promised.kept) || message.is_over(), "message {number} is lost");
+/// Checks an entry against the queue that it had, and returns the one that it has now.
+fn adopt_queue(sim: &Sim<'_>, queue: u16, old: Option<Life>) -> Option<Life> {
+    let (machine, gate) = (sim.mem.machine, sim.mem.machine.gate(queue));
+    if let Some(old) = old.as_ref().filter(|old| old.is_made && old.deleted.is_none()) {
+        require!(gate.is_live() && gate.generation == old.generation, "queue {} is lost", old.name);
+    }
+    if gate.phase == Phase::Free {
+        return None;
+    }
+    let Some(old) = old.filter(|old| old.generation == gate.generation) else {
+        fail(format!("entry {queue} has a queue that nobody made"))
     };
-    let is_at_home = [message.spec.queue, message.queue].map(Some).contains(&state.queue());
+    let (name, mut life) = (old.name, Life::new(machine, queue, old.name));
+    (life.is_made, life.totals) = (true, None);
+    if gate.phase == Phase::Deleted {
+        (life.deleted, life.is_gone) = (Some(true), true);
+        return Some(life);
+    }
+    require!(!old.is_gone, "queue {name} is back, though it was deleted");
+    require!(sim.directory().name(queue) == name, "queue {name} has lost its name");
+    // Each setting may be from a moment of its own.
+    let is_kept = |same: fn(&Version, &Version) -> bool| {
+        old.versions[old.kept..].iter().any(|version| same(&version.1, life.latest()))
+    };
+    let is_whole = is_kept(|one, other| (one.closed, one.terms.intake) == (other.closed, other.terms.intake))
+        && is_kept(|one, other| one.terms.settings == other.terms.settings)
+        && is_kept(|one, other| one.terms.keep_dead == other.terms.keep_dead)
+        && is_kept(|one, other| one.terms.waits == other.terms.waits);
+    require!(is_whole, "a setting of queue {name} is torn, or has lost a change");
+    Some(life)
+}
+
+fn require_promises(machine: &Machine, number: usize, message: &Message, found: Option<State>) {
+    let (promised, persistent) = (message.promised, message.spec.persistent);
+    // One that is in a deleted queue is as good as lost.
+    let Some((state, queue)) =
+        found.zip(found.and_then(State::queue)).filter(|&(_, queue)| machine.gate(queue).is_live())
+    else {
+        let may_go = message.is_over() || message.is_doomed;
+        return require!(!(persistent && promised.kept) || may_go, "message {number} is lost");
+    };
+    let is_at_home = message.generations[usize::from(queue)] == machine.gate(queue).generation;
     require!(is_at_home, "message {number} is in a queue that it was never sent to");
     require!(!promised.gone, "message {number} is back, though it was gone for good");
     require!(!(persistent && promised.dead) || matches!(state, State::Dead { .. }), "dead letter {number} lives");
@@ -147,7 +192,7 @@ fn require_all_or_nothing(ledger: &Ledger, commit: &Commit, found: &[Option<Stat
     };
     let is_over = |output: usize| ledger.messages[output].is_over();
     if commit.returned || appeared || settled || commit.outputs.iter().any(|&output| is_over(output)) {
-        let is_lost = |&output: &usize| found[output].is_none() && !is_over(output);
+        let is_lost = |&output: &usize| found[output].is_none() && !is_over(output) && !ledger.messages[output].is_doomed;
         let whole = !commit.outputs.iter().any(is_lost);
         require!(whole, "a transaction on message {number} has lost outputs");
         let undone = unsettled && (commit.forwards || plan.verb == Verb::Finish);
@@ -179,6 +224,8 @@ fn adopt(sim: &Sim<'_>, number: usize, message: &mut Message, found: Option<Stat
     let due = if let State::Delayed { due, .. } = state { Some(due) } else { None };
     *message = Message {
         spec: message.spec.to(state.queue().unwrap_or(message.queue)),
+        entered: 0..0,
+        is_doomed: state.queue().is_some_and(|queue| !sim.mem.machine.gate(queue).is_live()),
         bodies: vec![body],
         state,
         queue: state.queue().unwrap_or(message.queue),

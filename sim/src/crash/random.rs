@@ -2,13 +2,16 @@
 
 use fastrand::Rng;
 use quoit::format::sizes::Sizes;
+use quoit::format::steps::Dimension;
 use quoit::format::word::Tally;
 
 use super::scenarios::{RUNS, Scenario, TINY, WIDE, WIDE_RUNS};
-use super::script::{How, LEASE, MAIN, NEXT, Op, SMALL, Send, Spec, To};
+use super::script::{Change, How, LEASE, MAIN, NEXT, Op, SMALL, Send, Spec, To};
 
 /// The name of every such scenario.
 pub const NAME: &str = "random";
+/// The name of those in which the store and its queues change too.
+pub const QUEUES: &str = "random-queues";
 
 /// Two to four processes that do anything, in a store of a few slots.
 pub fn scenario(seed: u64) -> Scenario {
@@ -37,6 +40,47 @@ pub fn scenario(seed: u64) -> Scenario {
         starts_lap: false,
         setup,
         race: (0..rng.usize(2..=4)).map(|_| script(rng)).collect(),
+    }
+}
+
+/// The same, while the store grows, and its queues are changed, closed, deleted and made again.
+pub fn of_queues(seed: u64) -> Scenario {
+    let (mut scenario, rng) = (Scenario { name: QUEUES, ..scenario(seed) }, &mut Rng::with_seed(seed));
+    if rng.bool() {
+        scenario.setup.push((0, vec![Op::Set(MAIN, limit(rng)), Op::Tidy]));
+    }
+    for script in &mut scenario.race {
+        for _ in 0..rng.usize(..4) {
+            let at = rng.usize(..=script.len());
+            script.splice(at..at, edit(rng));
+        }
+    }
+    scenario
+}
+
+fn limit(rng: &mut Rng) -> Change {
+    pick(rng, [Change::Limit, Change::DropOldest])(rng.u32(..5))
+}
+
+fn edit(rng: &mut Rng) -> Vec<Op> {
+    let queue = pick(rng, [MAIN, MAIN, MAIN, NEXT, NEXT, 2]);
+    let create = Op::CreateQueue(pick(rng, ["main", "main", "next", "third"]));
+    match rng.u8(..20) {
+        0 | 1 => vec![Op::Grow(Dimension::Capacity, rng.u64(5..=14))],
+        2 if one_in(rng, 3) => vec![Op::Grow(Dimension::Peers, 9)],
+        2 => vec![Op::Grow(Dimension::Blocks, pick(rng, [10, 16]))],
+        3..6 => vec![Op::Set(queue, limit(rng)), Op::Tidy],
+        6 => vec![Op::Set(queue, Change::Attempts(rng.u32(..3)))],
+        7 => vec![Op::Set(queue, pick(rng, [Change::Lease, Change::KeepDead])(LEASE * rng.u64(..2)))],
+        8 => vec![Op::Set(queue, Change::Waits(rng.u64(1..9)))],
+        9 => vec![Op::Set(queue, Change::Closed(true)), Op::Drained(queue)],
+        10 => vec![Op::Set(queue, Change::Closed(true)), Op::Set(queue, Change::Closed(false))],
+        11 => vec![Op::Delete(queue)],
+        12 => vec![Op::Delete(queue), create],
+        13 | 14 => vec![Op::ForceDelete(queue), create],
+        15 => vec![create],
+        16 | 17 => vec![Op::Open(queue)],
+        _ => vec![Op::Sweep, Op::Tidy],
     }
 }
 

@@ -1,6 +1,7 @@
 //! What a simulated process can be told to do.
 
-use quoit::format::directory::Settings;
+use quoit::format::directory::{Settings, Terms, Waits};
+use quoit::format::steps::Dimension;
 use quoit::format::word::Tally;
 
 /// The queue that most scenarios use.
@@ -9,7 +10,7 @@ pub const MAIN: u16 = 0;
 pub const NEXT: u16 = 1;
 /// The lease of [`MAIN`], in milliseconds.
 pub const LEASE: u64 = 100;
-/// The settings of [`MAIN`], of [`NEXT`], and of any queue that a scenario makes.
+/// The first settings of [`MAIN`], of [`NEXT`], and of any queue that a scenario makes.
 pub const SETTINGS: [Settings; 3] = [
     Settings { fifo: false, max_attempts: 3, lease: LEASE },
     Settings { fifo: true, max_attempts: 0, lease: 0 },
@@ -120,10 +121,48 @@ impl Send {
     }
 }
 
+/// All that an edit can change of a queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Version {
+    pub terms: Terms,
+    pub closed: bool,
+}
+
+/// One edit of a queue. With zero, it has no such setting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    Closed(bool),
+    Limit(u32),
+    /// A limit, at which a push drops the oldest message. It does so in a full store too.
+    DropOldest(u32),
+    Attempts(u32),
+    Lease(u64),
+    KeepDead(u64),
+    /// A retry schedule of two lines, each of whose waits is this long.
+    Waits(u64),
+}
+
+impl Change {
+    /// What it makes of a queue.
+    pub fn to(self, Version { mut terms, mut closed }: Version) -> Version {
+        match self {
+            Self::Closed(closes) => closed = closes,
+            Self::Limit(limit) => (terms.intake.limit, terms.intake.drops_oldest) = (limit, false),
+            Self::DropOldest(limit) => (terms.intake.limit, terms.intake.drops_oldest) = (limit, true),
+            Self::Attempts(attempts) => terms.settings.max_attempts = attempts,
+            Self::Lease(lease) => terms.settings.lease = lease,
+            Self::KeepDead(stay) => terms.keep_dead = stay,
+            Self::Waits(wait) => terms.waits = Waits::new([(1, wait); 9]).expect("a schedule has room for nine"),
+        }
+        Version { terms, closed }
+    }
+}
+
 /// One operation.
 ///
 /// A holder's operations act on its oldest claim, and do nothing if it has none. Messages are named
-/// by the order in which their pushes began, from zero.
+/// by the order in which their pushes began, from zero. Queues are named by their entries, and a process keeps to
+/// the queue that it first found in one.
 #[derive(Clone, Debug)]
 pub enum Op {
     Push(Spec),
@@ -186,6 +225,16 @@ pub enum Op {
     Hear,
     /// Makes a queue of this name, and pushes to it.
     CreateQueue(&'static str),
+    /// Turns to the queue that an entry has now.
+    Open(u16),
+    Set(u16, Change),
+    /// Asks whether a queue is closed, and nothing more will come of it.
+    Drained(u16),
+    Delete(u16),
+    ForceDelete(u16),
+    /// Clears deleted queues away, and recounts those that are in doubt.
+    Tidy,
+    Grow(Dimension, u64),
     Sync,
     /// Fails the trial unless it is either the solo consumer of this queue, or has a lease.
     Solo(u16),
@@ -197,4 +246,19 @@ pub enum Op {
     Succeeded,
     /// Fails the trial if it was not.
     Refused,
+}
+
+impl Op {
+    /// The entry that it needs a queue in.
+    pub fn queue(&self) -> Option<u16> {
+        match *self {
+            Self::Push(spec) | Self::PushWaiting(spec) | Self::Abort(spec) | Self::Import(spec) | Self::Submit(spec) => {
+                Some(spec.queue)
+            }
+            Self::Batch(ref specs) => Some(specs[0].queue),
+            Self::Take(queue, _) | Self::Browse(queue) | Self::Set(queue, _) | Self::Drained(queue) => Some(queue),
+            Self::Delete(queue) | Self::ForceDelete(queue) => Some(queue),
+            _ => None,
+        }
+    }
 }

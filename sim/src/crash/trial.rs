@@ -132,7 +132,7 @@ impl<'a> Trial<'a> {
         };
         let leases = self.scenario.needs_lease || self.draw() % 3 == 2;
         let build = Build { geo, on_disk: !in_memory, leases, without: self.without, trace };
-        let mut world = World::create(build, self.draw() % AGES, self.scenario.starts_lap);
+        let mut world = World::create(build, self.draw() % AGES, self.scenario.starts_lap, self.scenario.grows());
         let struck = catch_unwind(AssertUnwindSafe(|| {
             self.set_up(&mut world);
             let struck = self.strike(&mut world);

@@ -9,17 +9,18 @@ use quoit::engine::ops::push::Target;
 use quoit::engine::parts::disk::Site;
 use quoit::engine::parts::slots::Admission;
 use quoit::engine::repair::audit::Depth;
-use quoit::format::directory::Role;
+use quoit::engine::parts::totals::Total;
+use quoit::format::directory::{Role, area};
 use quoit::format::inside::Stretch;
 use quoit::format::record::Shape;
 use quoit::format::word::State;
 
 use super::ages::age;
-use super::client::{Client, begin};
+use super::client::{Client, begin, intent};
 use super::ledger::{Ledger, NEVER, PROCESSES};
 use super::machine::{Build, Machine, Sim, fail, require};
 use super::runs::Arrivals;
-use super::script::{How, LARGE, LEASE, MAIN, MARKED, NEXT, Op};
+use super::script::{Change, How, LARGE, LEASE, MAIN, MARKED, NEXT, Op};
 
 /// The process that keeps house. Scenarios use those below it.
 pub const JANITOR: usize = 5;
@@ -27,6 +28,9 @@ pub const JANITOR: usize = 5;
 pub const BYSTANDER: usize = 6;
 /// The process that makes, opens and finally empties the store.
 pub const KEEPER: usize = 7;
+
+/// Words that the disk has for a scenario that grows the store.
+const ROOM_TO_GROW: usize = 1536;
 
 thread_local! {
     /// Mapping a stack would cost more than most trials.
@@ -72,16 +76,17 @@ impl World {
     }
 
     /// A store with two empty queues.
-    pub fn create(build: Build, years: u64, starts_lap: bool) -> Self {
-        let words = vec![0; build.geo.file_words(build.geo.sizes().queues as usize)];
+    pub fn create(build: Build, years: u64, starts_lap: bool, grows: bool) -> Self {
+        let words = vec![0; build.geo.file_words(build.geo.sizes().queues as usize) + if grows { ROOM_TO_GROW } else { 0 }];
         let length = build.geo.file_words(0);
         let world = Self::new(Machine::new(build, words, length, Ledger::default()), 1);
         let sim = world.observer();
         sim.rebuilds().format(site(1, 0));
         for (name, number) in [("main", MAIN), ("next", NEXT)] {
             let settings = world.machine.build.settings(number);
+            intent(&sim).creates = Some(name);
             let queue = sim.directory().create(0, name, settings).expect("a new store has room for two queues");
-            world.machine.ledger.borrow_mut().queues.push((name, queue));
+            world.machine.ledger.borrow_mut().life_mut(queue).is_made = true;
         }
         age(&world.machine, years, starts_lap);
         world.count_arrivals_afresh();
@@ -90,9 +95,16 @@ impl World {
 
     /// Has the ledger go on from the store's counts, of which only differences have a meaning.
     pub fn count_arrivals_afresh(&self) {
-        let sim = self.observer();
-        let count = |queue| if sim.directory().has(queue) { sim.census().arrivals(queue) } else { 0 };
+        let areas = self.observer().directory().areas();
+        let count = |queue| if areas.contains(&queue) { self.arrivals(queue) } else { 0 };
         self.machine.ledger.borrow_mut().arrivals = Arrivals::new(count);
+    }
+
+    /// The arrivals in all the queues that an entry has had.
+    fn arrivals(&self, queue: u16) -> u64 {
+        let baselines = self.machine.build.geo.details(queue) + area::BASELINES;
+        let earlier = [Total::Pushed, Total::Relinked].map(|total| self.machine.peek(baselines + total as usize));
+        earlier.into_iter().fold(self.observer().census().arrivals(queue), u64::wrapping_add)
     }
 
     pub fn observer(&self) -> Sim<'_> {
@@ -180,7 +192,7 @@ impl World {
     fn check_statistics(&self) {
         let (sim, ledger) = (self.observer(), self.machine.ledger.borrow());
         for queue in sim.directory().queues() {
-            ledger.arrivals.require(queue, sim.census().arrivals(queue));
+            ledger.arrivals.require(queue, self.arrivals(queue));
             let listed =
                 ledger.present().filter(|(_, message)| message.findable != NEVER && message.withheld.is_none());
             let ready =
@@ -211,13 +223,14 @@ impl World {
                 self.perform(BYSTANDER, &[Op::Finish]);
             }
         };
+        self.perform(BYSTANDER, &[Op::Open(MAIN)]);
         if greedy {
-            self.perform(BYSTANDER, &[Op::Tick(2 * LEASE), Op::Sweep, Op::Timers]);
+            self.perform(BYSTANDER, &[Op::Tick(2 * LEASE), Op::Sweep, Op::Tidy, Op::Timers]);
             drain();
         }
         for lap in 0..=2 * geo.sizes().ring {
             let large = lap % 2 == 1 && self.perform(BYSTANDER, &[Op::Push(MARKED.bytes(LARGE.len))]);
-            if !large && !self.perform(BYSTANDER, &[Op::Push(MARKED)]) {
+            if !large && !self.perform(BYSTANDER, &[Op::Push(MARKED)]) && !self.is_guarded(MAIN) {
                 // A stopped process may hide the one slot that it has just freed.
                 let killed = self.machine.ledger.borrow().killed;
                 let stopped = (0..PROCESSES).filter(|&process| killed[process] || self.is_runnable(process)).count();
@@ -231,6 +244,12 @@ impl World {
             }
             drain();
         }
+    }
+
+    /// Whether an entry has no queue, or one that may refuse a push.
+    fn is_guarded(&self, queue: u16) -> bool {
+        let gate = self.machine.gate(queue);
+        !gate.is_live() || gate.closed || gate.intake.limit != 0
     }
 
     /// Lets everyone finish. A sleep that nobody ends times out.
@@ -254,6 +273,7 @@ impl World {
         for &process in &seated {
             self.processes[process].client.borrow_mut().let_go(&self.machine.attach(process, None));
         }
+        self.require_totals();
         for &process in &seated {
             self.processes[process].client.borrow_mut().look(&self.machine.attach(process, None));
         }
@@ -262,7 +282,9 @@ impl World {
         if !left.is_empty() {
             self.perform(KEEPER, &[Op::Tick(1 << 23), Op::Timers]);
             for number in left {
-                if matches!(self.machine.ledger.borrow().messages[number].state, State::Dead { .. }) {
+                let state = self.machine.ledger.borrow().messages[number].state;
+                if let State::Dead { queue, .. } = state {
+                    require!(self.machine.version(queue).terms.keep_dead == 0, "dead letter {number} stays too long");
                     self.perform(KEEPER, &[Op::Requeue(number), Op::Succeeded]);
                 }
             }
@@ -276,8 +298,34 @@ impl World {
         self.require_all_room();
     }
 
+    /// With nothing under way, one round clears every deleted queue away and puts all totals right.
+    fn require_totals(&self) {
+        self.perform(KEEPER, &[Op::Tidy]);
+        let (sim, ledger) = (self.observer(), self.machine.ledger.borrow());
+        require!(sim.directory().deleted().next().is_none(), "a deleted queue keeps its entry");
+        for queue in sim.directory().queues() {
+            require!(!sim.totals().is_in_doubt(queue), "the totals of queue {queue} stay in doubt");
+            ledger.require_totals(queue, sim.totals().figures(queue), sim.totals().admitted(queue));
+        }
+    }
+
+    /// A queue that is empty and takes anything.
+    fn open_queue(&self) -> u16 {
+        if self.observer().directory().queues().next().is_none() {
+            self.perform(KEEPER, &[Op::CreateQueue("last"), Op::Succeeded]);
+            self.drain(KEEPER);
+        }
+        let Some(queue) = self.observer().directory().queues().next() else { fail("a new queue is lost".into()) };
+        if self.is_guarded(queue) {
+            let [opens, frees] = [Change::Closed(false), Change::Limit(0)].map(|change| Op::Set(queue, change));
+            self.perform(KEEPER, &[Op::Open(queue), opens, Op::Succeeded, frees, Op::Succeeded]);
+        }
+        queue
+    }
+
     fn drain(&self, process: usize) {
         for queue in self.observer().directory().queues() {
+            self.perform(process, &[Op::Open(queue)]);
             while self.perform(process, &[Op::Take(queue, How::Plain)]) {
                 self.perform(process, &[Op::Finish, Op::Succeeded]);
             }
@@ -285,16 +333,19 @@ impl World {
     }
 
     fn require_all_room(&self) {
+        let queue = self.open_queue();
         let (sim, mut client) = (self.observer(), self.processes[KEEPER].client.borrow_mut());
         let actor = &mut client.join(&sim, Role::Consumer).actors[0];
         begin(&sim);
-        let target = Target { queue: self.machine.id(MAIN), replaces: false };
+        let target = Target { queue: self.machine.id(queue), replaces: false };
         let mut reserve = |body: usize, admission: Admission| {
             let shape = Shape { body: body as u32, ..Shape::default() };
             sim.pushes().reserve(actor, target, &mut Stretch::default(), shape, admission).is_ok()
         };
-        require!(reserve(sim.geo.known().heap_bytes(), Admission::push(5)), "part of the heap is lost");
-        let sizes = sim.geo.sizes();
+        // A body that fills a heap which has grown lies in pieces, each with a link.
+        let (now, sizes) = (sim.geo.known(), sim.geo.known().sizes());
+        let links = if sizes.blocks == sim.geo.sizes().blocks { 0 } else { 8 * (now.number() + 1) };
+        require!(reserve(now.heap_bytes() - links, Admission::push(5)), "part of the heap is lost");
         for (admission, slots) in [
             (Admission::push(5), sizes.capacity - 1),
             (Admission::push(10), sizes.urgent_slots),

@@ -1,5 +1,6 @@
 //! The written scenarios: every operation, alone and against its rivals. A new operation gets one here.
 
+mod queues;
 mod runs;
 
 use quoit::format::sizes::Sizes;
@@ -78,6 +79,11 @@ impl Scenario {
         Self { needs_lease: true, ..self }
     }
 
+    /// Whether it grows the store, so that the disk needs room for that.
+    pub(super) fn grows(&self) -> bool {
+        self.setup.iter().map(|step| &step.1).chain(&self.race).flatten().any(|op| matches!(op, Grow(..)))
+    }
+
     /// How many processes race in it.
     pub fn processes(&self) -> usize {
         self.race.len()
@@ -116,7 +122,7 @@ fn parked(name: &'static str) -> Scenario {
 /// Every written scenario.
 pub fn all() -> Vec<Scenario> {
     let kinds =
-        [pushes, contents, solos, takes, settlements, management, housekeeping, transactions, sleeps, runs::all];
+        [pushes, contents, solos, takes, settlements, management, housekeeping, transactions, sleeps, runs::all, queues::all];
     kinds.iter().flat_map(|kind| kind()).collect()
 }
 

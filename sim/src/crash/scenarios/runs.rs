@@ -13,16 +13,16 @@ pub const RUNS: Sizes = Sizes { capacity: 8, window: 8, group: 4, ring: 8, hint_
 pub const WIDE_RUNS: Sizes = Sizes { capacity: 8, window: 8, group: 4, ring: 8, hint_every: 1, packed: true, ..WIDE };
 
 /// A message that is pushed in one go.
-const QUICK: Spec = Spec { len: 8, ..SMALL.volatile() };
+pub const QUICK: Spec = Spec { len: 8, ..SMALL.volatile() };
 /// The same, at the highest level that an aged store has in use.
 const HIGH: Spec = QUICK.priority(9);
 
-fn empty(name: &'static str) -> Scenario {
+pub fn empty(name: &'static str) -> Scenario {
     Scenario { starts_lap: true, ..Scenario::new(name).sized(RUNS) }
 }
 
 /// Process 0 has opened a run with message 0.
-fn opened(name: &'static str) -> Scenario {
+pub fn opened(name: &'static str) -> Scenario {
     empty(name).after(0, [Push(QUICK), Estimate(1)])
 }
 
