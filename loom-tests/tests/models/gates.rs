@@ -23,7 +23,8 @@ models! {
 
 /// Pushes a message, unless the gate refuses it.
 fn push(peer: &mut Peer) {
-    let pushed = peer.arena.pushes().push(&mut peer.actor, &mut peer.lane, &Peer::draft(0), &Content::plain(b"b"), None);
+    let pushed =
+        peer.arena.pushes().push(&mut peer.actor, &mut peer.lane, &Peer::draft(0), &Content::plain(b"b"), None);
     assert!(matches!(pushed, Ok(_) | Err(Fault::Closed(_) | Fault::Deleted(_))), "{pushed:?}");
     peer.won = pushed.is_ok();
 }
@@ -80,8 +81,10 @@ fn two_editors(run: &Run) {
             peer.won = peer.arena.queues().set(peer.actor.number(), peer.lane.target().queue, change).is_ok();
         }
     };
-    let [one, other] = store
-        .race([one.runs(set(|terms| terms.settings.max_attempts = 1)), other.runs(set(|terms| terms.settings.lease = 1))]);
+    let [one, other] = store.race([
+        one.runs(set(|terms| terms.settings.max_attempts = 1)),
+        other.runs(set(|terms| terms.settings.lease = 1)),
+    ]);
     let settings = one.arena.directory().settings(0);
     assert_eq!((settings.max_attempts == 1, settings.lease == 1), (one.won, other.won));
 }

@@ -68,7 +68,11 @@ pub fn intent<'a>(sim: &Sim<'a>) -> RefMut<'a, Intent> {
 pub fn handle(sim: &Sim<'_>, number: u16) -> QueueId {
     let (gate, mut ledger) = (sim.mem.machine.gate(number), ledger(sim));
     let known = &mut ledger.handles[sim.mem.process][usize::from(number)];
-    *known = known.or(gate.is_live().then_some(gate.generation));
+    if known.is_none() && gate.is_live() {
+        // Finding a queue tells a process of the stages that lie before its area.
+        sim.mem.at_once(|| sim.now());
+        *known = Some(gate.generation);
+    }
     QueueId { number, generation: known.unwrap_or(0) }
 }
 
@@ -171,7 +175,9 @@ impl Client {
                 let seat = self.join(sim, Role::Consumer);
                 let was_told = machine.has_told(process);
                 self.succeeded = seat.run(sim, op);
-                let hidden = self.succeeded && machine.has_told(process) != was_told && !matches!(op, Op::Sweep | Op::Tidy | Op::Delete(_) | Op::ForceDelete(_));
+                let hidden = self.succeeded
+                    && machine.has_told(process) != was_told
+                    && !matches!(op, Op::Sweep | Op::Tidy | Op::Delete(_) | Op::ForceDelete(_));
                 require!(!hidden, "{op:?} succeeds, though its sync has failed");
             }
         }

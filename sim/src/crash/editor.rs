@@ -28,7 +28,9 @@ impl Seat {
         require!((life.name, life.generation) == (name, id.generation), "queue {name} is found as {}", life.name);
         life.is_made = true;
         drop(ledger);
-        self.open(sim, queue);
+        if !self.open(sim, queue) {
+            return false;
+        }
         let is_whole = sim.directory().name(queue) == name || sim.mem.machine.id(queue) != id;
         require!(is_whole, "queue {name} is not whole");
         self.push(sim, &[SMALL.to(queue)])

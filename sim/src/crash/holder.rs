@@ -50,7 +50,8 @@ impl Parcel {
         let mut intent = intent(sim);
         intent.update = Some(update.clone());
         intent.due = if let Route::Delay(due) | Route::Wait(Some(due)) = route { Some(due) } else { None };
-        intent.keeps_place = matches!(route, Route::Wait(_)) && sim.mem.machine.settings(holding.taken.claim.queue()).fifo;
+        intent.keeps_place =
+            matches!(route, Route::Wait(_)) && sim.mem.machine.settings(holding.taken.claim.queue()).fifo;
         Self { send, route, note: noise(0, send.note), update }
     }
 
@@ -91,7 +92,8 @@ impl Seat {
         };
         let Some(taken) = taken else {
             let ledger = ledger(sim);
-            let may_stop = is_deleted() || (how == How::Unfailed && ledger.turns.iter().any(|turn| turn.landed.is_some()));
+            let may_stop =
+                is_deleted() || (how == How::Unfailed && ledger.turns.iter().any(|turn| turn.landed.is_some()));
             let missed = ledger.findable(sim.mem.process, queue).next().map(|found| found.0);
             require!(may_stop || missed.is_none(), "p{} finds nothing, but {missed:?} waits", sim.mem.process);
             return false;

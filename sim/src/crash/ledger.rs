@@ -291,7 +291,12 @@ impl Ledger {
         self.present().filter(move |(_, message)| message.queue == queue && message.blocks != NEVER)
     }
 
-    pub(super) fn findable_since(&self, process: usize, queue: u16, step: u64) -> impl Iterator<Item = (usize, &Message)> {
+    pub(super) fn findable_since(
+        &self,
+        process: usize,
+        queue: u16,
+        step: u64,
+    ) -> impl Iterator<Item = (usize, &Message)> {
         let intent = &self.intents[process];
         self.present().filter(move |(_, message)| {
             message.queue == queue
@@ -450,7 +455,11 @@ impl Ledger {
         let owner = Cell::new(id.birth, slot + 1).0;
         let blocks: Vec<u32> =
             (0..geo.known().block_count()).filter(|&block| machine.peek(geo.owner(block)) == owner).collect();
-        let links = if head.is_in_pieces() { blocks.chunk_by(|low, high| low + 1 == *high && *high < geo.adjoining(*low)).count() } else { 0 };
+        let links = if head.is_in_pieces() {
+            blocks.chunk_by(|low, high| low + 1 == *high && *high < geo.adjoining(*low)).count()
+        } else {
+            0
+        };
         let (owned, bytes) = (blocks.len(), message.spec.len + 8 * links);
         let needed = if message.spec.len > geo.inline_bytes() { geo.blocks_for(bytes) } else { 0 };
         let has_note = matches!(machine.word(slot).state(), State::Dead { .. });
@@ -666,7 +675,8 @@ impl Ledger {
         }
         let wall = machine.wall.get().max(self.latest_wall);
         let (dropped, outstayed) = (self.may_drop(process, number, old), self.has_outstayed(process, old, wall));
-        let cleared = self.intents[process].clears && old.queue().is_some_and(|queue| self.life(queue).deleted.is_some());
+        let cleared =
+            self.intents[process].clears && old.queue().is_some_and(|queue| self.life(queue).deleted.is_some());
         let (message, intent) = (&mut self.messages[number], &self.intents[process]);
         let expired = outstayed || message.expiry.is_some_and(|expiry| expiry <= wall);
         let ending = match old {

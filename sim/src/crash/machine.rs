@@ -170,7 +170,9 @@ impl Machine {
             let (rings, totals) = (geo.ring(queue, 1), geo.details(queue) + area::TOTALS);
             (rings..rings + 10 * geo.sizes().ring as usize).for_each(|at| mean(at, Meaning::Cell));
             let (entry, details) = (geo.queue(queue), geo.details(queue));
-            for at in [entry + queue::GATE, entry + queue::SETTINGS, details + area::KEEP_DEAD, details + area::REVISION] {
+            for at in
+                [entry + queue::GATE, entry + queue::SETTINGS, details + area::KEEP_DEAD, details + area::REVISION]
+            {
                 mean(at, Meaning::Entry(queue as u8));
             }
             mean(details + area::CHECKED, Meaning::Checked(queue as u8));

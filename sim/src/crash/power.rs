@@ -192,7 +192,8 @@ fn require_all_or_nothing(ledger: &Ledger, commit: &Commit, found: &[Option<Stat
     };
     let is_over = |output: usize| ledger.messages[output].is_over();
     if commit.returned || appeared || settled || commit.outputs.iter().any(|&output| is_over(output)) {
-        let is_lost = |&output: &usize| found[output].is_none() && !is_over(output) && !ledger.messages[output].is_doomed;
+        let is_lost =
+            |&output: &usize| found[output].is_none() && !is_over(output) && !ledger.messages[output].is_doomed;
         let whole = !commit.outputs.iter().any(is_lost);
         require!(whole, "a transaction on message {number} has lost outputs");
         let undone = unsettled && (commit.forwards || plan.verb == Verb::Finish);

@@ -252,9 +252,11 @@ impl Op {
     /// The entry that it needs a queue in.
     pub fn queue(&self) -> Option<u16> {
         match *self {
-            Self::Push(spec) | Self::PushWaiting(spec) | Self::Abort(spec) | Self::Import(spec) | Self::Submit(spec) => {
-                Some(spec.queue)
-            }
+            Self::Push(spec)
+            | Self::PushWaiting(spec)
+            | Self::Abort(spec)
+            | Self::Import(spec)
+            | Self::Submit(spec) => Some(spec.queue),
             Self::Batch(ref specs) => Some(specs[0].queue),
             Self::Take(queue, _) | Self::Browse(queue) | Self::Set(queue, _) | Self::Drained(queue) => Some(queue),
             Self::Delete(queue) | Self::ForceDelete(queue) => Some(queue),

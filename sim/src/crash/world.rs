@@ -8,8 +8,8 @@ use corosensei::stack::DefaultStack;
 use quoit::engine::ops::push::Target;
 use quoit::engine::parts::disk::Site;
 use quoit::engine::parts::slots::Admission;
-use quoit::engine::repair::audit::Depth;
 use quoit::engine::parts::totals::Total;
+use quoit::engine::repair::audit::Depth;
 use quoit::format::directory::{Role, area};
 use quoit::format::inside::Stretch;
 use quoit::format::record::Shape;
@@ -77,7 +77,8 @@ impl World {
 
     /// A store with two empty queues.
     pub fn create(build: Build, years: u64, starts_lap: bool, grows: bool) -> Self {
-        let words = vec![0; build.geo.file_words(build.geo.sizes().queues as usize) + if grows { ROOM_TO_GROW } else { 0 }];
+        let words =
+            vec![0; build.geo.file_words(build.geo.sizes().queues as usize) + if grows { ROOM_TO_GROW } else { 0 }];
         let length = build.geo.file_words(0);
         let world = Self::new(Machine::new(build, words, length, Ledger::default()), 1);
         let sim = world.observer();

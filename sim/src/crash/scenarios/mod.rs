@@ -121,8 +121,19 @@ fn parked(name: &'static str) -> Scenario {
 
 /// Every written scenario.
 pub fn all() -> Vec<Scenario> {
-    let kinds =
-        [pushes, contents, solos, takes, settlements, management, housekeeping, transactions, sleeps, runs::all, queues::all];
+    let kinds = [
+        pushes,
+        contents,
+        solos,
+        takes,
+        settlements,
+        management,
+        housekeeping,
+        transactions,
+        sleeps,
+        runs::all,
+        queues::all,
+    ];
     kinds.iter().flat_map(|kind| kind()).collect()
 }
 

@@ -67,7 +67,10 @@ fn limits() -> Vec<Scenario> {
     vec![
         limited("limit", Change::Limit(3)).with([Push(BRIEF)]).with([Push(BRIEF), TAKE, Finish]),
         limited("limit-wakes", Change::Limit(2)).after(0, [TAKE]).with([FORWARD]).with([PushWaiting(BRIEF)]),
-        limited("limit-commit", Change::Limit(2)).after(0, [TAKE]).with([Commit(None, vec![BRIEF])]).with([Push(BRIEF)]),
+        limited("limit-commit", Change::Limit(2))
+            .after(0, [TAKE])
+            .with([Commit(None, vec![BRIEF])])
+            .with([Push(BRIEF)]),
         opened("limit-run").with([Push(QUICK), Push(QUICK)]).with([Set(MAIN, Change::Limit(2)), Tidy]),
         limited("drop-oldest", Change::DropOldest(2)).with([Push(BRIEF.priority(9))]).with([TAKE, RELEASE]),
         held("recount").after(1, [Set(MAIN, Change::Limit(2))]).with([Finish]).with([Tidy]),
