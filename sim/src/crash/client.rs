@@ -237,7 +237,7 @@ impl Seat {
             Op::Push(spec) => self.push(sim, &[spec]),
             Op::PushWaiting(spec) => {
                 let shape = Shape { body: spec.len as u32, ..Shape::default() };
-                let is_at_limit = || sim.gates().peek(handle(sim, spec.queue)).err() == Some(Fault::Limit);
+                let is_at_limit = || matches!(sim.gates().peek(handle(sim, spec.queue)), Err(Fault::Limit(_)));
                 let is_full = || is_at_limit() || sim.pushes().is_full_for(shape, Admission::push(spec.priority));
                 until(sim, Condition::ROOM, || (!is_full() && self.push(sim, &[spec])).then_some(())).is_some()
             }

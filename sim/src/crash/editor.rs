@@ -92,12 +92,13 @@ impl Seat {
     /// Drops a message for a push that has met `fault`, if the queue is set to. Says whether it did.
     pub fn make_room(&mut self, sim: &Sim<'_>, id: QueueId, fault: Fault) -> bool {
         let gate = sim.mem.machine.gate(id.number);
-        if !matches!(fault, Fault::Full | Fault::Limit) || !gate.intake.drops_oldest {
+        if !matches!(fault, Fault::Full | Fault::Limit(_)) || !gate.intake.drops_oldest {
             return false;
         }
         intent(sim).drops = Some(id);
         let mut cursor = sim.cursors().open_in(id.number, Order::Dropping);
-        sim.gates().of(id).is_ok() && sim.management().drop_oldest(&mut self.actors[0], &mut cursor)
+        sim.gates().of(id).is_ok()
+            && sim.management().drop_oldest(&mut self.actors[0], &mut cursor, fault == Fault::Full)
     }
 }
 
@@ -109,7 +110,7 @@ pub fn require_cause(sim: &Sim<'_>, id: QueueId, fault: Fault) {
     let has_cause = match fault {
         Fault::Deleted(_) => false,
         Fault::Closed(_) => versions.any(|version| version.closed),
-        Fault::Limit => versions.any(|version| version.terms.intake.limit != 0),
+        Fault::Limit(_) => versions.any(|version| version.terms.intake.limit != 0),
         _ => true,
     };
     require!(has_cause, "queue {} answers {fault:?} for no reason", id.number);

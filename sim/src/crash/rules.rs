@@ -85,6 +85,7 @@ pub const CASES: &[(Rule, &str, Fault)] = &[
     (Rule::CountArrivals, "delete-forwarded", Fault::Freeze),
     (Rule::TakerChecksGeneration, "remake", Fault::Freeze),
     (Rule::RecountWhenStill, "recount", Fault::Freeze),
+    (Rule::SyncDepartures, "delete-source", Fault::Cut),
     (Rule::SyncQueue, "create-queue", Fault::Cut),
     (Rule::SyncPush, "push", Fault::Cut),
     (Rule::SyncRemoval, "remove", Fault::Cut),

@@ -306,7 +306,8 @@ impl World {
         require!(sim.directory().deleted().next().is_none(), "a deleted queue keeps its entry");
         for queue in sim.directory().queues() {
             require!(!sim.totals().is_in_doubt(queue), "the totals of queue {queue} stay in doubt");
-            ledger.require_totals(queue, sim.totals().figures(queue), sim.totals().admitted(queue));
+            let admitted = sim.totals().admitted(queue).wrapping_sub(sim.totals().left_before(queue));
+            ledger.require_totals(queue, sim.totals().figures(queue), admitted);
         }
     }
 

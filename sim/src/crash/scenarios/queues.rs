@@ -21,6 +21,11 @@ fn limited(name: &'static str, change: Change) -> Scenario {
     Scenario::new(name).after(0, [Push(BRIEF), Set(MAIN, change), Tidy, Push(BRIEF), Succeeded])
 }
 
+/// A change has put the totals of an empty queue in doubt.
+fn doubted(name: &'static str, change: Change) -> Scenario {
+    Scenario::new(name).after(0, [Set(MAIN, change)])
+}
+
 /// Process 0 holds the only message.
 fn held(name: &'static str) -> Scenario {
     Scenario::new(name).after(0, [Push(BRIEF), TAKE])
@@ -74,6 +79,12 @@ fn limits() -> Vec<Scenario> {
         opened("limit-run").with([Push(QUICK), Push(QUICK)]).with([Set(MAIN, Change::Limit(2)), Tidy]),
         limited("drop-oldest", Change::DropOldest(2)).with([Push(BRIEF.priority(9))]).with([TAKE, RELEASE]),
         held("recount").after(1, [Set(MAIN, Change::Limit(2))]).with([Finish]).with([Tidy]),
+        doubted("recount-rivals", Change::Limit(2)).with([Tidy]).with([Abort(BRIEF), Tidy]),
+        doubted("recount-returns", Change::Limit(2)).with([Tidy]).with([Abort(BRIEF), Abort(BRIEF)]),
+        doubted("recount-limited", Change::KeepDead(50))
+            .with([Tidy])
+            .with([Push(BRIEF)])
+            .with([Set(MAIN, Change::Limit(2))]),
     ]
 }
 
@@ -85,7 +96,7 @@ fn endings() -> Vec<Scenario> {
         empty("close-opening").with([Push(QUICK), Push(QUICK)]).with([CLOSE]),
         new("delete").with([Push(BRIEF)]).with([DELETE]),
         held("delete-forwarded").with([FORWARD]).with([Delete(NEXT)]),
-        held("delete-source").after(0, [FORWARD]).with([DELETE]),
+        held("delete-source").after(0, [FORWARD]).with([DELETE]).with([ForceDelete(MAIN)]),
         held("delete-committed").with([Commit(None, vec![BRIEF.to(NEXT)])]).with([ForceDelete(NEXT)]),
         new("delete-sleeper").with([Delete(NEXT)]).with([Take(NEXT, How::Waiting), TAKE_NEXT]),
         held("remake").with([Finish, TAKE, Push(BRIEF)]).with([ForceDelete(MAIN), REMAKE]),
