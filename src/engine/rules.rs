@@ -187,6 +187,8 @@ pub enum Rule {
     SyncLeaving,
     /// A rebuild keeps a message only if its records reached the disk.
     RebuildChecksRecords,
+    /// The switch to a retry schedule is on the disk before the one that it replaced is overwritten.
+    SyncBeforeSchedule,
     /// A queue is on the disk before it is opened.
     SyncQueue,
     /// A persistent push syncs before it returns.

@@ -86,6 +86,7 @@ pub const CASES: &[(Rule, &str, Fault)] = &[
     (Rule::TakerChecksGeneration, "remake", Fault::Freeze),
     (Rule::RecountWhenStill, "recount", Fault::Freeze),
     (Rule::SyncDepartures, "delete-source", Fault::Cut),
+    (Rule::SyncBeforeSchedule, "set-waits", Fault::Shuffle),
     (Rule::SyncQueue, "create-queue", Fault::Cut),
     (Rule::SyncPush, "push", Fault::Cut),
     (Rule::SyncRemoval, "remove", Fault::Cut),

@@ -64,6 +64,8 @@ impl<M: Machine> Queues<'_, M> {
             let mut new = change(old);
             new.settings.fifo = old.settings.fifo;
             if new.waits != old.waits {
+                // An editor that died may have left the disk with the schedule that this overwrites still in force.
+                arena.disk().sync_if(true, actor, Rule::SyncBeforeSchedule)?;
                 directory.prepare_waits(queue, new.waits);
                 self.sync(actor)?;
                 directory.switch_waits(queue);
