@@ -189,6 +189,8 @@ pub enum Rule {
     RebuildChecksRecords,
     /// The switch to a retry schedule is on the disk before the one that it replaced is overwritten.
     SyncBeforeSchedule,
+    /// A recount is void if meanwhile an admission was returned, a limit was set, or another recount ended.
+    RecountHeedsUpsets,
     /// A queue is on the disk before it is opened.
     SyncQueue,
     /// A persistent push syncs before it returns.

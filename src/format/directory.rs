@@ -67,6 +67,8 @@ pub mod area {
     pub const LEFT: usize = 17;
     /// How many messages takers have passed because they wait for their groups, wrapping.
     pub const BEHIND: usize = 24;
+    /// How often something has happened that spoils a recount which is under way, and that no other word shows.
+    pub const UPSETS: usize = 18;
     /// The totals that anyone adds to.
     pub const TOTALS: usize = 32;
     /// What the totals were when the queue was made.

@@ -87,6 +87,8 @@ pub const CASES: &[(Rule, &str, Fault)] = &[
     (Rule::RecountWhenStill, "recount", Fault::Freeze),
     (Rule::SyncDepartures, "delete-source", Fault::Cut),
     (Rule::SyncBeforeSchedule, "set-waits", Fault::Shuffle),
+    (Rule::RecountHeedsUpsets, "recount-rivals", Fault::Shuffle),
+    (Rule::RecountHeedsUpsets, "recount-limited", Fault::Shuffle),
     (Rule::SyncQueue, "create-queue", Fault::Cut),
     (Rule::SyncPush, "push", Fault::Cut),
     (Rule::SyncRemoval, "remove", Fault::Cut),

@@ -82,6 +82,8 @@ impl<M: Machine> Queues<'_, M> {
             self.change_gate(queue, |gate| Gate { intake: new.intake, ..gate });
             if gets_limit {
                 self.enforce(queue);
+                // A recount that has scanned already may have missed a push which found no limit.
+                arena.totals().upset(queue);
             }
             if new.keep_results != 0 {
                 arena.solo().interrupt_as(actor, Domain::takes(queue));

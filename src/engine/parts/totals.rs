@@ -225,6 +225,18 @@ impl<M: Machine> Totals<'_, M> {
     /// Takes back an admission that was not used.
     pub fn unadmit(self, queue: u16) {
         self.arena.mem.add(self.at(queue, area::ADMITTED), u64::MAX, Pair::Relaxed);
+        self.upset(queue);
+    }
+
+    /// Spoils any recount of `queue` that is under way.
+    pub fn upset(self, queue: u16) {
+        // Relaxed: the caller's slot, bit or intent goes after it, and a recount reads those first.
+        self.arena.mem.add(self.at(queue, area::UPSETS), 1, Pair::Relaxed);
+    }
+
+    /// How often that has happened.
+    pub fn upsets(self, queue: u16) -> u64 {
+        self.arena.mem.load(self.at(queue, area::UPSETS), Pair::Relaxed)
     }
 
     /// Puts that count in step with the totals, for a queue that is getting a limit.

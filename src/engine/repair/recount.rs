@@ -14,15 +14,23 @@ use crate::format::word::State;
 /// How often a recount looks for a moment at which an actor is between two steps.
 const LOOKS: usize = 16;
 
-/// A queue's totals, how many it has let in, and the stays of its dead letters and its results.
-type Reading = (Figures, u64, [u64; 2]);
-
 /// What the slots hold of one queue.
 #[derive(Clone, Copy, Debug, Default)]
 struct Found {
     present: i64,
     aside: i64,
     coming: i64,
+}
+
+/// All that must stay the same through a recount.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Reading {
+    /// A message that is coming can go again, or get past a new limit, and leave the other words as they were.
+    upsets: u64,
+    figures: Figures,
+    admitted: u64,
+    /// Those of dead letters and of results.
+    stays: [u64; 2],
 }
 
 view! {
@@ -58,13 +66,14 @@ impl<M: Machine> Recounts<'_, M> {
         }
     }
 
-    /// All that must stay the same through a recount.
     fn reading(self, queue: u16) -> Reading {
-        (
-            self.arena.totals().figures(queue),
-            self.arena.totals().admitted(queue),
-            [self.arena.directory().keep_dead(queue), self.arena.directory().keep_results(queue)],
-        )
+        let totals = self.arena.totals();
+        Reading {
+            upsets: if self.arena.obeys(Rule::RecountHeedsUpsets) { totals.upsets(queue) } else { 0 },
+            figures: totals.figures(queue),
+            admitted: totals.admitted(queue),
+            stays: [self.arena.directory().keep_dead(queue), self.arena.directory().keep_results(queue)],
+        }
     }
 
     /// It also sets the timers of dead letters and results, whose stays may have changed.
@@ -99,7 +108,8 @@ impl<M: Machine> Recounts<'_, M> {
 
     /// `doubts` is the count that this settles, if everyone stood still.
     fn correct(self, id: QueueId, reading: Reading, found: Found, doubts: Option<u64>) {
-        let (arena, totals, queue, (figures, admitted, _)) = (self.arena, self.arena.totals(), id.number, reading);
+        let (arena, totals, queue, Reading { figures, admitted, .. }) =
+            (self.arena, self.arena.totals(), id.number, reading);
         let Some(gate) = arena.gates().of(id).ok().filter(|_| self.reading(queue) == reading) else { return };
         // Totals never fall, so what is missing is added: to those that came in, or to those that left.
         let surplus = if doubts.is_some() { figures.present().wrapping_sub(found.present) } else { 0 };
@@ -119,6 +129,8 @@ impl<M: Machine> Recounts<'_, M> {
         // One that is coming may not have been let in yet.
         if let Some(doubts) = doubts.filter(|_| !is_limited || found.coming == 0) {
             totals.settle(queue, doubts);
+            // A rival that saw a message coming would put the count out again.
+            totals.upset(queue);
         }
     }
 }
