@@ -63,3 +63,8 @@ fn random_damage_to_runs_is_survived() {
         replay_random(damage::run, &[checksums, 0, 0], 500, 20);
     }
 }
+
+#[test]
+fn random_damage_to_a_store_that_has_grown_is_survived() {
+    replay_random(damage::run, &[0x80], 500, 24);
+}

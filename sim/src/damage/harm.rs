@@ -1,7 +1,7 @@
 //! The ways in which an input damages a store's words.
 
 use quoit::format::bits::unpack;
-use quoit::format::directory::area;
+use quoit::format::directory::{area, queue};
 use quoit::format::geometry::Geometry;
 use quoit::format::header;
 use quoit::format::preamble::{PREAMBLE_WORDS, Preamble};
@@ -65,6 +65,12 @@ impl<'a> Victim<'a> {
             }
             2 => return geo.block(input.below(geo.known().block_count() as usize) as u32) + input.below(3),
             3 => PREAMBLE_WORDS..header::WORDS,
+            // The gates and the steps in use would be lost among the rest.
+            4 if geo.known().number() != 0 && !input.one_in(3) => {
+                let gate = geo.queue(input.below(geo.sizes().queues as usize) as u16) + queue::GATE;
+                let step = geo.step(input.below(geo.known().number() + 2));
+                return input.pick(&[gate, step]);
+            }
             4 => header::WORDS..geo.free_hint(0),
             5 => geo.free_hint(0)..geo.front(0),
             6 => geo.row(0, 0)..geo.event(0),

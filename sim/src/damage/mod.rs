@@ -14,7 +14,10 @@ use std::sync::LazyLock;
 
 use quoit::format::bits::pack;
 use quoit::format::header;
-use quoit::{DeadReason, Envelope, Error, EventKind, Filter, Id, Listener, Notice, Queue, State, Store, Transaction};
+use quoit::{
+    DeadReason, Envelope, Error, EventKind, Filter, Id, Listener, Notice, Queue, QueueOptions, State, Store,
+    Transaction, WhenFull,
+};
 
 use self::harm::Victim;
 use self::template::{KEY, NOTE, Story, Template};
@@ -25,6 +28,7 @@ static CHECKED: LazyLock<Template> = LazyLock::new(|| Template::record(Story::St
 static UNCHECKED: LazyLock<Template> = LazyLock::new(|| Template::record(Story::States, false));
 static CHECKED_RUNS: LazyLock<Template> = LazyLock::new(|| Template::record(Story::Runs, true));
 static UNCHECKED_RUNS: LazyLock<Template> = LazyLock::new(|| Template::record(Story::Runs, false));
+static CHECKED_LIVES: LazyLock<Template> = LazyLock::new(|| Template::record(Story::Lives, true));
 
 /// Runs one input.
 ///
@@ -34,7 +38,9 @@ pub fn run(bytes: &[u8]) {
     let input = &mut Input(bytes);
     let directory = scratch::directory();
     let path = &directory.path().join("store");
-    let (template, checksums) = match input.below(8) {
+    let choice = input.byte();
+    let (template, checksums) = match choice % 8 {
+        0..4 if choice & 0x80 != 0 => (&*CHECKED_LIVES, true),
         0..4 => (&*CHECKED, true),
         4 => (&*CHECKED_RUNS, true),
         5 => (&*UNCHECKED, false),
@@ -44,9 +50,13 @@ pub fn run(bytes: &[u8]) {
             return exercise(path, None, 0);
         }
     };
-    // Only the whole recording has every kind of run.
+    // Only the whole recording has every kind of run, or of queue.
     let has_runs = template.story == Story::Runs;
-    let mut words = template.image(if has_runs && !input.one_in(2) { 0 } else { input.below(template.steps()) });
+    let mut words = template.image(if template.story != Story::States && !input.one_in(2) {
+        0
+    } else {
+        input.below(template.steps())
+    });
     scratch::write_empty(path, *template.geo.sizes());
     // The store is found after a reboot, as a copy, or in its own place, where only damage makes it rebuild.
     let kept = input.pick(&[&[header::BOOT, header::RESIDENCE][..], &[header::BOOT], &[]]);
@@ -123,6 +133,7 @@ impl Witness<'_> {
             match producer.try_push(&body) {
                 Ok(id) => _ = self.pushed.insert(id, body),
                 Err(Error::Full | Error::TooLarge { .. }) => {}
+                Err(Error::Closed { .. }) if queue.is_closed() => {}
                 Err(error) => panic!("a push failed: {error}"),
             }
         }
@@ -132,7 +143,12 @@ impl Witness<'_> {
     fn drain(&mut self, queue: &Queue, style: u8) {
         let consumer = queue.consumer("drain").unwrap();
         for turn in 0_usize.. {
-            let Some(job) = consumer.try_take().unwrap() else { break };
+            let job = match consumer.try_take() {
+                Ok(Some(job)) => job,
+                Ok(None) => break,
+                Err(Error::Closed { .. }) if queue.is_closed() => break,
+                Err(error) => panic!("a take failed: {error}"),
+            };
             assert!(turn < 1 << 16, "the queue never drains");
             self.examine(&job);
             self.listen();
@@ -151,8 +167,17 @@ impl Witness<'_> {
                 7 => job.release().and_then(|()| queue.promote(id)).map(drop),
                 _ => job.finish().map(|()| _ = self.pushed.remove(&id)),
             };
-            assert!(matches!(settled, Ok(()) | Err(Error::Full | Error::TooLarge { .. })), "{settled:?}");
+            let is_refused = matches!(settled, Err(Error::Closed { .. })) && queue.is_closed();
+            assert!(is_refused || matches!(settled, Ok(()) | Err(Error::Full | Error::TooLarge { .. })), "{settled:?}");
         }
+    }
+}
+
+/// Shows that an empty queue takes a message, whatever its limit.
+fn require_room_under_limit(queue: &Queue) {
+    if queue.limit().is_some() && !queue.is_closed() {
+        queue.producer().unwrap().try_push("").expect("an empty queue is under its limit");
+        queue.remove_all().unwrap();
     }
 }
 
@@ -189,6 +214,10 @@ fn exercise(path: &Path, template: Option<&Template>, style: u8) {
     let queues = store.queues().unwrap();
     for queue in &queues {
         witness.browse(queue);
+        // A damaged gate may say to drop messages.
+        if queue.when_full() != WhenFull::Wait {
+            queue.set(QueueOptions::new().when_full(WhenFull::Wait)).unwrap();
+        }
         witness.push(queue);
         witness.drain(queue, style);
         for state in [State::Delayed, State::Dead] {
@@ -202,7 +231,12 @@ fn exercise(path: &Path, template: Option<&Template>, style: u8) {
     for queue in &queues {
         queue.remove_all().unwrap();
     }
-    queues.first().into_iter().for_each(require_all_room);
+    store.maintain().unwrap();
+    queues.iter().for_each(require_room_under_limit);
+    if let Some(queue) = queues.first() {
+        queue.set(QueueOptions::new().limit(None)).and_then(|()| queue.reopen()).unwrap();
+        require_all_room(queue);
+    }
     drop((witness, extra, queues, store));
     let check = Store::check(path, |_, _| {}).unwrap();
     assert_eq!((check.problems, check.messages), (vec![], 0), "an emptied store is not sound");
@@ -211,6 +245,8 @@ fn exercise(path: &Path, template: Option<&Template>, style: u8) {
 #[cfg(test)]
 mod tests {
     use quoit::format::cell::Cell;
+    use quoit::format::directory::queue;
+    use quoit::format::gate::{Gate, Phase};
     use quoit::format::record::{Counts, Head, LABEL, back};
 
     use quoit::format::ring::{Kind, RingCell};
@@ -252,6 +288,21 @@ mod tests {
     fn a_message_in_any_state_may_fail_its_checksum() {
         (0..CHECKED.geo.known().slot_count())
             .for_each(|slot| survive(&CHECKED, CHECKED.geo.front(slot) + LABEL, |label| label ^ 1));
+    }
+
+    #[test]
+    fn the_recording_of_lives_ends_with_every_kind_of_queue_in_a_grown_store() {
+        let (geo, words) = (&CHECKED_LIVES.geo, CHECKED_LIVES.image(0));
+        let gates = [0, 1, 2, 3].map(|number| Gate::decode(words[geo.queue(number) + queue::GATE]));
+        assert_eq!(gates.map(|gate| gate.phase), [Phase::Open, Phase::Open, Phase::Deleted, Phase::Free]);
+        assert_eq!((gates[0].intake.limit, gates[1].closed, geo.known().number()), (6, true, 3));
+    }
+
+    #[test]
+    fn a_gate_may_have_any_phase() {
+        for (number, phase) in (0..5).flat_map(|number| (0..8).map(move |phase| (number, phase))) {
+            survive(&CHECKED_LIVES, CHECKED_LIVES.geo.queue(number) + queue::GATE, |old| old & !7 | phase);
+        }
     }
 
     #[test]

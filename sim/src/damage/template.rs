@@ -10,12 +10,14 @@ use quoit::engine::parts::actor::Actor;
 use quoit::engine::parts::contents::Content;
 use quoit::engine::parts::disk::Site;
 use quoit::engine::{Arena, Memory};
-use quoit::format::directory::{Role, Settings};
+use quoit::format::directory::{Role, Settings, Terms};
 use quoit::format::extension;
+use quoit::format::gate::Intake;
 use quoit::format::geometry::Geometry;
 use quoit::format::record::{EXPIRES, Facts, Identity, PERSISTENT};
 use quoit::format::ring::{Kind, RingCell};
 use quoit::format::sizes::Sizes;
+use quoit::format::steps::Dimension;
 use quoit::format::word::{Reason, TIME, Tally};
 
 use super::tape::{NOW, Tape};
@@ -31,8 +33,10 @@ const SIZES: Sizes = Sizes { capacity: 20, ring: 4, queues: 3, slot_size: 256, .
 const SIZES_FOR_RUNS: Sizes = Sizes { ring: 8, window: 32, ..SIZES };
 /// The queue and the level of each ring in which [`Story::Runs`] has runs. The last one's is being shut.
 pub const RINGS: [(u16, u8); 3] = [(1, 5), (0, 7), (0, 3)];
-/// Queues that the recording makes. The directory has room for one more.
-const QUEUES: usize = 2;
+/// A store that soon needs to grow, and whose directory has room for two more queues than the others'.
+const SIZES_TO_GROW: Sizes = Sizes { capacity: 3, blocks: 8, peers: 4, queues: 5, ..SIZES };
+/// Words that are enough for any recording.
+const TAPE: usize = 16 * 1024;
 
 /// What is recorded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,11 +45,16 @@ pub enum Story {
     States,
     /// Runs that are open, being shut, shut and unfolded.
     Runs,
+    /// A store that grows, with a queue that has a limit, one that is closed, and two that are deleted.
+    Lives,
 }
 
 pub struct Template {
     pub story: Story,
+    /// It knows every stage of the recording.
     pub geo: Geometry,
+    /// Words in the file at its end.
+    words: usize,
     /// Each write since the store was empty.
     writes: Vec<(usize, u64)>,
     /// How many of them it took to make the store.
@@ -57,9 +66,17 @@ pub struct Template {
 impl Template {
     /// Records a store with checksums, as on a disk, or without, as on tmpfs.
     pub fn record(story: Story, checksums: bool) -> Self {
-        let preamble = preamble(if story == Story::Runs { SIZES_FOR_RUNS } else { SIZES });
-        let (geo, mem) = (preamble.geometry.clone(), Tape::new(preamble.geometry.file_words(QUEUES)));
-        let arena = Arena { mem, geo: geo.clone(), store_id: preamble.store_id, on_disk: checksums };
+        let preamble = preamble(match story {
+            Story::States => SIZES,
+            Story::Runs => SIZES_FOR_RUNS,
+            Story::Lives => SIZES_TO_GROW,
+        });
+        let arena = Arena {
+            mem: Tape::new(TAPE),
+            geo: preamble.geometry.clone(),
+            store_id: preamble.store_id,
+            on_disk: checksums,
+        };
         arena.mem.store_many(0, preamble.encode());
         arena.rebuilds().format(Site { boot: 1, residence: 1, epoch: 1 });
         arena.directory().create(0, "jobs", Settings { max_attempts: 3, ..Settings::default() }).unwrap();
@@ -73,8 +90,10 @@ impl Template {
         match story {
             Story::States => script.play(),
             Story::Runs => script.play_runs(),
+            Story::Lives => script.play_lives(),
         }
-        Self { story, geo, writes: arena.mem.writes.take(), made, bodies: script.bodies }
+        let words = arena.regions().words();
+        Self { story, geo: arena.geo.clone(), words, writes: arena.mem.writes.take(), made, bodies: script.bodies }
     }
 
     /// How many steps can be cut from the end.
@@ -84,7 +103,7 @@ impl Template {
 
     /// The store's words, `cut` steps before the end.
     pub fn image(&self, cut: usize) -> Vec<u64> {
-        let mut words = vec![0; self.geo.file_words(QUEUES)];
+        let mut words = vec![0; self.words];
         self.writes[..self.writes.len() - cut].iter().for_each(|&(at, value)| words[at] = value);
         words
     }
@@ -168,6 +187,39 @@ impl<'a> Script<'a> {
         let (cell, mut writes) = (arena.geo.ring(shutting.0, shutting.1), arena.mem.writes.borrow_mut());
         let last = writes.iter().position(|&(at, value)| at == cell && RingCell(value).kind() == Kind::Shutting);
         writes.truncate(last.expect("a linker shuts the run") + 1);
+    }
+
+    fn play_lives(&mut self) {
+        let arena = self.arena;
+        let [keeper, producer, consumer] =
+            &mut [Role::Store, Role::Producer, Role::Consumer].map(|role| self.join(role));
+        arena.pushes().enlist(producer);
+        let (editor, queues, id) = (keeper.number(), arena.queues(), |queue| arena.gates().id(queue));
+        let grow = |dimension, size| assert_eq!(arena.regions().grow(editor, dimension, size, usize::MAX), Ok(true));
+
+        // Areas and stages take turns in the file, and messages lie in each stage.
+        self.stream(producer, (1, 5), &[0, 300, 30]);
+        grow(Dimension::Capacity, 12);
+        let doomed = arena.directory().create(editor, "doomed", Settings::default()).unwrap();
+        grow(Dimension::Blocks, 32);
+        grow(Dimension::Peers, 8);
+        let freed = arena.directory().create(editor, "freed", Settings::default()).unwrap();
+        self.stream(producer, (freed, 5), &[8]);
+        self.stream(producer, (doomed, 5), &[250, 9]);
+
+        let limited = |terms| Terms { intake: Intake { limit: 6, ..Intake::default() }, ..terms };
+        queues.set(editor, id(0), limited).unwrap().unwrap();
+        arena.recounts().run(editor);
+        self.stream(producer, (0, 5), &[400, 5, 70]);
+        let claim = self.take(consumer);
+        arena.claims().settle(consumer, claim, &Settlement::new(Route::Queue(id(1)), Tally::Reset)).unwrap();
+        _ = self.hold(producer, consumer, 200);
+        queues.set_closed(editor, id(1), true).unwrap().unwrap();
+
+        // One entry is free again, and the other still has its messages.
+        assert_eq!(queues.delete(editor, id(freed), true), Ok(Ok(true)));
+        queues.clear(keeper);
+        assert_eq!(queues.delete(editor, id(doomed), true), Ok(Ok(true)));
     }
 
     fn play(&mut self) {

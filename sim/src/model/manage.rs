@@ -51,6 +51,9 @@ impl Session<'_, '_> {
             assert_eq!([stats.ready, stats.delayed, stats.in_flight, stats.dead], counts, "{}", rules.name);
             assert_eq!((stats.ready_by_priority, stats.damaged), (by_priority, 0));
             assert_eq!(stats.oldest_ready.is_some(), stats.ready != 0);
+            let totals = [stats.pushed, stats.finished, stats.dropped, stats.removed, stats.failed];
+            assert_eq!((totals, stats.expired), (self.model.totals(queue), 0), "the totals of {}", rules.name);
+            assert_eq!(self.queue(queue).ready().unwrap(), stats.ready);
             total += stats.ready;
         }
         assert_eq!(self.stores[0].stats().unwrap().ready, total);

@@ -13,6 +13,7 @@ mod session;
 
 mod manage;
 mod push;
+mod queues;
 mod settle;
 mod take;
 
@@ -20,10 +21,11 @@ use std::fs;
 use std::path::Path;
 
 use quoit::format::sizes::Sizes;
-use quoit::{Consumer, Delivery, Filter, QueueOptions, State, Store, StoreOptions};
+use quoit::{Consumer, Delivery, Filter, QueueOptions, State, Store, StoreOptions, WhenFull};
 
 use self::input::Input;
-use self::reference::{Blame, Life, QUEUES, Reference, Route};
+use self::queues::handles;
+use self::reference::{Blame, Life, QUEUES, Reference, Route, Terms};
 use self::session::{CONSUMERS, Claim, Session};
 use self::settle::Job;
 
@@ -54,14 +56,14 @@ pub fn run(bytes: &[u8]) {
     let model = &mut Reference::new(create(path, input));
     let mut last = None;
     loop {
-        let stores = [open(path), open(path)];
+        let stores = [open(path, model), open(path, model)];
         if let Some(last) = last {
             reconcile(model, &stores[0], last);
         }
         let session = Session {
             input,
             model,
-            queues: stores.each_ref().map(|store| store.queues().unwrap()),
+            queues: stores.each_ref().map(handles),
             stores,
             producers: Default::default(),
             contracts: Vec::new(),
@@ -75,7 +77,8 @@ pub fn run(bytes: &[u8]) {
             break;
         }
     }
-    let queues = open(path).queues().unwrap();
+    let queues = handles(&open(path, model));
+    queues[0].set(QueueOptions::new().limit(None).when_full(WhenFull::Wait)).and_then(|()| queues[0].reopen()).unwrap();
     queues.iter().for_each(|queue| _ = queue.remove_all().unwrap());
     scratch::require_all_room(&queues[0]);
 }
@@ -84,7 +87,8 @@ pub fn run(bytes: &[u8]) {
 fn create(path: &Path, input: &mut Input<'_>) -> Sizes {
     let capacity = input.pick(&[12, 24, 5, 1, 40]);
     if input.one_in(16) {
-        let options = options().capacity(capacity).slot_size(128).heap(8192).peers(PEERS);
+        let options =
+            options(&QUEUES.each_ref().map(Terms::new)).capacity(capacity).slot_size(128).heap(8192).peers(PEERS);
         drop(options.create(path).unwrap());
         return Sizes::standard(capacity as u64, 128, 8192, PEERS as u64);
     }
@@ -107,14 +111,13 @@ fn create(path: &Path, input: &mut Input<'_>) -> Sizes {
     sizes
 }
 
-fn options() -> StoreOptions {
-    QUEUES.iter().fold(scratch::options(), |options, rules| {
-        options.queue(rules.name, QueueOptions::new().fifo(rules.fifo).max_attempts(rules.max_attempts))
-    })
+/// Declaring each queue checks that it has its settings.
+fn options(terms: &[Terms]) -> StoreOptions {
+    QUEUES.iter().zip(terms).fold(scratch::options(), |all, (rules, terms)| all.queue(rules.name, terms.options(rules)))
 }
 
-fn open(path: &Path) -> Store {
-    options().open(path).unwrap()
+fn open(path: &Path, model: &Reference) -> Store {
+    options(&model.terms).open(path).unwrap()
 }
 
 fn require_sound(path: &Path, model: &Reference) {
@@ -196,7 +199,7 @@ impl Session<'_, '_> {
 
     /// Runs one operation. Returns false for one that drops a consumer, which nothing may then borrow.
     fn step<'c>(&mut self, consumers: &'c [Consumer], held: &mut Vec<(Delivery<'c>, Claim)>) -> bool {
-        match self.input.below(64) {
+        match self.input.below(72) {
             0..2 => return false,
             2..12 => self.push(),
             12..15 => self.push_batch(),
@@ -223,6 +226,10 @@ impl Session<'_, '_> {
             58..60 => self.drop_ticket(),
             60..62 => self.requeue_all(),
             62 => self.remove_many(),
+            64 => self.resize(),
+            65..70 => self.set(),
+            70 => self.delete(),
+            71 if self.input.one_in(4) => self.back_up(),
             _ => self.stores[1].maintain().and_then(|()| self.stores[1].sync()).unwrap(),
         }
         true

@@ -14,7 +14,11 @@ impl Session<'_, '_> {
         let queue = self.pick_queue();
         let seat = 2 * queue + self.input.below(2);
         let mut producer = self.producers[seat].take().unwrap_or_else(|| self.queue(queue).producer().unwrap());
+        let first_new = self.model.records.len();
         work(self, &mut producer, queue);
+        self.heed_drops(first_new);
+        let has_pushed = self.model.records[first_new..].iter().any(|record| record.queue == queue);
+        assert!(!has_pushed || self.model.excess(queue, 0) == 0, "queue {queue} is over its limit");
         self.producers[seat] = Some(producer);
     }
 
@@ -31,12 +35,17 @@ impl Session<'_, '_> {
     /// Checks the store's answer to a push. `None` is a success.
     fn judge_push(&self, queue: usize, letter: &Letter, error: Option<&Error>) {
         let blocks = self.model.content_blocks(letter.size_bound());
+        let (terms, is_at_limit) = (self.model.terms[queue], self.model.excess(queue, 1) != 0);
+        let is_full = is_at_limit || self.model.surely_full(letter.priority == Some(10));
         let right = match error {
-            None => !self.is_unacceptable(queue, letter) && !self.model.surely_full(letter.priority == Some(10)),
+            None => !self.is_unacceptable(queue, letter) && !terms.closed && (terms.drops_oldest || !is_full),
+            Some(Error::Closed { .. }) => terms.closed,
             Some(Error::Conflict { .. }) => QUEUES[queue].fifo && letter.priority.is_some(),
             Some(Error::TooLarge { .. }) => letter.size_bound() > self.stores[0].max_body(),
             Some(Error::Full | Error::TimedOut) => {
-                !self.is_unacceptable(queue, letter) && !self.model.surely_fits(1, &[blocks])
+                !self.is_unacceptable(queue, letter)
+                    && !terms.closed
+                    && (is_at_limit || !self.model.surely_fits(1, &[blocks]))
             }
             Some(_) => false,
         };
@@ -60,12 +69,19 @@ impl Session<'_, '_> {
         self.with_producer(|session, producer, queue| {
             let letter = session.letter(queue);
             let fits = session.model.surely_fits(1, &[session.model.content_blocks(letter.size_bound())]);
+            let (terms, excess) = (session.model.terms[queue], session.model.excess(queue, 1));
+            let droppable = if terms.drops_oldest { session.model.droppable(queue).len() } else { 0 };
+            let is_certain = fits && !terms.closed && !session.is_unacceptable(queue, &letter);
             let pushed = match session.input.below(3) {
                 1 => producer.push_timeout(letter.message(), Duration::ZERO),
-                2 if fits => producer.push(letter.message()),
+                2 if (fits && excess == 0) || terms.drops_oldest || terms.closed => producer.push(letter.message()),
                 _ => producer.try_push(letter.message()),
             };
-            session.record_push(queue, letter, pushed);
+            let (first_new, is_sized) = (session.model.records.len(), !matches!(pushed, Err(Error::TooLarge { .. })));
+            let is_pushed = session.record_push(queue, letter, pushed).is_some();
+            // With room in the store, it drops only as many as its limit requires.
+            let found = (is_pushed, session.heed_drops(first_new));
+            assert!(!(is_certain && is_sized) || found == (excess <= droppable, excess.min(droppable)), "{found:?}");
         });
     }
 
@@ -94,10 +110,11 @@ impl Session<'_, '_> {
             let headers = Letter { body: Vec::new(), ..letter.clone() };
             let room = producer.reserve_with(letter.body.len(), &headers.message(), Some(Duration::ZERO));
             session.judge_push(queue, &letter, room.as_ref().err());
+            session.heed_drops(session.model.records.len());
             let Ok(mut room) = room else { return };
             room.copy_from_slice(&letter.body);
             if letter.priority != Some(10) && session.input.one_in(2) {
-                session.model.reserved = Some(session.model.content_blocks(letter.size_bound()));
+                session.model.reserved = Some((queue, session.model.content_blocks(letter.size_bound())));
                 session.push();
                 session.model.reserved = None;
             }
@@ -144,6 +161,7 @@ impl Session<'_, '_> {
             }
             let submitted = producer.try_submit(letter.message().due_at(1));
             let Some(index) = session.record_submission(queue, letter, submitted) else { return };
+            session.heed_drops(index);
             session.stores[0].maintain().unwrap();
             session.model.send_back(index, Duration::ZERO);
         });

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use quoit::format::sizes::FRONT_BYTES;
 use quoit::format::sizes::Sizes;
-use quoit::{DeadReason, Envelope, Id, Outcome, State};
+use quoit::{DeadReason, Envelope, Id, Outcome, Queue, QueueOptions, State, WhenFull};
 
 use super::letter::{Letter, Sieve};
 
-/// A queue's name and settings.
+/// A queue's name and first settings.
 pub struct Rules {
     pub name: &'static str,
     pub fifo: bool,
@@ -21,6 +21,43 @@ pub const QUEUES: [Rules; 3] = [
     Rules { name: "ordered", fifo: true, max_attempts: None },
     Rules { name: "fragile", fifo: false, max_attempts: Some(1) },
 ];
+
+/// A queue's settings now, and those of its totals that no record shows.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Terms {
+    pub max_attempts: Option<u32>,
+    pub limit: Option<usize>,
+    pub drops_oldest: bool,
+    pub closed: bool,
+    /// Messages that were forwarded to another queue.
+    forwarded: u64,
+    failed: u64,
+}
+
+impl Terms {
+    pub fn new(rules: &Rules) -> Self {
+        Self { max_attempts: rules.max_attempts, ..Self::default() }
+    }
+
+    pub fn when_full(&self) -> WhenFull {
+        if self.drops_oldest { WhenFull::DropOldest } else { WhenFull::Wait }
+    }
+
+    /// What declares such a queue.
+    pub fn options(&self, rules: &Rules) -> QueueOptions {
+        QueueOptions::new()
+            .fifo(rules.fifo)
+            .max_attempts(self.max_attempts)
+            .limit(self.limit)
+            .when_full(self.when_full())
+    }
+
+    /// Checks that `found` has these settings.
+    pub fn require(&self, found: &Queue) {
+        let settings = (found.max_attempts(), found.limit(), found.when_full(), found.is_closed());
+        assert_eq!(settings, (self.max_attempts, self.limit, self.when_full(), self.closed));
+    }
+}
 
 /// Sorts into delivery order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -77,6 +114,10 @@ pub struct Record {
     pub runs: Vec<usize>,
     /// Whether it may sit in a slot that is reserved for priority 10.
     pub urgent: bool,
+    /// Whether it is in the totals of its queue, which has not been deleted since.
+    pub is_counted: bool,
+    /// Whether it was removed to make room.
+    pub is_dropped: bool,
 }
 
 impl Record {
@@ -112,14 +153,19 @@ impl Record {
 pub struct Reference {
     pub sizes: Sizes,
     pub records: Vec<Record>,
-    /// The run of blocks of a reservation that is open.
-    pub reserved: Option<usize>,
+    /// How often the store has grown, and how often its heap has. No run of blocks lies across such a joint.
+    pub growths: usize,
+    pub joints: usize,
+    pub terms: [Terms; QUEUES.len()],
+    /// The queue and the run of blocks of a reservation that is open.
+    pub reserved: Option<(usize, usize)>,
     clock: u64,
 }
 
 impl Reference {
     pub fn new(sizes: Sizes) -> Self {
-        Self { sizes, records: Vec::new(), reserved: None, clock: 0 }
+        let terms = QUEUES.each_ref().map(Terms::new);
+        Self { sizes, records: Vec::new(), growths: 0, joints: 0, terms, reserved: None, clock: 0 }
     }
 
     pub fn stamp(&mut self) -> u64 {
@@ -140,6 +186,54 @@ impl Reference {
         found
     }
 
+    /// How many messages `queue` has, with one that is reserved.
+    pub fn held(&self, queue: usize) -> usize {
+        let present = self.records.iter().filter(|record| record.queue == queue && record.state().is_some());
+        present.count() + usize::from(self.reserved.is_some_and(|reserved| reserved.0 == queue))
+    }
+
+    /// By how many `queue` would be over its limit with so many `more`.
+    pub fn excess(&self, queue: usize, more: usize) -> usize {
+        self.terms[queue].limit.map_or(0, |limit| (self.held(queue) + more).saturating_sub(limit))
+    }
+
+    /// The messages that `queue` would drop, in that order.
+    pub fn droppable(&self, queue: usize) -> Vec<usize> {
+        let rank = |index: usize| match self.records[index].place {
+            Place::Level(level, stamp) => Some((level.0, stamp, index)),
+            Place::Promoted(_) => None,
+        };
+        let mut ranks: Vec<_> =
+            self.listing(queue, State::Ready, &Sieve::default()).into_iter().filter_map(rank).collect();
+        ranks.sort_unstable();
+        ranks.into_iter().map(|rank| rank.2).collect()
+    }
+
+    /// Whether `queue` is closed, and nothing more will come of it for `consumer`.
+    pub fn has_drained(&self, queue: usize, consumer: usize) -> bool {
+        let is_work = |record: &Record| match record.life {
+            Life::Ready | Life::Delayed(_) => true,
+            Life::InFlight(holder, _) => holder != consumer,
+            Life::Dead(_) | Life::Over(_) => false,
+        };
+        self.terms[queue].closed && !self.records.iter().any(|record| record.queue == queue && is_work(record))
+    }
+
+    /// The messages of `queue` that were pushed, finished, dropped and removed, and its failures.
+    pub fn totals(&self, queue: usize) -> [u64; 5] {
+        let Terms { forwarded, failed, .. } = self.terms[queue];
+        let mut totals = [forwarded, forwarded, 0, 0, failed];
+        for record in self.records.iter().filter(|record| record.queue == queue && record.is_counted) {
+            totals[0] += 1;
+            match record.life {
+                Life::Over(Outcome::Removed) => totals[if record.is_dropped { 2 } else { 3 }] += 1,
+                Life::Over(_) => totals[1] += 1,
+                _ => {}
+            }
+        }
+        totals
+    }
+
     pub fn push(&mut self, id: Id, queue: usize, letter: Letter) -> usize {
         assert!(self.records.iter().all(|record| record.id != id), "{id} was given out twice");
         let (index, delay) = (self.records.len(), letter.delay);
@@ -155,6 +249,8 @@ impl Reference {
             users: 0,
             runs: vec![self.content_blocks(letter.size_bound())],
             urgent: letter.priority == Some(10),
+            is_counted: true,
+            is_dropped: false,
             letter,
         });
         self.send_back(index, delay);
@@ -179,13 +275,16 @@ impl Reference {
         let record = &mut self.records[index];
         record.deliveries += 1;
         record.failures += u32::from(blame != Blame::None);
-        if blame == Blame::Failure && QUEUES[record.queue].max_attempts.is_some_and(|limit| record.failures >= limit) {
+        let terms = &mut self.terms[record.queue];
+        terms.failed += u64::from(blame != Blame::None);
+        if blame == Blame::Failure && terms.max_attempts.is_some_and(|limit| record.failures >= limit) {
             return self.bury(index, DeadReason::MaxAttempts);
         }
         match route {
             Route::Place => record.life = Life::Ready,
             Route::Back(delay) => self.send_back(index, delay),
             Route::Queue(queue) => {
+                terms.forwarded += u64::from(queue != record.queue);
                 (record.queue, record.failures) = (queue, 0);
                 self.send_back(index, Duration::ZERO);
             }
@@ -250,11 +349,14 @@ impl Reference {
     /// Whether `slots` more messages, and each of `runs`, must be given room, however the heap is fragmented.
     pub fn surely_fits(&self, slots: usize, runs: &[usize]) -> bool {
         let used = self.residents().count() + usize::from(self.reserved.is_some());
-        let owned = self.residents().flat_map(|record| &record.runs).chain(&self.reserved);
+        let owned =
+            self.residents().flat_map(|record| &record.runs).chain(self.reserved.iter().map(|reserved| &reserved.1));
         let mut taken: Vec<usize> = owned.copied().filter(|&run| run != 0).collect();
         (slots == 0 || used + slots <= self.sizes.capacity as usize)
             && runs.iter().all(|&run| {
-                let gap = (self.sizes.blocks as usize).saturating_sub(taken.iter().sum()).div_ceil(taken.len() + 1);
+                let gap = (self.sizes.blocks as usize)
+                    .saturating_sub(taken.iter().sum())
+                    .div_ceil(taken.len() + self.joints + 1);
                 taken.push(run);
                 run <= gap
             })

@@ -15,6 +15,8 @@ pub struct Contract {
     /// Unique among all the consumers of a session.
     pub number: usize,
     pub queues: Vec<usize>,
+    /// For each queue, whether it has been deleted since the consumer was made.
+    pub deleted: [bool; QUEUES.len()],
     pub sieve: Sieve,
     pub cap: Option<usize>,
     /// The queue to try first.
@@ -90,6 +92,9 @@ impl Session<'_, '_> {
         let handles: Vec<Queue> = queues.iter().map(|&queue| self.queue(queue)).collect();
         let consumer = self.stores[number % 2].consumer(&number.to_string(), &handles.iter().collect::<Vec<_>>());
         let consumer = consumer.and_then(|consumer| consumer.filter(sieve.filter())).unwrap();
-        (cap.into_iter().fold(consumer, Consumer::max_in_flight), Contract { number, queues, sieve, cap, turn: 0 })
+        (
+            cap.into_iter().fold(consumer, Consumer::max_in_flight),
+            Contract { number, queues, deleted: Default::default(), sieve, cap, turn: 0 },
+        )
     }
 }

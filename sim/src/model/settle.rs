@@ -35,6 +35,15 @@ struct Plan {
     outputs: Vec<(usize, Letter)>,
 }
 
+/// What the queues that a settlement brings messages to make of them.
+#[derive(Default)]
+struct Intake {
+    is_closed: bool,
+    is_over_limit: bool,
+    /// Whether one is named more often than its limit.
+    is_hopeless: bool,
+}
+
 impl Session<'_, '_> {
     pub fn progress(&self, job: &Job<'_>, claim: Claim) {
         match (either!(job, job => job.progress()), self.holds(claim)) {
@@ -153,6 +162,24 @@ impl Session<'_, '_> {
         transaction
     }
 
+    fn intake(&self, index: usize, plan: &Plan) -> Intake {
+        let (source, mut intake) = (self.model.records[index].queue, Intake::default());
+        let target = if let Some((Route::Queue(queue), _)) = plan.route { Some(queue) } else { None };
+        for (queue, terms) in self.model.terms.iter().enumerate() {
+            let (outputs, is_target) =
+                (plan.outputs.iter().filter(|output| output.0 == queue).count(), target == Some(queue));
+            let coming = outputs + usize::from(is_target && queue != source);
+            if coming != 0 {
+                // An output may take the place of an input that leaves.
+                let leaving = usize::from(queue == source && !is_target);
+                intake.is_closed |= terms.closed;
+                intake.is_over_limit |= self.model.excess(queue, coming - leaving) != 0;
+            }
+            intake.is_hopeless |= terms.limit.is_some_and(|limit| outputs + usize::from(is_target) > limit);
+        }
+        intake
+    }
+
     fn judge_settlement(&mut self, claim: Claim, plan: Plan, answer: Result<Vec<Id>, Error>) {
         let (index, model) = (claim.index, &*self.model);
         let mut edited = model.records[index].letter.clone();
@@ -170,14 +197,23 @@ impl Session<'_, '_> {
             || runs.iter().sum::<usize>() as u64 > model.sizes.blocks
             || plan.outputs.iter().any(|output| output.1.size_bound() > self.stores[0].max_body());
 
-        let holds = self.holds(claim);
+        let (holds, before) = (self.holds(claim), self.intake(index, &plan));
+        let is_tight = before.is_over_limit || !model.surely_fits(plan.outputs.len(), &runs);
+        let dropped = self.heed_drops(self.model.records.len());
+        assert!(dropped == 0 || is_tight, "{plan:?} drops {dropped} for no reason");
+        let (intake, model) = (self.intake(index, &plan), &*self.model);
+        let is_let_in = !intake.is_closed && !intake.is_over_limit;
         let refusal = match &answer {
-            Ok(ids) if holds && !unacceptable && ids.len() == plan.outputs.len() => None,
+            Ok(ids) if holds && !unacceptable && is_let_in && ids.len() == plan.outputs.len() => None,
+            Err(Error::Closed { .. }) if holds && intake.is_closed => Some(Blame::None),
+            Err(Error::Invalid(_)) if holds && intake.is_hopeless => Some(Blame::Failure),
             Err(Error::Lost) if !holds => return,
             Err(Error::TooLarge { .. }) if holds && oversized && plan.route.is_none() && plan.outputs.is_empty() => {
                 return self.model.records[index].life = Life::Over(Outcome::ResultLost);
             }
-            Err(Error::Full) if holds && !model.surely_fits(plan.outputs.len(), &runs) => Some(Blame::None),
+            Err(Error::Full) if holds && (intake.is_over_limit || !model.surely_fits(plan.outputs.len(), &runs)) => {
+                Some(Blame::None)
+            }
             Err(Error::Conflict { .. }) if unacceptable => Some(Blame::Failure),
             Err(Error::TooLarge { .. } | Error::Invalid(_)) if oversized => Some(Blame::Failure),
             _ => panic!("{plan:?} gave {answer:?} for {:?}; holds: {holds}", model.records[index]),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use quoit::{Consumer, Delivery, Envelope, Error, Outcome, State};
 
 use super::reference::Life;
-use super::session::{CONSUMERS, Claim, Session};
+use super::session::{CONSUMERS, Claim, Contract, Session};
 
 impl Session<'_, '_> {
     /// What the consumer in `seat` must get next: a message, nothing, or the error for its cap.
@@ -17,7 +17,8 @@ impl Session<'_, '_> {
         }
         let count = contract.queues.len();
         let found = (contract.turn..contract.turn + count).find_map(|turn| {
-            let first = *model.listing(contract.queues[turn % count], State::Ready, &contract.sieve).first()?;
+            let queue = Some(contract.queues[turn % count]).filter(|&queue| !contract.deleted[queue])?;
+            let first = *model.listing(queue, State::Ready, &contract.sieve).first()?;
             (!in_batch || model.records[first].failures == 0).then_some((turn, first))
         });
         Ok(found.map(|(turn, index)| {
@@ -28,9 +29,15 @@ impl Session<'_, '_> {
 
     /// Checks the store's answer to a take, and returns what was taken.
     fn judge_take<T: std::fmt::Debug>(&mut self, seat: usize, taken: Result<Option<T>, Error>) -> Option<(T, usize)> {
+        let Contract { number, queues, deleted, .. } = &self.contracts[seat];
+        let is_deleted = queues.iter().any(|&queue| deleted[queue]);
+        let has_drained = !is_deleted && queues.iter().all(|&queue| self.model.has_drained(queue, *number));
         match (taken, self.expect_take(seat, false)) {
             (Ok(Some(taken)), Ok(Some(index))) => Some((taken, index)),
-            (Ok(None) | Err(Error::TimedOut), Ok(None)) | (Err(Error::InFlightCap { .. }), Err(())) => None,
+            (Ok(None) | Err(Error::TimedOut), Ok(None)) if !is_deleted && !has_drained => None,
+            (Err(Error::Deleted { .. }), Ok(None)) if is_deleted => None,
+            (Err(Error::Closed { .. }), Ok(None)) if has_drained => None,
+            (Err(Error::InFlightCap { .. }), Err(())) => None,
             (taken, expected) => {
                 let expected = expected.map(|index| index.map(|index| &self.model.records[index]));
                 panic!("{:?} got {taken:?}, and not {expected:?}", self.contracts[seat])
