@@ -15,7 +15,7 @@ use std::sync::LazyLock;
 use quoit::format::bits::pack;
 use quoit::format::header;
 use quoit::{
-    DeadReason, Envelope, Error, EventKind, Filter, Id, Listener, Notice, Queue, QueueOptions, State, Store,
+    DeadReason, Envelope, Error, EventKind, Filter, Id, Listener, Notice, Queue, QueueOptions, Resize, State, Store,
     Transaction, WhenFull,
 };
 
@@ -232,6 +232,8 @@ fn exercise(path: &Path, template: Option<&Template>, style: u8) {
         queue.remove_all().unwrap();
     }
     store.maintain().unwrap();
+    // A damaged maximum size may let it grow.
+    store.resize(Resize::new().max_size(None)).unwrap();
     queues.iter().for_each(require_room_under_limit);
     if let Some(queue) = queues.first() {
         queue.set(QueueOptions::new().limit(None)).and_then(|()| queue.reopen()).unwrap();
