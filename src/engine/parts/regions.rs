@@ -10,7 +10,7 @@ use crate::engine::rules::Rule;
 use crate::engine::{Arena, Machine};
 use crate::format::header;
 use crate::format::stage::Stage;
-use crate::format::steps::{Dimension, Step};
+use crate::format::steps::{Dimension, STEPS, Step};
 
 /// Why nothing was appended.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -198,14 +198,13 @@ impl<'a, M: Machine> Regions<'a, M> {
         super::put(&self.arena.mem, header::MAX_SIZE, bytes);
     }
 
-    /// Checks the last step. Nothing can repair it.
+    /// Checks the last step, and that none follows. Nothing can repair it.
     pub fn audit(self) -> Soundness {
         let (stage, step, _) = self.end();
         let is_whole = step.is_whole() && (step.growth().is_none() || self.arena.geo.after(stage, step).is_ok());
-        let is_last = || {
-            let next = stage.number() + 1;
-            next == crate::format::steps::STEPS || self.arena.mem.load(self.arena.geo.step(next), Pair::Directory) == 0
-        };
+        // Later growth would come upon any word that is not zero.
+        let is_unused = |later| self.arena.mem.load(self.arena.geo.step(later), Pair::Directory) == 0;
+        let is_last = || (stage.number() + 1..STEPS).all(is_unused);
         require(
             is_whole && (is_last() || self.step(stage).is_usable()),
             "its record of what it has grown by is damaged",
