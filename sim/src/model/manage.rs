@@ -106,6 +106,7 @@ impl Session<'_, '_> {
 
     pub fn keep_ticket(&mut self, ticket: Ticket, index: usize) {
         self.model.records[index].users += 1;
+        self.model.records[index].has_had_ticket = true;
         self.tickets.push((ticket, index));
     }
 

@@ -96,7 +96,8 @@ impl Session<'_, '_> {
     }
 
     /// Notes what the latest call has dropped, and says how many those are. Each must be the oldest of the lowest priority,
-    /// among the messages that came before the one at `first_new`. Dropping for room passes those that have tickets.
+    /// among the messages that came before the one at `first_new`. Dropping for room passes those that have tickets,
+    /// and a producer comes back to them only once it finds no others.
     pub fn heed_drops(&mut self, first_new: usize) -> usize {
         let mut count = 0;
         for queue in (0..QUEUES.len()).filter(|&queue| self.model.terms[queue].drops_oldest).collect::<Vec<_>>() {
@@ -107,7 +108,7 @@ impl Session<'_, '_> {
                 if !ready.contains(&record.id) {
                     assert_eq!(passed, None, "{record:?} is dropped out of turn");
                     (record.life, record.is_dropped, count) = (Life::Over(Outcome::Removed), true, count + 1);
-                } else if index < first_new && record.users == 0 {
+                } else if index < first_new && !record.has_had_ticket {
                     passed = Some(index);
                 }
             }

@@ -118,6 +118,7 @@ pub struct Record {
     pub is_counted: bool,
     /// Whether it was removed to make room.
     pub is_dropped: bool,
+    pub has_had_ticket: bool,
 }
 
 impl Record {
@@ -251,6 +252,7 @@ impl Reference {
             urgent: letter.priority == Some(10),
             is_counted: true,
             is_dropped: false,
+            has_had_ticket: false,
             letter,
         });
         self.send_back(index, delay);
