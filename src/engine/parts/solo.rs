@@ -401,10 +401,9 @@ impl<'a, M: Machine> Solo<'a, M> {
             let is_known = |actor: u16| actor / 2 < peers.seen() && peers.is_taken(actor / 2);
             solo == NOBODY || ([0, ENDING, ENDED].contains(&(solo & !ACTOR)) && self.named(solo).is_some_and(is_known))
         };
-        require(
-            self.queue_words().chain([Domain::CLAIMS.word()]).all(is_sound),
-            "it is left to a peer that does not exist",
-        )
+        // An entry with no area counts too: the next queue to be made there gets its word as it is.
+        let domains = self.arena.directory().numbers().map(Domain::takes).chain([Domain::CLAIMS]);
+        require(domains.map(|domain| domain.word()).all(is_sound), "it is left to a peer that does not exist")
     }
 
     /// Whether `actor` has a mark.
