@@ -363,7 +363,8 @@ impl<'a, M: Machine> Rings<'a, M> {
         let (geo, ring) = (&self.arena.geo, self.arena.geo.ring(place.queue, place.level));
         let ((own, ahead), (first, laps)) = (cells.own(ring, rank), cells.own(ring, geo.span_start(rank)));
         require(ahead != 0 || own.slot() == slot, "it is in a run, but its own cell names another slot")?;
-        require(laps == 0 || first.kind() == Kind::Single || in_hand(), "it is ready, but under a later run")?;
+        let is_overwritten = laps > 1 || (laps != 0 && first.kind() != Kind::Single);
+        require(!is_overwritten || in_hand(), "it is ready, but under a later run or lap")?;
         require(rank >= cells.head_hint(place.queue, place.level) || in_hand(), "it is ready, but behind the head hint")
     }
 
