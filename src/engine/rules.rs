@@ -189,7 +189,7 @@ pub enum Rule {
     RebuildChecksRecords,
     /// The switch to a retry schedule is on the disk before the one that it replaced is overwritten.
     SyncBeforeSchedule,
-    /// A recount is void if meanwhile an admission was returned, a limit was set, or another recount ended.
+    /// A recount is void if meanwhile an admission was returned, a message went aside or back, a limit was set, or a rival ended.
     RecountHeedsUpsets,
     /// A queue is on the disk before it is opened.
     SyncQueue,

@@ -89,6 +89,7 @@ pub const CASES: &[(Rule, &str, Fault)] = &[
     (Rule::SyncBeforeSchedule, "set-waits", Fault::Shuffle),
     (Rule::RecountHeedsUpsets, "recount-rivals", Fault::Shuffle),
     (Rule::RecountHeedsUpsets, "recount-limited", Fault::Shuffle),
+    (Rule::RecountHeedsUpsets, "recount-aside", Fault::Shuffle),
     (Rule::SyncQueue, "create-queue", Fault::Cut),
     (Rule::SyncPush, "push", Fault::Cut),
     (Rule::SyncRemoval, "remove", Fault::Cut),

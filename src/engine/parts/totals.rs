@@ -126,7 +126,11 @@ impl<M: Machine> Totals<'_, M> {
             from.queue().into_iter().for_each(|source| self.add(source, Total::Finished, 1));
             self.add(queue, Total::Brought, 1);
         }
-        self.add(queue, Total::Aside, i64::from(is_aside(to)) - i64::from(is_aside(from)));
+        if is_aside(to) != is_aside(from) {
+            self.add(queue, Total::Aside, if is_aside(to) { 1 } else { -1 });
+            // The next change may undo that, and raise no other total.
+            self.upset(queue);
+        }
         match (from, to) {
             (State::Moving(_) | State::Delayed { .. }, State::Ready(_)) => self.add(queue, Total::Relinked, 1),
             (State::Moving(owed), State::Moving(plan)) if owed.count == Count::Owed => {
@@ -230,13 +234,15 @@ impl<M: Machine> Totals<'_, M> {
 
     /// Spoils any recount of `queue` that is under way.
     pub fn upset(self, queue: u16) {
-        // Relaxed: the caller's slot, bit or intent goes after it, and a recount reads those first.
-        self.arena.mem.add(self.at(queue, area::UPSETS), 1, Pair::Relaxed);
+        if queue < self.arena.regions().areas() {
+            // Pairs with `upsets`: a recount that begins after this sees the count that came before it.
+            self.arena.mem.add(self.at(queue, area::UPSETS), 1, Pair::Hint);
+        }
     }
 
     /// How often that has happened.
     pub fn upsets(self, queue: u16) -> u64 {
-        self.arena.mem.load(self.at(queue, area::UPSETS), Pair::Relaxed)
+        self.arena.mem.load(self.at(queue, area::UPSETS), Pair::Hint)
     }
 
     /// Puts that count in step with the totals, for a queue that is getting a limit.

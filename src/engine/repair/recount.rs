@@ -25,7 +25,7 @@ struct Found {
 /// All that must stay the same through a recount.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Reading {
-    /// A message that is coming can go again, or get past a new limit, and leave the other words as they were.
+    /// A message can come and go again, be set aside and come back, or get past a new limit, and leave the rest as it was.
     upsets: u64,
     figures: Figures,
     admitted: u64,

@@ -81,6 +81,10 @@ fn limits() -> Vec<Scenario> {
         held("recount").after(1, [Set(MAIN, Change::Limit(2))]).with([Finish]).with([Tidy]),
         doubted("recount-rivals", Change::Limit(2)).with([Tidy]).with([Abort(BRIEF), Tidy]),
         doubted("recount-returns", Change::Limit(2)).with([Tidy]).with([Abort(BRIEF), Abort(BRIEF)]),
+        doubted("recount-aside", Change::KeepDead(50))
+            .after(1, [Push(BRIEF), TAKE])
+            .with([Tidy])
+            .with([Settle(Send::to(To::Delay(50))), Promote(0)]),
         doubted("recount-limited", Change::KeepDead(50))
             .with([Tidy])
             .with([Push(BRIEF)])
