@@ -4,6 +4,7 @@ use quoit::engine::Host;
 use quoit::engine::parts::events::Heard;
 use quoit::format::directory::Role;
 use quoit::format::sizes::Sizes;
+use quoit::format::word::State;
 use quoit_loom::{Peer, Run, SMALL, Store, models};
 
 models! {
@@ -63,6 +64,8 @@ fn arm_against_sweep(run: &Run) {
         producer.runs(|peer| delay(peer, 'a', 0)),
         janitor.runs(|peer| {
             if peer.arena.timers().next().is_some() {
+                // Asked first, since a sweep begins with a barrier.
+                assert!(peer.arena.states().all().any(|found| matches!(found.1, State::Delayed { .. })));
                 sweep(peer);
                 assert!(peer.take());
             }

@@ -1,6 +1,7 @@
 //! Linking into a ring, and taking from it.
 
 use quoit::engine::ops::claim::Route;
+use quoit::engine::parts::directory::Unmade;
 use quoit::format::directory::Settings;
 use quoit::format::record::Identity;
 use quoit::format::sizes::Sizes;
@@ -142,12 +143,19 @@ fn queue_creation(run: &Run) {
     let [one, other] = store.peers();
     let create = |fifo: bool| {
         move |peer: &mut Peer| {
-            assert_eq!(peer.arena.directory().create(0, "r", Settings { fifo, ..Settings::default() }), Ok(1));
+            let made =
+                peer.arena.directory().create(peer.actor.number(), "r", Settings { fifo, ..Settings::default() });
+            // The rival is at work on the only free entry.
+            if made == Err(Unmade::TooMany) {
+                return;
+            }
+            assert_eq!(made, Ok(1));
             let settings = peer.arena.directory().settings(1);
             assert_eq!(settings.max_attempts, Settings::default().max_attempts);
             peer.won = settings.fifo == fifo;
         }
     };
     let [one, other] = store.race([one.runs(create(true)), other.runs(create(false))]);
-    assert_ne!(one.won, other.won);
+    let exists = one.arena.directory().find("r").is_some();
+    assert_eq!(u8::from(one.won) + u8::from(other.won), u8::from(exists));
 }

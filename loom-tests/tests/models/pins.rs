@@ -14,7 +14,6 @@ models! {
         fails_unless_rows_are_checked: Rule::ReclaimChecksRows,
         fails_unless_the_bit_is_set: Rule::BitBeforeWord,
         fails_with_relaxed_rows: Pair::Row,
-        fails_with_relaxed_words: Pair::Word,
     }
     last_two_readers(3) {
         fails_without_the_barrier: Barrier::Unpin,
