@@ -189,8 +189,10 @@ pub enum Rule {
     RebuildChecksRecords,
     /// The switch to a retry schedule is on the disk before the one that it replaced is overwritten.
     SyncBeforeSchedule,
-    /// A recount is void if meanwhile an admission was returned, a message went aside or back, a limit was set, or a rival ended.
+    /// A recount is void if meanwhile an admission was returned, a message went aside or back, or a limit was set.
     RecountHeedsUpsets,
+    /// A recount changes nothing once a rival has settled the doubt.
+    RecountOnlyInDoubt,
     /// A queue is on the disk before it is opened.
     SyncQueue,
     /// A persistent push syncs before it returns.

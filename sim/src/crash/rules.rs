@@ -87,7 +87,7 @@ pub const CASES: &[(Rule, &str, Fault)] = &[
     (Rule::RecountWhenStill, "recount", Fault::Freeze),
     (Rule::SyncDepartures, "delete-source", Fault::Cut),
     (Rule::SyncBeforeSchedule, "set-waits", Fault::Shuffle),
-    (Rule::RecountHeedsUpsets, "recount-rivals", Fault::Shuffle),
+    (Rule::RecountOnlyInDoubt, "recount-rivals", Fault::Shuffle),
     (Rule::RecountHeedsUpsets, "recount-limited", Fault::Shuffle),
     (Rule::RecountHeedsUpsets, "recount-aside", Fault::Shuffle),
     (Rule::SyncQueue, "create-queue", Fault::Cut),

@@ -111,6 +111,10 @@ impl<M: Machine> Recounts<'_, M> {
         let (arena, totals, queue, Reading { figures, admitted, .. }) =
             (self.arena, self.arena.totals(), id.number, reading);
         let Some(gate) = arena.gates().of(id).ok().filter(|_| self.reading(queue) == reading) else { return };
+        // If a rival has settled it meanwhile, nothing would follow up a guess.
+        if !totals.is_in_doubt(queue) && arena.obeys(Rule::RecountOnlyInDoubt) {
+            return;
+        }
         // Totals never fall, so what is missing is added: to those that came in, or to those that left.
         let surplus = if doubts.is_some() { figures.present().wrapping_sub(found.present) } else { 0 };
         totals.add(queue, if surplus > 0 { Total::Finished } else { Total::Brought }, surplus.wrapping_abs());
@@ -129,8 +133,6 @@ impl<M: Machine> Recounts<'_, M> {
         // One that is coming may not have been let in yet.
         if let Some(doubts) = doubts.filter(|_| !is_limited || found.coming == 0) {
             totals.settle(queue, doubts);
-            // A rival that saw a message coming would put the count out again.
-            totals.upset(queue);
         }
     }
 }

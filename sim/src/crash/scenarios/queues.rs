@@ -79,7 +79,7 @@ fn limits() -> Vec<Scenario> {
         opened("limit-run").with([Push(QUICK), Push(QUICK)]).with([Set(MAIN, Change::Limit(2)), Tidy]),
         limited("drop-oldest", Change::DropOldest(2)).with([Push(BRIEF.priority(9))]).with([TAKE, RELEASE]),
         held("recount").after(1, [Set(MAIN, Change::Limit(2))]).with([Finish]).with([Tidy]),
-        doubted("recount-rivals", Change::Limit(2)).with([Tidy]).with([Abort(BRIEF), Tidy]),
+        doubted("recount-rivals", Change::Limit(2)).with([Tidy]).with([Tidy, Abort(BRIEF), Push(BRIEF)]),
         doubted("recount-returns", Change::Limit(2)).with([Tidy]).with([Abort(BRIEF), Abort(BRIEF)]),
         doubted("recount-aside", Change::KeepDead(50))
             .after(1, [Push(BRIEF), TAKE])
