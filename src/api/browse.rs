@@ -105,7 +105,7 @@ impl Snapshot {
         self.due
     }
 
-    /// Whether it is ready, and has been put ahead of every priority by [`Queue::promote`].
+    /// Whether [`Queue::promote`] has put it ahead of every priority. One that is in flight would go back there.
     pub fn is_promoted(&self) -> bool {
         self.promoted
     }
@@ -241,7 +241,10 @@ impl Queue {
             holder: None,
             due: None,
             reason: None,
-            promoted: false,
+            promoted: match word {
+                Word::Held { .. } | Word::Delayed { in_place: true, .. } => head.place().level == PROMOTED,
+                word => word.place().is_some_and(|place| place.level == PROMOTED),
+            },
             keeps_place: false,
             dedup_queue: known_in
                 .filter(|&id| arena.directory().has(id.number) && arena.gates().of(id).is_ok())
@@ -254,7 +257,6 @@ impl Queue {
                 let silent_for = Duration::from_millis(arena.census().silence(report));
                 snapshot.holder = arena.peers().describe(actor).map(|(name, pid)| Holder { name, pid, silent_for });
             }
-            Word::Parked(place) | Word::Behind(place) => snapshot.promoted = place.level == PROMOTED,
             Word::Delayed { due, in_place, .. } => (snapshot.due, snapshot.keeps_place) = (Some(due), in_place),
             Word::Dead { .. } if damaged => snapshot.reason = Some(DeadReason::Damaged),
             Word::Dead { reason, .. } => snapshot.reason = Some(DeadReason::decode(reason)),

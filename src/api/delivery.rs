@@ -118,7 +118,8 @@ impl<'a> Delivery<'a> {
         Self { envelope: ManuallyDrop::new(this.envelope.unshared()), settler: this.settler, claim: this.claim }
     }
 
-    /// The work is done, and the message is gone. This is not synced: after a power cut, it may come back.
+    /// The work is done, and the message is gone. This is not synced, so after a power cut it may come back, unless
+    /// it is persistent and has a group, a de-duplication key or a result that is kept.
     #[inline(always)]
     pub fn finish(self) -> Result<()> {
         let mut this = ManuallyDrop::new(self);
@@ -236,7 +237,8 @@ impl Drop for OwnedDelivery {
 }
 
 impl OwnedDelivery {
-    /// The work is done, and the message is gone. This is not synced: after a power cut, it may come back.
+    /// The work is done, and the message is gone. This is not synced, so after a power cut it may come back, unless
+    /// it is persistent and has a group, a de-duplication key or a result that is kept.
     pub fn finish(mut self) -> Result<()> {
         let claim = self.claim.take().ok_or(Error::Lost)?;
         self.shared_parts().finish(claim)

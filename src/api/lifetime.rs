@@ -44,7 +44,9 @@ pub(crate) fn lifetime(extras: &Extras) -> Result<(u64, u64)> {
     let from_start = |span: Duration| if span.is_zero() { 0 } else { end_of(extras.started.unwrap_or(now), span) };
     let (due, expiry) = (due_at.unwrap_or_else(|| from_start(delay)), expires_at.unwrap_or_else(|| from_start(ttl)));
     let wrong_unit = expires_at.and_then(|expiry| wrong_unit("expires_at", expiry));
-    if expiry == 0 || expiry > due.max(now) || extras.dead.is_some() {
+    // A message that is imported may have been postponed beyond its life, and can still be promoted or requeued.
+    let earliest = if extras.id.is_some() { now } else { due.max(now) };
+    if expiry == 0 || expiry > earliest || extras.dead.is_some() {
         return wrong_unit.map_or(Ok((if due > now { due } else { 0 }, expiry)), |detail| Err(Error::Invalid(detail)));
     }
     let detail = wrong_unit.unwrap_or_else(|| match expires_at {

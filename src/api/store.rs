@@ -200,7 +200,7 @@ impl Store {
     /// Makes the store larger while it is in use. Every other process follows by itself.
     ///
     /// A size that is below the store's, or that the filesystem has no room for, is an error and changes nothing.
-    /// A store can grow 127 times, and each of its three sizes counts separately.
+    /// A store can grow 127 times, and each of its sizes counts separately.
     pub fn resize(&self, sizes: Resize) -> Result<()> {
         let (shared, arena) = (self.shared(), self.shared().writer()?);
         shared.still_there()?;

@@ -212,6 +212,7 @@ impl Machine {
             intake: gate.intake,
             keep_dead: self.peek(details + area::KEEP_DEAD),
             waits: Waits(std::array::from_fn(|index| self.peek(schedule + index))),
+            ..Terms::default()
         };
         Version { terms, closed: gate.closed }
     }

@@ -1,12 +1,11 @@
 //! Growing and backing up the store, and changing, closing and deleting its queues.
 
 use std::fs;
-use std::time::Duration;
 
 use quoit::{Error, Filter, Id, Outcome, Queue, QueueOptions, Resize, State, Store};
 
 use super::letter::Sieve;
-use super::reference::{Life, Place, QUEUES, Record, Terms};
+use super::reference::{Life, QUEUES, Terms};
 use super::scratch;
 use super::session::Session;
 
@@ -120,16 +119,6 @@ impl Session<'_, '_> {
     /// Requires a copy to have the store's sizes, its queues and its messages. Those in flight are ready there.
     pub fn back_up(&self) {
         let (store, model) = (&self.stores[0], &*self.model);
-        // A backup gets these wrong: it leaves out a delayed message that may expire before it is due, and puts
-        // one that was promoted, and is in flight, at the front of its own priority.
-        let is_miscopied = |record: &Record| match record.life {
-            Life::Delayed(delay) => record.letter.expires && delay == Duration::MAX,
-            Life::InFlight(..) => matches!(record.place, Place::Promoted(_)),
-            _ => false,
-        };
-        if model.records.iter().any(is_miscopied) {
-            return;
-        }
         let path = store.path().with_extension("backup");
         let count = store.backup(&path).unwrap();
         assert_eq!(count as usize, (0..QUEUES.len()).map(|queue| model.held(queue)).sum());
