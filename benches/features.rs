@@ -3,10 +3,10 @@
 //! A producer and a consumer run in two pinned threads, with 64-byte bodies in `/dev/shm`. The cases take turns, a short sample each,
 //! and each ratio is the median over the rounds. `-- cycle CASE N` runs N messages on one thread, for an instruction count.
 
-use std::hint::black_box;
+use std::ops::Range;
 use std::time::Instant;
 
-use quoit::{Consumer, Message, Producer, Queue, QueueOptions, Resize, Store};
+use quoit::{Consumer, Delivery, Message, Producer, Queue, QueueOptions, Resize, Store};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use tempfile::TempDir;
 
@@ -65,59 +65,70 @@ impl Case {
         }
         let (mut producer, consumer) = (queue.producer()?, queue.consumer("bench")?);
         (0..backlog).try_for_each(|_| producer.try_push(Message::new(&BODY).group("held")).map(drop))?;
-        let held = consumer.try_take()?.map(quoit::Delivery::into_owned);
+        let held = consumer.try_take()?.map(Delivery::into_owned);
         let names = (0..keys.max(1000)).map(|number| format!("name-{number}")).collect();
         let mut case = Self { kind, producer, consumer, names, sent: 0, _held: held, _dir: dir };
         case.cycle(if keys == 0 { SAMPLE } else { MILLION })?;
         Ok(case)
     }
 
-    /// Message `number` of a kind.
-    #[inline(always)]
-    fn message(kind: Kind, names: &[String], number: usize) -> Message<'static> {
-        let (message, random) = (Message::new(&BODY), (number as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15));
-        let random = ((random ^ random >> 32).wrapping_mul(0xd6e8_feb8_6659_fd93) >> 40) as usize;
-        match kind {
-            Kind::Plain => message,
-            Kind::Groups | Kind::GroupsBesideBacklog => message.group(&names[random % 1000]),
-            Kind::Keys => message.dedup(&names[number]),
-            Kind::Strict | Kind::Fair => message.priority(1 + (random % 10) as i32),
-        }
-    }
-
     fn cycle(&mut self, count: usize) -> Outcome {
-        for number in self.sent..self.sent + count {
-            self.producer.try_push(Self::message(self.kind, &self.names, number))?;
-            self.consumer.try_take()?.ok_or("a message is missing")?.finish()?;
-        }
-        self.sent += count;
-        Ok(())
+        self.run(count, None).map(drop)
     }
 
-    /// Messages a second in one sample.
-    fn stream(&mut self, cpus: [usize; 2]) -> Outcome<f64> {
-        let Self { kind, producer, consumer, names, sent, .. } = self;
-        let (kind, numbers, start) = (*kind, *sent..*sent + SAMPLE, Instant::now());
-        *sent += SAMPLE;
-        let sides = std::thread::scope(|scope| {
-            let pushes = scope.spawn(|| {
-                pin(cpus[0]);
-                numbers.into_iter().try_for_each(|number| producer.push(Self::message(kind, names, number)).map(drop))
-            });
-            let takes = scope.spawn(move || {
-                pin(cpus[1]);
-                (0..SAMPLE).try_for_each(|_| {
-                    let job = consumer.take()?;
-                    assert_eq!(black_box(job.body()), BODY);
-                    job.finish()
-                })
-            });
-            [pushes.join(), takes.join()]
-        });
-        let rate = SAMPLE as f64 / start.elapsed().as_secs_f64();
-        sides.into_iter().try_for_each(|side| side.expect("neither side panics"))?;
-        Ok(rate)
+    /// Messages a second, between two `cpus` or else on this thread. Each kind gets a loop of its own.
+    fn run(&mut self, count: usize, cpus: Option<[usize; 2]>) -> Outcome<f64> {
+        let (names, plain) = (&self.names, || Message::new(&BODY));
+        let (sides, numbers) = ((&mut self.producer, &mut self.consumer), self.sent..self.sent + count);
+        let start = Instant::now();
+        self.sent += count;
+        match self.kind {
+            Kind::Plain => pass(sides, numbers, cpus, |_| plain()),
+            Kind::Groups | Kind::GroupsBesideBacklog => {
+                pass(sides, numbers, cpus, |number| plain().group(&names[scatter(number, 1000)]))
+            }
+            Kind::Keys => pass(sides, numbers, cpus, |number| plain().dedup(&names[number])),
+            Kind::Strict | Kind::Fair => {
+                pass(sides, numbers, cpus, |number| plain().priority(1 + scatter(number, 10) as i32))
+            }
+        }?;
+        Ok(count as f64 / start.elapsed().as_secs_f64())
     }
+}
+
+/// A number below `limit` that looks random.
+#[inline(always)]
+fn scatter(number: usize, limit: usize) -> usize {
+    let bits = (number as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    (((bits ^ bits >> 32).wrapping_mul(0xd6e8_feb8_6659_fd93) >> 32) as usize * limit) >> 32
+}
+
+#[inline(always)]
+fn finish(job: Delivery<'_>) -> quoit::Result<()> {
+    assert!(job.body() == BODY);
+    job.finish()
+}
+
+/// Pushes, takes and finishes a message for each of `numbers`.
+fn pass(
+    (producer, consumer): (&mut Producer, &mut Consumer),
+    mut numbers: Range<usize>,
+    cpus: Option<[usize; 2]>,
+    message: impl Fn(usize) -> Message<'static> + Sync,
+) -> quoit::Result<()> {
+    let (count, message) = (numbers.len(), &message);
+    let Some(cpus) = cpus else {
+        return numbers.try_for_each(|number| producer.push(message(number)).and_then(|_| finish(consumer.take()?)));
+    };
+    std::thread::scope(|scope| {
+        let takes = scope.spawn(move || {
+            pin(cpus[1]);
+            (0..count).try_for_each(|_| finish(consumer.take()?))
+        });
+        pin(cpus[0]);
+        numbers.try_for_each(|number| producer.push(message(number)).map(drop))?;
+        takes.join().expect("the consumer does not panic")
+    })
 }
 
 fn pin(cpu: usize) {
@@ -143,7 +154,7 @@ fn main() -> Outcome {
     let cpus: Vec<usize> = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).take(2).collect();
     let cpus: [usize; 2] = cpus.try_into().map_err(|_| "it needs two CPUs")?;
     let mut cases = CASES.iter().map(|case| Case::new(case.1)).collect::<Outcome<Vec<_>>>()?;
-    let round = |_| cases.iter_mut().map(|case| case.stream(cpus)).collect::<Outcome<Vec<f64>>>();
+    let round = |_| cases.iter_mut().map(|case| case.run(SAMPLE, Some(cpus))).collect::<Outcome<Vec<f64>>>();
     let rounds = (0..ROUNDS).map(round).collect::<Outcome<Vec<_>>>()?;
     for (index, (name, _, base)) in CASES.into_iter().enumerate() {
         let (rate, ratio) = (

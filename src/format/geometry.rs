@@ -308,6 +308,20 @@ impl Geometry {
         self.stage(|stage| number < stage.keys()).records.at(number as usize)
     }
 
+    /// That word, if a known stage has it.
+    #[inline(always)]
+    pub fn find_tie(&self, slot: u32) -> Option<usize> {
+        let has = |stage: &Stage| (slot as usize) < stage.counts.ties;
+        Some(self.stage(has)).filter(|stage| has(stage)).map(|stage| stage.ties.at(slot as usize))
+    }
+
+    /// The same for a record.
+    #[inline(always)]
+    pub fn find_record(&self, number: u32) -> Option<usize> {
+        let has = |stage: &Stage| number < stage.keys();
+        Some(self.stage(has)).filter(|stage| has(stage)).map(|stage| stage.records.at(number as usize))
+    }
+
     /// The indexes, oldest first: the numbers of each one's buckets, and the address of the first.
     #[inline]
     pub fn indexes(&self) -> impl Iterator<Item = (std::ops::Range<usize>, usize)> {

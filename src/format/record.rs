@@ -196,7 +196,7 @@ pub struct Facts {
     pub priority: u8,
     /// How many transactions lie between this message and a plain push.
     pub depth: u8,
-    /// Unix milliseconds.
+    /// Unix milliseconds, within [`TIME`]. Linux cannot set its clock beyond that.
     pub born: u64,
     /// The counts word to start from.
     pub counts: u64,
@@ -319,7 +319,7 @@ impl Head {
             label: Label(label),
             life: identity.birth | EXTENSION_LEN.put(extension),
             origin: identity.epoch | FLAGS.put(flags.into()),
-            born: TIME.put(facts.born) | LENGTH_HIGH.put(body >> 12),
+            born: facts.born | LENGTH_HIGH.put(body >> 12),
             place: 0,
             counts: facts.counts,
             content: BLOCK.put(blocks.first.into()) | IN_PIECES.put(blocks.in_pieces.into()),
@@ -343,10 +343,16 @@ impl Head {
         Identity { epoch: EPOCH.get(self.origin), birth: BIRTH.get(self.life), slot }
     }
 
+    /// [`PERSISTENT`] and the other flags.
+    #[inline(always)]
+    pub const fn flags(&self) -> u8 {
+        FLAGS.get(self.origin) as u8
+    }
+
     /// Whether any of `flags` is set.
     #[inline(always)]
     pub const fn has(&self, flags: u8) -> bool {
-        FLAGS.get(self.origin) as u8 & flags != 0
+        self.flags() & flags != 0
     }
 
     /// The shape of the content that was pushed.

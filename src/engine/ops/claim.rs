@@ -17,20 +17,23 @@ use crate::format::word::{Count, Move, Place, Reason, State, Tally, Verb, Word};
 /// The turn of a claim that was already lost when it was handed over.
 const LOST_TURN: u32 = u32::MAX;
 
+/// A bit that is no part of a place.
+const TOP: NonZeroU64 = NonZeroU64::new(1 << 63).unwrap();
+
 /// One take of one message. The actor keeps the slot's bit until it settles the claim, lost or not.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Claim {
     // Exactly two words, so that a claim, optional or not, travels in registers.
     slot_and_turn: u64,
-    /// The word that the take replaced, shifted over a set bit.
+    /// The word that the take replaced, with [`TOP`] set.
     source: NonZeroU64,
 }
 
 impl Claim {
     #[inline(always)]
     pub(super) fn new(slot: u32, turn: u32, source: Word) -> Self {
-        Self { slot_and_turn: u64::from(turn) << 32 | u64::from(slot), source: NonZeroU64::MIN | source.0 << 1 }
+        Self { slot_and_turn: u64::from(turn) << 32 | u64::from(slot), source: TOP | source.0 }
     }
 
     /// The slot.
@@ -44,13 +47,13 @@ impl Claim {
     }
 
     fn with_turn(self, turn: u32) -> Self {
-        Self::new(self.slot(), turn, Word(self.source.get() >> 1))
+        Self::new(self.slot(), turn, Word(self.source.get()))
     }
 
     /// Where it was taken from.
     #[inline(always)]
     pub(super) const fn place(&self) -> Place {
-        Place::decode(self.source.get() >> 1)
+        Place::decode(self.source.get())
     }
 
     /// The queue that it was taken from.

@@ -16,7 +16,7 @@ use crate::engine::rules::Rule;
 use crate::engine::{Fault, Machine};
 use crate::format::gate::QueueId;
 use crate::format::inside::Stretch;
-use crate::format::record::{Head, IMPORTED, Identity, PERSISTENT, TIED};
+use crate::format::record::{Head, Identity, PERSISTENT, TIED};
 use crate::format::word::{Ending, Move, State, Transaction, Verb, Word};
 
 /// A message that a transaction pushes.
@@ -216,7 +216,7 @@ impl<M: Machine> Commits<'_, M> {
             _ => None,
         };
         if head.has(TIED) {
-            let entered = arena.ties().enter(actor, slot, Some(queue).filter(|_| dead.is_none()), head.has(IMPORTED));
+            let entered = arena.ties().enter(actor, slot, Some(queue).filter(|_| dead.is_none()), head.flags());
             entered.inspect_err(|_| {
                 // A failure is recorded in the store, and the commit's next sync meets it.
                 _ = arena.disk().sync_if(head.has(PERSISTENT), actor.number(), Rule::SyncFirst);

@@ -610,7 +610,7 @@ impl<M: Machine> Pushes<'_, M> {
             self.set_aside(slot, queue, draft.due, staged, Word::FREE.pinned());
         }
         let group_in = Some(queue).filter(|_| dead.is_none());
-        arena.ties().enter(actor, slot, group_in, draft.tying.import.is_some()).inspect_err(|_| self.abort(actor, room))
+        arena.ties().enter(actor, slot, group_in, draft.facts.flags).inspect_err(|_| self.abort(actor, room))
     }
 
     /// Makes a sealed room a message. `pinned` is for a [ticket](Self::hold_ticket).

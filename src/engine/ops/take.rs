@@ -59,6 +59,8 @@ pub struct Taken {
 
 /// What the first step of a take came to.
 #[derive(Clone, Copy, Debug)]
+// With a tag of one byte, the compiler splits whatever shares that place in a `Result`, and joins it again at each take.
+#[repr(u64)]
 pub enum Tried {
     /// A [bare](Label::bare_length) message in this front, with a body of up to [`FRONT_BYTES`]. Nobody has to be told.
     Short(Claim, Inside, u32),
@@ -100,9 +102,10 @@ impl<M: Machine> Takes<'_, M> {
     fn pass_milestone(self, actor: &mut Actor, taker: &mut Taker, ring: Ring) {
         let (arena, solo, pace) = (self.arena, self.arena.solo(), &mut taker.pace);
         arena.cursors().pass_milestone(&mut taker.cursor, ring);
-        let went_solo = !self.is_watched(taker.queue) && solo.offer(actor, taker.domain);
-        // Asked again, since whoever changes that setting ends only a privilege that is there.
-        if self.is_watched(taker.queue) {
+        let is_watched = arena.directory().is_watched(taker.queue);
+        let went_solo = !is_watched && solo.offer(actor, taker.domain);
+        // Asked again, since whoever has results kept ends only a privilege that is there.
+        if is_watched || (went_solo && arena.directory().is_watched(taker.queue)) {
             if std::mem::take(&mut pace.is_hurried) || went_solo || arena.cursors().is_solo(&taker.cursor) {
                 solo.resign(actor, taker.domain);
                 taker.cursor.set_swift(false);
@@ -126,12 +129,6 @@ impl<M: Machine> Takes<'_, M> {
             }
         }
         self.resume(actor, taker);
-    }
-
-    /// A lease needs every take stamped, and every message within a janitor's reach. A kept result needs a thorough finish.
-    fn is_watched(self, queue: u16) -> bool {
-        let directory = self.arena.directory();
-        directory.settings(queue).lease != 0 || directory.keeps_results(queue)
     }
 
     /// Lets a taker that is solo and in a hurry [try its run](Self::try_run) first, unless it should pause.

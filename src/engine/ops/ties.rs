@@ -6,7 +6,7 @@ use crate::engine::rules::Rule;
 use crate::engine::{Fault, Machine};
 use crate::format::gate::QueueId;
 use crate::format::key::{Key, Phase, Record, Tie};
-use crate::format::record::Identity;
+use crate::format::record::{DEDUPED, GROUPED, IMPORTED, Identity};
 use crate::format::word::Word;
 
 /// What a new message is tied to.
@@ -56,6 +56,7 @@ impl<M: Machine> Ties<'_, M> {
         if let Some(digest) = tying.group {
             let record = self.claim(actor, identity, Some(Tie::Group), Key::group(digest, queue.number))?;
             self.arena.records().set(record.in_phase(Phase::Idle));
+            self.arena.records().prefetch_later(identity.slot);
         }
         if let Some(digest) = tying.dedup {
             let key = Key::dedup(digest, tying.known_in.flatten().unwrap_or(queue));
@@ -83,38 +84,40 @@ impl<M: Machine> Ties<'_, M> {
     }
 
     /// Puts a message that the actor is about to publish in its group in `queue`, and decides its key. It fails for a duplicate
-    /// that is no `import`, and can be repeated.
+    /// that is no import, and can be repeated.
     ///
     /// The group comes first: whoever finds the key known may go on to push the group's next message.
-    pub fn enter(self, actor: &Actor, slot: u32, queue: Option<u16>, import: bool) -> Result<(), Duplicate> {
-        let join = || queue.into_iter().for_each(|queue| self.join(actor, slot, queue));
-        if !self.arena.obeys(Rule::JoinBeforeKey) {
-            return self.decide(slot, import).map(|()| join());
+    pub fn enter(self, actor: &Actor, slot: u32, queue: Option<u16>, flags: u8) -> Result<(), Duplicate> {
+        let (records, dedup, is_import) = (self.arena.records(), self.arena.dedup(), flags & IMPORTED != 0);
+        let [group, key] = [(GROUPED, Tie::Group), (DEDUPED, Tie::Dedup)]
+            .map(|(flag, tie)| if flags & flag != 0 { records.of(slot, tie) } else { None });
+        let group = group.filter(|group| group.phase == Phase::Idle).zip(queue);
+        let join =
+            || group.into_iter().for_each(|(group, queue)| self.arena.groups().join(actor.number(), group, queue));
+        let Some(key) = key.filter(|key| key.phase == Phase::Offered) else {
+            join();
+            return Ok(());
+        };
+        let joins_first = self.arena.obeys(Rule::JoinBeforeKey);
+        if group.is_some() && joins_first {
+            // Most duplicates so leave no record in the group.
+            if let Some(first) = dedup.first(records.key(key.of)).filter(|_| !is_import) {
+                return Err(Duplicate(first));
+            }
+            join();
         }
-        // Most duplicates so leave no record in the group.
-        let records = self.arena.records();
-        if let (Some(key), Some(Record { phase: Phase::Idle, .. })) =
-            (records.of(slot, Tie::Dedup), records.of(slot, Tie::Group))
-            && (key.phase, import, queue.is_some()) == (Phase::Offered, false, true)
-            && let Some(first) = self.arena.dedup().first(records.key(key.of))
-        {
-            return Err(Duplicate(first));
-        }
-        join();
-        self.decide(slot, import)
-    }
-
-    fn decide(self, slot: u32, import: bool) -> Result<(), Duplicate> {
-        let Some(record) = self.arena.records().of(slot, Tie::Dedup) else { return Ok(()) };
-        match self.arena.dedup().decide(record) {
-            Some(first) if !import => return Err(Duplicate(first)),
-            Some(_) => self.arena.records().set(record.in_phase(Phase::Spare)),
+        match dedup.decide(key) {
+            Some(first) if !is_import => return Err(Duplicate(first)),
+            Some(_) => records.set(key.in_phase(Phase::Spare)),
             None => {}
+        }
+        if !joins_first {
+            join();
         }
         Ok(())
     }
 
-    /// Puts it at the end of its group in `queue`, unless it is there.
+    /// Puts a message at the end of its group in `queue`, unless it is there.
     fn join(self, actor: &Actor, slot: u32, queue: u16) {
         if let Some(record) = self.arena.records().of(slot, Tie::Group) {
             self.arena.groups().join(actor.number(), record, queue);

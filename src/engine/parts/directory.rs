@@ -101,10 +101,22 @@ impl<'a, M: Machine> Directory<'a, M> {
         self.load(queue, area::KEEP_DEAD)
     }
 
+    #[inline(always)]
+    fn settings_word(self, queue: u16) -> u64 {
+        self.arena.mem.load(usize::from(queue::entry(queue)) + queue::SETTINGS, Pair::Directory)
+    }
+
     /// Whether it keeps the outcomes of its messages.
     #[inline(always)]
     pub fn keeps_results(self, queue: u16) -> bool {
-        self.arena.mem.load(usize::from(queue::entry(queue)) + queue::SETTINGS, Pair::Directory) & KEEPS_RESULTS != 0
+        self.settings_word(queue) & KEEPS_RESULTS != 0
+    }
+
+    /// Whether its takers must not go solo. A lease needs every take stamped, and every message within a janitor's reach.
+    /// A kept result needs a thorough finish.
+    #[inline(always)]
+    pub fn is_watched(self, queue: u16) -> bool {
+        self.settings_word(queue) & (KEEPS_RESULTS | MAX_LEASE) != 0
     }
 
     /// Milliseconds for which it does so, or zero.

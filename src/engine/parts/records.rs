@@ -14,6 +14,9 @@ use crate::format::key::{Key, Phase, Record, Ref, Tie, at};
 /// The records that an actor looks through before it asks for more. Rivals so keep off each other's lines.
 const HANDFUL: u32 = 64;
 
+/// How many slots ahead records are asked for.
+const AHEAD: u32 = 4;
+
 view! {
     /// The records of de-duplication keys and of groups' messages.
     Records, records
@@ -51,8 +54,12 @@ impl<'a, M: Machine> Records<'a, M> {
     /// The state of the record with this number, if there is one.
     #[inline]
     pub fn get(self, number: u32) -> Option<Record> {
-        let exists = number < self.arena.geo.known().keys() || self.numbers().contains(&number);
-        exists.then(|| Record::decode(number, self.load(number, at::STATE)))
+        let at = self
+            .arena
+            .geo
+            .find_record(number)
+            .or_else(|| self.numbers().contains(&number).then(|| self.arena.geo.record(number)))?;
+        Some(Record::decode(number, self.arena.mem.load(at + at::STATE, Pair::Key)))
     }
 
     /// Its state, if it is still in this life.
@@ -93,9 +100,20 @@ impl<'a, M: Machine> Records<'a, M> {
     /// The record that `slot` is tied to, if that still names the slot. It may be an earlier message's.
     #[inline]
     pub fn of(self, slot: u32, tie: Tie) -> Option<Record> {
-        let word = (!self.numbers().is_empty()).then(|| self.arena.mem.load(self.arena.geo.tie(slot), Pair::Key))?;
-        let is_kind = |phase: Phase| phase == Phase::Filling || [phase.is_group(), phase.is_dedup()][tie as usize];
-        self.get(tie.get(word)).filter(|record| record.slot == slot && is_kind(record.phase))
+        let is_kind = |phase: Phase| match tie {
+            Tie::Group => phase.is_group(),
+            Tie::Dedup => phase.is_dedup(),
+        };
+        self.tied(slot, tie)
+            .filter(|record| record.slot == slot && (is_kind(record.phase) || record.phase == Phase::Filling))
+    }
+
+    /// The record that was last tied to `slot`, whatever has become of it.
+    #[inline(always)]
+    fn tied(self, slot: u32, tie: Tie) -> Option<Record> {
+        let geo = &self.arena.geo;
+        let at = geo.find_tie(slot).or_else(|| (!self.numbers().is_empty()).then(|| geo.tie(slot)))?;
+        self.get(tie.get(self.arena.mem.load(at, Pair::Key)))
     }
 
     /// Ties a slot that the caller is writing, moving or rebuilding to a record.
@@ -113,23 +131,30 @@ impl<'a, M: Machine> Records<'a, M> {
         (tie, key): (Option<Tie>, Key),
         vacate: impl Fn(Record) -> bool,
     ) -> Result<Record, u32> {
-        let (mem, count, mut next) = (&self.arena.mem, self.numbers().end, None);
+        let (mem, phase) = (&self.arena.mem, if tie.is_some() { Phase::Filling } else { Phase::Reserved });
+        let by = if tie.is_some() { 0 } else { actor.number() };
+        let take = |found: Record| {
+            let filling = Record { slot, phase, actor: by, ..found.reborn() };
+            self.swap(found, filling).then(|| self.fill(filling.of, key, birth)).map(|()| filling)
+        };
+        // The slot's last message has most likely left its record for a group free. That needs no search, and no new tie.
+        let last = tie.filter(|&tie| tie == Tie::Group).and_then(|tie| self.tied(slot, tie));
+        if let Some(record) = last.filter(|last| last.phase == Phase::Free).and_then(take) {
+            return Ok(record);
+        }
+        let (count, mut next) = (self.numbers().end, None);
         let (handfuls, mut asked) = (count.div_ceil(HANDFUL), 0);
         loop {
             while let Some(found) = actor.records.next().and_then(|number| self.get(number)) {
                 if found.phase == Phase::Free || vacate(found) {
                     tie.into_iter().for_each(|tie| self.tie(slot, tie, found.of.number));
-                    let (phase, by) =
-                        if tie.is_some() { (Phase::Filling, 0) } else { (Phase::Reserved, actor.number()) };
-                    let filling = Record { slot, phase, actor: by, ..found.reborn() };
-                    if self.swap(found, filling) {
-                        self.fill(filling.of, key, birth);
-                        if let Some(next) = next.filter(|_| asked > 1) {
-                            // This spares the next search the handfuls that were full.
-                            mem.store(header::RECORD_CURSOR, next, Pair::Relaxed);
-                        }
-                        return Ok(filling);
+                    let Some(record) = take(found) else { continue };
+                    if let Some(next) = next.filter(|_| asked > 1) {
+                        // This spares the next search the handfuls that were full.
+                        mem.store(header::RECORD_CURSOR, next, Pair::Relaxed);
                     }
+                    self.words(record.of.number).prefetch::<256>(0, true);
+                    return Ok(record);
                 }
             }
             if asked == handfuls {
@@ -145,10 +170,17 @@ impl<'a, M: Machine> Records<'a, M> {
 
     fn fill(self, record: Ref, key: Key, birth: u64) {
         let words = self.words(record.number);
-        words.prefetch::<128>(0, true);
         for (offset, word) in key.encode(birth).into_iter().chain([0]).enumerate() {
             words.store(at::DIGEST + offset, word, Pair::Key);
         }
+    }
+
+    /// Asks for the record of the group of the message in a slot that comes soon after `slot`.
+    #[inline]
+    pub fn prefetch_later(self, slot: u32) {
+        let (mem, geo) = (&self.arena.mem, &self.arena.geo);
+        let number = geo.find_tie(slot + AHEAD).map(|at| Tie::Group.get(mem.load(at, Pair::Relaxed)));
+        number.and_then(|number| geo.find_record(number)).into_iter().for_each(|at| mem.prefetch::<0>(at, true));
     }
 
     /// For a rebuild: no slot is tied to a record.
