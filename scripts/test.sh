@@ -7,6 +7,9 @@ source scripts/common.sh
 # The most instructions that pushing, taking and finishing one message may cost on x86-64.
 readonly HOT_PATH_LIMIT=280
 
+# The tests that only compute. They get the time that the others spend waiting.
+readonly CHECKERS=(models crash corpus)
+
 # Most runs start from nothing, and compiling is most of their time. Panics still name their lines.
 export CARGO_INCREMENTAL=0 CARGO_PROFILE_DEV_DEBUG=false RUSTC_WORKSPACE_WRAPPER=$PWD/scripts/rustc-for-tests.sh
 
@@ -29,7 +32,9 @@ finish() {
 
 # An installation is left to finish, since dpkg must not be interrupted.
 clean_up() {
-    [[ -z ${started[benchmark]-} ]] || kill -- "-${started[benchmark]}" 2>/dev/null || true
+    for name in checkers benchmark; do
+        [[ -z ${started[$name]-} ]] || kill -- "-${started[$name]}" 2>/dev/null || true
+    done
     wait
     rm -rf "$scratch"
 }
@@ -59,6 +64,17 @@ install_test_tools() {
     PATH=$PATH:/usr/sbin command -v mkfs.btrfs >/dev/null || packages+=(btrfs-progs)
     ((${#packages[@]} == 0)) || apt_install "${packages[@]}"
     scripts/install-cli-tools.sh
+}
+
+run_checkers() {
+    chrt --idle 0 cargo test --locked --workspace --no-fail-fast "${CHECKERS[@]/#/--test=}"
+}
+
+# Naming the other targets instead would have cargo build more of them.
+run_other_tests() {
+    local patterns=("${CHECKERS[@]/#/*/deps/}") runner
+    runner="case \$0 in $(IFS='|' && echo "${patterns[*]/%/-*}")) echo 'runs with the checkers' ;; *) exec \"\$0\" \"\$@\" ;; esac"
+    cargo test --locked --workspace --no-fail-fast --config "target.'cfg(all())'.runner=['sh', '-c', '''$runner''']"
 }
 
 # Prints how many instructions a command runs.
@@ -144,8 +160,9 @@ cargo test --locked --workspace --no-run
 ((EUID != 0)) || finish tools
 
 step "tests"
+start checkers run_checkers
 start benchmark build_benchmark
-cargo test --locked --workspace --no-fail-fast
+run_other_tests
 
 step "the README's program"
 check_readme_program
@@ -153,6 +170,9 @@ check_readme_program
 step "the bindings"
 QUOIT_WORKSPACE=1 bindings/c/test.sh
 QUOIT_WORKSPACE=1 bindings/python/test.sh
+
+step "loom, the simulator and the fuzzers' corpus"
+finish checkers
 
 step "instructions on the hot path"
 finish benchmark
