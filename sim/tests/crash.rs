@@ -96,6 +96,13 @@ fn random_changes_to_the_store_and_its_queues_keep_every_promise() {
     }
 }
 
+#[test]
+fn random_groups_keys_and_results_keep_every_promise() {
+    for seed in 0..4000 {
+        explore(&scenario("random-ties", seed).unwrap(), Fault::Shuffle, seed, 1, drop);
+    }
+}
+
 /// Races that a short search misses, and what a power cut may do to what is not persistent.
 #[test]
 fn rare_interleavings_keep_every_promise() {

@@ -76,8 +76,7 @@ fn soak(seconds: u64, first: u64, faults: &[Fault], without: Option<Rule>) -> Ou
             }
         }
         for seed in share(RANDOM).take_while(|_| faults.contains(&Fault::Shuffle) && in_time()) {
-            let name = if seed % 2 == 0 { "random" } else { "random-queues" };
-            let seed = seed / 2;
+            let (name, seed) = (["random", "random-queues", "random-ties"][(seed % 3) as usize], seed / 3);
             explore(Trial::new(&scenario(name, seed).ok_or("there is no random scenario")?, Fault::Shuffle, seed));
         }
     }

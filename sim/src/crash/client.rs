@@ -5,26 +5,30 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use quoit::engine::Fault;
+use quoit::engine::ops::manage::Removals;
 use quoit::engine::ops::pin::Withheld;
 use quoit::engine::ops::push::{Batch, Draft, Lane};
 use quoit::engine::ops::take::Taker;
+use quoit::engine::ops::ties::{Duplicate, Tying};
 use quoit::engine::parts::actor::Actor;
 use quoit::engine::parts::conditions::Condition;
-use quoit::engine::parts::contents::{Content, Extent};
+use quoit::engine::parts::contents::Extent;
 use quoit::engine::parts::events::{Heard, SAMPLE_BYTES};
 use quoit::engine::parts::slots::Admission;
 use quoit::engine::parts::solo::Domain;
 use quoit::format::directory::Role;
 use quoit::format::gate::QueueId;
 use quoit::format::header;
-use quoit::format::record::{EXPIRES, FRONT_WORDS, Facts, Identity, PERSISTENT, Shape};
+use quoit::format::key::key_digest;
+use quoit::format::record::{DEDUPED, EXPIRES, FRONT_WORDS, Facts, GROUPED, Identity, PERSISTENT, Shape};
 use quoit::format::word::{Ending, Reason, State};
 
 use super::editor::require_cause;
 use super::holder::Holding;
-use super::ledger::{Intent, Ledger, noise};
+use super::ledger::{Intent, Ledger, Message, noise};
 use super::machine::{Sim, fail, require};
-use super::script::{MAIN, Op, Spec};
+use super::outcomes::ask;
+use super::script::{MAIN, Op, Spec, name};
 
 /// A pin, and what was read under it.
 struct Pin {
@@ -87,19 +91,35 @@ pub fn read(sim: &Sim<'_>, extent: Extent) -> Vec<u8> {
     sim.contents().read(extent, <[u8]>::to_vec)
 }
 
-/// Enters a new message in the ledger, and returns its number, its header and its body.
+/// Enters a new message in the ledger, and returns its number, its header and its content.
 pub fn draft(sim: &Sim<'_>, spec: Spec) -> (usize, Draft, Vec<u8>) {
     handle(sim, spec.queue);
     let (mut ledger, spec) = (ledger(sim), Spec { persistent: spec.persistent && sim.on_disk, ..spec });
     let number = ledger.draft(sim.mem.machine, sim.mem.process, spec);
     let message = &ledger.messages[number];
-    let flags = if spec.persistent { PERSISTENT } else { 0 } | if spec.life != 0 { EXPIRES } else { 0 };
+    let flags = [
+        (spec.persistent, PERSISTENT),
+        (spec.life != 0, EXPIRES),
+        (spec.group != 0, GROUPED),
+        (spec.key != 0, DEDUPED),
+    ];
+    let flags = flags.into_iter().filter(|flag| flag.0).fold(0, |flags, flag| flags | flag.1);
+    let digest = |number: u8| (number != 0).then(|| key_digest(&name(number)));
+    let tying = Tying { group: digest(spec.group), dedup: digest(spec.key), ..Tying::default() };
     let facts = Facts { flags, priority: spec.priority, born: sim.mem.machine.wall.get(), ..Facts::default() };
     (
         number,
-        Draft { facts, due: message.due.unwrap_or(0), expiry: message.expiry.unwrap_or(0), ..Draft::default() },
+        Draft { facts, due: message.due.unwrap_or(0), expiry: message.expiry.unwrap_or(0), tying },
         message.body().into(),
     )
+}
+
+/// Notes that message `number` is a duplicate of the one with `id`, and returns that if the caller's sync must cover it.
+pub fn duplicate(sim: &Sim<'_>, number: usize, id: Identity) -> Option<usize> {
+    let mut ledger = ledger(sim);
+    ledger.intents[sim.mem.process].drafts.retain(|&draft| draft != number);
+    let first = ledger.duplicate(number, id, sim.mem.machine.now.get());
+    ledger.messages[number].spec.persistent.then_some(first)
 }
 
 /// Sleeps on `condition` until `look` finds something, or nobody is left to ring.
@@ -177,7 +197,7 @@ impl Client {
                 self.succeeded = seat.run(sim, op);
                 let hidden = self.succeeded
                     && machine.has_told(process) != was_told
-                    && !matches!(op, Op::Sweep | Op::Tidy | Op::Delete(_) | Op::ForceDelete(_));
+                    && !matches!(op, Op::Sweep | Op::Timers | Op::Tidy | Op::Delete(_) | Op::ForceDelete(_));
                 require!(!hidden, "{op:?} succeeds, though its sync has failed");
             }
         }
@@ -201,6 +221,7 @@ impl Client {
     fn part(&mut self, sim: &Sim<'_>) {
         if let Some(seat) = self.seat.take() {
             intent(sim).parts = true;
+            ledger(sim).at_work[sim.mem.process] = u8::MAX;
             ledger(sim).listeners[sim.mem.process] = None;
             sim.membership().leave(seat.actors[0].number() / 2);
         }
@@ -247,6 +268,7 @@ impl Seat {
             Op::Browse(queue) => self.browse(sim, queue),
             Op::Pin(message) => self.pin(sim, message).map(|pin| self.pins.push_back(pin)).is_some(),
             Op::Peek(message) => peek(sim, message),
+            Op::Ask(message) => ask(sim, message),
             Op::Await => self.pins.front().is_some_and(|pin| {
                 until(sim, Condition::outcome_of(pin.id.slot), || sim.pins().is_concluded(pin.id.slot).then_some(()))
                     .is_some()
@@ -301,7 +323,7 @@ impl Seat {
 
     /// Pushes a batch, or one message by itself.
     pub fn push(&mut self, sim: &Sim<'_>, specs: &[Spec]) -> bool {
-        let (mut batch, mut pushed) = (Batch::default(), Vec::new());
+        let (mut batch, mut pushed, mut firsts) = (Batch::default(), Vec::new(), Vec::new());
         for &spec in specs {
             let (number, draft, body) = draft(sim, spec);
             Self::lane(&mut self.lanes, sim, &mut self.actors[0], spec);
@@ -309,7 +331,7 @@ impl Seat {
             let outcome = loop {
                 let lane = Self::lane(&mut self.lanes, sim, &mut self.actors[0], spec);
                 let (queue, batch) = (lane.target().queue, (specs.len() > 1).then_some(&mut batch));
-                match sim.pushes().push(&mut self.actors[0], lane, &draft, &Content::plain(&body), batch) {
+                match sim.pushes().push(&mut self.actors[0], lane, &draft, &spec.content(&body), batch) {
                     Err(fault) if self.make_room(sim, queue, fault) => {}
                     outcome => break outcome.inspect_err(|&fault| require_cause(sim, queue, fault)),
                 }
@@ -318,7 +340,10 @@ impl Seat {
                 intent(sim).drafts.clear();
                 break;
             };
-            require!(ledger(sim).messages[number].id == Some(id), "message {number} is stored under another id");
+            if ledger(sim).messages[number].id != Some(id) {
+                firsts.push(duplicate(sim, number, id));
+                continue;
+            }
             require!(
                 !barred || ledger(sim).vacancies != vacancies,
                 "message {number} gets a slot that the reserve is owed"
@@ -328,20 +353,20 @@ impl Seat {
         ledger(sim).require_events(sim.mem.process, pushed.len());
         let completed = sim.pushes().complete(&self.actors[0], specs[0].queue, batch).is_ok();
         pushed.iter().for_each(|&number| ledger(sim).messages[number].promised.kept |= completed);
-        completed && pushed.len() == specs.len()
+        firsts.iter().flatten().for_each(|&first| ledger(sim).messages[first].promised.vouched |= completed);
+        completed && pushed.len() + firsts.len() == specs.len()
     }
 
     fn push_by_hand(&mut self, sim: &Sim<'_>, spec: Spec, op: &Op) -> Result<(), Fault> {
         let spec = if matches!(op, Op::Import(_)) { spec.delay(0) } else { spec };
         let (message, draft, body) = draft(sim, spec);
-        let ([actor, keeper], content) = (&mut self.actors, Content::plain(&body));
+        let ([actor, keeper], content) = (&mut self.actors, spec.content(&body));
         let lane = Self::lane(&mut self.lanes, sim, actor, spec);
         sim.pushes().renew(actor, lane, false);
-        let room = sim.pushes().reserve(
+        let room = sim.pushes().reserve_for(
             actor,
-            lane.target(),
-            lane.stretch(),
-            content.shape()?,
+            (lane.target(), lane.stretch()),
+            (content.shape()?, &draft),
             Admission::push(spec.priority),
         )?;
         sim.contents().write(room.extent, &content);
@@ -350,10 +375,18 @@ impl Seat {
             return Ok(());
         }
         sim.pushes().seal(&room, &draft);
-        let mut batch = Batch::default();
-        if matches!(op, Op::Import(_)) {
+        let (mut batch, dead) = (Batch::default(), matches!(op, Op::Import(_)).then_some(Reason::Rejected));
+        if dead.is_some() {
             sim.pushes().annotate(actor, &room, &noise(0, if message % 2 == 0 { 70 } else { 20 }), &mut batch);
-            sim.pushes().publish_dead(actor, spec.queue, &room, Reason::Rejected);
+        }
+        if draft.is_tied()
+            && let Err(Duplicate(first)) = sim.pushes().admit(actor, spec.queue, (&room, &draft), dead)
+        {
+            duplicate(sim, message, Identity::decode(first));
+            return Ok(());
+        }
+        if let Some(reason) = dead {
+            sim.pushes().publish_dead(actor, spec.queue, &room, reason);
         } else {
             sim.pushes().hold_ticket(keeper, room.identity.slot);
             sim.pushes().publish(actor, lane, &room, &draft, true);
@@ -379,7 +412,9 @@ impl Seat {
             seen.push(message);
         }
         let is_there = is_there();
-        for (number, _) in ledger(sim).findable(sim.mem.process, queue).filter(|_| is_there) {
+        // It passes those that wait for their group's turn.
+        let must_show = |message: &Message| is_there && (message.spec.group == 0 || message.line.has_had_turn);
+        for (number, _) in ledger(sim).findable(sim.mem.process, queue).filter(|found| must_show(found.1)) {
             require!(seen.contains(&number), "browsing misses message {number}");
         }
         !seen.is_empty()
@@ -402,12 +437,13 @@ impl Seat {
             "message {message} changes under a pin"
         );
         match sim.states().get(id.slot) {
-            State::Retired { ending: Ending::Finished, result, .. } => {
+            State::Retired { ending: Ending::Finished, result, .. }
+            | State::Kept { ending: Ending::Finished, result, .. } => {
                 let found = sim.attachments().result(id.slot, result);
                 let right = found.unwrap_or_default() == ledger(sim).messages[*message].result;
                 require!(right, "a ticket for message {message} gets the wrong result");
             }
-            State::Retired { .. } => {}
+            State::Retired { .. } | State::Kept { .. } => {}
             state => require!(state.queue().is_some(), "the slot of message {message} is freed under a pin"),
         }
         sim.slots().unpin(&mut self.actors[*actor], id.slot);
@@ -415,17 +451,17 @@ impl Seat {
 
     fn manage(&mut self, sim: &Sim<'_>, message: usize, op: &Op) -> bool {
         let Some(pin) = self.pin(sim, message) else { return false };
-        let (actor, slot, mut unsynced) = (&self.actors[1], pin.id.slot, false);
+        let (actor, slot, mut removals) = (&mut self.actors[1], pin.id.slot, Removals::default());
         intent(sim).target = Some(message);
         let done = match op {
-            Op::Remove(_) => sim.management().remove(actor, slot, |_| true, &mut unsynced),
+            Op::Remove(_) => sim.management().remove_among(actor, slot, |_| true, &mut removals),
             Op::Promote(_) => sim.management().promote(actor, slot),
             _ => sim.management().requeue(actor, slot, |_| true),
         };
         require!(done == intent(sim).hit, "{op:?} answers {done}, which is not what it did");
         self.unpin(sim, &pin);
         let removed = done && matches!(op, Op::Remove(_));
-        let synced = sim.management().sync_removals(self.actors[1].number(), unsynced).is_ok();
+        let synced = sim.management().complete(&mut self.actors[1], &mut removals).is_ok();
         let message = &mut ledger(sim).messages[message];
         message.promised.gone |= removed && synced && message.spec.persistent;
         done && synced
@@ -482,8 +518,11 @@ fn hear(sim: &Sim<'_>, cursor: &mut u64) -> bool {
             Heard::Event(event) => {
                 let (id, ledger) = (event.head.identity(event.slot), &mut *ledger(sim));
                 let message = ledger.messages.iter().find(|message| message.id == Some(id));
-                let is_sampled = |body: &Vec<u8>| body[..body.len().min(SAMPLE_BYTES)] == event.sample;
-                let whole = message.is_some_and(|message| message.bodies.iter().any(is_sampled));
+                let is_sampled = |spec: Spec, bytes: &[u8]| {
+                    let content = spec.content(bytes);
+                    content.extension.iter().chain(content.body).take(SAMPLE_BYTES).eq(&event.sample)
+                };
+                let whole = message.is_some_and(|it| it.bodies.iter().any(|bytes| is_sampled(it.spec, bytes)));
                 require!(whole, "a listener hears of something that was never pushed: {event:?}");
                 ledger.heard += 1;
                 1

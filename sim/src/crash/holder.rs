@@ -7,10 +7,9 @@ use quoit::engine::ops::claim::{Route, Settlement};
 use quoit::engine::ops::commit::{Fate, Output};
 use quoit::engine::ops::take::Taken;
 use quoit::engine::parts::conditions::Condition;
-use quoit::engine::parts::contents::Content;
 use quoit::format::word::{Ending, Reason, State, Tally, Verb};
 
-use super::client::{Seat, begin, draft, handle, intent, ledger, read, until};
+use super::client::{Seat, begin, draft, duplicate, handle, intent, ledger, read, until};
 use super::ledger::{Commit, is_marked, noise};
 use super::machine::{Sim, fail, require};
 use super::script::{How, NEXT, Op, Send, Spec, To};
@@ -31,6 +30,7 @@ struct Parcel {
     route: Route,
     note: Vec<u8>,
     update: Vec<u8>,
+    spec: Spec,
 }
 
 impl Parcel {
@@ -47,19 +47,23 @@ impl Parcel {
         if let Some(first) = update.first_mut() {
             *first = (!is_marked(&holding.body)).into();
         }
+        let spec = ledger(sim).messages[holding.message].spec;
+        if !update.is_empty() {
+            update.extend(spec.extension());
+        }
         let mut intent = intent(sim);
         intent.update = Some(update.clone());
         intent.due = if let Route::Delay(due) | Route::Wait(Some(due)) = route { Some(due) } else { None };
         intent.keeps_place =
             matches!(route, Route::Wait(_)) && sim.mem.machine.settings(holding.taken.claim.queue()).fifo;
-        Self { send, route, note: noise(0, send.note), update }
+        Self { send, route, note: noise(0, send.note), update, spec }
     }
 
     fn settlement(&self) -> Settlement<'_> {
         Settlement {
             renew: self.send.to == To::Back,
             note: (!self.note.is_empty()).then_some(&self.note),
-            update: (!self.update.is_empty()).then(|| Content::plain(&self.update)),
+            update: (!self.update.is_empty()).then(|| self.spec.content(&self.update)),
             ..Settlement::new(self.route, self.send.tally)
         }
     }
@@ -129,7 +133,7 @@ impl Seat {
             Op::Finish => {
                 intent(sim).result = Some(Vec::new());
                 let outcome = sim.finishes().finish(actor, claim);
-                ledger(sim).require_events(sim.mem.process, outcome.is_ok().into());
+                ledger(sim).require_events(sim.mem.process, (outcome != Err(Fault::Lost)).into());
                 (outcome, None)
             }
             Op::FinishWith(len) => {
@@ -167,6 +171,22 @@ impl Seat {
                 self.held.push_front(holding);
                 return kept;
             }
+            Op::Report(len) => {
+                let text = noise(sim.mem.machine.now.get(), len);
+                ledger(sim).turns[holding.turn].texts.push(text.clone());
+                intent(sim).reports = true;
+                let outcome = sim.claims().report(actor, &claim, &text);
+                let turn = &mut ledger(sim).turns[holding.turn];
+                require!(
+                    outcome != Err(Fault::Lost) || turn.closed.is_some(),
+                    "a text for message {number} is refused"
+                );
+                if outcome.is_ok() {
+                    turn.shown = turn.texts.len();
+                }
+                self.held.push_front(holding);
+                return outcome.is_ok();
+            }
             _ => {
                 if holding.actor == 0 {
                     let [even, odd] = &mut self.actors;
@@ -194,6 +214,7 @@ impl Seat {
         for &(number, ..) in &drafts {
             let output = &mut ledger(sim).messages[number];
             output.commit = Some(commit);
+            output.line.follow_outputs(commit, number);
             output.spec.persistent |= inherited;
         }
         ledger(sim).commits.push(Commit {
@@ -210,7 +231,7 @@ impl Seat {
             .map(|(spec, (_, draft, body))| Output {
                 queue: handle(sim, spec.queue),
                 draft: *draft,
-                content: Content::plain(body),
+                content: spec.content(body),
             })
             .collect();
         let parcel = send.map(|send| Parcel::new(sim, holding, send));
@@ -220,12 +241,18 @@ impl Seat {
         let outcome = sim.commits().attempt(actor, &claim, &fate, &outputs, rooms);
         let outcome = if concludes { sim.claims().conclude(actor, claim, outcome) } else { outcome };
 
+        for (&(number, ..), room) in drafts.iter().zip(rooms.iter()).filter(|_| outcome.is_ok()) {
+            if ledger(sim).messages[number].id == Some(room.identity) {
+                ledger(sim).messages[number].promised.kept = true;
+            } else if let Some(first) = duplicate(sim, number, room.identity) {
+                ledger(sim).messages[first].promised.vouched = true;
+            }
+        }
         let mut ledger = ledger(sim);
         let decided = ledger.commits[commit].decided.is_some();
         let told = decided == outcome.is_ok() || matches!(outcome, Err(Fault::Sync(_)));
         require!(told, "a commit answers {outcome:?}, which is not what it did");
         ledger.commits[commit].returned = outcome.is_ok();
-        drafts.iter().for_each(|draft| ledger.messages[draft.0].promised.kept = outcome.is_ok());
         outcome
     }
 }
@@ -263,6 +290,11 @@ fn judge(sim: &Sim<'_>, holding: &Holding, send: Option<Send>, outcome: Result<(
 
     let update = ledger.intents[sim.mem.process].update.take();
     let message = &mut ledger.messages[number];
+    message.promised.outcome |= outcome.is_ok() && send.is_none() && message.spec.persistent;
+    message.promised.gone |= message.promised.outcome && (message.spec.group != 0 || message.spec.key != 0);
+    if let (Ok(()), Some(from), Some(Send { to: To::Next, .. })) = (outcome, message.left, send) {
+        message.forward_returned(from);
+    }
     if let (Ok(()), Some(send), Some(landed)) = (outcome, send, turn.landed) {
         let version = message.bodies.iter().position(|body| Some(body) == update.as_ref());
         message.promised.version = message.promised.version.max(version.unwrap_or(0));

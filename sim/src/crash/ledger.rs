@@ -16,6 +16,7 @@ use super::lives::Life;
 use super::machine::{Machine, fail, require};
 use super::runs::{Arrivals, Reached};
 use super::script::{Change, SETTINGS, Spec};
+use super::ties::{Keyed, Line};
 
 /// The step of something that has not happened.
 pub const NEVER: u64 = u64::MAX;
@@ -55,6 +56,12 @@ impl Standing {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Promised {
     pub kept: bool,
+    /// Whether a persistent duplicate of it has returned.
+    pub vouched: bool,
+    /// A queue that it must not be back in.
+    pub left: Option<u16>,
+    /// Whether its outcome must stay, if that is kept.
+    pub outcome: bool,
     pub gone: bool,
     pub dead: bool,
     /// The oldest version of its body.
@@ -66,7 +73,7 @@ pub struct Message {
     pub spec: Spec,
     /// Known once it is published or staged.
     pub id: Option<Identity>,
-    /// Each body that it has had.
+    /// Each body that it has had, with its extension.
     pub bodies: Vec<Vec<u8>>,
     /// Whether its bytes have been damaged on purpose.
     pub damaged: bool,
@@ -112,6 +119,20 @@ pub struct Message {
     /// The commit that it is an output of.
     pub commit: Option<usize>,
     pub promised: Promised,
+    pub line: Line,
+    /// The queue that it has been forwarded from, if it has a group.
+    pub left: Option<u16>,
+    /// The queue that it was pushed to.
+    pub home: QueueId,
+    pub keyed: Keyed,
+    /// Whether its id has been given for a duplicate.
+    pub is_relied_on: bool,
+    /// The time of its end.
+    pub ended_at: Option<u64>,
+    /// The time until which its outcome must be kept.
+    pub kept_until: Option<u64>,
+    /// Whether its result has found no room, or a power cut may have taken that.
+    pub may_lack_result: bool,
 }
 
 impl Message {
@@ -136,6 +157,10 @@ pub struct Turn {
     pub closed: Option<(State, bool)>,
     /// The state in which its move ended.
     pub landed: Option<State>,
+    /// The progress texts that its holder has begun to leave.
+    pub texts: Vec<Vec<u8>>,
+    /// How many of them there were when a report last succeeded.
+    pub shown: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -223,6 +248,10 @@ pub struct Ledger {
     pub listeners: [Option<u64>; PROCESSES],
     /// How often a slot has become free or retired, or the store has grown.
     pub vacancies: u64,
+    /// For each process, a bit for each group that its operation has touched.
+    pub at_work: [u8; PROCESSES],
+    /// Whether the power was cut after a sync had failed.
+    pub has_lost_writes: bool,
     pub arrivals: Arrivals,
     pub reached: Reached,
 }
@@ -235,6 +264,8 @@ impl Ledger {
         if let Some(first) = body.first_mut() {
             *first = spec.marked.into();
         }
+        body.extend(spec.extension());
+        self.at_work[process] |= 1 << spec.group;
         let (entry, mut generations) = (usize::from(spec.queue), [0; SETTINGS.len()]);
         generations[entry] = self.handles[process][entry].unwrap_or(0);
         self.messages.push(Message {
@@ -268,6 +299,14 @@ impl Ledger {
             result: Vec::new(),
             commit: None,
             promised: Promised::default(),
+            line: Line::new(machine.now.get()),
+            left: None,
+            home: QueueId { number: spec.queue, generation: generations[entry] },
+            keyed: Keyed::No,
+            is_relied_on: false,
+            ended_at: None,
+            kept_until: None,
+            may_lack_result: false,
         });
         self.intents[process].drafts.insert(0, number);
         number
@@ -309,6 +348,8 @@ impl Ledger {
     /// Checks the end of an operation: what it has set out to list is listed.
     pub fn returned(&mut self, process: usize, now: u64) {
         self.arrivals.require_counted(process);
+        self.at_work[process] = 0;
+        self.require_no_stall(self.killed.contains(&true));
         for &number in self.slots.iter().flatten() {
             let message = &mut self.messages[number];
             require!(message.withheld != Some(process), "p{process} returned, and still withholds message {number}");
@@ -364,10 +405,11 @@ impl Ledger {
             (State::Free, State::Writing { .. }) => return self.intents[process].claimed = machine.now.get(),
             (State::Retired { .. }, _) if old.result_owed_by().is_some() => {
                 let ended = matches!(new, State::Retired { ending: Ending::Finished | Ending::Unstored, .. });
-                return require!(
-                    ended && new.result_owed_by().is_none(),
-                    "slot {slot} owes a result, and becomes {new:?}"
-                );
+                require!(ended && new.result_owed_by().is_none(), "slot {slot} owes a result, and becomes {new:?}");
+                return self.outcome_changed(machine, slot, new);
+            }
+            (State::Retired { .. }, State::Kept { .. }) | (State::Kept { .. }, State::Retired { .. }) => {
+                return self.outcome_changed(machine, slot, new);
             }
             (State::Writing { actor, .. }, State::Writing { actor: next, .. }) => {
                 return require!(actor == next, "p{process} claims slot {slot} under its writer");
@@ -383,13 +425,18 @@ impl Ledger {
         let Some(number) = self.slots[slot as usize] else {
             fail(format!("slot {slot} holds no message, but goes from {old:?} to {new:?}"))
         };
-        if let (State::Writing { .. } | State::Moving(_) | State::Delayed { .. }, State::Ready(place)) = (old, new) {
+        if let (
+            State::Writing { .. } | State::Staged(_) | State::Moving(_) | State::Delayed { .. },
+            State::Ready(place),
+        ) = (old, new)
+        {
             self.arrivals.add(process, place.queue);
         }
         self.messages[number].state = new;
         if let Some(queue) = new.queue().filter(|_| old.queue() != new.queue()) {
             self.arrive(machine, process, number, old, queue);
         }
+        self.follow_group(process, number, old, machine.now.get());
         let message = &mut self.messages[number];
         let was_appended = message.is_appended;
         message.is_appended &= old == new;
@@ -419,11 +466,22 @@ impl Ledger {
             }
             (State::Ready(_), State::Ready(_) | State::Parked(_)) | (State::Moving(_), State::Moving(_)) => {}
             (State::Writing { .. }, State::Staged(_)) => {}
-            (State::Ready(_) | State::Parked(_), State::Held { .. }) => self.take(process, number),
+            (State::Ready(_) | State::Parked(_), State::Held { .. }) => {
+                self.take(process, number);
+                self.require_turn(number, !machine.has_failed());
+            }
+            (State::Ready(_) | State::Parked(_), State::Behind(_)) => {
+                require!(message.spec.group != 0, "message {number} waits for a group, and has none");
+                require!(!message.line.has_had_turn, "message {number} loses its turn");
+                message.findable = NEVER;
+            }
+            (State::Behind(_), State::Moving(plan)) if plan.verb == Verb::Return => {
+                message.moved = (machine.now.get(), Some(plan));
+            }
             (State::Delayed { due, .. }, State::Ready(_) | State::Parked(_)) => {
                 self.release(machine, process, number, due)
             }
-            (_, State::Free | State::Retired { .. }) => {
+            (_, State::Free | State::Retired { .. }) | (State::Staged(_), State::Writing { .. }) => {
                 self.slots[slot as usize] = None;
                 self.end(machine, process, number, old);
             }
@@ -440,6 +498,16 @@ impl Ledger {
             }
             _ => fail(format!("message {number} goes from {old:?} to {new:?}")),
         }
+    }
+
+    /// The word of a message that has ended has changed to `new`, which still shows its outcome.
+    fn outcome_changed(&mut self, machine: &Machine, slot: u32, new: State) {
+        let id = Some(machine.head(slot).identity(slot));
+        let Some(number) = self.messages.iter().position(|message| message.id == id) else { return };
+        let message = &mut self.messages[number];
+        let is_forgotten = matches!(std::mem::replace(&mut message.state, new), State::Kept { .. });
+        let is_early = message.kept_until.is_some_and(|end| machine.wall.get() < end);
+        require!(!(is_forgotten && is_early), "the outcome of message {number} is forgotten early");
     }
 
     fn publish(&mut self, machine: &Machine, process: usize, slot: u32) {
@@ -460,9 +528,12 @@ impl Ledger {
         } else {
             0
         };
-        let (owned, bytes) = (blocks.len(), message.spec.len + 8 * links);
-        let needed = if message.spec.len > geo.inline_bytes() { geo.blocks_for(bytes) } else { 0 };
-        let has_note = matches!(machine.word(slot).state(), State::Dead { .. });
+        let (owned, bytes) = (blocks.len(), message.body().len() + 8 * links);
+        let needed = if message.body().len() > geo.inline_bytes() { geo.blocks_for(bytes) } else { 0 };
+        let has_note = match machine.word(slot).state() {
+            State::Staged(transaction) => transaction.input == slot && transaction.dead().is_some(),
+            state => matches!(state, State::Dead { .. }),
+        };
         require!(owned == needed || has_note, "message {number} owns {owned} blocks, and needs {needed}");
     }
 
@@ -473,11 +544,13 @@ impl Ledger {
         let is_its_own = self.handles[process][entry] == Some(message.generations[entry]);
         require!(is_its_own, "p{process} takes message {number} from a later queue than its own");
         let began = self.intents[process].began.0;
+        let is_fair = self.life(message.queue).since(began).any(|version| version.terms.fair);
         for (other, waiting) in
             self.findable_since(process, message.queue, began.max(message.standing.until.min(message.findable)))
         {
             // Across levels the order is best effort, for messages that come during the take.
-            let counts = waiting.findable <= began || waiting.standing.level == message.standing.level;
+            let outranks = waiting.findable <= began && (!is_fair || waiting.standing.level == PROMOTED);
+            let counts = outranks || waiting.standing.level == message.standing.level;
             let overtakes = other != number && counts && waiting.standing.is_ahead_of(message.standing);
             require!(!overtakes, "message {number} overtakes message {other}");
         }
@@ -489,7 +562,15 @@ impl Ledger {
         (message.findable, message.turn) = (NEVER, self.turns.len());
         let reported = self.intents[process].began.1;
         self.intents[process].turn = Some(message.turn);
-        self.turns.push(Turn { message: number, holder: process, reported, closed: None, landed: None });
+        self.turns.push(Turn {
+            message: number,
+            holder: process,
+            reported,
+            closed: None,
+            landed: None,
+            texts: Vec::new(),
+            shown: 0,
+        });
     }
 
     fn report(&mut self, process: usize, number: usize, changed: bool) {
@@ -660,7 +741,7 @@ impl Ledger {
                     && if by_holder { kept == intent.keeps_place } else { settings.fifo || !kept }
             }
             (State::Dead { reason, .. }, Verb::Dead(planned)) => reason == planned,
-            (State::Dead { .. }, _) => matches!(old, State::Writing { .. }),
+            (State::Dead { .. }, _) => matches!(old, State::Writing { .. } | State::Staged(_)),
             _ => false,
         };
         require!(fits && new.queue() == Some(message.queue), "message {number} lands as {new:?} after {plan:?}");
@@ -677,12 +758,22 @@ impl Ledger {
         let (dropped, outstayed) = (self.may_drop(process, number, old), self.has_outstayed(process, old, wall));
         let cleared =
             self.intents[process].clears && old.queue().is_some_and(|queue| self.life(queue).deleted.is_some());
+        let may_be_duplicate = matches!(old, State::Staged(_)) && self.may_be_duplicate(number);
+        // One that is removed on its way may count as of either queue.
+        let queue = old.queue().filter(|_| !matches!(old, State::Moving(_)));
+        let life = queue.map(|queue| self.life(queue)).filter(|life| life.deleted.is_none());
+        let stay = life.map_or(0, |life| life.latest().terms.keep_results);
         let (message, intent) = (&mut self.messages[number], &self.intents[process]);
         let expired = outstayed || message.expiry.is_some_and(|expiry| expiry <= wall);
         let ending = match old {
             State::Staged(_) => {
                 let committed = message.commit.is_some_and(|commit| self.commits[commit].decided.is_some());
-                return require!(!committed, "output {number} of a committed transaction is lost");
+                require!(!committed || may_be_duplicate, "output {number} of a committed transaction is lost");
+                require!(!message.is_relied_on, "message {number} is lost, though it has had a duplicate");
+                if may_be_duplicate && (committed || message.commit.is_none()) {
+                    message.keyed = Keyed::Duplicate;
+                }
+                return;
             }
             State::Committed(plan) if plan.verb == Verb::Finish => Ending::Finished,
             _ if by_holder && intent.result.is_some() => {
@@ -700,7 +791,9 @@ impl Ledger {
             let told = if ending == Ending::Dropped { Ending::Removed } else { ending };
             require!(recorded == told, "message {number} is marked {recorded:?}, but was {ending:?}");
         }
-        (message.ending, message.findable) = (Some(ending), NEVER);
+        (message.ending, message.findable, message.ended_at) = (Some(ending), NEVER, Some(machine.wall.get()));
+        message.kept_until = (stay != 0 && ending != Ending::Dropped).then(|| machine.wall.get() + stay);
+        message.may_lack_result = matches!(message.state, State::Retired { ending: Ending::Unstored, .. });
         old.queue().into_iter().for_each(|queue| self.count_end(queue, ending));
     }
 }

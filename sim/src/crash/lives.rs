@@ -88,6 +88,11 @@ impl Ledger {
         self.lives[usize::from(queue)].as_ref().unwrap_or_else(|| fail(format!("entry {queue} has never had a queue")))
     }
 
+    /// Whether any queue keeps results.
+    pub fn keeps_results(&self) -> bool {
+        self.lives.iter().flatten().any(|life| life.latest().terms.keep_results != 0)
+    }
+
     pub fn life_mut(&mut self, queue: u16) -> &mut Life {
         self.lives[usize::from(queue)].as_mut().unwrap_or_else(|| fail(format!("entry {queue} has never had a queue")))
     }
@@ -126,6 +131,8 @@ impl Ledger {
             let asked = intent.deletes.filter(|asked| asked.0 == machine.id(queue));
             require!(asked.is_some(), "p{process} deletes queue {queue} unasked");
             (life.deleted, intent.hit) = (asked.map(|asked| asked.1), true);
+            // Its outcomes go with it.
+            self.messages.iter_mut().filter(|message| message.queue == queue).for_each(|it| it.kept_until = None);
         }
         if gate.phase == Phase::Free || life.deleted == Some(false) {
             let left = self.present().find(|(_, message)| message.state.queue() == Some(queue));
@@ -176,6 +183,8 @@ impl Ledger {
         if let Some(source) = old.queue() {
             message.generations[entry] = self.handles[process][entry].unwrap_or(0);
             self.count_end(source, Ending::Finished);
+        } else {
+            self.claim_key(number, machine.wall.get());
         }
         let life = self.life_mut(queue);
         life.totals.iter_mut().for_each(|totals| totals[0] += 1);

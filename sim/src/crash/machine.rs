@@ -9,7 +9,7 @@ use quoit::engine::machine::{Barrier, Pair};
 use quoit::engine::parts::totals::Total;
 use quoit::engine::rules::Rule;
 use quoit::engine::{Arena, Host, Memory};
-use quoit::format::directory::{Settings, Terms, Waits, area, peer, queue};
+use quoit::format::directory::{DEFAULT_WINDOW, KEEPS_RESULTS, Settings, Terms, Waits, area, peer, queue};
 use quoit::format::gate::{Gate, QueueId};
 use quoit::format::geometry::Geometry;
 use quoit::format::header;
@@ -20,7 +20,7 @@ use quoit::format::word::Word;
 
 use super::disk::{Disk, LINE};
 use super::ledger::Ledger;
-use super::script::{SETTINGS, Version};
+use super::script::{SETTINGS, STORE_ID, Version};
 
 /// The steps that one operation may take, whatever the others do or fail to do.
 const BUDGET: u32 = 30_000;
@@ -170,9 +170,9 @@ impl Machine {
             let (rings, totals) = (geo.ring(queue, 1), geo.details(queue) + area::TOTALS);
             (rings..rings + 10 * geo.sizes().ring as usize).for_each(|at| mean(at, Meaning::Cell));
             let (entry, details) = (geo.queue(queue), geo.details(queue));
-            for at in
-                [entry + queue::GATE, entry + queue::SETTINGS, details + area::KEEP_DEAD, details + area::REVISION]
-            {
+            let settings = [area::KEEP_DEAD, area::REVISION, area::KEEP_RESULTS, area::DEDUP_WINDOW];
+            let in_entry = [queue::GATE, queue::SETTINGS, queue::LEVELS].map(|offset| entry + offset);
+            for at in settings.map(|offset| details + offset).into_iter().chain(in_entry) {
                 mean(at, Meaning::Entry(queue as u8));
             }
             mean(details + area::CHECKED, Meaning::Checked(queue as u8));
@@ -190,7 +190,7 @@ impl Machine {
     /// The protocol as `process` runs it. With no `yielder`, nothing can interrupt it.
     pub fn attach<'a>(&'a self, process: usize, yielder: Option<&'a Yielder<(), ()>>) -> Sim<'a> {
         let mem = Port { machine: self, process, yielder, budget: Cell::new(BUDGET), may_append: Cell::new(false) };
-        Arena { mem, geo: self.build.geo.clone(), store_id: 0x5eed, on_disk: self.build.on_disk }
+        Arena { mem, geo: self.build.geo.clone(), store_id: STORE_ID, on_disk: self.build.on_disk }
     }
 
     /// An entry's gate, without taking a step.
@@ -207,12 +207,16 @@ impl Machine {
     pub fn version(&self, queue: u16) -> Version {
         let (gate, details) = (self.gate(queue), self.build.geo.details(queue));
         let schedule = details + area::SCHEDULES + self.peek(details + area::REVISION) as usize % 2 * Waits::RUNS;
+        let entry = self.build.geo.queue(queue);
+        let keeps_results = self.peek(entry + queue::SETTINGS) & KEEPS_RESULTS != 0;
         let terms = Terms {
             settings: self.settings(queue),
             intake: gate.intake,
             keep_dead: self.peek(details + area::KEEP_DEAD),
             waits: Waits(std::array::from_fn(|index| self.peek(schedule + index))),
-            ..Terms::default()
+            fair: self.peek(entry + queue::LEVELS) & queue::FAIR != 0,
+            dedup_window: self.peek(details + area::DEDUP_WINDOW).wrapping_add(DEFAULT_WINDOW),
+            keep_results: if keeps_results { self.peek(details + area::KEEP_RESULTS) } else { 0 },
         };
         Version { terms, closed: gate.closed }
     }
@@ -252,6 +256,11 @@ impl Machine {
     /// Whether a sync has failed for `process`.
     pub fn has_told(&self, process: usize) -> bool {
         self.disk.borrow().as_ref().and_then(|disk| disk.told.as_ref()).is_some_and(|told| told.contains(&process))
+    }
+
+    /// Whether any sync has failed.
+    pub fn has_failed(&self) -> bool {
+        self.disk.borrow().as_ref().is_some_and(|disk| disk.told.is_some())
     }
 
     pub fn rouse(&self, process: usize) {

@@ -17,11 +17,14 @@ mod ledger;
 mod lives;
 mod machine;
 mod runs;
+mod ties;
 
 mod ages;
 mod client;
 mod editor;
 mod holder;
+mod outcomes;
+mod table;
 
 mod world;
 
@@ -40,11 +43,12 @@ pub use runs::Reached;
 pub use scenarios::{Scenario, all as scenarios};
 pub use trial::{Failure, Fault, Passed, Trial, VARIANTS};
 
-/// The scenario called `name`. Those called `random` and `random-queues` are made up from `seed`.
+/// The scenario called `name`. Those called `random`, `random-queues` and `random-ties` are made up from `seed`.
 pub fn scenario(name: &str, seed: u64) -> Option<Scenario> {
     match name {
         random::NAME => Some(random::scenario(seed)),
         random::QUEUES => Some(random::of_queues(seed)),
+        random::TIES => Some(random::of_ties(seed)),
         _ => scenarios().into_iter().find(|scenario| scenario.name == name),
     }
 }

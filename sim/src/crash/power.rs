@@ -13,7 +13,9 @@ use super::disk::Disk;
 use super::ledger::{Commit, Ledger, Message, NEVER, PROCESSES, Promised, Standing};
 use super::lives::Life;
 use super::machine::{Machine, Sim, fail, require};
+use super::outcomes::ask_all;
 use super::script::Version;
+use super::table::require_known;
 use super::world::{KEEPER, World, site};
 
 /// Opens the store as the library does: it is rebuilt if it has moved, or if it is unsound.
@@ -43,6 +45,7 @@ impl World {
         if disk.told.is_some() {
             // A disk that drops writes cannot keep a commit whole. The caller has been told.
             ledger.commits.iter_mut().for_each(|commit| commit.durable &= commit.returned);
+            ledger.has_lost_writes = true;
         }
         let machine = Machine::new(old.build.clone(), words, length, ledger);
         machine.now.set(old.now.get() + 1);
@@ -89,9 +92,13 @@ impl World {
             let id = sim.headers().get(slot).identity(slot);
             let number = ledger.messages.iter().position(|message| message.id == Some(id));
             ledger.slots[slot as usize] = match (state, number) {
-                (State::Free, _) => None,
+                // The input of a commit that the rebuild has finished stays retired until its slot is wanted.
+                (State::Free | State::Retired { .. } | State::Kept { .. }, _) => None,
                 (State::Dead { reason: Reason::Damaged, .. }, _) => fail(format!("slot {slot} is kept, though torn")),
-                (State::Ready(_) | State::Parked(_) | State::Delayed { .. } | State::Dead { .. }, Some(number)) => {
+                (
+                    State::Ready(_) | State::Parked(_) | State::Behind(_) | State::Delayed { .. } | State::Dead { .. },
+                    Some(number),
+                ) => {
                     found[number] = Some(state);
                     Some(number)
                 }
@@ -102,21 +109,28 @@ impl World {
             require_promises(machine, number, message, found);
         }
         ledger.commits.iter().for_each(|commit| require_all_or_nothing(&ledger, commit, &found));
+        ledger.adopt_keys(&found, machine.wall.get());
 
         let commits = std::mem::take(&mut ledger.commits);
         for (number, message) in ledger.messages.iter_mut().enumerate() {
             let in_doubt = message.commit.take().is_some_and(|at| !(commits[at].durable && commits[at].returned));
-            message.reshuffles += u32::from(in_doubt);
+            // The disk may have had it staged.
+            let is_relinked = message.spec.key != 0 && !(message.spec.persistent && message.promised.kept);
+            message.reshuffles += u32::from(in_doubt || is_relinked);
+            message.may_lack_result |= !message.spec.persistent || ledger.has_lost_writes;
             adopt(&sim, number, message, found[number]);
         }
         ledger.turns.iter_mut().for_each(|turn| turn.landed = Some(State::Free));
         ledger.killed = Default::default();
         ledger.handles = Default::default();
         ledger.solo_marks = 0;
+        ledger.at_work = Default::default();
         ledger.listeners = Default::default();
         *machine.ledger.borrow_mut() = ledger;
         self.count_arrivals_afresh();
         machine.watched.set(true);
+        require_known(&sim);
+        ask_all(&sim);
     }
 }
 
@@ -147,6 +161,9 @@ fn adopt_queue(sim: &Sim<'_>, queue: u16, old: Option<Life>) -> Option<Life> {
     let is_whole = is_kept(|one, other| (one.closed, one.terms.intake) == (other.closed, other.terms.intake))
         && is_kept(|one, other| one.terms.settings == other.terms.settings)
         && is_kept(|one, other| one.terms.keep_dead == other.terms.keep_dead)
+        && is_kept(|one, other| one.terms.fair == other.terms.fair)
+        && is_kept(|one, other| one.terms.dedup_window == other.terms.dedup_window)
+        && is_kept(|one, other| one.terms.keep_results == other.terms.keep_results)
         && is_kept(|one, other| one.terms.waits == other.terms.waits);
     require!(is_whole, "a setting of queue {name} is torn, or has lost a change");
     Some(life)
@@ -159,10 +176,11 @@ fn require_promises(machine: &Machine, number: usize, message: &Message, found: 
         found.zip(found.and_then(State::queue)).filter(|&(_, queue)| machine.gate(queue).is_live())
     else {
         let may_go = message.is_over() || message.is_doomed;
-        return require!(!(persistent && promised.kept) || may_go, "message {number} is lost");
+        return require!(!message.is_safe() || may_go, "message {number} is lost");
     };
     let is_at_home = message.generations[usize::from(queue)] == machine.gate(queue).generation;
     require!(is_at_home, "message {number} is in a queue that it was never sent to");
+    require!(promised.left != Some(queue), "message {number} is back in the group that it has left");
     require!(!promised.gone, "message {number} is back, though it was gone for good");
     require!(!(persistent && promised.dead) || matches!(state, State::Dead { .. }), "dead letter {number} lives");
     // Until it is moved, its delay is the one that it was pushed with.
@@ -192,8 +210,12 @@ fn require_all_or_nothing(ledger: &Ledger, commit: &Commit, found: &[Option<Stat
     };
     let is_over = |output: usize| ledger.messages[output].is_over();
     if commit.returned || appeared || settled || commit.outputs.iter().any(|&output| is_over(output)) {
-        let is_lost =
-            |&output: &usize| found[output].is_none() && !is_over(output) && !ledger.messages[output].is_doomed;
+        let is_there = |number: usize| found[number].is_some() || is_over(number) || ledger.messages[number].is_doomed;
+        let is_lost = |&output: &usize| {
+            let stands_in =
+                |first: usize| ledger.messages[first].shares_key(&ledger.messages[output]) && is_there(first);
+            !is_there(output) && !(0..found.len()).any(stands_in)
+        };
         let whole = !commit.outputs.iter().any(is_lost);
         require!(whole, "a transaction on message {number} has lost outputs");
         let undone = unsettled && (commit.forwards || plan.verb == Verb::Finish);
@@ -204,7 +226,10 @@ fn require_all_or_nothing(ledger: &Ledger, commit: &Commit, found: &[Option<Stat
 /// Makes the ledger's entry say what the store now holds, and keeps all that is known of the order.
 fn adopt(sim: &Sim<'_>, number: usize, message: &mut Message, found: Option<State>) {
     let (Some(state), Some(id)) = (found, message.id) else {
-        (message.state, message.promised) = (State::Free, Promised { gone: true, ..Promised::default() });
+        let (kept, outcome) = (message.is_safe() && message.is_over(), message.promised.outcome);
+        (message.state, message.promised) =
+            (State::Free, Promised { gone: true, kept, outcome, ..Promised::default() });
+        message.kept_until.take_if(|_| !outcome);
         return;
     };
     let (head, now) = (sim.headers().get(id.slot), sim.mem.machine.now.get());
@@ -213,7 +238,7 @@ fn adopt(sim: &Sim<'_>, number: usize, message: &mut Message, found: Option<Stat
     let Some(body) = body.filter(|body| message.bodies[oldest..].contains(body)) else {
         fail(format!("message {number} is torn, or has lost an update"))
     };
-    let place = if let State::Ready(place) | State::Parked(place) = state { Some(place) } else { None };
+    let place = state.place();
     let (from, until) = match message.reshuffles {
         0 => (message.standing.began, message.standing.until.min(now)),
         _ => (message.born, now),
@@ -223,6 +248,7 @@ fn adopt(sim: &Sim<'_>, number: usize, message: &mut Message, found: Option<Stat
     require!(!is_aside || head.place().level == ASIDE, "message {number} has no order stamp");
     let standing = Standing { level: place.or(kept).map_or(0, |place| place.level), from, until, began: from };
     let due = if let State::Delayed { due, .. } = state { Some(due) } else { None };
+    message.adopt_line(state, now);
     *message = Message {
         spec: message.spec.to(state.queue().unwrap_or(message.queue)),
         entered: 0..0,
@@ -236,7 +262,7 @@ fn adopt(sim: &Sim<'_>, number: usize, message: &mut Message, found: Option<Stat
         is_appended: false,
         withheld: None,
         blocks: kept.map_or(NEVER, |_| now),
-        findable: place.map_or(NEVER, |_| now),
+        findable: if matches!(state, State::Ready(_) | State::Parked(_)) { now } else { NEVER },
         reshuffles: 0,
         lister: None,
         armed: now,
@@ -244,6 +270,10 @@ fn adopt(sim: &Sim<'_>, number: usize, message: &mut Message, found: Option<Stat
         deliveries: head.counts().deliveries,
         failures: head.counts().failures,
         ending: None,
+        ended_at: None,
+        kept_until: None,
+        result: Vec::new(),
+        left: None,
         promised: Promised { kept: true, dead: matches!(state, State::Dead { .. }), ..Promised::default() },
         ..message.clone()
     };

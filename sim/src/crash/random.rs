@@ -12,6 +12,8 @@ use super::script::{Change, How, LEASE, MAIN, NEXT, Op, SMALL, Send, Spec, To};
 pub const NAME: &str = "random";
 /// The name of those in which the store and its queues change too.
 pub const QUEUES: &str = "random-queues";
+/// The name of those with groups, keys, kept results, progress texts and fair shares.
+pub const TIES: &str = "random-ties";
 
 /// Two to four processes that do anything, in a store of a few slots.
 pub fn scenario(seed: u64) -> Scenario {
@@ -56,6 +58,57 @@ pub fn of_queues(seed: u64) -> Scenario {
         }
     }
     scenario
+}
+
+/// Either of those, where most messages have a group or a key, and the queues may be fair or keep results.
+pub fn of_ties(seed: u64) -> Scenario {
+    let rng = &mut Rng::with_seed(seed ^ 1 << 63);
+    let mut scenario = Scenario { name: TIES, ..if one_in(rng, 5) { of_queues(seed) } else { scenario(seed) } };
+    let (groups, keys) = pick(rng, [(1, 0), (2, 0), (0, 2), (1, 1), (2, 3), (2, 3)]);
+    for script in scenario.setup.iter_mut().map(|step| &mut step.1).chain(&mut scenario.race) {
+        for spec in script.iter_mut().flat_map(specs) {
+            let mut draw = |most: u8| if most == 0 || one_in(rng, 4) { 0 } else { rng.u8(1..=most) };
+            *spec = spec.group(draw(groups)).key(draw(keys));
+        }
+    }
+    for script in &mut scenario.race {
+        for _ in 0..rng.usize(..4) {
+            let at = rng.usize(..=script.len());
+            script.splice(at..at, inquiry(rng));
+        }
+    }
+    let is_crowded = one_in(rng, 6);
+    let mut first = vec![Op::Grow(Dimension::Keys, rng.u64(3..=8) + if is_crowded { 6 } else { 0 }), Op::Succeeded];
+    for key in (4..10).filter(|_| is_crowded) {
+        first.extend([Op::Push(SMALL.volatile().bytes(1).key(key)), Op::Take(MAIN, How::Plain), Op::Finish]);
+    }
+    let changes = [Change::Window(60), Change::KeepResults(pick(rng, [60, 500])), Change::Fair(true)];
+    let edits = changes.map(|change| (MAIN, change)).into_iter().chain([(NEXT, changes[0]), (NEXT, changes[1])]);
+    let edits: Vec<Op> = edits.filter(|_| one_in(rng, 3)).map(|(queue, change)| Op::Set(queue, change)).collect();
+    scenario.setup.splice(0..0, [(0, edits), (0, vec![Op::Tidy]), (0, first)]);
+    scenario
+}
+
+/// The messages that an operation pushes.
+fn specs(op: &mut Op) -> &mut [Spec] {
+    match op {
+        Op::Push(spec) | Op::Abort(spec) | Op::Import(spec) | Op::Submit(spec) => std::slice::from_mut(spec),
+        Op::Batch(specs) | Op::Commit(_, specs) | Op::Attempt(specs) => specs,
+        _ => &mut [],
+    }
+}
+
+fn inquiry(rng: &mut Rng) -> Vec<Op> {
+    let take = Op::Take(MAIN, How::Plain);
+    match rng.u8(..12) {
+        0..4 => vec![Op::Ask(rng.usize(..6))],
+        4 | 5 => vec![take, Op::Report(20), Op::Report(pick(rng, [9, 70])), settlement(rng)],
+        6 => vec![Op::Report(20)],
+        7 | 8 => vec![take, Op::Settle(Send::to(To::Next))],
+        9 => vec![Op::Set(MAIN, Change::Fair(rng.bool()))],
+        10 => vec![Op::Grow(Dimension::Keys, 16)],
+        _ => vec![Op::Take(NEXT, How::Plain), settlement(rng)],
+    }
 }
 
 fn limit(rng: &mut Rng) -> Change {
@@ -143,6 +196,7 @@ fn spec(rng: &mut Rng) -> Spec {
         delay: pick(rng, [0, 0, 0, 0, 0, 0, 40, 90]),
         life: pick(rng, [0, 0, 0, 0, 0, 0, 0, 70]),
         marked: rng.bool(),
+        ..SMALL
     }
 }
 

@@ -1,6 +1,12 @@
 //! What a simulated process can be told to do.
 
+use std::sync::LazyLock;
+
+use quoit::engine::parts::contents::Content;
 use quoit::format::directory::{Settings, Terms, Waits};
+use quoit::format::extension;
+use quoit::format::gate::QueueId;
+use quoit::format::key::{Key, key_digest};
 use quoit::format::steps::Dimension;
 use quoit::format::word::Tally;
 
@@ -17,6 +23,19 @@ pub const SETTINGS: [Settings; 3] = [
     Settings { fifo: false, max_attempts: 7, lease: 0 },
 ];
 
+/// The id of every simulated store.
+pub const STORE_ID: u64 = 0x5eed;
+
+/// The text of a group or a de-duplication key. In [`MAIN`], all have their home in one bucket of the index.
+pub fn name(number: u8) -> [u8; 2] {
+    static NAMES: LazyLock<Vec<[u8; 2]>> = LazyLock::new(|| {
+        let keys = |digest| [Key::group(digest, MAIN), Key::dedup(digest, QueueId { number: MAIN, generation: 1 })];
+        let collides = |text: &[u8; 2]| keys(key_digest(text)).iter().all(|key| key.hash(STORE_ID) % 8 == 0);
+        (0..u16::MAX).map(u16::to_le_bytes).filter(collides).take(16).collect()
+    });
+    NAMES[usize::from(number)]
+}
+
 /// A message to push.
 #[derive(Clone, Copy, Debug)]
 pub struct Spec {
@@ -31,10 +50,15 @@ pub struct Spec {
     pub life: u64,
     /// Whether it passes the filter of [`How::Matching`]. Each update turns that round.
     pub marked: bool,
+    /// Its ordered group, or zero.
+    pub group: u8,
+    /// Its de-duplication key, or zero.
+    pub key: u8,
 }
 
 /// A message that fits its slot's front, in two lines.
-pub const SMALL: Spec = Spec { queue: MAIN, priority: 5, len: 60, persistent: true, delay: 0, life: 0, marked: false };
+pub const SMALL: Spec =
+    Spec { queue: MAIN, priority: 5, len: 60, persistent: true, delay: 0, life: 0, marked: false, group: 0, key: 0 };
 /// A message that takes three heap blocks.
 pub const LARGE: Spec = Spec { len: 150, ..SMALL };
 /// A message that passes the filter.
@@ -59,6 +83,31 @@ impl Spec {
 
     pub const fn life(self, life: u64) -> Self {
         Self { life, ..self }
+    }
+
+    pub const fn group(self, group: u8) -> Self {
+        Self { group, ..self }
+    }
+
+    pub const fn key(self, key: u8) -> Self {
+        Self { key, ..self }
+    }
+
+    /// What follows each body that it has.
+    pub fn extension(self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        for (tag, number) in [(extension::GROUP, self.group), (extension::DEDUP, self.key)] {
+            if number != 0 {
+                extension::append(&mut bytes, tag, &[&name(number)]);
+            }
+        }
+        bytes
+    }
+
+    /// The content whose `bytes` are a body and that extension.
+    pub fn content(self, bytes: &[u8]) -> Content<'_> {
+        let (body, extension) = bytes.split_at(bytes.len() - self.extension().len());
+        Content { extension, ..Content::plain(body) }
     }
 
     pub const fn volatile(self) -> Self {
@@ -140,6 +189,11 @@ pub enum Change {
     KeepDead(u64),
     /// A retry schedule of two lines, each of whose waits is this long.
     Waits(u64),
+    Fair(bool),
+    /// Only before any message is pushed.
+    Window(u64),
+    /// The same.
+    KeepResults(u64),
 }
 
 impl Change {
@@ -151,6 +205,9 @@ impl Change {
             Self::DropOldest(limit) => (terms.intake.limit, terms.intake.drops_oldest) = (limit, true),
             Self::Attempts(attempts) => terms.settings.max_attempts = attempts,
             Self::Lease(lease) => terms.settings.lease = lease,
+            Self::Fair(fair) => terms.fair = fair,
+            Self::Window(window) => terms.dedup_window = window,
+            Self::KeepResults(stay) => terms.keep_results = stay,
             Self::KeepDead(stay) => terms.keep_dead = stay,
             Self::Waits(wait) => terms.waits = Waits::new([(1, wait); 9]).expect("a schedule has room for nine"),
         }
@@ -185,6 +242,8 @@ pub enum Op {
     FinishWith(usize),
     Settle(Send),
     Progress,
+    /// The same, with a text of this many bytes.
+    Report(usize),
     HandOver,
     /// Commits these outputs. The input is settled so, or else finished with a result.
     Commit(Option<Send>, Vec<Spec>),
@@ -196,6 +255,8 @@ pub enum Op {
     Pin(usize),
     /// Copies a message with no pin.
     Peek(usize),
+    /// Asks by id what has become of a message.
+    Ask(usize),
     /// Joins again as an open store, and keeps a ticket for a message. That is a pin under which no body is read.
     Ticket(usize),
     /// Sleeps until the message under the oldest pin has an outcome.

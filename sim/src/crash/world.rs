@@ -19,8 +19,10 @@ use super::ages::age;
 use super::client::{Client, begin, intent};
 use super::ledger::{Ledger, NEVER, PROCESSES};
 use super::machine::{Build, Machine, Sim, fail, require};
+use super::outcomes::ask_all;
 use super::runs::Arrivals;
 use super::script::{Change, How, LARGE, LEASE, MAIN, MARKED, NEXT, Op};
+use super::table::{require_empty, require_known};
 
 /// The process that keeps house. Scenarios use those below it.
 pub const JANITOR: usize = 5;
@@ -269,6 +271,10 @@ impl World {
         self.run_out();
         self.perform(KEEPER, &[Op::Sweep]);
         self.audit();
+        self.machine.ledger.borrow_mut().at_work = Default::default();
+        self.machine.ledger.borrow().require_no_stall(false);
+        require_known(&self.observer());
+        ask_all(&self.observer());
         let seated: Vec<usize> =
             (0..PROCESSES).filter(|&at| self.processes[at].client.borrow().seat.is_some()).collect();
         for &process in &seated {
@@ -296,7 +302,19 @@ impl World {
         }
         self.check_statistics();
         self.require_no_length();
+        self.require_all_forgotten();
         self.require_all_room();
+    }
+
+    /// Keys and outcomes stay for their time, and then leave nothing behind.
+    fn require_all_forgotten(&self) {
+        let sim = self.observer();
+        if !sim.records().numbers().is_empty() || self.machine.ledger.borrow().keeps_results() {
+            require_known(&sim);
+            ask_all(&sim);
+            self.perform(KEEPER, &[Op::Tick(1 << 23), Op::Timers]);
+            require_empty(&sim);
+        }
     }
 
     /// With nothing under way, one round clears every deleted queue away and puts all totals right.

@@ -2,6 +2,7 @@
 
 mod queues;
 mod runs;
+mod ties;
 
 use quoit::format::sizes::Sizes;
 use quoit::format::word::Tally;
@@ -133,6 +134,7 @@ pub fn all() -> Vec<Scenario> {
         sleeps,
         runs::all,
         queues::all,
+        ties::all,
     ];
     kinds.iter().flat_map(|kind| kind()).collect()
 }
