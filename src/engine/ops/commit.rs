@@ -249,7 +249,7 @@ impl<M: Machine> Commits<'_, M> {
         if plan.verb == Verb::Finish {
             let event = arena.events().begin(Kind::Finish, plan.queue, slot, 0);
             arena.events().end(event, arena.slots().end(slot, committed, Ending::Finished, plan.attachment));
-            arena.endings().follow(actor, slot, Some(Ending::Finished));
+            return arena.endings().follow(actor, slot, Some(Ending::Finished));
         } else if arena.states().begin_move(slot, committed, plan) {
             return arena.claims().move_on(actor, slot, from, plan, extra);
         }

@@ -3,10 +3,10 @@
 //! Any message that needs one of these is pinned, so it ends as `Retired`. Whoever ended it has its bit until they are done,
 //! and anyone may repeat them.
 
-use crate::engine::Machine;
 use crate::engine::machine::Barrier;
 use crate::engine::parts::actor::Actor;
 use crate::engine::rules::Rule;
+use crate::engine::{Fault, Machine};
 use crate::format::record::{DEDUPED, GROUPED, Head, IMPORTED, NOTE_IN_SLOT, PERSISTENT, Remark};
 use crate::format::word::{Ending, State, Word};
 
@@ -17,12 +17,13 @@ view! {
 
 impl<M: Machine> Endings<'_, M> {
     /// Takes those steps, if the message in a slot whose bit the actor has has ended. `ending` says how, if that is known.
-    pub fn follow(self, actor: &Actor, slot: u32, ending: Option<Ending>) {
+    /// A failed sync is reported, but stops none of them: the end stands.
+    pub fn follow(self, actor: &Actor, slot: u32, ending: Option<Ending>) -> Result<(), Fault> {
         let (arena, ties) = (self.arena, self.arena.ties());
         arena.mem.barrier_after_cas(Barrier::Turn);
         let word = arena.states().word(slot);
         if !word.state().has_ended() {
-            return;
+            return Ok(());
         }
         let head = arena.headers().get(slot);
         if head.has(DEDUPED) {
@@ -37,6 +38,7 @@ impl<M: Machine> Endings<'_, M> {
             _ => arena.directory().numbers().contains(&queue) && arena.directory().keeps_results(queue),
         };
         let has_kept = is_wanted && self.keep(slot, word, queue);
+        let mut synced = Ok(());
         if head.has(PERSISTENT) {
             let first = || arena.groups().member(slot).filter(|&record| arena.groups().has_turn(record));
             // A remover syncs afterwards, once for many.
@@ -44,8 +46,7 @@ impl<M: Machine> Endings<'_, M> {
                 Some(Ending::Removed) => first().is_some_and(|record| arena.groups().is_followed(record)),
                 _ => is_wanted || head.has(DEDUPED) || first().is_some(),
             };
-            // A failure is recorded in the store, and the end stands.
-            _ = arena.disk().sync_if(must_last, actor.number(), Rule::SyncEnding);
+            synced = arena.disk().sync_if(must_last, actor.number(), Rule::SyncEnding);
         }
         if has_kept {
             // Until the sync, a power cut could have brought the message back.
@@ -54,6 +55,7 @@ impl<M: Machine> Endings<'_, M> {
         if head.has(GROUPED) {
             self.while_ended(slot, word, |word| arena.moves().call(actor, ties.release_group(slot, word)));
         }
+        synced
     }
 
     /// Runs `work`, which does nothing unless the slot has the word that it is given, until that word has stood still.

@@ -17,7 +17,11 @@ use crate::format::word::{Ending, Word};
 /// A finished message whose result is yet to be stored. The actor keeps the slot's bit until [`Finishes::leave_result`] is done.
 #[derive(Debug)]
 #[must_use]
-pub struct Owed(u32);
+pub struct Owed {
+    slot: u32,
+    /// What came of syncing its end.
+    synced: Result<(), Fault>,
+}
 
 view! {
     /// Finishing messages.
@@ -74,14 +78,12 @@ impl<M: Machine> Finishes<'_, M> {
             }
             event = event.or_else(|| arena.events().begin(Kind::Finish, claim.queue(), slot, 0));
             if arena.slots().end_exactly(slot, word, ending, detail).is_ok() {
-                if word.is_pinned() {
-                    arena.endings().follow(actor, slot, Some(ending));
-                }
-                break Ok(stored.is_err().then_some(Owed(slot)));
+                let synced = if word.is_pinned() { arena.endings().follow(actor, slot, Some(ending)) } else { Ok(()) };
+                break if stored.is_ok() { synced.map(|()| None) } else { Ok(Some(Owed { slot, synced })) };
             }
             arena.attachments().detach(slot, stored.unwrap_or(0));
         };
-        arena.events().end(event, finished.is_ok());
+        arena.events().end(event, !matches!(finished, Err(Fault::Lost)));
         if !matches!(finished, Ok(Some(_))) {
             arena.slots().unpin(actor, slot);
         }
@@ -110,7 +112,7 @@ impl<M: Machine> Finishes<'_, M> {
     pub fn leave_result(
         self,
         actor: &mut Actor,
-        &Owed(slot): &Owed,
+        &Owed { slot, synced }: &Owed,
         result: &[u8],
         patient: bool,
     ) -> Result<(), Fault> {
@@ -118,12 +120,13 @@ impl<M: Machine> Finishes<'_, M> {
         let is_kept = arena.directory().has(queue) && arena.directory().keeps_results(queue);
         let is_wanted = is_kept || !arena.rows().is_alone(actor, slot);
         let stored = if is_wanted { self.store_over_body(actor, slot, result) } else { Ok(0) };
-        if !(patient && stored == Err(Fault::Full)) {
-            self.stop_owing(slot, stored.ok());
-            arena.endings().follow(actor, slot, Some(Ending::Finished));
-            self.arena.slots().unpin(actor, slot);
+        if patient && stored == Err(Fault::Full) {
+            return Err(Fault::Full);
         }
-        stored.map(drop)
+        self.stop_owing(slot, stored.ok());
+        let followed = arena.endings().follow(actor, slot, Some(Ending::Finished));
+        arena.slots().unpin(actor, slot);
+        synced.and(followed).and(stored.map(drop))
     }
 
     /// Stores a result in the blocks of the ended message's body, or else frees those and looks for others.

@@ -50,7 +50,8 @@ impl<M: Machine> Management<'_, M> {
             let Some(queue) = state.queue().filter(|_| wanted(state) && !is_committed) else { return false };
             if self.arena.slots().end(slot, word, ending, 0) {
                 self.arena.parked().clear_bit(slot);
-                self.arena.endings().follow(actor, slot, Some(ending));
+                // A failed sync is recorded in the store, so a remover's own meets it.
+                _ = self.arena.endings().follow(actor, slot, Some(ending));
                 if matches!(state, State::Delayed { in_place: true, .. }) {
                     // It has held up a FIFO queue.
                     self.arena.conditions().announce(queue, u32::MAX);

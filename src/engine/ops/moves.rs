@@ -62,16 +62,24 @@ impl<M: Machine> Moves<'_, M> {
         }
         let is_dead = matches!(plan.verb, Verb::Dead(_));
         if head.has(GROUPED) {
-            self.regroup(actor, slot, (Some(plan.queue).filter(|_| !is_dead), extra.reserved), head.has(PERSISTENT));
+            let to = (Some(plan.queue).filter(|_| !is_dead), extra.reserved);
+            synced = synced.and(self.regroup(actor, slot, to, head.has(PERSISTENT)));
         }
         self.land(actor, slot, &head, plan, extra.position);
         synced.and(self.arena.disk().sync_if(is_dead && head.has(PERSISTENT), actor.number(), Rule::SyncRemoval))
     }
 
     /// Whoever has removed the message meanwhile may have found its record in motion, and left that.
-    fn regroup(self, actor: &Actor, slot: u32, to: (Option<u16>, Option<Record>), persistent: bool) {
+    fn regroup(
+        self,
+        actor: &Actor,
+        slot: u32,
+        to: (Option<u16>, Option<Record>),
+        persistent: bool,
+    ) -> Result<(), Fault> {
         let arena = self.arena;
-        self.call(actor, arena.ties().regroup(actor, slot, to, persistent));
+        let (called, synced) = arena.ties().regroup(actor, slot, to, persistent);
+        self.call(actor, called);
         arena.mem.barrier(Barrier::Turn);
         while let word = arena.states().word(slot)
             && word.state().has_ended()
@@ -82,6 +90,7 @@ impl<M: Machine> Moves<'_, M> {
                 break;
             }
         }
+        synced
     }
 
     /// Puts a message that has got its group's turn back in its place, if takers have passed it.

@@ -283,7 +283,7 @@ impl<M: Machine> Takes<'_, M> {
             if let Ok(held) = arena.claims().holding_to_end(actor, &claim)
                 && arena.slots().end(slot, held, Ending::Expired, 0)
             {
-                arena.endings().follow(actor, slot, Some(Ending::Expired));
+                _ = arena.endings().follow(actor, slot, Some(Ending::Expired));
             }
             arena.slots().unpin(actor, slot);
             return None;

@@ -177,7 +177,7 @@ impl<M: Machine> Ties<'_, M> {
         slot: u32,
         (to, reserved): (Option<u16>, Option<Record>),
         persistent: bool,
-    ) -> Called {
+    ) -> (Called, Result<(), Fault>) {
         let (arena, records, groups, number) = (self.arena, self.arena.records(), self.arena.groups(), actor.number());
         let leaves = |old: &Record| match old.phase {
             Phase::Member => to != Some(records.key(old.of).queue().number),
@@ -196,11 +196,11 @@ impl<M: Machine> Ties<'_, M> {
             to.into_iter().for_each(|queue| self.join(actor, slot, queue));
         };
         join();
-        let Some(leaving) = leaving else { return Called(None) };
-        // A failure is recorded in the store, and the move stands.
-        _ = arena.disk().sync_if(persistent, number, Rule::SyncLeaving);
+        let Some(leaving) = leaving else { return (Called(None), Ok(())) };
+        // A failure is reported, but the move stands.
+        let synced = arena.disk().sync_if(persistent, number, Rule::SyncLeaving);
         let called = if new.is_some() { groups.abandon(leaving) } else { groups.depart(leaving) };
         join();
-        called
+        (called, synced)
     }
 }

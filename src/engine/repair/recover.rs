@@ -147,7 +147,7 @@ impl<M: Machine> Membership<'_, M> {
                     arena.finishes().stop_owing(slot, None);
                 }
                 if arena.obeys(Rule::RecoverEnding) {
-                    arena.endings().follow(actor, slot, None);
+                    _ = arena.endings().follow(actor, slot, None);
                 }
             }
             _ if state.owner() != Some(actor.number()) => {}
