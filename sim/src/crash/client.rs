@@ -450,7 +450,7 @@ impl Seat {
     }
 
     fn manage(&mut self, sim: &Sim<'_>, message: usize, op: &Op) -> bool {
-        let Some(pin) = self.pin(sim, message) else { return false };
+        let Some(mut pin) = self.pin(sim, message) else { return false };
         let (actor, slot, mut removals) = (&mut self.actors[1], pin.id.slot, Removals::default());
         intent(sim).target = Some(message);
         let done = match op {
@@ -459,8 +459,10 @@ impl Seat {
             _ => sim.management().requeue(actor, slot, |_| true),
         };
         require!(done == intent(sim).hit, "{op:?} answers {done}, which is not what it did");
-        self.unpin(sim, &pin);
         let removed = done && matches!(op, Op::Remove(_));
+        // A remover frees the body itself if the outcome is kept, and reads it no more.
+        pin.read.take_if(|_| removed && ledger(sim).keeps_results());
+        self.unpin(sim, &pin);
         let synced = sim.management().complete(&mut self.actors[1], &mut removals).is_ok();
         let message = &mut ledger(sim).messages[message];
         message.promised.gone |= removed && synced && message.spec.persistent;

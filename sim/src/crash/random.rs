@@ -64,12 +64,9 @@ pub fn of_queues(seed: u64) -> Scenario {
 pub fn of_ties(seed: u64) -> Scenario {
     let rng = &mut Rng::with_seed(seed ^ 1 << 63);
     let mut scenario = Scenario { name: TIES, ..if one_in(rng, 5) { of_queues(seed) } else { scenario(seed) } };
-    let (groups, keys) = pick(rng, [(1, 0), (2, 0), (0, 2), (1, 1), (2, 3), (2, 3)]);
+    let names = pick(rng, [(1, 0), (2, 0), (0, 2), (1, 1), (2, 3), (2, 3)]);
     for script in scenario.setup.iter_mut().map(|step| &mut step.1).chain(&mut scenario.race) {
-        for spec in script.iter_mut().flat_map(specs) {
-            let mut draw = |most: u8| if most == 0 || one_in(rng, 4) { 0 } else { rng.u8(1..=most) };
-            *spec = spec.group(draw(groups)).key(draw(keys));
-        }
+        tie(rng, script, names);
     }
     for script in &mut scenario.race {
         for _ in 0..rng.usize(..4) {
@@ -87,6 +84,14 @@ pub fn of_ties(seed: u64) -> Scenario {
     let edits: Vec<Op> = edits.filter(|_| one_in(rng, 3)).map(|(queue, change)| Op::Set(queue, change)).collect();
     scenario.setup.splice(0..0, [(0, edits), (0, vec![Op::Tidy]), (0, first)]);
     scenario
+}
+
+/// Gives most of a script's messages one of so many groups, and one of so many keys.
+pub fn tie(rng: &mut Rng, script: &mut [Op], (groups, keys): (u8, u8)) {
+    for spec in script.iter_mut().flat_map(specs) {
+        let mut draw = |most: u8| if most == 0 || one_in(rng, 4) { 0 } else { rng.u8(1..=most) };
+        *spec = spec.group(draw(groups)).key(draw(keys));
+    }
 }
 
 /// The messages that an operation pushes.

@@ -86,7 +86,7 @@ pub const CASES: &[(Rule, &str, Fault)] = &[
     (Rule::TakerChecksGeneration, "remake", Fault::Freeze),
     (Rule::RecountWhenStill, "recount", Fault::Freeze),
     (Rule::SyncDepartures, "delete-source", Fault::Cut),
-    (Rule::SyncBeforeSchedule, "set-waits", Fault::Shuffle),
+    (Rule::SyncBeforeSchedule, "set-waits", Fault::Cut),
     (Rule::RecountOnlyInDoubt, "recount-rivals", Fault::Shuffle),
     (Rule::RecountHeedsUpsets, "recount-limited", Fault::Shuffle),
     (Rule::RecountHeedsUpsets, "recount-aside", Fault::Shuffle),

@@ -44,7 +44,7 @@ impl Line {
 
     fn is_ahead_of(self, other: Self) -> bool {
         let leads = self.convoy.zip(other.convoy).is_some_and(|(mine, its)| mine.0 == its.0 && mine.1 < its.1);
-        leads || self.until < other.from
+        leads || self.until <= other.from
     }
 }
 

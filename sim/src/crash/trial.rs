@@ -257,7 +257,10 @@ impl<'a> Trial<'a> {
             2 => {
                 world.kill(self.victim);
                 world.start(JANITOR, vec![Op::Sweep]);
-                world.run_coarsely(JANITOR, rng.u64(..60));
+                if !world.run_coarsely(JANITOR, rng.u64(..60)) {
+                    // A rival builds on what the victim has left unsynced.
+                    world.run_coarsely((self.victim + 1) % self.scenario.race.len().max(1), rng.u64(..40));
+                }
             }
             _ => interlude(world, 2 + rng.u64(..2), &[self.victim]),
         }
@@ -317,7 +320,13 @@ fn shuffle(world: &mut World, rng: &mut Rng) {
         world.reopen();
         cuts_again = !rng.bool();
         if cuts_again {
-            (0..3).for_each(|process| world.start(process, random::script(rng)));
+            for process in 0..3 {
+                let mut script = random::script(rng);
+                if world.machine.build.geo.known().keys() != 0 {
+                    random::tie(rng, &mut script, (2, 3));
+                }
+                world.start(process, script);
+            }
             interleave(world, rng, &mut kills, true);
         }
     }

@@ -42,8 +42,9 @@ fn groups() -> Vec<Scenario> {
         leading("group-finish").with([Finish]).with([Take(MAIN, How::Waiting)]),
         passed("group-retry").with([Settle(Send::to(To::Delay(50)).tally(Tally::Retry))]).with([Remove(1)]),
         passed("group-dead").with([Settle(Send::to(To::Dead))]).with([Requeue(0), TAKE]),
-        passed("group-forward").with([FORWARD]).with([TAKE, FORWARD, TAKE_NEXT]),
+        leading("group-forward").with([FORWARD]).with([TAKE, FORWARD, TAKE_NEXT]),
         passed("group-removed").with([FORWARD]).with([Remove(0)]),
+        passed("group-revoked").leased().after(0, [SILENCE]).with([Finish]).with([Sweep, TAKE]),
         passed("group-commit").with([Commit(None, vec![GROUPED.to(NEXT); 2])]),
     ]
 }
