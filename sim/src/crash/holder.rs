@@ -292,7 +292,10 @@ fn judge(sim: &Sim<'_>, holding: &Holding, send: Option<Send>, outcome: Result<(
     let message = &mut ledger.messages[number];
     message.promised.outcome |= outcome.is_ok() && send.is_none() && message.spec.persistent;
     message.promised.gone |= message.promised.outcome && (message.spec.group != 0 || message.spec.key != 0);
-    if let (Ok(()), Some(from), Some(Send { to: To::Next, .. })) = (outcome, message.left, send) {
+    // One that was removed on its way has not arrived.
+    if let (Ok(()), Some(from), Some(To::Next), None) =
+        (outcome, message.left, send.map(|send| send.to), message.ending)
+    {
         message.forward_returned(from);
     }
     if let (Ok(()), Some(send), Some(landed)) = (outcome, send, turn.landed) {
