@@ -142,7 +142,7 @@ impl<M: Machine> Moves<'_, M> {
             plan.verb = Verb::Dead(Reason::Attempts);
         } else if let Some(due) = due {
             // Always ahead, so that a janitor which saw an earlier delay fall due never meets that word again.
-            self.arena.headers().set_due(slot, due.max(self.arena.mem.wall() + 1));
+            self.arena.headers().set_due_in_move(slot, due.max(self.arena.mem.wall() + 1));
             plan.verb = if plan.renew { Verb::Delay } else { Verb::Wait };
         }
         self.arena.states().land(slot, owed, State::Moving(plan).word()).then_some(plan)

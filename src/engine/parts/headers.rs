@@ -151,15 +151,28 @@ impl<'a, M: Machine> Headers<'a, M> {
         self.words(slot).store(back::CONTENT, head.content, Pair::Attachment);
     }
 
-    /// Sets the due time of a slot that the caller is writing or moving.
+    /// Sets the due time of a slot that the caller is writing.
     pub fn set_due(self, slot: u32, due: u64) {
         self.words(slot).store(back::DUE, due.min(TIME.max()), Pair::Relaxed);
+    }
+
+    /// Sets that of a slot that the caller is moving.
+    pub fn set_due_in_move(self, slot: u32, due: u64) {
+        self.set_unless_ended(slot, due.min(TIME.max()));
+    }
+
+    /// A message that is removed on its way may have the time of its end in that word, which must stay.
+    fn set_unless_ended(self, slot: u32, word: u64) {
+        while let old = self.remark(slot)
+            && !self.arena.states().get(slot).has_ended()
+            && !self.replace_remark(slot, old, word)
+        {}
     }
 
     /// Keeps the place that such a slot leaves for the dead letters, in the word for a due time.
     pub fn keep_last_place(self, slot: u32, place: Place) {
         if place.is_takeable() && self.arena.obeys(Rule::KeepLastPlace) {
-            self.words(slot).store(back::DUE, State::Parked(place).word().0, Pair::Relaxed);
+            self.set_unless_ended(slot, State::Parked(place).word().0);
         }
     }
 

@@ -74,6 +74,8 @@ fn results() -> Vec<Scenario> {
     let levels = [BRIEF, BRIEF.priority(9), BRIEF, BRIEF.priority(9)];
     vec![
         keeping("kept").with([FinishWith(30), Tick(200), Timers]).with([Ask(0), Ask(0)]),
+        keeping("kept-delayed").with([Settle(Send::to(To::Delay(50)))]).with([Remove(0)]),
+        keeping("kept-rejected").with([Settle(Send::to(To::Dead))]).with([Remove(0)]),
         keeping("kept-commit").with([Commit(None, vec![BRIEF.to(NEXT)])]).with([Remove(0), Ask(0)]),
         Scenario::new("progress-text")
             .leased()
