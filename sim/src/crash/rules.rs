@@ -123,6 +123,8 @@ pub const CASES: &[(Rule, &str, Fault)] = &[
     (Rule::SyncRecords, "key-race", Fault::Cut),
     (Rule::SyncEnding, "group-finish", Fault::Cut),
     (Rule::SyncEnding, "key-finish", Fault::Cut),
+    (Rule::SyncEnding, "key-removed-grouped", Fault::Cut),
+    (Rule::SyncEnding, "key-removed-kept", Fault::Cut),
     (Rule::SyncEnding, "kept", Fault::Cut),
     (Rule::SyncLeaving, "group-forward", Fault::Cut),
     (Rule::SyncResult, "kept", Fault::Cut),

@@ -43,6 +43,8 @@ impl<M: Machine> Endings<'_, M> {
             let first = || arena.groups().member(slot).filter(|&record| arena.groups().has_turn(record));
             // A remover syncs afterwards, once for many.
             let must_last = match ending {
+                // A rebuild takes one that lacks its blocks or its group's record for a torn push, and forgets its key.
+                Some(Ending::Removed) if head.has(DEDUPED) && (has_kept || head.has(GROUPED)) => true,
                 Some(Ending::Removed) => first().is_some_and(|record| arena.groups().is_followed(record)),
                 _ => is_wanted || head.has(DEDUPED) || first().is_some(),
             };

@@ -85,6 +85,8 @@ impl<M: Machine> Moves<'_, M> {
             && word.state().has_ended()
             && arena.obeys(Rule::MoverUnties)
         {
+            // The remover may not have synced yet. A failure is recorded in the store.
+            _ = arena.disk().sync_if(persistent, actor.number(), Rule::SyncEnding);
             self.call(actor, arena.ties().release_group(slot, word));
             if arena.states().word(slot) == word {
                 break;

@@ -59,6 +59,8 @@ fn keys() -> Vec<Scenario> {
         tied("key-grouped").with([Push(GROUPED.key(1))]).with([Push(GROUPED.key(1)), Push(GROUPED), TAKE]),
         held("key-finish").with([Finish]).with([Push(KEYED), Tick(200), Push(KEYED)]),
         tied("key-removed").after(0, [Push(KEYED)]).with([Remove(0)]),
+        tied("key-removed-grouped").after(0, [Push(GROUPED.key(1))]).with([Remove(0)]),
+        tied("key-removed-kept").after(0, [Set(MAIN, Change::KeepResults(150)), Push(LARGE.key(1))]).with([Remove(0)]),
         tied("key-output")
             .after(0, [Push(BRIEF), TAKE])
             .with([Commit(None, vec![output, plain])])
