@@ -452,6 +452,7 @@ impl Seat {
     fn manage(&mut self, sim: &Sim<'_>, message: usize, op: &Op) -> bool {
         let Some(mut pin) = self.pin(sim, message) else { return false };
         let (actor, slot, mut removals) = (&mut self.actors[1], pin.id.slot, Removals::default());
+        let keeps_results = ledger(sim).keeps_results();
         intent(sim).target = Some(message);
         let done = match op {
             Op::Remove(_) => sim.management().remove_among(actor, slot, |_| true, &mut removals),
@@ -461,7 +462,7 @@ impl Seat {
         require!(done == intent(sim).hit, "{op:?} answers {done}, which is not what it did");
         let removed = done && matches!(op, Op::Remove(_));
         // A remover frees the body itself if the outcome is kept, and reads it no more.
-        pin.read.take_if(|_| removed && ledger(sim).keeps_results());
+        pin.read.take_if(|_| removed && keeps_results);
         self.unpin(sim, &pin);
         let synced = sim.management().complete(&mut self.actors[1], &mut removals).is_ok();
         let message = &mut ledger(sim).messages[message];
