@@ -27,7 +27,7 @@ impl<M: Machine> Endings<'_, M> {
         }
         let head = arena.headers().get(slot);
         if head.has(DEDUPED) {
-            self.while_ended(slot, word, |word| ties.release_key(slot, word));
+            ties.release_key(slot, word);
         }
         let (queue, progress) = (head.place().queue, arena.headers().remark(slot));
         let is_wanted = match ending {
@@ -55,19 +55,9 @@ impl<M: Machine> Endings<'_, M> {
             self.shed(actor, slot, progress);
         }
         if head.has(GROUPED) {
-            self.while_ended(slot, word, |word| arena.moves().call(actor, ties.release_group(slot, word)));
+            arena.moves().call(actor, ties.release_group(slot, word));
         }
         synced
-    }
-
-    /// Runs `work`, which does nothing unless the slot has the word that it is given, until that word has stood still.
-    fn while_ended(self, slot: u32, mut word: Word, work: impl Fn(Word)) {
-        while word.state().has_ended() {
-            work(word);
-            if std::mem::replace(&mut word, self.arena.states().word(slot)) == word {
-                break;
-            }
-        }
     }
 
     fn has_had_its_stay(self, slot: u32, head: &Head) -> bool {

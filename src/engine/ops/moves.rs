@@ -81,16 +81,11 @@ impl<M: Machine> Moves<'_, M> {
         let (called, synced) = arena.ties().regroup(actor, slot, to, persistent);
         self.call(actor, called);
         arena.mem.barrier(Barrier::Turn);
-        while let word = arena.states().word(slot)
-            && word.state().has_ended()
-            && arena.obeys(Rule::MoverUnties)
-        {
+        let word = arena.states().word(slot);
+        if word.state().has_ended() && arena.obeys(Rule::MoverUnties) {
             // The remover may not have synced yet. A failure is recorded in the store.
             _ = arena.disk().sync_if(persistent, actor.number(), Rule::SyncEnding);
             self.call(actor, arena.ties().release_group(slot, word));
-            if arena.states().word(slot) == word {
-                break;
-            }
         }
         synced
     }

@@ -7,7 +7,7 @@ use crate::engine::{Fault, Machine};
 use crate::format::gate::QueueId;
 use crate::format::key::{Key, Phase, Record, Tie};
 use crate::format::record::{DEDUPED, GROUPED, IMPORTED, Identity};
-use crate::format::word::Word;
+use crate::format::word::{KEPT_BIRTH, State, Word};
 
 /// What a new message is tied to.
 #[derive(Clone, Copy, Debug, Default)]
@@ -124,9 +124,15 @@ impl<M: Machine> Ties<'_, M> {
         }
     }
 
-    /// The record of the message whose slot has this `word`, which is no live message's.
+    /// The record of the message whose slot had this `word`, which is no live message's. Its outcome may have been kept or
+    /// forgotten since.
     fn record(self, slot: u32, word: Word, tie: Tie) -> Option<Record> {
-        self.arena.records().of(slot, tie).filter(|_| self.arena.states().word(slot) == word)
+        let ended = |word: Word| match word.state() {
+            State::Retired { birth, .. } | State::Kept { birth, .. } => Some(KEPT_BIRTH.put(birth)),
+            _ => None,
+        };
+        let is_same = |now: Word| now == word || ended(now).is_some_and(|birth| ended(word) == Some(birth));
+        self.arena.records().of(slot, tie).filter(|_| is_same(self.arena.states().word(slot)))
     }
 
     /// Starts the window of the key of such a message. It can be repeated, by anyone.

@@ -78,6 +78,7 @@ fn results() -> Vec<Scenario> {
         keeping("kept").with([FinishWith(30), Tick(200), Timers]).with([Ask(0), Ask(0)]),
         keeping("kept-delayed").with([Settle(Send::to(To::Delay(50)))]).with([Remove(0)]),
         keeping("kept-rejected").with([Settle(Send::to(To::Dead))]).with([Remove(0)]),
+        tied("kept-grouped").after(0, [Set(MAIN, Change::KeepResults(150)), Push(GROUPED.key(1)), TAKE]).with([Finish]),
         keeping("kept-commit").with([Commit(None, vec![BRIEF.to(NEXT)])]).with([Remove(0), Ask(0)]),
         Scenario::new("progress-text")
             .leased()
