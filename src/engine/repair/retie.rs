@@ -78,7 +78,8 @@ impl<M: Machine> Reties<'_, M> {
             let has_ended = arena.dedup().ended(*record).is_some();
             (is_elsewhere, has_ended, !matches!(record.phase, Phase::Member | Phase::Leaving))
         };
-        own.filter(is_it).min_by_key(rank)
+        // An earlier run may have given one of them to another message.
+        own.filter(|record| record.slot == slot).filter(is_it).min_by_key(rank)
     }
 
     /// Whether a message, whose content is whole, has the records that it must. A transient one may lack that of its group:
