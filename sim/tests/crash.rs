@@ -114,6 +114,8 @@ fn rare_interleavings_keep_every_promise() {
     explore(&named("push-helped"), Fault::Race, 23, 1, drop);
     // A rebuild gives the old record of a message that is being forwarded to one that lacks its own.
     explore(&scenario("random-ties", 113).unwrap(), Fault::Cut, 113, 1, drop);
+    // The disk keeps the key of a push that was given up, and the end of the next message in its slot.
+    explore(&scenario("random-ties", 21_423).unwrap(), Fault::Shuffle, 21_423, 1, drop);
     let timers = named("timers");
     for steps in (55..70).flat_map(|first| (125..155).map(move |second| [first, second])) {
         Trial { steps, ..Trial::new(&timers, Fault::Race, 59) }

@@ -41,7 +41,8 @@ impl<M: Machine> Reties<'_, M> {
             if let State::Retired { birth, .. } | State::Kept { birth, .. } = state {
                 let is_open =
                     matches!(record.phase, Phase::Known | Phase::Offered) && arena.dedup().ended(record).is_none();
-                if is_open && is_born(owner, birth) {
+                // A push that is given up leaves its birth to the slot's next message, and the disk may still have its offer.
+                if is_open && is_born(owner, birth) && (record.phase == Phase::Known || self.has_key_of(record)) {
                     arena.dedup().restore(record, arena.mem.wall().max(1));
                     arena.records().set(record.in_phase(Phase::Known));
                     has_stamped = true;
@@ -54,6 +55,13 @@ impl<M: Machine> Reties<'_, M> {
             arena.disk().sync(0, None)?;
         }
         Ok(candidates)
+    }
+
+    /// Whether the content in a record's slot is whole, and has that record's de-duplication key.
+    fn has_key_of(self, record: Record) -> bool {
+        let (arena, head) = (self.arena, self.arena.headers().get(record.slot));
+        arena.attachments().verified_content(record.slot, &head).is_some()
+            && self.digest(record.slot, &head, Tie::Dedup) == Some(arena.records().key(record.of).digest)
     }
 
     /// The digest of a message's group or key, if it has one.
