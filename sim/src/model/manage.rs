@@ -17,7 +17,7 @@ impl Session<'_, '_> {
             assert_eq!(Some(snapshot.state()), record.state());
             assert_eq!(
                 snapshot.is_promoted(),
-                matches!((&record.life, record.place), (Life::Ready, Place::Promoted(_)))
+                matches!((&record.life, record.place), (Life::Ready | Life::InFlight(..), Place::Promoted(_)))
             );
             let holder = snapshot.holder().map(|holder| holder.name.as_str());
             match (&record.life, holder, snapshot.due_at(), snapshot.reason()) {
