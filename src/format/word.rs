@@ -120,7 +120,7 @@ pub enum Ending {
     /// Its holder finished it, and found no room for the result. In place of that stands one more than the actor
     /// which is still trying, or zero.
     Unstored,
-    /// It was dropped to make room. A word says only that it was removed.
+    /// It was dropped to make room. A `Retired` word has that as removed, with a result of one.
     Dropped,
 }
 
@@ -335,6 +335,7 @@ impl State {
                 (7, QUEUE.put(queue as u64) | REASON.put(reason as u64) | SINCE.0.put(since) | SINCE.1.put(since >> 27))
             }
             Self::Retired { ending, result, birth } => {
+                let result = if matches!(ending, Ending::Dropped) { 1 } else { result };
                 (8, ending.encode() | BLOCK.put(result as u64) | BIRTH.put(birth))
             }
             Self::Behind(place) => (11, place.encode()),
@@ -418,9 +419,10 @@ impl Word {
             7 => {
                 State::Dead { queue, reason: Reason::decode(bits), since: SINCE.0.get(bits) | SINCE.1.get(bits) << 27 }
             }
-            8 => {
-                State::Retired { ending: Ending::decode(bits), result: BLOCK.get(bits) as u32, birth: BIRTH.get(bits) }
-            }
+            8 => match (Ending::decode(bits), BLOCK.get(bits) as u32) {
+                (Ending::Removed, 1) => State::Retired { ending: Ending::Dropped, result: 0, birth: BIRTH.get(bits) },
+                (ending, result) => State::Retired { ending, result, birth: BIRTH.get(bits) },
+            },
             9 => State::Staged(Transaction {
                 actor,
                 input: INPUT.get(bits) as u32,

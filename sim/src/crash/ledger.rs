@@ -787,9 +787,7 @@ impl Ledger {
         };
         if let State::Retired { ending: recorded, .. } = message.state {
             let recorded = if recorded == Ending::Unstored { Ending::Finished } else { recorded };
-            // A ticket is told of a drop as of a removal.
-            let told = if ending == Ending::Dropped { Ending::Removed } else { ending };
-            require!(recorded == told, "message {number} is marked {recorded:?}, but was {ending:?}");
+            require!(recorded == ending, "message {number} is marked {recorded:?}, but was {ending:?}");
         }
         (message.ending, message.findable, message.ended_at) = (Some(ending), NEVER, Some(machine.wall.get()));
         message.kept_until = (stay != 0 && ending != Ending::Dropped).then(|| machine.wall.get() + stay);

@@ -32,7 +32,7 @@ impl<M: Machine> Endings<'_, M> {
         let (queue, progress) = (head.place().queue, arena.headers().remark(slot));
         let is_wanted = match ending {
             // That was for its room.
-            Some(Ending::Dropped) => false,
+            _ if matches!(word.state(), State::Retired { ending: Ending::Dropped, .. }) => false,
             // A recoverer may have come upon one whose stay is over.
             None if self.has_had_its_stay(slot, &head) => false,
             _ => arena.directory().numbers().contains(&queue) && arena.directory().keeps_results(queue),

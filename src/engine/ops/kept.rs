@@ -64,6 +64,7 @@ impl<M: Machine> Kept<'_, M> {
         let concluded = || Some(arena.pins().conclusion(slot).map_or(Report::Running(None), Report::Concluded));
         match state {
             State::Kept { .. } => self.until(slot, state).and_then(|_| concluded()),
+            State::Retired { ending: Ending::Dropped, .. } => None,
             // It is about to be kept.
             State::Retired { .. }
                 if directory.has(head.place().queue) && directory.keeps_results(head.place().queue) =>

@@ -122,6 +122,7 @@ impl<M: Machine> Pins<'_, M> {
     pub fn conclusion(self, slot: u32) -> Option<Conclusion> {
         let attachments = self.arena.attachments();
         Some(match Some(self.arena.states().get(slot)).filter(|&state| is_final(state))? {
+            State::Retired { ending: Ending::Dropped, .. } => Conclusion::Ended(Ending::Removed, Vec::new()),
             State::Retired { ending, result, .. } | State::Kept { ending, result, .. } => {
                 match attachments.result(slot, result) {
                     None if result != 0 => Conclusion::Ended(Ending::Unstored, Vec::new()),

@@ -162,7 +162,9 @@ impl<M: Machine> Rebuilds<'_, M> {
         let (arena, head, state) = (self.arena, self.arena.headers().get(slot), word.state());
         let (queue, ending, result, birth) = match state {
             State::Kept { queue, ending, result, birth } => (queue, ending, result, birth),
-            State::Retired { ending, result, birth } => (head.place().queue, ending, result, birth),
+            State::Retired { ending, result, birth } if ending != Ending::Dropped => {
+                (head.place().queue, ending, result, birth)
+            }
             _ => return None,
         };
         let is_own = KEPT_BIRTH.put(birth) == KEPT_BIRTH.put(head.identity(slot).birth) && word.is_canonical();
