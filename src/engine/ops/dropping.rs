@@ -9,6 +9,10 @@ use crate::engine::parts::parked::Order;
 use crate::format::gate::QueueId;
 use crate::format::word::{Ending, Place, State};
 
+/// A dropper looks anew for the messages that have been passed once there is one more for so many that it knows of.
+/// So a long list is not made again for each, and until then may lack one that should go first.
+const SORTED_PER_PASS: u64 = 64;
+
 /// A message that takers have passed, since it waits for its group.
 #[derive(Clone, Copy, Debug)]
 struct Passed {
@@ -64,7 +68,9 @@ impl<M: Machine> Drops<'_, M> {
         Dropper { aim: (queue, for_room), cursor, passed, seen }: &mut Dropper,
     ) -> bool {
         let (arena, count) = (self.arena, self.arena.totals().behind(queue.number));
-        if passed.is_empty() && std::mem::replace(seen, count) != count {
+        if count != *seen && passed.len() as u64 <= count.wrapping_sub(*seen).saturating_mul(SORTED_PER_PASS) {
+            *seen = count;
+            passed.clear();
             let behind = |(slot, state): (u32, State)| match state {
                 State::Behind(place) if place.queue == queue.number && place.in_ring() => Some(Passed { slot, place }),
                 _ => None,
@@ -75,8 +81,15 @@ impl<M: Machine> Drops<'_, M> {
         let stays = |slot: u32| *for_room && arena.rows().has_ticket(slot);
         while let Some(&Passed { slot, place }) = passed.last() {
             if let Some(next) = arena.pins().pin_next(actor, cursor) {
+                let is_ahead = self.order(Place::decode(next.word.0)) < self.order(place);
+                let is_skipped = is_ahead && stays(next.slot);
+                if is_skipped {
+                    arena.cursors().skip(cursor, next);
+                }
                 arena.slots().unpin(actor, next.slot);
-                if self.order(Place::decode(next.word.0)) < self.order(place) && !stays(next.slot) {
+                if is_skipped {
+                    continue;
+                } else if is_ahead {
                     return false;
                 }
             }
