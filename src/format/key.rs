@@ -154,6 +154,16 @@ impl Phase {
         matches!(self, Self::Offered | Self::Known | Self::Spare)
     }
 
+    /// Whether it may be in its group's chain.
+    pub const fn is_chained(self) -> bool {
+        matches!(self, Self::Joining | Self::Member | Self::Leaving | Self::Over)
+    }
+
+    /// Whether an entry of the index may name it.
+    pub const fn has_entry(self) -> bool {
+        self.is_chained() || matches!(self, Self::Offered | Self::Known)
+    }
+
     /// Whether it has a group.
     pub const fn is_group(self) -> bool {
         matches!(self, Self::Idle | Self::Joining | Self::Member | Self::Leaving | Self::Over | Self::Reserved)

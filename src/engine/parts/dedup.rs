@@ -4,6 +4,7 @@
 //! key or the record finds that its window has passed, and clears the entry.
 
 use super::index::Found;
+use super::{Soundness, require};
 use crate::engine::Machine;
 use crate::format::key::{Key, Phase, Record, at};
 use crate::format::word::TIME;
@@ -108,6 +109,12 @@ impl<M: Machine> Dedup<'_, M> {
         if record.phase != Phase::Known {
             records.swap(record, record.in_phase(if is_known { Phase::Known } else { Phase::Free }));
         }
+    }
+
+    /// Checks that a record has the time of its message's end, or can be given it.
+    pub fn audit(self, record: Record) -> Soundness {
+        let word = self.arena.records().load(record.of.number, at::ENDED);
+        require(word == record.of.ended(TIME.get(word)), "its word for its message's end is another's")
     }
 
     /// For a rebuild: a record has no entry, and its message `ended` then, or has not if that is zero.

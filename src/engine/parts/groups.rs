@@ -220,11 +220,21 @@ impl<M: Machine> Groups<'_, M> {
         }
     }
 
+    /// Checks that nothing follows a record that is joining, but one that waits for it.
+    pub fn audit_join(self, Record { of: own, .. }: Record) -> Soundness {
+        let follows = |next: Record| self.wait(next.of) == Wait::For(own);
+        let is_sound = match self.next(own) {
+            Some(Next::Record(next)) => self.arena.records().get(next).is_some_and(follows),
+            next => next != Some(Next::Closed),
+        };
+        require(is_sound, "the turn of its group cannot go on from it")
+    }
+
     /// Checks that the turn will come to a record which is in a chain, and go on from it.
     pub fn audit(self, record: Record) -> Soundness {
         let (records, own) = (self.arena.records(), record.of);
         let key = records.key(own);
-        let is_in_chain = |other: &Record| other.phase.is_group() && records.key(other.of) == key;
+        let is_in_chain = |other: &Record| other.phase.is_chained() && records.key(other.of) == key;
         let is_reached = match self.wait(own) {
             Wait::For(last) => records.living(last).filter(is_in_chain).is_some_and(|before| {
                 self.next(last) == Some(Next::Record(own.number)) && self.stamp(before) < self.stamp(record)
@@ -238,7 +248,10 @@ impl<M: Machine> Groups<'_, M> {
             Some(_) if is_handing_on => true,
             Some(Next::Open) => self.arena.index().find(key).is_some(),
             Some(Next::Closed) => false,
-            Some(Next::Record(next)) => records.get(next).is_some_and(|next| self.wait(next.of) == Wait::For(own)),
+            Some(Next::Record(next)) => records.get(next).is_some_and(|next| {
+                self.wait(next.of) == Wait::For(own)
+                    && records.load(next.of.number, at::ENTRY) == records.load(own.number, at::ENTRY)
+            }),
         };
         require(goes_on, "the turn of its group cannot go on from it")
     }

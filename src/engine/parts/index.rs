@@ -206,7 +206,11 @@ impl<'a, M: Machine> Index<'a, M> {
             let is_named = |record: Ref| self.naming(record).is_some_and(|its| its.position == position);
             position.is_multiple_of(BUCKET_WORDS)
                 || found.entry.0 == 0
-                || self.arena.records().living(found.entry.record()).is_some_and(|record| is_named(record.of))
+                || self
+                    .arena
+                    .records()
+                    .living(found.entry.record())
+                    .is_some_and(|record| record.phase.has_entry() && is_named(record.of))
                 || self.read(position, address).entry != found.entry
         };
         require(self.words().all(is_sound), "its index of keys names a record that has no such entry")

@@ -141,15 +141,28 @@ impl<M: Machine> Audits<'_, M> {
         require(record.phase != Phase::Invalid && arena.has_slot(slot), "its state is unknown")?;
         if let Phase::Member | Phase::Over = record.phase {
             arena.groups().audit(record)?;
+        } else if record.phase == Phase::Joining {
+            arena.groups().audit_join(record)?;
+        } else if record.phase.is_dedup() {
+            dedup.audit(record)?;
         }
         let has_ended = record.phase == Phase::Over || (record.phase == Phase::Known && dedup.ended(record).is_some());
         let is_tied = |tie: Tie| arena.records().of(slot, tie) == Some(record);
         let (state, in_hand) = (arena.states().get(slot), || arena.rows().users(slot).next().is_some());
-        let is_owned = (is_tied(Tie::Group) || is_tied(Tie::Dedup)) && (state.queue().is_some() || in_hand());
+        let is_owned = (is_tied(Tie::Group) || is_tied(Tie::Dedup))
+            && (state.queue().is_some() || (state != State::Free && in_hand()));
         require(
             has_ended || is_owned || matches!(record.phase, Phase::Leaving | Phase::Reserved),
             "its message has gone",
         )?;
+        let flag = match record.phase {
+            Phase::Member => GROUPED,
+            Phase::Known if !has_ended => DEDUPED,
+            _ => 0,
+        };
+        require(flag == 0 || arena.headers().get(slot).has(flag), "its message has no such key")?;
+        let is_left_lying = record.phase == Phase::Over && arena.groups().has_turn(record) && !self.is_anyone_at_work();
+        require(!is_left_lying, "it has the turn, and nobody hands that on")?;
         let is_found = || {
             arena.index().find(arena.records().key(record.of)).is_some_and(|found| found.entry.record() == record.of)
         };
@@ -157,18 +170,38 @@ impl<M: Machine> Audits<'_, M> {
         let is_at_rest = match record.phase {
             Phase::Known | Phase::Spare | Phase::Over => true,
             Phase::Member => state.queue() == Some(arena.records().key(record.of).queue().number),
+            Phase::Joining | Phase::Leaving | Phase::Reserved => {
+                let knows = record.actor / 2 < arena.peers().seen() && arena.rows().has(record.actor, slot);
+                return require(knows, "its actor does not know of it");
+            }
             phase => phase == Phase::Idle && matches!(state, State::Dead { .. }),
         };
         require(is_at_rest || in_hand(), "it is between two steps, and nobody is at work on it")
     }
 
+    /// Whether any actor has a bit. It, or its recoverer, may then be about to pass on any group's turn.
+    fn is_anyone_at_work(self) -> bool {
+        (0..2 * self.arena.peers().seen()).any(|actor| self.arena.rows().slots_of(actor).next().is_some())
+    }
+
     /// Checks that a message has the records that its header asks for.
     fn ties(self, slot: u32, word: Word, head: &Head) -> Soundness {
         let (arena, state) = (self.arena, word.state());
-        let has = |(flag, tie): (u8, Tie)| !head.has(flag) || arena.records().of(slot, tie).is_some();
+        let has = |(flag, tie): (u8, Tie)| {
+            !head.has(flag) || arena.records().of(slot, tie).is_some_and(|record| record.phase != Phase::Over)
+        };
         require([(GROUPED, Tie::Group), (DEDUPED, Tie::Dedup)].into_iter().all(has), "it lacks a record for a key")?;
         require(!head.has(TIED) || word.is_pinned(), "it has a key, and is not pinned")?;
-        require(!matches!(state, State::Behind(_)) || head.has(GROUPED), "it waits for a group, and has none")
+        let will_be_called = || {
+            arena
+                .groups()
+                .member(slot)
+                .is_some_and(|record| !arena.groups().has_turn(record) || self.is_anyone_at_work())
+        };
+        require(
+            !matches!(state, State::Behind(_)) || (head.has(GROUPED) && will_be_called()),
+            "it waits for a turn that will not come",
+        )
     }
 
     fn word(self, slot: u32, word: Word, ends: &[[Option<u64>; 16]]) -> Soundness {
@@ -222,6 +255,12 @@ impl<M: Machine> Audits<'_, M> {
         require(arena.headers().is_consistent(slot, &head), "its header contradicts itself")?;
         let runs = attachments.content_blocks(slot, &head).ok_or("its content lies outside the slot or the heap")?;
         require(arena.heap().are_owned(&runs, head.identity(slot)), "its heap blocks do not name it")?;
+        if let State::Parked(_) | State::Behind(_) | State::Held { .. } = state {
+            // A fair taker looks at no other level.
+            let place = state.place().unwrap_or(head.place());
+            let is_in_use = |queue| arena.cells().levels(queue).any(|level| level == place.level);
+            require(!place.in_ring() || state.queue().is_some_and(is_in_use), "its level is not in use")?;
+        }
         let is_set_aside = matches!(state, State::Dead { reason: Reason::Damaged, .. });
         if !is_set_aside {
             self.ties(slot, word, &head)?;
