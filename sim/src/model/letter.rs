@@ -12,6 +12,9 @@ const HOUR: Duration = Duration::from_secs(3600);
 /// A time to live that no run outlasts.
 const LIFE: Duration = Duration::from_secs(1000 * 3600);
 pub const KEYS: [&str; 3] = ["a", "b", "ключ"];
+pub const GROUPS: [&str; 3] = ["g", "h", "a"];
+/// One of these is also a group, which is another thing.
+pub const DEDUP_KEYS: [&str; 5] = ["1", "2", "3", "4", "g"];
 
 /// A delay that no run outlasts, or none. They are so far apart that the time between two calls cannot reorder them.
 pub fn delay(input: &mut Input<'_>) -> Duration {
@@ -51,6 +54,8 @@ pub struct Letter {
     /// Whether it has a correlation id, a trace id, a born time and a born host.
     pub traced: bool,
     pub expires: bool,
+    pub group: Option<&'static str>,
+    pub dedup: Option<&'static str>,
 }
 
 impl Letter {
@@ -70,6 +75,12 @@ impl Letter {
         letter
     }
 
+    /// Mostly gives it a group, and sometimes a de-duplication key.
+    pub fn tie(&mut self, input: &mut Input<'_>) {
+        self.group = input.pick(&[None, Some(0), Some(0), Some(0), Some(1), Some(2), None]).map(|at| GROUPS[at]);
+        self.dedup = input.one_in(3).then(|| input.pick(&DEDUP_KEYS));
+    }
+
     /// Sets a property, which goes last.
     pub fn set_property(&mut self, name: &'static str, value: Value) {
         self.properties.retain(|property| property.0 != name);
@@ -85,6 +96,8 @@ impl Letter {
         if let Some(key) = self.key {
             message = message.key(key);
         }
+        message = self.group.into_iter().fold(message, Message::group);
+        message = self.dedup.into_iter().fold(message, Message::dedup);
         if self.traced {
             message = message.correlation_id("c").trace_id("t").born_timestamp(1).born_host("far");
         }
@@ -99,7 +112,8 @@ impl Letter {
 
     /// At least as many bytes as it takes in the store.
     pub fn size_bound(&self) -> usize {
-        let bare = self.key.is_none() && self.properties.is_empty() && self.delay.is_zero();
+        let bare =
+            self.key.or(self.group).or(self.dedup).is_none() && self.properties.is_empty() && self.delay.is_zero();
         self.body.len() + if bare && !self.traced && !self.expires { 0 } else { HEADER_BOUND }
     }
 
@@ -107,6 +121,7 @@ impl Letter {
     pub fn require(&self, found: &Envelope<'_>) {
         assert!(found.body() == self.body, "the body of {found:?} differs from {self:?}");
         assert_eq!((found.priority(), found.key()), (self.priority.unwrap_or(5), self.key));
+        assert_eq!((found.group(), found.dedup()), (self.group, self.dedup));
         assert_eq!(found.properties().collect::<Vec<_>>(), self.properties);
         let traces = (found.correlation_id(), found.trace_id(), found.born_timestamp(), found.born_host());
         assert_eq!(traces == (Some("c"), Some("t"), 1, "far"), self.traced);

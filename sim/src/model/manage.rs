@@ -5,14 +5,19 @@ use std::time::Duration;
 use quoit::{Error, Id, Orphaned, Snapshot, State, Ticket};
 
 use super::letter::{KEYS, Sieve};
-use super::reference::{Life, Place, QUEUES, Reference};
+use super::reference::{Life, Place, QUEUES};
 use super::session::Session;
 
 impl Session<'_, '_> {
     fn require_snapshots(&self, found: impl IntoIterator<Item = Snapshot>, expected: &[usize]) {
         let found: Vec<Snapshot> = found.into_iter().collect();
         assert_eq!(found.iter().map(|snapshot| snapshot.id()).collect::<Vec<_>>(), self.ids(expected));
-        for (snapshot, record) in found.iter().zip(expected.iter().map(|&index| &self.model.records[index])) {
+        for (snapshot, &index) in found.iter().zip(expected) {
+            let record = &self.model.records[index];
+            assert_eq!(snapshot.waits_for_group(), self.model.must_wait(index), "{record:?}");
+            let knower = record.origin.filter(|_| record.letter.dedup.is_some());
+            assert_eq!(snapshot.dedup_queue(), knower.map(|queue| QUEUES[queue].name), "{record:?}");
+            assert_eq!(snapshot.progress(), record.progress.as_deref().filter(|_| snapshot.state() == State::InFlight));
             record.require(snapshot);
             assert_eq!(Some(snapshot.state()), record.state());
             assert_eq!(
@@ -29,11 +34,23 @@ impl Session<'_, '_> {
         }
     }
 
+    /// Requires what a peek for so many has `found` to be in an order in which they could be taken.
+    fn require_next(&self, found: Vec<Snapshot>, queue: usize, limit: usize, sieve: &Sieve) {
+        let (mut rest, mut expected) = (self.model.takeable(queue, sieve), Vec::new());
+        for at in 0..limit.min(rest.len()) {
+            let (heads, id) = (self.model.heads(queue, &rest), found.get(at).map(|snapshot| snapshot.id()));
+            let next = *heads.iter().find(|&&head| Some(self.model.records[head].id) == id).unwrap_or(&heads[0]);
+            rest.retain(|&index| index != next);
+            expected.push(next);
+        }
+        self.require_snapshots(found, &expected);
+    }
+
     fn ids(&self, indexes: &[usize]) -> Vec<Id> {
         indexes.iter().map(|&index| self.model.records[index].id).collect()
     }
 
-    /// Compares the sizes of every queue, and every ticket. Neither writes to the store.
+    /// Compares the sizes of every queue, every ticket, and the standings of the latest messages. None of that writes to the store.
     pub fn compare_sizes(&self) {
         let mut total = 0;
         for (queue, rules) in QUEUES.iter().enumerate() {
@@ -57,6 +74,7 @@ impl Session<'_, '_> {
             total += stats.ready;
         }
         assert_eq!(self.stores[0].stats().unwrap().ready, total);
+        (0..self.model.records.len()).rev().take(8).for_each(|index| self.compare_standing(index));
         for (ticket, index) in &self.tickets {
             assert_eq!(ticket.try_wait().unwrap(), self.model.records[*index].outcome());
         }
@@ -70,21 +88,19 @@ impl Session<'_, '_> {
                 self.require_snapshots(self.queue(queue).list(state).unwrap(), &expected);
             }
         }
+        (0..self.model.records.len()).for_each(|index| self.compare_standing(index));
         self.compare_sizes();
     }
 
     pub fn browse(&mut self) {
         let (number, state, sieve) = (self.pick_queue(), self.input.pick(State::ALL), Sieve::read(self.input));
         let (queue, all) = (self.queue(number), &Sieve::default());
-        let first = |model: &Reference, limit: usize, sieve: &Sieve| -> Vec<usize> {
-            model.listing(number, State::Ready, sieve).into_iter().take(limit).collect()
-        };
         match self.input.below(7) {
-            0 => self.require_snapshots(queue.peek().unwrap(), &first(self.model, 1, all)),
+            0 => self.require_next(queue.peek().unwrap().into_iter().collect(), number, 1, all),
             1 => {
                 let limit = self.input.below(20);
                 let found = queue.peek_many(limit, &sieve.filter()).unwrap();
-                self.require_snapshots(found, &first(self.model, limit, &sieve));
+                self.require_next(found, number, limit, &sieve);
             }
             2 => self.require_snapshots(queue.list(state).unwrap(), &self.model.listing(number, state, all)),
             3 => {
@@ -97,7 +113,7 @@ impl Session<'_, '_> {
                 assert_eq!(queue.orphans(Orphaned::QueuedFor(Duration::from_secs(3600))).unwrap().count(), 0);
             }
             5 => match queue.peek_many(1, &sieve.filter().fifo()) {
-                Ok(found) if QUEUES[number].fifo => self.require_snapshots(found, &first(self.model, 1, &sieve)),
+                Ok(found) if QUEUES[number].fifo => self.require_next(found, number, 1, &sieve),
                 answer => assert!(!QUEUES[number].fifo && matches!(answer, Err(Error::Conflict { .. }))),
             },
             _ => self.compare_listings(),

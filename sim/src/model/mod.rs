@@ -11,6 +11,7 @@ mod reference;
 
 mod session;
 
+mod keyed;
 mod manage;
 mod push;
 mod queues;
@@ -21,7 +22,7 @@ use std::fs;
 use std::path::Path;
 
 use quoit::format::sizes::Sizes;
-use quoit::{Consumer, Delivery, Filter, QueueOptions, State, Store, StoreOptions, WhenFull};
+use quoit::{Consumer, Delivery, Filter, QueueOptions, Resize, State, Store, StoreOptions, WhenFull};
 
 use self::input::Input;
 use self::queues::handles;
@@ -33,6 +34,9 @@ use self::settle::Job;
 const OWNED: usize = 6;
 /// Two stores, the producers and one that overtakes, the consumers and one that replaces, and those of owned deliveries.
 const PEERS: usize = 2 + (2 * QUEUES.len() + 1) + (CONSUMERS + 1) + OWNED;
+
+/// An input that starts with this byte, or a higher one, uses groups, de-duplication keys, fair shares, kept results and progress texts.
+pub const KEYED: u8 = 0xf0;
 
 /// How a session ends.
 #[derive(Clone, Copy, PartialEq)]
@@ -53,7 +57,11 @@ pub fn run(bytes: &[u8]) {
     let input = &mut Input(bytes);
     let directory = scratch::directory();
     let path = &directory.path().join("store");
-    let model = &mut Reference::new(create(path, input));
+    let is_keyed = input.0.first() >= Some(&KEYED);
+    // The smallest table soon has to grow.
+    let keys = is_keyed.then(|| input.pick(&[64, 24, 64, 100, 32, 64, 48, 6]));
+    let model = &mut Reference::new(create(path, input), is_keyed);
+    keys.into_iter().for_each(|keys| open(path, model).resize(Resize::new().keys(keys)).unwrap());
     let mut last = None;
     loop {
         let stores = [open(path, model), open(path, model)];
@@ -80,6 +88,7 @@ pub fn run(bytes: &[u8]) {
     let queues = handles(&open(path, model));
     queues[0].set(QueueOptions::new().limit(None).when_full(WhenFull::Wait)).and_then(|()| queues[0].reopen()).unwrap();
     queues.iter().for_each(|queue| _ = queue.remove_all().unwrap());
+    queues.iter().for_each(scratch::forget_results);
     scratch::require_all_room(&queues[0]);
 }
 
@@ -199,7 +208,7 @@ impl Session<'_, '_> {
 
     /// Runs one operation. Returns false for one that drops a consumer, which nothing may then borrow.
     fn step<'c>(&mut self, consumers: &'c [Consumer], held: &mut Vec<(Delivery<'c>, Claim)>) -> bool {
-        match self.input.below(72) {
+        match self.input.below(if self.model.is_keyed { 84 } else { 72 }) {
             0..2 => return false,
             2..12 => self.push(),
             12..15 => self.push_batch(),
@@ -230,6 +239,18 @@ impl Session<'_, '_> {
             65..70 => self.set(),
             70 => self.delete(),
             71 if self.input.one_in(4) => self.back_up(),
+            72..76 => self.set_keyed(),
+            76..78 => self.ask_for_ticket(),
+            78 => self.back_up(),
+            79..84 => {
+                let at = self.input.below(held.len() + self.owned.len());
+                if let Some((job, claim)) = held.get(at) {
+                    self.report(*claim, |text| job.progress_with(text));
+                } else if let Some((job, claim)) = self.owned.pop() {
+                    self.report(claim, |text| job.progress_with(text));
+                    self.owned.push((job, claim));
+                }
+            }
             _ => self.stores[1].maintain().and_then(|()| self.stores[1].sync()).unwrap(),
         }
         true

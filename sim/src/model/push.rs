@@ -52,17 +52,47 @@ impl Session<'_, '_> {
         assert!(right, "pushing {letter:?} to queue {queue} gave {error:?}");
     }
 
+    /// The message that has the key of `letter`, if the answer `id` says that this is a duplicate. Otherwise the key must be new.
+    fn judge_key(&self, queue: usize, letter: &Letter, id: Option<Id>) -> Option<usize> {
+        let (first, terms) = (self.model.known(queue, letter.dedup)?, self.model.terms[queue]);
+        let record = &self.model.records[first];
+        // An earlier push of the same batch may have dropped it.
+        let has_lapsed = || {
+            terms.drops_oldest
+                && terms.forgets_keys
+                && record.queue == queue
+                && self.queue(queue).get(record.id).unwrap().is_none()
+        };
+        assert!(id == Some(record.id) || has_lapsed(), "{letter:?} got {id:?}, and is a duplicate of {record:?}");
+        (id == Some(record.id)).then_some(first)
+    }
+
+    /// Adds a message that has had room, unless it is a duplicate.
+    pub fn record_arrival(&mut self, id: Id, queue: usize, letter: Letter) {
+        if self.judge_key(queue, &letter, Some(id)).is_none() {
+            self.model.push(id, queue, letter);
+        }
+    }
+
+    /// Gives the message that a push has added. A duplicate needs no room, and no open queue.
     fn record_push(&mut self, queue: usize, letter: Letter, pushed: Result<Id, Error>) -> Option<usize> {
+        let is_malformed = matches!(pushed, Err(Error::Conflict { .. } | Error::TooLarge { .. }));
+        if !is_malformed && self.judge_key(queue, &letter, pushed.as_ref().ok().copied()).is_some() {
+            return None;
+        }
         self.judge_push(queue, &letter, pushed.as_ref().err());
         Some(self.model.push(pushed.ok()?, queue, letter))
     }
 
     fn record_submission(&mut self, queue: usize, letter: Letter, submitted: Result<Ticket, Error>) -> Option<usize> {
-        self.judge_push(queue, &letter, submitted.as_ref().err());
-        let ticket = submitted.ok()?;
-        let index = self.model.push(ticket.id(), queue, letter);
-        self.keep_ticket(ticket, index);
-        Some(index)
+        let ticket = match submitted {
+            Ok(ticket) => ticket,
+            Err(error) => return self.record_push(queue, letter, Err(error)),
+        };
+        let first = self.model.known(queue, letter.dedup);
+        let added = self.record_push(queue, letter, Ok(ticket.id()));
+        self.judge_ticket(added.or(first).unwrap(), ticket, true);
+        added
     }
 
     pub fn push(&mut self) {
@@ -71,17 +101,20 @@ impl Session<'_, '_> {
             let fits = session.model.surely_fits(1, &[session.model.content_blocks(letter.size_bound())]);
             let (terms, excess) = (session.model.terms[queue], session.model.excess(queue, 1));
             let droppable = if terms.drops_oldest { session.model.droppable(queue).len() } else { 0 };
-            let is_certain = fits && !terms.closed && !session.is_unacceptable(queue, &letter);
+            let is_duplicate = session.model.known(queue, letter.dedup).is_some();
+            let is_certain = fits && !is_duplicate && !terms.closed && !session.is_unacceptable(queue, &letter);
             let pushed = match session.input.below(3) {
                 1 => producer.push_timeout(letter.message(), Duration::ZERO),
                 2 if (fits && excess == 0) || terms.drops_oldest || terms.closed => producer.push(letter.message()),
                 _ => producer.try_push(letter.message()),
             };
             let (first_new, is_sized) = (session.model.records.len(), !matches!(pushed, Err(Error::TooLarge { .. })));
+            assert!(pushed.is_err() || letter.dedup.is_none() || producer.was_duplicate() == is_duplicate);
             let is_pushed = session.record_push(queue, letter, pushed).is_some();
             // With room in the store, it drops only as many as its limit requires.
             let found = (is_pushed, session.heed_drops(first_new));
             assert!(!(is_certain && is_sized) || found == (excess <= droppable, excess.min(droppable)), "{found:?}");
+            assert!(!is_duplicate || found == (false, 0), "a duplicate gave {found:?}");
         });
     }
 
@@ -119,7 +152,7 @@ impl Session<'_, '_> {
                 session.model.reserved = None;
             }
             if !session.input.one_in(3) {
-                session.model.push(room.commit().unwrap(), queue, letter);
+                session.record_arrival(room.commit().unwrap(), queue, letter);
             }
         });
     }

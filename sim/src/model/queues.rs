@@ -5,7 +5,7 @@ use std::fs;
 use quoit::{Error, Filter, Id, Outcome, Queue, QueueOptions, Resize, State, Store};
 
 use super::letter::Sieve;
-use super::reference::{Life, QUEUES, Terms};
+use super::reference::{Keeping, Life, QUEUES, Terms};
 use super::scratch;
 use super::session::Session;
 
@@ -80,7 +80,9 @@ impl Session<'_, '_> {
             if self.model.records[index].queue == number {
                 self.model.remove(index);
                 self.model.records[index].is_counted = false;
+                self.model.records[index].keeping = Keeping::No;
             }
+            self.model.records[index].origin.take_if(|origin| *origin == number);
         }
         self.contracts.iter_mut().for_each(|contract| contract.deleted[number] = true);
         assert!(matches!(self.stores[0].queue(rules.name), Err(Error::NoSuchQueue { .. })));
@@ -134,9 +136,19 @@ impl Session<'_, '_> {
             for (state, expected) in others.into_iter().chain([(State::Ready, ready)]) {
                 let found: Vec<_> = queue.list(state).unwrap().collect();
                 assert_eq!(found.len(), expected.len(), "{state} in queue {number} of a backup");
-                found.iter().zip(expected).for_each(|(found, index)| model.records[index].require(found));
+                // The messages of a group change places, to come in its order.
+                let (grouped, others): (Vec<usize>, Vec<usize>) =
+                    expected.iter().partition(|&&index| model.records[index].letter.group.is_some());
+                let in_order = found.iter().filter(|found| found.group().is_none());
+                in_order.zip(others).for_each(|(found, index)| model.records[index].require(found));
+                for (index, record) in grouped.into_iter().map(|index| (index, &model.records[index])) {
+                    let found = found.iter().find(|found| found.id() == record.id).expect("a backup has each message");
+                    record.require(found);
+                    assert_eq!(found.waits_for_group(), model.must_wait(index), "{record:?} in a backup");
+                }
             }
         }
+        self.require_memories(&copy);
         fs::remove_file(path).unwrap();
     }
 }

@@ -9,6 +9,9 @@ use quoit::{DeadReason, Envelope, Id, Outcome, Queue, QueueOptions, State, WhenF
 
 use super::letter::{Letter, Sieve};
 
+/// A window or a stay that no run outlasts.
+pub const STAY: Duration = Duration::from_secs(300);
+
 /// A queue's name and first settings.
 pub struct Rules {
     pub name: &'static str,
@@ -29,6 +32,10 @@ pub struct Terms {
     pub limit: Option<usize>,
     pub drops_oldest: bool,
     pub closed: bool,
+    pub fair: bool,
+    /// Whether its window for de-duplication keys is zero.
+    pub forgets_keys: bool,
+    pub keeps_results: bool,
     /// Messages that were forwarded to another queue.
     forwarded: u64,
     failed: u64,
@@ -43,6 +50,14 @@ impl Terms {
         if self.drops_oldest { WhenFull::DropOldest } else { WhenFull::Wait }
     }
 
+    pub fn window(&self) -> Duration {
+        if self.forgets_keys { Duration::ZERO } else { STAY }
+    }
+
+    pub fn stay(&self) -> Option<Duration> {
+        self.keeps_results.then_some(STAY)
+    }
+
     /// What declares such a queue.
     pub fn options(&self, rules: &Rules) -> QueueOptions {
         QueueOptions::new()
@@ -50,12 +65,19 @@ impl Terms {
             .max_attempts(self.max_attempts)
             .limit(self.limit)
             .when_full(self.when_full())
+            .fair(self.fair)
+            .dedup_window(self.window())
+            .keep_results(self.stay())
     }
 
     /// Checks that `found` has these settings.
     pub fn require(&self, found: &Queue) {
         let settings = (found.max_attempts(), found.limit(), found.when_full(), found.is_closed());
         assert_eq!(settings, (self.max_attempts, self.limit, self.when_full(), self.closed));
+        assert_eq!(
+            (found.is_fair(), found.dedup_window(), found.keep_results()),
+            (self.fair, self.window(), self.stay())
+        );
     }
 }
 
@@ -74,6 +96,15 @@ pub enum Life {
     InFlight(usize, u64),
     Dead(DeadReason),
     Over(Outcome),
+}
+
+/// Whether the outcome of a message that is over is kept.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Keeping {
+    No,
+    /// Its queue began to keep results later, while a ticket or a lost holder still kept the outcome.
+    Perhaps,
+    Yes,
 }
 
 /// Where a holder sends a message.
@@ -119,6 +150,13 @@ pub struct Record {
     /// Whether it was removed to make room.
     pub is_dropped: bool,
     pub has_had_ticket: bool,
+    /// When it last went to the end of its group.
+    pub joined: u64,
+    /// The queue that it was pushed to, unless that has been deleted.
+    pub origin: Option<usize>,
+    pub keeping: Keeping,
+    /// The progress text of its latest delivery.
+    pub progress: Option<String>,
 }
 
 impl Record {
@@ -153,6 +191,8 @@ impl Record {
 /// Every message that was ever pushed. An index into `records` names one.
 pub struct Reference {
     pub sizes: Sizes,
+    /// Whether the input uses groups, de-duplication keys, fair shares, kept results and progress texts.
+    pub is_keyed: bool,
     pub records: Vec<Record>,
     /// How often the store has grown, and how often its heap has. No run of blocks lies across such a joint.
     pub growths: usize,
@@ -164,9 +204,9 @@ pub struct Reference {
 }
 
 impl Reference {
-    pub fn new(sizes: Sizes) -> Self {
+    pub fn new(sizes: Sizes, is_keyed: bool) -> Self {
         let terms = QUEUES.each_ref().map(Terms::new);
-        Self { sizes, records: Vec::new(), growths: 0, joints: 0, terms, reserved: None, clock: 0 }
+        Self { sizes, is_keyed, records: Vec::new(), growths: 0, joints: 0, terms, reserved: None, clock: 0 }
     }
 
     pub fn stamp(&mut self) -> u64 {
@@ -185,6 +225,47 @@ impl Reference {
             record => (Duration::ZERO, 0, Some(record.place)),
         });
         found
+    }
+
+    /// The messages of a group in `queue`, in its order.
+    pub fn members(&self, queue: usize, group: &str) -> Vec<usize> {
+        let is_member =
+            |record: &Record| (record.queue, record.letter.group) == (queue, Some(group)) && record.outcome().is_none();
+        let mut found: Vec<usize> = (0..self.records.len()).filter(|&index| is_member(&self.records[index])).collect();
+        found.sort_by_key(|&index| self.records[index].joined);
+        found
+    }
+
+    /// Whether an earlier message of its group has to go first.
+    pub fn must_wait(&self, index: usize) -> bool {
+        let Record { queue, letter, .. } = &self.records[index];
+        letter.group.is_some_and(|group| self.members(*queue, group).iter().skip(1).any(|&member| member == index))
+    }
+
+    /// The ready messages that need not wait, in strict order.
+    pub fn takeable(&self, queue: usize, sieve: &Sieve) -> Vec<usize> {
+        self.listing(queue, State::Ready, sieve).into_iter().filter(|&index| !self.must_wait(index)).collect()
+    }
+
+    /// Those of such messages that may come next: the first, or in a fair queue the first of any level.
+    pub fn heads(&self, queue: usize, takeable: &[usize]) -> Vec<usize> {
+        let level = |index: usize| match self.records[index].place {
+            Place::Level(level, _) => Some(level),
+            Place::Promoted(_) => None,
+        };
+        let mut heads = takeable.to_vec();
+        heads.dedup_by_key(|index| level(*index));
+        if !self.terms[queue].fair || heads.first().is_some_and(|&first| level(first).is_none()) {
+            heads.truncate(1);
+        }
+        heads
+    }
+
+    /// The message by which `queue` knows a de-duplication key.
+    pub fn known(&self, queue: usize, key: Option<&str>) -> Option<usize> {
+        let has_it = |record: &Record| key.is_some() && (record.origin, record.letter.dedup) == (Some(queue), key);
+        let latest = self.records.iter().rposition(has_it);
+        latest.filter(|&index| self.records[index].state().is_some() || !self.terms[queue].forgets_keys)
     }
 
     /// How many messages `queue` has, with one that is reserved.
@@ -238,6 +319,7 @@ impl Reference {
     pub fn push(&mut self, id: Id, queue: usize, letter: Letter) -> usize {
         assert!(self.records.iter().all(|record| record.id != id), "{id} was given out twice");
         let (index, delay) = (self.records.len(), letter.delay);
+        let joined = self.stamp();
         self.records.push(Record {
             id,
             queue,
@@ -253,6 +335,10 @@ impl Reference {
             is_counted: true,
             is_dropped: false,
             has_had_ticket: false,
+            joined,
+            origin: Some(queue),
+            keeping: Keeping::No,
+            progress: None,
             letter,
         });
         self.send_back(index, delay);
@@ -274,7 +360,7 @@ impl Reference {
 
     /// Ends a delivery that does not finish its message.
     pub fn settle(&mut self, index: usize, route: Route, blame: Blame) {
-        let record = &mut self.records[index];
+        let (stamp, record) = (self.stamp(), &mut self.records[index]);
         record.deliveries += 1;
         record.failures += u32::from(blame != Blame::None);
         let terms = &mut self.terms[record.queue];
@@ -286,7 +372,9 @@ impl Reference {
             Route::Place => record.life = Life::Ready,
             Route::Back(delay) => self.send_back(index, delay),
             Route::Queue(queue) => {
-                terms.forwarded += u64::from(queue != record.queue);
+                if queue != record.queue {
+                    (terms.forwarded, record.joined) = (terms.forwarded + 1, stamp);
+                }
                 (record.queue, record.failures) = (queue, 0);
                 self.send_back(index, Duration::ZERO);
             }
@@ -304,10 +392,10 @@ impl Reference {
     }
 
     pub fn requeue(&mut self, index: usize) -> bool {
-        let record = &mut self.records[index];
+        let (stamp, record) = (self.stamp(), &mut self.records[index]);
         match record.life {
             Life::InFlight(..) => record.deliveries += 1,
-            Life::Dead(_) => record.failures = 0,
+            Life::Dead(_) => (record.failures, record.joined) = (0, stamp),
             Life::Delayed(_) => {}
             Life::Ready | Life::Over(_) => return false,
         }
@@ -315,10 +403,17 @@ impl Reference {
         true
     }
 
+    /// Ends a message, other than by dropping it.
+    pub fn end(&mut self, index: usize, outcome: Outcome) {
+        let record = &mut self.records[index];
+        record.life = Life::Over(outcome);
+        record.keeping = if self.terms[record.queue].keeps_results { Keeping::Yes } else { Keeping::No };
+    }
+
     pub fn remove(&mut self, index: usize) -> bool {
         let present = self.records[index].state().is_some();
         if present {
-            self.records[index].life = Life::Over(Outcome::Removed);
+            self.end(index, Outcome::Removed);
         }
         present
     }
@@ -345,14 +440,23 @@ impl Reference {
     }
 
     fn residents(&self) -> impl Iterator<Item = &Record> {
-        self.records.iter().filter(|record| record.state().is_some() || record.users != 0)
+        self.records
+            .iter()
+            .filter(|record| record.state().is_some() || record.users != 0 || record.keeping == Keeping::Yes)
+    }
+
+    fn possible_residents(&self) -> impl Iterator<Item = &Record> {
+        let lingers = |record: &&Record| record.keeping == Keeping::Perhaps && record.users == 0;
+        self.residents().chain(self.records.iter().filter(lingers))
     }
 
     /// Whether `slots` more messages, and each of `runs`, must be given room, however the heap is fragmented.
     pub fn surely_fits(&self, slots: usize, runs: &[usize]) -> bool {
-        let used = self.residents().count() + usize::from(self.reserved.is_some());
-        let owned =
-            self.residents().flat_map(|record| &record.runs).chain(self.reserved.iter().map(|reserved| &reserved.1));
+        let used = self.possible_residents().count() + usize::from(self.reserved.is_some());
+        let owned = self
+            .possible_residents()
+            .flat_map(|record| &record.runs)
+            .chain(self.reserved.iter().map(|reserved| &reserved.1));
         let mut taken: Vec<usize> = owned.copied().filter(|&run| run != 0).collect();
         (slots == 0 || used + slots <= self.sizes.capacity as usize)
             && runs.iter().all(|&run| {

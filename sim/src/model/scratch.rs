@@ -8,7 +8,7 @@ use quoit::format::bits::unpack;
 use quoit::format::geometry::Geometry;
 use quoit::format::preamble::Preamble;
 use quoit::format::sizes::Sizes;
-use quoit::{Error, Queue, Store, StoreOptions};
+use quoit::{Error, Queue, QueueOptions, Store, StoreOptions};
 use tempfile::TempDir;
 
 /// A store of a few kilobytes, whose rings, logs and hints all wrap within a few operations.
@@ -59,6 +59,13 @@ pub(crate) fn write_empty(path: &Path, sizes: Sizes) {
 pub(crate) fn overwrite(path: &Path, bytes: &[u8]) {
     let file = File::options().write(true).open(path).unwrap();
     file.set_len(bytes.len() as u64).and_then(|()| file.write_all_at(bytes, 0)).unwrap();
+}
+
+/// Has a queue keep no results, and frees the room of those that it had.
+pub(crate) fn forget_results(queue: &Queue) {
+    if queue.keep_results().is_some() {
+        queue.set(QueueOptions::new().keep_results(None)).and_then(|()| queue.store().maintain()).unwrap();
+    }
 }
 
 /// Shows that an empty store takes its largest body, and exactly as many messages as it promises. Leaves it empty.

@@ -75,6 +75,9 @@ impl Session<'_, '_> {
     pub fn letter(&mut self, queue: usize) -> Letter {
         let body = self.body();
         let mut letter = Letter::read(self.input, body);
+        if self.model.is_keyed {
+            letter.tie(self.input);
+        }
         if QUEUES[queue].fifo && letter.priority.is_some() && !self.input.one_in(4) {
             letter.priority = None;
         }

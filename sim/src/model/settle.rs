@@ -5,7 +5,7 @@ use std::time::Duration;
 use quoit::{Delivery, Error, Id, Outcome, OwnedDelivery, Transaction, Value};
 
 use super::letter::{self, Letter};
-use super::reference::{Blame, Life, QUEUES, Route};
+use super::reference::{Blame, QUEUES, Route};
 use super::session::{Claim, Session};
 
 pub enum Job<'a> {
@@ -50,6 +50,23 @@ impl Session<'_, '_> {
             (Ok(()), true) => either!(job, job => self.model.records[claim.index].require(job)),
             (Err(Error::Lost), false) => {}
             (answer, holds) => panic!("progress gave {answer:?}; holds: {holds}"),
+        }
+    }
+
+    /// Replaces the progress text. It is cut to 256 bytes.
+    pub fn report(&mut self, claim: Claim, report: impl FnOnce(&str) -> Result<(), Error>) {
+        let text = self.input.pick(&["é", "ö"]).repeat(self.input.pick(&[1, 0, 30, 2, 200]));
+        let kept = &text[..text.len().min(256)];
+        let blocks = self.model.attachment_blocks(kept.len());
+        match (report(&text), self.holds(claim)) {
+            (Ok(()), true) => {
+                let record = &mut self.model.records[claim.index];
+                record.progress = (!kept.is_empty()).then(|| kept.into());
+                record.runs.push(blocks);
+            }
+            (Err(Error::Full), true) if !kept.is_empty() && !self.model.surely_fits(0, &[blocks]) => {}
+            (Err(Error::Lost), false) => {}
+            (answer, holds) => panic!("a report gave {answer:?}; holds: {holds}"),
         }
     }
 
@@ -209,7 +226,7 @@ impl Session<'_, '_> {
             Err(Error::Invalid(_)) if holds && intake.is_hopeless => Some(Blame::Failure),
             Err(Error::Lost) if !holds => return,
             Err(Error::TooLarge { .. }) if holds && oversized && plan.route.is_none() && plan.outputs.is_empty() => {
-                return self.model.records[index].life = Life::Over(Outcome::ResultLost);
+                return self.model.end(index, Outcome::ResultLost);
             }
             Err(Error::Full) if holds && (intake.is_over_limit || !model.surely_fits(plan.outputs.len(), &runs)) => {
                 Some(Blame::None)
@@ -225,14 +242,14 @@ impl Session<'_, '_> {
             return;
         }
         for (id, (queue, letter)) in answer.into_iter().flatten().zip(plan.outputs) {
-            self.model.push(id, queue, letter);
+            self.record_arrival(id, queue, letter);
         }
         let record = &mut self.model.records[index];
         record.letter = edited;
         record.runs.push(attached);
         match plan.route {
             Some((route, blame)) => self.model.settle(index, route, blame),
-            None => record.life = Life::Over(Outcome::Finished(plan.result)),
+            None => self.model.end(index, Outcome::Finished(plan.result)),
         }
         plan.note.into_iter().for_each(|note| self.record_note(index, note));
     }
