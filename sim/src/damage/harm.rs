@@ -4,11 +4,12 @@ use quoit::format::bits::unpack;
 use quoit::format::directory::{area, queue};
 use quoit::format::geometry::Geometry;
 use quoit::format::header;
+use quoit::format::key::{BUCKET_WORDS, Entry, Next, Record, Tie, Wait, at};
 use quoit::format::preamble::{PREAMBLE_WORDS, Preamble};
 use quoit::format::record::{FRONT_WORDS, LABEL, back};
 use quoit::format::ring::{Kind, RingCell};
 use quoit::format::sizes::Sizes;
-use quoit::format::word::Word;
+use quoit::format::word::{State, Word};
 
 use super::template::RINGS;
 use crate::model::input::Input;
@@ -98,7 +99,10 @@ impl<'a> Victim<'a> {
 
     /// Does one piece of damage.
     pub fn harm(&mut self, input: &mut Input<'_>) {
-        let at = self.target(input);
+        self.harm_word(self.target(input), input);
+    }
+
+    fn harm_word(&mut self, at: usize, input: &mut Input<'_>) {
         let old = self.words[at];
         self.words[at] = match input.below(12) {
             0 | 1 => old ^ 1 << input.below(64),
@@ -136,6 +140,44 @@ impl<'a> Victim<'a> {
         let (old, near) = (self.words[at], input.below(geo.known().slot_count() as usize + 2) as u32);
         let slot = input.pick(&[RingCell(old).slot(), near, !near]);
         self.words[at] = forge_cell(old, input.pick(&KINDS), slot, input.pick(&[0, 0, 0, 1, -1, 2, 1 << 37]));
+    }
+
+    /// Damages the table of keys, or a word that leads to it. Half of the new words are well-formed, which an audit is likelier to pass.
+    pub fn harm_key(&mut self, input: &mut Input<'_>) {
+        let (geo, words) = (self.geo, &self.words);
+        // The records and slots in use are the first ones.
+        let [number, other, slot] = [(); 3].map(|()| input.below(18) as u32);
+        let [own, other] = [number, other].map(|number| Record::decode(number, words[geo.record(number) + at::STATE]));
+        let field = |offset| geo.record(number) + offset;
+        let index = geo.indexes().flat_map(|(buckets, start)| start..start + buckets.len() * BUCKET_WORDS);
+        let (at, forged) = match input.below(12) {
+            0 | 1 => (field(at::STATE), own.encode() & (u64::MAX >> 4) | (input.below(12) as u64) << 60),
+            2 => (field(at::STATE), input.pick(&[Record { slot, ..own }, own.reborn()]).encode()),
+            3 => {
+                (field(at::NEXT), input.pick(&[Next::Open, Next::Closed, Next::Record(other.of.number)]).encode(own.of))
+            }
+            4 => {
+                (field(at::WAIT), input.pick(&[Wait::Unplaced, Wait::First, Wait::Given, Wait::For(other.of)]).encode())
+            }
+            5 | 6 => {
+                let offset = input.below(at::WORDS);
+                (field(offset), words[geo.record(other.of.number) + offset])
+            }
+            7 => (geo.tie(slot), input.pick(&[Tie::Group, Tie::Dedup]).set(words[geo.tie(slot)], number)),
+            8 => {
+                let used: Vec<usize> = index.filter(|&at| words[at] != 0).chain([header::GROUP_STAMP]).collect();
+                let at = input.pick(&used);
+                (at, input.pick(&[0, words[at] ^ 1 << 63, Entry(words[at]).naming(own.of).0]))
+            }
+            9 => (input.pick(&index.collect::<Vec<_>>()), input.pick(&[0, 1, u64::MAX])),
+            10 => (input.pick(&[header::GROUP_STAMP, header::RECORD_CURSOR]), input.pick(&[0, 3, u64::MAX])),
+            _ => {
+                let word = Word(words[geo.front(slot)]);
+                let behind = word.state().place().map_or(word.unpinned(), |place| State::Behind(place).word().pinned());
+                (geo.front(slot), input.pick(&[behind, word.unpinned(), Word::FREE]).0)
+            }
+        };
+        if input.one_in(2) { self.harm_word(at, input) } else { self.words[at] = forged }
     }
 
     /// Changes one of the sizes in the header, and makes its checksum hold again.

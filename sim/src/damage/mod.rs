@@ -15,12 +15,12 @@ use std::sync::LazyLock;
 use quoit::format::bits::pack;
 use quoit::format::header;
 use quoit::{
-    DeadReason, Envelope, Error, EventKind, Filter, Id, Listener, Notice, Queue, QueueOptions, Resize, State, Store,
-    Transaction, WhenFull,
+    DeadReason, Envelope, Error, EventKind, Filter, Id, Listener, Message, Notice, Outcome, Queue, QueueOptions,
+    Resize, Standing, State, Store, Transaction, WhenFull,
 };
 
 use self::harm::Victim;
-use self::template::{KEY, NOTE, Story, Template};
+use self::template::{DEDUP_KEYS, GROUPS, KEY, NOTE, RESULT, Story, Template};
 use crate::model::input::{Input, noise};
 use crate::model::scratch::{self, require_all_room};
 
@@ -29,6 +29,8 @@ static UNCHECKED: LazyLock<Template> = LazyLock::new(|| Template::record(Story::
 static CHECKED_RUNS: LazyLock<Template> = LazyLock::new(|| Template::record(Story::Runs, true));
 static UNCHECKED_RUNS: LazyLock<Template> = LazyLock::new(|| Template::record(Story::Runs, false));
 static CHECKED_LIVES: LazyLock<Template> = LazyLock::new(|| Template::record(Story::Lives, true));
+static CHECKED_KEYS: LazyLock<Template> = LazyLock::new(|| Template::record(Story::Keys, true));
+static UNCHECKED_KEYS: LazyLock<Template> = LazyLock::new(|| Template::record(Story::Keys, false));
 
 /// Runs one input.
 ///
@@ -45,13 +47,14 @@ pub fn run(bytes: &[u8]) {
         4 => (&*CHECKED_RUNS, true),
         5 => (&*UNCHECKED, false),
         6 => (&*UNCHECKED_RUNS, false),
+        _ if choice >= 0xc0 => (&*UNCHECKED_KEYS, false),
+        _ if choice >= 0x80 => (&*CHECKED_KEYS, true),
         _ => {
             fs::write(path, input.0).unwrap();
             return exercise(path, None, 0);
         }
     };
-    // Only the whole recording has every kind of run, or of queue.
-    let has_runs = template.story == Story::Runs;
+    // Only the whole recording has every kind of run, of queue, or of record.
     let mut words = template.image(if template.story != Story::States && !input.one_in(2) {
         0
     } else {
@@ -69,7 +72,11 @@ pub fn run(bytes: &[u8]) {
     let (style, harmed) = (input.byte(), !input.is_empty());
     let mut victim = Victim::new(&template.geo, words);
     while !input.is_empty() {
-        if has_runs && !input.one_in(4) { victim.harm_run(input) } else { victim.harm(input) }
+        match template.story {
+            Story::Runs if !input.one_in(4) => victim.harm_run(input),
+            Story::Keys if !input.one_in(4) => victim.harm_key(input),
+            _ => victim.harm(input),
+        }
     }
     scratch::overwrite(path, &victim.bytes());
     if !harmed {
@@ -124,6 +131,38 @@ impl Witness<'_> {
             }
         }
         queue.peek_many(usize::MAX, &Filter::new()).unwrap().iter().for_each(|message| self.examine(message));
+    }
+
+    /// Asks for all that the store remembers.
+    fn recall(&self, store: &Store) {
+        store.memories().unwrap().for_each(|memory| _ = store.standing(memory.id).unwrap());
+        for &id in self.template.iter().flat_map(|template| template.bodies.keys()) {
+            if let Standing::Ended(Outcome::Finished(result)) = store.standing(id).unwrap() {
+                assert!(result.is_empty() || result == RESULT, "a torn result: {result:?}");
+            }
+        }
+    }
+
+    /// Adds to each group, and repeats each key. Whatever is no duplicate must be delivered, so no group may be stalled.
+    fn push_tied(&mut self, queue: &Queue) {
+        let mut producer = queue.producer().unwrap();
+        let messages = GROUPS.map(|group| Message::new("tied").group(group));
+        for message in messages.into_iter().chain(DEDUP_KEYS.map(|key| Message::new("tied").dedup(key))).enumerate() {
+            let (has_key, message) = (message.0 >= GROUPS.len(), message.1);
+            match producer.try_push(message.clone()) {
+                Ok(_) if has_key && producer.was_duplicate() => {}
+                Ok(id) => {
+                    assert!(
+                        !has_key || producer.try_push(message).is_ok_and(|again| again == id),
+                        "a new key is not known"
+                    );
+                    self.pushed.insert(id, b"tied".to_vec());
+                }
+                Err(Error::Full) => {}
+                Err(Error::Closed { .. }) if queue.is_closed() => {}
+                Err(error) => panic!("a push failed: {error}"),
+            }
+        }
     }
 
     fn push(&mut self, queue: &Queue) {
@@ -212,11 +251,15 @@ fn exercise(path: &Path, template: Option<&Template>, style: u8) {
     let extra = store.create_queue("extra");
     assert!(matches!(extra, Ok(_) | Err(Error::TooManyQueues { .. })), "{extra:?}");
     let queues = store.queues().unwrap();
+    witness.recall(&store);
     for queue in &queues {
         witness.browse(queue);
         // A damaged gate may say to drop messages.
         if queue.when_full() != WhenFull::Wait {
             queue.set(QueueOptions::new().when_full(WhenFull::Wait)).unwrap();
+        }
+        if store.keys() != 0 && queue.name() != "extra" {
+            witness.push_tied(queue);
         }
         witness.push(queue);
         witness.drain(queue, style);
@@ -230,6 +273,7 @@ fn exercise(path: &Path, template: Option<&Template>, style: u8) {
     assert!(witness.pushed.is_empty(), "new messages were lost: {:?}", witness.pushed.keys());
     for queue in &queues {
         queue.remove_all().unwrap();
+        scratch::forget_results(queue);
     }
     store.maintain().unwrap();
     // A damaged maximum size may let it grow.
@@ -249,7 +293,9 @@ mod tests {
     use quoit::format::cell::Cell;
     use quoit::format::directory::queue;
     use quoit::format::gate::{Gate, Phase};
+    use quoit::format::key;
     use quoit::format::record::{Counts, Head, LABEL, back};
+    use quoit::format::word::{self, Word};
 
     use quoit::format::ring::{Kind, RingCell};
 
@@ -298,6 +344,19 @@ mod tests {
         let gates = [0, 1, 2, 3].map(|number| Gate::decode(words[geo.queue(number) + queue::GATE]));
         assert_eq!(gates.map(|gate| gate.phase), [Phase::Open, Phase::Open, Phase::Deleted, Phase::Free]);
         assert_eq!((gates[0].intake.limit, gates[1].closed, geo.known().number()), (6, true, 3));
+    }
+
+    #[test]
+    fn the_recording_of_keys_ends_with_passed_messages_known_keys_and_kept_results() {
+        let (geo, words) = (&CHECKED_KEYS.geo, CHECKED_KEYS.image(0));
+        let states: Vec<_> = (0..geo.known().slot_count()).map(|slot| Word(words[geo.front(slot)]).state()).collect();
+        assert_eq!(states.iter().filter(|state| matches!(state, word::State::Behind(_))).count(), 3);
+        assert_eq!(states.iter().filter(|state| matches!(state, word::State::Kept { .. })).count(), 4);
+        let phases: Vec<_> =
+            (0..geo.known().keys()).map(|at| key::Record::decode(at, words[geo.record(at)]).phase).collect();
+        for phase in [key::Phase::Known, key::Phase::Idle, key::Phase::Member, key::Phase::Over] {
+            assert!(phases.contains(&phase), "{phases:?}");
+        }
     }
 
     #[test]

@@ -8,7 +8,7 @@ use quoit::engine::machine::{Barrier, Pair};
 use quoit::engine::{Host, Memory};
 use quoit::format::bits::unpack;
 
-/// What the clocks say. It is long ago, and never changes, so a recording is the same every time.
+/// What the clocks say. It is long ago, and changes only if the script says, so a recording is the same every time.
 pub const NOW: u64 = 1_000_000;
 
 pub struct Tape {
@@ -16,11 +16,12 @@ pub struct Tape {
     /// Each change, as an address and the new value.
     pub writes: RefCell<Vec<(usize, u64)>>,
     locked: Cell<u64>,
+    pub now: Cell<u64>,
 }
 
 impl Tape {
     pub fn new(words: usize) -> Self {
-        Self { words: vec![Cell::new(0); words], writes: RefCell::default(), locked: Cell::new(0) }
+        Self { words: vec![Cell::new(0); words], writes: RefCell::default(), locked: Cell::new(0), now: Cell::new(NOW) }
     }
 
     fn bytes(&self, at: usize, len: usize) -> Vec<u8> {
@@ -67,11 +68,11 @@ impl Memory for Tape {
 
 impl Host for Tape {
     fn wall(&self) -> u64 {
-        NOW
+        self.now.get()
     }
 
     fn wall_coarse(&self) -> u64 {
-        NOW
+        self.now.get()
     }
 
     fn monotonic(&self) -> u64 {

@@ -6,6 +6,7 @@ use quoit::Id;
 use quoit::engine::ops::claim::{Claim, Route, Settlement};
 use quoit::engine::ops::commit::{Fate, Output};
 use quoit::engine::ops::push::{Draft, Lane};
+use quoit::engine::ops::ties::Tying;
 use quoit::engine::parts::actor::Actor;
 use quoit::engine::parts::contents::Content;
 use quoit::engine::parts::disk::Site;
@@ -14,7 +15,8 @@ use quoit::format::directory::{Role, Settings, Terms};
 use quoit::format::extension;
 use quoit::format::gate::Intake;
 use quoit::format::geometry::Geometry;
-use quoit::format::record::{EXPIRES, Facts, Identity, PERSISTENT};
+use quoit::format::key::key_digest;
+use quoit::format::record::{DEDUPED, EXPIRES, Facts, GROUPED, Identity, PERSISTENT};
 use quoit::format::ring::{Kind, RingCell};
 use quoit::format::sizes::Sizes;
 use quoit::format::steps::Dimension;
@@ -28,6 +30,14 @@ use crate::model::scratch::{TINY, preamble};
 pub const KEY: &str = "k";
 /// The only note that is recorded.
 pub const NOTE: &str = "it went wrong";
+/// The only result that is recorded.
+pub const RESULT: &[u8] = b"a result";
+/// The groups of [`Story::Keys`].
+pub const GROUPS: [&str; 3] = ["g", "h", "i"];
+/// Its de-duplication keys.
+pub const DEDUP_KEYS: [&str; 5] = ["lapsed", "ended", "removed", "waiting", "dead"];
+/// A time in the year 2500. What ends then is still remembered when the store is opened.
+const FAR_OFF: u64 = 16_725_225_600_000;
 const SIZES: Sizes = Sizes { capacity: 20, ring: 4, queues: 3, slot_size: 256, ..TINY };
 /// Rings of two spans, and groups that are all in use from the start.
 const SIZES_FOR_RUNS: Sizes = Sizes { ring: 8, window: 32, ..SIZES };
@@ -47,6 +57,8 @@ pub enum Story {
     Runs,
     /// A store that grows, with a queue that has a limit, one that is closed, and two that are deleted.
     Lives,
+    /// Groups with messages that takers have passed, keys that are known, and results that are kept.
+    Keys,
 }
 
 pub struct Template {
@@ -67,7 +79,7 @@ impl Template {
     /// Records a store with checksums, as on a disk, or without, as on tmpfs.
     pub fn record(story: Story, checksums: bool) -> Self {
         let preamble = preamble(match story {
-            Story::States => SIZES,
+            Story::States | Story::Keys => SIZES,
             Story::Runs => SIZES_FOR_RUNS,
             Story::Lives => SIZES_TO_GROW,
         });
@@ -91,6 +103,7 @@ impl Template {
             Story::States => script.play(),
             Story::Runs => script.play_runs(),
             Story::Lives => script.play_lives(),
+            Story::Keys => script.play_keys(),
         }
         let words = arena.regions().words();
         Self { story, geo: arena.geo.clone(), words, writes: arena.mem.writes.take(), made, bodies: script.bodies }
@@ -222,6 +235,75 @@ impl<'a> Script<'a> {
         assert_eq!(queues.delete(editor, id(doomed), true), Ok(Ok(true)));
     }
 
+    /// Pushes a message with a group, a de-duplication key or both. An empty text is none.
+    fn push_tied(&mut self, actor: &mut Actor, queue: u16, [group, key]: [&str; 2], len: usize) -> Identity {
+        let (mut draft, mut extension) = (draft(5), self.headers.to_vec());
+        let [group, dedup] =
+            [(group, GROUPED, extension::GROUP), (key, DEDUPED, extension::DEDUP)].map(|(text, flag, tag)| {
+                (!text.is_empty()).then(|| {
+                    draft.facts.flags |= flag;
+                    extension::append(&mut extension, tag, &[text.as_bytes()]);
+                    key_digest(text.as_bytes())
+                })
+            });
+        draft.tying = Tying { group, dedup, ..Tying::default() };
+        let (pushes, body) = (self.arena.pushes(), noise(self.bodies.len() as u64, len));
+        let (mut lane, content) =
+            (pushes.lane(self.arena.gates().id(queue), 5), Content { extension: &extension, ..Content::plain(&body) });
+        let identity = pushes.push(actor, &mut lane, &draft, &content, None).unwrap();
+        self.remember(identity, &body);
+        identity
+    }
+
+    fn play_keys(&mut self) {
+        let (arena, [g, h, i], [lapsed, ended, removed, waiting, dead]) = (self.arena, GROUPS, DEDUP_KEYS);
+        let [keeper, producer, consumer] =
+            &mut [Role::Store, Role::Producer, Role::Consumer].map(|role| self.join(role));
+        arena.pushes().enlist(producer);
+        let (editor, id) = (keeper.number(), |queue| arena.gates().id(queue));
+        // The first index is left behind with entries in it.
+        let grow = |size| assert_eq!(arena.regions().grow(editor, Dimension::Keys, size, usize::MAX), Ok(true));
+        grow(4);
+        let keeping = |terms| Terms { fair: true, keep_results: 60_000, ..terms };
+        arena.queues().set(editor, id(0), keeping).unwrap().unwrap();
+        arena.recounts().run(editor);
+
+        for (key, time) in [(lapsed, NOW), (ended, FAR_OFF)] {
+            self.push_tied(producer, 0, [g, key], 200);
+            let claim = self.take(consumer);
+            arena.mem.now.set(time);
+            arena.finishes().finish_with(consumer, claim, Some(RESULT)).unwrap();
+            arena.mem.now.set(NOW);
+            grow(if key == lapsed { 4 } else { 24 });
+        }
+        self.push_tied(producer, 0, ["", ended], 3);
+
+        // A dead letter and a forward each hand the turn on, and a delay keeps it.
+        self.push_tied(producer, 1, [h, ""], 7);
+        for keys in [[h, dead], [h, ""], [h, ""], [h, ""]] {
+            self.push_tied(producer, 0, keys, 20);
+        }
+        for route in [Route::Dead(Reason::Rejected), Route::Queue(id(1)), Route::Delay(TIME.max())] {
+            let claim = self.take(consumer);
+            arena.claims().settle(consumer, claim, &Settlement::new(route, Tally::Same)).unwrap();
+        }
+
+        // The first stays in flight, with a progress text. The take of another group's passes the rest, and one is removed.
+        let members = ["", removed, waiting, ""].map(|key| self.push_tied(producer, 0, [g, key], 9 * key.len()));
+        let claim = self.take(consumer);
+        arena.claims().report(consumer, &claim, b"half way").unwrap();
+        (0..2).for_each(|_| _ = self.push_tied(producer, 0, [i, ""], 250));
+        let claim = self.take(consumer);
+        arena.pins().pin_id(keeper, members[1]).unwrap().unwrap();
+        assert!(arena.management().remove(keeper, members[1].slot, |_| true, &mut false));
+        arena.slots().unpin(keeper, members[1].slot);
+
+        // This calls one that has been passed.
+        let mut taker = arena.takes().taker(consumer, 0);
+        assert!(arena.takes().take(consumer, &mut taker, false).is_none());
+        arena.finishes().finish(consumer, claim).unwrap();
+    }
+
     fn play(&mut self) {
         let arena = self.arena;
         let [keeper, producer, consumer] =
@@ -266,7 +348,7 @@ impl<'a> Script<'a> {
         // A ticket keeps this one retired, with its result.
         let (identity, claim) = self.hold(producer, consumer, 5);
         arena.pins().pin_id(keeper, identity).unwrap().unwrap();
-        arena.finishes().finish_with(consumer, claim, Some(b"a result")).unwrap();
+        arena.finishes().finish_with(consumer, claim, Some(RESULT)).unwrap();
 
         // These stay in flight.
         _ = self.hold(producer, consumer, 250);
