@@ -4,6 +4,7 @@ mod flags;
 mod gates;
 mod heap;
 mod hints;
+mod keys;
 mod linking;
 mod litmus;
 mod moving;
