@@ -4,12 +4,13 @@ use quoit::format::cell::Cell;
 use quoit::format::checksum::UNCHECKED;
 use quoit::format::gate::{Gate, Intake, Phase};
 use quoit::format::geometry::Geometry;
+use quoit::format::key::{self, Entry, Next, Record, Ref, Wait};
 use quoit::format::preamble::Preamble;
 use quoit::format::ring::{Kind, RingCell};
 use quoit::format::sizes::Sizes;
 use quoit::format::steps::{Dimension, Step};
 use quoit::format::v1::Layout;
-use quoit::format::word::{Count, Move, Reason, State, Tally, Transaction, Verb};
+use quoit::format::word::{Count, Ending, Move, Reason, State, Tally, Transaction, Verb};
 
 use crate::stored::stored;
 use crate::support::geometry;
@@ -47,7 +48,25 @@ fn the_words_of_unfinished_operations_keep_their_bits() {
         (1 << 37 | 9 << 13 | 2 << 11 | 3, true, false)
     );
     assert_eq!(State::Writing { actor: 3, queue: 2, claiming: true }.word().0, 1 << 60 | queue | actor | 1);
+    let dropped = State::Retired { ending: Ending::Dropped, result: 0, birth: 2 };
+    assert_eq!((dropped.word().0, dropped.word().state()), (8 << 60 | 2 << 26 | 1 << 24 | 1, dropped));
     assert_eq!(UNCHECKED, 0x4b43_4e55);
+}
+
+#[test]
+fn the_words_of_the_table_of_keys_keep_their_bits() {
+    use key::Phase::{Filling, Free, Idle, Joining, Known, Leaving, Member, Offered, Over, Reserved, Spare};
+    let of = Ref { number: 6, life: 5 };
+    for (number, phase) in
+        (0..).zip([Free, Filling, Offered, Known, Spare, Idle, Joining, Member, Leaving, Over, Reserved])
+    {
+        assert_eq!(Record { of, phase, slot: 7, actor: 3 }.encode(), number << 60 | 3 << 48 | 7 << 24 | 5);
+    }
+    assert_eq!(Entry::new(of, u64::MAX).decided().0, 0xffff << 48 | 5 << 24 | 7);
+    let next = [Next::Open, Next::Closed, Next::Record(2)].map(|next| next.encode(of) ^ (1 << 62 | 5 << 24));
+    assert_eq!(next, [0, 1 << 48, 3]);
+    let waits = [Wait::Unplaced, Wait::First, Wait::Given, Wait::For(of)].map(Wait::encode);
+    assert_eq!(waits, [0, 0xfff1 << 48, 0xfff2 << 48, 0xfff3 << 48 | 5 << 24 | 7]);
 }
 
 #[test]

@@ -4,14 +4,32 @@ use std::fs;
 use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
+use quoit::format::geometry::Geometry;
+use quoit::format::key::{Record, at};
 use quoit::format::preamble::VERSION;
-use quoit::{Message, QueueOptions, Store, Transaction};
+use quoit::format::record::{Remark, back};
+use quoit::format::steps::Step;
+use quoit::{Message, QueueOptions, Resize, Store, Transaction};
 
-use crate::stored::{describe, stored};
+use crate::stored::{DAY, describe, stored};
 use crate::support::*;
 
 /// A time in the year 2500.
 const FAR_OFF: u64 = 16_725_225_600_000;
+
+/// Has each key's message, and each outcome's, end far off. No window or stay is long enough for a stored file.
+fn postpone_ends(geo: &Geometry, bytes: &mut [u8]) {
+    let words = bytes.as_chunks_mut().0;
+    let keys = geo.after(geo.known(), Step(u64::from_le_bytes(words[geo.step(0)]))).unwrap();
+    for number in 0..geo.learn(geo.known(), keys).keys() {
+        let [state, ended] = [at::STATE, at::ENDED].map(|offset| geo.record(number) + offset);
+        let record = Record::decode(number, u64::from_le_bytes(words[state]));
+        if record.phase.is_dedup() && u64::from_le_bytes(words[ended]) != record.of.ended(0) {
+            words[ended] = record.of.ended(FAR_OFF).to_le_bytes();
+            words[geo.back(record.slot) + back::DUE] = Remark::Ended(FAR_OFF).encode().to_le_bytes();
+        }
+    }
+}
 
 #[test]
 #[ignore = "it writes into the source tree"]
@@ -68,8 +86,26 @@ fn make_the_stored_file() {
     assert!(queue.promote(promoted).unwrap());
     let _unfinished = producer.reserve(2000).unwrap();
 
+    store.resize(Resize::new().keys(16)).unwrap();
+    let keyed = QueueOptions::new().fair(true).dedup_window(2 * DAY).keep_results(DAY);
+    let accounts = store.create_queue_with("accounts", keyed).unwrap();
+    let (mut teller, clerk) = (accounts.producer().unwrap(), accounts.consumer("clerk").unwrap());
+    let mut push = |message: Message<'_>| teller.push(message.group("account-7")).unwrap();
+    push(Message::new("pay").dedup("paid"));
+    take(&clerk).finish_with("a receipt").unwrap();
+    push(Message::new("refused"));
+    take(&clerk).dead_letter("no funds").unwrap();
+    push(Message::new("open").priority(1));
+    let cancelled = push(Message::new("withdraw").dedup("cancelled"));
+    push(Message::new("deposit").dedup("waiting").priority(9));
+    let opening = take(&clerk);
+    opening.progress_with("half way").unwrap();
+    assert!(clerk.try_take().unwrap().is_none() && accounts.remove(cancelled).unwrap());
+    push(Message::new("close"));
+
     // The copy is what a power cut would leave, with everything written.
-    let bytes = fs::read(&scratch.path).unwrap();
+    let mut bytes = fs::read(&scratch.path).unwrap();
+    postpone_ends(&geometry(&scratch.path), &mut bytes);
     let copy = Scratch::disk();
     fs::write(&copy.path, &bytes).unwrap();
     std::thread::sleep(ms(300));

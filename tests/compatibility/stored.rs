@@ -5,9 +5,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use quoit::{Snapshot, State, Store};
+use quoit::{Memory, Message, Outcome, QueueOptions, Snapshot, Standing, State, Store};
 
 use crate::support::*;
+
+/// For how long the stored file keeps results.
+pub const DAY: Duration = Duration::from_secs(86_400);
 
 /// The stored file of a format version, or the listing beside it.
 pub fn stored(version: u64, extension: &str) -> PathBuf {
@@ -33,6 +36,9 @@ fn line(message: &Snapshot) -> String {
     add("compressed", flag(message.is_compressed()));
     add("promoted", flag(message.is_promoted()));
     add("key", message.key().map(Into::into));
+    add("group", message.group().map(Into::into));
+    add("waits", flag(message.waits_for_group()));
+    add("dedup", message.dedup().map(|key| format!("{key}@{}", message.dedup_queue().unwrap_or_default())));
     add("correlation", message.correlation_id().map(Into::into));
     add("trace", message.trace_id().map(Into::into));
     add("due", message.due_at().map(|time| time.to_string()));
@@ -52,6 +58,9 @@ pub fn describe(store: &Store) -> String {
             queue.list(state).unwrap().for_each(|message| lines += &(line(&message) + "\n"));
         }
     }
+    for Memory { queue, id, what, .. } in store.memories().unwrap() {
+        lines += &format!("queue {queue} remembers {id} {what:?}\n");
+    }
     lines
 }
 
@@ -63,6 +72,24 @@ fn version_one_opens_whole_on_disk_and_in_memory() {
 #[test]
 fn version_two_opens_whole_on_disk_and_in_memory() {
     assert_opens_whole(2);
+}
+
+/// Uses the queue that has groups, known keys and kept results, and leaves it empty.
+fn assert_keys_are_whole(store: &Store) {
+    let queue = store.queue("accounts").unwrap();
+    assert_eq!((queue.is_fair(), queue.dedup_window(), queue.keep_results()), (true, 2 * DAY, Some(DAY)));
+    let mut producer = queue.producer().unwrap();
+    let [paid, cancelled, waiting] = ["paid", "cancelled", "waiting"].map(|key| {
+        let first = producer.push(Message::new("again").dedup(key)).unwrap();
+        assert!(producer.was_duplicate());
+        store.standing(first).unwrap()
+    });
+    assert_eq!(paid, Standing::Ended(Outcome::Finished(b"a receipt".to_vec())));
+    assert_eq!((cancelled, waiting), (Standing::Ended(Outcome::Removed), Standing::Waiting));
+
+    queue.set(QueueOptions::new().keep_results(None)).unwrap();
+    assert_eq!(queue.requeue_all(State::Dead).unwrap(), 1);
+    assert_eq!(drain(&queue), ["open", "deposit", "close", "refused"]);
 }
 
 fn assert_opens_whole(version: u64) {
@@ -80,10 +107,13 @@ fn assert_opens_whole(version: u64) {
 
         for line in expected(version).lines().filter(|line| !line.starts_with("queue ")) {
             let id = line[..32].parse().unwrap();
-            let found = queue.get(id).unwrap().or(orders.get(id).unwrap());
+            let found = store.queues().unwrap().iter().find_map(|queue| queue.get(id).unwrap());
             assert_eq!(found.as_ref().map(self::line).as_deref(), Some(line));
         }
 
+        if version >= 2 {
+            assert_keys_are_whole(&store);
+        }
         let (heap, packed) = ("heap ".repeat(600), "packed ".repeat(600));
         let returned = ["promoted", "urgent", "in flight", "released", "failed", "updated"];
         assert_eq!(drain(&queue), [&returned[..], &["", "headers", &heap, &packed, "expires", "due", "low"]].concat());
