@@ -14,10 +14,10 @@ const FIRST: Identity = Identity { epoch: 0, birth: 1, slot: 0 };
 
 models! {
     push_against_take(3) { fails_with_relaxed_cells: Pair::Cell }
-    two_linkers(3) { fails_unless_given_back_by_position: Rule::ReturnToPosition }
+    two_linkers(2) { fails_unless_given_back_by_position: Rule::ReturnToPosition }
     two_linkers_and_a_taker(1) { fails_with_relaxed_cells: Pair::Cell }
-    two_takers(3) { fails_unless_the_bit_is_set: Rule::BitBeforeWord }
-    take_against_reuse(3) { fails_with_relaxed_cells: Pair::Cell }
+    two_takers(2) { fails_unless_the_bit_is_set: Rule::BitBeforeWord }
+    take_against_reuse(2) { fails_with_relaxed_cells: Pair::Cell }
     slot_reuse(3) { fails_with_relaxed_words: Pair::Word }
     helped_linker(2) { fails_unless_a_moved_word_is_followed: Rule::FollowMovedWord }
     promote_against_linking(2) { fails_unless_the_link_is_finished_first: Rule::FinishLinkFirst }

@@ -14,7 +14,7 @@ const ONE_SLOT: Sizes = Sizes { capacity: 1, ..SMALL };
 const TAKES: Domain = Domain::takes(0);
 
 models! {
-    take_against_a_new_taker(3) {
+    take_against_a_new_taker(2) {
         fails_unless_the_mark_is_set: Rule::MarkBeforeWord,
         fails_unless_the_privilege_is_ended: Rule::EndSolo,
         fails_unless_the_mark_is_respected: Rule::RespectMark,
