@@ -1,0 +1,327 @@
+//! Pushing: claim room, fill it, seal the header, publish.
+//!
+//! [`Pushes::try_push`] takes those steps in one go when nothing is in the way, with the actor's mark to tell a recoverer
+//! of the slot. Any other push [reserves](Pushes::reserve) its room, and has the slot's bit instead. This file has the steps.
+
+mod batch;
+mod quick;
+mod reserved;
+#[cfg(feature = "internals")]
+mod whole;
+
+pub use self::batch::Batch;
+pub use self::quick::Usual;
+
+use crate::engine::machine::Words;
+use crate::engine::ops::ties::Tying;
+use crate::engine::parts::actor::Actor;
+use crate::engine::parts::contents::{Extent, Fit};
+use crate::engine::parts::gates::Pass;
+use crate::engine::parts::headers::Back;
+use crate::engine::parts::rings::Tail;
+use crate::engine::parts::slots::Admission;
+use crate::engine::parts::solo::Domain;
+use crate::engine::parts::states::Front;
+use crate::engine::parts::totals::{Counter, Total};
+use crate::engine::rules::Rule;
+use crate::engine::{Fault, Machine};
+use crate::format::concern::Classes;
+use crate::format::gate::QueueId;
+use crate::format::inside::Stretch;
+use crate::format::record::{Blocks, EXPIRES, Facts, Head, Identity, PERSISTENT, Shape, TIED};
+use crate::format::stage::Stage;
+use crate::format::word::{ASIDE, Place, State, Word};
+
+/// A producer's private cursors for one level of one queue.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Lane {
+    tail: Tail,
+    /// The slots that it tries next, unless its run has some left.
+    stretch: Stretch,
+    /// That of its queue.
+    generation: u64,
+    /// Its actor's count of pushes, while it has a run.
+    counter: Counter,
+}
+
+impl Lane {
+    /// Where its pushes go.
+    #[inline(always)]
+    pub const fn target(&self) -> Target {
+        Target { queue: QueueId { number: self.queue(), generation: self.generation }, replaces: false }
+    }
+
+    /// The queue that it pushes to.
+    #[inline(always)]
+    pub const fn queue(&self) -> u16 {
+        self.tail.queue()
+    }
+
+    /// Whether it has a run with room left.
+    #[inline(always)]
+    pub const fn has_run(&self) -> bool {
+        self.tail.run.slots().first().is_some()
+    }
+
+    /// The slots that it tries next.
+    #[inline(always)]
+    pub fn stretch(&mut self) -> &mut Stretch {
+        if self.has_run() {
+            self.stretch = self.tail.run.slots();
+        }
+        &mut self.stretch
+    }
+}
+
+/// The queue that a new message is for.
+#[derive(Clone, Copy, Debug)]
+pub struct Target {
+    /// Which.
+    pub queue: QueueId,
+    /// Whether another message leaves it in the same step.
+    pub replaces: bool,
+}
+
+/// A slot that is being written, and the place for its content.
+#[derive(Clone, Copy, Debug)]
+pub struct Room {
+    /// The id that the message will have.
+    pub identity: Identity,
+    /// Where its content goes.
+    pub extent: Extent,
+    blocks: Blocks,
+    pub(super) pass: Pass,
+}
+
+/// Everything about a new message but its content.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Draft {
+    /// What goes in the header. The `EXPIRES` flag says whether `expiry` counts.
+    pub facts: Facts,
+    /// Unix milliseconds before which it must not be delivered, or zero.
+    pub due: u64,
+    /// Unix milliseconds from which it must not be delivered.
+    pub expiry: u64,
+    /// Its group and its de-duplication key, if its flags say that it has either.
+    pub tying: Tying,
+}
+
+impl Draft {
+    /// Whether it must reach the disk.
+    #[inline(always)]
+    pub const fn is_persistent(&self) -> bool {
+        self.facts.flags & PERSISTENT != 0
+    }
+
+    /// Whether it has a group or a de-duplication key.
+    #[inline(always)]
+    pub const fn is_tied(&self) -> bool {
+        self.facts.flags & TIED != 0
+    }
+
+    /// The end of its time to live, if it has one.
+    #[inline(always)]
+    pub const fn expiry(&self) -> Option<u64> {
+        if self.facts.flags & EXPIRES != 0 { Some(self.expiry) } else { None }
+    }
+}
+
+/// How a sealed slot becomes `Ready`.
+#[derive(Clone, Copy)]
+struct Link {
+    /// Whether it is the next of the lane's run.
+    is_in_run: bool,
+    /// The pinned flag, or none.
+    flag: Word,
+    announces: bool,
+    /// Whether the queue has let it in. If not, it must be wide open.
+    has_pass: bool,
+}
+
+view! {
+    /// Pushing messages.
+    Pushes, pushes
+}
+
+impl<M: Machine> Pushes<'_, M> {
+    /// Makes `actor` a producer. It must be one, and [write for](Actor::write_for) the lane's queue, to [push in one go](Self::try_push).
+    pub fn enlist(self, actor: &mut Actor) {
+        self.arena.solo().join(actor, Domain::CLAIMS);
+    }
+
+    /// Cursors for `level`, from 1 to 10, of a queue that exists.
+    pub fn lane(self, queue: QueueId, level: u8) -> Lane {
+        Lane { tail: self.arena.rings().tail(queue.number, level), generation: queue.generation, ..Lane::default() }
+    }
+
+    /// Has the lane try `slot` next, or the general slot that is nearest to it.
+    pub fn aim(self, lane: &mut Lane, slot: u32) {
+        self.arena.rings().leave_run(&mut lane.tail);
+        lane.stretch = self.arena.slots().stretch_at(slot);
+    }
+
+    /// Turns a lane that has run out of slots to a free group, if one is at hand. A `patient` caller may pause for a moment.
+    #[inline]
+    pub fn renew(self, actor: &mut Actor, lane: &mut Lane, patient: bool) {
+        let is_spent = lane.tail.run.slots().first().or(lane.stretch.first()).is_none();
+        if is_spent && self.arena.solo().has_joined(actor, Domain::CLAIMS) {
+            let drops_back = patient && lane.tail.run.is_complete();
+            self.arena.slots().renew(actor, &mut lane.stretch, lane.tail.level(), drops_back);
+        }
+    }
+
+    #[inline(always)]
+    fn could_fit(self, fit: Fit, shape: Shape) -> bool {
+        let fits = |stage: &Stage| shape.total() <= stage.heap_bytes();
+        fit != Fit::Heap || fits(self.arena.geo.known()) || fits(self.arena.now())
+    }
+
+    /// Asks for the lines that a later push like this one will write.
+    #[inline(always)]
+    fn prefetch_ahead(self, front: Front<impl Words>, back: Back<impl Words>, fit: Fit, shape: Shape) {
+        self.arena.states().prefetch(front, self.arena.geo.ahead().0);
+        self.arena.headers().prefetch(back, true);
+        self.arena.contents().prefetch_later(front.number(), fit, shape.total(), true);
+    }
+
+    /// Makes a sealed slot `Ready` with `flag`: in the lane's run, or else with a cell. While a run is open, nobody sleeps
+    /// and the gate is wide open. If the gate refuses it, the claim is undone, and this gives false.
+    #[inline(always)]
+    fn link(
+        self,
+        actor: &Actor,
+        lane: &mut Lane,
+        (front, back): (Front<impl Words>, Back<impl Words>),
+        link @ Link { is_in_run, flag, .. }: Link,
+    ) -> bool {
+        let publish = |ready: Word| {
+            back.set_place(ready);
+            self.arena.states().publish(front, ready.pinned_like(flag));
+        };
+        match if is_in_run { self.arena.runs().append(&mut lane.tail.run, front.slot, publish) } else { None } {
+            Some((_, true)) => {}
+            Some((ready, false)) => self.rescue(actor, front.number(), ready),
+            None => return self.link_with_cell(actor, lane, front.number(), (flag, link.announces, link.has_pass)),
+        }
+        self.arena.totals().tick(lane.counter);
+        true
+    }
+
+    /// Parks a message that was added to a run as that was being shut, since takers may have passed it.
+    #[cold]
+    #[inline(never)]
+    fn rescue(self, actor: &Actor, slot: u32, ready: Word) {
+        let place = Place::decode(ready.0);
+        self.arena.parked().park_ready(actor, slot, place);
+        self.arena.conditions().announce_again(place.queue, 1);
+    }
+
+    /// Opens a run if that seems worth it: a taker which is not solo would have to search the run at each look, and a
+    /// producer of pinned messages would leave it at once.
+    #[cold]
+    #[inline(never)]
+    fn link_with_cell(
+        self,
+        actor: &Actor,
+        lane: &mut Lane,
+        slot: u32,
+        (flag, announces, has_pass): (Word, bool, bool),
+    ) -> bool {
+        let (arena, id, Lane { tail, stretch, counter, .. }) = (self.arena, lane.target().queue, lane);
+        let (queue, is_wide_open) = (id.number, arena.gates().is_wide_open(id));
+        arena.rings().leave_run(tail);
+        if !has_pass && !is_wide_open {
+            arena.slots().discard(slot);
+            arena.slots().end_claim(actor, slot);
+            return false;
+        }
+        let (front, span, own) =
+            (arena.states().front(slot), arena.geo.span(), arena.totals().counter(actor, queue, Total::Pushed));
+        let may_run = is_wide_open && own.is_some();
+        let pays =
+            || may_run && (M::PATIENCE == 0 || (flag == Word::FREE && arena.solo().is_granted(Domain::takes(queue))));
+        let has_room = || stretch.numbers().start == slot + 1 && arena.slots().seems_to_have(stretch, span as u32 - 1);
+        let publish = |ready: Word| {
+            arena.states().publish(front, ready.pinned_like(flag));
+            true
+        };
+        arena.rings().link(actor, tail, (slot, arena.headers().back(front.slot)), || pays() && has_room(), publish);
+        if announces {
+            arena.conditions().announce_to(queue, 1, Classes::NONE);
+        }
+        own.map_or_else(|| arena.totals().add(queue, Total::Pushed, 1), |own| arena.totals().tick(own));
+        *counter = own.unwrap_or_default();
+        // Whoever changed the gate before the run began has not shut it.
+        if tail.run.is_begun() && !arena.gates().is_wide_open(id) && arena.obeys(Rule::GateShutsRuns) {
+            arena.rings().leave_run(tail);
+        }
+        // A run has the stretch's slots. The next needs a span and a group that begin together.
+        if tail.run.is_begun() || (arena.rings().could_open_run(tail) && pays()) {
+            *stretch = Stretch::default();
+        }
+        true
+    }
+
+    /// Gives a slot that has just been claimed its id and its blocks: with no `admission`, only its home. Without
+    /// blocks, it frees the slot.
+    #[inline(always)]
+    fn furnish(
+        self,
+        actor: &mut Actor,
+        front: Front<impl Words>,
+        back: Back<impl Words>,
+        (fit, shape): (Fit, Shape),
+        admission: Option<Admission>,
+    ) -> Result<Room, Fault> {
+        let (arena, slot) = (self.arena, front.number());
+        let (identity, mut blocks) =
+            (Identity { epoch: actor.epoch(), birth: back.next_birth(), slot }, Blocks::default());
+        if fit == Fit::Heap {
+            arena.headers().set_birth(back, identity.birth);
+            arena.states().own_blocks(actor, front);
+            let claimed = match admission {
+                Some(admission) => arena.heap().claim_content(actor, identity, shape.total(), admission),
+                None => arena.heap().claim_home(identity),
+            };
+            let Some(claimed) = claimed else {
+                // No signal: two producers that wait for blocks would keep waking each other.
+                arena.slots().discard_quietly(slot);
+                return Err(Fault::Full);
+            };
+            blocks = claimed;
+        }
+        Ok(Room {
+            identity,
+            extent: Extent { spot: arena.contents().spot(slot, arena.geo.word_at(front.at), fit, blocks), shape },
+            blocks,
+            pass: Pass::default(),
+        })
+    }
+
+    /// With the `digest` of the content, the header gets a checksum.
+    #[inline(always)]
+    fn write_header(
+        self,
+        front: Front<impl Words>,
+        back: Back<impl Words>,
+        room: &Room,
+        draft: &Draft,
+        digest: Option<u64>,
+    ) {
+        let (arena, expiry) = (self.arena, draft.expiry().map_or(0, |expiry| expiry.max(1)));
+        let mut head = Head::new(room.identity, &draft.facts, room.extent.shape, room.blocks);
+        if let Some(digest) = digest {
+            head.label = head.label.summed(arena.contents().checksum(front.number(), &head, expiry, digest));
+        }
+        arena.headers().write(front.words, back, &head, expiry);
+    }
+
+    /// Publishes a sealed slot in a state that is outside the rings of `queue`.
+    #[cold]
+    pub(super) fn set_aside(self, slot: u32, queue: u16, due: u64, state: State, flag: Word) {
+        // Before the place, in the same line: so a disk that has the place has this too.
+        self.arena.headers().set_due(slot, due);
+        self.arena.headers().stamp_place(slot, queue, ASIDE);
+        self.arena.states().publish_aside(slot, state.word().pinned_like(flag));
+    }
+}
