@@ -2,7 +2,6 @@
 //!
 //! A hot path compares it once, where it would have looked for each of them.
 
-use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 /// It starts above any [`Calm::default`].
@@ -14,16 +13,16 @@ pub fn raise() {
     ALERTS.fetch_add(1, Ordering::Release);
 }
 
-/// A handle's knowledge that it has nothing to heed.
+/// A handle's knowledge that it has nothing to heed. One thread uses it at a time; it is atomic so that a producer is `Sync`.
 #[derive(Debug, Default)]
-pub struct Calm(Cell<u64>);
+pub struct Calm(AtomicU64);
 
 impl Calm {
     /// Whether there has been no alert since it was last found calm.
     #[inline(always)]
     pub fn lasts(&self) -> bool {
         // Relaxed: an alert that happened before this call is seen all the same.
-        ALERTS.load(Ordering::Relaxed) == self.0.get()
+        ALERTS.load(Ordering::Relaxed) == self.0.load(Ordering::Relaxed)
     }
 
     /// The same, but after an alert it asks `is_calm` anew.
@@ -31,9 +30,9 @@ impl Calm {
     pub fn renew(&self, is_calm: impl FnOnce() -> bool) -> bool {
         // Pairs with `raise`.
         let alerts = ALERTS.load(Ordering::Acquire);
-        if alerts != self.0.get() && is_calm() {
-            self.0.set(alerts);
+        if alerts != self.0.load(Ordering::Relaxed) && is_calm() {
+            self.0.store(alerts, Ordering::Relaxed);
         }
-        alerts == self.0.get()
+        alerts == self.0.load(Ordering::Relaxed)
     }
 }
