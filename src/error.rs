@@ -116,6 +116,22 @@ pub enum Error {
     #[error("there is no queue {name:?}; the store has {}", list_names(existing))]
     #[non_exhaustive]
     NoSuchQueue { name: String, existing: Vec<String> },
+    /// The store has no such topic.
+    #[error("there is no topic {name:?}; the store has {}", if existing.is_empty() { "no topics".into() } else { list_names(existing) })]
+    #[non_exhaustive]
+    NoSuchTopic { name: String, existing: Vec<String> },
+    /// The topic has been deleted.
+    #[error("topic {topic:?} has been deleted")]
+    #[non_exhaustive]
+    TopicDeleted { topic: String },
+    /// The topic does not keep a record with that offset, and will not give it to its next one.
+    #[error("topic {topic:?} cannot be read from offset {offset}: it keeps the records from {} on, and the next will be {}", kept.start, kept.end)]
+    #[non_exhaustive]
+    NoSuchOffset { topic: String, offset: u64, kept: std::ops::Range<u64> },
+    /// A named subscriber can be open only once, and cannot be deleted meanwhile.
+    #[error("subscriber {subscriber:?} of topic {topic:?} is open in process {pid}")]
+    #[non_exhaustive]
+    SubscriberInUse { topic: String, subscriber: String, pid: u32 },
     /// Every entry of the peer table belongs to a live handle.
     #[error("all {limit} peers of this store are in use: each open store, producer, consumer and listener takes one")]
     #[non_exhaustive]

@@ -29,6 +29,7 @@ pub const SMALL: Sizes = Sizes {
     block_size: 64,
     peers: PEERS as u64,
     keys: 0,
+    topic_pages: 0,
     queues: 1,
     events: 2,
     align: 64,

@@ -167,7 +167,7 @@ impl Store {
     /// Each message that is there throughout is in the copy once, with its id, place, state, counts, note and headers.
     /// One that is in flight, or waits for a retry in a FIFO queue, is ready in its place. Those that have expired or are
     /// damaged are left out, and in memory all are transient. Groups keep their order, and the de-duplication keys and results that the
-    /// store remembers come along.
+    /// store remembers come along. So do the topics, with their subscribers and each record that is kept throughout.
     ///
     /// The copy has the store's sizes, maximum size and mode, and its queues have their settings and are closed or open
     /// alike. It is larger only if its messages need that, since each carries its id. Its totals, and the stays of its dead
@@ -221,6 +221,13 @@ impl Store {
         if memories.peek().is_some() {
             let copied = filling.copy.messages()?.ids().collect();
             memories.try_for_each(|memory| filling.remember(&memory, &copied))?;
+        }
+        filling.producer = None;
+        for topic in self.topics()? {
+            match topic.copy_to(&filling.copy) {
+                Err(Error::TopicDeleted { .. }) => _ = filling.copy.topic(topic.name()).and_then(|copy| copy.delete()),
+                copied => copied?,
+            }
         }
         let count = filling.finish()?;
         unlinked.link(shared.arena.mem.file()).map(|()| count)

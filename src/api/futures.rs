@@ -37,7 +37,7 @@ impl Drop for Yielded {
 }
 
 /// Repeats a `try_` call of `handle` until it finds something or fails.
-fn until<H: Send, T>(
+pub(super) fn until<H: Send, T>(
     stopper: Stopper,
     mut handle: H,
     interest: impl Fn(&H) -> Result<Interest> + Send,

@@ -98,6 +98,7 @@ impl Resize {
             Dimension::Blocks => ("heap", now.heap_bytes(), self.heap),
             Dimension::Peers => ("number of peers", now.sizes().peers as usize, self.peers),
             Dimension::Keys => ("number of keys", now.keys() as usize, self.keys),
+            Dimension::Topics => unreachable!("no size that can be given is for topics"),
         };
         Err(Error::Invalid(format!(
             "a store cannot shrink: its {what} is {has}, and {} was asked for",

@@ -53,7 +53,6 @@ mod survey;
 
 mod memory;
 
-mod backup;
 mod consumer;
 mod reservation;
 
@@ -61,6 +60,10 @@ mod pollable;
 
 #[cfg(feature = "async")]
 mod futures;
+
+pub mod topic;
+
+mod backup;
 
 pub use browse::{Holder, Orphaned, Snapshot};
 pub use check::Check;
@@ -110,6 +113,13 @@ pub mod limits {
     pub const DECOMPRESSED: usize = 256 << 20;
     /// Bytes in a note or a dead letter's reason. Longer text is cut, not refused.
     pub const NOTE: usize = 4000;
+    /// Topics in a store.
+    pub const TOPICS: usize = crate::format::topic::MAX_TOPICS;
+    /// The fewest and the most bytes that a topic can keep.
+    pub const TOPIC_SIZE: std::ops::RangeInclusive<usize> =
+        crate::format::topic::RING_BYTES.0 as usize..=crate::format::topic::RING_BYTES.1 as usize;
+    /// Named subscribers of a topic.
+    pub const SUBSCRIBERS: usize = crate::format::sizes::MAX_QUEUES as usize;
     /// Bytes in a progress text. Longer text is cut, not refused.
     pub const PROGRESS: usize = 256;
 }

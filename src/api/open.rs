@@ -214,6 +214,10 @@ fn read_ahead(arena: &Arena<Mapped>, slots: u32) {
         let (last, added) =
             (slots.clamp(1, geo.sizes().capacity as u32) - 1, geo.file_words(0)..arena.regions().words());
         let parts = [0..geo.front(last), geo.back(0)..geo.back(last), geo.owner(0)..geo.block(0)];
-        parts.into_iter().chain(arena.mem.written(added)).for_each(|words| arena.mem.mapping.read_ahead(words));
+        // The records of topics are read only by those who want them.
+        let mut from = added.start;
+        let topics = arena.catalog().areas().map(|area| area.at..area.at + area.words).chain([added.end..added.end]);
+        let between = topics.flat_map(|topic| arena.mem.written(std::mem::replace(&mut from, topic.end)..topic.start));
+        parts.into_iter().chain(between).for_each(|words| arena.mem.mapping.read_ahead(words));
     }
 }

@@ -39,7 +39,7 @@ pub struct Pollable {
 }
 
 impl Pollable {
-    fn new(interest: Interest) -> Result<Self> {
+    pub(super) fn new(interest: Interest) -> Result<Self> {
         let event = EventFd::readable().map_err(Error::io("make a descriptor to poll", interest.store.path()))?;
         Ok(Self { interest, event: Arc::new(event) })
     }

@@ -34,6 +34,10 @@ pub(crate) enum Want {
     Room,
     /// The end of the message in this slot.
     Outcome(u32),
+    /// A record in a topic.
+    Record(Condition),
+    /// Room in a topic.
+    TopicRoom(Condition),
 }
 
 impl Want {
@@ -48,6 +52,7 @@ impl Want {
             Self::Message(queues) => queues.iter().for_each(|&queue| raise(Condition::watchers(queue))),
             Self::Room => raise(Condition::ROOM),
             Self::Outcome(_) => raise(Condition::OUTCOME),
+            Self::Record(condition) | Self::TopicRoom(condition) => raise(*condition),
         }
     }
 }
@@ -167,7 +172,9 @@ impl Channel {
                             entry.seen != seen || queues.iter().any(|queue| stocked.contains(queue))
                         }
                         // Only the caller knows how much room it needs.
-                        Want::Room => entry.seen != seen || now - entry.since >= LONGEST_SLEEP,
+                        Want::Room | Want::TopicRoom(_) => entry.seen != seen || now - entry.since >= LONGEST_SLEEP,
+                        // Whoever recovers a publisher signals for it.
+                        Want::Record(_) => entry.seen != seen,
                         Want::Outcome(slot) => entry.stopper.is_stopped() || arena.pins().is_concluded(*slot),
                     }
             });
@@ -217,12 +224,13 @@ impl Channel {
     }
 }
 
-/// An open store's three channels. Each starts its thread at its first wait, and dropping this ends them.
+/// An open store's four channels. Each starts its thread at its first wait, and dropping this ends them.
 #[derive(Debug)]
 pub(crate) struct Relay {
     messages: Arc<Channel>,
     room: Arc<Channel>,
     outcomes: Arc<Channel>,
+    topics: Arc<Channel>,
     /// Relaxed: it guards no data.
     keys: AtomicU64,
 }
@@ -237,6 +245,7 @@ impl Relay {
             messages: channel(Condition::watchers(0).with_bits(u32::MAX)),
             room: channel(Condition::ROOM),
             outcomes: channel(Condition::OUTCOME),
+            topics: channel(Condition::TOPICS),
             keys: AtomicU64::new(0),
         }
     }
@@ -251,13 +260,14 @@ impl Relay {
             Want::Message(_) => &self.messages,
             Want::Room => &self.room,
             Want::Outcome(_) => &self.outcomes,
+            Want::Record(_) | Want::TopicRoom(_) => &self.topics,
         }
     }
 }
 
 impl Drop for Relay {
     fn drop(&mut self) {
-        for channel in [&self.messages, &self.room, &self.outcomes] {
+        for channel in [&self.messages, &self.room, &self.outcomes, &self.topics] {
             match channel.shared().arena() {
                 Ok(_) => channel.close(),
                 // The thread does not exist in a forked child, and the board may be half changed.

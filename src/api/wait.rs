@@ -68,7 +68,7 @@ impl Stopper {
         self.0.stopped.store(true, Ordering::Relaxed);
         alert::raise();
         if let Some(shared) = self.0.shared.upgrade()
-            && let Ok(arena) = shared.arena()
+            && let Ok(arena) = shared.writer()
         {
             self.0.conditions.iter().for_each(|&condition| arena.conditions().interrupt(condition));
         }

@@ -42,6 +42,13 @@ pub enum Pair {
     Solo,
     /// A tie, a word of a record, or an entry of the index. Publishes the record that it names, and a group's turn.
     Key,
+    /// The tag of a topic's record. Publishes the record.
+    Record,
+    /// A topic's writer word, its table, or its word for the newest or the oldest segment. Publishes the records and the
+    /// steps that came before.
+    Segment,
+    /// A word of a seat or a named subscriber. Publishes the writes or reads of the room that it gives up.
+    Seat,
 }
 
 /// Names a store-load barrier. Each stands on both sides of a race in which at least one side must see the other.
@@ -71,6 +78,12 @@ pub enum Barrier {
     /// One actor gives a record the turn, and looks at it and at its message. Another changes one of those, and looks for
     /// the turn. The same stands between a mover and whoever ends its message.
     Turn,
+    /// A topic's writer sets its footprint or stores a header, and looks whether its segment is open or anyone sleeps, with a
+    /// light barrier between. Another closes the segment or sets the flag, and looks for those, with a heavy one.
+    Segment,
+    /// A reader reads, and then looks whether it was entitled to, with a [read barrier](Memory::read_barrier) between. Another
+    /// ends that entitlement, and then writes or counts.
+    Overtake,
 }
 
 /// Ten consecutive words. Their address is worked out and checked once: the compiler would do both again after
@@ -147,6 +160,13 @@ pub trait Memory {
     /// Holds back only the compiler. Against a [heavy barrier](Host::heavy_barrier) it acts as a full one.
     #[inline(always)]
     fn light_barrier(&self, name: Barrier) {
+        self.barrier(name);
+    }
+
+    /// Keeps earlier loads before later ones. Where all processors see a store at once, as on x86-64 and Armv8, that is as good as a
+    /// full barrier to a side that only reads.
+    #[inline(always)]
+    fn read_barrier(&self, name: Barrier) {
         self.barrier(name);
     }
 

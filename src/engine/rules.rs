@@ -231,4 +231,42 @@ pub enum Rule {
     ResidenceLast,
     /// A rebuild renews the epoch.
     RenewEpoch,
+    /// A publisher sets its footprint before it writes a record.
+    FootprintFirst,
+    /// It then writes only if its segment is still open.
+    WriteOnlyWhileOpen,
+    /// It looks again once it has stored the header.
+    CheckAfterRecord,
+    /// Whoever counts a closed segment tells a writer whose record is left out.
+    VoidLateRecord,
+    /// A new segment goes around every footprint.
+    AvoidFootprints,
+    /// A segment is given up only once every named subscriber has passed it.
+    WaitForSubscribers,
+    /// A subscriber that comes or goes back makes publishers look at it again.
+    RewindOldest,
+    /// A reader looks at the word for the newest segment after each header.
+    ReaderChecksNewest,
+    /// A reader of a closed segment looks afterwards whether that is still kept.
+    CopyChecksOldest,
+    /// A reader waits for the count of a closed segment before it takes a record that has a footprint.
+    AwaitCount,
+    /// A dead publisher's footprint is cleared only after any count that is under way.
+    CountBeforeDismissal,
+    /// A reader that is about to sleep makes the stores of a steady writer visible.
+    FenceSteadyWriter,
+    /// A deleted topic's area is reused only once its seats are empty.
+    AreaWaitsForSeats,
+    /// A publish syncs before it returns.
+    SyncPublish,
+    /// A segment is opened only once everything before it is on the disk.
+    SyncSegment,
+    /// Making or deleting a topic or a subscriber syncs at each step.
+    SyncTopic,
+    /// A rebuild gives later segments keys that none has had.
+    RebuildRenewsKeys,
+    /// After a reboot, a rebuild ends a topic at the first record that fails its checksum.
+    RebuildChecksRecordSums,
+    /// A rebuild moves a subscriber that is beyond the last record back to that.
+    RebuildClampsSubscribers,
 }

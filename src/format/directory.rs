@@ -106,6 +106,10 @@ pub enum Role {
     Consumer = 3,
     /// Reads events.
     Listener = 4,
+    /// Publishes to a topic.
+    Publisher = 5,
+    /// Reads a topic under a name.
+    Subscriber = 6,
 }
 
 const SET: u64 = 1 << 63;

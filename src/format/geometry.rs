@@ -12,6 +12,7 @@ use super::ring::RingCell;
 use super::sizes::{MAX_INDEX, MAX_PEERS, Sizes};
 use super::stage::{APART, EVENT_WORDS, PARKED_PER_WORD, Stage};
 use super::steps::{STEPS, Step};
+use super::topic::TopicArea;
 
 /// How many slots ahead producers and consumers ask for cache lines.
 const AHEAD: usize = 12;
@@ -158,11 +159,13 @@ impl Geometry {
         self.words_with(&self.first, areas)
     }
 
-    /// The most words that the file may grow to: enough for every queue, and for the most slots, blocks, peers and keys, up to 2 TiB of those.
+    /// The most words that the file may grow to: enough for every queue, and for the most slots, blocks, peers and keys, up to 2 TiB of those,
+    /// and for the most topics.
     pub fn most_words(&self) -> usize {
         let sizes = self.sizes();
         let each = (sizes.slot_size + sizes.block_size + 64 + 2 * MAX_PEERS / 8 + 128) as usize / 8;
-        self.file_words(sizes.queues as usize) + (MAX_INDEX as usize * each).min(1 << 38)
+        let topics = (MAX_INDEX * sizes.align / 8) as usize;
+        self.file_words(sizes.queues as usize) + (MAX_INDEX as usize * each).min(1 << 38) + topics
     }
 
     /// Words at the start of the file that hold every futex.
@@ -329,6 +332,14 @@ impl Geometry {
         stages
             .filter(|stage| stage.first_bucket < stage.counts.buckets)
             .map(|stage| (stage.first_bucket..stage.counts.buckets, stage.buckets.at(stage.first_bucket)))
+    }
+
+    /// The topics' areas in the stages that are known.
+    pub fn topic_areas(&self) -> impl Iterator<Item = TopicArea> {
+        let stages = std::iter::successors(Some(&self.first), |stage| stage.next.get());
+        stages
+            .map(|stage| TopicArea::new(self.sizes(), stage.number(), stage.topic.clone()))
+            .filter(TopicArea::is_usable)
     }
 
     #[inline]

@@ -62,6 +62,8 @@ pub const OUTCOME_WAITERS: usize = 72;
 pub const EVENT_WAITERS: usize = 73;
 /// Set while a janitor may be asleep.
 pub const JANITOR_WAITERS: usize = 74;
+/// The futex that the readers and publishers of every topic sleep on.
+pub const TOPIC_FUTEX: usize = 75;
 /// Two futexes for the [classes](super::concern) of filtered takers.
 pub const FILTER_FUTEXES: usize = 76;
 /// Two for those of tickets.

@@ -25,6 +25,7 @@ pub mod directory;
 pub mod sizes;
 
 pub mod stage;
+pub mod topic;
 
 pub mod geometry;
 pub mod inside;

@@ -47,6 +47,8 @@ pub struct Sizes {
     pub peers: u64,
     /// Records in the table of keys. A store is made with none, so the header has no word for it.
     pub keys: u64,
+    /// Units of the alignment that the topics' areas take. A store is made with none of those either.
+    pub topic_pages: u64,
     /// Entries in the queue directory.
     pub queues: u64,
     /// Entries in the event ring: a power of two.
@@ -85,6 +87,7 @@ impl Sizes {
             block_size,
             peers,
             keys: 0,
+            topic_pages: 0,
             queues: MAX_QUEUES,
             events: (4 * ring).clamp(1024, 8192),
             align: 4096,
@@ -168,6 +171,7 @@ impl Sizes {
             block_size,
             peers,
             keys: 0,
+            topic_pages: 0,
             queues,
             events,
             align,
@@ -192,6 +196,7 @@ impl Sizes {
         within("the heap reserve", self.spare_blocks, 0, (MAX_INDEX - 1).saturating_sub(self.blocks))?;
         within("the number of peers", self.peers, 2, MAX_PEERS)?;
         within("the number of keys", self.keys, 0, MAX_INDEX - 1)?;
+        within("the number of pages for topics", self.topic_pages, 0, MAX_INDEX)?;
         within("the number of queues", self.queues, 1, MAX_QUEUES)?;
         for (name, value, low, high) in [
             ("the group size", self.group, 1, 1 << 12),

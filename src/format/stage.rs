@@ -1,10 +1,10 @@
 //! A store's sizes between two growths, and the tables that it gained on reaching them.
 //!
 //! ```text
-//! peers | free hints | due hints | parked bitmap | spill | fronts | backs | tails | rows | events | owners | heap | ties | records | index
+//! peers | free hints | due hints | parked bitmap | spill | fronts | backs | tails | rows | events | owners | heap | ties | records | index | topic
 //! ```
 //!
-//! Each stage has all of these, for only the slots, blocks, peers and keys that it adds. Nothing ever moves.
+//! Each stage has all of these, for only the slots, blocks, peers, keys or topic that it adds. Nothing ever moves.
 
 use std::sync::OnceLock;
 
@@ -104,6 +104,8 @@ pub struct Stage {
     pub(super) buckets: Table,
     /// The first of its own buckets.
     pub(super) first_bucket: usize,
+    /// The words of the topic's area that it adds, if it does.
+    pub(super) topic: std::ops::Range<usize>,
     /// Behind a pointer, so that the compiler knows that the rest never changes.
     pub(super) next: Box<OnceLock<Stage>>,
 }
@@ -152,6 +154,8 @@ impl Stage {
             |first: usize, end: usize, stride: usize| Table::new(take((end - first) * stride, align), first, stride);
         let (ties, records) = (table(old.ties, counts.ties, 1), table(old.records, counts.records, at::WORDS));
         let buckets = table(old.buckets, counts.buckets, BUCKET_WORDS);
+        let topic_words = (sizes.topic_pages - before.map_or(0, |before| before.sizes.topic_pages)) as usize * align;
+        let topic = take(topic_words, align);
         Self {
             sizes,
             counts,
@@ -175,6 +179,7 @@ impl Stage {
             records,
             buckets,
             first_bucket: old.buckets,
+            topic: topic..topic + topic_words,
             next: Box::default(),
         }
     }
@@ -188,6 +193,7 @@ impl Stage {
             }
             Dimension::Peers => Sizes { peers: size, ..self.sizes },
             Dimension::Keys => Sizes { keys: size, ..self.sizes },
+            Dimension::Topics => Sizes { topic_pages: size, ..self.sizes },
         };
         sizes.validate()?;
         if size > self.size(dimension) { Ok(sizes) } else { Err("a store cannot shrink".into()) }
@@ -206,6 +212,7 @@ impl Stage {
             Dimension::Blocks => self.sizes.blocks,
             Dimension::Peers => self.sizes.peers,
             Dimension::Keys => self.sizes.keys,
+            Dimension::Topics => self.sizes.topic_pages,
         }
     }
 

@@ -1,7 +1,7 @@
 //! The words that say what has been appended to a file, and in which order.
 //!
 //! ```text
-//! step   areas 11 | dimension 2 | size 24 | usable 1 | check 26
+//! step   areas 11 | dimension 3 | size 24 | usable 1 | check 25
 //! ```
 //!
 //! The last word in use counts the queues' areas. Growing *seals* it with a new size, and the next word goes on counting.
@@ -14,10 +14,10 @@ use super::checksum::digest_words;
 pub const STEPS: usize = 128;
 
 const AREAS: Field = Field::new(0, 11);
-const DIMENSION: Field = Field::new(11, 2);
-const SIZE: Field = Field::new(13, 24);
-const USABLE: Field = Field::new(37, 1);
-const CHECK: Field = Field::new(38, 26);
+const DIMENSION: Field = Field::new(11, 3);
+const SIZE: Field = Field::new(14, 24);
+const USABLE: Field = Field::new(38, 1);
+const CHECK: Field = Field::new(39, 25);
 
 /// A size that can grow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +30,8 @@ pub enum Dimension {
     Blocks = 2,
     /// Entries of the peer table.
     Peers = 3,
+    /// Pages for topics. Those that one step adds are one topic's area.
+    Topics = 4,
 }
 
 /// A word of the table. Zero stands for no more areas than the step before has.
@@ -74,7 +76,8 @@ impl Step {
 
     /// What it is sealed with.
     pub fn growth(self) -> Option<(Dimension, u64)> {
-        let dimensions = [Dimension::Keys, Dimension::Capacity, Dimension::Blocks, Dimension::Peers];
-        Some((dimensions[DIMENSION.get(self.0) as usize], SIZE.get(self.0))).filter(|growth| growth.1 != 0)
+        use Dimension::{Blocks, Capacity, Keys, Peers, Topics};
+        let dimension = [Keys, Capacity, Blocks, Peers, Topics][(DIMENSION.get(self.0) as usize).min(4)];
+        Some((dimension, SIZE.get(self.0))).filter(|growth| growth.1 != 0)
     }
 }

@@ -251,6 +251,12 @@ impl Memory for Mapped {
     }
 
     #[inline(always)]
+    fn read_barrier(&self, _name: Barrier) {
+        // Pairs with the locked change, or the barrier of the same name, that comes before the other side's writes.
+        fence(Ordering::Acquire);
+    }
+
+    #[inline(always)]
     fn load_many<const N: usize>(&self, at: usize) -> [u64; N] {
         let words = self.mapping.words::<N>(at);
         let mut values = [0; N];
@@ -293,9 +299,13 @@ impl Memory for Mapped {
         view(unsafe { self.borrow(at, len) })
     }
 
+    #[inline]
     fn snapshot(&self, at: usize, out: &mut [u8]) {
-        for (index, bytes) in out.chunks_mut(8).enumerate() {
-            bytes.copy_from_slice(&self.load(at + index, Pair::Relaxed).to_le_bytes()[..bytes.len()]);
+        let (words, (whole, rest)) = (self.mapping.slice(at, out.len().div_ceil(8)), out.as_chunks_mut::<8>());
+        let bytes = |word: &AtomicU64| word.load(Ordering::Relaxed).to_le_bytes();
+        whole.iter_mut().zip(words).for_each(|(to, word)| *to = bytes(word));
+        if let Some(last) = words.get(whole.len()) {
+            rest.copy_from_slice(&bytes(last)[..rest.len()]);
         }
     }
 

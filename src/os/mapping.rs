@@ -114,6 +114,13 @@ impl Mapping {
         unsafe { &*self.map.as_ptr().cast::<AtomicU64>().add(at).cast() }
     }
 
+    /// So many consecutive words.
+    #[inline]
+    pub fn slice(&self, at: usize, count: usize) -> &[AtomicU64] {
+        // SAFETY: `bytes` checks the bounds, and the rest is as in `words`.
+        unsafe { std::slice::from_raw_parts(self.bytes(at, 0, count.saturating_mul(8)).cast(), count) }
+    }
+
     /// How many words are mapped.
     pub fn len(&self) -> usize {
         self.words

@@ -26,4 +26,5 @@ mod scale;
 mod settings;
 mod settling;
 mod sharing;
+mod topics;
 mod tracking;

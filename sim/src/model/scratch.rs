@@ -27,6 +27,7 @@ pub(crate) const TINY: Sizes = Sizes {
     block_size: 64,
     peers: 8,
     keys: 0,
+    topic_pages: 0,
     queues: 4,
     events: 2,
     align: 64,

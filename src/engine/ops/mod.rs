@@ -23,3 +23,4 @@ pub mod take;
 pub mod commit;
 pub mod dropping;
 pub mod queues;
+pub mod topic;

@@ -22,6 +22,7 @@ use crate::engine::rules::Rule;
 use crate::format::concern::Classes;
 use crate::format::directory::queue;
 use crate::format::header;
+use crate::format::topic::{self, TopicArea};
 
 /// The bit of a flag word for the sleepers that are in no class.
 const ANY: u64 = 1;
@@ -39,6 +40,8 @@ pub struct Condition {
     classes: usize,
     /// The queue whose messages it is about.
     queue: Option<u16>,
+    /// The area of the topic whose records it is about.
+    topic: Option<usize>,
 }
 
 impl Condition {
@@ -55,12 +58,26 @@ impl Condition {
     pub const SLOT_TURN: Self = Self::new(header::ROOM_WAITERS, header::SLOT_TURN_FUTEX);
     /// The same for blocks.
     pub const HEAP_TURN: Self = Self::new(header::ROOM_WAITERS, header::HEAP_TURN_FUTEX);
+    /// Anything happens to any topic. Nobody subscribes to this.
+    pub const TOPICS: Self = Self::new(header::ROOM_WAITERS, header::TOPIC_FUTEX);
     /// One condition for each futex that a producer may sleep on.
     pub const OF_PRODUCERS: [Self; 3] = [Self::ROOM, Self::SLOT_TURN, Self::HEAP_TURN];
 
     #[inline(always)]
     const fn new(flag: usize, futex: usize) -> Self {
-        Self { flag, bit: ANY, futex, bits: u32::MAX, classes: 0, queue: None }
+        Self { flag, bit: ANY, futex, bits: u32::MAX, classes: 0, queue: None, topic: None }
+    }
+
+    /// The topic in `area` has a new record.
+    #[inline(always)]
+    pub const fn records(area: &TopicArea) -> Self {
+        Self { flag: area.at + topic::at::READERS, bits: 1 << (area.number % 16), topic: Some(area.at), ..Self::TOPICS }
+    }
+
+    /// It may have room.
+    #[inline(always)]
+    pub const fn topic_room(area: &TopicArea) -> Self {
+        Self { flag: area.at + topic::at::PUBLISHERS, bits: 1 << (16 + area.number % 16), ..Self::TOPICS }
     }
 
     /// A message is ready in `queue`, for consumers that will take any. A push wakes one of them.
@@ -137,6 +154,7 @@ impl<M: Machine> Conditions<'_, M> {
             self.arena.solo().fence_finishers();
         }
         conditions.iter().filter_map(|condition| condition.queue).for_each(|queue| self.arena.runs().shut_all(queue));
+        conditions.iter().filter_map(|condition| condition.topic).for_each(|at| self.arena.writers().fence_steady(at));
     }
 
     /// Changes a flag word that classes share, and returns what it held.
@@ -169,7 +187,7 @@ impl<M: Machine> Conditions<'_, M> {
 
     /// Whether anyone may be asleep on `condition`.
     #[inline(always)]
-    pub(super) fn has_sleepers(self, condition: Condition) -> bool {
+    pub fn has_sleepers(self, condition: Condition) -> bool {
         self.arena.mem.load(condition.flag, Pair::Relaxed) != 0
     }
 
@@ -220,7 +238,7 @@ impl<M: Machine> Conditions<'_, M> {
             return self.wake_classes(condition, Classes::ALL);
         }
         self.arena.mem.store(condition.flag, 0, Pair::Relaxed);
-        self.interrupt(condition);
+        self.bump_and_wake(condition, u32::MAX);
     }
 
     /// Makes everyone on the futex of `condition` look again.

@@ -29,6 +29,7 @@ pub mod groups;
 
 pub mod runs;
 pub mod solo;
+pub mod topics;
 
 pub mod conditions;
 pub mod headers;

@@ -172,10 +172,20 @@ impl<'a, M: Machine> Regions<'a, M> {
     /// Brings `dimension` up to `size`, unless it is that large, or that would take the file beyond `most` words.
     /// Says whether it is that large now.
     pub fn grow(self, actor: u16, dimension: Dimension, size: u64, most: usize) -> Result<bool, Unadded> {
+        self.append(actor, (dimension, size), most, |stage| stage.size(dimension) >= size)
+    }
+
+    fn append(
+        self,
+        actor: u16,
+        (dimension, size): (Dimension, u64),
+        most: usize,
+        is_done: impl Fn(&Stage) -> bool,
+    ) -> Result<bool, Unadded> {
         let geo = &self.arena.geo;
         loop {
             let (stage, step, areas) = self.open_end(actor)?;
-            if stage.size(dimension) >= size {
+            if is_done(stage) {
                 return Ok(true);
             }
             let (sealed, next) = self.proposal(stage, areas, (dimension, size))?;
@@ -186,6 +196,14 @@ impl<'a, M: Machine> Regions<'a, M> {
             self.lengthen(actor, geo.words_with(stage, areas), words)?;
             self.replace(stage, step, sealed);
         }
+    }
+
+    /// Adds an area of at least so many `words` for a topic, unless someone has added one since the stage `seen`.
+    pub fn add_topic_area(self, actor: u16, seen: &Stage, words: usize) -> Result<(), Unadded> {
+        let (geo, before) = (&self.arena.geo, seen.size(Dimension::Topics));
+        let size = before + (8 * words as u64).div_ceil(geo.sizes().align);
+        self.append(actor, (Dimension::Topics, size), usize::MAX, |stage| stage.size(Dimension::Topics) != before)
+            .map(drop)
     }
 
     /// Bytes that the file may grow to by itself, or zero.

@@ -21,6 +21,7 @@ pub enum Subject {
     Ring { queue: u16, level: u8 },
     Peer(u16),
     Record(u32),
+    Topic(u16),
     Slot { slot: u32, word: u64 },
 }
 
@@ -41,6 +42,7 @@ impl fmt::Display for Finding {
             Subject::Ring { queue, level } => write!(f, "queue {queue}, ring {level}")?,
             Subject::Peer(peer) => write!(f, "peer {peer}")?,
             Subject::Record(number) => write!(f, "key record {number}")?,
+            Subject::Topic(number) => write!(f, "topic {number}")?,
             Subject::Slot { slot, word } => write!(f, "slot {slot} (state word {word:#018x})")?,
         }
         write!(f, ": {}", self.fault)
@@ -87,6 +89,9 @@ impl<M: Machine> Audits<'_, M> {
         }
         for queue in arena.directory().numbers() {
             check(Subject::Queue(queue), arena.directory().audit(queue));
+        }
+        for area in arena.catalog().areas() {
+            check(Subject::Topic(area.number), arena.topic_repairs().audit(area, depth == Depth::Content));
         }
         for record in arena.records().all() {
             let soundness = self.key_record(record);

@@ -72,7 +72,7 @@ impl<M: Machine> Rebuilds<'_, M> {
             progress(slot);
             self.sift(slot, keeps_damaged, &candidates, &mut sifted);
         }
-        let Sifted { report, ends, order, used, unfinished } = sifted;
+        let Sifted { mut report, ends, order, used, unfinished } = sifted;
         arena.headers().reset(order.unwrap_or(0));
         arena.reach().reset(
             (0..now.capacity()).rfind(|&slot| arena.states().get(slot) != State::Free).map_or(0, |slot| slot + 1),
@@ -91,6 +91,7 @@ impl<M: Machine> Rebuilds<'_, M> {
             arena.reties().run(&mut candidates);
         }
         arena.states().all().for_each(|(slot, state)| self.restore_stamp(slot, state));
+        report.damaged += arena.topic_repairs().rebuild(site, keeps_damaged);
         arena.disk().count_damaged(report.damaged);
 
         arena.disk().sync(0, None)?;

@@ -63,6 +63,7 @@ impl<M: Machine> Membership<'_, M> {
         for number in [2 * peer, 2 * peer + 1] {
             self.recover_actor(&mut Actor::new(self.arena, number));
         }
+        self.arena.topic_admin().dismiss(peer);
         self.arena.peers().vacate(peer);
         self.check_listeners(2 * peer);
     }

@@ -27,6 +27,7 @@ pub const TINY: Sizes = Sizes {
     block_size: 64,
     peers: 8,
     keys: 0,
+    topic_pages: 0,
     queues: 3,
     events: 4,
     align: 64,

@@ -1,0 +1,71 @@
+//! Descriptors and futures for topics.
+
+use super::publisher::Publisher;
+#[cfg(feature = "async")]
+use super::record::Record;
+use super::subscriber::Subscriber;
+#[cfg(feature = "async")]
+use crate::api::futures::until;
+use crate::api::interest::Interest;
+use crate::api::pollable::Pollable;
+use crate::api::relay::Want;
+use crate::engine::parts::conditions::Condition;
+use crate::error::Result;
+
+impl Publisher {
+    /// A new descriptor that is readable when there may be room. While there is none, it still asks for another attempt two to
+    /// four times a second.
+    pub fn pollable(&self) -> Result<Pollable> {
+        Pollable::new(self.interest()?)
+    }
+
+    fn interest(&self) -> Result<Interest> {
+        let topic = self.topic();
+        Interest::new(topic.store(), self.stopper(), Want::TopicRoom(Condition::topic_room(&topic.layout.area)))
+    }
+
+    /// Publishes a record, waiting for room without blocking the thread. Needs the `async` feature.
+    ///
+    /// It is cancel-safe: a future that is dropped before it completes has published nothing.
+    #[cfg(feature = "async")]
+    pub fn publish_async(&mut self, body: impl AsRef<[u8]> + Send) -> impl Future<Output = Result<u64>> + Send {
+        until(self.stopper(), self, |this| this.interest(), move |this| this.try_publish(body.as_ref()).map(Some))
+    }
+}
+
+impl Subscriber {
+    /// A new descriptor that is readable when there may be a record. A read-only store has none.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// # let topic = quoit::Store::open_or_create(dir.path().join("q"))?.create_topic("ticks")?;
+    /// # topic.publisher()?.publish("tick")?;
+    /// let mut subscriber = topic.subscriber("risk")?;
+    /// let pollable = subscriber.pollable()?;
+    /// let mut bytes = 0;
+    /// // Each time that the event loop finds `pollable` readable:
+    /// while let Some(len) = pollable.attempt(|| Ok(subscriber.try_read()?.map(|record| record.len())))? {
+    ///     bytes += len;
+    /// }
+    /// # assert_eq!(bytes, 4);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn pollable(&self) -> Result<Pollable> {
+        Pollable::new(self.interest()?)
+    }
+
+    fn interest(&self) -> Result<Interest> {
+        let topic = self.topic();
+        topic.shared().writer()?;
+        Interest::new(topic.store(), self.stopper(), Want::Record(Condition::records(&topic.layout.area)))
+    }
+
+    /// The next record, waiting for one without blocking the thread. Needs the `async` feature, and a store that is not read-only.
+    ///
+    /// It is cancel-safe: a future that is dropped before it completes has read nothing.
+    #[cfg(feature = "async")]
+    pub async fn read_async(&mut self) -> Result<Record<'_>> {
+        let found = until(self.stopper(), &mut *self, |this| this.interest(), |this| this.try_find()).await?;
+        Ok(self.lend(found))
+    }
+}
