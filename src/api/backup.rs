@@ -61,7 +61,7 @@ fn to_import<'a>(found: &'a Snapshot, copy: &Shared) -> Message<'a> {
     };
     message.persistent = Some(found.is_persistent() && copy.arena.on_disk);
     // The copy's own host takes no room.
-    message.extras.get_or_insert_default().born_host.take_if(|host| !host.is_empty() && *host == copy.home_host);
+    message.extras_mut().born_host.take_if(|host| !host.is_empty() && *host == copy.home_host);
     message
 }
 

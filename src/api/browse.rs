@@ -1,5 +1,9 @@
 //! Looking at one message without taking it.
 
+use std::ops::Range;
+
+use crate::engine::Memory;
+use crate::engine::parts::contents::Spot;
 use std::ops::Deref;
 use std::time::Duration;
 
@@ -129,8 +133,29 @@ impl Deref for Snapshot {
     }
 }
 
-/// Whether the extension of the content at `extent`, which is pinned or held, passes `filter`.
+/// Whether the extension of the content at `extent` passes `filter`. One that is short and in one piece is copied, so it may be
+/// changing. Any other is pinned or held.
+#[inline(always)]
 pub(crate) fn passes(arena: &Arena<Mapped>, filter: &Filter, extent: Extent) -> bool {
+    let (body, len) = (extent.shape.body as usize, usize::from(extent.shape.extension));
+    match extent.spot {
+        Spot::Whole(at) if body % 8 + len <= 32 => {
+            passes_in_copy::<32>(arena, filter, at + body / 8, body % 8..body % 8 + len)
+        }
+        Spot::Whole(at) if len < 256 => passes_in_copy::<264>(arena, filter, at + body / 8, body % 8..body % 8 + len),
+        _ => passes_in_place(arena, filter, extent),
+    }
+}
+
+#[inline(always)]
+fn passes_in_copy<const N: usize>(arena: &Arena<Mapped>, filter: &Filter, at: usize, bytes: Range<usize>) -> bool {
+    let mut copy = [0; N];
+    arena.mem.snapshot(at, &mut copy[..bytes.end.next_multiple_of(8)]);
+    filter.matches(&copy[bytes])
+}
+
+#[inline(never)]
+fn passes_in_place(arena: &Arena<Mapped>, filter: &Filter, extent: Extent) -> bool {
     arena.contents().read(extent, |content| filter.matches(&content[extent.shape.body as usize..]))
 }
 

@@ -12,13 +12,14 @@ use super::browse::passes;
 use super::delivery::{Delivery, Settler};
 use super::envelope::{Envelope, Home};
 use super::filter::Filter;
-use super::lending::{First, Plain, go_on, go_on_in_batch, lend, try_short};
+use super::lending::{First, Plain, conclude, go_on, go_on_in_batch, lend, try_short};
 use super::queue::Queue;
 use super::schedule::Schedule;
 use super::scratch::Scratch;
 use super::shared::Peer;
 use super::store::Store;
 use super::wait::{Idle, Stopper, Waiter, pause};
+use crate::engine::Arena;
 use crate::engine::ops::claim::Claim;
 use crate::engine::ops::take::{Taken, Taker, Tried};
 use crate::engine::parts::actor::Actor;
@@ -26,6 +27,7 @@ use crate::engine::parts::conditions::Condition;
 use crate::error::{Error, Result};
 use crate::format::directory::Role;
 use crate::os::alert::Calm;
+use crate::os::mapped::Mapped;
 
 /// The most spins for which a consumer lets a busy producer get ahead.
 const LONGEST_PAUSE: u64 = 1024;
@@ -33,6 +35,12 @@ const LONGEST_PAUSE: u64 = 1024;
 const BATCH_STEP: usize = 64;
 /// Quick looks before a wait begins in earnest.
 const POLLS: u32 = 64;
+
+/// A function of its own, so that takes with no filter have fewer registers to save.
+#[inline(never)]
+fn try_matching(arena: &Arena<Mapped>, actor: &mut Actor, taker: &mut Taker, filter: &Filter) -> Tried {
+    arena.takes().try_matching(actor, taker, |extent| passes(arena, filter, extent))
+}
 
 /// A queue that a consumer takes from, and its cursors there.
 #[derive(Debug)]
@@ -92,6 +100,8 @@ pub struct Consumer {
     simple: bool,
     /// Lasts while it is simple, its store is calm, and it has not been stopped.
     calm: Calm,
+    /// The same for one that has several queues or a filter, and no cap.
+    choosy: Calm,
     /// The padding keeps another thread's handle off this one's cache lines.
     waiter: CachePadded<Waiter>,
 }
@@ -144,6 +154,7 @@ impl Store {
             scratch: Scratch::new(arena),
             simple: true,
             calm: Calm::default(),
+            choosy: Calm::default(),
             waiter: waiter.into(),
         }
         .configured())
@@ -163,7 +174,7 @@ impl Consumer {
     fn configured(mut self) -> Self {
         let takes_anything = self.others.is_empty() && self.filter.is_none();
         self.simple = takes_anything && self.settler.cap.is_none();
-        (self.calm, self.settler.calm) = Default::default();
+        (self.calm, self.choosy, self.settler.calm) = Default::default();
         // A push wakes only one taker, so only a consumer that is sure to take the message may be that one.
         let condition = |source: &Source| {
             if takes_anything {
@@ -219,6 +230,7 @@ impl Consumer {
     pub fn try_take(&self) -> Result<Option<Delivery<'_>>> {
         match self.try_short() {
             Ok(plain) => Ok(Some(self.wrap(plain))),
+            Err(None) if self.choosy.lasts() => Ok(self.try_choosing()?.map(Delivery::unshared)),
             Err(tried) => Ok(self.try_further(tried)?.map(Delivery::unshared)),
         }
     }
@@ -260,8 +272,17 @@ impl Consumer {
 
     /// Takes and finishes the next message at once, if there is one, and returns a copy.
     /// It is delivered at most once: if the caller dies, it is gone.
+    #[inline(always)]
     pub fn try_take_untracked(&self) -> Result<Option<Envelope<'static>>> {
-        while let Some(delivery) = self.try_take()? {
+        self.untracked_by(|| self.try_take())
+    }
+
+    #[inline(always)]
+    fn untracked_by<'a>(
+        &'a self,
+        take: impl Fn() -> Result<Option<Delivery<'a>>>,
+    ) -> Result<Option<Envelope<'static>>> {
+        while let Some(delivery) = take()? {
             match delivery.into_untracked() {
                 Err(Error::Lost) => {}
                 finished => return finished.map(Some),
@@ -271,8 +292,9 @@ impl Consumer {
     }
 
     /// Like [`Consumer::try_take_untracked`], but it waits for a message.
+    #[inline(always)]
     pub fn take_untracked(&self) -> Result<Envelope<'static>> {
-        self.waiter.until(&self.settler.shared, None, || self.try_take_untracked())
+        self.untracked_by(|| self.take().map(Some))?.ok_or(Error::Lost)
     }
 
     /// Like [`Consumer::try_take_untracked`], but it waits at most `timeout`.
@@ -284,8 +306,45 @@ impl Consumer {
     pub(crate) fn take_within(&self, timeout: Option<Duration>) -> Result<Delivery<'_>> {
         match self.try_short() {
             Ok(plain) => Ok(self.wrap(plain)),
+            Err(None) if self.choosy.lasts() => match self.try_choosing()? {
+                Some(delivery) => Ok(delivery.unshared()),
+                None => self.wait(None, timeout).map(Delivery::unshared),
+            },
             Err(tried) => self.take_further(tried, timeout).map(Delivery::unshared),
         }
+    }
+
+    /// A take from each queue in turn, or through a filter.
+    #[inline(never)]
+    fn try_choosing(&self) -> Result<Option<Delivery<'_>>> {
+        let (arena, mut turn) = (&self.settler.shared.arena, self.turn.get());
+        for _ in 0..=self.others.len() {
+            let source = turn.checked_sub(1).and_then(|index| self.others.get(index)).unwrap_or(&self.first);
+            // SAFETY: this call alone uses them, and a filter is none of the user's code.
+            let (actor, taker) = unsafe { self.seat_in(source) };
+            let tried = match &self.filter {
+                None => arena.takes().try_head(actor, taker, arena.takes().held_now(taker), false),
+                Some(filter) => try_matching(arena, actor, taker, filter),
+            };
+            turn = if turn == self.others.len() { 0 } else { turn + 1 };
+            match conclude(arena, &self.scratch, (actor, taker), tried) {
+                First::Plain(Plain { claim, content }) => {
+                    self.turn.set(turn);
+                    return Ok(Some(Delivery::new(
+                        Envelope::held(claim.slot(), 0, content, &source.home),
+                        &self.settler,
+                        claim,
+                    )));
+                }
+                First::Unchecked(claim) => {
+                    self.turn.set(turn);
+                    return self.decide(Some((claim, source)), false);
+                }
+                First::Empty => {}
+                First::Undecided => break,
+            }
+        }
+        self.decide(None, false)
     }
 
     #[inline(never)]
@@ -293,7 +352,7 @@ impl Consumer {
         match self.go_on(tried, false) {
             First::Plain(plain) => Ok(Some(self.wrap(plain))),
             First::Empty if self.settler.shared.arena.gates().is_wide_open(self.first.queue.id()) => Ok(None),
-            first => self.decide(first.claim(), false),
+            first => self.decide(self.in_first(first.claim()), false),
         }
     }
 
@@ -339,7 +398,7 @@ impl Consumer {
         if claim.is_none() {
             self.waiter.check()?;
         }
-        match self.decide(claim, false)? {
+        match self.decide(self.in_first(claim), false)? {
             Some(delivery) => Ok(delivery),
             None => self.waiter.until(&self.settler.shared, timeout, || self.try_take()),
         }
@@ -361,7 +420,7 @@ impl Consumer {
                 Some(First::Empty) => break,
                 Some(first) => {
                     // Reaching the cap just ends the batch.
-                    let Ok(Some(delivery)) = self.decide(first.claim(), true) else { break };
+                    let Ok(Some(delivery)) = self.decide(self.in_first(first.claim()), true) else { break };
                     batch.push(delivery);
                 }
                 None => {}
@@ -392,15 +451,20 @@ impl Consumer {
         None
     }
 
-    /// The actor and the first taker, for steps that run none of the user's code.
+    /// The actor and a taker, for steps that run none of the user's code.
     ///
     /// # Safety
     /// The caller does not borrow either again while it uses them.
     #[inline(always)]
     #[allow(clippy::mut_from_ref, reason = "they are in cells")]
-    unsafe fn seat(&self) -> (&mut Actor, &mut Taker) {
+    unsafe fn seat_in<'a>(&'a self, source: &'a Source) -> (&'a mut Actor, &'a mut Taker) {
         // SAFETY: the consumer is not `Sync`, and no call that has borrowed either of them runs the user's code.
-        unsafe { (&mut *self.settler.actor.as_ptr(), &mut *self.first.taker.as_ptr()) }
+        unsafe { (&mut *self.settler.actor.as_ptr(), &mut *source.taker.as_ptr()) }
+    }
+
+    #[inline(always)]
+    fn in_first(&self, claim: Option<Claim>) -> Option<(Claim, &Source)> {
+        claim.map(|claim| (claim, &self.first))
     }
 
     #[inline(always)]
@@ -409,7 +473,7 @@ impl Consumer {
             return Err(None);
         }
         // SAFETY: this call alone uses them.
-        let (actor, taker) = unsafe { self.seat() };
+        let (actor, taker) = unsafe { self.seat_in(&self.first) };
         try_short(&self.settler.shared.arena, actor, taker, false)
     }
 
@@ -417,7 +481,7 @@ impl Consumer {
     #[inline(always)]
     fn go_on(&self, tried: Option<Tried>, yields: bool) -> First<'_> {
         // SAFETY: this call alone uses them.
-        let (actor, taker) = unsafe { self.seat() };
+        let (actor, taker) = unsafe { self.seat_in(&self.first) };
         if tried.is_none() && !self.calm.lasts() {
             return First::Undecided;
         } else if tried.is_none() && yields && taker.cursor.is_crowding() {
@@ -434,12 +498,13 @@ impl Consumer {
     /// Goes on from a first try that did not give a plain message, but may have seized one.
     #[cold]
     #[inline(never)]
-    fn decide(&self, claim: Option<Claim>, unfailed: bool) -> Result<Option<Delivery<'_>>> {
+    fn decide<'a>(&'a self, seized: Option<(Claim, &'a Source)>, unfailed: bool) -> Result<Option<Delivery<'a>>> {
         let arena = self.settler.shared.arena()?;
-        self.calm.renew(|| self.simple && self.settler.shared.is_calm() && !self.waiter.stopper.is_stopped());
-        if let Some(claim) = claim {
+        let calm = if self.simple { &self.calm } else { &self.choosy };
+        calm.renew(|| self.settler.cap.is_none() && self.settler.shared.is_calm() && !self.waiter.stopper.is_stopped());
+        if let Some((claim, source)) = seized {
             let taken = arena.takes().deliverable(&mut self.settler.actor.borrow_mut(), claim);
-            if let Some(delivery) = taken.and_then(|taken| self.deliver(&taken, &self.first)) {
+            if let Some(delivery) = taken.and_then(|taken| self.deliver(&taken, source)) {
                 return Ok(Some(delivery));
             }
         }

@@ -18,6 +18,7 @@ use super::queue::Queue;
 use super::remedy::Remedy;
 use super::schedule::Schedule;
 use super::shared::{Peer, Shared};
+use super::spare::discard;
 use super::store::Store;
 use super::transaction::{Revision, Transaction, forwarding};
 use crate::engine::Fault;
@@ -123,25 +124,25 @@ impl<'a> Delivery<'a> {
     #[inline(always)]
     pub fn finish(self) -> Result<()> {
         let mut this = ManuallyDrop::new(self);
-        let (settler, copied) = (this.settler, this.envelope.take_owned());
-        let Some(claim) = this.claim else { return Err(Error::Lost) };
-        if copied.is_none() && settler.calm.lasts() {
+        let (settler, copied) = (this.settler, ManuallyDrop::new(this.envelope.take_owned()));
+        if let Some(claim) = this.claim.filter(|_| copied.is_none() && settler.calm.lasts()) {
             // SAFETY: the settler is not `Sync`, and no call that has borrowed its actor runs the user's code or this.
             let actor = unsafe { &*settler.actor.as_ptr() };
             if settler.shared.arena.finishes().finish_solo(actor, claim.slot()) {
                 return Ok(());
             }
         }
-        finish_in_full(settler, claim, copied)
+        finish_in_full(settler, this.claim, ManuallyDrop::into_inner(copied))
     }
 
     /// Copies the body, and frees the delivery from its consumer's thread. The message stays in flight.
-    pub fn into_owned(mut self) -> OwnedDelivery {
-        let Settler { peer, actor, cap, store, .. } = self.settler;
-        let envelope = self.envelope.detach();
-        let handed = self
+    #[inline]
+    pub fn into_owned(self) -> OwnedDelivery {
+        let mut this = ManuallyDrop::new(self);
+        let Settler { peer, actor, cap, store, .. } = this.settler;
+        let envelope = this.envelope.detach();
+        let handed = this
             .claim
-            .take()
             .map(|claim| peer.roving(|arena, to| arena.claims().hand_over(&mut actor.borrow_mut(), to, claim)));
         OwnedDelivery {
             envelope,
@@ -153,6 +154,7 @@ impl<'a> Delivery<'a> {
     }
 
     /// Copies the message, and finishes it.
+    #[inline(always)]
     pub(crate) fn into_untracked(mut self) -> Result<Envelope<'static>> {
         let envelope = self.envelope.detach();
         self.finish().map(|()| envelope)
@@ -203,8 +205,11 @@ impl<'a> Delivery<'a> {
 
 #[cold]
 #[inline(never)]
-fn finish_in_full(settler: &Settler, claim: Claim, _: Option<Box<Owned>>) -> Result<()> {
-    let is_calm = settler.calm.renew(|| settler.cap.is_none() && !settler.shared.generation.is_inherited());
+fn finish_in_full(settler: &Settler, claim: Option<Claim>, copied: Option<Box<Owned>>) -> Result<()> {
+    copied.into_iter().for_each(discard);
+    let Some(claim) = claim else { return Err(Error::Lost) };
+    let is_calm = settler.calm.lasts()
+        || settler.calm.renew(|| settler.cap.is_none() && !settler.shared.generation.is_inherited());
     if is_calm && settler.shared.arena.finishes().finish_unwatched(&settler.actor.borrow(), claim) {
         return Ok(());
     }
@@ -229,6 +234,7 @@ impl Drop for Delivery<'_> {
 }
 
 impl Drop for OwnedDelivery {
+    #[inline]
     fn drop(&mut self) {
         if let (parts, _, claim @ Some(_)) = self.parts() {
             parts.abandon(claim);
@@ -239,8 +245,12 @@ impl Drop for OwnedDelivery {
 impl OwnedDelivery {
     /// The work is done, and the message is gone. This is not synced, so after a power cut it may come back, unless
     /// it is persistent and has a group, a de-duplication key or a result that is kept.
+    #[inline]
     pub fn finish(mut self) -> Result<()> {
         let claim = self.claim.take().ok_or(Error::Lost)?;
+        if !self.counted && self.peer.roving(|arena, actor| arena.finishes().finish_handed(actor, claim))? {
+            return Ok(());
+        }
         self.shared_parts().finish(claim)
     }
 

@@ -5,13 +5,12 @@ use super::limits;
 use super::message::{Extras, Message};
 use super::schedule::millis;
 use super::shared::Shared;
+use super::texts::Texts;
 use super::value::Value;
 use crate::engine::ops::push::Draft;
 use crate::engine::parts::contents::Content;
 use crate::error::{Error, Result};
-use crate::format::extension::{
-    self, BORN_HOST, BORN_TIME, CORRELATION_ID, DEDUP, DELAY, EXPIRES_AT, GROUP, ID, KEY, TRACE_ID,
-};
+use crate::format::extension::{self, BORN_HOST, BORN_TIME, DEDUP, DELAY, EXPIRES_AT, GROUP, ID};
 use crate::format::key::key_digest;
 use crate::format::record::{Counts, DEDUPED, EXPIRES, Facts, GROUPED, IMPORTED, PERSISTENT};
 use crate::format::word::DEFAULT_LEVEL;
@@ -71,6 +70,19 @@ pub(crate) fn cut(text: &str, limit: usize) -> &[u8] {
     &text.as_bytes()[..end]
 }
 
+/// Gives `draft` the group and the de-duplication key that are among `texts`.
+#[inline(always)]
+fn tie(draft: &mut Draft, texts: &Texts) {
+    for (tag, text) in extension::entries(if texts.is_tied() { texts.entries() } else { &[] }) {
+        let (flag, digest) = match tag {
+            GROUP => (GROUPED, &mut draft.tying.group),
+            DEDUP => (DEDUPED, &mut draft.tying.dedup),
+            _ => continue,
+        };
+        (draft.facts.flags, *digest) = (draft.facts.flags | flag, Some(key_digest(text)));
+    }
+}
+
 /// What a queue demands of a message.
 #[derive(Clone, Debug)]
 pub(crate) struct Rules {
@@ -122,6 +134,20 @@ impl Encoder {
         &self.host
     }
 
+    /// The extension of a message that has only these `texts`.
+    #[inline(always)]
+    pub fn light<'a>(&'a mut self, texts: &'a Texts) -> &'a [u8] {
+        if self.host.is_empty() { texts.entries() } else { self.with_host(texts) }
+    }
+
+    #[inline(never)]
+    fn with_host(&mut self, texts: &Texts) -> &[u8] {
+        self.extension.clear();
+        self.extension.extend_from_slice(texts.entries());
+        self.extension.extend_from_slice(&self.host);
+        &self.extension
+    }
+
     /// Checks a message against the limits, and says what to store.
     #[inline(always)]
     pub fn encode<'a>(&'a mut self, shared: &Shared, message: &'a Message<'_>) -> Result<(Draft, Content<'a>)> {
@@ -143,6 +169,11 @@ impl Encoder {
                 Draft { facts, ..Draft::default() },
                 Content { body: &message.body, extension: &self.host, compressed: false },
             ),
+            Some(extras) if extras.is_light => {
+                let mut draft = Draft { facts, ..Draft::default() };
+                tie(&mut draft, &extras.texts);
+                (draft, Content { body: &message.body, extension: self.light(&extras.texts), compressed: false })
+            }
             Some(extras) => self.encode_extras(shared, facts, &message.body, extras)?,
         };
         check_size(shared, content.body.len(), max_body)?;
@@ -179,32 +210,15 @@ impl Encoder {
             draft.tying.known_in = extras.dedup_queue.as_ref().map(|name| name.as_deref().and_then(find));
             extension::append(out, ID, &[&id.to_bytes()]);
         }
-        for (tag, what, text) in [
-            (KEY, "the key", &extras.key),
-            (CORRELATION_ID, "the correlation id", &extras.correlation_id),
-            (TRACE_ID, "the trace id", &extras.trace_id),
-            (BORN_HOST, "the born host", &extras.born_host),
-        ] {
-            if let Some(text) = text {
-                Error::limit(what, text.len(), limits::KEY)?;
-                extension::append(out, tag, &[text.as_bytes()]);
+        extras.texts.check()?;
+        out.extend_from_slice(extras.texts.entries());
+        tie(&mut draft, &extras.texts);
+        match &extras.born_host {
+            Some(host) => {
+                Error::limit("the born host", host.len(), limits::KEY)?;
+                extension::append(out, BORN_HOST, &[host.as_bytes()]);
             }
-        }
-        for (tag, flag, what, text, digest) in [
-            (GROUP, GROUPED, "the group", &extras.group, &mut draft.tying.group),
-            (DEDUP, DEDUPED, "the de-duplication key", &extras.dedup, &mut draft.tying.dedup),
-        ] {
-            let Some(text) = text else { continue };
-            Error::limit(what, text.len(), limits::KEY)?;
-            // That is what a variable which is not set gives, and all such messages would be taken for one.
-            if text.is_empty() {
-                return Err(Error::Invalid(format!("{what} is empty")));
-            }
-            extension::append(out, tag, &[text.as_bytes()]);
-            (draft.facts.flags, *digest) = (draft.facts.flags | flag, Some(key_digest(text.as_bytes())));
-        }
-        if extras.born_host.is_none() {
-            out.extend_from_slice(&self.host);
+            None => out.extend_from_slice(&self.host),
         }
         if let Some(queued) = extras.queue_timestamp {
             draft.facts.born = queued.clamp(facts.born.saturating_sub(QUEUED_REACH), facts.born + QUEUED_REACH);

@@ -1,6 +1,7 @@
 //! Reading a stored message.
 
 use std::fmt;
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,12 +9,17 @@ use super::encode::decompress;
 use super::id::Id;
 use super::message::Message;
 use super::shared::Shared;
+use super::spare::{discard, has_spare};
 use super::value::Value;
 use crate::format::extension::{
     self, BORN_HOST, BORN_TIME, CORRELATION_ID, DEDUP, DELAY, EXPIRES_AT, GROUP, KEY, TRACE_ID,
 };
 use crate::format::record::{Counts, Head, PERSISTENT, Shape};
+use crate::os::copy::copy_private;
 use crate::os::lent::Lent;
+
+/// The most bytes of a copy that needs no allocation, once its thread has dropped one.
+const SMALL: usize = 192;
 
 /// The names that a message has by being in a queue.
 #[derive(Debug)]
@@ -40,13 +46,48 @@ pub(crate) struct Owned {
     body: Option<Vec<u8>>,
     extension: Option<Vec<u8>>,
     note: Option<String>,
+    /// The lengths of a body and an extension that are in `bytes`. It then has no others, and no note.
+    small: Option<(usize, usize)>,
+    bytes: [u8; SMALL],
 }
 
+has_spare!(Owned);
+
 impl Owned {
+    fn new(head: Head, address: &Arc<Address>, in_flight: bool, compressed: bool) -> Box<Self> {
+        let (address, bytes) = (address.clone(), [0; SMALL]);
+        Box::new(Self {
+            head,
+            in_flight,
+            compressed,
+            address,
+            body: None,
+            extension: None,
+            note: None,
+            small: None,
+            bytes,
+        })
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn first(address: &Arc<Address>) -> Box<Self> {
+        Self::new(Head::default(), address, true, false)
+    }
+
+    /// Drops it, or keeps it for the thread's next copy.
+    #[inline(always)]
+    pub fn recycle(self: Box<Self>) {
+        if self.small.is_some() { self.keep() } else { discard(self) }
+    }
+
     /// A call, so that the caller's choice between the two stays a branch and its envelope stays in registers.
     #[inline(never)]
     fn body_or<'a>(&'a self, stored: &'a [u8]) -> &'a [u8] {
-        self.body.as_deref().unwrap_or(stored)
+        match self.small {
+            Some((body, _)) => &self.bytes[..body.min(SMALL)],
+            None => self.body.as_deref().unwrap_or(stored),
+        }
     }
 }
 
@@ -92,9 +133,7 @@ impl<'a> Envelope<'a> {
         address: &Arc<Address>,
         in_flight: bool,
     ) -> Self {
-        let (compressed, address) = (shape.compressed, address.clone());
-        let copied = Owned { head, in_flight, compressed, address, body: None, extension: None, note: None };
-        let copied = Some(Box::new(copied));
+        let copied = Some(Owned::new(head, address, in_flight, shape.compressed));
         Self {
             stored: <[_; 2]>::from(content.split_at(shape.body as usize)).map(Lent::new),
             slot,
@@ -140,23 +179,45 @@ impl<'a> Envelope<'a> {
     }
 
     /// Copies whatever is borrowed.
+    #[inline(always)]
     pub(crate) fn detach(&mut self) -> Envelope<'static> {
         let [body, extension] = self.stored.map(Lent::get);
-        if let Some(home) = self.home {
-            *self = Self {
-                stored: self.stored,
-                ..Self::new(self.slot, self.head(), Shape::default(), &[], &home.address, true)
-            };
-        }
-        let mut copied = self.copied.take();
-        if let Some(copied) = copied.as_mut() {
-            copied.body.get_or_insert_with(|| body.into());
-            copied.extension.get_or_insert_with(|| extension.into());
-        }
+        let copied = match self.home {
+            Some(home) if body.len() + extension.len() <= SMALL => {
+                let spare = Owned::spare().and_then(|spare| {
+                    if Arc::ptr_eq(&spare.address, &home.address) {
+                        Some(spare)
+                    } else {
+                        discard(spare);
+                        None
+                    }
+                });
+                let mut copied = ManuallyDrop::new(spare.unwrap_or_else(|| Owned::first(&home.address)));
+                (copied.head, copied.small) = (self.head(), Some((body.len(), extension.len())));
+                copy_private(&mut copied.bytes[..body.len()], body);
+                if !extension.is_empty() {
+                    copy_private(&mut copied.bytes[body.len()..][..extension.len()], extension);
+                }
+                Some(ManuallyDrop::into_inner(copied))
+            }
+            _ => self.unshared().copy_any(),
+        };
         Envelope { stored: [Lent::new(&[]); 2], slot: self.slot, counts: self.counts, home: None, copied }
     }
 
-    #[inline]
+    #[inline(never)]
+    fn copy_any(mut self) -> Option<Box<Owned>> {
+        let [body, extension] = self.stored.map(Lent::get);
+        let mut copied =
+            self.home.map(|home| Owned::new(self.head(), &home.address, true, false)).or(self.copied.take())?;
+        if copied.small.is_none() {
+            copied.body.get_or_insert_with(|| body.into());
+            copied.extension.get_or_insert_with(|| extension.into());
+        }
+        Some(copied)
+    }
+
+    #[inline(always)]
     fn head(&self) -> Head {
         let Some(home) = self.home else { return self.copied().map_or_else(Head::default, |copied| copied.head) };
         Head { counts: self.counts, ..home.shared.arena.headers().get(self.slot) }
@@ -173,7 +234,10 @@ impl<'a> Envelope<'a> {
     }
 
     pub(crate) fn extension(&self) -> &[u8] {
-        let copied = self.copied().and_then(|copied| copied.extension.as_deref());
+        let copied = self.copied().and_then(|copied| match copied.small {
+            Some((body, extension)) => copied.bytes.get(body..body + extension),
+            None => copied.extension.as_deref(),
+        });
         copied.unwrap_or(self.stored[1].get())
     }
 
@@ -304,15 +368,23 @@ impl<'a> Envelope<'a> {
             Some(self.priority()).filter(|&priority| priority != crate::format::word::DEFAULT_LEVEL).unwrap_or(0);
         // In memory nobody chose that it be transient.
         message.persistent = self.address().is_some_and(|address| address.on_disk).then(|| self.is_persistent());
-        let extras = message.extras.get_or_insert_default();
-        extras.key = self.key().map(String::from);
-        extras.group = self.group().map(String::from);
-        extras.correlation_id = self.correlation_id().map(String::from);
-        extras.trace_id = self.trace_id().map(String::from);
+        let extras = message.extras_mut();
+        for tag in [KEY, GROUP, CORRELATION_ID, TRACE_ID] {
+            extension::text(self.extension(), tag).into_iter().for_each(|text| _ = extras.texts.set(tag, text));
+        }
         extras.properties = self.properties().map(|(name, value)| (name.into(), value)).collect();
         extras.expires_at = self.expires_at();
         extras.compress = self.is_compressed();
         message
+    }
+}
+
+impl Drop for Envelope<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if let Some(copied) = self.copied.take() {
+            copied.recycle();
+        }
     }
 }
 

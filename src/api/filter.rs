@@ -79,9 +79,20 @@ impl Filter {
         Classes::in_extension(&entry)
     }
 
+    #[inline]
     pub(crate) fn matches(&self, extension: &[u8]) -> bool {
         self.tests.iter().all(|test| match test {
-            Test::Key(key) => extension::text(extension, extension::KEY) == Some(key),
+            Test::Key(key) => extension::entries(extension).any(|entry| entry == (extension::KEY, key.as_bytes())),
+            test => test.holds_of_property(extension),
+        })
+    }
+}
+
+impl Test {
+    #[inline(never)]
+    fn holds_of_property(&self, extension: &[u8]) -> bool {
+        match self {
+            Test::Key(_) => false,
             Test::Property(name, value) => Value::find(extension, name).as_ref() == Some(value),
             Test::PropertyText(name, text) => Value::find(extension, name).is_some_and(|value| match value {
                 Value::Integer(number) => text.parse() == Ok(number),
@@ -89,6 +100,6 @@ impl Filter {
                 Value::String(found) => found == *text,
                 Value::Boolean(truth) => text.parse() == Ok(truth),
             }),
-        })
+        }
     }
 }

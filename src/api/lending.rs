@@ -76,6 +76,7 @@ fn second_step<'a>(
         Fit::Heap => third_step(arena, scratch, actor, taker, (claim, ring), plain, Fit::Heap),
     };
     lent.map_or(First::Unchecked(claim), |content| {
+        arena.takes().report(claim);
         First::Plain(Plain { claim, content: content.split_at(plain.1.body as usize) })
     })
 }
@@ -131,6 +132,17 @@ pub(crate) fn go_on<'a>(
             arena.takes().try_head(actor, taker, held, unfailed)
         }
     };
+    conclude(arena, scratch, (actor, taker), tried)
+}
+
+/// The quick steps that come after the first.
+#[inline(always)]
+pub(crate) fn conclude<'a>(
+    arena: &'a Arena<Mapped>,
+    scratch: &'a Scratch,
+    (actor, taker): (&mut Actor, &mut Taker),
+    tried: Tried,
+) -> First<'a> {
     match tried {
         Tried::Short(claim, front, len) => First::Plain(short(arena, claim, front, len)),
         Tried::Seized(claim, ring) => second_step(arena, scratch, actor, taker, claim, ring),

@@ -127,8 +127,8 @@ impl Deref for Event {
 /// Hears what happens in a store, from any process, starting when it was made. It takes one of the store's peers.
 ///
 /// Events come in order. Nobody waits for a listener: the store keeps the last 1,024 to 8,192 events, by its
-/// capacity, and one that falls further behind is told how many it [missed](Notice::Missed). While a store has no
-/// listener, it records nothing.
+/// capacity, and one that falls further behind is told how many it [missed](Notice::Missed). A queue that has no
+/// listener records nothing.
 ///
 /// ```
 /// use quoit::{EventKind, Filter, Message, Notice};
@@ -166,12 +166,16 @@ struct Ear {
 impl Store {
     /// A listener to all queues, those made later included.
     pub fn listener(&self) -> Result<Listener> {
+        self.listen_to(None)
+    }
+
+    fn listen_to(&self, queue: Option<&Queue>) -> Result<Listener> {
         let shared = self.shared();
-        let (peer, _) = Peer::join(shared, Role::Listener, "listener")?;
+        let (peer, _) = Peer::join_for(shared, (Role::Listener, queue.map(|queue| queue.number)), "listener")?;
         let ear = Ear {
             peer,
             store: self.clone(),
-            queue: None,
+            queue: queue.cloned(),
             kinds: vec![EventKind::Push, EventKind::Take, EventKind::Finish],
             filter: Filter::new(),
             fetch_bodies: true,
@@ -187,9 +191,7 @@ impl Queue {
     /// A listener to this queue.
     pub fn listener(&self) -> Result<Listener> {
         self.arena()?;
-        let mut listener = self.store().listener()?;
-        listener.ear.queue = Some(self.clone());
-        Ok(listener)
+        self.store().listen_to(Some(self))
     }
 }
 

@@ -2,11 +2,15 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::mem::ManuallyDrop;
 use std::time::Duration;
 
 use super::id::Id;
+use super::spare::{discard, has_spare};
+use super::texts::Texts;
 use super::value::Value;
 use crate::error::{Error, Result};
+use crate::format::extension::{CORRELATION_ID, DEDUP, GROUP, KEY, TRACE_ID};
 use crate::format::word::{Reason, TOP_LEVEL};
 use crate::os::clock;
 
@@ -50,11 +54,9 @@ impl fmt::Display for DeadReason {
 /// The headers that most messages do without.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Extras {
-    pub key: Option<String>,
-    pub correlation_id: Option<String>,
-    pub trace_id: Option<String>,
-    pub group: Option<String>,
-    pub dedup: Option<String>,
+    pub texts: Texts,
+    /// Whether it has nothing but texts, which are short and usual.
+    pub is_light: bool,
     pub dedup_queue: Option<Option<String>>,
     pub born_host: Option<String>,
     pub born_timestamp: Option<u64>,
@@ -75,6 +77,27 @@ pub(crate) struct Extras {
     pub dead: Option<DeadReason>,
 }
 
+has_spare!(Extras);
+
+impl Extras {
+    #[cold]
+    #[inline(never)]
+    fn light() -> Box<Self> {
+        Box::new(Self { is_light: true, ..Self::default() })
+    }
+
+    /// Drops the extras of a message that has been pushed, or keeps them for the thread's next.
+    #[inline(always)]
+    pub fn recycle(mut self: Box<Self>) {
+        if self.is_light {
+            self.texts.clear();
+            self.keep();
+        } else {
+            discard(self);
+        }
+    }
+}
+
 /// Sets a property in a list, replacing one of the same name.
 pub(crate) fn set_property(properties: &mut Vec<(String, Value)>, name: String, value: Value) {
     match properties.iter_mut().find(|property| property.0 == name) {
@@ -85,7 +108,8 @@ pub(crate) fn set_property(properties: &mut Vec<(String, Value)>, name: String, 
 
 /// A body and its headers, ready to push. Plain bytes and strings convert into one.
 ///
-/// Building one allocates nothing unless it has more than a priority and persistence.
+/// Building one allocates nothing for a priority and persistence. Nor does it for a key, a group and ids of up to 240 bytes in all, once
+/// the thread has pushed such a message.
 /// [Limits](crate::limits) are checked by the push.
 ///
 /// ```
@@ -151,13 +175,32 @@ impl<'a> Message<'a> {
     }
 
     fn with(mut self, change: impl FnOnce(&mut Extras)) -> Self {
-        change(self.extras.get_or_insert_default());
+        change(self.extras_mut());
         self
     }
 
+    pub(crate) fn extras_mut(&mut self) -> &mut Extras {
+        let extras = self.extras.get_or_insert_default();
+        extras.is_light = false;
+        extras
+    }
+
+    #[inline(always)]
+    fn with_text(self, tag: u8, text: &str) -> Self {
+        // With nothing to drop on a panic, the message need not be in memory.
+        let mut this = ManuallyDrop::new(self);
+        let mut extras = ManuallyDrop::new(this.extras.take().or_else(Extras::spare).unwrap_or_else(Extras::light));
+        if !extras.texts.set(tag, text) {
+            extras.is_light = false;
+        }
+        std::mem::forget(this.extras.replace(ManuallyDrop::into_inner(extras)));
+        ManuallyDrop::into_inner(this)
+    }
+
     /// The producer's own name for the message. Several messages may share one.
-    pub fn key(self, key: impl Into<String>) -> Self {
-        self.with(|extras| extras.key = Some(key.into()))
+    #[inline(always)]
+    pub fn key(self, key: impl AsRef<str>) -> Self {
+        self.with_text(KEY, key.as_ref())
     }
 
     /// Its ordered group. Of a queue's messages with one group, only the oldest can be in flight. The next is delivered
@@ -176,8 +219,9 @@ impl<'a> Message<'a> {
     /// assert_eq!(consumer.take()?.body(), b"close");
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
-    pub fn group(self, group: impl Into<String>) -> Self {
-        self.with(|extras| extras.group = Some(group.into()))
+    #[inline(always)]
+    pub fn group(self, group: impl AsRef<str>) -> Self {
+        self.with_text(GROUP, group.as_ref())
     }
 
     /// Its de-duplication key. If the queue knows that, the push adds nothing and returns the first message's id. A key is
@@ -193,18 +237,21 @@ impl<'a> Message<'a> {
     /// assert!(producer.was_duplicate());
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
-    pub fn dedup(self, key: impl Into<String>) -> Self {
-        self.with(|extras| extras.dedup = Some(key.into()))
+    #[inline(always)]
+    pub fn dedup(self, key: impl AsRef<str>) -> Self {
+        self.with_text(DEDUP, key.as_ref())
     }
 
     /// Ties it to another message, such as the request that it answers.
-    pub fn correlation_id(self, id: impl Into<String>) -> Self {
-        self.with(|extras| extras.correlation_id = Some(id.into()))
+    #[inline(always)]
+    pub fn correlation_id(self, id: impl AsRef<str>) -> Self {
+        self.with_text(CORRELATION_ID, id.as_ref())
     }
 
     /// Ties it to a distributed trace.
-    pub fn trace_id(self, id: impl Into<String>) -> Self {
-        self.with(|extras| extras.trace_id = Some(id.into()))
+    #[inline(always)]
+    pub fn trace_id(self, id: impl AsRef<str>) -> Self {
+        self.with_text(TRACE_ID, id.as_ref())
     }
 
     /// Sets a property, replacing one of the same name.
@@ -226,12 +273,13 @@ impl<'a> Message<'a> {
 
     /// Makes the delay and the time to live that have been set count from now. A push does this itself, so it is only
     /// for a caller that tries the same message several times.
+    #[inline]
     pub fn start_clock(self) -> Self {
-        self.start_clock_at(clock::wall())
+        if self.extras.is_some() { self.start_clock_at(clock::wall()) } else { self }
     }
 
     pub(crate) fn start_clock_at(mut self, unix_ms: u64) -> Self {
-        if let Some(extras) = &mut self.extras {
+        if let Some(extras) = self.extras.as_mut().filter(|extras| !extras.is_light) {
             extras.started.get_or_insert(unix_ms);
         }
         self
@@ -302,7 +350,7 @@ impl<'a> Message<'a> {
 
     #[inline]
     pub(crate) fn has_dedup(&self) -> bool {
-        self.extras.as_ref().is_some_and(|extras| extras.dedup.is_some())
+        self.extras.as_ref().is_some_and(|extras| extras.texts.has(DEDUP))
     }
 
     pub(crate) fn refuse_import(&self, user: &str) -> Result<()> {

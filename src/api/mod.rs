@@ -3,6 +3,8 @@
 mod growth;
 mod id;
 mod schedule;
+mod spare;
+mod texts;
 mod upgrade;
 mod value;
 

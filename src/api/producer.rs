@@ -19,10 +19,12 @@ use crate::error::{Error, Result};
 use crate::format::directory::Role;
 use crate::os::clock;
 
-/// Drops a message that has no extras. Taking it apart lets the compiler see that.
+/// Drops a message that has been pushed. Taking it apart lets the compiler see whether it has extras.
 #[inline(always)]
-fn drop_plain(Message { body, extras, .. }: Message<'_>) {
-    std::mem::forget(extras);
+pub(super) fn recycle(Message { body, extras, .. }: Message<'_>) {
+    if let Some(extras) = extras {
+        extras.recycle();
+    }
     drop(body);
 }
 
@@ -167,17 +169,17 @@ impl Producer {
     /// For a [duplicate](Message::dedup), that is a ticket for the first message. If that has ended, and its outcome is not
     /// kept, the ticket says [`ResultLost`](crate::Outcome::ResultLost).
     pub fn submit<'m>(&mut self, message: impl Into<Message<'m>>) -> Result<Ticket> {
-        self.submit_one(&message.into(), Patience::Until(None))
+        self.submit_one(message.into(), Patience::Until(None))
     }
 
     /// Like [`Producer::submit`], if there is room now.
     pub fn try_submit<'m>(&mut self, message: impl Into<Message<'m>>) -> Result<Ticket> {
-        self.submit_one(&message.into(), Patience::None)
+        self.submit_one(message.into(), Patience::None)
     }
 
     /// Like [`Producer::submit`], waiting at most `timeout` for room.
     pub fn submit_timeout<'m>(&mut self, message: impl Into<Message<'m>>, timeout: Duration) -> Result<Ticket> {
-        self.submit_one(&message.into(), Patience::Until(Some(timeout)))
+        self.submit_one(message.into(), Patience::Until(Some(timeout)))
     }
 
     /// Stores a message in a room that is yet to be published. A duplicate needs no room, so if there is none, it may give
@@ -215,21 +217,29 @@ impl Producer {
         let written = self.write(&message, patience, batch);
         self.pusher.restores = false;
         self.encoder.trim();
-        Ok(match (written?, import) {
+        let id = match (written?, import) {
             (Ok((room, draft)), None) => self.pusher.publish(&room, &draft, false, batch),
             (Ok((room, draft)), Some(extras)) => self.pusher.import(room, &draft, extras, batch),
             (Err(first), _) => first,
-        })
+        };
+        recycle(message);
+        Ok(id)
     }
 
     /// Pushes a plain, transient message if that is quickly done. `born` is the time of its batch, if it has one.
     #[inline(always)]
-    fn try_quickly(&mut self, message: &Message<'_>, born: Option<u64>, patience: Patience) -> Option<Id> {
+    pub(super) fn try_quickly(&mut self, message: &Message<'_>, born: Option<u64>, patience: Patience) -> Option<Id> {
         if !self.pusher.is_plain(message) {
             return None;
         }
         let manner = [message.persistent.is_some(), patience != Patience::None];
-        self.pusher.try_plain(&message.body, message.priority, born, manner)
+        match &message.extras {
+            None => self.pusher.try_plain(&message.body, message.priority, born, manner),
+            Some(extras) if extras.is_light && !extras.texts.is_tied() => {
+                self.pusher.try_with_texts(&message.body, self.encoder.light(&extras.texts), message.priority, manner)
+            }
+            Some(_) => None,
+        }
     }
 
     #[inline(always)]
@@ -239,7 +249,7 @@ impl Producer {
         let pushed = self.try_quickly(&message, None, patience);
         let message = ManuallyDrop::into_inner(message);
         if let Some(id) = pushed {
-            drop_plain(message);
+            recycle(message);
             return Ok(id);
         }
         let Message { body, priority, persistent, extras } = message;
@@ -269,7 +279,7 @@ impl Producer {
         for message in messages {
             let message = message.into();
             if let Some(id) = self.try_quickly(&message, Some(born), patience) {
-                drop_plain(message);
+                recycle(message);
                 batch.add_transient();
                 ids.push(id);
                 continue;
@@ -291,10 +301,11 @@ impl Producer {
         self.pusher.complete(batch).and(pushed)
     }
 
-    fn submit_one(&mut self, message: &Message<'_>, patience: Patience) -> Result<Ticket> {
+    fn submit_one(&mut self, message: Message<'_>, patience: Patience) -> Result<Ticket> {
         message.refuse_import("a submission")?;
         let mut batch = Batch::default();
-        let written = self.write(message, patience, &mut batch);
+        let written = self.write(&message, patience, &mut batch);
+        recycle(message);
         self.encoder.trim();
         let store = self.pusher.queue.store().clone();
         let (id, ticket) = match written? {

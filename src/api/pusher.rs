@@ -22,6 +22,7 @@ use crate::engine::parts::conditions::Condition;
 use crate::engine::parts::contents::Content;
 use crate::engine::parts::slots::Admission;
 use crate::error::{Error, Result};
+use crate::format::inside::Slot;
 use crate::format::record::{Facts, Identity, Shape};
 use crate::format::sizes::FRONT_BYTES;
 use crate::format::word::{DEFAULT_LEVEL, Reason, State};
@@ -111,6 +112,8 @@ pub(crate) struct Pusher {
     pub was_duplicate: bool,
     /// Where a reserved body is written if its room is not in one piece.
     pub staging: Vec<u8>,
+    /// The room of a reservation that is not short.
+    pub reserved: Option<(Room, Draft)>,
 }
 
 impl Pusher {
@@ -142,6 +145,7 @@ impl Pusher {
             restores: false,
             was_duplicate: false,
             remedy: Remedy::default(),
+            reserved: None,
             staging: Vec::with_capacity(STAGING),
         }
     }
@@ -188,11 +192,11 @@ impl Pusher {
         self.levels[usize::from(priority)] = Level { lane, is_made: true, short_below: self.short_below };
     }
 
-    /// Whether `message` is *plain*: it has at most a priority that its queue allows, and does not ask to be persistent.
+    /// Whether `message` has no priority that its queue refuses, and does not ask to be persistent.
     #[inline(always)]
     pub fn is_plain(&self, message: &Message<'_>) -> bool {
         let is_refused = message.priority != 0 && self.queue.fifo;
-        message.extras.is_none() && message.persistent != Some(true) && !is_refused
+        message.persistent != Some(true) && !is_refused
     }
 
     /// Pushes a plain message that is transient, as it is on a disk only if it `says` so, if that is quickly done. Otherwise
@@ -240,15 +244,61 @@ impl Pusher {
     /// For a body of any length, in a run or not. It also turns to the next group of slots.
     #[inline(never)]
     fn try_any(&mut self, body: &[u8], priority: u8, born: u64, [says, patient]: [bool; 2]) -> Option<Id> {
-        let is_calm = self.calm.renew(|| self.shared.is_calm() && !self.waiter.stopper.is_stopped());
-        if !is_calm || body.len() > self.max_body || !(says || self.queue.is_transient()) {
+        let facts = Level::facts(priority, if born == 0 { clock::wall_coarse() } else { born });
+        let index = self.get_ready(body, priority, [says, patient])?;
+        let content = Content { extension: &self.host, ..Content::plain(body) };
+        self.shared
+            .arena
+            .pushes()
+            .try_push(&mut self.actor, &mut self.levels[index].lane, &facts, &content, born != 0)
+            .map(Id::new)
+    }
+
+    /// The same for a message with an `extension` that has no group or de-duplication key.
+    #[inline(never)]
+    pub fn try_with_texts(&mut self, body: &[u8], extension: &[u8], priority: u8, manner: [bool; 2]) -> Option<Id> {
+        let facts = Level::facts(priority, clock::wall_coarse());
+        let (index, content) = (self.get_ready(body, priority, manner)?, Content { extension, ..Content::plain(body) });
+        let arena = &self.shared.arena;
+        let identity =
+            arena.pushes().try_push(&mut self.actor, &mut self.levels[index].lane, &facts, &content, true)?;
+        arena.conditions().announce_with(self.queue.number, extension);
+        Some(Id::new(identity))
+    }
+
+    /// The index of the level for a quick push, with slots at hand if there are any. `None` if there can be no such push.
+    #[inline(always)]
+    fn get_ready(&mut self, body: &[u8], priority: u8, [says, patient]: [bool; 2]) -> Option<usize> {
+        let is_calm = self.calm.lasts() || self.renew_calm();
+        if !is_calm || body.len() > self.max_body || (self.shared.arena.on_disk && !says && !self.queue.is_transient())
+        {
             return None;
         }
-        let level = &mut self.levels[self.level(priority)];
-        let (pushes, content) = (self.shared.arena.pushes(), Content { extension: &self.host, ..Content::plain(body) });
-        pushes.renew(&mut self.actor, &mut level.lane, patient);
-        let facts = Level::facts(priority, if born == 0 { clock::wall_coarse() } else { born });
-        pushes.try_push(&mut self.actor, &mut level.lane, &facts, &content, born != 0).map(Id::new)
+        let index = self.level(priority);
+        self.shared.arena.pushes().renew(&mut self.actor, &mut self.levels[index].lane, patient);
+        Some(index)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn renew_calm(&self) -> bool {
+        self.calm.renew(|| self.shared.is_calm() && !self.waiter.stopper.is_stopped())
+    }
+
+    /// Claims a slot for a short body with no headers, if that is quickly done.
+    #[inline(always)]
+    pub fn try_reserve_short(&mut self, len: usize) -> Option<Slot> {
+        let level = &self.levels[Level::index(0)];
+        let may = len < level.short_below && self.calm.lasts();
+        may.then(|| self.shared.arena.pushes().try_reserve_short(&mut self.actor, &level.lane)).flatten()
+    }
+
+    /// Publishes the first `len` bytes of that slot, unless this is a forked child.
+    #[inline(always)]
+    pub fn publish_short(&mut self, slot: Slot, len: usize) -> Result<Id> {
+        let facts = Level::facts(0, clock::wall_coarse());
+        let (pushes, lane) = (self.shared.arena()?.pushes(), &mut self.levels[Level::index(0)].lane);
+        Ok(Id::new(pushes.publish_short(&mut self.actor, lane, slot, &facts, len.min(FRONT_BYTES) as u32)))
     }
 
     /// Has the next push of this priority go where a search for the imported `id` begins.
@@ -272,6 +322,7 @@ impl Pusher {
             self.waiter.check()?;
         }
         self.shared.lately_there()?;
+        _ = self.calm.lasts() || self.renew_calm();
         let admission = self.admission(draft).patient(patience != Patience::None);
         let lane = &mut self.levels[self.level(draft.facts.priority)].lane;
         let pushes = self.shared.arena.pushes();

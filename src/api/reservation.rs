@@ -1,5 +1,6 @@
 //! Writing a body straight into the store.
 
+use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
@@ -8,9 +9,10 @@ use super::id::Id;
 use super::message::Message;
 use super::producer::Producer;
 use super::pusher::{Patience, Pusher, STAGING};
-use crate::engine::ops::push::{Batch, Draft, Room};
+use crate::engine::ops::push::Batch;
 use crate::engine::parts::contents::Spot;
 use crate::error::{Error, Result};
+use crate::format::inside::Slot;
 use crate::format::record::Shape;
 
 /// Room for one body, to be filled in place. It dereferences to the bytes, which start as whatever
@@ -30,27 +32,29 @@ use crate::format::record::Shape;
 #[must_use = "dropping a reservation aborts it; commit it"]
 pub struct Reservation<'a> {
     pusher: &'a mut Pusher,
-    room: Room,
-    draft: Draft,
-    committed: bool,
+    /// Its slot, if it is short. Otherwise the pusher has its room.
+    short: Option<Slot>,
+    /// The word where such a body starts, if it is in one piece.
+    at: Option<usize>,
+    len: usize,
 }
 
 impl Producer {
     /// Waits for room for a body of `len` bytes, and lends it.
-    #[inline]
+    #[inline(always)]
     pub fn reserve(&mut self, len: usize) -> Result<Reservation<'_>> {
-        self.lend(len, &Message::default(), Patience::Until(None))
+        self.lend_plain(len, Patience::Until(None))
     }
 
     /// Like [`Producer::reserve`], if there is room now.
-    #[inline]
+    #[inline(always)]
     pub fn try_reserve(&mut self, len: usize) -> Result<Reservation<'_>> {
-        self.lend(len, &Message::default(), Patience::None)
+        self.lend_plain(len, Patience::None)
     }
 
     /// Like [`Producer::reserve`], waiting at most `timeout`.
     pub fn reserve_timeout(&mut self, len: usize, timeout: Duration) -> Result<Reservation<'_>> {
-        self.lend(len, &Message::default(), Patience::Until(Some(timeout)))
+        self.lend_plain(len, Patience::Until(Some(timeout)))
     }
 
     /// Like [`Producer::reserve`], with the headers of `headers`, waiting at most `timeout` if one is given.
@@ -74,11 +78,26 @@ impl Producer {
         if !headers.body.is_empty() || headers.extras.as_ref().is_some_and(|extras| extras.compress) {
             return Err(Error::Invalid("the headers of a reservation cannot have a body, or compression".into()));
         }
-        self.lend(len, headers, patience)
+        let at = self.claim(len, headers, patience)?;
+        Ok(Reservation { pusher: &mut self.pusher, short: None, at, len })
     }
 
     #[inline(always)]
-    fn lend(&mut self, len: usize, headers: &Message<'_>, patience: Patience) -> Result<Reservation<'_>> {
+    fn lend_plain(&mut self, len: usize, patience: Patience) -> Result<Reservation<'_>> {
+        let (short, at) = match self.pusher.try_reserve_short(len) {
+            Some(slot) => (Some(slot), None),
+            None => (None, self.claim_plain(len, patience)?),
+        };
+        Ok(Reservation { pusher: &mut self.pusher, short, at, len })
+    }
+
+    #[inline(never)]
+    fn claim_plain(&mut self, len: usize, patience: Patience) -> Result<Option<usize>> {
+        self.claim(len, &Message::default(), patience)
+    }
+
+    /// Claims any room, and gives the word where its body starts if that is in one piece.
+    fn claim(&mut self, len: usize, headers: &Message<'_>, patience: Patience) -> Result<Option<usize>> {
         let pusher = &mut self.pusher;
         check_size(&pusher.shared, len, self.encoder.max_body())?;
         let (draft, content) = self.encoder.encode(&pusher.shared, headers)?;
@@ -90,60 +109,105 @@ impl Producer {
         if !content.extension.is_empty() {
             pusher.shared.arena.contents().write_at(room.extent, len, content.extension);
         }
-        if !matches!(room.extent.spot, Spot::Whole(_)) {
-            pusher.staging.resize(len, 0);
+        pusher.reserved = Some((room, draft));
+        if let Spot::Whole(at) = room.extent.spot {
+            return Ok(Some(at));
         }
-        Ok(Reservation { pusher, room, draft, committed: false })
+        pusher.staging.resize(len, 0);
+        Ok(None)
     }
 }
 
 impl Reservation<'_> {
+    /// Keeps only the first `len` bytes, if it has more. So room can be reserved before the length of the body is known.
+    #[inline]
+    pub fn truncate(&mut self, len: usize) {
+        self.len = self.len.min(len);
+    }
+
     /// Makes the bytes a message, and returns its id. With a [de-duplication key](Message::dedup) that is known, it adds
     /// nothing, and returns the first message's.
-    #[inline]
-    pub fn commit(mut self) -> Result<Id> {
-        self.pusher.shared.arena()?;
-        self.committed = true;
-        if !matches!(self.room.extent.spot, Spot::Whole(_)) {
-            self.pusher.shared.arena.contents().write_at(self.room.extent, 0, &self.pusher.staging);
+    #[inline(always)]
+    pub fn commit(self) -> Result<Id> {
+        let mut this = ManuallyDrop::new(self);
+        let (short, len) = (this.short, this.len);
+        match short {
+            Some(slot) => this.pusher.publish_short(slot, len),
+            None => commit(this.pusher, len),
         }
-        let mut batch = Batch::default();
-        let id = self.pusher.publish(&self.room, &self.draft, false, &mut batch);
-        self.pusher.complete(batch).map(|()| id)
+    }
+}
+
+#[inline(never)]
+fn commit(pusher: &mut Pusher, len: usize) -> Result<Id> {
+    let (mut room, draft) = pusher.reserved.take().expect("a reservation that is not short has a room");
+    let arena = pusher.shared.arena()?;
+    if !matches!(room.extent.spot, Spot::Whole(_)) {
+        arena.contents().write_at(room.extent, 0, &pusher.staging);
+    }
+    if len != room.extent.shape.body as usize {
+        room = arena.pushes().shorten(room, len as u32);
+    }
+    trim(pusher);
+    let mut batch = Batch::default();
+    let id = pusher.publish(&room, &draft, false, &mut batch);
+    pusher.complete(batch).map(|()| id)
+}
+
+fn trim(pusher: &mut Pusher) {
+    if pusher.staging.capacity() > STAGING {
+        pusher.staging = Vec::with_capacity(STAGING);
     }
 }
 
 impl Deref for Reservation<'_> {
     type Target = [u8];
 
-    #[inline]
+    #[inline(always)]
     fn deref(&self) -> &[u8] {
-        let Spot::Whole(at) = self.room.extent.spot else { return &self.pusher.staging };
-        // SAFETY: the slot is `Writing` for this producer until `self` is consumed, and writing needs `&mut self`.
-        unsafe { self.pusher.shared.arena.mem.borrow(at, self.room.extent.shape.body as usize) }
+        let arena = &self.pusher.shared.arena;
+        // SAFETY: the slot is `Writing` for this producer until `self` is consumed, and writing needs `&mut self`. A short body fits its front.
+        unsafe {
+            match (self.short, self.at) {
+                (Some(slot), _) => arena.mem.borrow_short(arena.geo.front_of(slot), self.len as u32),
+                (None, Some(at)) => arena.mem.borrow(at, self.len),
+                (None, None) => &self.pusher.staging[..self.len],
+            }
+        }
     }
 }
 
 impl DerefMut for Reservation<'_> {
-    #[inline]
+    #[inline(always)]
     fn deref_mut(&mut self) -> &mut [u8] {
-        let Spot::Whole(at) = self.room.extent.spot else { return &mut self.pusher.staging };
-        // SAFETY: the slot is `Writing` for this producer until `self` is consumed, and nobody reads a slot in that state.
-        unsafe { self.pusher.shared.arena.mem.borrow_mut(at, 0, self.room.extent.shape.body as usize) }
+        let Pusher { shared, staging, .. } = &mut *self.pusher;
+        // SAFETY: the same holds, and nobody else reads a slot in that state.
+        unsafe {
+            match (self.short, self.at) {
+                (Some(slot), _) => shared.arena.mem.borrow_short_mut(shared.arena.geo.front_of(slot), self.len),
+                (None, Some(at)) => shared.arena.mem.borrow_mut(at, 0, self.len),
+                (None, None) => &mut staging[..self.len],
+            }
+        }
     }
 }
 
 impl Drop for Reservation<'_> {
-    #[inline]
+    /// It does not unwind, for the same reason as a delivery's.
+    #[inline(always)]
     fn drop(&mut self) {
-        if self.pusher.staging.capacity() > STAGING {
-            self.pusher.staging = Vec::with_capacity(STAGING);
+        #[cold]
+        #[inline(never)]
+        #[allow(improper_ctypes_definitions, reason = "only Rust calls it")]
+        extern "C" fn abort(pusher: &mut Pusher, short: Option<u32>) {
+            trim(pusher);
+            let Ok(arena) = pusher.shared.arena() else { return };
+            arena.waits().keep_place(pusher.actor.number(), &mut pusher.wait);
+            match (short, pusher.reserved.take()) {
+                (Some(slot), _) => arena.pushes().abort_short(&mut pusher.actor, arena.geo.slot(slot)),
+                (None, reserved) => reserved.iter().for_each(|(room, _)| arena.pushes().abort(&mut pusher.actor, room)),
+            }
         }
-        if !self.committed
-            && let Ok(arena) = self.pusher.shared.arena()
-        {
-            arena.waits().keep_place(self.pusher.actor.number(), &mut self.pusher.wait);
-            arena.pushes().abort(&mut self.pusher.actor, &self.room);
-        }
+        abort(self.pusher, self.short.map(Slot::number));
     }
 }

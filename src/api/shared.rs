@@ -190,6 +190,7 @@ impl Shared {
 }
 
 /// Locks a mutex whose contents are whole between any two statements.
+#[inline(always)]
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -210,11 +211,16 @@ pub(crate) struct Peer {
 impl Peer {
     /// Joins the peer table. Also returns the even actor, for the handle's own thread.
     pub fn join(shared: &Arc<Shared>, role: Role, name: &str) -> Result<(Self, Actor)> {
+        Self::join_for(shared, (role, None), name)
+    }
+
+    /// The same, for a listener that may be for one queue.
+    pub fn join_for(shared: &Arc<Shared>, (role, queue): (Role, Option<u16>), name: &str) -> Result<(Self, Actor)> {
         check_name("a consumer's name", name)?;
         let arena = shared.writer()?;
         let peer = loop {
             let seen = arena.now();
-            match arena.membership().join(role, name, std::process::id()) {
+            match arena.membership().join_for((role, queue), name, std::process::id()) {
                 Some(peer) => break peer,
                 None if double(arena, 0, seen, (Dimension::Peers, 1))? => {}
                 None => return Err(Error::TooManyPeers { limit: seen.sizes().peers as usize }),
@@ -244,6 +250,7 @@ impl Peer {
     }
 
     /// Runs `work` as the odd actor. It must not call the user's code.
+    #[inline(always)]
     pub fn roving<T>(&self, work: impl FnOnce(&Arena<Mapped>, &mut Actor) -> T) -> Result<T> {
         let arena = self.shared.writer()?;
         Ok(work(arena, &mut lock(&self.roving)))

@@ -19,6 +19,8 @@ pub enum Rule {
     SoloOnlyWhileCalm,
     /// Whoever raises such a flag ends the privileges.
     FlagEndsSolo,
+    /// A queue that has a listener has no open run.
+    ListenerShutsRuns,
     /// A recoverer parks a ready message of the dead peer's, since takers may have passed it.
     RecoverWithheld,
     /// A producer that is about to sleep makes the stores of solo consumers visible.

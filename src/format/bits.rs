@@ -52,12 +52,14 @@ impl Field {
 }
 
 /// Packs up to `8 * N` bytes into words, padded with zeros.
+#[inline(always)]
 pub fn pack<const N: usize>(bytes: &[u8]) -> [u64; N] {
-    let mut words = [0; N];
-    for (index, &byte) in bytes.iter().take(8 * N).enumerate() {
-        words[index / 8] |= u64::from(byte) << (8 * (index % 8));
+    if let Some(whole) = bytes.as_chunks().0.first_chunk::<N>() {
+        return whole.map(u64::from_le_bytes);
     }
-    words
+    let mut words = [[0; 8]; N];
+    words.as_flattened_mut()[..bytes.len()].copy_from_slice(bytes);
+    words.map(u64::from_le_bytes)
 }
 
 /// The bytes of `words`, in file order.

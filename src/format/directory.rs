@@ -83,7 +83,7 @@ pub mod peer {
     pub const WORDS: usize = 16;
     /// The [`Role`](super::Role), or zero if the entry is free.
     pub const ROLE: usize = 0;
-    /// The process id. It is for display: liveness is never judged by it.
+    /// The process id. It is for display: liveness is never judged by it. The high half is the queue of a listener to one, plus one.
     pub const PID: usize = 1;
     /// For each of its two actors, what it is about to change with a plain store, or the slot that it is filling.
     pub const MARKS: usize = 2;

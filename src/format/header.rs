@@ -25,8 +25,6 @@ pub const DOUBTS: usize = 40;
 // The next line is read on the hot path, and seldom written.
 /// Set while a producer may be asleep.
 pub const ROOM_WAITERS: usize = 48;
-/// Raised while a listener may exist.
-pub const LISTENING: usize = 49;
 /// Raised while a spare slot may be in use.
 pub const SLOT_DEBT: usize = 50;
 /// Raised while a spare block may be in use, or the heap may be barred.
@@ -77,3 +75,7 @@ pub const GROUP_STAMP: usize = 81;
 pub const RECORD_CURSOR: usize = 82;
 /// The sequence number of the next event.
 pub const EVENT_TAIL: usize = 96;
+/// The words that say which queues may have a listener.
+pub const AUDIENCE: usize = 112;
+/// How many they are.
+pub const AUDIENCE_WORDS: usize = 16;

@@ -34,6 +34,17 @@ pub fn copy_short(to: &mut [u8], from: &[u8]) {
     }
 }
 
+/// The same for a target that is not in the mapping.
+#[inline(always)]
+pub fn copy_private(to: &mut [u8], from: &[u8]) {
+    match from.len() {
+        8..=16 => ends::<8>(to, from),
+        17..=32 => ends::<16>(to, from),
+        33..=64 => ends::<32>(to, from),
+        _ => to.copy_from_slice(from),
+    }
+}
+
 /// Covers any length from `N` to `2 * N` with two moves, which may overlap.
 #[inline(always)]
 fn ends<const N: usize>(to: &mut [u8], from: &[u8]) {

@@ -139,6 +139,18 @@ impl Mapped {
         unsafe { std::slice::from_raw_parts(self.words_inside(front)[FRONT_WORDS..].as_ptr().cast(), len as usize) }
     }
 
+    /// The same, to write them.
+    ///
+    /// # Safety
+    /// As for [`Mapped::borrow_mut`].
+    #[inline(always)]
+    #[allow(clippy::mut_from_ref, reason = "the protocol, not the borrow, makes it exclusive")]
+    pub unsafe fn borrow_short_mut(&self, front: Inside, len: usize) -> &mut [u8] {
+        let room = self.words_inside(front)[FRONT_WORDS..].as_ptr().cast::<u8>().cast_mut();
+        // SAFETY: the bytes are among these words, which may be written through a shared reference. The caller rules out other users.
+        unsafe { std::slice::from_raw_parts_mut(room, len.min(FRONT_BYTES)) }
+    }
+
     #[inline(always)]
     fn words_inside(&self, at: Inside) -> &[AtomicU64; 10] {
         // SAFETY: `attach` locates the arena's geometry at the mapping, which covers all of its addresses. An actor or

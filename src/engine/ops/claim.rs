@@ -271,13 +271,15 @@ impl<M: Machine> Claims<'_, M> {
     }
 
     /// Passes a claim from a peer's even actor to its odd one.
+    #[inline(always)]
     pub fn hand_over(self, from: &mut Actor, to: &mut Actor, claim: Claim) -> Claim {
-        let slot = claim.slot();
+        let (slot, states) = (claim.slot(), self.arena.states());
         self.arena.rows().enter(to, slot);
-        let is_handed = self.holding(from, &claim).is_ok_and(|word| {
-            let State::Held { queue, report, .. } = word.state() else { return false };
-            self.arena.states().hold_on(slot, word, State::Held { actor: to.number(), queue, report }.word())
-        });
+        let mut is_handed =
+            claim.turn() == from.turn(slot) && states.hand_over(states.front(slot), claim.queue(), [from, to]);
+        while !is_handed && self.holding(from, &claim).is_ok() {
+            is_handed = states.hand_over(states.front(slot), claim.queue(), [from, to]);
+        }
         self.arena.rows().leave(from, slot);
         claim.with_turn(if is_handed { to.next_turn(slot) } else { LOST_TURN })
     }

@@ -40,19 +40,46 @@ impl<M: Machine> Finishes<'_, M> {
     /// nothing has changed.
     #[inline(always)]
     pub fn finish_unwatched(self, actor: &Actor, claim: Claim) -> bool {
-        !self.arena.events().are_wanted()
-            && !self.arena.directory().keeps_results(claim.queue())
-            && self.arena.slots().free_held(actor, claim.queue(), claim.slot())
+        let (arena, queue, slot) = (self.arena, claim.queue(), claim.slot());
+        if arena.directory().keeps_results(queue) {
+            return false;
+        }
+        if arena.audience().hears(queue) {
+            self.finish_heard(actor, queue, slot)
+        } else {
+            arena.slots().free_held(actor, queue, slot)
+        }
+    }
+
+    #[inline(never)]
+    fn finish_heard(self, actor: &Actor, queue: u16, slot: u32) -> bool {
+        let arena = self.arena;
+        if arena.states().word(slot).is_pinned() {
+            return false;
+        }
+        let event = arena.events().begin(Kind::Finish, queue, slot, 0);
+        let is_finished = arena.slots().free_held(actor, queue, slot);
+        arena.events().end(event, is_finished);
+        is_finished
+    }
+
+    /// The same, for an actor that has been handed the message.
+    #[inline(always)]
+    pub fn finish_handed(self, actor: &Actor, claim: Claim) -> bool {
+        let (arena, queue) = (self.arena, claim.queue());
+        !arena.audience().hears(queue)
+            && !arena.directory().keeps_results(queue)
+            && arena.slots().free_handed(actor, queue, claim.slot())
     }
 
     /// Finishes a message.
     pub fn finish(self, actor: &mut Actor, claim: Claim) -> Result<(), Fault> {
         let took_it = self.arena.solo().has_joined(actor, Domain::takes(claim.queue()));
-        if took_it && (self.finish_solo(actor, claim.slot()) || self.finish_unwatched(actor, claim)) {
-            Ok(())
-        } else {
-            self.finish_with(actor, claim, None)
-        }
+        let is_finished = match took_it {
+            true => self.finish_solo(actor, claim.slot()) || self.finish_unwatched(actor, claim),
+            false => self.finish_handed(actor, claim),
+        };
+        if is_finished { Ok(()) } else { self.finish_with(actor, claim, None) }
     }
 
     /// Finishes a message, and leaves `result` for its tickets if there is room now.

@@ -2,7 +2,7 @@
 
 use super::claim::{Claim, Route, Settlement};
 use crate::engine::Machine;
-use crate::engine::machine::Words;
+use crate::engine::machine::{Barrier, Words};
 use crate::engine::parts::actor::Actor;
 use crate::engine::parts::contents::{Extent, Fit, Spot};
 use crate::engine::parts::cursors::{Candidate, Cursor, Glance, Ring};
@@ -44,6 +44,8 @@ pub struct Taker {
     /// The longest body that is [short](Tried::Short).
     longest_short: u64,
     pace: Pace,
+    /// Whether it leaves messages where they are. It then never goes solo.
+    filters: bool,
 }
 
 /// A message that has been taken and verified.
@@ -87,7 +89,15 @@ impl<M: Machine> Takes<'_, M> {
         arena.solo().join(actor, domain);
         let held = arena.states().held_by(actor, queue);
         let longest_short = arena.geo.front_bytes().min(FRONT_BYTES) as u64;
-        Taker { cursor: arena.cursors().open(queue), domain, held, queue, longest_short, pace: Pace::default() }
+        Taker {
+            cursor: arena.cursors().open(queue),
+            domain,
+            held,
+            queue,
+            longest_short,
+            pace: Pace::default(),
+            filters: false,
+        }
     }
 
     /// The word for a take that happens now.
@@ -102,7 +112,7 @@ impl<M: Machine> Takes<'_, M> {
     fn pass_milestone(self, actor: &mut Actor, taker: &mut Taker, ring: Ring) {
         let (arena, solo, pace) = (self.arena, self.arena.solo(), &mut taker.pace);
         arena.cursors().pass_milestone(&mut taker.cursor, ring);
-        let is_watched = arena.directory().is_watched(taker.queue);
+        let is_watched = taker.filters || arena.directory().is_watched(taker.queue);
         let went_solo = !is_watched && solo.offer(actor, taker.domain);
         // Asked again, since whoever has results kept ends only a privilege that is there.
         if is_watched || (went_solo && arena.directory().is_watched(taker.queue)) {
@@ -113,8 +123,10 @@ impl<M: Machine> Takes<'_, M> {
             return;
         }
         if went_solo {
-            solo.note_takes(actor, taker.domain, taker.held);
             arena.cursors().went_solo(&mut taker.cursor, actor);
+        }
+        if went_solo || (!actor.is_noted(taker.held) && arena.cursors().is_solo(&taker.cursor)) {
+            solo.note_takes(actor, taker.domain, taker.held);
         }
         pace.milestones += 1;
         if pace.milestones >= M::PATIENCE {
@@ -187,7 +199,7 @@ impl<M: Machine> Takes<'_, M> {
                 .map_or(Tried::Undecided, Tried::Unchecked);
         }
         let claim = Claim::new(slot, 0, word);
-        if cursors.step(&mut taker.cursor, ring) || (held.is_some() && arena.events().are_wanted()) {
+        if cursors.step(&mut taker.cursor, ring) || (held.is_some() && arena.audience().hears(taker.queue)) {
             return Tried::Seized(claim, ring);
         }
         let (bare, mask) = cursors.bare_label(&taker.cursor, ring, held.is_none());
@@ -203,7 +215,13 @@ impl<M: Machine> Takes<'_, M> {
             self.pass_milestone(actor, taker, ring);
         }
         let label = self.arena.states().front(claim.slot()).label();
-        label.plain_shape().filter(|_| !self.arena.events().are_wanted()).map(|shape| (label, shape))
+        label.plain_shape().map(|shape| (label, shape))
+    }
+
+    /// The last step, for a message that is about to be delivered.
+    #[inline(always)]
+    pub fn report(self, claim: Claim) {
+        self.arena.events().end(self.arena.events().begin(Kind::Take, claim.queue(), claim.slot(), 0), true);
     }
 
     /// The third step: the verified content of a plain message that has this `fit`, if it is whole.
@@ -288,7 +306,7 @@ impl<M: Machine> Takes<'_, M> {
             arena.slots().unpin(actor, slot);
             return None;
         }
-        arena.events().end(arena.events().begin(Kind::Take, claim.queue(), slot, 0), true);
+        self.report(claim);
         Some(Taken { claim, head, extent })
     }
 
@@ -314,26 +332,10 @@ impl<M: Machine> Takes<'_, M> {
     /// which kills its worker takes no others down with it again.
     pub fn take(self, actor: &mut Actor, taker: &mut Taker, unfailed: bool) -> Option<Taken> {
         let arena = self.arena;
-        let taken = |claim: Claim, extent| Taken { claim, head: arena.headers().get(claim.slot()), extent };
         loop {
             let held = self.held_now(taker);
             let tried = self.try_run(actor, taker, unfailed);
-            let claim = match tried.unwrap_or_else(|| self.try_head(actor, taker, held, unfailed)) {
-                Tried::Short(claim, _, body) => {
-                    let (spot, shape) =
-                        (Spot::Whole(arena.geo.front(claim.slot()) + FRONT_WORDS), Shape { body, ..Shape::default() });
-                    return Some(taken(claim, Extent { spot, shape }));
-                }
-                Tried::Seized(claim, ring) => {
-                    let plain = self.examine(actor, taker, claim, ring);
-                    match plain.and_then(|plain| {
-                        self.locate(taker, (claim, ring), plain, Fit::of(&arena.geo, plain.1.total()))
-                    }) {
-                        Some(extent) => return Some(taken(claim, extent)),
-                        None => Some(claim),
-                    }
-                }
-                Tried::Unchecked(claim) => Some(claim),
+            let taken = match tried.unwrap_or_else(|| self.try_head(actor, taker, held, unfailed)) {
                 Tried::Empty => {
                     taker.pace.is_hurried = false;
                     taker.cursor.set_swift(false);
@@ -343,17 +345,80 @@ impl<M: Machine> Takes<'_, M> {
                     let stops =
                         |next: &Candidate| unfailed && self.has_failed(arena.states().front(next.slot), next.word);
                     let candidate = arena.cursors().next(&mut taker.cursor).filter(|next| !stops(next))?;
-                    self.seize(actor, taker, candidate, held)
+                    self.seize(actor, taker, candidate, held).and_then(|claim| self.deliverable(actor, claim))
                 }
+                tried => self.go_on(actor, taker, tried),
             };
-            if let Some(taken) = claim.and_then(|claim| self.deliverable(actor, claim)) {
-                return Some(taken);
+            if taken.is_some() {
+                return taken;
             }
         }
     }
 
-    /// Takes the next message whose content `wanted` likes. The taker stays past those that it does not,
-    /// so use one taker for one filter.
+    /// The later steps, if the first has seized a message.
+    fn go_on(self, actor: &mut Actor, taker: &mut Taker, tried: Tried) -> Option<Taken> {
+        let arena = self.arena;
+        let taken = |claim: Claim, extent| Taken { claim, head: arena.headers().get(claim.slot()), extent };
+        match tried {
+            Tried::Short(claim, front, body) => {
+                let (spot, shape) =
+                    (Spot::Whole(arena.geo.word_at(front) + FRONT_WORDS), Shape { body, ..Shape::default() });
+                Some(taken(claim, Extent { spot, shape }))
+            }
+            Tried::Seized(claim, ring) => {
+                let locate = |taker: &Taker, plain: (Label, Shape)| {
+                    self.locate(taker, (claim, ring), plain, Fit::of(&arena.geo, plain.1.total()))
+                };
+                let Some(extent) = self.examine(actor, taker, claim, ring).and_then(|plain| locate(taker, plain))
+                else {
+                    return self.deliverable(actor, claim);
+                };
+                self.report(claim);
+                Some(taken(claim, extent))
+            }
+            Tried::Unchecked(claim) => self.deliverable(actor, claim),
+            Tried::Empty | Tried::Undecided => None,
+        }
+    }
+
+    /// The first step of a filtered take. It passes plain messages that `wanted` does not like, and needs no pin for that:
+    /// `wanted` gets content in one piece that may be changing, and must [copy](crate::engine::Memory::snapshot) what it reads.
+    #[inline(always)]
+    pub fn try_matching(self, actor: &mut Actor, taker: &mut Taker, wanted: impl Fn(Extent) -> bool) -> Tried {
+        let (arena, held) = (self.arena, self.held_now(taker));
+        taker.filters = true;
+        loop {
+            let (slot, word, ring) = match arena.cursors().glance(&mut taker.cursor) {
+                Glance::Next(slot, word, ring) => (slot, word, ring),
+                Glance::Empty => return Tried::Empty,
+                Glance::Parked => return Tried::Undecided,
+            };
+            let front = arena.states().front(slot);
+            let Some(extent) = (front.word() == word).then(|| self.plain_extent(front)).flatten() else {
+                return Tried::Undecided;
+            };
+            let is_wanted = wanted(extent);
+            // A message never comes back to a position. So if that was other content, this one is not there to be seized or passed.
+            arena.mem.read_barrier(Barrier::Overtake);
+            if is_wanted {
+                return self.seize_head(actor, taker, (front, word, ring), Some(held), false);
+            }
+            arena.cursors().skip(&mut taker.cursor, Candidate { slot, word, ring: Some(ring) });
+        }
+    }
+
+    /// Where the label in `front` says that a plain message lies, if that is in one piece.
+    #[inline(always)]
+    fn plain_extent(self, front: Front<impl Words>) -> Option<Extent> {
+        let (geo, label) = (&self.arena.geo, front.label());
+        let shape = label.plain_shape()?;
+        let (at, fit) = (geo.word_at(front.at), Fit::of(geo, shape.total()));
+        let spot = self.arena.contents().plain_spot(front.number(), at, label, fit, shape.total())?;
+        matches!(spot, Spot::Whole(_)).then_some(Extent { spot, shape })
+    }
+
+    /// Takes the next message whose content `wanted` likes, on the [same terms](Self::try_matching) unless it is pinned. The taker
+    /// stays past those that it does not, so use one taker for one filter.
     pub fn take_matching(
         self,
         actor: &mut Actor,
@@ -363,7 +428,15 @@ impl<M: Machine> Takes<'_, M> {
     ) -> Option<Taken> {
         let arena = self.arena;
         let matches = |slot: u32, head: &Head| arena.attachments().content(slot, head).is_some_and(&wanted);
+        // Another taker of the actor's would not expect messages to go.
+        if arena.solo().is_granted(taker.domain) {
+            arena.solo().resign(actor, taker.domain);
+        }
         loop {
+            let tried = self.try_matching(actor, taker, &wanted);
+            if let Some(taken) = self.go_on(actor, taker, tried) {
+                return Some(taken);
+            }
             let candidate = arena.pins().pin_next(actor, &mut taker.cursor)?;
             let (slot, head) = (candidate.slot, arena.headers().get(candidate.slot));
             if !matches(slot, &head) {

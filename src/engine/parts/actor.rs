@@ -63,6 +63,9 @@ pub struct Actor {
 }
 
 impl Actor {
+    /// A word that no take has.
+    pub(super) const UNNOTED: Word = State::Invalid.word().reported(1);
+
     /// Becomes actor `number`. The caller has its peer's lock.
     pub fn new<M: Machine>(arena: &Arena<M>, number: u16) -> Self {
         Self {
@@ -74,7 +77,7 @@ impl Actor {
             writing: State::Writing { actor: number, queue: 0, claiming: false }.word(),
             held: State::Held { actor: number, queue: 0, report: 0 }.word(),
             solo: u64::from(number) + 1,
-            solo_in: (arena.geo.inside(header::SOLO), State::Invalid.word().reported(1)),
+            solo_in: (arena.geo.inside(header::SOLO), Self::UNNOTED),
             solo_finishes: arena.geo.inside(header::SOLO),
             domains: 0,
             solo_wait: (M::PATIENCE, M::PATIENCE),
@@ -115,7 +118,13 @@ impl Actor {
     }
 
     /// Starts a new turn, after a successful take of `slot`.
+    #[inline(always)]
     pub fn next_turn(&mut self, slot: u32) -> u32 {
+        if self.repeats.is_empty() { 0 } else { self.next_repeated_turn(slot) }
+    }
+
+    #[cold]
+    fn next_repeated_turn(&mut self, slot: u32) -> u32 {
         self.repeats.get_mut(&slot).map_or(0, |uses| {
             // The top value marks a lost claim. A stale claim would have to outlast four billion retakes to be mistaken.
             uses.turn = (uses.turn + 1) % u32::MAX;
@@ -124,7 +133,13 @@ impl Actor {
     }
 
     /// The turn of its latest take of `slot`.
+    #[inline(always)]
     pub fn turn(&self, slot: u32) -> u32 {
+        if self.repeats.is_empty() { 0 } else { self.repeated_turn(slot) }
+    }
+
+    #[cold]
+    fn repeated_turn(&self, slot: u32) -> u32 {
         self.repeats.get(&slot).map_or(0, |uses| uses.turn)
     }
 

@@ -226,6 +226,7 @@ impl<M: Machine> Conditions<'_, M> {
     }
 
     /// Wakes everyone who sleeps on `condition`.
+    #[inline]
     pub fn signal(self, condition: Condition) {
         self.arena.mem.barrier(Barrier::Sleep);
         self.signal_after_barrier(condition);
@@ -271,6 +272,14 @@ impl<M: Machine> Conditions<'_, M> {
     pub fn announce_to(self, queue: u16, count: u32, classes: Classes) {
         if self.has_waiters(queue) {
             self.wake_for(queue, count, classes);
+        }
+    }
+
+    /// The same for one message that has this `extension`.
+    #[inline(always)]
+    pub fn announce_with(self, queue: u16, extension: &[u8]) {
+        if self.has_waiters(queue) {
+            self.wake_for(queue, 1, Classes::in_extension(extension));
         }
     }
 

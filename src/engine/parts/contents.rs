@@ -165,7 +165,7 @@ impl<M: Machine> Contents<'_, M> {
     }
 
     /// Where content of `shape` lies that starts `prefix` words into `block`, which counts from one, and which blocks it has.
-    pub(super) fn in_heap(self, block: u32, prefix: u8, shape: Shape, in_pieces: bool) -> Option<(Extent, Runs)> {
+    pub fn in_heap(self, block: u32, prefix: u8, shape: Shape, in_pieces: bool) -> Option<(Extent, Runs)> {
         let (geo, bytes) = (&self.arena.geo, 8 * usize::from(prefix) + shape.total());
         if !in_pieces {
             let run = self.run(block, bytes)?;

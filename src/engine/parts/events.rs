@@ -9,17 +9,19 @@
 //! that, and the listener counts the event as missed.
 
 use super::conditions::Condition;
-use super::flags::Flag;
 use crate::engine::Machine;
 use crate::engine::machine::Pair;
 use crate::format::bits::{pack, unpack};
-use crate::format::checksum::digest_words;
 use crate::format::header;
-use crate::format::record::{Head, Shape};
+use crate::format::record::{FRONT_WORDS, Head, Shape};
+use crate::format::sizes::FRONT_BYTES;
 use crate::format::stage::EVENT_WORDS;
 
 const FIXED_WORDS: usize = 5 + Head::WORDS;
 const SAMPLE_WORDS: usize = EVENT_WORDS - FIXED_WORDS;
+/// The words of a sample that is a short body, and the bit beside an event's kind which says that it has only those.
+const SHORT_WORDS: usize = FRONT_BYTES / 8;
+const SHORT: u64 = 1 << 63;
 /// The most bytes of extension and body that an event carries.
 pub const SAMPLE_BYTES: usize = 8 * SAMPLE_WORDS;
 
@@ -75,29 +77,42 @@ const fn stamp(sequence: u64, happened: bool) -> u64 {
     sequence.wrapping_add(1) << 1 | happened as u64
 }
 
+/// Adds `words` to a digest.
+#[inline(always)]
+fn stir(digest: u64, words: &[u64]) -> u64 {
+    words.iter().fold(digest, |digest, &word| digest.rotate_left(23).wrapping_add(word))
+}
+
 view! {
     /// The listeners' ring.
     Events, events
 }
 
 impl<M: Machine> Events<'_, M> {
-    /// Whether anyone may be listening.
-    #[inline(always)]
-    pub fn are_wanted(self) -> bool {
-        self.arena.flags().is_raised(Flag::Listening)
-    }
-
     /// Begins an event about a message that the caller can read, if anyone listens.
     /// `update` is an attachment that is about to become its content, or zero.
     #[inline(always)]
     pub fn begin(self, kind: Kind, queue: u16, slot: u32, update: u32) -> Option<Begun> {
-        if self.are_wanted() { Some(self.fill(kind, queue, slot, update)) } else { None }
+        if self.arena.audience().hears(queue) { Some(self.fill(kind, queue, slot, update)) } else { None }
     }
 
-    #[cold]
     #[inline(never)]
     fn fill(self, kind: Kind, queue: u16, slot: u32, update: u32) -> Begun {
-        let mut head = self.arena.headers().get(slot);
+        let (arena, what) = (self.arena, kind as u64 | u64::from(queue) << 8 | u64::from(slot) << 24);
+        let (time, front) = (arena.mem.wall_coarse(), arena.states().front(slot));
+        let head = || arena.headers().with_label(slot, front.label());
+        match front.label().plain_shape().filter(|shape| update == 0 && shape.extension == 0) {
+            Some(shape) if shape.total() <= FRONT_BYTES.min(arena.geo.front_bytes()) => {
+                let at = arena.geo.word_at(front.at) + FRONT_WORDS;
+                let sample: [u64; SHORT_WORDS] = arena.mem.read_own(at, shape.total(), pack);
+                self.write([what, time, shape.encode()], head(), sample)
+            }
+            _ => self.fill_any([what, time], slot, head(), update),
+        }
+    }
+
+    #[inline(never)]
+    fn fill_any(self, [what, time]: [u64; 2], slot: u32, mut head: Head, update: u32) -> Begun {
         if update != 0 {
             head.set_update(update);
         }
@@ -105,19 +120,26 @@ impl<M: Machine> Events<'_, M> {
         let mut sample = [0; SAMPLE_BYTES];
         self.arena.contents().read(extent, |content| {
             let (body, extension) = content.split_at(extent.shape.body as usize);
-            sample.iter_mut().zip(extension.iter().chain(body)).for_each(|(to, from)| *to = *from);
+            let (first, second) = sample.split_at_mut(extension.len().min(SAMPLE_BYTES));
+            first.copy_from_slice(&extension[..first.len()]);
+            let len = body.len().min(second.len());
+            second[..len].copy_from_slice(&body[..len]);
         });
-        let sequence = self.arena.mem.add(header::EVENT_TAIL, 1, Pair::Relaxed);
-        let mut words = [0; EVENT_WORDS];
-        words[0] = sequence;
-        words[2] = kind as u64 | u64::from(queue) << 8 | u64::from(slot) << 24;
-        words[3] = self.arena.mem.wall_coarse();
-        words[4] = extent.shape.encode();
-        words[5..FIXED_WORDS].copy_from_slice(&head.encode());
-        words[FIXED_WORDS..].copy_from_slice(&pack::<SAMPLE_WORDS>(&sample));
-        words[1] = digest_words(words);
-        let [_, rest @ ..] = words;
-        self.arena.mem.store_many(self.arena.geo.event(sequence) + 1, rest);
+        self.write([what, time, extent.shape.encode()], head, pack::<SAMPLE_WORDS>(&sample))
+    }
+
+    /// Numbers an event and fills its entry, with a sample of `N` words.
+    #[inline(always)]
+    fn write<const N: usize>(self, facts: [u64; 3], head: Head, sample: [u64; N]) -> Begun {
+        let (mem, head) = (&self.arena.mem, head.encode());
+        let sequence = mem.add(header::EVENT_TAIL, 1, Pair::Relaxed);
+        let at = self.arena.geo.event(sequence);
+        let length = u64::from(N == SHORT_WORDS) * SHORT;
+        let facts = [facts[0] | length, facts[1], facts[2]];
+        mem.store_many(at + 2, facts);
+        mem.store_many(at + 5, head);
+        mem.store_many(at + FIXED_WORDS, sample);
+        mem.store(at + 1, [&facts[..], &head, &sample].into_iter().fold(sequence, stir), Pair::Relaxed);
         Begun(sequence)
     }
 
@@ -129,7 +151,6 @@ impl<M: Machine> Events<'_, M> {
         }
     }
 
-    #[cold]
     #[inline(never)]
     fn stamp(self, Begun(sequence): Begun, happened: bool) {
         self.arena.mem.store(self.arena.geo.event(sequence), stamp(sequence, happened), Pair::Event);
@@ -167,9 +188,9 @@ impl<M: Machine> Events<'_, M> {
     }
 
     fn read(self, sequence: u64) -> Option<Event> {
-        let mut words: [u64; EVENT_WORDS] = self.arena.mem.load_many(self.arena.geo.event(sequence));
-        words[0] = sequence;
-        if std::mem::take(&mut words[1]) != digest_words(words) {
+        let all: [u64; EVENT_WORDS] = self.arena.mem.load_many(self.arena.geo.event(sequence));
+        let words = &all[..if all[2] & SHORT == 0 { EVENT_WORDS } else { FIXED_WORDS + SHORT_WORDS }];
+        if words[1] != stir(sequence, &words[2..]) {
             return None;
         }
         let shape = Shape::decode(words[4]);

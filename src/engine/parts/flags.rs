@@ -1,7 +1,7 @@
 //! The header's flags. A raised one says "this may be so", and a lowered one says "it is not".
 
 use crate::engine::Machine;
-use crate::engine::machine::{Barrier, Pair, Words};
+use crate::engine::machine::{Barrier, Pair};
 use crate::format::header;
 
 const LOWERED: u64 = 0;
@@ -16,8 +16,6 @@ pub(super) const fn checking(actor: u16) -> u64 {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(usize)]
 pub enum Flag {
-    /// A listener exists.
-    Listening = header::LISTENING,
     /// A spare slot is in use.
     SlotDebt = header::SLOT_DEBT,
     /// A spare block is in use, or the heap is [barred](super::turns).
@@ -38,11 +36,10 @@ impl<M: Machine> Flags<'_, M> {
         self.arena.mem.load(flag as usize, Pair::Hint) != LOWERED
     }
 
-    /// Whether a push has nothing to heed: no listener, and no spare slot in use.
+    /// Whether a push has nothing to heed: no spare slot is in use.
     #[inline(always)]
     pub fn are_calm(self) -> bool {
-        let words = self.arena.mem.words(header::LISTENING);
-        words.load(0, Pair::Hint) | words.load(header::SLOT_DEBT - header::LISTENING, Pair::Hint) == LOWERED
+        !self.is_raised(Flag::SlotDebt)
     }
 
     /// Raises a flag, after the change that it stands for.
@@ -66,9 +63,8 @@ impl<M: Machine> Flags<'_, M> {
         }
     }
 
-    /// For a rebuild: nobody listens, and anything else may be so.
+    /// For a rebuild: anything may be so.
     pub fn reset(self) {
-        super::put(&self.arena.mem, Flag::Listening as usize, LOWERED);
         [Flag::SlotDebt, Flag::HeapDebt, Flag::Imports].into_iter().for_each(|flag| self.raise(flag));
     }
 }

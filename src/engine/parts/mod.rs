@@ -15,6 +15,7 @@ pub mod peers;
 pub mod reach;
 pub mod totals;
 
+pub mod audience;
 pub mod gates;
 pub mod intents;
 pub mod rows;

@@ -53,6 +53,12 @@ impl<'a, M: Machine> Peers<'a, M> {
         (0..self.seen()).filter(move |&peer| self.has_role(peer, role))
     }
 
+    /// The queue of each listener, or `None` for one that listens to all.
+    pub fn listeners(self) -> impl Iterator<Item = Option<u16>> + use<'a, M> {
+        let word = move |peer| self.arena.mem.load(self.arena.geo.peer(peer) + peer::PID, Pair::Relaxed);
+        self.in_role(Role::Listener).map(move |peer| ((word(peer) >> 32) as u16).checked_sub(1))
+    }
+
     /// Takes the lock of an entry that is free or dead. `None` if all are alive.
     pub fn lock_any(self) -> Option<u16> {
         let mem = &self.arena.mem;
@@ -64,10 +70,10 @@ impl<'a, M: Machine> Peers<'a, M> {
         Some(number)
     }
 
-    /// Fills in an entry whose lock the caller has.
-    pub fn occupy(self, peer: u16, role: Role, name: &str, pid: u32) {
+    /// Fills in an entry whose lock the caller has. A listener may be for one `queue`.
+    pub fn occupy(self, peer: u16, (role, queue): (Role, Option<u16>), name: &str, pid: u32) {
         let (mem, at) = (&self.arena.mem, self.arena.geo.peer(peer));
-        mem.store(at + peer::PID, pid.into(), Pair::Relaxed);
+        mem.store(at + peer::PID, queue.map_or(0, |queue| u64::from(queue) + 1) << 32 | u64::from(pid), Pair::Relaxed);
         mem.store_many(at + peer::NAME, pack::<NAME_WORDS>(name.as_bytes()));
         mem.store(at + peer::ROLE, role as u64, Pair::Directory);
     }
@@ -93,6 +99,6 @@ impl<'a, M: Machine> Peers<'a, M> {
     /// For a migration: fills in an entry. Entries come in rising order.
     pub fn restore(self, peer: u16, role: Role, name: &str, pid: u32) {
         put(&self.arena.mem, header::PEERS_SEEN, u64::from(peer) + 1);
-        self.occupy(peer, role, name, pid);
+        self.occupy(peer, (role, None), name, pid);
     }
 }

@@ -66,7 +66,7 @@ impl Run {
 
     /// Whether it has waited long enough.
     #[inline(always)]
-    pub(super) const fn is_due(&self) -> bool {
+    pub const fn is_due(&self) -> bool {
         self.wait.0 == 0
     }
 

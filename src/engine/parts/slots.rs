@@ -129,7 +129,7 @@ impl<'a, M: Machine> Slots<'a, M> {
     }
 
     /// Makes `slot` `Writing` if that is quickly done, and leaves it as the actor's mark. The actor has joined the
-    /// domain of claims. If this succeeds, nobody listens and no spare slot is in use.
+    /// domain of claims. If this succeeds, no spare slot is in use.
     #[inline(always)]
     pub fn try_claim(self, actor: &Actor, slot: Slot) -> Option<Front<impl Words + use<'a, M>>> {
         let front = self.arena.states().front_of(slot);
@@ -423,6 +423,14 @@ impl<'a, M: Machine> Slots<'a, M> {
         self.end_finish(actor, front.slot, swap, || self.arena.totals().count(actor, queue, Total::Finished))
     }
 
+    /// The same for an actor that is not in the queue's domain. No solo actor changes a word that names another.
+    #[inline(always)]
+    pub fn free_handed(self, actor: &Actor, queue: u16, slot: u32) -> bool {
+        let front = self.arena.states().front(slot);
+        let swap = self.arena.states().finish_handed(actor, queue, front);
+        self.end_finish(actor, front.slot, swap, || self.arena.totals().count(actor, queue, Total::Finished))
+    }
+
     /// The same, if the message is in the queue where the actor first went solo, and it still is.
     #[inline(always)]
     pub fn free_solo(self, actor: &Actor, slot: Slot) -> bool {
@@ -508,11 +516,28 @@ impl<'a, M: Machine> Slots<'a, M> {
     /// freed. Allocators will find that, but not while they sleep.
     pub fn depart(self, actor: &mut Actor, slot: u32) {
         self.arena.rows().leave(actor, slot);
+        self.after_departure(slot);
+    }
+
+    /// The same, where the use is known to be its only one.
+    #[inline(always)]
+    pub fn depart_first(self, actor: &Actor, slot: Slot) {
+        self.arena.rows().leave_last(actor, slot);
+        self.after_departure(slot.number());
+    }
+
+    #[inline(always)]
+    fn after_departure(self, slot: u32) {
         // Relaxed, and with no barrier: a miss by a few instructions costs one bounded sleep.
         if self.arena.conditions().has_sleepers(Condition::ROOM) && self.arena.obeys(Rule::ReclaimForSleepers) {
-            self.arena.mem.barrier(Barrier::Unpin);
-            self.reclaim(slot, self.arena.states().word(slot));
+            self.reclaim_unused(slot);
         }
+    }
+
+    #[inline(never)]
+    fn reclaim_unused(self, slot: u32) {
+        self.arena.mem.barrier(Barrier::Unpin);
+        self.reclaim(slot, self.arena.states().word(slot));
     }
 
     /// Ends a use of `slot`, and frees it if it is retired and that was the last use by anyone.

@@ -19,7 +19,6 @@
 //! flag ends its privilege.
 
 use super::actor::Actor;
-use super::flags::Flag;
 use super::totals::{Counter, Total};
 use super::{Soundness, put, require};
 use crate::engine::Machine;
@@ -307,8 +306,7 @@ impl<'a, M: Machine> Solo<'a, M> {
         let is_in = |other: u16| {
             other != actor.number() && mem.load(self.of(other, peer::DOMAINS), Pair::Solo) & domain.bit != 0
         };
-        let (flags, is_for_claims) = (self.arena.flags(), domain == Domain::CLAIMS);
-        let is_calm = || if is_for_claims { flags.are_calm() } else { !flags.is_raised(Flag::Listening) };
+        let is_calm = || domain != Domain::CLAIMS || self.arena.flags().are_calm();
         let is_alone =
             || !self.arena.peers().actors().any(is_in) && (is_calm() || !self.arena.obeys(Rule::SoloOnlyWhileCalm));
         if left == 0
@@ -331,9 +329,14 @@ impl<'a, M: Machine> Solo<'a, M> {
     }
 
     /// Notes that `actor` has gone solo in `domain`, where its takes have the word `held`, unless it has done so in another.
+    /// The steps that rely on this note record no events, so there is none for a queue that has a listener.
     pub fn note_takes(self, actor: &mut Actor, domain: Domain, held: Word) {
-        if actor.solo_in.1.state() == State::Invalid
-            && let Some(queue) = held.state().queue()
+        let Some(queue) = held.state().queue() else { return };
+        if self.arena.audience().hears(queue) && self.arena.obeys(Rule::SoloOnlyWhileCalm) {
+            if actor.is_noted(held) {
+                actor.solo_in.1 = Actor::UNNOTED;
+            }
+        } else if actor.solo_in.1 == Actor::UNNOTED
             && let Some(Counter(finishes)) = self.arena.totals().counter(actor, queue, Total::Finished)
         {
             (actor.solo_in, actor.solo_finishes) = ((self.arena.geo.inside(domain.word()), held), finishes);

@@ -273,6 +273,15 @@ impl<'a, M: Machine> States<'a, M> {
         self.arena.solo().swap(actor, guard, front.words, [word, Word::FREE], || true)
     }
 
+    /// The same by a CAS, from outside the domain.
+    #[inline(always)]
+    pub(super) fn finish_handed(self, actor: &Actor, queue: u16, front: Front<impl Words>) -> Swap {
+        let word = front.word();
+        let is_freed = word.unreported() == self.held_by(actor, queue)
+            && front.words.cas(0, word.0, Word::FREE.0, Pair::Word).is_ok();
+        if is_freed { Swap::Locked } else { Swap::Failed }
+    }
+
     /// The same, if the message is in the queue where the actor first went solo, and it still is.
     #[inline(always)]
     pub(super) fn finish_solo(self, actor: &Actor, front: Front<impl Words>) -> bool {
@@ -285,6 +294,14 @@ impl<'a, M: Machine> States<'a, M> {
     /// `Held` to `Held`, with a new report or by the peer's other actor.
     pub fn hold_on(self, slot: u32, from: Word, to: Word) -> bool {
         self.change(slot, from, to).is_ok()
+    }
+
+    /// `Held` by `from`, pinned or not, to `Held` by `to`. It fails if the word is another, or changes meanwhile.
+    #[inline(always)]
+    pub fn hand_over(self, front: Front<impl Words>, queue: u16, [from, to]: [&Actor; 2]) -> bool {
+        let (word, old) = (front.word(), self.held_by(from, queue));
+        word.unreported().unpinned() == old
+            && front.words.cas(0, word.0, word.0 ^ old.0 ^ self.held_by(to, queue).0, Pair::Word).is_ok()
     }
 
     /// Gives a word that is `Held` its first stamp. Anyone may: a finish that overwrites it loses nothing.

@@ -104,6 +104,7 @@ impl<M: Machine> Rebuilds<'_, M> {
         let arena = self.arena;
         arena.directory().reset();
         arena.flags().reset();
+        arena.audience().reset();
         arena.conditions().reset();
         arena.turns().reset();
         arena.peers().reset();

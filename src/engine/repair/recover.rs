@@ -8,7 +8,6 @@ use crate::engine::machine::Barrier;
 use crate::engine::ops::moves::{Unrecorded, take_back};
 use crate::engine::parts::actor::Actor;
 use crate::engine::parts::conditions::Condition;
-use crate::engine::parts::flags::Flag;
 use crate::engine::parts::solo::Domain;
 use crate::engine::rules::Rule;
 use crate::format::directory::Role;
@@ -23,16 +22,26 @@ view! {
 impl<M: Machine> Membership<'_, M> {
     /// Takes a free or dead entry of the peer table, and its lock. `None` if all are alive.
     pub fn join(self, role: Role, name: &str, pid: u32) -> Option<u16> {
+        self.join_for((role, None), name, pid)
+    }
+
+    /// The same, for a listener that may be for one queue.
+    pub fn join_for(self, (role, queue): (Role, Option<u16>), name: &str, pid: u32) -> Option<u16> {
         let peer = self.arena.peers().lock_any()?;
         if self.arena.obeys(Rule::JoinerRecovers) {
             self.recover(peer);
         }
-        self.arena.peers().occupy(peer, role, name, pid);
+        self.arena.peers().occupy(peer, (role, queue), name, pid);
         if role == Role::Listener {
-            self.arena.flags().raise(Flag::Listening);
-            let (actor, queues) = (Actor::new(self.arena, 2 * peer), self.arena.directory().areas());
-            let domains = queues.map(Domain::takes).chain([Domain::CLAIMS]);
-            domains.for_each(|domain| self.arena.solo().interrupt(&actor, domain));
+            self.arena.audience().admit(queue);
+            // Neither a producer that adds to a run nor a solo consumer looks for listeners.
+            let actor = Actor::new(self.arena, 2 * peer);
+            for heard in self.arena.directory().areas().filter(|&heard| queue.is_none_or(|queue| queue == heard)) {
+                if self.arena.obeys(Rule::ListenerShutsRuns) {
+                    self.arena.runs().shut_every(heard);
+                }
+                self.arena.solo().interrupt(&actor, Domain::takes(heard));
+            }
         }
         Some(peer)
     }
@@ -65,14 +74,7 @@ impl<M: Machine> Membership<'_, M> {
         }
         self.arena.topic_admin().dismiss(peer);
         self.arena.peers().vacate(peer);
-        self.check_listeners(2 * peer);
-    }
-
-    /// Stops events once the last listener has gone.
-    pub(super) fn check_listeners(self, actor: u16) {
-        self.arena
-            .flags()
-            .try_lower(Flag::Listening, actor, || self.arena.peers().in_role(Role::Listener).next().is_none());
+        self.arena.audience().thin();
     }
 
     fn recover_actor(self, actor: &mut Actor) {

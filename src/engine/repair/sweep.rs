@@ -22,7 +22,7 @@ impl<M: Machine> Sweeps<'_, M> {
     pub fn peers(self, actor: &mut Actor) -> Option<u64> {
         let (arena, directory) = (self.arena, self.arena.directory());
         arena.membership().recover_dead();
-        arena.membership().check_listeners(actor.number());
+        arena.audience().thin();
         let shortest =
             directory.queues().map(|queue| directory.settings(queue).lease).filter(|&lease| lease != 0).min();
         let needs_look = |&peer: &u16| shortest.is_some() || arena.solo().has_hurried(2 * peer);

@@ -4,6 +4,7 @@
 //! of the slot. Any other push [reserves](Pushes::reserve) its room, and has the slot's bit instead. This file has the steps.
 
 mod batch;
+mod lent;
 mod quick;
 mod reserved;
 #[cfg(feature = "internals")]
@@ -16,6 +17,7 @@ use crate::engine::machine::Words;
 use crate::engine::ops::ties::Tying;
 use crate::engine::parts::actor::Actor;
 use crate::engine::parts::contents::{Extent, Fit};
+use crate::engine::parts::events::Kind;
 use crate::engine::parts::gates::Pass;
 use crate::engine::parts::headers::Back;
 use crate::engine::parts::rings::Tail;
@@ -40,8 +42,9 @@ pub struct Lane {
     stretch: Stretch,
     /// That of its queue.
     generation: u64,
-    /// Its actor's count of pushes, while it has a run.
+    /// Its actor's count of pushes, and whether that is known. It is while it has a run.
     counter: Counter,
+    has_counter: bool,
 }
 
 impl Lane {
@@ -161,10 +164,17 @@ impl<M: Machine> Pushes<'_, M> {
     }
 
     /// Turns a lane that has run out of slots to a free group, if one is at hand. A `patient` caller may pause for a moment.
-    #[inline]
+    #[inline(always)]
     pub fn renew(self, actor: &mut Actor, lane: &mut Lane, patient: bool) {
-        let is_spent = lane.tail.run.slots().first().or(lane.stretch.first()).is_none();
-        if is_spent && self.arena.solo().has_joined(actor, Domain::CLAIMS) {
+        if !lane.has_run() && lane.stretch.first().is_none() {
+            self.turn_to_group(actor, lane, patient);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn turn_to_group(self, actor: &mut Actor, lane: &mut Lane, patient: bool) {
+        if self.arena.solo().has_joined(actor, Domain::CLAIMS) {
             let drops_back = patient && lane.tail.run.is_complete();
             self.arena.slots().renew(actor, &mut lane.stretch, lane.tail.level(), drops_back);
         }
@@ -185,7 +195,7 @@ impl<M: Machine> Pushes<'_, M> {
     }
 
     /// Makes a sealed slot `Ready` with `flag`: in the lane's run, or else with a cell. While a run is open, nobody sleeps
-    /// and the gate is wide open. If the gate refuses it, the claim is undone, and this gives false.
+    /// or listens, and the gate is wide open. If the gate refuses it, the claim is undone, and this gives false.
     #[inline(always)]
     fn link(
         self,
@@ -227,39 +237,84 @@ impl<M: Machine> Pushes<'_, M> {
         slot: u32,
         (flag, announces, has_pass): (Word, bool, bool),
     ) -> bool {
-        let (arena, id, Lane { tail, stretch, counter, .. }) = (self.arena, lane.target().queue, lane);
-        let (queue, is_wide_open) = (id.number, arena.gates().is_wide_open(id));
-        arena.rings().leave_run(tail);
-        if !has_pass && !is_wide_open {
-            arena.slots().discard(slot);
-            arena.slots().end_claim(actor, slot);
+        let (arena, id) = (self.arena, lane.target().queue);
+        arena.rings().leave_run(&mut lane.tail);
+        if !has_pass && !arena.gates().is_wide_open(id) {
+            self.unclaim(actor, slot);
             return false;
         }
-        let (front, span, own) =
-            (arena.states().front(slot), arena.geo.span(), arena.totals().counter(actor, queue, Total::Pushed));
-        let may_run = is_wide_open && own.is_some();
-        let pays =
-            || may_run && (M::PATIENCE == 0 || (flag == Word::FREE && arena.solo().is_granted(Domain::takes(queue))));
-        let has_room = || stretch.numbers().start == slot + 1 && arena.slots().seems_to_have(stretch, span as u32 - 1);
+        let event = arena.events().begin(Kind::Push, id.number, slot, 0);
+        if !lane.has_counter {
+            self.find_counter(actor, lane);
+        }
+        let (front, is_due) = (arena.states().front(slot), lane.tail.run.is_due());
+        let may_run = is_due && self.run_pays(lane, flag) && self.has_slots_for_run(lane, slot);
         let publish = |ready: Word| {
             arena.states().publish(front, ready.pinned_like(flag));
             true
         };
-        arena.rings().link(actor, tail, (slot, arena.headers().back(front.slot)), || pays() && has_room(), publish);
+        arena.rings().link(actor, &mut lane.tail, (slot, arena.headers().back(front.slot)), || may_run, publish);
         if announces {
-            arena.conditions().announce_to(queue, 1, Classes::NONE);
+            arena.conditions().announce_to(id.number, 1, Classes::NONE);
         }
-        own.map_or_else(|| arena.totals().add(queue, Total::Pushed, 1), |own| arena.totals().tick(own));
-        *counter = own.unwrap_or_default();
-        // Whoever changed the gate before the run began has not shut it.
-        if tail.run.is_begun() && !arena.gates().is_wide_open(id) && arena.obeys(Rule::GateShutsRuns) {
-            arena.rings().leave_run(tail);
+        match lane.has_counter {
+            true => arena.totals().tick(lane.counter),
+            false => arena.totals().add(id.number, Total::Pushed, 1),
         }
-        // A run has the stretch's slots. The next needs a span and a group that begin together.
-        if tail.run.is_begun() || (arena.rings().could_open_run(tail) && pays()) {
-            *stretch = Stretch::default();
+        arena.events().end(event, true);
+        if is_due && (may_run || arena.rings().could_open_run(&lane.tail)) {
+            self.prepare_for_run(lane, flag);
         }
         true
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn unclaim(self, actor: &Actor, slot: u32) {
+        self.arena.slots().discard(slot);
+        self.arena.slots().end_claim(actor, slot);
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn find_counter(self, actor: &Actor, lane: &mut Lane) {
+        let own = self.arena.totals().counter(actor, lane.queue(), Total::Pushed);
+        (lane.counter, lane.has_counter) = (own.unwrap_or_default(), own.is_some());
+    }
+
+    /// Whether the queue allows runs: adding to one reads no gate, and records no event.
+    #[inline(always)]
+    fn allows_runs(self, id: QueueId) -> bool {
+        self.arena.gates().is_wide_open(id)
+            && !(self.arena.audience().hears(id.number) && self.arena.obeys(Rule::ListenerShutsRuns))
+    }
+
+    #[inline(always)]
+    fn run_pays(self, lane: &Lane, flag: Word) -> bool {
+        let id = lane.target().queue;
+        (M::PATIENCE == 0 || (flag == Word::FREE && self.arena.solo().is_granted(Domain::takes(id.number))))
+            && lane.has_counter
+            && self.allows_runs(id)
+    }
+
+    #[inline(never)]
+    fn has_slots_for_run(self, Lane { stretch, .. }: &Lane, slot: u32) -> bool {
+        let span = self.arena.geo.span() as u32;
+        span > 1 && stretch.numbers().start == slot + 1 && self.arena.slots().seems_to_have(stretch, span - 1)
+    }
+
+    /// For a lane that has just opened a run, or could with its next link.
+    #[inline(never)]
+    fn prepare_for_run(self, lane: &mut Lane, flag: Word) {
+        let (rings, id) = (self.arena.rings(), lane.target().queue);
+        // Whoever changed the gate, or began to listen, before the run began has not shut it.
+        if lane.tail.run.is_begun() && !self.allows_runs(id) && self.arena.obeys(Rule::GateShutsRuns) {
+            rings.leave_run(&mut lane.tail);
+        }
+        // A run has the stretch's slots. The next needs a span and a group that begin together.
+        if lane.tail.run.is_begun() || (rings.could_open_run(&lane.tail) && self.run_pays(lane, flag)) {
+            lane.stretch = Stretch::default();
+        }
     }
 
     /// Gives a slot that has just been claimed its id and its blocks: with no `admission`, only its home. Without

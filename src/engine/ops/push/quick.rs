@@ -57,7 +57,7 @@ impl<M: Machine> Pushes<'_, M> {
         }
     }
 
-    /// Pushes a transient message with no flags, key or properties, into the next slot of the lane. If that is not quickly
+    /// Pushes a transient message with no flags into the next slot of the lane. If that is not quickly
     /// done, nothing changes. If it is `batched`, the caller announces it. Each fit gets code of its own.
     #[inline(always)]
     pub fn try_push(

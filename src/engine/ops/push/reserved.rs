@@ -3,7 +3,7 @@
 use super::{Batch, Draft, Lane, Link, Pushes, Room, Target};
 use crate::engine::ops::ties::Duplicate;
 use crate::engine::parts::actor::Actor;
-use crate::engine::parts::contents::Fit;
+use crate::engine::parts::contents::{Extent, Fit};
 use crate::engine::parts::events::Kind;
 use crate::engine::parts::flags::Flag;
 use crate::engine::parts::gates::Pass;
@@ -12,7 +12,7 @@ use crate::engine::parts::solo::Domain;
 use crate::engine::rules::Rule;
 use crate::engine::{Fault, Machine};
 use crate::format::inside::Stretch;
-use crate::format::record::{Counts, DEDUPED, IMPORTED, Shape, TIED};
+use crate::format::record::{Blocks, Counts, DEDUPED, IMPORTED, Shape, TIED};
 use crate::format::word::{Reason, State, TIME, Transaction, Word};
 
 impl<M: Machine> Pushes<'_, M> {
@@ -89,6 +89,27 @@ impl<M: Machine> Pushes<'_, M> {
         self.arena.slots().depart(actor, room.identity.slot);
     }
 
+    /// Cuts the body in a room that has been filled to `len` bytes. Its extension follows, and both may move, since the length
+    /// says where content lies. Blocks that it no longer needs are freed.
+    pub fn shorten(self, room: Room, len: u32) -> Room {
+        let (arena, contents, slot) = (self.arena, self.arena.contents(), room.identity.slot);
+        let (old, shape) = (room.extent, Shape { body: len, ..room.extent.shape });
+        let fit = Fit::of(&arena.geo, shape.total());
+        let blocks = if fit == Fit::Heap { room.blocks } else { Blocks::default() };
+        let extent = Extent { spot: contents.spot(slot, arena.geo.front(slot), fit, blocks), shape };
+        // A body that stays where it is need not be read.
+        let kept = if extent.spot == old.spot { len as usize } else { 0 };
+        let moved =
+            contents.read(old, |bytes| [&bytes[kept..len as usize], &bytes[old.shape.body as usize..]].concat());
+        let runs = |extent: Extent, blocks: Blocks| contents.in_heap(blocks.first, 0, extent.shape, blocks.in_pieces);
+        let needed = runs(extent, blocks).and_then(|found| Some(found.1.last()?.end)).unwrap_or(0);
+        for run in runs(old, room.blocks).into_iter().flat_map(|found| found.1).filter(|run| run.end > needed) {
+            arena.heap().release(run.start.max(needed)..run.end, room.identity);
+        }
+        contents.write_at(extent, kept, &moved);
+        Room { extent, blocks, ..room }
+    }
+
     /// Writes the header of a room that has been filled.
     #[inline]
     pub fn seal(self, room: &Room, draft: &Draft) {
@@ -136,7 +157,6 @@ impl<M: Machine> Pushes<'_, M> {
     pub fn publish(self, actor: &mut Actor, lane: &mut Lane, room: &Room, draft: &Draft, pinned: bool) {
         let (arena, slot, pinned) = (self.arena, room.identity.slot, pinned || draft.is_tied());
         let flag = if pinned { Word::FREE.pinned() } else { Word::FREE };
-        let (queue, event) = (lane.queue(), arena.events().begin(Kind::Push, lane.queue(), slot, 0));
         if draft.due == 0 {
             let front = arena.states().front(slot);
             // A taker that watches a run looks only for a word that is not pinned.
@@ -148,6 +168,7 @@ impl<M: Machine> Pushes<'_, M> {
             }
             self.link(actor, lane, (front, arena.headers().back(front.slot)), link);
         } else {
+            let (queue, event) = (lane.queue(), arena.events().begin(Kind::Push, lane.queue(), slot, 0));
             self.set_aside(
                 slot,
                 queue,
@@ -156,11 +177,11 @@ impl<M: Machine> Pushes<'_, M> {
                 flag,
             );
             arena.timers().arm(slot, draft.due);
+            arena.events().end(event, true);
         }
         if let Some(expiry) = draft.expiry() {
             arena.timers().arm(slot, expiry);
         }
-        arena.events().end(event, true);
         arena.slots().depart(actor, slot);
     }
 
