@@ -274,15 +274,7 @@ impl Consumer {
     /// It is delivered at most once: if the caller dies, it is gone.
     #[inline(always)]
     pub fn try_take_untracked(&self) -> Result<Option<Envelope<'static>>> {
-        self.untracked_by(|| self.try_take())
-    }
-
-    #[inline(always)]
-    fn untracked_by<'a>(
-        &'a self,
-        take: impl Fn() -> Result<Option<Delivery<'a>>>,
-    ) -> Result<Option<Envelope<'static>>> {
-        while let Some(delivery) = take()? {
+        while let Some(delivery) = self.try_take()? {
             match delivery.into_untracked() {
                 Err(Error::Lost) => {}
                 finished => return finished.map(Some),
@@ -294,7 +286,12 @@ impl Consumer {
     /// Like [`Consumer::try_take_untracked`], but it waits for a message.
     #[inline(always)]
     pub fn take_untracked(&self) -> Result<Envelope<'static>> {
-        self.untracked_by(|| self.take().map(Some))?.ok_or(Error::Lost)
+        loop {
+            match self.take()?.into_untracked() {
+                Err(Error::Lost) => {}
+                finished => return finished,
+            }
+        }
     }
 
     /// Like [`Consumer::try_take_untracked`], but it waits at most `timeout`.

@@ -155,9 +155,13 @@ impl<'a> Delivery<'a> {
 
     /// Copies the message, and finishes it.
     #[inline(always)]
-    pub(crate) fn into_untracked(mut self) -> Result<Envelope<'static>> {
-        let envelope = self.envelope.detach();
-        self.finish().map(|()| envelope)
+    pub(crate) fn into_untracked(self) -> Result<Envelope<'static>> {
+        // With nothing to drop on a panic, neither need be in memory.
+        let mut this = ManuallyDrop::new(self);
+        let envelope = ManuallyDrop::new(this.envelope.detach());
+        let finished = ManuallyDrop::into_inner(this).finish();
+        let envelope = ManuallyDrop::into_inner(envelope);
+        finished.map(|()| envelope)
     }
 
     /// Like [`Delivery::commit`], but a refusal for want of room, or of a bad output, leaves the message held.
@@ -247,7 +251,7 @@ impl OwnedDelivery {
     /// it is persistent and has a group, a de-duplication key or a result that is kept.
     #[inline]
     pub fn finish(mut self) -> Result<()> {
-        let claim = self.claim.take().ok_or(Error::Lost)?;
+        let Some(claim) = self.claim.take() else { return Err(Error::Lost) };
         if !self.counted && self.peer.roving(|arena, actor| arena.finishes().finish_handed(actor, claim))? {
             return Ok(());
         }

@@ -146,7 +146,6 @@ pub(crate) fn conclude<'a>(
     match tried {
         Tried::Short(claim, front, len) => First::Plain(short(arena, claim, front, len)),
         Tried::Seized(claim, ring) => second_step(arena, scratch, actor, taker, claim, ring),
-        Tried::Unchecked(claim) => First::Unchecked(claim),
         Tried::Empty => First::Empty,
         Tried::Undecided => First::Undecided,
     }

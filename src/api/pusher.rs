@@ -13,14 +13,14 @@ use super::queue::Queue;
 use super::remedy::{Policy, Remedy};
 use super::shared::Shared;
 use super::wait::{Idle, Waiter};
-use crate::engine::Fault;
 use crate::engine::ops::push::{Batch, Draft, Lane, Room, Usual};
 use crate::engine::ops::room::Wait;
 use crate::engine::ops::ties::Duplicate;
 use crate::engine::parts::actor::Actor;
 use crate::engine::parts::conditions::Condition;
-use crate::engine::parts::contents::Content;
+use crate::engine::parts::contents::{Content, Fit};
 use crate::engine::parts::slots::Admission;
+use crate::engine::{Arena, Fault};
 use crate::error::{Error, Result};
 use crate::format::inside::Slot;
 use crate::format::record::{Facts, Identity, Shape};
@@ -28,6 +28,7 @@ use crate::format::sizes::FRONT_BYTES;
 use crate::format::word::{DEFAULT_LEVEL, Reason, State};
 use crate::os::alert::Calm;
 use crate::os::clock;
+use crate::os::mapped::Mapped;
 
 /// Claims that a blocked producer just tries. After these it reads first, so that a long wait writes nothing.
 const EAGER_CLAIMS: u32 = 4;
@@ -55,6 +56,18 @@ impl Patience {
         let Self::Until(Some(timeout)) = self else { return self };
         Self::Until(Some(timeout.saturating_sub(since.get_or_insert_with(Instant::now).elapsed())))
     }
+}
+
+/// A function of its own, so that its caller's usual case has fewer registers to save.
+#[inline(never)]
+fn try_any_fit(
+    arena: &Arena<Mapped>,
+    actor: &mut Actor,
+    lane: &mut Lane,
+    facts: Facts,
+    content: Content<'_>,
+) -> Option<Identity> {
+    arena.pushes().try_push(actor, lane, &facts, &content, true)
 }
 
 /// What a producer keeps for one priority.
@@ -212,9 +225,11 @@ impl Pusher {
         let pushed = if body.len() > FRONT_BYTES {
             self.block.contains(&body.len()).then(|| self.try_block(body, priority, born.unwrap_or(0))).flatten()
         } else if body.len() < self.levels[Level::index(priority)].short_below {
-            self.try_usual(Usual::Short, body, priority, born)
+            let (time, batched) = (born.unwrap_or_else(clock::wall_coarse), born.is_some());
+            let pushed = self.try_usual(Usual::Short, body, priority, || time, batched);
+            return pushed.or_else(|| self.try_short(body, priority, time, [batched, patient]));
         } else if says && body.len() < self.summed_below {
-            self.try_usual(Usual::Summed, body, priority, born)
+            self.try_usual(Usual::Summed, body, priority, || born.unwrap_or_else(clock::wall_coarse), born.is_some())
         } else {
             None
         };
@@ -225,20 +240,40 @@ impl Pusher {
     }
 
     #[inline(always)]
-    fn try_usual(&mut self, usual: Usual, body: &[u8], priority: u8, born: Option<u64>) -> Option<Id> {
+    fn try_usual(
+        &mut self,
+        usual: Usual,
+        body: &[u8],
+        priority: u8,
+        born: impl FnOnce() -> u64,
+        batched: bool,
+    ) -> Option<Id> {
         let level = &mut self.levels[Level::index(priority)];
         if !self.calm.lasts() || (usual != Usual::Short && !level.lane.has_run()) {
             return None;
         }
-        let (pushes, facts) =
-            (self.shared.arena.pushes(), Level::facts(priority, born.unwrap_or_else(clock::wall_coarse)));
-        pushes.try_append(&mut self.actor, &mut level.lane, &facts, (usual, body), born.is_some()).map(Id::new)
+        let (pushes, facts) = (self.shared.arena.pushes(), Level::facts(priority, born()));
+        pushes.try_append(&mut self.actor, &mut level.lane, &facts, (usual, body), batched).map(Id::new)
     }
 
     /// `born` is zero outside a batch.
     #[inline(never)]
     fn try_block(&mut self, body: &[u8], priority: u8, born: u64) -> Option<Id> {
-        self.try_usual(Usual::Block, body, priority, Some(born).filter(|&born| born != 0))
+        self.try_usual(Usual::Block, body, priority, || if born == 0 { clock::wall_coarse() } else { born }, born != 0)
+    }
+
+    /// For a short body in memory, in a run or not. That is every such push where producers share a ring.
+    #[inline(never)]
+    fn try_short(&mut self, body: &[u8], priority: u8, born: u64, [batched, patient]: [bool; 2]) -> Option<Id> {
+        let facts = Level::facts(priority, born);
+        if body.len() > FRONT_BYTES || !(self.calm.lasts() || self.renew_calm()) {
+            return None;
+        }
+        let (pushes, lane) = (self.shared.arena.pushes(), &mut self.levels[Level::index(priority)].lane);
+        pushes.renew(&mut self.actor, lane, patient);
+        pushes
+            .try_push_as(&mut self.actor, lane, &facts, &Content::plain(body), (Fit::Front, false, batched))
+            .map(Id::new)
     }
 
     /// For a body of any length, in a run or not. It also turns to the next group of slots.
@@ -260,8 +295,13 @@ impl Pusher {
         let facts = Level::facts(priority, clock::wall_coarse());
         let (index, content) = (self.get_ready(body, priority, manner)?, Content { extension, ..Content::plain(body) });
         let arena = &self.shared.arena;
-        let identity =
-            arena.pushes().try_push(&mut self.actor, &mut self.levels[index].lane, &facts, &content, true)?;
+        let (actor, lane) = (&mut self.actor, &mut self.levels[index].lane);
+        let identity = match Fit::of(&arena.geo, body.len() + extension.len()) {
+            Fit::Tail if !arena.on_disk => {
+                arena.pushes().try_push_as(actor, lane, &facts, &content, (Fit::Tail, false, true))
+            }
+            _ => try_any_fit(arena, actor, lane, facts, content),
+        }?;
         arena.conditions().announce_with(self.queue.number, extension);
         Some(Id::new(identity))
     }

@@ -9,11 +9,14 @@ use super::message::DeadReason;
 use super::queue::Queue;
 use super::relay::Want;
 use super::store::Store;
-use super::wait::{Stopper, Waiter};
+use super::wait::{Stopper, Waiter, pause};
 use crate::engine::ops::pin::Conclusion;
 use crate::engine::parts::conditions::Condition;
 use crate::error::Result;
 use crate::format::word::{Ending, Word};
+
+/// Looks that a ticket takes before its wait begins in earnest.
+const EARLY_LOOKS: u32 = 16;
 
 /// What became of a message.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -124,12 +127,23 @@ impl Ticket {
 
     /// Waits for the outcome.
     pub fn wait(&self) -> Result<Outcome> {
-        self.waiter().until(self.store.shared(), None, || self.try_wait())
+        self.wait_within(None)
     }
 
     /// Waits for the outcome for at most `timeout`, and then gives [`TimedOut`](crate::Error::TimedOut).
     pub fn wait_timeout(&self, timeout: Duration) -> Result<Outcome> {
-        self.waiter().until(self.store.shared(), Some(timeout), || self.try_wait())
+        self.wait_within(Some(timeout))
+    }
+
+    fn wait_within(&self, timeout: Option<Duration>) -> Result<Outcome> {
+        // Making a waiter costs more than a few looks. Without one, nobody can have stopped it.
+        for _ in 0..if self.waiter.get().is_none() { EARLY_LOOKS } else { 0 } {
+            if let Some(outcome) = self.try_wait()? {
+                return Ok(outcome);
+            }
+            pause(4);
+        }
+        self.waiter().until(self.store.shared(), timeout, || self.try_wait())
     }
 
     /// Stops this ticket's waits from another thread.

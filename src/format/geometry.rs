@@ -145,8 +145,10 @@ impl Geometry {
     }
 
     /// Blocks that `bytes` need.
+    #[inline]
     pub const fn blocks_for(&self, bytes: usize) -> usize {
-        bytes.div_ceil(self.sizes().block_size as usize)
+        let size = self.sizes().block_size as usize;
+        (bytes >> size.trailing_zeros()) + (bytes & (size - 1) != 0) as usize
     }
 
     /// Words in a file that is at `stage`, and has so many `areas`.
@@ -269,6 +271,13 @@ impl Geometry {
             .rows
             .at(actor)
             .wrapping_add(word)
+    }
+
+    /// That word for actor zero, the words from there to the next actor's, and how many actors' follow so.
+    #[inline(always)]
+    pub fn first_rows(&self, slot: u32) -> (usize, usize, u16) {
+        let stage = self.stage(|stage| slot as usize / 64 < stage.counts.row_words);
+        (stage.rows.at(0).wrapping_add(slot as usize / 64), stage.rows.stride, 2 * stage.counts.peers as u16)
     }
 
     /// The event with this sequence number.

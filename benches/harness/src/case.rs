@@ -67,6 +67,9 @@ pub struct Case {
     pub consumers: usize,
     /// Whether each producer has a queue and a consumer to itself.
     pub paired: bool,
+    /// Whether every consumer gets every message.
+    #[serde(default)]
+    pub fans_out: bool,
     /// Priorities in use, from one to ten, drawn at random.
     pub levels: u8,
     /// Messages in a call. With more than one, there is at most one consumer.
@@ -94,6 +97,7 @@ impl Default for Case {
             producers: 1,
             consumers: 1,
             paired: false,
+            fans_out: false,
             levels: 1,
             batch: 1,
             wait: Wait::Sleep,

@@ -51,11 +51,17 @@ pub trait Receiver {
     /// Shows the next message to `read`, is done with it for good, and returns what `read` said.
     fn receive(&mut self, read: impl FnOnce(&[u8]) -> bool) -> Result<bool>;
 
-    /// Receives up to `_batch` at a time, until `read` returns false.
-    #[inline]
-    fn receive_batches(&mut self, _batch: usize, mut read: impl FnMut(&[u8]) -> bool) -> Result<()> {
+    /// Receives until `read` returns false, in whichever way the queue does that best.
+    #[inline(always)]
+    fn receive_all(&mut self, mut read: impl FnMut(&[u8]) -> bool) -> Result<()> {
         while self.receive(&mut read)? {}
         Ok(())
+    }
+
+    /// Receives up to `_batch` at a time, until `read` returns false.
+    #[inline]
+    fn receive_batches(&mut self, _batch: usize, read: impl FnMut(&[u8]) -> bool) -> Result<()> {
+        self.receive_all(read)
     }
 
     /// Receives the `count` messages that are left. It is not timed, so any quick way will do.

@@ -26,4 +26,4 @@ pub use machine::Machine;
 pub use sample::{FAR_NS, Latency, Placement, Sample};
 pub use seat::{Job, serve};
 pub use statistics::median;
-pub use subject::Quoit;
+pub use subject::{Quoit, idle};

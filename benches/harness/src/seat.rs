@@ -132,7 +132,8 @@ fn play<C: Contender>(job: &Job, number: usize) -> Result<Report> {
     }
     seat.control.barrier();
     Ok(Report {
-        sent: seat.writer.sent,
+        sent: (0..if case.fans_out { case.consumers } else { 1 })
+            .fold(Tally::default(), |all, _| all.merge(seat.writer.sent)),
         received: seat.reader.received,
         timed,
         nanos,
@@ -244,9 +245,9 @@ impl Seat {
 
     /// The last producer of a queue to get here tells each of its consumers to stop.
     fn end_round(&mut self, sender: &mut impl Sender) -> Result<()> {
-        let Case { producers, consumers, paired, size, .. } = self.case;
+        let Case { producers, consumers, paired, fans_out, size, .. } = self.case;
         let is_last = (self.control.page().finished.0.fetch_add(1, SeqCst) + 1).is_multiple_of(producers as u64);
-        let ends = if paired { 1 } else { consumers * usize::from(is_last) };
+        let ends = if paired { 1 } else { usize::from(is_last) * if fans_out { 1 } else { consumers } };
         let priority = self.writer.write_end(&mut self.buffer[..size]);
         (0..ends).try_for_each(|_| sender.send(&self.buffer[..size], priority))
     }
@@ -256,8 +257,7 @@ impl Seat {
         if self.case.batch > 1 {
             return receiver.receive_batches(self.case.batch, |body| self.reader.read(body));
         }
-        while self.receive(receiver)? {}
-        Ok(())
+        receiver.receive_all(|body| self.reader.read(body))
     }
 
     fn drain(&mut self, receiver: &mut impl Receiver, count: u64) -> Result<()> {

@@ -30,7 +30,8 @@ fn open(lane: Lane) -> Result<Queue> {
     })
 }
 
-fn idle(lane: Lane) -> Idle {
+/// How Quoit waits in the case of `lane`.
+pub fn idle(lane: Lane) -> Idle {
     match lane.case.wait {
         Wait::Sleep => Idle::Sleep,
         Wait::Yield => Idle::Yield,

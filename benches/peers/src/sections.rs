@@ -3,7 +3,7 @@
 use quoit_bench::{Backlog, Case, Entrant, Pattern, Wait};
 use serde::{Deserialize, Serialize};
 
-use crate::peers::{ARRAY_QUEUE, BARE_COPY, BARE_SYNC, BOOST, ICEORYX, QUOIT, SHAQ, SOCKET, SQLITE};
+use crate::peers::{ARRAY_QUEUE, BARE_COPY, BARE_SYNC, BOOST, DISRUPTOR, ICEORYX, QUOIT, SHAQ, SOCKET, SQLITE, TOPIC};
 
 /// Contenders that are measured in turn, and so can be compared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
@@ -23,6 +23,8 @@ pub enum Section {
     Backlog,
     /// Persistent messages on disk
     Durable,
+    /// A topic, with one subscriber and with three
+    Topics,
 }
 
 /// One contender with one waiting policy. Of those that share a name, the best counts.
@@ -66,6 +68,7 @@ impl Section {
             Self::Large => "One to one, 64 KiB",
             Self::Backlog => "Push, take and finish in one process, with others waiting",
             Self::Durable => "Persistent, 64 B",
+            Self::Topics => "A topic, 64 B",
         }
     }
 
@@ -106,7 +109,9 @@ impl Section {
                 let (trip, polling) =
                     (Case { pattern: Pattern::RoundTrip, millis: 10, ..base }, &[Spin(0), Spin(1), Spin(4)]);
                 add("Quoit", QUOIT, trip, DEFAULT);
+                add("Quoit, topic", TOPIC, trip, DEFAULT);
                 add("ArrayQueue", ARRAY_QUEUE, trip, polling);
+                add("disruptor", DISRUPTOR, trip, polling);
                 add("shaq", SHAQ, trip, polling);
                 add(AGAIN, QUOIT, trip, DEFAULT);
                 add("iceoryx2", ICEORYX, trip, &polling[..2]);
@@ -171,6 +176,15 @@ impl Section {
                 add("Quoit, batches of 64", QUOIT, batches, DEFAULT);
                 add("SQLite, batches of 64", SQLITE, batches, DEFAULT);
             }
+            Self::Topics => {
+                let three = Case { consumers: 3, fans_out: true, millis: 50, ..base };
+                add("Quoit", TOPIC, base, DEFAULT);
+                add("disruptor", DISRUPTOR, base, &[Spin(1), Spin(64), Spin(2048), Spin(8192)]);
+                add(AGAIN, TOPIC, base, DEFAULT);
+                add("iceoryx2", ICEORYX, base, &[Spin(1), Spin(2048), Sleep]);
+                add("Quoit, one to three", TOPIC, three, DEFAULT);
+                add("iceoryx2, one to three", ICEORYX, three, &[Yield, Sleep]);
+            }
         }
         entries
     }
@@ -198,6 +212,8 @@ impl Section {
                 quoit("Round trip p50, against ArrayQueue", &["ArrayQueue"]).times(),
                 quoit("Round trip p50, against iceoryx2", &["iceoryx2"]).times(),
                 quoit("Round trip p50, against shaq", &["shaq"]).times(),
+                Ratio::new("A topic's round trip p50, against ArrayQueue", "Quoit, topic", &["ArrayQueue"]).times(),
+                Ratio::new("A topic's round trip p50, against disruptor", "Quoit, topic", &["disruptor"]).times(),
                 quoit("Round trip p50, against itself", &[AGAIN]).times(),
             ],
             Self::Crowd => vec![
@@ -232,6 +248,12 @@ impl Section {
                 batches("Persistent batches of 64, against SQLite's single pushes", &["SQLite, push"]),
                 batches("Persistent batches of 64, against SQLite's batches", &["SQLite, batches of 64"]),
                 Ratio::new("Persistent push, against itself", "Quoit, push", &["Quoit, push, again"]),
+            ],
+            Self::Topics => vec![
+                quoit("A topic, against disruptor", &["disruptor"]),
+                quoit("A topic, against iceoryx2", &["iceoryx2"]),
+                Ratio::new("A topic to three, against iceoryx2", "Quoit, one to three", &["iceoryx2, one to three"]),
+                quoit("A topic, against itself", &[AGAIN]),
             ],
         }
     }

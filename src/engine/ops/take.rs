@@ -68,8 +68,6 @@ pub enum Tried {
     Short(Claim, Inside, u32),
     /// The head of this ring, which must go through [`Takes::examine`].
     Seized(Claim, Ring),
-    /// A message that must go through [`Takes::deliverable`].
-    Unchecked(Claim),
     /// There is nothing to take.
     Empty,
     /// Something is parked, or another taker won: [`Takes::take`] must decide.
@@ -87,6 +85,7 @@ impl<M: Machine> Takes<'_, M> {
     pub fn taker(self, actor: &mut Actor, queue: u16) -> Taker {
         let (arena, domain) = (self.arena, Domain::takes(queue));
         arena.solo().join(actor, domain);
+        arena.totals().keep_at_hand(actor, queue);
         let held = arena.states().held_by(actor, queue);
         let longest_short = arena.geo.front_bytes().min(FRONT_BYTES) as u64;
         Taker {
@@ -196,7 +195,7 @@ impl<M: Machine> Takes<'_, M> {
         if !is_seized {
             return self
                 .seize_entered(actor, taker, (slot, Some(ring)), word, held.unwrap_or(taker.held))
-                .map_or(Tried::Undecided, Tried::Unchecked);
+                .map_or(Tried::Undecided, |claim| Tried::Seized(claim, ring));
         }
         let claim = Claim::new(slot, 0, word);
         if cursors.step(&mut taker.cursor, ring) || (held.is_some() && arena.audience().hears(taker.queue)) {
@@ -376,7 +375,6 @@ impl<M: Machine> Takes<'_, M> {
                 self.report(claim);
                 Some(taken(claim, extent))
             }
-            Tried::Unchecked(claim) => self.deliverable(actor, claim),
             Tried::Empty | Tried::Undecided => None,
         }
     }

@@ -49,6 +49,8 @@ pub struct Actor {
     pub(super) solo_in: (Inside, Word),
     /// Its counter of finishes there.
     pub(super) solo_finishes: Inside,
+    /// The queue that it first took from, and its counter of finishes in that.
+    pub(super) finishes: (u16, Option<Inside>),
     /// The domains that it has joined for good.
     pub(super) domains: u64,
     /// Chances to go solo that it will let pass, and how many after that.
@@ -79,6 +81,7 @@ impl Actor {
             solo: u64::from(number) + 1,
             solo_in: (arena.geo.inside(header::SOLO), Self::UNNOTED),
             solo_finishes: arena.geo.inside(header::SOLO),
+            finishes: (0, None),
             domains: 0,
             solo_wait: (M::PATIENCE, M::PATIENCE),
             next_group: 0,

@@ -80,15 +80,22 @@ impl<M: Machine> Attachments<'_, M> {
         attachment: u32,
         purpose: Purpose,
     ) -> Option<(Extent, impl Fn(&[u8]) -> bool)> {
-        let (extent, runs) = self.locate(attachment)?;
-        let at = self.arena.geo.block(attachment - 1) + 1;
+        let (contents, heap, identity) = (self.arena.contents(), self.arena.heap(), head.identity(slot));
+        let at = self.arena.geo.block(contents.run(attachment, 0)?.start) + 1;
+        let first = self.arena.mem.load(at - 1, Pair::Relaxed);
+        let (extent, is_owned) = if first & Shape::IN_PIECES == 0 {
+            let (shape, spot) = (Shape::decode(first), Spot::Whole(at - 1 + usize::from(PREFIX_WORDS)));
+            (Extent { spot, shape }, heap.are_owned(&[contents.run(attachment, OVERHEAD + shape.total())?], identity))
+        } else {
+            self.locate(attachment).map(|(extent, runs)| (extent, heap.are_owned(&runs, identity)))?
+        };
         let is_whole = move |bytes: &[u8]| {
             let (word, label) = (self.arena.mem.load(at, Pair::Relaxed), head.label.checksum());
             let is_tied = [label, UNCHECKED].contains(&((word >> 32) as u32)) || label == UNCHECKED;
             (is_tied || purpose != Purpose::Update || !self.arena.obeys(Rule::TieUpdateToLabel))
                 && word & 0xffff_ffff == self.checksum(slot, head, bytes, extent.shape, purpose)
         };
-        self.arena.heap().are_owned(&runs, head.identity(slot)).then_some((extent, is_whole))
+        is_owned.then_some((extent, is_whole))
     }
 
     /// A copy of an attachment, if it is this message's and the checksum holds for the copy.

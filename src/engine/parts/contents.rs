@@ -156,6 +156,7 @@ impl<M: Machine> Contents<'_, M> {
     }
 
     /// The run that holds `bytes` from `block`, which counts from one, if it is inside the heap.
+    #[inline]
     pub(super) fn run(self, block: u32, bytes: usize) -> Option<Range<u32>> {
         let first = block.checked_sub(1)?;
         let end = first as usize + self.arena.geo.blocks_for(bytes).max(1);
@@ -192,10 +193,12 @@ impl<M: Machine> Contents<'_, M> {
     /// The same without the blocks, which allocates nothing unless it is in pieces.
     pub(super) fn pushed_extent(self, slot: u32, head: &Head) -> Option<Extent> {
         let (geo, shape) = (&self.arena.geo, head.shape());
-        if Fit::of(geo, shape.total()) == Fit::Heap && !head.is_in_pieces() {
-            return Some(Extent { spot: Spot::Whole(geo.block(self.run(head.block(), shape.total())?.start)), shape });
-        }
-        Some(self.pushed(slot, head)?.0)
+        let spot = match Fit::of(geo, shape.total()) {
+            Fit::Heap if head.is_in_pieces() => self.pushed(slot, head)?.0.spot,
+            Fit::Heap => Spot::Whole(geo.block(self.run(head.block(), shape.total())?.start)),
+            fit => (head.block() == 0).then(|| self.spot(slot, geo.front(slot), fit, Blocks::default()))?,
+        };
+        Some(Extent { spot, shape })
     }
 
     /// Shows `visit` each stretch of `extent`: its first word, and which bytes of the content it holds.

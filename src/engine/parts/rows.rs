@@ -65,7 +65,12 @@ impl<'a, M: Machine> Rows<'a, M> {
     /// A use passes only from an even actor to the odd one after it, which sets its bit first. So
     /// a scan in rising order cannot miss it.
     pub fn users(self, slot: u32) -> impl Iterator<Item = u16> + use<'a, M> {
-        self.arena.peers().actors().filter(move |&actor| self.has(actor, slot))
+        let (arena, actors) = (self.arena, self.arena.peers().actors());
+        let (first, stride, count) = arena.geo.first_rows(slot);
+        let at = move |actor: u16| {
+            if actor < count { first + usize::from(actor) * stride } else { arena.geo.row(actor, slot) }
+        };
+        actors.filter(move |&actor| arena.mem.load(at(actor), Pair::Row) & bit(slot) != 0)
     }
 
     /// Whether nobody uses `slot` but `actor`, once.

@@ -235,14 +235,23 @@ impl<'a, M: Machine> States<'a, M> {
     /// `Ready` or `Parked`, pinned or not, to `Held`. It fails only if the message has gone, or is withheld.
     pub fn seize(self, actor: &Actor, domain: Domain, slot: u32, waiting: Word, held: Word) -> bool {
         let (solo, front) = (self.arena.solo(), self.front(slot));
-        if Mark::guarding(slot, waiting).is_some()
+        if front.word() == waiting
+            && Mark::guarding(slot, waiting).is_some()
             && solo.swap_again(actor, domain, Mark::taking(waiting, slot), front.words, [waiting, held])
         {
             return true;
         }
         // No solo actor changes a word that is pinned or parked.
-        let found = front.word();
-        found.unpinned() == waiting && Mark::guarding(slot, found).is_none() && self.change(slot, found, held).is_ok()
+        while let found = front.word()
+            && found.unpinned() == waiting
+            && Mark::guarding(slot, found).is_none()
+        {
+            let held = if self.arena.obeys(Rule::KeepPinned) { held.pinned_like(found) } else { held };
+            if front.words.cas(0, found.0, held.0, Pair::Word).is_ok() {
+                return true;
+            }
+        }
+        false
     }
 
     /// Sets the pinned flag, which publishes the actor's bit to whoever ends the message. So it is a CAS even if the flag is set.

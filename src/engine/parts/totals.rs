@@ -107,8 +107,23 @@ impl<M: Machine> Totals<'_, M> {
     }
 
     /// Counts a push or a finish by `actor`.
-    #[inline]
+    #[inline(always)]
     pub fn count(self, actor: &Actor, queue: u16, total: Total) {
+        match actor.finishes {
+            (its, Some(counter)) if its == queue && total == Total::Finished => self.tick(Counter(counter)),
+            _ => self.count_anywhere(actor, queue, total),
+        }
+    }
+
+    /// Has `actor` keep its counter of finishes in `queue` at hand, unless it has another's.
+    pub fn keep_at_hand(self, actor: &mut Actor, queue: u16) {
+        if actor.finishes.1.is_none() {
+            actor.finishes = (queue, self.counter(actor, queue, Total::Finished).map(|counter| counter.0));
+        }
+    }
+
+    #[inline(never)]
+    fn count_anywhere(self, actor: &Actor, queue: u16, total: Total) {
         self.counter(actor, queue, total).map_or_else(|| self.add(queue, total, 1), |counter| self.tick(counter));
     }
 

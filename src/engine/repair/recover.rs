@@ -21,6 +21,7 @@ view! {
 
 impl<M: Machine> Membership<'_, M> {
     /// Takes a free or dead entry of the peer table, and its lock. `None` if all are alive.
+    #[cfg(feature = "internals")]
     pub fn join(self, role: Role, name: &str, pid: u32) -> Option<u16> {
         self.join_for((role, None), name, pid)
     }

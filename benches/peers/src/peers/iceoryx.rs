@@ -1,4 +1,4 @@
-//! iceoryx2's publish-subscribe, with one subscriber and no overflow, which makes it a queue.
+//! iceoryx2's publish-subscribe, with no overflow. With one subscriber, that makes it a queue.
 
 use anyhow::Result;
 use iceoryx2::port::publisher::Publisher;
@@ -26,7 +26,8 @@ fn service(lane: Lane) -> Result<(PortFactory<Ipc, Body, ()>, Node<Ipc>)> {
     config.global.prefix = FileName::new(shared_prefix().as_bytes())?;
     let node = NodeBuilder::new().config(&config).signal_handling_mode(SignalHandlingMode::Disabled).create()?;
     let builder = node.service_builder(&lane.file().as_str().try_into()?).publish_subscribe::<Body>();
-    let builder = builder.max_publishers(1).max_subscribers(1).history_size(0).enable_safe_overflow(false);
+    let subscribers = if lane.case.fans_out { lane.case.consumers } else { 1 };
+    let builder = builder.max_publishers(1).max_subscribers(subscribers).history_size(0).enable_safe_overflow(false);
     Ok((builder.subscriber_max_buffer_size(lane.case.capacity).open_or_create()?, node))
 }
 
@@ -43,6 +44,8 @@ impl Contender for Iceoryx {
     fn sender(lane: Lane) -> Result<impl Sender> {
         let (service, _node) = service(lane)?;
         let when_full = match lane.case.wait {
+            // A sample that reached only some subscribers could not be sent again.
+            _ if lane.case.fans_out => BackpressureStrategy::RetryUntilDelivered,
             Wait::Sleep => BackpressureStrategy::RetryUntilDelivered,
             _ => BackpressureStrategy::DiscardData,
         };

@@ -3,10 +3,12 @@
 mod array_queue;
 mod bare;
 mod boost;
+mod disruptor;
 mod iceoryx;
 mod shaq;
 mod socket;
 mod sqlite;
+mod topic;
 
 use anyhow::{Result, bail};
 use quoit_bench::{Entrant, Job, Quoit, serve};
@@ -20,6 +22,8 @@ const fn across_processes(name: &'static str) -> Entrant {
 
 pub const QUOIT: Entrant = Entrant::QUOIT;
 pub const ARRAY_QUEUE: Entrant = Entrant { name: "ArrayQueue", in_process: true };
+pub const TOPIC: Entrant = across_processes("Quoit topic");
+pub const DISRUPTOR: Entrant = Entrant { name: "disruptor", in_process: true };
 pub const SHAQ: Entrant = across_processes("shaq");
 pub const ICEORYX: Entrant = across_processes("iceoryx2");
 pub const BOOST: Entrant = across_processes("Boost");
@@ -37,6 +41,8 @@ pub fn be_child(job: &Job) -> Result<()> {
             1024 => serve::<array_queue::Crossbeam<1024>>(job),
             _ => serve::<array_queue::Crossbeam<64>>(job),
         },
+        name if name == TOPIC.name => serve::<topic::Topics>(job),
+        name if name == DISRUPTOR.name => serve::<disruptor::Disruptor>(job),
         name if name == SHAQ.name => serve::<shaq::Shaq>(job),
         name if name == ICEORYX.name => serve::<iceoryx::Iceoryx>(job),
         name if name == BOOST.name => serve::<boost::Boost>(job),

@@ -13,7 +13,7 @@ impl<M: Machine> Pushes<'_, M> {
     /// [publish](Self::publish_short) it or [give it up](Self::abort_short), before it uses the lane again.
     #[inline(always)]
     pub fn try_reserve_short(self, actor: &mut Actor, lane: &Lane) -> Option<Slot> {
-        let (arena, slot) = (self.arena, lane.tail.run.slots().first()?);
+        let (arena, slot) = (self.arena, self.arena.geo.early_slot(lane.tail.run.slots().first()?.number())?);
         let front = arena.slots().try_claim(actor, slot)?;
         if !(arena.gates().is_wide_open(lane.target().queue) && arena.rows().enter_first(actor, slot)) {
             self.unclaim(actor, slot.number());

@@ -68,19 +68,38 @@ impl<M: Machine> Pushes<'_, M> {
         content: &Content<'_>,
         batched: bool,
     ) -> Option<Identity> {
+        let on_disk = self.arena.on_disk;
+        match Fit::of(&self.arena.geo, content.body.len() + content.extension.len()) {
+            Fit::Front => self.try_push_as(actor, lane, facts, content, (Fit::Front, on_disk, batched)),
+            Fit::Tail => self.try_push_as(actor, lane, facts, content, (Fit::Tail, on_disk, batched)),
+            Fit::Split => self.try_push_as(actor, lane, facts, content, (Fit::Split, on_disk, batched)),
+            Fit::Heap => self.try_push_as(actor, lane, facts, content, (Fit::Heap, on_disk, batched)),
+        }
+    }
+
+    /// The same, for a caller that knows the content's fit, and whether the store is on a disk.
+    #[inline(always)]
+    pub fn try_push_as(
+        self,
+        actor: &mut Actor,
+        lane: &mut Lane,
+        facts: &Facts,
+        content: &Content<'_>,
+        (fit, on_disk, batched): (Fit, bool, bool),
+    ) -> Option<Identity> {
         let (arena, in_run) = (self.arena, lane.tail.run.slots().first());
-        let (slot, on_disk) = (in_run.or(lane.stretch.first())?, arena.on_disk);
+        let slot = in_run.or(lane.stretch.first())?;
         let is_guarded = in_run.is_none() && !arena.gates().is_wide_open(lane.target().queue);
         if is_guarded || (on_disk && arena.disk().healthy().is_err()) {
             return None;
         }
-        let way = |fit: Fit| Way { slot, is_in_run: in_run.is_some(), fit, usual: None, on_disk, batched };
-        match Fit::of(&arena.geo, content.body.len() + content.extension.len()) {
-            Fit::Front => self.push_at_once(actor, lane, facts, content, way(Fit::Front)),
-            Fit::Tail => self.push_at_once(actor, lane, facts, content, way(Fit::Tail)),
-            Fit::Split => self.push_at_once(actor, lane, facts, content, way(Fit::Split)),
-            Fit::Heap => self.push_at_once(actor, lane, facts, content, way(Fit::Heap)),
-        }
+        self.push_at_once(
+            actor,
+            lane,
+            facts,
+            content,
+            Way { slot, is_in_run: in_run.is_some(), fit, usual: None, on_disk, batched },
+        )
     }
 
     /// The same for a `body` that has one of the [lengths](Self::lengths) of its kind, if the lane's run has room.
