@@ -9,6 +9,7 @@ use quoit::format::preamble::Preamble;
 use quoit::format::ring::{Kind, RingCell};
 use quoit::format::sizes::Sizes;
 use quoit::format::steps::{Dimension, Step};
+use quoit::format::topic::{Closure, Newest, Oldest, Tenancy, Writer};
 use quoit::format::v1::Layout;
 use quoit::format::word::{Count, Ending, Move, Reason, State, Tally, Transaction, Verb};
 
@@ -44,8 +45,8 @@ fn the_words_of_unfinished_operations_keep_their_bits() {
     );
     let step = Step::open(3).sealed(Dimension::Blocks, 9).usable();
     assert_eq!(
-        (step.0 % (1 << 38), step.is_whole(), Step(step.0 ^ 1).is_whole()),
-        (1 << 37 | 9 << 13 | 2 << 11 | 3, true, false)
+        (step.0 % (1 << 39), step.is_whole(), Step(step.0 ^ 1).is_whole()),
+        (1 << 38 | 9 << 14 | 2 << 11 | 3, true, false)
     );
     assert_eq!(State::Writing { actor: 3, queue: 2, claiming: true }.word().0, 1 << 60 | queue | actor | 1);
     let dropped = State::Retired { ending: Ending::Dropped, result: 0, birth: 2 };
@@ -67,6 +68,23 @@ fn the_words_of_the_table_of_keys_keep_their_bits() {
     assert_eq!(next, [0, 1 << 48, 3]);
     let waits = [Wait::Unplaced, Wait::First, Wait::Given, Wait::For(of)].map(Wait::encode);
     assert_eq!(waits, [0, 0xfff1 << 48, 0xfff2 << 48, 0xfff3 << 48 | 5 << 24 | 7]);
+}
+
+#[test]
+fn the_words_of_a_topic_keep_their_bits() {
+    assert_eq!(Step::open(0).sealed(Dimension::Topics, 9).0 % (1 << 39), 9 << 14 | 4 << 11);
+    for (number, closure) in (1..).zip([Closure::Open, Closure::Closing, Closure::Closed]) {
+        assert_eq!(Newest::new(7, closure, 5).0, 7 << 15 | 5 << 2 | number);
+    }
+    assert_eq!((Newest::new(7, Closure::Open, 5).deleted().0, Oldest(0).at(7).rewound().0), (7 << 15, 7 << 15 | 1));
+    let writers = [
+        Writer::Nobody { records: 3, words: 12 },
+        Writer::Once { peer: 5, records: 3, patience: 2 },
+        Writer::Steady { peer: 5 },
+    ];
+    let bits = writers.map(|writer| writer.encode(7) ^ 7 << 32);
+    assert_eq!(bits, [6 << 17 | 3 << 2, 2 << 28 | 5 << 17 | 3 << 2 | 1, 5 << 17 | 2]);
+    assert_eq!(Tenancy(0).next().with(Some(5)).0, 1 << 12 | 6);
 }
 
 #[test]

@@ -9,6 +9,7 @@ use quoit::format::key::{Record, at};
 use quoit::format::preamble::VERSION;
 use quoit::format::record::{Remark, back};
 use quoit::format::steps::Step;
+use quoit::topic::TopicOptions;
 use quoit::{Message, QueueOptions, Resize, Store, Transaction};
 
 use crate::stored::{DAY, describe, stored};
@@ -102,6 +103,16 @@ fn make_the_stored_file() {
     opening.progress_with("half way").unwrap();
     assert!(clerk.try_take().unwrap().is_none() && accounts.remove(cancelled).unwrap());
     push(Message::new("close"));
+
+    let topic = store.create_topic_with("ticks", TopicOptions::new().size(4 << 10).first_offset(100)).unwrap();
+    let mut publisher = topic.publisher().unwrap();
+    // These go round the ring, before there is a subscriber to wait for.
+    (0..12).for_each(|number| _ = publisher.publish(format!("tick {number:02} ").repeat(50)).unwrap());
+    let mut subscriber = topic.subscriber("risk").unwrap();
+    subscriber.read_batch(100).unwrap();
+    subscriber.commit_to(111).unwrap();
+    publisher.publish_batch(["", "last"], &mut Vec::new()).unwrap();
+    let _unpublished = publisher.reserve(20).unwrap();
 
     // The copy is what a power cut would leave, with everything written.
     let mut bytes = fs::read(&scratch.path).unwrap();

@@ -61,6 +61,20 @@ pub fn describe(store: &Store) -> String {
     for Memory { queue, id, what, .. } in store.memories().unwrap() {
         lines += &format!("queue {queue} remembers {id} {what:?}\n");
     }
+    for topic in store.topics().unwrap() {
+        let (name, mut reader) = (topic.name(), topic.reader().unwrap());
+        lines += &format!("topic {name} has {} B, {:?}\n", topic.size(), topic.when_full());
+        while let Some(record) = reader.try_read().unwrap() {
+            let (offset, time, len) = (record.offset(), record.timestamp(), record.len());
+            lines += &format!(
+                "topic {name} {offset} {:?} ({len} B) at={time}\n",
+                str::from_utf8(&record[..len.min(8)]).unwrap()
+            );
+        }
+        for subscriber in topic.stats().unwrap().subscribers {
+            lines += &format!("topic {name} subscriber {} is at {}\n", subscriber.name, subscriber.offset);
+        }
+    }
     lines
 }
 
@@ -92,6 +106,15 @@ fn assert_keys_are_whole(store: &Store) {
     assert_eq!(drain(&queue), ["open", "deposit", "close", "refused"]);
 }
 
+/// The subscriber resumes where it had committed, and the next record follows the last.
+fn assert_topic_goes_on(store: &Store) {
+    let topic = store.topic("ticks").unwrap();
+    assert_eq!(topic.publisher().unwrap().publish("new").unwrap(), 114);
+    let mut subscriber = topic.subscriber("risk").unwrap();
+    let bodies: Vec<_> = subscriber.read_batch(9).unwrap().map(|record| record.to_vec()).collect();
+    assert_eq!(bodies, ["tick 11 ".repeat(50).as_bytes(), b"", b"last", b"new"]);
+}
+
 fn assert_opens_whole(version: u64) {
     assert_sound(&stored(version, "quoit"));
     for scratch in [Scratch::disk(), Scratch::memory()] {
@@ -105,7 +128,8 @@ fn assert_opens_whole(version: u64) {
         assert_eq!((orders.is_fifo(), orders.max_attempts()), (true, None));
         assert_eq!(orders.lease(), Some(Duration::from_secs(3600)));
 
-        for line in expected(version).lines().filter(|line| !line.starts_with("queue ")) {
+        for line in expected(version).lines().filter(|line| !line.starts_with("queue ") && !line.starts_with("topic "))
+        {
             let id = line[..32].parse().unwrap();
             let found = store.queues().unwrap().iter().find_map(|queue| queue.get(id).unwrap());
             assert_eq!(found.as_ref().map(self::line).as_deref(), Some(line));
@@ -113,6 +137,7 @@ fn assert_opens_whole(version: u64) {
 
         if version >= 2 {
             assert_keys_are_whole(&store);
+            assert_topic_goes_on(&store);
         }
         let (heap, packed) = ("heap ".repeat(600), "packed ".repeat(600));
         let returned = ["promoted", "urgent", "in flight", "released", "failed", "updated"];
