@@ -69,6 +69,8 @@ pub(crate) struct World {
     /// The latest value of each word, and then the gates: one for content, and one for each peer.
     words: Vec<Cell<u64>>,
     content: RefCell<Vec<u8>>,
+    /// A topic's records share lines, so there each word of content is a place of its own.
+    topic: Range<usize>,
     race: OnceCell<Race>,
     racing: Cell<bool>,
     locked: [Cell<bool>; PEERS],
@@ -82,12 +84,13 @@ pub(crate) struct World {
 }
 
 impl World {
-    pub fn new(run: &Run, words: usize) -> Self {
-        assert!(words + 1 + PEERS + words.div_ceil(8) <= PLACES, "the store is too large for a model");
+    pub fn new(run: &Run, words: usize, topic: Range<usize>) -> Self {
+        assert!(words + 1 + PEERS + topic.len() + words.div_ceil(8) <= PLACES, "the store is too large for a model");
         Self {
             run: run.clone(),
             words: vec![Cell::new(0); words + 1 + PEERS],
             content: RefCell::new(vec![0; 8 * words]),
+            topic,
             race: OnceCell::new(),
             racing: Cell::new(false),
             locked: Default::default(),
@@ -185,7 +188,13 @@ impl Loom {
     }
 
     fn touch_content(&self, bytes: &Range<usize>, writes: bool) {
-        for line in (bytes.start / 64..bytes.end.div_ceil(64)).filter(|_| !bytes.is_empty()) {
+        let topic = &self.world.topic;
+        let lines = if topic.contains(&(bytes.start / 8)) {
+            bytes.start / 8 - topic.start..bytes.end.div_ceil(8) - topic.start
+        } else {
+            topic.len() + bytes.start / 64..topic.len() + bytes.end.div_ceil(64)
+        };
+        for line in lines.filter(|_| !bytes.is_empty()) {
             match self.touch(self.world.words.len() + line, writes) {
                 Some(Shared::Line(cell)) if writes => cell.with_mut(|_| ()),
                 Some(Shared::Line(cell)) => cell.with(|_| ()),

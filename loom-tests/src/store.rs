@@ -57,7 +57,8 @@ impl Store {
     /// The same with any lease. Only with none may a consumer go solo.
     pub fn with_lease(run: &Run, sizes: Sizes, lease: u64) -> Self {
         let geo = Geometry::new(sizes).unwrap();
-        let store = Self { world: Rc::new(World::new(run, geo.file_words(sizes.queues as usize))), geo };
+        let topic = geo.topic_areas().next().map_or(0..0, |area| area.at..area.at + area.words);
+        let store = Self { world: Rc::new(World::new(run, geo.file_words(sizes.queues as usize), topic)), geo };
         let arena = store.arena(0);
         arena.rebuilds().format(Site { boot: 1, residence: 1, epoch: 0 });
         arena.directory().create(0, "q", Settings { lease, ..Settings::default() }).unwrap();

@@ -64,6 +64,16 @@ fn random_damage_to_the_table_of_keys_is_survived() {
 }
 
 #[test]
+fn random_damage_to_topics_is_survived() {
+    let seeds = std::env::var("QUOIT_DAMAGE_SEEDS").map_or(300, |count| count.parse().expect("it is a number"));
+    for checksums in [0x47, 0x67] {
+        replay_random(damage::run, &[checksums], 0..seeds, 24);
+        // The whole recording, in its own place.
+        replay_random(damage::run, &[checksums, 0, 0], 0..seeds, 16);
+    }
+}
+
+#[test]
 fn the_damage_corpus_is_survived() {
     replay_corpus(damage::run, "damage");
 }

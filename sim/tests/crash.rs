@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use quoit::engine::rules::Rule;
-use quoit_sim::crash::{AGES, CASES, Fault, Passed, Reached, Scenario, Trial, VARIANTS, scenario, scenarios};
+use quoit_sim::crash::{
+    AGES, CASES, Fault, Met, Passed, Reached, Scenario, Trial, VARIANTS, scenario, scenarios, topic_scenarios,
+};
 
 fn named(name: &str) -> Scenario {
     scenario(name, 0).unwrap_or_else(|| panic!("there is no scenario {name}"))
@@ -103,6 +105,48 @@ fn random_groups_keys_and_results_keep_every_promise() {
     }
 }
 
+/// Explores every scenario for topics with the seeds that `seeds` gives for its number.
+fn explore_topics<I: IntoIterator<Item = u64>>(fault: Fault, stride: u64, seeds: impl Fn(u64) -> I) {
+    for (number, scenario) in topic_scenarios().iter().enumerate() {
+        seeds(number as u64).into_iter().for_each(|seed| explore(scenario, fault, seed, stride, drop));
+    }
+}
+
+#[test]
+fn topics_survive_a_kill_at_any_step() {
+    explore_topics(Fault::Kill, 1, each_variant);
+    explore_topics(Fault::KillTwice, 6, |number| [number]);
+}
+
+#[test]
+fn topics_go_on_past_a_freeze_at_any_step() {
+    explore_topics(Fault::Freeze, 1, each_variant);
+    explore_topics(Fault::Race, 80, |number| [number]);
+}
+
+#[test]
+fn topics_survive_a_power_cut_at_any_step() {
+    explore_topics(Fault::Cut, 1, |_| (0..VARIANTS).chain(2 * VARIANTS..5 * VARIANTS));
+    explore_topics(Fault::CutTwice, 12, |number| [2 * VARIANTS + number]);
+    explore_topics(Fault::FailSync, 1, |_| 0..4 * VARIANTS);
+}
+
+#[test]
+fn random_work_on_a_topic_keeps_every_promise() {
+    let mut trials = [0; 5];
+    for seed in 0..8000 {
+        explore(&scenario("random-topics", seed).unwrap(), Fault::Shuffle, seed, 1, |passed| {
+            let Met { void, full, missed, borrowed, lost } = passed.met;
+            for (trials, count) in trials.iter_mut().zip([void, full, missed, borrowed, lost]) {
+                *trials += u32::from(count != 0);
+            }
+        });
+    }
+    println!("trials with a void record, a full topic, a miss, a borrowed record and a lost one: {trials:?}");
+    assert!(trials.iter().all(|&trials| trials >= 20), "few trials reach some step: {trials:?}");
+    explore_topics(Fault::Shuffle, 1, |_| 0..100);
+}
+
 /// Races that a short search misses, and what a power cut may do to what is not persistent.
 #[test]
 fn rare_interleavings_keep_every_promise() {
@@ -181,7 +225,8 @@ fn each_rule_has_a_case_that_fails_without_it() {
         let seeds = match fault {
             Fault::Cut => 40 * VARIANTS,
             Fault::Shuffle => 20_000,
-            _ => VARIANTS,
+            // The second draw is in memory, where no checksum hides a torn record.
+            _ => 2 * VARIANTS,
         };
         let search = |seed| {
             let trial = Trial { without: Some(rule), ..Trial::new(&scenario, fault, seed) };
@@ -214,6 +259,6 @@ fn no_rule_lacks_a_case() {
         .filter_map(|line| Some(line.strip_suffix(',')?.into()))
         .collect();
     // These make no difference where every store is seen at once and nobody takes turns. Loom has their cases.
-    let weak = [Rule::FenceSoloFinishers, Rule::SoloAlwaysHints, Rule::PassTurnOn];
+    let weak = [Rule::FenceSoloFinishers, Rule::SoloAlwaysHints, Rule::PassTurnOn, Rule::FenceSteadyWriter];
     assert_eq!(declared, CASES.iter().map(|case| case.0).chain(weak).map(|rule| format!("{rule:?}")).collect());
 }

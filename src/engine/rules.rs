@@ -255,6 +255,8 @@ pub enum Rule {
     AwaitCount,
     /// A dead publisher's footprint is cleared only after any count that is under way.
     CountBeforeDismissal,
+    /// A subscriber that has committed such a record takes the count itself before it resumes.
+    ResumeAfterCount,
     /// A reader that is about to sleep makes the stores of a steady writer visible.
     FenceSteadyWriter,
     /// A deleted topic's area is reused only once its seats are empty.
@@ -265,6 +267,8 @@ pub enum Rule {
     SyncSegment,
     /// Making or deleting a topic or a subscriber syncs at each step.
     SyncTopic,
+    /// After a reboot, a rebuild takes no segment for open that the word for the newest may not have reached.
+    RebuildHeedsNewest,
     /// A rebuild gives later segments keys that none has had.
     RebuildRenewsKeys,
     /// After a reboot, a rebuild ends a topic at the first record that fails its checksum.

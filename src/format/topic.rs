@@ -409,6 +409,9 @@ impl Newest {
 }
 
 /// The word that names the oldest segment which is kept.
+///
+/// It also has a count. A publisher makes that odd before its last look at the subscribers, and a subscriber that comes or goes back
+/// makes it even. So it wraps only if publishers have been foiled thousands of times over one segment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Oldest(pub u64);
 
@@ -420,16 +423,21 @@ impl Oldest {
         NUMBER.get(self.0)
     }
 
-    /// This word with another.
+    /// The word for `segment`.
+    pub const fn new(segment: u64) -> Self {
+        Self(NUMBER.put(segment))
+    }
+
+    /// This word, once a publisher is about to give up segments.
     #[must_use]
-    pub const fn at(self, segment: u64) -> Self {
-        Self(NUMBER.set(self.0, segment))
+    pub const fn armed(self) -> Self {
+        Self(self.0 | 1)
     }
 
     /// This word, once a subscriber has come or gone back.
     #[must_use]
     pub const fn rewound(self) -> Self {
-        Self(Self::REWINDS.set(self.0, self.0.wrapping_add(1)))
+        Self(Self::REWINDS.set(self.0, self.0.wrapping_add(self.0 & 1)))
     }
 }
 

@@ -76,7 +76,10 @@ fn the_words_of_a_topic_keep_their_bits() {
     for (number, closure) in (1..).zip([Closure::Open, Closure::Closing, Closure::Closed]) {
         assert_eq!(Newest::new(7, closure, 5).0, 7 << 15 | 5 << 2 | number);
     }
-    assert_eq!((Newest::new(7, Closure::Open, 5).deleted().0, Oldest(0).at(7).rewound().0), (7 << 15, 7 << 15 | 1));
+    assert_eq!(
+        (Newest::new(7, Closure::Open, 5).deleted().0, Oldest::new(7).armed().rewound().0),
+        (7 << 15, 7 << 15 | 2)
+    );
     let writers = [
         Writer::Nobody { records: 3, words: 12 },
         Writer::Once { peer: 5, records: 3, patience: 2 },

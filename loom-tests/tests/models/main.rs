@@ -15,6 +15,7 @@ mod room;
 mod runs;
 mod sleeping;
 mod solo;
+mod topics;
 mod watching;
 
 use quoit::format::sizes::Sizes;

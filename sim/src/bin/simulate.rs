@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use quoit::engine::rules::Rule;
-use quoit_sim::crash::{CASES, Fault, Trial, scenario, scenarios};
+use quoit_sim::crash::{CASES, Fault, Trial, scenario, scenarios, topic_scenarios};
 
 const USAGE: &str = "\
 usage: simulate replay SCENARIO FAULT VICTIM STEP SECOND-STEP SEED [RULE]
@@ -58,7 +58,7 @@ fn replay([name, fault, victim, first, second, seed]: [&str; 6], without: Option
 }
 
 fn soak(seconds: u64, first: u64, faults: &[Fault], without: Option<Rule>) -> Outcome {
-    let (start, written) = (Instant::now(), scenarios());
+    let (start, written) = (Instant::now(), [topic_scenarios(), scenarios()].concat());
     let (mut trials, mut failures) = (0_u64, 0);
     let mut explore = |trial: Trial<'_>| {
         if let Err(failure) = (Trial { without, ..trial }).explore(STRIDE, |_| trials += 1) {
@@ -76,7 +76,8 @@ fn soak(seconds: u64, first: u64, faults: &[Fault], without: Option<Rule>) -> Ou
             }
         }
         for seed in share(RANDOM).take_while(|_| faults.contains(&Fault::Shuffle) && in_time()) {
-            let (name, seed) = (["random", "random-queues", "random-ties"][(seed % 3) as usize], seed / 3);
+            let (name, seed) =
+                (["random", "random-queues", "random-ties", "random-topics"][(seed % 4) as usize], seed / 4);
             explore(Trial::new(&scenario(name, seed).ok_or("there is no random scenario")?, Fault::Shuffle, seed));
         }
     }

@@ -29,6 +29,7 @@ use super::ledger::{Intent, Ledger, Message, noise};
 use super::machine::{Sim, fail, require};
 use super::outcomes::ask;
 use super::script::{MAIN, Op, Spec, name};
+use super::topics::Handles;
 
 /// A pin, and what was read under it.
 struct Pin {
@@ -49,6 +50,7 @@ pub struct Seat {
     pins: VecDeque<Pin>,
     /// A listener's cursor.
     cursor: Option<u64>,
+    topics: Handles,
 }
 
 #[derive(Default)]
@@ -214,12 +216,14 @@ impl Client {
                 lanes: BTreeMap::new(),
                 pins: VecDeque::new(),
                 cursor: None,
+                topics: Handles::default(),
             }
         })
     }
 
     fn part(&mut self, sim: &Sim<'_>) {
-        if let Some(seat) = self.seat.take() {
+        if let Some(mut seat) = self.seat.take() {
+            seat.topics.close(sim);
             intent(sim).parts = true;
             ledger(sim).at_work[sim.mem.process] = u8::MAX;
             ledger(sim).listeners[sim.mem.process] = None;
@@ -255,6 +259,7 @@ impl Seat {
         match *op {
             // It has no handle to use.
             _ if op.queue().is_some_and(|queue| handle(sim, queue).generation == 0) => false,
+            Op::Topic(act) => self.topics.run(sim, self.actors[0].number() / 2, act),
             Op::Push(spec) => self.push(sim, &[spec]),
             Op::PushWaiting(spec) => {
                 let shape = Shape { body: spec.len as u32, ..Shape::default() };

@@ -219,6 +219,7 @@ pub struct Intent {
 
 #[derive(Clone, Debug, Default)]
 pub struct Ledger {
+    pub topics: super::topics::Book,
     pub messages: Vec<Message>,
     pub turns: Vec<Turn>,
     pub commits: Vec<Commit>,

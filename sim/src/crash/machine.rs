@@ -123,6 +123,8 @@ pub struct Machine {
     pub sleepers: RefCell<Vec<(usize, usize, u32)>>,
     /// The process whose sleep has just timed out.
     pub timed_out: Cell<Option<usize>>,
+    /// The words that a process has borrowed from a topic, and whether that is to write them.
+    pub guards: RefCell<Vec<(usize, bool, Range<usize>)>>,
 }
 
 impl Machine {
@@ -145,6 +147,7 @@ impl Machine {
             locks: RefCell::default(),
             sleepers: RefCell::default(),
             timed_out: Cell::new(None),
+            guards: RefCell::default(),
             build,
         };
         machine.follow_steps();
@@ -282,6 +285,10 @@ impl Machine {
     }
 
     fn put(&self, process: usize, at: usize, value: u64) {
+        for (holder, writes, words) in self.guards.borrow().iter() {
+            let is_own = *holder == process && *writes;
+            require!(is_own || !words.contains(&at), "p{process} writes word {at}, which p{holder} has borrowed");
+        }
         let old = self.words[at].replace(value);
         if let Some(disk) = &mut *self.disk.borrow_mut() {
             disk.write(self.now.get(), at, value);

@@ -30,6 +30,7 @@ mod world;
 
 mod power;
 mod scenarios;
+mod topics;
 
 mod random;
 
@@ -41,14 +42,16 @@ pub use ages::AGES;
 pub use rules::CASES;
 pub use runs::Reached;
 pub use scenarios::{Scenario, all as scenarios};
+pub use topics::{Met, all as topic_scenarios};
 pub use trial::{Failure, Fault, Passed, Trial, VARIANTS};
 
-/// The scenario called `name`. Those called `random`, `random-queues` and `random-ties` are made up from `seed`.
+/// The scenario called `name`. Those called `random`, `random-queues`, `random-ties` and `random-topics` are made up from `seed`.
 pub fn scenario(name: &str, seed: u64) -> Option<Scenario> {
     match name {
         random::NAME => Some(random::scenario(seed)),
         random::QUEUES => Some(random::of_queues(seed)),
         random::TIES => Some(random::of_ties(seed)),
-        _ => scenarios().into_iter().find(|scenario| scenario.name == name),
+        topics::RANDOM => Some(topics::random(seed)),
+        _ => scenarios().into_iter().chain(topic_scenarios()).find(|scenario| scenario.name == name),
     }
 }

@@ -37,6 +37,7 @@ impl World {
 
     /// Cuts the power, and boots. `seed` and `rng` choose what the disk holds. Nobody has opened the store yet.
     pub fn cut_power(&mut self, seed: u64, rng: &mut Rng) {
+        self.scan_topics();
         let old = &self.machine;
         old.say(format_args!("the power is cut"));
         let disk = old.disk.take().expect("the disk is tracked");
@@ -57,6 +58,7 @@ impl World {
 
     /// Ends every process. Those that come later are not told of a sync that has failed.
     pub fn close(&mut self) {
+        self.scan_topics();
         (0..PROCESSES).for_each(|process| self.kill(process));
         self.machine.watched.set(false);
         if let Some(told) = self.machine.disk.borrow_mut().as_mut().and_then(|disk| disk.told.as_mut()) {
@@ -76,6 +78,7 @@ impl World {
         let (sim, machine) = (self.observer(), &self.machine);
         open(&sim, site(self.boot, 2));
         self.audit();
+        self.adopt_topics();
         let mut ledger = machine.ledger.take();
         for &(dimension, size) in &ledger.sizes {
             require!(sim.now().size(dimension) >= size, "the growth of {dimension:?} to {size} is lost");

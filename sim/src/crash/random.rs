@@ -40,6 +40,7 @@ pub fn scenario(seed: u64) -> Scenario {
         sizes,
         needs_lease: false,
         starts_lap: false,
+        has_topics: false,
         setup,
         race: (0..rng.usize(2..=4)).map(|_| script(rng)).collect(),
     }
@@ -177,7 +178,7 @@ fn streaming(rng: &mut Rng) -> Scenario {
     let mut race: Vec<Vec<Op>> = vec![(0..rng.usize(3..10)).map(|_| push(rng)).collect()];
     race.push((0..rng.usize(2..10)).flat_map(|_| consume(rng)).collect());
     race.extend((0..rng.usize(..=3).min(2)).map(|_| (0..rng.usize(1..5)).flat_map(|_| meddle(rng)).collect()));
-    Scenario { name: NAME, sizes, needs_lease: false, starts_lap: true, setup, race }
+    Scenario { name: NAME, sizes, needs_lease: false, starts_lap: true, has_topics: false, setup, race }
 }
 
 pub fn script(rng: &mut Rng) -> Vec<Op> {

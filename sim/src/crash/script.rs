@@ -222,6 +222,7 @@ impl Change {
 /// the queue that it first found in one.
 #[derive(Clone, Debug)]
 pub enum Op {
+    Topic(super::topics::Act),
     Push(Spec),
     /// Pushes, and sleeps while the store is full.
     PushWaiting(Spec),

@@ -14,6 +14,7 @@ use super::random;
 use super::runs::Reached;
 use super::scenarios::Scenario;
 use super::script::{How, Op, SMALL};
+use super::topics::{self, Act, Met};
 use super::world::{BYSTANDER, JANITOR, KEEPER, World};
 
 /// Seeds that differ only modulo this choose what the others do while the victim is stopped.
@@ -84,6 +85,8 @@ pub struct Passed {
     pub rescues: u32,
     /// What it did with runs.
     pub reached: Reached,
+    /// What it met in topics.
+    pub met: Met,
 }
 
 /// A broken promise, and the command that replays it.
@@ -136,7 +139,11 @@ impl<'a> Trial<'a> {
         let struck = catch_unwind(AssertUnwindSafe(|| {
             self.set_up(&mut world);
             let struck = self.strike(&mut world);
-            world.conclude();
+            if self.scenario.has_topics {
+                world.conclude_topics()
+            } else {
+                world.conclude()
+            }
             struck
         }));
         let struck = struck.map_err(|panic| Failure {
@@ -145,7 +152,14 @@ impl<'a> Trial<'a> {
         })?;
         let ledger = world.machine.ledger.borrow();
         let deliveries = ledger.turns.iter().map(|turn| turn.message).collect();
-        Ok(Passed { struck, deliveries, heard: ledger.heard, rescues: ledger.rescues, reached: ledger.reached })
+        Ok(Passed {
+            struck,
+            deliveries,
+            heard: ledger.heard,
+            rescues: ledger.rescues,
+            reached: ledger.reached,
+            met: ledger.topics.met,
+        })
     }
 
     /// Runs it with each victim and at each step, and shows `passed` each outcome.
@@ -179,6 +193,9 @@ impl<'a> Trial<'a> {
     }
 
     fn set_up(&self, world: &mut World) {
+        if self.scenario.has_topics {
+            world.add_topic_area(self.draw() / 2);
+        }
         if matches!(self.fault, Fault::Cut | Fault::CutTwice | Fault::FailSync | Fault::Shuffle) {
             world.track_disk();
         }
@@ -188,7 +205,13 @@ impl<'a> Trial<'a> {
         }
         for (process, ops) in self.scenario.race.iter().enumerate() {
             world.start(process, ops.clone());
-            let sleeps = matches!(ops[0], Op::Take(_, How::Waiting) | Op::PushWaiting(_) | Op::Await);
+            let sleeps = matches!(
+                ops[0],
+                Op::Take(_, How::Waiting)
+                    | Op::PushWaiting(_)
+                    | Op::Await
+                    | Op::Topic(Act::ReadWaiting | Act::PublishWaiting(_))
+            );
             if sleeps && process != self.victim && !matches!(self.fault, Fault::Race | Fault::Shuffle) {
                 world.run(process, u64::MAX);
             }
@@ -243,7 +266,7 @@ impl<'a> Trial<'a> {
             Fault::Cut | Fault::CutTwice => self.cut(world, &mut rng),
             Fault::FailSync => [self.fail_sync(world, &mut rng), false],
             Fault::Shuffle => {
-                shuffle(world, &mut rng);
+                shuffle(world, &mut rng, self.scenario.has_topics);
                 [false; 2]
             }
         }
@@ -303,12 +326,14 @@ fn interlude(world: &mut World, variant: u64, stopped: &[usize]) {
         world.perform(BYSTANDER, &[Op::Sweep]);
     }
     world.run_others(stopped);
-    if variant >= 2 {
+    if variant >= 2 && world.machine.build.geo.topic_areas().next().is_some() {
+        world.topic_laps(variant == 2);
+    } else if variant >= 2 {
         world.laps(variant == 2);
     }
 }
 
-fn shuffle(world: &mut World, rng: &mut Rng) {
+fn shuffle(world: &mut World, rng: &mut Rng, has_topics: bool) {
     let (mut kills, cuts) = (rng.u8(..5).saturating_sub(2), rng.u8(..3) == 0 && world.machine.build.on_disk);
     if kills != 0 {
         world.start(JANITOR, vec![Op::Sweep; 4]);
@@ -321,7 +346,7 @@ fn shuffle(world: &mut World, rng: &mut Rng) {
         cuts_again = !rng.bool();
         if cuts_again {
             for process in 0..3 {
-                let mut script = random::script(rng);
+                let mut script = if has_topics { topics::random_script(rng) } else { random::script(rng) };
                 if world.machine.build.geo.known().keys() != 0 {
                     random::tie(rng, &mut script, (2, 3));
                 }

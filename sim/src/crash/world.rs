@@ -175,6 +175,7 @@ impl World {
         self.processes[process].end_task();
         self.processes[process].client = Rc::default();
         self.machine.rouse(process);
+        self.machine.guards.borrow_mut().retain(|guard| guard.0 != process);
         self.machine.ledger.borrow_mut().killed[process] = true;
         self.machine.ledger.borrow_mut().listeners[process] = None;
         self.machine.ledger.borrow_mut().arrivals.forgive(process);
@@ -189,6 +190,7 @@ impl World {
         if self.machine.watched.get() {
             self.check_statistics();
         }
+        self.scan_topics();
     }
 
     /// The arrivals agree with the ledger, and the estimate leaves out no message that waits in a ring.

@@ -180,6 +180,13 @@ impl<'a> Victim<'a> {
         if input.one_in(2) { self.harm_word(at, input) } else { self.words[at] = forged }
     }
 
+    /// Damages a word of a topic.
+    pub fn harm_topic(&mut self, input: &mut Input<'_>) {
+        if let Some((at, forged)) = super::topics::forge(self.geo, &self.words, input) {
+            if input.one_in(2) { self.harm_word(at, input) } else { self.words[at] = forged }
+        }
+    }
+
     /// Changes one of the sizes in the header, and makes its checksum hold again.
     fn reseal(&mut self, input: &mut Input<'_>) {
         let preamble: &mut [u64; PREAMBLE_WORDS] = self.words.first_chunk_mut().unwrap();

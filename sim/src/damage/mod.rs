@@ -6,6 +6,7 @@
 mod harm;
 mod tape;
 mod template;
+mod topics;
 
 use std::collections::HashMap;
 use std::fs;
@@ -31,6 +32,8 @@ static UNCHECKED_RUNS: LazyLock<Template> = LazyLock::new(|| Template::record(St
 static CHECKED_LIVES: LazyLock<Template> = LazyLock::new(|| Template::record(Story::Lives, true));
 static CHECKED_KEYS: LazyLock<Template> = LazyLock::new(|| Template::record(Story::Keys, true));
 static UNCHECKED_KEYS: LazyLock<Template> = LazyLock::new(|| Template::record(Story::Keys, false));
+static CHECKED_TOPICS: LazyLock<Template> = LazyLock::new(|| Template::record(Story::Topics, true));
+static UNCHECKED_TOPICS: LazyLock<Template> = LazyLock::new(|| Template::record(Story::Topics, false));
 
 /// Runs one input.
 ///
@@ -49,6 +52,8 @@ pub fn run(bytes: &[u8]) {
         6 => (&*UNCHECKED_RUNS, false),
         _ if choice >= 0xc0 => (&*UNCHECKED_KEYS, false),
         _ if choice >= 0x80 => (&*CHECKED_KEYS, true),
+        _ if choice >= 0x60 => (&*UNCHECKED_TOPICS, false),
+        _ if choice >= 0x40 => (&*CHECKED_TOPICS, true),
         _ => {
             fs::write(path, input.0).unwrap();
             return exercise(path, None, 0);
@@ -75,6 +80,7 @@ pub fn run(bytes: &[u8]) {
         match template.story {
             Story::Runs if !input.one_in(4) => victim.harm_run(input),
             Story::Keys if !input.one_in(4) => victim.harm_key(input),
+            Story::Topics if !input.one_in(8) => victim.harm_topic(input),
             _ => victim.harm(input),
         }
     }
@@ -243,6 +249,7 @@ fn exercise(path: &Path, template: Option<&Template>, style: u8) {
         }
     };
     checked.expect("a store that opens can be checked");
+    topics::exercise(&store, template.is_some());
 
     // With the smallest peer table, a listener would leave no room for a consumer.
     let listener = (style % 4 == 1).then(|| store.listener().unwrap().kinds(&[EventKind::Push, EventKind::Take]));

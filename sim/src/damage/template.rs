@@ -59,6 +59,8 @@ pub enum Story {
     Lives,
     /// Groups with messages that takers have passed, keys that are known, and results that are kept.
     Keys,
+    /// Topics that have been lapped, with subscribers, and with publishers that stopped in mid-record.
+    Topics,
 }
 
 pub struct Template {
@@ -79,7 +81,7 @@ impl Template {
     /// Records a store with checksums, as on a disk, or without, as on tmpfs.
     pub fn record(story: Story, checksums: bool) -> Self {
         let preamble = preamble(match story {
-            Story::States | Story::Keys => SIZES,
+            Story::States | Story::Keys | Story::Topics => SIZES,
             Story::Runs => SIZES_FOR_RUNS,
             Story::Lives => SIZES_TO_GROW,
         });
@@ -104,6 +106,7 @@ impl Template {
             Story::Runs => script.play_runs(),
             Story::Lives => script.play_lives(),
             Story::Keys => script.play_keys(),
+            Story::Topics => super::topics::record(&arena),
         }
         let words = arena.regions().words();
         Self { story, geo: arena.geo.clone(), words, writes: arena.mem.writes.take(), made, bodies: script.bodies }

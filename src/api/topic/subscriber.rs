@@ -244,7 +244,7 @@ impl Subscriber {
     }
 
     /// Goes back or forward to `start`, and returns that offset. A named subscriber has then committed just the records before it.
-    /// An offset that is not kept gives [`Error::NoSuchOffset`], and changes nothing.
+    /// An offset that is not kept gives [`Error::NoSuchOffset`], and changes nothing. On a disk, going back is synced.
     pub fn seek(&mut self, start: Start) -> Result<u64> {
         let Cursor { shared, topic, entry, reading, .. } = &mut self.cursor;
         let (arena, admin) = (shared.arena()?, shared.arena.topic_admin());
@@ -266,15 +266,11 @@ impl Subscriber {
                 }
                 found.missed = found.mark.offset - offset;
             }
-            let before = entry.map(|entry| (entry, arena.names().committed(entry)));
-            match before {
-                Some((entry, committed)) if !admin.settle(&topic.layout, entry, &found) => {
-                    arena.names().commit(entry, committed);
-                }
-                _ => {
-                    *reading = found;
-                    return Ok(self.offset());
-                }
+            let going_back = entry.filter(|&entry| found.mark.offset < arena.names().committed(entry));
+            if entry.is_none_or(|entry| admin.settle(&topic.layout, entry, &found)) {
+                *reading = found;
+                going_back.map_or(Ok(()), |entry| admin.sync_subscriber(entry)).map_err(|halt| topic.error(halt))?;
+                return Ok(self.offset());
             }
         }
     }
@@ -393,6 +389,11 @@ impl Cursor {
         if arena.on_disk && self.reading.segment != segment {
             let (at, left) = (self.reading.mark.at, layout.words_after(&self.reading.mark));
             arena.mem.mapping.read_ahead(at..at + left.min(layout.sizes.segment) as usize);
+        }
+        let is_owed = |entry| arena.names().committed(entry) < self.reading.mark.offset;
+        if self.reading.segment != segment && self.commits_to.is_some_and(is_owed) {
+            // The commit that frees the last segment is yet to come, and only the slow way wakes publishers.
+            self.calm = Calm::default();
         }
         Ok(header.map(|header| self.pass(header)))
     }

@@ -15,6 +15,8 @@ use crate::format::topic::{
 
 /// No topic reaches this segment, and twice as much still fits its field.
 const LAST_SEGMENT: u64 = 1 << 48;
+/// Nor does one reach this offset or position.
+const FURTHEST: u64 = MAX_OFFSET + MAX_OFFSET / 2;
 
 view! {
     /// Checking and rebuilding topics.
@@ -46,15 +48,20 @@ impl<M: Machine> TopicRepairs<'_, M> {
 
     /// The beginning of `segment`, if that could be one.
     fn beginning(self, topic: &TopicLayout, segment: u64) -> Option<Bookmark> {
-        let is_plausible = |mark: &Bookmark| {
-            mark.position.is_multiple_of(HEADER_WORDS) && mark.position.max(mark.offset) < MAX_OFFSET + MAX_OFFSET / 2
-        };
+        let is_plausible =
+            |mark: &Bookmark| mark.position.is_multiple_of(HEADER_WORDS) && mark.position.max(mark.offset) < FURTHEST;
         self.arena.segments().beginning(topic, segment).filter(is_plausible)
     }
 
     /// Whether a segment that begins at `later` could follow one that begins at `earlier`.
     fn follows(earlier: Bookmark, later: Bookmark) -> bool {
         earlier.position < later.position && earlier.offset <= later.offset
+    }
+
+    /// Whether a segment begins after the records of the one before. New records would otherwise overwrite some that can be borrowed.
+    fn is_clear(self, topic: &TopicLayout, (segment, beginning): (u64, Bookmark)) -> bool {
+        let end = |earlier| self.arena.topic_rings().walk(topic, earlier, |mark, _| mark.offset < beginning.offset);
+        self.beginning(topic, segment - 1).is_none_or(|earlier| end(earlier).position < beginning.position)
     }
 
     fn audit_table(self, topic: &TopicLayout, oldest: u64, newest: Newest) -> Soundness {
@@ -66,6 +73,7 @@ impl<M: Machine> TopicRepairs<'_, M> {
         let beginning = self.beginning(topic, last).ok_or(damaged)?;
         let length = if is_open { arena.advances().length(topic, newest) } else { 0 };
         require(length <= topic.words_after(&beginning), damaged)?;
+        require(oldest >= last || self.is_clear(topic, (last, beginning)), damaged)?;
         (oldest..last).rev().try_fold(beginning, |later, segment| {
             let is_kept = |earlier: &Bookmark| earlier.position + topic.sizes.ring >= beginning.position + length;
             self.beginning(topic, segment)
@@ -89,8 +97,9 @@ impl<M: Machine> TopicRepairs<'_, M> {
         });
         require(has_hint || !is_open, "its newest records are damaged")?;
         require(!is_open || [first, start, key] == [None; 3], damaged)?;
-        require(first.is_none_or(|first| first >= beginning.offset) && (first.is_some() || start.is_none()), damaged)?;
-        let is_after = |start: u64| start > end.position && start.is_multiple_of(HEADER_WORDS);
+        let is_end = |first| (beginning.offset..FURTHEST).contains(&first);
+        require(first.is_none_or(is_end) && (first.is_some() || start.is_none()), damaged)?;
+        let is_after = |start: u64| (end.position + 1..FURTHEST).contains(&start) && start.is_multiple_of(HEADER_WORDS);
         require(start.is_none_or(is_after) && (oldest <= last || self.beginning(topic, oldest).is_some()), damaged)?;
         let is_vacant = |segment| {
             [Column::First, Column::Start].iter().all(|&column| segments.get(topic, segment, column).is_none())
@@ -103,8 +112,10 @@ impl<M: Machine> TopicRepairs<'_, M> {
         let (arena, rings, mut copy) = (self.arena, self.arena.topic_rings(), Vec::new());
         let Some(beginning) = arena.segments().beginning(topic, segment) else { return Ok(()) };
         let (next, mut is_whole) = (arena.segments().beginning(topic, segment + 1), true);
+        let count = || arena.segments().get(topic, segment + 1, Column::First);
+        let counted = count();
         let end = rings.walk(topic, beginning, |mark, header| {
-            let counts = next.is_none_or(|next| mark.offset < next.offset);
+            let counts = counted.is_none_or(|counted| mark.offset < counted);
             copy.clear();
             is_whole &= !counts || !header.summed || rings.copy(mark, header, &mut copy);
             counts
@@ -115,7 +126,8 @@ impl<M: Machine> TopicRepairs<'_, M> {
         };
         is_whole &= next.is_none_or(|next| end.offset == next.offset || is_skip(next));
         arena.mem.read_barrier(Barrier::Overtake);
-        require(is_whole || arena.segments().oldest(topic).segment() > segment, "it has a damaged record")
+        let has_changed = || count() != counted || arena.segments().oldest(topic).segment() > segment;
+        require(is_whole || has_changed(), "it has a damaged record")
     }
 
     /// Rebuilds every topic, and says how many damaged things it found. In the `same_boot`, no power cut explains a bad record.
@@ -137,11 +149,19 @@ impl<M: Machine> TopicRepairs<'_, M> {
     }
 
     /// The last segment that has records, and its beginning. If the word for that is damaged, the table still shows it.
-    fn last_segment(self, topic: &TopicLayout, oldest: u64, newest: Newest) -> Option<(u64, Bookmark)> {
+    fn last_segment(
+        self,
+        topic: &TopicLayout,
+        oldest: u64,
+        newest: Newest,
+        same_boot: bool,
+    ) -> Option<(u64, Bookmark)> {
         let at = |segment: u64| Some((segment, self.beginning(topic, segment).filter(|_| segment < LAST_SEGMENT)?));
         let next =
             |&(segment, earlier): &(u64, Bookmark)| at(segment + 1).filter(|later| Self::follows(earlier, later.1));
-        let is_plausible = |&(segment, _): &(u64, Bookmark)| self.beginning(topic, segment + 2).is_none();
+        // Opening a segment is not synced, so the disk may have the entry after it, and not the word.
+        let beyond = if same_boot || !self.arena.obeys(Rule::RebuildHeedsNewest) { 2 } else { 3 };
+        let is_plausible = |&(segment, _): &(u64, Bookmark)| self.beginning(topic, segment + beyond).is_none();
         at(newest.segment()).filter(is_plausible).or_else(|| {
             let from = at(newest.segment()).or_else(|| at(oldest));
             std::iter::successors(from, next).take(topic.sizes.entries as usize).last()
@@ -161,7 +181,7 @@ impl<M: Machine> TopicRepairs<'_, M> {
             segments.renew_keys(topic, digest_words([site.epoch, topic.id]));
         }
         let oldest = segments.oldest(topic).segment();
-        let (last, end, damaged) = match self.last_segment(topic, oldest, newest) {
+        let (last, end, damaged) = match self.last_segment(topic, oldest, newest, same_boot) {
             // Even the newest has been given up, and its records may have been overwritten.
             Some((last, _)) if oldest == last + 1 && self.beginning(topic, oldest).is_some() => {
                 let end = segments.get(topic, oldest, Column::First).unwrap_or(0);
@@ -170,8 +190,9 @@ impl<M: Machine> TopicRepairs<'_, M> {
             }
             Some((last, beginning)) => {
                 let (end, damaged) = self.count(topic, last, beginning, same_boot);
-                segments.restrict(topic, self.first_segment(topic, oldest, (last, beginning)), last, Some(end));
-                (last, end, damaged)
+                let first = self.first_segment(topic, oldest, (last, beginning));
+                segments.restrict(topic, first, last, Some(end));
+                (last, end, damaged + u64::from(first > oldest))
             }
             None => {
                 let offsets = names.live(area).map(|entry| names.committed(entry.at));
@@ -209,7 +230,10 @@ impl<M: Machine> TopicRepairs<'_, M> {
 
     /// The oldest segment that leads up to the last.
     fn first_segment(self, topic: &TopicLayout, oldest: u64, last: (u64, Bookmark)) -> u64 {
-        let least = (last.0 + 2).saturating_sub(topic.sizes.entries).max(if oldest <= last.0 { oldest } else { 0 });
+        let least = (last.0 + 2).saturating_sub(topic.sizes.entries).max(if oldest <= last.0 + 1 { oldest } else { 0 });
+        if least < last.0 && !self.is_clear(topic, last) {
+            return last.0;
+        }
         let before = |&(segment, later): &(u64, Bookmark)| {
             let earlier = self.beginning(topic, segment.checked_sub(1).filter(|&segment| segment >= least)?)?;
             let is_kept = earlier.position + topic.sizes.ring > last.1.position;

@@ -8,12 +8,12 @@ use std::sync::atomic::Ordering::SeqCst;
 use memmap2::MmapRaw;
 
 /// The most workers at a time.
-pub const SEATS: usize = 20;
+pub const SEATS: usize = 26;
 /// How many ordered groups there are.
 pub const GROUPS: u64 = 6;
 /// The most messages in a round. The file is sparse.
 const MESSAGES: usize = 1 << 26;
-const HEADER: usize = 2 + 3 * SEATS + GROUPS as usize;
+const HEADER: usize = 4 + 3 * SEATS + GROUPS as usize;
 
 const ACCEPTED: u64 = 1;
 /// A forward has begun.
@@ -57,6 +57,24 @@ impl Ledger {
 
     fn entry(&self, serial: u64) -> &AtomicU64 {
         self.word(HEADER + serial as usize)
+    }
+
+    /// The offset after the furthest record of a topic that anyone has published or read.
+    pub fn placed(&self, topic: usize) -> &AtomicU64 {
+        self.word(HEADER - 2 + topic)
+    }
+
+    /// Requires that a record and an offset of a topic belong to nothing but each other. Such a round has no messages.
+    pub fn place(&self, topic: usize, offset: u64, serial: u64) {
+        let place = MESSAGES as u64 / 2 + 2 * offset + topic as u64;
+        for (entry, value) in [(place, serial + 1), (serial, place)] {
+            let found = self.entry(entry).swap(value, SeqCst);
+            assert!(
+                [0, value].contains(&found),
+                "record {serial} and offset {offset} of topic {topic} are not each other's"
+            );
+        }
+        self.placed(topic).fetch_max(offset + 1, SeqCst);
     }
 
     /// How many messages have been ended.

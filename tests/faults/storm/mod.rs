@@ -4,6 +4,7 @@
 
 mod keyed;
 mod ledger;
+mod topics;
 mod worker;
 
 use std::ops::Range;
@@ -36,6 +37,8 @@ const CROWD: Crew = Crew { seats: 0..9, dispensable: &[0..3, 3..7, 7..9], capaci
 const PAIR: Crew = Crew { seats: 9..12, dispensable: &[], capacity: 1000, round: 100, lull: 12_000 };
 /// One who is stopped may hold up its group, and the others then fill the store with that.
 const KEYED: Crew = Crew { seats: 12..19, dispensable: &[], capacity: 250, round: 200, lull: 1500 };
+/// The reader with no name must get on while a publisher and a named subscriber are stopped.
+const TOPICS: Crew = Crew { seats: 19..26, dispensable: &[19..22, 22..24], capacity: 250, round: 100, lull: 3000 };
 
 #[derive(Debug, Default)]
 struct Counts {
@@ -129,6 +132,11 @@ impl Storm<'_> {
 
         let store = Store::options().janitor(false).open(self.path).unwrap();
         assert!(!store.recovery().rebuilt, "kills alone called for a rebuild");
+        if self.crew.seats == TOPICS.seats {
+            let (ends, rebuilt) = (topics::audit(&store, &self.ledger), Store::open(&copy.path).unwrap());
+            self.counts.totals.accepted += ends.iter().sum::<u64>();
+            return assert_eq!(topics::audit(&rebuilt, &self.ledger), ends, "a rebuild disagrees");
+        }
         let left = empty(&store);
         left.iter().for_each(|&serial| self.ledger.end(serial, || true));
         self.ledger.balance(&mut self.counts.totals);
@@ -186,6 +194,16 @@ fn kills_and_pauses_keep_groups_in_order_and_add_each_key_once() {
     rage(&Scratch::memory(), &KEYED, 2);
 }
 
+#[test]
+fn kills_and_pauses_keep_topics_in_one_order() {
+    rage(&Scratch::memory(), &TOPICS, 2);
+}
+
+#[test]
+fn on_disk_kills_and_pauses_keep_topics_in_one_order() {
+    rage(&Scratch::disk(), &TOPICS, 1);
+}
+
 fn rage(scratch: &Scratch, crew: &Crew, rounds: u64) -> Counts {
     let (kills, seed) = (setting("QUOIT_STORM_KILLS", rounds * crew.round), setting("QUOIT_STORM_SEED", 1));
     let start = Instant::now();
@@ -195,6 +213,9 @@ fn rage(scratch: &Scratch, crew: &Crew, rounds: u64) -> Counts {
     let (mut random, mut counts) = (Rng::with_seed(seed), Counts::default());
     while counts.kills < kills {
         let (end, ledger) = (counts.kills + crew.round, Ledger::beside(&scratch.path, true));
+        if crew.seats == TOPICS.seats {
+            topics::prepare(&Store::open(&scratch.path).unwrap());
+        }
         let mut storm =
             Storm { crew, path: &scratch.path, random: &mut random, counts: &mut counts, ledger, workers: vec![] };
         storm.workers = crew.seats.clone().map(|seat| storm.hire(seat)).collect();

@@ -21,8 +21,8 @@ pub const ROUGH: &str = "rough";
 type Job = fn(&mut Worker);
 
 /// What each seat's workers do. The first nine seats are a crowd. Then come a lone pair and a visitor who disturbs them,
-/// and last those who use keys.
-pub const JOBS: [Job; 19] = [
+/// those who use keys, and last those who use topics.
+pub const JOBS: [Job; 26] = [
     Worker::produce,
     Worker::produce,
     Worker::produce,
@@ -41,6 +41,13 @@ pub const JOBS: [Job; 19] = [
     Worker::consume_keyed,
     Worker::consume_keyed,
     Worker::consume_keyed,
+    Worker::recover,
+    Worker::publish,
+    Worker::publish,
+    Worker::publish,
+    |worker| worker.subscribe(0),
+    |worker| worker.subscribe(1),
+    Worker::follow,
     Worker::recover,
 ];
 

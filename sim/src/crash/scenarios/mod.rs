@@ -47,6 +47,8 @@ pub struct Scenario {
     pub(super) needs_lease: bool,
     /// Whether its rings begin at the start of a lap that may have runs, at any age.
     pub(super) starts_lap: bool,
+    /// Whether it is about topics, and leaves the queues alone.
+    pub(super) has_topics: bool,
     /// What happens first, with no faults, and which process does it.
     pub(super) setup: Vec<(usize, Vec<Op>)>,
     /// What each process then does.
@@ -54,16 +56,24 @@ pub struct Scenario {
 }
 
 impl Scenario {
-    fn new(name: &'static str) -> Self {
-        Self { name, sizes: TINY, needs_lease: false, starts_lap: false, setup: Vec::new(), race: Vec::new() }
+    pub(super) fn new(name: &'static str) -> Self {
+        Self {
+            name,
+            sizes: TINY,
+            needs_lease: false,
+            starts_lap: false,
+            has_topics: false,
+            setup: Vec::new(),
+            race: Vec::new(),
+        }
     }
 
-    fn after(mut self, process: usize, ops: impl Into<Vec<Op>>) -> Self {
+    pub(super) fn after(mut self, process: usize, ops: impl Into<Vec<Op>>) -> Self {
         self.setup.push((process, ops.into()));
         self
     }
 
-    fn with(mut self, ops: impl Into<Vec<Op>>) -> Self {
+    pub(super) fn with(mut self, ops: impl Into<Vec<Op>>) -> Self {
         self.race.push(ops.into());
         self
     }
@@ -83,7 +93,8 @@ impl Scenario {
 
     /// Whether it grows the store, so that the disk needs room for that.
     pub(super) fn grows(&self) -> bool {
-        self.setup.iter().map(|step| &step.1).chain(&self.race).flatten().any(|op| matches!(op, Grow(..)))
+        let mut ops = self.setup.iter().map(|step| &step.1).chain(&self.race).flatten();
+        self.has_topics || ops.any(|op| matches!(op, Grow(..)))
     }
 
     /// How many processes race in it.

@@ -9,7 +9,7 @@ use crate::engine::ops::pin::Withheld;
 use crate::engine::parts::conditions::Condition;
 use crate::engine::parts::regions::Unadded;
 use crate::engine::rules::Rule;
-use crate::format::topic::{Closure, MAX_TOPICS, Newest, TopicArea, TopicLayout, TopicSizes, Writer};
+use crate::format::topic::{Closure, Column, MAX_TOPICS, Newest, TopicArea, TopicLayout, TopicSizes, Writer};
 
 /// What the editor of topics names in its intent. No queue has this number.
 const TOPICS: u16 = u16::MAX;
@@ -152,30 +152,48 @@ impl<M: Machine> TopicAdmin<'_, M> {
         names.describe(entry, name, arena.reads().seek(topic, Goal::Offset(0))?.mark.offset);
         self.sync(actor)?;
         names.swap(entry, entry.tenancy.next());
-        arena.segments().rewind(topic);
         Ok(self.sync(actor)?)
     }
 
-    /// Moves the subscriber that the caller has open in the entry `at` to `reading`, and says whether its segment is still kept.
+    /// Makes publishers look at the subscribers again before they give anything up, and returns the oldest segment.
+    fn rewind(self, topic: &TopicLayout) -> u64 {
+        let segments = self.arena.segments();
+        if self.arena.obeys(Rule::RewindOldest) { segments.rewind(topic) } else { segments.oldest(topic).segment() }
+    }
+
+    /// Moves the subscriber that the caller has open in the entry `at` to `reading`, if that segment is still kept, and says whether it is.
     /// If so, and publishers wait for subscribers, nothing from there on is overwritten.
     pub fn settle(self, topic: &TopicLayout, at: usize, reading: &Reading) -> bool {
-        let (arena, segments) = (self.arena, self.arena.segments());
-        arena.names().commit(at, reading.mark.offset);
-        let oldest =
-            if arena.obeys(Rule::RewindOldest) { segments.rewind(topic) } else { segments.oldest(topic).segment() };
-        arena.conditions().signal(Condition::topic_room(&topic.area));
-        oldest <= reading.segment
+        let (names, before) = (self.arena.names(), self.arena.names().committed(at));
+        names.commit(at, reading.mark.offset);
+        let is_kept = self.rewind(topic) <= reading.segment;
+        if !is_kept {
+            names.commit(at, before);
+        }
+        self.arena.conditions().signal(Condition::topic_room(&topic.area));
+        is_kept
+    }
+
+    /// Puts that subscriber's offset on the disk. After it has gone back, a power cut would otherwise make it skip records.
+    pub fn sync_subscriber(self, at: usize) -> Result<(), Halt> {
+        self.sync(2 * self.arena.names().get(at).tenancy.peer().unwrap_or(0))
     }
 
     /// A reading for that subscriber, where it last committed.
     pub fn resume(self, topic: &TopicLayout, at: usize) -> Result<Reading, Halt> {
         let (arena, segments) = (self.arena, self.arena.segments());
         let committed = arena.names().committed(at);
-        // Whoever made it, or last moved it back, may have died before this step.
-        let oldest = if arena.obeys(Rule::RewindOldest) { segments.rewind(topic) } else { 0 };
+        // It may be new, or whoever last moved it back may have died before this step.
+        let oldest = self.rewind(topic);
+        let first = segments.get(topic, oldest, Column::First).filter(|_| segments.oldest(topic).segment() == oldest);
         let mut reading = arena.reads().seek(topic, Goal::Offset(committed))?;
+        if reading.mark.offset < committed && arena.obeys(Rule::ResumeAfterCount) {
+            // It has read a record that is in doubt now. A record that is committed must not be borrowed again.
+            arena.advances().conclude(topic, reading.segment)?;
+            reading = arena.reads().seek(topic, Goal::Offset(committed))?;
+        }
         // Where publishers wait, a subscriber is behind the oldest record only if it was just arriving there.
-        let is_told = topic.sizes.drops_oldest || reading.segment > oldest;
+        let is_told = topic.sizes.drops_oldest || first.is_some_and(|first| first <= committed);
         reading.missed = if is_told { reading.mark.offset.saturating_sub(committed) } else { 0 };
         Ok(reading)
     }

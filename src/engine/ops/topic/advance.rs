@@ -13,7 +13,7 @@ use crate::engine::Machine;
 use crate::engine::machine::Barrier;
 use crate::engine::parts::topics::names::Named;
 use crate::engine::rules::Rule;
-use crate::format::topic::{Bookmark, Closure, Column, HEADER_WORDS, Newest, TopicLayout};
+use crate::format::topic::{Bookmark, Closure, Column, HEADER_WORDS, Newest, Oldest, TopicLayout};
 
 view! {
     /// Closing and opening segments.
@@ -133,11 +133,17 @@ impl<M: Machine> Advances<'_, M> {
                 let [old, new] = [oldest.segment(), kept].map(|segment| segments.get(topic, segment, Column::First));
                 let is_behind =
                     |entry: Named| new.is_none_or(|new| arena.names().committed(entry.at).max(old.unwrap_or(0)) < new);
-                if arena.names().live(&topic.area).any(is_behind) && segments.oldest(topic) == oldest {
+                let is_held = arena.names().live(&topic.area).any(is_behind);
+                if is_held && segments.oldest(topic) == oldest {
                     return false;
+                } else if is_held {
+                    continue;
+                } else if oldest != oldest.armed() {
+                    segments.swap_oldest(topic, oldest, oldest.armed());
+                    continue;
                 }
             }
-            segments.swap_oldest(topic, oldest, oldest.at(kept));
+            segments.swap_oldest(topic, oldest, Oldest::new(kept));
         }
     }
 

@@ -127,9 +127,8 @@ impl<M: Machine> Publishes<'_, M> {
     /// Notes that someone else has closed the writer's segment.
     #[cold]
     fn lose(self, appender: &mut Appender) {
-        self.arena.seats().lift(appender.seat);
         appender.meet_company();
-        self.resign(appender);
+        self.abandon(appender);
     }
 
     /// Claims room for a body of `len` bytes, which is no more than the topic allows.
@@ -203,6 +202,8 @@ impl<M: Machine> Publishes<'_, M> {
         if !arena.writers().swap(&topic.area, word, mine) {
             return Ok(None);
         }
+        // A sleeper that has not seen this word calls for no heavy barrier.
+        arena.mem.barrier_after_cas(Barrier::Sleep);
         appender.mark = arena.topic_rings().walk(&topic, beginning.after(records, used), |_, _| true);
         (appender.word, appender.is_steady, appender.open) = (mine, is_steady, Some((open, beginning)));
         appender.streak.0 = appender.streak.0.saturating_add(1);
@@ -271,7 +272,6 @@ impl<M: Machine> Publishes<'_, M> {
             return Ok(None);
         }
         self.lose(appender);
-        self.abandon(appender);
         concluded.map(|()| Some(offset))
     }
 

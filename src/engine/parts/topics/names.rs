@@ -22,7 +22,8 @@ view! {
 }
 
 impl<'a, M: Machine> Names<'a, M> {
-    fn get(self, at: usize) -> Named {
+    /// The entry `at`.
+    pub fn get(self, at: usize) -> Named {
         Named { at, tenancy: Tenancy(self.arena.mem.load(at + named::TENANCY, Pair::Seat)) }
     }
 

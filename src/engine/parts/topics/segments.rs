@@ -91,7 +91,7 @@ impl<M: Machine> Segments<'_, M> {
                 put(&self.arena.mem, topic.entry(segment, column), word);
             }
         }
-        put(&self.arena.mem, topic.area.at + at::OLDEST, Oldest(0).at(oldest).0);
+        put(&self.arena.mem, topic.area.at + at::OLDEST, Oldest::new(oldest).0);
     }
 
     /// For the editor or a rebuild: the topic has only `segment`, which is empty and begins at `offset`.
