@@ -96,6 +96,7 @@ impl<M: Machine> Reads<'_, M> {
     /// Whether there is surely nothing to read, by the cheapest look that there is.
     #[inline(always)]
     pub fn is_caught_up(self, topic: &TopicLayout, reading: &Reading) -> bool {
+        self.arena.topic_rings().expect(&reading.mark);
         self.arena.topic_rings().header(topic, &reading.mark).is_none() && self.is_in_newest(topic, reading)
     }
 

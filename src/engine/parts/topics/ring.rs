@@ -3,7 +3,8 @@
 use crate::engine::Machine;
 use crate::engine::machine::{Pair, Words};
 use crate::format::checksum::digest;
-use crate::format::topic::{Bookmark, RecordHeader, TopicLayout};
+use crate::format::sizes::FRONT_BYTES;
+use crate::format::topic::{Bookmark, HEADER_WORDS, RecordHeader, TopicLayout};
 
 /// How far ahead publishers and readers ask for cache lines, in bytes.
 const AHEAD: usize = 1024;
@@ -38,7 +39,16 @@ impl<M: Machine> TopicRings<'_, M> {
     /// Writes a body, in room that the caller has claimed.
     #[inline(always)]
     pub fn write(self, mark: &Bookmark, body: &[u8]) {
-        self.arena.mem.write(mark.body(), 0, body);
+        if body.len() <= FRONT_BYTES && !self.arena.on_disk {
+            self.arena.mem.words(mark.at).write_short(HEADER_WORDS as usize, body);
+        } else {
+            self.write_any(mark.body(), body);
+        }
+    }
+
+    #[inline(never)]
+    fn write_any(self, at: usize, body: &[u8]) {
+        self.arena.mem.write(at, 0, body);
     }
 
     /// Stores the checksum and the header for that body.
@@ -46,12 +56,23 @@ impl<M: Machine> TopicRings<'_, M> {
     pub fn seal(self, mark: &Bookmark, header: RecordHeader) {
         let mem = &self.arena.mem;
         if header.summed {
-            let sum = header.sum(mark, mem.read_own(mark.body(), header.len, digest));
-            mem.store(header.sum_at(mark), sum, Pair::Relaxed);
+            self.store_sum(*mark, header);
         }
         let (words, [tag, second]) = (mem.words(mark.at), header.encode(mark));
         words.store(1, second, Pair::Relaxed);
         words.store(0, tag, Pair::Record);
+    }
+
+    #[inline(never)]
+    fn store_sum(self, mark: Bookmark, header: RecordHeader) {
+        let sum = header.sum(&mark, self.arena.mem.read_own(mark.body(), header.len, digest));
+        self.arena.mem.store(header.sum_at(&mark), sum, Pair::Relaxed);
+    }
+
+    /// Asks for the line after that of the header at `mark`, so that a short record's two come together.
+    #[inline(always)]
+    pub fn expect(self, mark: &Bookmark) {
+        self.arena.mem.prefetch::<64>(mark.at, false);
     }
 
     /// Asks for the lines that will soon be wanted, going on from `mark`.
