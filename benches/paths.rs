@@ -1,7 +1,7 @@
 //! What each way of pushing and taking costs, on one thread, with 64-byte bodies in `/dev/shm`.
 //!
-//! It prints a line for each path: the messages in a lap, the nanoseconds and allocations for each, the most that it may cost against
-//! the plain path, and its name. `scripts/count-instructions.sh` runs it under callgrind. Arguments pick paths by the start of their names.
+//! It prints a line for each path: the messages in a lap, the nanoseconds and allocations for each, its limit on instructions,
+//! and its name. `scripts/count-instructions.sh` runs it under callgrind. Arguments pick paths by the start of their names.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::hint::black_box;
@@ -15,23 +15,24 @@ use quoit::{Delivery, Filter, Message, Outcome, Queue, Result, Store};
 const BODY: [u8; 64] = [7; 64];
 const KEY: &str = "account-7";
 const TRACE_ID: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
-/// The messages that come first, and those that are measured: enough to go once around a store, and a topic.
+/// The messages that come first, and those that are measured: each enough to go once around a store.
 const LAPS: (usize, usize) = (20_000, 16_384);
 
 type Path = fn(&Queue) -> Result<()>;
 
-const PATHS: [(&str, f64, Path); 11] = [
-    ("plain", 1.0, plain),
-    ("reserve", 1.2, reserve),
-    ("untracked", 1.2, untracked),
-    ("two queues", 1.6, two_queues),
-    ("key and trace id", 1.6, key_and_trace_id),
-    ("async", 3.0, futures),
-    ("filtered", 3.0, filtered),
-    ("listened to", 3.0, listened_to),
-    ("request and reply", 4.0, request_and_reply),
-    ("beside a queue that is listened to", 1.01, beside_a_listener),
-    ("topic", 1.0, topic),
+/// Each path, and the most instructions that a message may cost on it on x86-64.
+const PATHS: [(&str, u32, Path); 11] = [
+    ("plain", 280, plain),
+    ("reserve", 360, reserve),
+    ("untracked", 490, untracked),
+    ("two queues", 550, two_queues),
+    ("key and trace id", 850, key_and_trace_id),
+    ("async", 1450, futures),
+    ("filtered", 1500, filtered),
+    ("listened to", 1800, listened_to),
+    ("request and reply", 4950, request_and_reply),
+    ("beside a queue that is listened to", 280, beside_a_listener),
+    ("topic", 290, topic),
 ];
 
 /// Relaxed: it guards no data.

@@ -4,9 +4,6 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 source scripts/common.sh
 
-# The most instructions that pushing, taking and finishing one message may cost on x86-64.
-readonly HOT_PATH_LIMIT=280
-
 # The tests that only compute. They get the time that the others spend waiting.
 readonly CHECKERS=(models crash corpus)
 
@@ -77,45 +74,6 @@ run_other_tests() {
     cargo test --locked --workspace --no-fail-fast --config "target.'cfg(all())'.runner=['sh', '-c', '''$runner''']"
 }
 
-# Prints how many instructions a command runs.
-instructions() {
-    local log
-    if log=$(valgrind --tool=callgrind --callgrind-out-file="$scratch/callgrind" "$@" 2>&1) &&
-        [[ $log =~ Collected\ :\ ([0-9]+) ]]; then
-        echo "${BASH_REMATCH[1]}"
-    else
-        printf 'callgrind could not count %s:\n%s\n' "$*" "$log" >&2
-        return 1
-    fi
-}
-
-# Builds the benchmark, and prints its path. The library and its dependencies are optimised as in any release; criterion
-# and the rest are not, since the count does not run them. It gets only the time that no other process wants.
-build_benchmark() {
-    local crates crate profile=(--config 'profile.bench.package."*".opt-level=0')
-    crates=$(cargo tree --locked -p quoit --edges normal,no-proc-macro --prefix none | cut -d ' ' -f 1 | sort -u)
-    for crate in $crates; do
-        profile+=(--config "profile.bench.package.$crate.opt-level=3")
-    done
-    chrt --idle 0 cargo bench --locked "${profile[@]}" -p quoit --bench queue --no-run \
-        --message-format=json-render-diagnostics | sed -n 's/.*"executable":"\([^"]*\)".*/\1/p'
-}
-
-check_hot_path() {
-    if [[ $(uname -m) != x86_64 ]]; then
-        echo "NOT TESTED: the limit is for x86-64"
-        return
-    fi
-    local bench few many each
-    bench=$(build_benchmark)
-    # The difference between two runs leaves out the cost of starting.
-    few=$(instructions "$bench" cycle 1000)
-    many=$(instructions "$bench" cycle 101000)
-    each=$(((many - few) / 100000))
-    echo "$each instructions a message; the limit is $HOT_PATH_LIMIT"
-    ((each > 0 && each <= HOT_PATH_LIMIT))
-}
-
 # As a doctest it is only compiled, since it would use a file that may be someone's queue.
 check_readme_program() {
     local built=${CARGO_TARGET_DIR:-target}/debug
@@ -161,7 +119,7 @@ cargo test --locked --workspace --no-run
 
 step "tests"
 start checkers run_checkers
-start benchmark build_benchmark
+start benchmark chrt --idle 0 scripts/count-instructions.sh
 run_other_tests
 
 step "the README's program"
@@ -174,8 +132,7 @@ QUOIT_WORKSPACE=1 bindings/python/test.sh
 step "loom, the simulator and the fuzzers' corpus"
 finish checkers
 
-step "instructions on the hot path"
+step "instructions on each path"
 finish benchmark
-check_hot_path
 
 step "all passed"

@@ -95,15 +95,6 @@ impl Quoit {
     pub fn round_trips(&self, count: u64) -> Duration {
         round_trips(count, self.ends(0), self.ends(1))
     }
-
-    /// Pushes, takes and finishes on one thread, for counting instructions.
-    pub fn cycle(&self, count: u64) {
-        let (mut send, receive) = self.ends(0);
-        for lap in (0..count).step_by(1000) {
-            (lap..lap + 1000).for_each(&mut send);
-            (lap..lap + 1000).for_each(&receive);
-        }
-    }
 }
 
 /// `ArrayQueue`, which spins `pause` times whenever it is full or empty.

@@ -3,7 +3,7 @@
 //! Criterion times each contender in turn. Virtual CPUs can move between near and far cores within
 //! seconds, so the ratios at the end come from short interleaved samples, compared by placement.
 //!
-//! `-- ratios` prints only those. `-- cycle N` runs N messages on one thread, for an instruction count.
+//! `-- ratios` prints only those.
 
 mod contenders;
 
@@ -73,14 +73,8 @@ fn with_criterion(quoit: &Quoit) {
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let quoit = Quoit::new()?;
-    let arguments: Vec<String> = std::env::args().skip(1).collect();
-    match arguments.as_slice() {
-        [mode, count, ..] if mode == "cycle" => {
-            quoit.cycle(count.parse()?);
-            return Ok(());
-        }
-        [mode, ..] if mode == "ratios" => {}
-        _ => with_criterion(&quoit),
+    if std::env::args().nth(1).is_none_or(|mode| mode != "ratios") {
+        with_criterion(&quoit);
     }
     compare("one to one", 200_000, &|count| quoit.stream(count), &Crossbeam::stream);
     compare("round trip", 5000, &|count| quoit.round_trips(count), &Crossbeam::round_trips);

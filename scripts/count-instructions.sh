@@ -1,0 +1,31 @@
+#!/usr/bin/env bash
+# Counts the instructions that a message costs on each path of benches/paths.rs, and fails if one is over its limit. It needs valgrind.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+if [[ $(uname -m) != x86_64 ]]; then
+    echo "NOT TESTED: the limits are for x86-64"
+    exit
+fi
+
+# The library and its dependencies are optimised as in any release. The rest are not, since the count does not run them.
+profile=(--config 'profile.bench.package."*".opt-level=0')
+for crate in $(cargo tree --locked -p quoit --edges normal,no-proc-macro --prefix none | cut -d ' ' -f 1 | sort -u); do
+    profile+=(--config "profile.bench.package.$crate.opt-level=3")
+done
+bench=$(cargo bench --locked "${profile[@]}" -p quoit --bench paths --no-run --message-format=json-render-diagnostics |
+    sed -n 's/.*"executable":"\([^"]*\)".*/\1/p')
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+valgrind --quiet --tool=callgrind --callgrind-out-file="$scratch/lap" \
+    --zero-before=paths::measured_lap --dump-after=paths::measured_lap "$bench" >"$scratch/paths"
+
+lap=0 status=0
+while read -r messages _ _ _ allocations _ limit name; do
+    lap=$((lap + 1))
+    each=$(($(sed -n 's/^totals: //p' "$scratch/lap.$lap") / messages))
+    printf '%5d instructions (limit %4d), %s allocations: %s\n' "$each" "$limit" "$allocations" "$name"
+    ((each > 0 && each <= limit)) || status=1
+done <"$scratch/paths"
+((lap > 0 && status == 0))
