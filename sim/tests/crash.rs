@@ -77,7 +77,7 @@ fn random_interleavings_keep_every_promise() {
         let random = scenario("random", seed).unwrap();
         explore(&random, Fault::Shuffle, seed, 1, |passed| {
             deliveries += passed.deliveries.len();
-            let Reached { opened, appended, late, shut, unfolded, swift } = passed.reached;
+            let Reached { opened, appended, late, shut, unfolded, swift, .. } = passed.reached;
             for (trials, count) in trials.iter_mut().zip([opened, appended, late, shut, unfolded, swift]) {
                 *trials += u32::from(count != 0);
             }
@@ -208,6 +208,12 @@ fn the_scenarios_for_runs_come_to_the_steps_that_they_are_for() {
     reaches("swift-short", |reached| reached.swift);
     reaches("swift-damaged", |reached| reached.swift);
     reaches("swift-listened", |reached| reached.swift);
+    // Only a store in memory has short reservations.
+    for name in ["lend", "lend-shut", "lend-closed"] {
+        let mut lent = 0;
+        explore(&named(name), Fault::Freeze, VARIANTS, 1, |passed| lent += passed.reached.lent);
+        assert!(lent > 0, "{name} makes no short reservation");
+    }
 }
 
 #[test]

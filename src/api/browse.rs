@@ -1,10 +1,6 @@
 //! Looking at one message without taking it.
 
-use std::ops::Range;
-
-use crate::engine::Memory;
-use crate::engine::parts::contents::Spot;
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::time::Duration;
 
 use super::envelope::Envelope;
@@ -13,6 +9,8 @@ use super::id::Id;
 use super::message::DeadReason;
 use super::queue::Queue;
 use super::stats::State;
+use crate::engine::Memory;
+use crate::engine::parts::contents::Spot;
 use crate::engine::Arena;
 use crate::engine::ops::census::Status;
 use crate::engine::ops::copy::Copied;

@@ -75,6 +75,11 @@ impl Owned {
         Self::new(Head::default(), address, true, false)
     }
 
+    #[inline(never)]
+    fn readdress(&mut self, address: &Arc<Address>) {
+        self.address = address.clone();
+    }
+
     /// Drops it, or keeps it for the thread's next copy.
     #[inline(always)]
     pub fn recycle(self: Box<Self>) {
@@ -184,15 +189,10 @@ impl<'a> Envelope<'a> {
         let [body, extension] = self.stored.map(Lent::get);
         let copied = match self.home {
             Some(home) if body.len() + extension.len() <= SMALL => {
-                let spare = Owned::spare().and_then(|spare| {
-                    if Arc::ptr_eq(&spare.address, &home.address) {
-                        Some(spare)
-                    } else {
-                        discard(spare);
-                        None
-                    }
-                });
-                let mut copied = ManuallyDrop::new(spare.unwrap_or_else(|| Owned::first(&home.address)));
+                let mut copied = ManuallyDrop::new(Owned::spare().unwrap_or_else(|| Owned::first(&home.address)));
+                if !Arc::ptr_eq(&copied.address, &home.address) {
+                    copied.readdress(&home.address);
+                }
                 (copied.head, copied.small) = (self.head(), Some((body.len(), extension.len())));
                 copy_private(&mut copied.bytes[..body.len()], body);
                 if !extension.is_empty() {

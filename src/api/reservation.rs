@@ -143,7 +143,7 @@ fn commit(pusher: &mut Pusher, len: usize) -> Result<Id> {
     let (mut room, draft) = pusher.reserved.take().expect("a reservation that is not short has a room");
     let arena = pusher.shared.arena()?;
     if !matches!(room.extent.spot, Spot::Whole(_)) {
-        arena.contents().write_at(room.extent, 0, &pusher.staging);
+        arena.contents().write_at(room.extent, 0, &pusher.staging[..len]);
     }
     if len != room.extent.shape.body as usize {
         room = arena.pushes().shorten(room, len as u32);

@@ -15,12 +15,14 @@ pub enum Rule {
     SignalAfterMark,
     /// An actor goes solo only if, once it has said so, nobody else is in the domain.
     SoloChecksAgain,
-    /// Nobody goes solo while a flag is raised that it would not read.
+    /// Nobody goes solo, or is noted as solo, while a flag is raised that it would then not read.
     SoloOnlyWhileCalm,
     /// Whoever raises such a flag ends the privileges.
     FlagEndsSolo,
     /// A queue that has a listener has no open run.
     ListenerShutsRuns,
+    /// A listener that arrives changes its word even if its bits are set, so that nobody lowers them on an older look.
+    CountListeners,
     /// A recoverer parks a ready message of the dead peer's, since takers may have passed it.
     RecoverWithheld,
     /// A producer that is about to sleep makes the stores of solo consumers visible.

@@ -216,3 +216,50 @@ fn twelve_mebibytes_pass_through_a_store_of_default_size_among_small_messages() 
         assert!(consumer.take_untracked().unwrap().body() == large);
     }
 }
+
+#[test]
+fn a_text_that_is_set_twice_long_or_empty_is_stored_as_it_was_last_set() {
+    let (_scratch, queue) = fresh(4);
+    let (mut producer, consumer) = (queue.producer().unwrap(), queue.consumer("reader").unwrap());
+    let too_long = "x".repeat(1025);
+    for len in [0, 1, 8, 16, 17, 64, 65, 247, 248, 253, 254, 256, 1024] {
+        let key: String = ('a'..='z').cycle().take(len).collect();
+        let once = Message::new("").key(&key);
+        for message in [once, Message::new("").key("first").key(&key), Message::new("").key(&too_long).key(&key)] {
+            producer.push(message.trace_id("id")).unwrap();
+            let found = consumer.take_untracked().unwrap();
+            assert_eq!((found.key(), found.trace_id(), found.correlation_id()), (Some(&*key), Some("id"), None));
+        }
+    }
+    producer.push(Message::new("").group("").dedup("").group("g").dedup("d")).unwrap();
+    let found = consumer.take_untracked().unwrap();
+    assert_eq!((found.group(), found.dedup()), (Some("g"), Some("d")));
+
+    let new = || Message::new("").group("g").trace_id("id");
+    for (message, cause) in [
+        (new().group(""), "the group is empty"),
+        (new().dedup(""), "the de-duplication key is empty"),
+        (new().trace_id(&too_long), "the trace id"),
+        (new().correlation_id(&too_long), "the correlation id"),
+    ] {
+        let error = producer.push(message).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+    assert_eq!(sizes(&queue), (0, 0));
+}
+
+#[test]
+fn nothing_of_one_message_shows_in_the_next_that_its_thread_builds_or_copies() {
+    let (_scratch, first) = fresh(4);
+    let second = first.store().create_queue("second").unwrap();
+    let consumer = first.store().consumer("reader", &[&first, &second]).unwrap();
+    push_all(&first, [Message::new("a longer body").key("key").group("g").dedup("d").priority(9)]);
+    consumer.take_untracked().unwrap();
+    let ids = push_all(&second, [Message::new("b").trace_id("id")]);
+    let found = consumer.take_untracked().unwrap();
+    assert_eq!((found.id(), found.body(), found.destination(), found.priority()), (ids[0], &b"b"[..], "second", 5));
+    assert_eq!((found.key(), found.group(), found.dedup(), found.trace_id()), (None, None, None, Some("id")));
+
+    push_all(&first, ["c"]);
+    assert_eq!((consumer.take_untracked().unwrap().trace_id(), found.body()), (None, &b"b"[..]));
+}

@@ -4,7 +4,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::hint::black_box;
 
-use quoit::{Consumer, Error, Message, Producer, Queue, QueueOptions, State, Store};
+use quoit::{Consumer, Error, Filter, Message, Producer, Queue, QueueOptions, State, Store};
 
 use crate::support::*;
 
@@ -92,9 +92,42 @@ fn push_take_and_finish_allocate_nothing() {
     in_each_setting(|mut producer, consumer| {
         assert_eq!(usage(|| laps(&mut producer, &consumer)).0.allocations, 0);
 
-        producer.push("copied").unwrap();
+        producer.push(&[7; 1000][..]).unwrap();
         assert_ne!(usage(|| consumer.try_take_untracked()).0.allocations, 0, "the count misses a copy");
     });
+}
+
+#[test]
+fn nor_do_keys_untracked_takes_filters_and_several_queues_after_their_first_use() {
+    for scratch in [Scratch::memory(), Scratch::disk()] {
+        let first = scratch.queue(CAPACITY);
+        let (store, second) = (first.store(), first.store().create_queue("second").unwrap());
+        let mut producers = [&first, &second].map(|queue| queue.producer().unwrap());
+        let mut steady = |what: &str, queues: usize, take: &dyn Fn()| {
+            let mut cycle = |n: usize| {
+                let message = Message::new(&[7; 100][..n % 100]).transient().key("key").trace_id("4bf92f3577b34da6");
+                producers[n % queues].try_push(message).unwrap();
+                take();
+            };
+            (0..2).for_each(&mut cycle);
+            assert_eq!(usage(|| (0..3000).for_each(cycle)).0.allocations, 0, "{what}");
+        };
+        let finish = |consumer: &Consumer| {
+            let job = take(consumer);
+            assert_eq!((job.key(), job.trace_id()), (Some("key"), Some("4bf92f3577b34da6")));
+            job.finish().unwrap();
+        };
+        let copy = |consumer: &Consumer| assert_eq!(consumer.try_take_untracked().unwrap().unwrap().key(), Some("key"));
+
+        let consumer = first.consumer("one").unwrap();
+        steady("a key and a trace id", 1, &|| finish(&consumer));
+        steady("an untracked take", 1, &|| copy(&consumer));
+        let consumer = consumer.filter(Filter::new().key("key")).unwrap();
+        steady("a filtered take", 1, &|| finish(&consumer));
+        let consumer = store.consumer("two", &[&first, &second]).unwrap();
+        steady("two queues", 2, &|| finish(&consumer));
+        steady("untracked takes from two queues", 2, &|| copy(&consumer));
+    }
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Where bodies lie, and that all of a store's room can be used.
 
-use quoit::{Error, Message, Queue, QueueOptions, State, Store, Transaction};
+use quoit::{Error, Message, Producer, Queue, QueueOptions, Resize, State, Store, Transaction};
 
 use crate::support::*;
 
@@ -44,6 +44,79 @@ fn every_length_comes_back_whole_however_it_is_pushed_and_read() {
         }
         assert_sound(&scratch.path);
     }
+}
+
+/// Reserves `from` bytes, cuts them to `to`, and requires the body and the headers back. Returns the heap that the message had.
+fn cut(queue: &Queue, producer: &mut Producer, (from, to): (usize, usize), key: Option<&str>) -> usize {
+    let (bytes, before) = (body(from), queue.stats().unwrap().heap_used);
+    let headers = key.into_iter().fold(Message::default().transient(), |headers, key| headers.key(key));
+    let mut room = producer.try_reserve_with(from, &headers).unwrap();
+    room.copy_from_slice(&bytes);
+    room.truncate(to);
+    room.truncate(from + 1);
+    assert_eq!(*room, bytes[..to]);
+    let id = room.commit().unwrap();
+    let used = queue.stats().unwrap().heap_used - before;
+    assert_sound(queue.store().path());
+    let [found] = &drain_messages(queue)[..] else { panic!("{from} bytes, cut to {to}, are not one message") };
+    assert_eq!((found.id(), found.body(), found.key()), (id, &bytes[..to], key), "cut from {from}");
+    used
+}
+
+#[test]
+fn a_reservation_is_cut_from_any_place_to_any_other_and_keeps_only_the_blocks_that_it_needs() {
+    // The front, the tail, both, one block and several.
+    let lengths = [0, 40, 64, 100, 128, 150, 192, 600, 1024, 3000, 5000];
+    for scratch in [Scratch::memory(), Scratch::disk()] {
+        let queue = scratch.queue_with(small(8).heap(16 << 10), QueueOptions::new());
+        let mut producer = queue.producer().unwrap();
+        for (index, from) in lengths.into_iter().enumerate() {
+            for (to, key) in lengths[..=index].iter().flat_map(|&to| [(to, None), (to, Some("key"))]) {
+                let stored = to + key.map_or(0, |key| 3 + key.len());
+                let needed = if stored <= 192 { 0 } else { stored.next_multiple_of(1024) };
+                assert_eq!(cut(&queue, &mut producer, (from, to), key), needed, "{from} to {to} with {key:?}");
+            }
+        }
+        assert_all_room_is_back(&queue);
+    }
+}
+
+#[test]
+fn so_is_one_that_lies_in_pieces() {
+    for (scratch, grows) in [(Scratch::memory(), false), (Scratch::disk(), false), (Scratch::memory(), true)] {
+        let queue = scratch.queue_with(small(64).heap(16 << 10), QueueOptions::new());
+        // Each piece has a link of eight bytes. In a heap that has grown, the first has the sixteen blocks that it was made with.
+        let (from, cuts) = if grows {
+            queue.store().resize(Resize::new().heap(32 << 10)).unwrap();
+            (30_000, [(0, 0), (150, 0), (1010, 1), (1011, 2), (16_370, 16), (16_371, 17), (20_000, 20)])
+        } else {
+            riddle(&queue);
+            (7000, [(0, 0), (100, 0), (150, 0), (1010, 1), (1011, 2), (3000, 3), (6999, 7)])
+        };
+        let mut producer = queue.producer().unwrap();
+        for (to, blocks) in cuts {
+            assert_eq!(cut(&queue, &mut producer, (from, to), Some("key")), blocks * 1024, "{from} to {to}");
+        }
+        queue.store().queue("stays").iter().for_each(|stays| _ = drain_messages(stays));
+        assert_all_room_is_back(&queue);
+    }
+}
+
+#[test]
+fn a_persistent_reservation_that_is_cut_keeps_its_group_and_survives_a_rebuild() {
+    let (scratch, copy) = (Scratch::disk(), Scratch::disk());
+    let queue = scratch.queue(8);
+    let mut producer = queue.producer().unwrap();
+    for len in [10, 100, 2000] {
+        let mut room = producer.try_reserve_with(5000, &Message::default().group("one")).unwrap();
+        room[..len].copy_from_slice(&body(len));
+        room.truncate(len);
+        room.commit().unwrap();
+    }
+    std::fs::copy(&scratch.path, &copy.path).unwrap();
+    let found = drain_messages(&open(&copy.path));
+    assert!(found.iter().all(|message| message.group() == Some("one")));
+    assert!(found.iter().map(|message| message.body()).eq(&[10, 100, 2000].map(body)));
 }
 
 #[test]

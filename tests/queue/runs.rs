@@ -112,6 +112,58 @@ fn a_new_listener_hears_everything_from_then_on() {
 }
 
 #[test]
+fn a_listener_to_one_queue_hears_all_of_it_once_and_misses_nothing_for_another() {
+    in_a_run(|pair| {
+        let other = pair.queue.store().create_queue("other").unwrap();
+        let (mut producer, consumer) = (other.producer().unwrap(), other.consumer("busy").unwrap());
+        let mut listener = pair.queue.listener().unwrap();
+        // So many that the consumer goes solo again.
+        for round in 0..60 {
+            stream(&mut producer, &consumer, if round == 30 { 3000 } else { 0 });
+            let ids = pair.push(0..100);
+            assert_eq!(pair.rest().len(), 100);
+            let pushes = ids.iter().map(|&id| (EventKind::Push, id));
+            let rest = ids.iter().flat_map(|&id| [(EventKind::Take, id), (EventKind::Finish, id)]);
+            let heard = std::iter::from_fn(|| listener.try_recv().unwrap()).map(|notice| match notice {
+                Notice::Event(event) => (event.kind(), event.id()),
+                missed => panic!("{missed:?}"),
+            });
+            assert_eq!(heard.collect::<Vec<_>>(), pushes.chain(rest).collect::<Vec<_>>(), "round {round}");
+        }
+    });
+}
+
+#[test]
+fn a_reservation_is_cut_dropped_forgotten_or_overtaken() {
+    in_a_run(|pair| {
+        let mut room = pair.producer.reserve(64).unwrap();
+        room[..2].copy_from_slice(b"19");
+        room.truncate(1);
+        room.commit().unwrap();
+        pair.producer.reserve(1).unwrap()[0] = b'9';
+        pair.push(2..3);
+
+        let mut room = pair.producer.reserve(1).unwrap();
+        let mut listener = pair.queue.listener().unwrap().kinds(&[EventKind::Push]);
+        push_all(&pair.queue, ["3"]);
+        room[0] = b'4';
+        room.commit().unwrap();
+        for body in [b"3", b"4"] {
+            assert!(matches!(listener.try_recv().unwrap(), Some(Notice::Event(event)) if event.body() == Some(body)));
+        }
+        assert_eq!(pair.rest(), [1, 2, 3, 4]);
+    });
+    in_a_run(|pair| {
+        std::mem::forget(pair.producer.reserve(1).unwrap());
+        drop(pair.producer.reserve(1).unwrap());
+        pair.push(0..100);
+        assert!(pair.rest().into_iter().eq(0..100));
+        // The slot comes back once its producer has gone.
+        pair.producer = pair.queue.producer().unwrap();
+    });
+}
+
+#[test]
 fn a_store_fills_to_its_capacity_and_a_copy_has_it_all_in_order() {
     in_a_run(|pair| {
         pair.push(0..512);

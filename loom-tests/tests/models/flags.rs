@@ -1,4 +1,4 @@
-//! The flags that a solo actor does not read, against whoever raises them.
+//! The flags that a solo actor or a producer in a run does not read, against whoever raises them.
 
 use quoit::engine::parts::events::{Heard, Kind};
 use quoit::engine::parts::slots::Admission;
@@ -7,23 +7,26 @@ use quoit::format::directory::Role;
 use quoit::format::sizes::Sizes;
 use quoit_loom::{Peer, Run, SMALL, Store, models};
 
+use crate::{open_run, spans_of};
+
 const TAKES: Domain = Domain::takes(0);
 
 models! {
-    listener_against_a_solo_producer(2) { fails_unless_the_privilege_is_ended: Rule::FlagEndsSolo }
-    listener_against_a_solo_consumer(2) { fails_unless_the_privilege_is_ended: Rule::FlagEndsSolo }
-    listener_against_a_producer_going_solo(2) {
-        fails_unless_the_flag_is_read: Rule::SoloOnlyWhileCalm,
-        fails_unless_it_checks_again: Rule::SoloChecksAgain,
-        fails_without_the_barrier: Barrier::Domain,
+    listener_against_a_solo_producer(2) {}
+    listener_against_a_run(2) { fails_unless_the_run_is_shut: Rule::ListenerShutsRuns }
+    listener_against_the_opening_of_a_run(2) {
+        fails_unless_the_producer_looks: Rule::ListenerShutsRuns,
+        fails_unless_it_looks_again: Rule::GateShutsRuns,
+        fails_without_the_barrier: Barrier::Hint,
     }
+    listener_against_a_solo_consumer(2) { fails_unless_the_privilege_is_ended: Rule::FlagEndsSolo }
     listener_against_a_consumer_going_solo(2) {
         fails_unless_the_flag_is_read: Rule::SoloOnlyWhileCalm,
-        fails_unless_it_checks_again: Rule::SoloChecksAgain,
         fails_without_the_barrier: Barrier::Domain,
     }
     debt_against_a_producer_going_solo(2) {
         fails_unless_the_flag_is_read: Rule::SoloOnlyWhileCalm,
+        fails_unless_it_checks_again: Rule::SoloChecksAgain,
         fails_with_relaxed_domains: Pair::Solo,
     }
 }
@@ -75,13 +78,20 @@ fn listener_against_a_solo_consumer(run: &Run) {
     assert_eq!(heard_after(&store, peers, finish, finish), Some(Kind::Finish));
 }
 
-/// Either the listener sees the privilege, or the producer sees the flag.
-fn listener_against_a_producer_going_solo(run: &Run) {
-    let (store, peers) = alone(run, SMALL);
-    assert_eq!(heard_after(&store, peers, |peer| _ = peer.go_solo(Domain::CLAIMS), push), Some(Kind::Push));
+/// So is a push that would have been added to a run.
+fn listener_against_a_run(run: &Run) {
+    let (store, mut peers) = alone(run, spans_of(4));
+    open_run(&mut peers[0], "a");
+    assert_eq!(heard_after(&store, peers, push, push), Some(Kind::Push));
 }
 
-/// The same for a consumer.
+/// Either the listener sees the run, or the producer sees the listener.
+fn listener_against_the_opening_of_a_run(run: &Run) {
+    let (store, peers) = alone(run, spans_of(2));
+    assert_eq!(heard_after(&store, peers, push, push), Some(Kind::Push));
+}
+
+/// Either the listener sees the privilege, or the consumer sees the listener.
 fn listener_against_a_consumer_going_solo(run: &Run) {
     let (store, mut peers) = alone(run, SMALL);
     peers[0].push("a");

@@ -19,7 +19,11 @@ models! {
     arm_against_sweep(2) { fails_with_relaxed_hints: Pair::Hint }
     two_janitors(1) {}
     two_janitors_and_a_new_timer(2) { fails_unless_the_hint_is_swapped_in: Rule::CheckBeforeLowering }
-    new_listener_against_the_last_leaving(3) { fails_without_the_barrier: Barrier::Hint }
+    new_listener_against_the_last_leaving(3) {
+        fails_unless_arrivals_count: Rule::CountListeners,
+        fails_with_relaxed_hints: Pair::Hint,
+    }
+    listener_to_one_queue_against_thinning(3) { fails_with_relaxed_hints: Pair::Hint }
 }
 
 fn sweep(peer: &mut Peer) {
@@ -112,4 +116,18 @@ fn new_listener_against_the_last_leaving(run: &Run) {
     ]);
     producer.push("a");
     assert!(matches!(producer.arena.events().hear(&mut 0), Heard::Event(_)));
+}
+
+/// The same for a listener to one queue, and the other queues of its word then go quiet.
+fn listener_to_one_queue_against_thinning(run: &Run) {
+    let store = Store::new(run, SMALL);
+    let [leaver, joiner] = store.strangers();
+    let [spare, old] = [Role::Store, Role::Listener].map(|role| leaver.arena.membership().join(role, "", 0).unwrap());
+    leaver.arena.membership().leave(spare);
+    let [janitor, _] = store.race([
+        leaver.runs(move |peer| peer.arena.membership().leave(old)),
+        joiner.runs(|peer| _ = peer.arena.membership().join_for((Role::Listener, Some(0)), "", 0).unwrap()),
+    ]);
+    janitor.arena.audience().thin();
+    assert_eq!([0, 1].map(|queue| janitor.arena.audience().hears(queue)), [true, false]);
 }

@@ -1,5 +1,6 @@
 //! Models of the shipped engine. Each must hold as it is, and fail with each flaw that is listed for it.
 
+mod filters;
 mod flags;
 mod gates;
 mod heap;

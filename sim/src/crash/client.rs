@@ -4,15 +4,15 @@ use std::cell::RefMut;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use quoit::engine::Fault;
+use quoit::engine::{Fault, Memory};
 use quoit::engine::ops::manage::Removals;
 use quoit::engine::ops::pin::Withheld;
-use quoit::engine::ops::push::{Batch, Draft, Lane};
+use quoit::engine::ops::push::{Batch, Draft, Lane, Usual};
 use quoit::engine::ops::take::Taker;
 use quoit::engine::ops::ties::{Duplicate, Tying};
 use quoit::engine::parts::actor::Actor;
 use quoit::engine::parts::conditions::Condition;
-use quoit::engine::parts::contents::Extent;
+use quoit::engine::parts::contents::{Content, Extent};
 use quoit::engine::parts::events::{Heard, SAMPLE_BYTES};
 use quoit::engine::parts::slots::Admission;
 use quoit::engine::parts::solo::Domain;
@@ -268,7 +268,7 @@ impl Seat {
                 until(sim, Condition::ROOM, || (!is_full() && self.push(sim, &[spec])).then_some(())).is_some()
             }
             Op::Batch(ref specs) => self.push(sim, specs),
-            Op::Abort(spec) | Op::Import(spec) | Op::Submit(spec) => self.push_by_hand(sim, spec, op).is_ok(),
+            Op::Abort(spec) | Op::Reserve(spec, _) | Op::Import(spec) | Op::Submit(spec) => self.push_by_hand(sim, spec, op).is_ok(),
             Op::Take(queue, how) => self.take(sim, queue, how),
             Op::Browse(queue) => self.browse(sim, queue),
             Op::Pin(message) => self.pin(sim, message).map(|pin| self.pins.push_back(pin)).is_some(),
@@ -367,17 +367,40 @@ impl Seat {
         let (message, draft, body) = draft(sim, spec);
         let ([actor, keeper], content) = (&mut self.actors, spec.content(&body));
         let lane = Self::lane(&mut self.lanes, sim, actor, spec);
+        let spare = if let Op::Reserve(_, spare) = *op { spare } else { 0 };
+        let padded = [content.body, &noise(1, spare)].concat();
+        let written = Content { body: &padded, ..content };
+        let is_short = draft.facts.flags == 0 && draft.due == 0 && sim.pushes().lengths(Usual::Short).contains(&padded.len());
+        actor.write_for(spec.queue);
+        if is_short
+            && matches!(op, Op::Abort(_) | Op::Reserve(..))
+            && let Some(slot) = sim.pushes().try_reserve_short(actor, lane)
+        {
+            sim.mem.write(sim.geo.front(slot.number()) + FRONT_WORDS, 0, &padded);
+            ledger(sim).reached.lent += 1;
+            if matches!(op, Op::Abort(_)) {
+                sim.pushes().abort_short(actor, slot);
+            } else {
+                sim.pushes().publish_short(actor, lane, slot, &draft.facts, spec.len as u32);
+                ledger(sim).require_events(sim.mem.process, 1);
+                ledger(sim).messages[message].promised.kept = true;
+            }
+            return Ok(());
+        }
         sim.pushes().renew(actor, lane, false);
-        let room = sim.pushes().reserve_for(
+        let mut room = sim.pushes().reserve_for(
             actor,
             (lane.target(), lane.stretch()),
-            (content.shape()?, &draft),
+            (written.shape()?, &draft),
             Admission::push(spec.priority),
         )?;
-        sim.contents().write(room.extent, &content);
+        sim.contents().write(room.extent, &written);
         if matches!(op, Op::Abort(_)) {
             sim.pushes().abort(actor, &room);
             return Ok(());
+        }
+        if spare != 0 {
+            room = sim.pushes().shorten(room, spec.len as u32);
         }
         sim.pushes().seal(&room, &draft);
         let (mut batch, dead) = (Batch::default(), matches!(op, Op::Import(_)).then_some(Reason::Rejected));
@@ -392,6 +415,9 @@ impl Seat {
         }
         if let Some(reason) = dead {
             sim.pushes().publish_dead(actor, spec.queue, &room, reason);
+        } else if matches!(op, Op::Reserve(..)) {
+            sim.pushes().publish(actor, lane, &room, &draft, false);
+            ledger(sim).require_events(sim.mem.process, 1);
         } else {
             sim.pushes().hold_ticket(keeper, room.identity.slot);
             sim.pushes().publish(actor, lane, &room, &draft, true);

@@ -98,7 +98,7 @@ pub fn tie(rng: &mut Rng, script: &mut [Op], (groups, keys): (u8, u8)) {
 /// The messages that an operation pushes.
 fn specs(op: &mut Op) -> &mut [Spec] {
     match op {
-        Op::Push(spec) | Op::Abort(spec) | Op::Import(spec) | Op::Submit(spec) => std::slice::from_mut(spec),
+        Op::Push(spec) | Op::Abort(spec) | Op::Reserve(spec, _) | Op::Import(spec) | Op::Submit(spec) => std::slice::from_mut(spec),
         Op::Batch(specs) | Op::Commit(_, specs) | Op::Attempt(specs) => specs,
         _ => &mut [],
     }
@@ -232,7 +232,8 @@ fn phrase(rng: &mut Rng) -> Vec<Op> {
     let (message, queue) = (rng.usize(..6), if one_in(rng, 4) { NEXT } else { MAIN });
     let take = Op::Take(queue, pick(rng, [How::Plain, How::Plain, How::Plain, How::Unfailed, How::Matching]));
     match rng.u8(..32) {
-        0..6 => vec![Op::Push(spec(rng))],
+        0..5 => vec![Op::Push(spec(rng))],
+        5 => vec![Op::Reserve(spec(rng), [0, 0, 4, 40, 70, 150][message])],
         6 => vec![Op::Batch(vec![spec(rng).to(queue), spec(rng).to(queue)])],
         7 => vec![if rng.bool() { Op::Abort(spec(rng)) } else { Op::Import(spec(rng)) }],
         8 => vec![Op::Submit(spec(rng))],

@@ -22,6 +22,8 @@ pub struct Reached {
     pub unfolded: u32,
     /// Takes that began with the quick step of a solo consumer in a run.
     pub swift: u32,
+    /// Short reservations.
+    pub lent: u32,
 }
 
 /// The messages that have joined the back of each queue. A count follows its change, so the store's lacks exactly

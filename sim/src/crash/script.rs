@@ -229,6 +229,8 @@ pub enum Op {
     Batch(Vec<Spec>),
     /// Reserves and fills a room, and gives it up.
     Abort(Spec),
+    /// Reserves a room with this many bytes to spare, fills it, cuts it to length and publishes it.
+    Reserve(Spec, usize),
     /// Pushes a dead letter, with a note.
     Import(Spec),
     /// Pushes, and keeps a ticket.
@@ -317,6 +319,7 @@ impl Op {
             Self::Push(spec)
             | Self::PushWaiting(spec)
             | Self::Abort(spec)
+            | Self::Reserve(spec, _)
             | Self::Import(spec)
             | Self::Submit(spec) => Some(spec.queue),
             Self::Batch(ref specs) => Some(specs[0].queue),

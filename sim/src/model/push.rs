@@ -135,19 +135,23 @@ impl Session<'_, '_> {
         });
     }
 
-    /// Reserves, perhaps lets another producer overtake, and then commits or aborts.
+    /// Reserves, often too much, perhaps lets another producer overtake, and then commits or aborts.
     pub fn reserve(&mut self) {
         self.with_producer(|session, producer, queue| {
             // A delay would count from here, and so fall due before that of a message which overtakes.
             let letter = Letter { compress: false, delay: Duration::ZERO, ..session.letter(queue) };
             let headers = Letter { body: Vec::new(), ..letter.clone() };
-            let room = producer.reserve_with(letter.body.len(), &headers.message(), Some(Duration::ZERO));
-            session.judge_push(queue, &letter, room.as_ref().err());
+            let spare = [0, 0, 0, 1, 70, 300, 3000][(letter.body.len() + session.model.records.len()) % 7];
+            let padded = Letter { body: [&letter.body[..], &vec![0xee; spare]].concat(), ..letter.clone() };
+            let room = producer.reserve_with(padded.body.len(), &headers.message(), Some(Duration::ZERO));
+            session.judge_push(queue, &padded, room.as_ref().err());
             session.heed_drops(session.model.records.len());
             let Ok(mut room) = room else { return };
-            room.copy_from_slice(&letter.body);
+            room.copy_from_slice(&padded.body);
+            room.truncate(letter.body.len());
+            assert!(*room == letter.body, "a reservation changes as it is cut");
             if letter.priority != Some(10) && session.input.one_in(2) {
-                session.model.reserved = Some((queue, session.model.content_blocks(letter.size_bound())));
+                session.model.reserved = Some((queue, session.model.content_blocks(padded.size_bound())));
                 session.push();
                 session.model.reserved = None;
             }

@@ -277,8 +277,8 @@ impl<M: Machine> Claims<'_, M> {
         self.arena.rows().enter(to, slot);
         let mut is_handed =
             claim.turn() == from.turn(slot) && states.hand_over(states.front(slot), claim.queue(), [from, to]);
-        while !is_handed && self.holding(from, &claim).is_ok() {
-            is_handed = states.hand_over(states.front(slot), claim.queue(), [from, to]);
+        while !is_handed && let Ok(State::Held { queue, .. }) = self.holding(from, &claim).map(Word::state) {
+            is_handed = states.hand_over(states.front(slot), queue, [from, to]);
         }
         self.arena.rows().leave(from, slot);
         claim.with_turn(if is_handed { to.next_turn(slot) } else { LOST_TURN })

@@ -29,8 +29,8 @@ view! {
 }
 
 impl<M: Machine> Finishes<'_, M> {
-    /// Finishes the message that `actor` holds in `slot`, if it is solo there, so that nobody listens, and the store was
-    /// made with that slot. If this returns false, nothing has changed.
+    /// Finishes the message that `actor` holds in `slot`, if it is noted as solo there, so that nobody listens, and the
+    /// store was made with that slot. If this returns false, nothing has changed.
     #[inline(always)]
     pub fn finish_solo(self, actor: &Actor, slot: u32) -> bool {
         self.arena.geo.early_slot(slot).is_some_and(|slot| self.arena.slots().free_solo(actor, slot))

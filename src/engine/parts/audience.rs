@@ -5,6 +5,7 @@
 use super::put;
 use crate::engine::Machine;
 use crate::engine::machine::{Barrier, Pair};
+use crate::engine::rules::Rule;
 use crate::format::header::{AUDIENCE, AUDIENCE_WORDS};
 
 const BITS: u64 = u32::MAX as u64;
@@ -39,13 +40,14 @@ impl<M: Machine> Audience<'_, M> {
 
     /// Admits a listener that is in the peer table, to one queue or to all.
     pub fn admit(self, scope: Option<u16>) {
-        let mem = &self.arena.mem;
+        let (mem, arrival) = (&self.arena.mem, if self.arena.obeys(Rule::CountListeners) { BITS + 1 } else { 0 });
         for (at, bits) in self.indexes().map(|index| (AUDIENCE + index, bits(index, scope))).filter(|word| word.1 != 0)
         {
             while let word = mem.load(at, Pair::Hint)
-                && mem.cas(at, word, word.wrapping_add(BITS + 1) | bits, Pair::Hint).is_err()
+                && mem.cas(at, word, word.wrapping_add(arrival) | bits, Pair::Hint).is_err()
             {}
         }
+        // Pairs with the barrier of a producer that has opened a run, and of a consumer that has gone solo.
         mem.barrier(Barrier::Hint);
     }
 

@@ -348,6 +348,21 @@ impl<'a, M: Machine> Heap<'a, M> {
         self.give_back(run, owner(identity));
     }
 
+    /// Keeps as many of `runs` as hold `bytes`, and frees the rest. They are the blocks of content that the caller is writing.
+    pub fn shrink(self, runs: &[Range<u32>], in_pieces: bool, mut bytes: usize, identity: Identity) {
+        let (geo, link) = (&self.arena.geo, if in_pieces { LINK_BYTES } else { 0 });
+        for run in runs {
+            let blocks = if bytes == 0 { 0 } else { geo.blocks_for(link + bytes).min(run.len()) as u32 };
+            bytes = (link + bytes).saturating_sub((blocks as usize * geo.sizes().block_size as usize).max(link));
+            if in_pieces && blocks != 0 && bytes == 0 {
+                self.arena.mem.store(geo.block(run.start), Link { blocks, next: 0 }.encode(), Pair::Relaxed);
+            }
+            if run.start + blocks < run.end {
+                self.release(run.start + blocks..run.end, identity);
+            }
+        }
+    }
+
     fn give_back(self, run: Range<u32>, owner: Cell) {
         for block in run {
             _ = self.arena.mem.cas(self.arena.geo.owner(block), owner.0, 0, Pair::Block);

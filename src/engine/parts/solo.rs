@@ -15,8 +15,8 @@
 //! So either the solo actor sees that its privilege has ended, or the other sees the mark. Nobody waits: a word that a
 //! paused actor has marked is withheld, and the rest go on. Only the entering side makes a system call, once.
 //!
-//! A solo actor does not look for listeners, for spare slots in use, nor whether results are kept. Whoever raises such a
-//! flag ends its privilege.
+//! A solo actor does not look for spare slots in use, nor whether results are kept, and a [noted](Solo::note_takes) one not
+//! for listeners. Whoever raises such a flag ends its privilege.
 
 use super::actor::Actor;
 use super::totals::{Counter, Total};

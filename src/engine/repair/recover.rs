@@ -35,7 +35,7 @@ impl<M: Machine> Membership<'_, M> {
         self.arena.peers().occupy(peer, (role, queue), name, pid);
         if role == Role::Listener {
             self.arena.audience().admit(queue);
-            // Neither a producer that adds to a run nor a solo consumer looks for listeners.
+            // Neither a producer that adds to a run nor a consumer that is noted as solo looks for listeners.
             let actor = Actor::new(self.arena, 2 * peer);
             for heard in self.arena.directory().areas().filter(|&heard| queue.is_none_or(|queue| queue == heard)) {
                 if self.arena.obeys(Rule::ListenerShutsRuns) {

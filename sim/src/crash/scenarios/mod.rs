@@ -187,6 +187,9 @@ fn contents() -> Vec<Scenario> {
         wide("tail-and-split")
             .with([Push(SMALL.bytes(100)), Push(SMALL.bytes(150))])
             .with([TAKE, Settle(FAIL.note(20))]),
+        wide("cut-in-slot").with([Reserve(SMALL, 40), Reserve(SMALL.bytes(100), 50)]).with([TAKE]),
+        Scenario::new("cut-in-heap").with([Reserve(LARGE, 200), Reserve(SMALL, 200)]).with([Push(LARGE)]),
+        gapped("cut-in-pieces").with([Reserve(LARGE, 100)]).with([Push(LARGE.bytes(130))]),
         wide("home-block")
             .after(0, [Push(SMALL.bytes(200)), Push(SMALL), TAKE])
             .with([Finish, TAKE, Finish])

@@ -4,7 +4,7 @@ use quoit::format::sizes::Sizes;
 
 use super::{RELEASE, Scenario, TAKE, TINY, WIDE};
 use crate::crash::script::Op::*;
-use crate::crash::script::{How, LARGE, MAIN, NEXT, Op, SMALL, Send, Spec, To};
+use crate::crash::script::{Change, How, LARGE, MAIN, NEXT, Op, SMALL, Send, Spec, To};
 
 /// A store of two groups, whose rings have two spans of four positions.
 pub const RUNS: Sizes = Sizes { capacity: 8, window: 8, group: 4, ring: 8, hint_every: 1, ..TINY };
@@ -115,7 +115,18 @@ pub fn all() -> Vec<Scenario> {
             .with([Push(QUICK), Push(QUICK.bytes(200))])
             .with([Push(QUICK.bytes(200).to(NEXT))]),
         opened("append-listened").with([Push(QUICK), Push(QUICK)]).with([Listen]),
-        empty("listened-first").after(1, [Listen]).with([Push(QUICK)]),
+        empty("listened-first").after(1, [Listen]).with([Push(QUICK), Push(QUICK)]),
+        empty("opening-listened").with([Push(QUICK), Push(QUICK)]).with([Listen]),
+        empty("listener-replaced").after(0, [Listen]).with([Part, Push(QUICK)]).with([Listen]),
+        // It was noted as solo before the listener came, and goes solo again.
+        followed("solo-listened")
+            .after(2, [Listen])
+            .after(1, [Batch(vec![HIGH; 4])])
+            .after(0, [TAKE, Finish, TAKE, Finish])
+            .with([TAKE, Finish, TAKE, Finish]),
+        opened("lend").with([Abort(QUICK), Reserve(QUICK, 8)]).with([TAKE, Take(MAIN, How::Waiting)]),
+        opened("lend-shut").with([Reserve(QUICK, 0), Reserve(QUICK, 0)]).with([Listen, Push(QUICK)]),
+        opened("lend-closed").with([Reserve(QUICK, 0)]).with([TAKE, Finish, Set(MAIN, Change::Closed(true)), Drained(MAIN)]),
         brimful("debt-own").after(0, [TAKE]).with([borrow.clone(), Push(QUICK)]),
         brimful("debt-visited").after(1, [TAKE]).with([Push(QUICK)]).with([borrow]),
     ]

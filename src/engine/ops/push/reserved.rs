@@ -101,10 +101,9 @@ impl<M: Machine> Pushes<'_, M> {
         let kept = if extent.spot == old.spot { len as usize } else { 0 };
         let moved =
             contents.read(old, |bytes| [&bytes[kept..len as usize], &bytes[old.shape.body as usize..]].concat());
-        let runs = |extent: Extent, blocks: Blocks| contents.in_heap(blocks.first, 0, extent.shape, blocks.in_pieces);
-        let needed = runs(extent, blocks).and_then(|found| Some(found.1.last()?.end)).unwrap_or(0);
-        for run in runs(old, room.blocks).into_iter().flat_map(|found| found.1).filter(|run| run.end > needed) {
-            arena.heap().release(run.start.max(needed)..run.end, room.identity);
+        if let Some((_, runs)) = contents.in_heap(room.blocks.first, 0, old.shape, room.blocks.in_pieces) {
+            let needed = if fit == Fit::Heap { shape.total() } else { 0 };
+            arena.heap().shrink(&runs, room.blocks.in_pieces, needed, room.identity);
         }
         contents.write_at(extent, kept, &moved);
         Room { extent, blocks, ..room }
