@@ -5,7 +5,7 @@
 //! touched by another, the exploration starts again with an atomic there. The pass that counts finds no new one.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 
 use crate::memory::Flaw;
 
@@ -87,6 +87,9 @@ impl Run {
 /// # Panics
 /// If an execution is too long for loom, or overflows a stack. That is no verdict, so it must not pass for a flaw that was noticed.
 pub fn explore(model: fn(&Run), bound: usize, flaw: Option<Flaw>) -> Result<(), String> {
+    // Printing a backtrace can overflow the small stack of a thread of loom's, and the run then hangs.
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| std::panic::set_hook(Box::new(|panic| eprintln!("{panic}"))));
     let depth =
         std::env::var("QUOIT_LOOM_DEPTH").map_or(0, |depth| depth.parse().expect("QUOIT_LOOM_DEPTH is a number"));
     let census = Census { usage: vec![Usage::default(); PLACES], outdated: false, executions: 0 };
