@@ -2,6 +2,8 @@
 """Compares the library's public API, as rustdoc shows it, with the list in `api.txt`.
 
 A line that has gone is a break. `--add` records new lines, and never removes one.
+
+An item that is also at the crate's root is listed by that name, and has a line that says which module shows it.
 """
 
 import html
@@ -14,6 +16,10 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 LIST = ROOT / "api.txt"
+FEATURES = "async,bytemuck,futures,serde"
+# Rustdoc compiles these re-exports, but has no page for them. Another attribute, such as a `cfg`, makes this miss.
+ROOT_NAMES = re.compile(r"^(?://[^\n]*)?\n#\[doc\(hidden\)\]\npub use self::\{(.*?)^\};", re.M | re.S)
+TRAIT_SECTIONS = ("required-associated-types", "required-methods", "provided-methods")
 # Compilers add unstable auto traits of their own, so only these count.
 AUTO_TRAITS = re.compile(r"impl(<.*?>)? (Send|Sync|Unpin) for")
 HEADER = re.compile(r'<h([34]) class="code-header">(.*?)</h\1>', re.S)
@@ -48,6 +54,8 @@ def declarations(page: str) -> Iterator[str]:
     yield from (f"field {variant}.{text(field)}" for variant, field in VARIANT_FIELD.findall(page))
     yield from (f"field {text(field)}" for field in FIELD.findall(page))
     yield from (text(found[2]) for found in HEADER.finditer(section(page, "implementations")) if found[1] == "4")
+    for name in TRAIT_SECTIONS:
+        yield from (f"{name.split('-')[0]} {text(found[2])}" for found in HEADER.finditer(section(page, name)))
     for found in HEADER.finditer(section(page, "trait-implementations")):
         line = text(found[2])
         if line.startswith("type ") or (found[1] == "3" and "StructuralPartialEq" not in line):
@@ -56,15 +64,29 @@ def declarations(page: str) -> Iterator[str]:
     yield from filter(AUTO_TRAITS.match, automatic)
 
 
+def root_names() -> dict[str, str]:
+    """The name at the root for each path in a module that has one."""
+    block = ROOT_NAMES.search((ROOT / "src/lib.rs").read_text("utf-8"))
+    groups = re.findall(r"(\w+)::(\{.*?\}|\w+),", block[1], re.S) if block else []
+    entries = ((module, name.strip()) for module, names in groups for name in names.strip("{}").split(","))
+    return {f"{module}::{name}": name for module, name in entries if name.isidentifier()}
+
+
 def current() -> set[str]:
     """The API of the working tree."""
     subprocess.run(
-        ["cargo", "doc", "--quiet", "--locked", "--no-deps", "-p", "quoit", "--features", "async"], cwd=ROOT, check=True
+        ["cargo", "doc", "--quiet", "--locked", "--no-deps", "-p", "quoit", "--features", FEATURES], cwd=ROOT, check=True
     )
     metadata = subprocess.check_output(["cargo", "metadata", "--no-deps", "--format-version", "1"], cwd=ROOT)
     docs = Path(json.loads(metadata)["target_directory"]) / "doc" / "quoit"
     items = re.findall(r'<li><a href="([^"#]+\.html)">([\w:]+)</a>', (docs / "all.html").read_text("utf-8"))
-    return {f"{name}: {line}" for path, name in items for line in declarations((docs / path).read_text("utf-8"))}
+    at_root, lines = root_names(), set()
+    for page, path in items:
+        name = at_root.get(path, path)
+        lines |= {f"{name}: {line}" for line in declarations((docs / page).read_text("utf-8"))}
+        if name != path:
+            lines.add(f"{name}: shown as {path}")
+    return lines
 
 
 def main() -> int:

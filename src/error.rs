@@ -38,6 +38,10 @@ pub enum Error {
     #[error("the message would expire before it could be delivered: {detail}")]
     #[non_exhaustive]
     Expired { detail: String },
+    /// A body does not decode as the [type](crate::typed) that was asked for. The message or the record is still in the store.
+    #[error("{subject} is not of type {expected}: {detail}")]
+    #[non_exhaustive]
+    WrongType { subject: String, expected: &'static str, detail: String },
     /// The queue is [closed](crate::Queue::close). For a take, it has also drained.
     #[error("queue {queue:?} is closed")]
     #[non_exhaustive]

@@ -21,8 +21,14 @@
 //! takes [`Delivery`]s, and each stays in flight until it is settled. If its holder dies first, it goes
 //! back to its place. There is no daemon, and any process may be killed or paused at any instruction.
 //!
-//! Event loops wait on a [`Pollable`]. The `async` feature adds `take_async`, `push_async`, `submit_async` and
-//! tickets that can be awaited, on any executor.
+//! Most programs need only those six types. The rest is in the [modules](#modules), by topic.
+//!
+//! | Feature | Adds | Depends on |
+//! |---|---|---|
+//! | `async` | `take_async`, `push_async` and tickets that can be awaited, on any executor | nothing |
+//! | `futures` | the same, and `Stream` and `Sink` in the module `stream` | futures-core, futures-sink |
+//! | `bytemuck` | [typed] messages of plain data, read in place | bytemuck |
+//! | `serde` | typed messages of any serde type, in a compact binary form | serde, postcard |
 
 #[cfg(not(all(target_os = "linux", target_pointer_width = "64", target_endian = "little")))]
 compile_error!("Quoit needs 64-bit little-endian Linux");
@@ -43,11 +49,71 @@ mod error;
 mod os;
 
 mod api;
-mod runtime;
+pub mod runtime;
+pub mod typed;
 
-pub use api::*;
+#[cfg(feature = "futures")]
+pub mod stream;
+
+pub use api::{Consumer, Delivery, Message, Producer, Queue, Store, limits, topic};
 pub use error::{Error, Result};
-pub use runtime::*;
+
+/// Making, opening, growing and checking a [`Store`].
+pub mod store {
+    pub use crate::api::{Check, Recovery, Resize, StoreOptions};
+}
+
+/// The settings of a [`Queue`]: its limit, lease and retries.
+pub mod queue {
+    pub use crate::api::{QueueOptions, Schedule, WhenFull};
+}
+
+/// The parts of a stored [`Message`]: its id, headers and properties.
+pub mod message {
+    pub use crate::api::{DeadReason, Envelope, Id, Value};
+}
+
+/// More for a [`Producer`]: writing in place, and waiting for a message's result.
+pub mod produce {
+    pub use crate::api::{Outcome, Reservation, Ticket};
+}
+
+/// More for a [`Consumer`]: batches, iterators, filters, transactions, and deliveries that move between threads.
+pub mod consume {
+    pub use crate::api::{Batch, Filter, Iter, OwnedDelivery, Transaction};
+}
+
+/// How calls wait: spinning or sleeping, stopping them, and descriptors for event loops.
+pub mod wait {
+    pub use crate::api::{Idle, Lookout, Pollable, Stopper};
+}
+
+/// Looking without taking: statistics, listings and events.
+pub mod inspect {
+    pub use crate::api::{
+        Event, EventKind, Holder, Holding, Listener, Memory, Messages, Notice, Orphaned, Remembered, Snapshot,
+        Standing, State, Stats, Survey,
+    };
+}
+
+// These names work at the root too. scripts/check-api.py reads this list. A new name goes only in a module.
+#[doc(hidden)]
+pub use self::{
+    consume::{Filter, OwnedDelivery, Transaction},
+    inspect::{
+        Event, EventKind, Holder, Holding, Listener, Memory, Messages, Notice, Orphaned, Remembered, Snapshot,
+        Standing, State, Stats, Survey,
+    },
+    message::{DeadReason, Envelope, Id, Value},
+    produce::{Outcome, Reservation, Ticket},
+    queue::{QueueOptions, Schedule, WhenFull},
+    runtime::{
+        Failure, Job, Latencies, Pinning, Pipeline, Pool, PoolOptions, Processor, Refused, Resequencer, Running,
+        Subscription, Turn, Verdict, WorkerStats,
+    },
+    store::{Check, Recovery, Resize, StoreOptions},
+    wait::{Idle, Lookout, Pollable, Stopper},
+};
 
 /// The manual's examples are compiled, and run where they can be, with the other doctests.
 #[cfg(doctest)]
@@ -58,4 +124,6 @@ mod manual {
     struct Runtime;
     #[doc = include_str!("../docs/async.md")]
     struct Async;
+    #[doc = include_str!("../docs/rust.md")]
+    struct Rust;
 }

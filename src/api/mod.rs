@@ -56,6 +56,8 @@ mod memory;
 mod consumer;
 mod reservation;
 
+mod batch;
+mod iter;
 mod pollable;
 
 #[cfg(feature = "async")]
@@ -65,6 +67,7 @@ pub mod topic;
 
 mod backup;
 
+pub use batch::Batch;
 pub use browse::{Holder, Orphaned, Snapshot};
 pub use check::Check;
 pub use consumer::Consumer;
@@ -73,6 +76,9 @@ pub use envelope::Envelope;
 pub use filter::Filter;
 pub use growth::Resize;
 pub use id::Id;
+pub use iter::Iter;
+#[cfg(feature = "futures")]
+pub(crate) use iter::item;
 pub use listener::{Event, EventKind, Listener, Notice};
 pub use listing::Messages;
 pub use lookout::Lookout;

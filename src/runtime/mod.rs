@@ -1,5 +1,6 @@
-//! Threads that take messages and call the user's code. Each module uses only those in the groups above it.
+//! Threads that take messages and call your code: a [`Pool`] of pinned workers, a [`Pipeline`] of them, or a [`Subscription`] to events.
 
+// Each module uses only those in the groups above it.
 mod failure;
 mod gate;
 mod jam;

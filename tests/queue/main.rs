@@ -5,6 +5,7 @@ mod support;
 
 mod backup;
 mod bad_input;
+mod batches;
 mod dedup;
 mod fair;
 mod fifo;
@@ -28,3 +29,4 @@ mod settling;
 mod sharing;
 mod topics;
 mod tracking;
+mod typed;

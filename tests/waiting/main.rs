@@ -6,3 +6,4 @@ mod support;
 mod crowds;
 mod futures;
 mod pollable;
+mod streams;
