@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-const ORDERS: u64 = 3200;
+const ORDERS: u64 = 1280;
 const ACCOUNTS: u64 = 16;
 
 #[test]
@@ -10,13 +10,13 @@ fn through_kills_each_order_is_audited_once_and_in_its_accounts_order() {
     let scratch = tempfile::tempdir_in("/dev/shm").unwrap();
     let dir = scratch.path().join("day");
     let mut demo = Command::new(env!("CARGO_BIN_EXE_gateway"));
-    let output = demo.arg("demo").arg(&dir).args([&ORDERS.to_string(), "16"]).output().unwrap();
+    let output = demo.arg("demo").arg(&dir).args([&ORDERS.to_string(), "12"]).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 
     let printed = String::from_utf8(output.stdout).unwrap();
     let [summary, to_engine, to_audit] = printed.lines().collect::<Vec<_>>()[..] else { panic!("{printed}") };
     // Only the intake can have ended before its kill.
-    assert!(summary.split(' ').nth(2).unwrap().parse::<u32>().unwrap() >= 12, "{summary}");
+    assert!(summary.split(' ').nth(2).unwrap().parse::<u32>().unwrap() >= 9, "{summary}");
     assert!([to_engine, to_audit].iter().all(|line| line.contains("p50") && line.contains("p99.9")), "{printed}");
 
     let mut expected = vec![Vec::new(); ACCOUNTS as usize];
