@@ -56,7 +56,7 @@ impl<T, E: Encoding<Value = T>> Producer<E> {
         self.raw.push_timeout(message.into().encode::<E>(&mut self.buffer)?, timeout)
     }
 
-    /// Pushes a value, waiting for room without blocking the thread. Needs the `async` feature. The value is encoded at once.
+    /// Encodes a value at once, and pushes it as [`Producer::push_async`](crate::Producer::push_async) does. Needs the `async` feature.
     #[cfg(feature = "async")]
     pub fn push_async<'m>(&'m mut self, message: impl Into<Outgoing<'m, T>>) -> impl Future<Output = Result<Id>> + Send
     where

@@ -38,7 +38,8 @@ impl<T, E: Encoding<Value = T>> Publisher<E> {
         self.raw.try_publish(E::body(value, &mut self.buffer)?)
     }
 
-    /// Publishes a value, waiting for room without blocking the thread. Needs the `async` feature. The value is encoded at once.
+    /// Encodes a value at once, and publishes it as [`Publisher::publish_async`](topic::Publisher::publish_async) does.
+    /// Needs the `async` feature.
     #[cfg(feature = "async")]
     pub fn publish_async<'a>(&'a mut self, value: &'a T) -> impl Future<Output = Result<u64>> + Send {
         let publishing = E::body(value, &mut self.buffer).map(|body| self.raw.publish_async(body));
