@@ -212,6 +212,9 @@ impl Encoder {
         if let Some(born) = extras.born_timestamp.filter(|&born| born != draft.facts.born) {
             extension::append(out, BORN_TIME, &[&born.to_le_bytes()]);
         }
+        if extras.is_timed {
+            extension::append(out, extension::PUSH_TIME, &[&(clock::wall_exact().as_nanos() as u64).to_le_bytes()]);
+        }
         if !extras.delay.is_zero() {
             extension::append(out, DELAY, &[&millis(extras.delay).to_le_bytes()]);
         }

@@ -1,6 +1,7 @@
 //! Futures, for any executor.
 //!
 //! Each does its work in the poll that completes it, and holds nothing before that. So each is cancel-safe.
+//! The exception is a persistent push, which publishes in one poll and completes in a later one.
 
 use std::borrow::Cow;
 use std::cell::Cell;
@@ -14,6 +15,7 @@ use super::id::Id;
 use super::interest::{Interest, try_once};
 use super::message::Message;
 use super::producer::Producer;
+use super::syncing::synced;
 use super::ticket::{Outcome, Ticket};
 use super::wait::Stopper;
 use crate::error::Result;
@@ -90,18 +92,27 @@ impl Consumer {
 impl Producer {
     /// Pushes a message, waiting for room without blocking the thread, and gives its id. Needs the `async` feature.
     ///
-    /// It is cancel-safe: a future that is dropped before it completes has pushed nothing.
-    /// A [persistent](Message::persistent) message, which on a disk is the default, does block the thread, for as long as its sync takes.
+    /// A [persistent](Message::persistent) message, which on a disk is the default, is published by the first poll that finds
+    /// room. The background thread then syncs it, with all others that wait, and the future completes with that sync's result.
+    ///
+    /// # Cancelling
+    ///
+    /// For a transient message it is cancel-safe: a future that is dropped before it completes has pushed nothing.
+    ///
+    /// For a persistent one, that holds only while it waits for room. Dropped later, it has pushed the message, which will be
+    /// delivered. The sync is still made unless the store is closed first, but nobody hears its result, so a power cut may lose the
+    /// message. The caller cannot tell the two cases apart: to push again safely, give a [de-duplication key](Message::dedup).
+    /// A [`Stopper`] ends only the wait for room.
     pub fn push_async<'m>(&mut self, message: impl Into<Message<'m>>) -> impl Future<Output = Result<Id>> + Send {
         self.with_room(message.into(), |this, message| this.try_push(message))
     }
 
-    /// Like [`Producer::push_async`], but it gives a ticket for the message's result.
+    /// Like [`Producer::push_async`], but it gives a ticket for the message's result. A future that is dropped takes that with it.
     pub fn submit_async<'m>(&mut self, message: impl Into<Message<'m>>) -> impl Future<Output = Result<Ticket>> + Send {
         self.with_room(message.into(), |this, message| this.try_submit(message))
     }
 
-    fn with_room<T>(
+    fn with_room<T: Send>(
         &mut self,
         message: Message<'_>,
         push: impl Fn(&mut Self, Message<'_>) -> Result<T> + Send,
@@ -109,9 +120,11 @@ impl Producer {
         let message = message.start_clock();
         let call = move |this: &mut &mut Self| {
             let Message { body, extras, .. } = &message;
-            push(this, Message { body: Cow::Borrowed(body), extras: extras.clone(), ..message }).map(Some)
+            let message = Message { body: Cow::Borrowed(body), extras: extras.clone(), ..message };
+            let (pushed, syncing) = this.unsynced(|this| push(this, message));
+            Ok(Some((pushed?, syncing)))
         };
-        until(self.stopper(), self, |this| this.interest(), call)
+        synced(until(self.stopper(), self, |this| this.interest(), call))
     }
 }
 

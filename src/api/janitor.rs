@@ -1,26 +1,26 @@
-//! Housekeeping, and the thread that does it.
+//! Housekeeping, and the chore that does it in the background.
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
-use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::shared::{Peer, lock};
+use super::background::{Chore, Duty, Plan, Turn};
+use super::shared::{Peer, Shared, lock};
 use crate::engine::Arena;
 use crate::engine::parts::actor::Actor;
 use crate::engine::parts::conditions::Condition;
 use crate::engine::parts::timers::SOON;
 use crate::error::{Error, Result};
 use crate::format::directory::Role;
-use crate::os::clock;
+use crate::os::clock::{self, monotonic};
 use crate::os::mapped::Mapped;
-use crate::os::threads::spawn_background;
 
 /// The time between two rounds while few have the store open.
 const ROUND: Duration = Duration::from_millis(100);
 /// The longest time between two rounds, and so about the longest that a death goes unnoticed.
 const SLOWEST: Duration = Duration::from_millis(500);
-/// The shortest. Timers that fall due closer together than this are served together.
+/// So many chores of this process slow its rounds down as much as one more opener of a store does.
+const CHORES_FOR_AN_OPENER: usize = 4;
+/// The shortest time between two rounds. Timers that fall due closer together than this are served together.
 const REST: Duration = Duration::from_millis(2);
 /// Work that reads every slot, and may have to be repeated, gets one part in so many of a janitor's time.
 const TIDY_SHARE: u32 = 200;
@@ -41,13 +41,11 @@ fn interval(open_stores: usize, lease: Option<u64>) -> Duration {
 pub(crate) struct Housekeeper {
     pub peer: Peer,
     actor: Mutex<Actor>,
-    /// Release in `Janitor::drop` pairs with acquire in `run`.
-    closing: AtomicBool,
 }
 
 impl Housekeeper {
     pub fn new(peer: Peer, actor: Actor) -> Self {
-        Self { peer, actor: Mutex::new(actor), closing: AtomicBool::new(false) }
+        Self { peer, actor: Mutex::new(actor) }
     }
 
     /// One round of everything.
@@ -75,68 +73,61 @@ impl Housekeeper {
         let arena = self.peer.shared.writer()?;
         Ok(work(arena, &mut lock(&self.actor)))
     }
-
-    fn run(&self) {
-        let arena = &self.peer.shared.arena;
-        let (mut next_round, mut next_tidy) = (Instant::now(), Instant::now());
-        while !self.closing.load(Ordering::Acquire) {
-            if Instant::now() >= next_round {
-                let lease = arena.sweeps().peers(&mut lock(&self.actor));
-                if let start = Instant::now()
-                    && start >= next_tidy
-                {
-                    self.tidy(&mut lock(&self.actor));
-                    next_tidy = start + (TIDY_SHARE * start.elapsed()).min(LONGEST_UNTIDY);
-                }
-                _ = self.peer.shared.still_there();
-                _ = self.peer.shared.warm();
-                next_round = Instant::now() + interval(arena.peers().in_role(Role::Store).count(), lease);
-            }
-            let mut timer = arena.timers().next();
-            let worked = timer.is_some_and(|when| when <= clock::wall());
-            if worked {
-                arena.sweeps().timers(&mut lock(&self.actor));
-                std::thread::sleep(REST);
-                timer = arena.timers().next();
-            }
-            let until_timer = timer.map_or(SLOWEST, |when| Duration::from_millis(when.saturating_sub(clock::wall())));
-            let nap = until_timer.min(next_round.saturating_duration_since(Instant::now()));
-            arena.conditions().sleep(&[Condition::TIMER], nap, || {
-                (self.closing.load(Ordering::Acquire) || arena.timers().next() != timer).then_some(())
-            });
-        }
-    }
 }
 
-/// The thread. Dropping this ends it.
-#[derive(Debug)]
+/// The rounds and the timers of one open store.
 pub(crate) struct Janitor {
     housekeeper: Arc<Housekeeper>,
-    thread: Option<JoinHandle<()>>,
+    next_round: Duration,
+    next_tidy: Duration,
 }
 
 impl Janitor {
-    pub fn start(housekeeper: &Arc<Housekeeper>) -> Result<Self> {
-        let theirs = housekeeper.clone();
-        let path = &housekeeper.peer.shared.arena.mem.file().path;
-        let thread =
-            spawn_background("quoit-janitor", move || theirs.run()).map_err(Error::io("start the janitor of", path))?;
-        Ok(Self { housekeeper: housekeeper.clone(), thread: Some(thread) })
+    /// Gives a store a janitor, until the result is dropped.
+    pub fn start(housekeeper: &Arc<Housekeeper>) -> Result<Duty> {
+        let janitor = Self { housekeeper: housekeeper.clone(), next_round: Duration::ZERO, next_tidy: Duration::ZERO };
+        Duty::new(janitor).map_err(Error::io("start the janitor of", &housekeeper.peer.shared.arena.mem.file().path))
+    }
+
+    fn round(&mut self, turn: &Turn) {
+        let (housekeeper, shared) = (&self.housekeeper, &self.housekeeper.peer.shared);
+        let lease = shared.arena.sweeps().peers(&mut lock(&housekeeper.actor));
+        if let start = monotonic()
+            && start >= self.next_tidy
+        {
+            housekeeper.tidy(&mut lock(&housekeeper.actor));
+            self.next_tidy = start + (TIDY_SHARE * (monotonic() - start)).min(LONGEST_UNTIDY);
+        }
+        _ = shared.still_there();
+        _ = shared.warm();
+        let openers = shared.arena.peers().in_role(Role::Store).count();
+        self.next_round = turn.next_beat(interval(openers.max(turn.chores / CHORES_FOR_AN_OPENER), lease));
     }
 }
 
-impl Drop for Janitor {
-    fn drop(&mut self) {
-        let Some(thread) = self.thread.take() else { return };
-        match self.housekeeper.peer.shared.arena() {
-            Ok(arena) => {
-                self.housekeeper.closing.store(true, Ordering::Release);
-                arena.conditions().interrupt(Condition::TIMER);
-                _ = thread.join();
-            }
-            // The thread does not exist in a forked child.
-            Err(_) => std::mem::forget(thread),
+impl Chore for Janitor {
+    fn shared(&self) -> &Shared {
+        &self.housekeeper.peer.shared
+    }
+
+    fn attend(&mut self, turn: &mut Turn) -> Plan {
+        if monotonic() >= self.next_round {
+            self.round(turn);
         }
+        let arena = &self.shared().arena;
+        let seen = arena.conditions().version(Condition::TIMER);
+        arena.conditions().subscribe(&[Condition::TIMER]);
+        let until_timer = arena.timers().next().map(|when| Duration::from_millis(when.saturating_sub(clock::wall())));
+        if until_timer == Some(Duration::ZERO) {
+            arena.sweeps().timers(&mut lock(&self.housekeeper.actor));
+            return Plan { signal: None, until: Some(monotonic() + REST) };
+        }
+        let until = self.next_round.min(monotonic() + until_timer.unwrap_or(SLOWEST));
+        Plan { signal: Some((Condition::TIMER, seen)), until: Some(until) }
+    }
+
+    fn is_patient(&self) -> bool {
+        true
     }
 }
 

@@ -67,6 +67,7 @@ pub(crate) struct Extras {
     pub due_at: Option<u64>,
     pub expires_at: Option<u64>,
     pub compress: bool,
+    pub is_timed: bool,
     pub properties: Vec<(String, Value)>,
     pub deliveries: u32,
     pub failures: u32,
@@ -235,6 +236,12 @@ impl<'a> Message<'a> {
             extras.started.get_or_insert(unix_ms);
         }
         self
+    }
+
+    /// Notes the time of the push in nanoseconds, for [`Envelope::waited`](crate::Envelope::waited) and a pool's
+    /// [waiting times](crate::WorkerStats::waiting). That takes 11 bytes, and a reading of the exact clock.
+    pub fn timed(self) -> Self {
+        self.with(|extras| extras.is_timed = true)
     }
 
     /// Stores the body compressed with LZ4, if that makes it smaller. Receivers get the plain bytes.

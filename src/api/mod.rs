@@ -20,17 +20,23 @@ mod lifetime;
 mod scratch;
 mod shared;
 
+pub(crate) mod background;
 mod encode;
 mod envelope;
-mod janitor;
 mod lending;
 mod stats;
 mod wait;
 
+mod janitor;
+mod timing;
+
 mod relay;
+#[cfg_attr(not(feature = "async"), allow(dead_code, reason = "only futures leave their syncs to it"))]
+mod syncer;
 
 mod store;
 
+mod anonymous;
 mod interest;
 mod queue;
 
@@ -52,6 +58,8 @@ mod producer;
 mod survey;
 
 mod memory;
+#[cfg(feature = "async")]
+mod syncing;
 
 mod consumer;
 mod reservation;

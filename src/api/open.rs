@@ -14,6 +14,7 @@ use crate::engine::repair::rebuild::Rebuilt;
 use crate::engine::{Arena, Host};
 use crate::error::{Error, Result};
 use crate::format::directory::{MAX_NAME, Terms};
+use crate::format::geometry::Geometry;
 use crate::format::preamble::Preamble;
 use crate::os::create::{Unlinked, lay_out};
 use crate::os::file::{Format, StoreFile, host_name, random};
@@ -83,7 +84,13 @@ pub(crate) fn build(path: &Path, options: &StoreOptions) -> Result<(Unlinked, Ar
     }
     let geometry = options.geometry()?;
     let (unlinked, file) = Unlinked::new(path, options.mode)?;
-    let geometry = geometry.packed(file.is_on_disk()?);
+    let (arena, preamble) = furnish(file, geometry, options)?;
+    Ok((unlinked, arena, preamble))
+}
+
+/// Makes an empty file a store.
+pub(crate) fn furnish(file: StoreFile, geometry: Geometry, options: &StoreOptions) -> Result<(Arena<Mapped>, Preamble)> {
+    let (path, geometry) = (&file.path, geometry.packed(file.is_on_disk()?));
     let mut names: Vec<&String> = options.queues.iter().map(|queue| &queue.0).collect();
     names.sort();
     names.dedup();
@@ -100,7 +107,7 @@ pub(crate) fn build(path: &Path, options: &StoreOptions) -> Result<(Unlinked, Ar
         declare_queue(&arena, 0, name, *options)?;
     }
     options.sizes.apply(&arena, 0)?;
-    Ok((unlinked, arena, preamble))
+    Ok((arena, preamble))
 }
 
 /// Maps the store at `path`. The file is not written unless it is a store that this release understands.

@@ -101,7 +101,7 @@ impl StoreOptions {
         self
     }
 
-    /// Whether a background thread does the housekeeping. Without one, call [`Store::maintain`](crate::Store::maintain).
+    /// Whether the process's background thread does the housekeeping. If not, call [`Store::maintain`](crate::Store::maintain).
     pub fn janitor(mut self, janitor: bool) -> Self {
         self.janitor = janitor;
         self

@@ -12,6 +12,7 @@ use super::message::{DeadReason, Extras, Message};
 use super::queue::Queue;
 use super::remedy::{Policy, Remedy};
 use super::shared::Shared;
+use super::syncer::{Dirty, cover};
 use super::wait::{Idle, Waiter};
 use crate::engine::Fault;
 use crate::engine::ops::push::{Batch, Draft, Lane, Room, Usual};
@@ -109,6 +110,8 @@ pub(crate) struct Pusher {
     pub restores: bool,
     /// Whether the latest message with a de-duplication key was a duplicate.
     pub was_duplicate: bool,
+    /// While its syncs are left to others: what it has published that needs one, if anything.
+    pub owed: Option<Option<Dirty>>,
     /// Where a reserved body is written if its room is not in one piece.
     pub staging: Vec<u8>,
 }
@@ -141,6 +144,7 @@ impl Pusher {
             is_polled: AtomicBool::new(false),
             restores: false,
             was_duplicate: false,
+            owed: None,
             remedy: Remedy::default(),
             staging: Vec::with_capacity(STAGING),
         }
@@ -450,7 +454,12 @@ impl Pusher {
     }
 
     #[inline(always)]
-    pub fn complete(&self, batch: Batch) -> Result<()> {
+    pub fn complete(&mut self, mut batch: Batch) -> Result<()> {
+        if batch.needs_sync()
+            && let Some(owed) = &mut self.owed
+        {
+            *owed = owed.take().into_iter().chain(batch.take_sync()).reduce(cover);
+        }
         let (shared, persistent) = (&self.shared, batch.needs_sync());
         shared
             .arena

@@ -1,18 +1,17 @@
-//! Waiting without blocking: threads that sleep on a store's conditions, and pass each signal on to wakers.
+//! Waiting without blocking: chores that watch a store's conditions, and pass each signal on to wakers.
 //!
 //! No wake-up is lost. A caller does a sleeper's first steps itself: it reads the futex word, sets the flag and
-//! looks for work. In place of the wait, it leaves the word that it saw with a thread, which wakes it once the
-//! word differs. A waker is woken once, and nobody sets a flag for it until its caller runs dry again, so a busy
+//! looks for work. In place of the wait, it leaves the word that it saw with the background thread, which wakes it
+//! once the word differs. A waker is woken once, and nobody sets a flag for it until its caller runs dry again, so a busy
 //! caller costs its peers nothing. Only conditions that wake everyone are used, so no blocked call loses its turn.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::task::Waker;
-use std::thread::JoinHandle;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use super::background::{Chore, Duty, Plan, Turn};
 use super::janitor::Housekeeper;
 use super::shared::{Shared, lock};
 use super::wait::{LONGEST_SLEEP, Stopper};
@@ -20,10 +19,10 @@ use crate::engine::Arena;
 use crate::engine::parts::conditions::Condition;
 use crate::engine::parts::cursors::Cursor;
 use crate::error::{Error, Result};
+use crate::os::clock::monotonic;
 use crate::os::mapped::Mapped;
-use crate::os::threads::spawn_background;
 
-/// The most messages of one queue that a thread passes between two sleeps.
+/// The most messages of one queue that the thread passes between two sleeps.
 const LONGEST_BROWSE: usize = 1 << 16;
 
 /// What a caller waits for.
@@ -71,10 +70,9 @@ struct Posting {
 #[derive(Debug, Default)]
 struct Board {
     entries: BTreeMap<u64, Posting>,
-    thread: Option<JoinHandle<()>>,
-    /// Whether the thread waits for an entry, and not on the futex.
+    duty: Option<Duty>,
+    /// Whether the chore waits for an entry, and not on the futex.
     parked: bool,
-    closing: bool,
 }
 
 impl Board {
@@ -95,7 +93,6 @@ pub(crate) struct Channel {
     /// Any condition of the futex.
     condition: Condition,
     board: Mutex<Board>,
-    posted: Condvar,
 }
 
 impl Channel {
@@ -107,22 +104,20 @@ impl Channel {
     pub fn post(self: &Arc<Self>, key: u64, want: &Want, stopper: &Stopper, waker: Waker) -> Result<()> {
         let arena = self.shared().arena()?;
         let mut board = lock(&self.board);
-        if board.thread.is_none() {
-            let theirs = self.clone();
-            let thread = spawn_background("quoit-relay", move || theirs.run());
-            board.thread = Some(thread.map_err(Error::io("start a thread to wait on", &arena.mem.file().path))?);
+        if board.duty.is_none() {
+            let duty = Duty::new(Watch { channel: self.clone(), cursors: BTreeMap::new(), next_check: None });
+            board.duty = Some(duty.map_err(Error::io("start a thread to wait on", &arena.mem.file().path))?);
         }
         // Under the lock, so that the thread never compares it with an older reading.
         let seen = arena.conditions().version(self.condition);
         let entry = Posting { want: want.clone(), stopper: stopper.clone(), waker, seen, since: Instant::now() };
         let earlier = board.entries.insert(key, entry);
-        let parked = std::mem::take(&mut board.parked);
+        if std::mem::take(&mut board.parked) {
+            board.duty.iter().for_each(Duty::prod);
+        }
         drop(board);
         // A waker's destructor is the user's code too.
         drop(earlier);
-        if parked {
-            self.posted.notify_one();
-        }
         want.raise_flags(arena);
         Ok(())
     }
@@ -134,38 +129,62 @@ impl Channel {
         }
     }
 
-    fn run(&self) {
-        let (shared, mut cursors, mut wakers) = (self.shared(), BTreeMap::new(), Vec::new());
-        let (arena, mut checked) = (&shared.arena, Instant::now());
-        loop {
-            // A peer may have died before it signalled, and nobody signals for a replaced file.
-            let (mut replaced, mut stocked) = (false, BTreeSet::new());
-            if checked.elapsed() >= LONGEST_SLEEP {
-                replaced = shared.still_there().is_err();
-                stocked.extend(lock(&self.board).entries.values().flat_map(|entry| entry.want.queues()));
-                stocked.retain(|&queue| {
-                    // Nor for the finish that drains a closed queue.
-                    arena.gates().get(queue).closed
-                        || self.has_news(cursors.entry(queue).or_insert_with(|| arena.cursors().open(queue)))
-                });
-                checked = Instant::now();
-            }
+    /// Whether a message is ready that `cursor` has not met before. Those that a filter leaves thus count only once.
+    fn has_news(&self, cursor: &mut Cursor) -> bool {
+        let mut pass = || {
+            let peer = &self.housekeeper.peer;
+            peer.roving(|arena, actor| arena.pins().browse(actor, cursor).map(|slot| arena.slots().unpin(actor, slot)))
+                .ok()
+                .flatten()
+        };
+        std::iter::from_fn(&mut pass).take(LONGEST_BROWSE).count() != 0
+    }
 
-            let mut board = lock(&self.board);
-            if board.closing {
-                return;
-            }
-            let Some(first) = board.entries.values().next().map(|entry| entry.want.clone()) else {
-                board.parked = true;
-                drop(self.posted.wait_while(board, |board| board.parked).unwrap_or_else(PoisonError::into_inner));
-                continue;
-            };
-            let (seen, now) = (arena.conditions().version(self.condition), Instant::now());
+    fn close(&self) {
+        // A turn that is under way needs the board.
+        let duty = lock(&self.board).duty.take();
+        drop(duty);
+    }
+}
+
+/// A channel's chore.
+struct Watch {
+    channel: Arc<Channel>,
+    cursors: BTreeMap<u16, Cursor>,
+    /// When to look for what nobody signals.
+    next_check: Option<Duration>,
+}
+
+impl Chore for Watch {
+    fn shared(&self) -> &Shared {
+        self.channel.shared()
+    }
+
+    fn attend(&mut self, turn: &mut Turn) -> Plan {
+        let Self { channel, cursors, next_check } = self;
+        let (shared, arena) = (channel.shared(), &channel.shared().arena);
+        let next_check = next_check.get_or_insert_with(|| turn.next_beat(LONGEST_SLEEP));
+        // A peer may have died before it signalled, and nobody signals for a replaced file.
+        let (mut replaced, mut stocked) = (false, BTreeSet::new());
+        if monotonic() >= *next_check {
+            replaced = shared.still_there().is_err();
+            stocked.extend(lock(&channel.board).entries.values().flat_map(|entry| entry.want.queues()));
+            stocked.retain(|&queue| {
+                // Nor for the finish that drains a closed queue.
+                arena.gates().get(queue).closed
+                    || channel.has_news(cursors.entry(queue).or_insert_with(|| arena.cursors().open(queue)))
+            });
+            *next_check = turn.next_beat(LONGEST_SLEEP);
+        }
+
+        let mut board = lock(&channel.board);
+        let (seen, now) = (arena.conditions().version(channel.condition), Instant::now());
+        if let Some(first) = board.entries.values().next().map(|entry| entry.want.clone()) {
             if let Want::Outcome(_) = first {
                 // Tickets come by the thousand and share one condition, so the thread looks for them, and wakes few.
                 first.raise_flags(arena);
             }
-            board.collect(&mut wakers, |entry| {
+            board.collect(&mut turn.wakers, |entry| {
                 replaced
                     || match &entry.want {
                         Want::Message(queues) => {
@@ -182,49 +201,13 @@ impl Channel {
                 // A peer may have died between clearing a flag and signalling.
                 board.entries.values().for_each(|entry| entry.want.raise_flags(arena));
             }
-            let waits = !board.entries.is_empty();
-            drop(board);
-
-            for waker in wakers.drain(..) {
-                // One executor's panic must not leave every other caller waiting.
-                _ = catch_unwind(AssertUnwindSafe(|| waker.wake()));
-            }
-            if waits {
-                arena.conditions().wait(self.condition, seen, LONGEST_SLEEP.saturating_sub(checked.elapsed()));
-            }
         }
-    }
-
-    /// Whether a message is ready that `cursor` has not met before. Those that a filter leaves thus count only once.
-    fn has_news(&self, cursor: &mut Cursor) -> bool {
-        let mut pass = || {
-            let peer = &self.housekeeper.peer;
-            peer.roving(|arena, actor| arena.pins().browse(actor, cursor).map(|slot| arena.slots().unpin(actor, slot)))
-                .ok()
-                .flatten()
-        };
-        std::iter::from_fn(&mut pass).take(LONGEST_BROWSE).count() != 0
-    }
-
-    fn close(&self) {
-        let mut board = lock(&self.board);
-        let Some(thread) = board.thread.take() else { return };
-        let parked = std::mem::take(&mut board.parked);
-        board.closing = true;
-        drop(board);
-        if parked {
-            self.posted.notify_one();
-        } else {
-            self.shared().arena.conditions().interrupt(self.condition);
-        }
-        // A waker may have dropped the last handle, on this very thread.
-        if thread.thread().id() != std::thread::current().id() {
-            _ = thread.join();
-        }
+        board.parked = board.entries.is_empty();
+        if board.parked { Plan::default() } else { Plan { signal: Some((channel.condition, seen)), until: Some(*next_check) } }
     }
 }
 
-/// An open store's four channels. Each starts its thread at its first wait, and dropping this ends them.
+/// An open store's four channels. Each becomes a chore at its first wait, and dropping this ends them.
 #[derive(Debug)]
 pub(crate) struct Relay {
     messages: Arc<Channel>,
@@ -238,8 +221,7 @@ pub(crate) struct Relay {
 impl Relay {
     pub fn new(housekeeper: &Arc<Housekeeper>) -> Self {
         let channel = |condition: Condition| {
-            let (board, posted) = Default::default();
-            Arc::new(Channel { housekeeper: housekeeper.clone(), condition, board, posted })
+            Arc::new(Channel { housekeeper: housekeeper.clone(), condition, board: Mutex::default() })
         };
         Self {
             messages: channel(Condition::watchers(0).with_bits(u32::MAX)),
@@ -270,7 +252,7 @@ impl Drop for Relay {
         for channel in [&self.messages, &self.room, &self.outcomes, &self.topics] {
             match channel.shared().arena() {
                 Ok(_) => channel.close(),
-                // The thread does not exist in a forked child, and the board may be half changed.
+                // In a forked child the board may be half changed.
                 Err(_) => std::mem::forget(channel.clone()),
             }
         }

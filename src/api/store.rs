@@ -4,6 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
+use super::background::Duty;
 use super::check::{Check, check};
 use super::growth::Resize;
 use super::janitor::{Housekeeper, Janitor};
@@ -12,13 +13,15 @@ use super::options::StoreOptions;
 use super::relay::Relay;
 use super::shared::{Peer, Shared};
 use super::stats::{Stats, count};
+use super::syncer::Syncer;
 use crate::error::{Error, Result};
 use crate::format::directory::Role;
 
 #[derive(Debug)]
 struct Inner {
-    _janitor: Option<Janitor>,
+    _janitor: Option<Duty>,
     relay: Relay,
+    syncer: Syncer,
     housekeeper: Arc<Housekeeper>,
     recovery: Recovery,
 }
@@ -74,7 +77,7 @@ impl StoreOptions {
             housekeeper.maintain()?;
         }
         let janitor = (self.janitor && !self.read_only).then(|| Janitor::start(&housekeeper)).transpose()?;
-        Ok(Store(Arc::new(Inner { _janitor: janitor, relay: Relay::new(&housekeeper), housekeeper, recovery })))
+        Ok(Store::of(housekeeper, janitor, recovery))
     }
 
     /// Makes a new store. The file appears whole or not at all, and never replaces another.
@@ -121,8 +124,12 @@ impl Store {
     /// A handle with no janitor, on a store that is being made.
     pub(crate) fn unattended(shared: &Arc<Shared>) -> Result<Self> {
         let (peer, actor) = Peer::join(shared, Role::Store, "store")?;
-        let (housekeeper, recovery) = (Arc::new(Housekeeper::new(peer, actor)), Recovery::default());
-        Ok(Self(Arc::new(Inner { _janitor: None, relay: Relay::new(&housekeeper), housekeeper, recovery })))
+        Ok(Self::of(Arc::new(Housekeeper::new(peer, actor)), None, Recovery::default()))
+    }
+
+    fn of(housekeeper: Arc<Housekeeper>, janitor: Option<Duty>, recovery: Recovery) -> Self {
+        let (relay, syncer) = (Relay::new(&housekeeper), Syncer::new(&housekeeper));
+        Self(Arc::new(Inner { _janitor: janitor, relay, syncer, housekeeper, recovery }))
     }
 
     pub(crate) fn peer(&self) -> &Peer {
@@ -147,11 +154,16 @@ impl Store {
         &self.0.relay
     }
 
+    #[cfg_attr(not(feature = "async"), allow(dead_code, reason = "only futures leave their syncs to it"))]
+    pub(crate) fn syncer(&self) -> &Syncer {
+        &self.0.syncer
+    }
+
     pub(crate) fn shared(&self) -> &Arc<Shared> {
         &self.peer().shared
     }
 
-    /// The path that it was opened by.
+    /// The path that it was opened by. For a store that has none, or was opened by a descriptor, this is `/proc/self/fd/N`.
     pub fn path(&self) -> &Path {
         &self.shared().arena.mem.file().path
     }

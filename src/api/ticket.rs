@@ -9,7 +9,7 @@ use super::message::DeadReason;
 use super::queue::Queue;
 use super::relay::Want;
 use super::store::Store;
-use super::wait::{Stopper, Waiter};
+use super::wait::{Idle, Stopper, Waiter};
 use crate::engine::ops::pin::Conclusion;
 use crate::engine::parts::conditions::Condition;
 use crate::error::Result;
@@ -109,6 +109,14 @@ impl Ticket {
         let condition = Condition::outcome_of(self.slot);
         self.waiter
             .get_or_init(|| Waiter::stopped_on(self.store.shared(), condition, &[condition, Condition::OUTCOME], 4))
+    }
+
+    /// Sets what it does while it waits for the outcome.
+    #[must_use]
+    pub fn idle(mut self, idle: Idle) -> Self {
+        self.waiter();
+        self.waiter.get_mut().into_iter().for_each(|waiter| waiter.idle = idle);
+        self
     }
 
     /// The message's id.

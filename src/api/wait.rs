@@ -28,6 +28,8 @@ pub enum Idle {
     /// Spin, offering the core to other threads in between. It never sleeps.
     Yield,
     /// Only spin. This has the lowest latency, and needs a core to itself.
+    ///
+    /// It makes no system call, so it hears of a deleted file only from the janitor or [`Store::maintain`](crate::Store::maintain).
     Spin,
 }
 
@@ -164,7 +166,9 @@ impl Waiter {
             let (start, checked) = times.get_or_insert((now, now));
             let left = timeout.map_or(LONGEST_SLEEP, |timeout| timeout.saturating_sub(now - *start));
             if now - *checked >= LONGEST_SLEEP || left.is_zero() {
-                shared.still_there()?;
+                // A read-only store has no janitor to look for it.
+                let is_quiet = self.idle == Idle::Spin && shared.arena.mem.is_writable();
+                if is_quiet { shared.lately_there() } else { shared.still_there() }?;
                 *checked = now;
             }
             if left.is_zero() {

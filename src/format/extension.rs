@@ -30,6 +30,8 @@ pub const BOOLEAN: u8 = 19;
 pub const DEDUP: u8 = 32;
 /// The ordered group.
 pub const GROUP: u8 = 33;
+/// The time of the push, in Unix nanoseconds, if that was asked for.
+pub const PUSH_TIME: u8 = 34;
 
 /// Appends an entry made of `parts`. The caller refuses an extension that ends up too long,
 /// which covers an entry whose length does not fit.

@@ -37,8 +37,17 @@ pub fn monotonic_coarse() -> u64 {
     millis(libc::CLOCK_MONOTONIC_COARSE)
 }
 
+fn exactly(clock: libc::clockid_t) -> Duration {
+    let time = read(clock);
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
 /// Monotonic time, exactly.
 pub fn monotonic() -> Duration {
-    let time = read(libc::CLOCK_MONOTONIC);
-    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+    exactly(libc::CLOCK_MONOTONIC)
+}
+
+/// Unix time, exactly.
+pub fn wall_exact() -> Duration {
+    exactly(libc::CLOCK_REALTIME)
 }

@@ -1,13 +1,14 @@
 //! An open store file: validating it, and telling whether it is still the same file.
 
-use std::fs::{File, OpenOptions};
+use std::fs::{File, OpenOptions, Permissions};
 use std::io::{self, Read};
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
-use rustix::fs::{AtFlags, CWD, Statx, StatxFlags, makedev, statx};
+use rustix::fs::{AtFlags, CWD, MemfdFlags, OFlags, Statx, StatxFlags, fcntl_getfl, makedev, memfd_create, statx};
 use rustix::io::retry_on_intr;
 
 use super::filesystem::{Medium, medium};
@@ -18,6 +19,20 @@ use crate::error::{Error, Result};
 use crate::format::checksum::{digest, digest_words};
 use crate::format::preamble::{KNOWN_FEATURES, PREAMBLE_WORDS, Preamble, Rejection, VERSION};
 use crate::format::v1;
+
+/// Where this process's descriptors have names.
+const DESCRIPTORS: &str = "/proc/self/fd";
+
+/// The path that opens the file of `descriptor` anew. It gives no right to write that the descriptor lacks.
+pub fn path_to(descriptor: BorrowedFd<'_>, writable: bool) -> Result<PathBuf> {
+    let path = Path::new(DESCRIPTORS).join(descriptor.as_raw_fd().to_string());
+    let flags = fcntl_getfl(descriptor).map_err(Error::io("inspect", &path))?;
+    let stat = path.metadata().map_err(|cause| Error::explained("open", &path, cause, "is /proc mounted?"))?;
+    if writable && stat.is_file() && flags & OFlags::RWMODE != OFlags::RDWR {
+        return Err(Error::ReadOnly { path });
+    }
+    Ok(path)
+}
 
 /// A random number from the kernel.
 pub fn random() -> io::Result<u64> {
@@ -54,6 +69,8 @@ pub struct StoreFile {
     writable: bool,
     /// Whether it is being made, so that having no name does not mean that it was deleted.
     pub(super) is_new: bool,
+    /// Whether it never had a name, and so cannot be deleted or replaced.
+    is_anonymous: bool,
     /// Its device and its number there.
     pub inode: (u64, u64),
     /// A copy in memory that is mapped instead, since the file has an earlier format.
@@ -64,13 +81,31 @@ impl StoreFile {
     /// `name` is what the file is called now. It differs from `path` while the file is being made.
     pub(super) fn new(file: File, path: &Path, name: &Path, writable: bool) -> Self {
         let absolute = std::path::absolute(name).unwrap_or_else(|_| name.into());
-        let inode = file.metadata().map_or((0, 0), |stat| (stat.dev(), stat.ino()));
-        let mut opened = Self { file, inode, path: path.into(), absolute, writable, is_new: false, image: None };
+        let (inode, links) = file.metadata().map_or(((0, 0), 1), |stat| ((stat.dev(), stat.ino()), stat.nlink()));
+        let path = path.into();
+        let mut opened = Self { file, inode, path, absolute, writable, is_new: false, is_anonymous: false, image: None };
+        let own = PathBuf::from(opened.proc_path());
+        opened.is_anonymous = links == 0 && own.read_link().is_ok_and(|to| to.as_os_str().as_bytes().starts_with(b"/memfd:"));
+        // The caller's descriptor may be closed, and its number given to another file.
+        if name.parent() == Some(Path::new(DESCRIPTORS)) {
+            (opened.path, opened.absolute) = (own.clone(), own);
+        }
         // The working directory's own path may be closed to this user, too long, or covered by a mount.
         if name.is_relative() && !opened.absolute.metadata().is_ok_and(|named| opened.is(&named)) {
             opened.absolute = name.into();
         }
         opened
+    }
+
+    /// Makes an empty file in memory that has no name. See memfd_create(2).
+    pub fn anonymous(mode: u32) -> Result<Self> {
+        let make = || {
+            let file = fork::open(|| Ok(File::from(memfd_create("quoit", MemfdFlags::CLOEXEC)?)))?;
+            file.set_permissions(Permissions::from_mode(mode)).map(|()| file)
+        };
+        let file = make().map_err(Error::io("create", Path::new("memfd:quoit")))?;
+        let path = path_to(file.as_fd(), true)?;
+        Ok(Self::new(file, &path, &path, true))
     }
 
     /// Opens an existing regular file.
@@ -93,7 +128,7 @@ impl StoreFile {
 
     /// The name by which this process can reach the file, even if it has no other.
     pub(super) fn proc_path(&self) -> String {
-        format!("/proc/self/fd/{}", self.file.as_raw_fd())
+        format!("{DESCRIPTORS}/{}", self.file.as_raw_fd())
     }
 
     /// Opens another description of the same file. Call it through [`fork::open`] or [`fork::PrivateFd::new`].
@@ -134,7 +169,7 @@ impl StoreFile {
 
     /// Whether the file has been deleted, or its path given to another.
     pub fn is_replaced(&self) -> bool {
-        if self.is_new {
+        if self.is_new || self.is_anonymous {
             return false;
         }
         // No time is asked for. Linux would then give the next store a new one, and its sync would write the inode too.

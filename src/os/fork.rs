@@ -86,6 +86,22 @@ pub fn open(open: impl FnOnce() -> io::Result<File>) -> io::Result<File> {
     clear_of_streams(open)
 }
 
+/// A value of the whole process that no child inherits locked, or half changed.
+pub struct Global<T>(Mutex<T>);
+
+impl<T> Global<T> {
+    pub const fn new(value: T) -> Self {
+        Self(Mutex::new(value))
+    }
+
+    /// Calls `work` while no fork can happen. It must not open a descriptor.
+    pub fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
+        Generation::current();
+        let _turn = private();
+        work(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
 /// A descriptor that is closed in the child of a fork.
 #[derive(Debug)]
 pub struct PrivateFd {

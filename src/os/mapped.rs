@@ -30,6 +30,8 @@ struct Syncer {
     file: File,
     /// Never touched. `msync` on it is the only way to ask for `fdatasync` of a range.
     window: MmapRaw,
+    /// The error that it has reported. The threads of an open store share a peer, and each must hear of it.
+    failure: Option<i32>,
 }
 
 /// The parts that the hot path does not need.
@@ -97,7 +99,7 @@ impl Mapped {
             if syncer.is_none() {
                 let file = fork::open(|| self.file().reopen())?;
                 let window = MmapOptions::new().len(8 * self.cold.slots_end).map_raw_read_only(&file)?;
-                *syncer = Some(Syncer { file, window });
+                *syncer = Some(Syncer { file, window, failure: None });
             }
             Ok(())
         };
@@ -364,7 +366,8 @@ impl Host for Mapped {
     }
 
     fn sync(&self, peer: u16, words: Option<Range<usize>>) -> Result<(), i32> {
-        let synced = match (&*self.syncer(peer).0, words) {
+        let mut syncer = self.syncer(peer).0;
+        let synced = match (&*syncer, words) {
             (Some(syncer), Some(words)) if words.end <= self.cold.slots_end => {
                 syncer.window.flush_range(8 * words.start, 8 * words.len())
             }
@@ -372,7 +375,12 @@ impl Host for Mapped {
             // A recoverer that is out of descriptors. The file's first description has heard of no error yet.
             (None, _) => self.file().file.sync_data(),
         };
-        synced.map_err(|error| error.raw_os_error().unwrap_or(libc::EIO))
+        let mut failure = synced.err().map(|error| error.raw_os_error().unwrap_or(libc::EIO));
+        if let Some(syncer) = &mut *syncer {
+            failure = failure.or(syncer.failure);
+            syncer.failure = failure;
+        }
+        failure.map_or(Ok(()), Err)
     }
 
     fn written(&self, words: Range<usize>) -> Vec<Range<usize>> {

@@ -12,6 +12,8 @@ use memmap2::{Advice, MmapOptions, MmapRaw};
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::futex;
 
+use super::futexes::{Watched, is_under_valgrind, timespec};
+
 /// Words mapped beyond the end, so that a short run needs only its start checked.
 const SLACK: usize = 64;
 
@@ -34,10 +36,6 @@ pub struct Mapping {
 #[inline(never)]
 fn out_of_bounds() -> ! {
     panic!("an address is outside the store's mapping");
-}
-
-fn is_under_valgrind() -> bool {
-    std::env::var_os("LD_PRELOAD").is_some_and(|libraries| libraries.to_string_lossy().contains("vgpreload_core"))
 }
 
 /// Keeps Valgrind's leak check out of `map`, where it would catch a SIGBUS for each word beyond the file's end, for hours.
@@ -166,10 +164,13 @@ impl Mapping {
         unsafe { &*self.futexes.as_ptr().add(8 * at).cast() }
     }
 
+    /// The low half of word `at`, to sleep on with others while it is `seen`.
+    pub fn watch(&self, at: usize, seen: u32) -> Watched<'_> {
+        Watched { futex: self.futex(at), word: &self.words::<1>(at)[0], seen }
+    }
+
     /// Sleeps while the low half of word `at` is `seen`. Every way of returning means "look again".
     pub fn wait(&self, at: usize, seen: u32, bits: u32, limit: Duration) {
-        let timespec =
-            |time: Duration| futex::Timespec { tv_sec: time.as_secs() as i64, tv_nsec: time.subsec_nanos().into() };
         let limit = limit.min(Duration::from_secs(3600));
         _ = match NonZeroU32::new(bits).filter(|&bits| bits != NonZeroU32::MAX) {
             // This form takes the time at which to end.

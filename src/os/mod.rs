@@ -8,15 +8,16 @@ mod descriptor;
 mod extents;
 mod holes;
 pub mod lent;
-pub mod mapping;
 mod path;
-pub mod threads;
 
 mod filesystem;
 pub mod fork;
+pub mod futexes;
 
 pub mod event;
 pub mod file;
+pub mod mapping;
+pub mod threads;
 
 pub mod locks;
 mod space;

@@ -1,16 +1,15 @@
 //! Counting and timing a worker's messages.
 
 use std::fmt;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard, TryLockError};
 use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
 use hdrhistogram::Histogram;
 
 use super::failure::Mishap;
-use crate::api::lock;
-use crate::os::clock;
+use crate::api::{Envelope, lock};
 
 /// A worker times about one message for this much handling, so that timing costs under 1% of it.
 const SAMPLE_EVERY: Duration = Duration::from_micros(20);
@@ -71,7 +70,8 @@ impl fmt::Debug for Latencies {
 /// What one worker has done so far.
 ///
 /// The counts are exact. Every message is timed while handling takes 20 µs or more; faster ones are
-/// sampled, down to one in 251, and each sample counts for those that it stands for.
+/// sampled, down to one in 251, and each sample counts for those that it stands for. A stream of
+/// [timed](crate::Message::timed) messages is measured in full.
 ///
 /// ```
 /// # let dir = tempfile::tempdir()?;
@@ -95,7 +95,8 @@ pub struct WorkerStats {
     pub panicked: u64,
     /// The time from taking a message to having settled it.
     pub handling: Latencies,
-    /// The time that messages spent in the queue. Queue times are kept to a few milliseconds.
+    /// The time that messages spent in the queue. It is in nanoseconds for [timed](crate::Message::timed) messages, and
+    /// otherwise to a few milliseconds.
     pub waiting: Latencies,
 }
 
@@ -106,8 +107,18 @@ pub(super) struct Meter {
     handled: CachePadded<AtomicU64>,
     failed: AtomicU64,
     panicked: AtomicU64,
-    /// Handling, and waiting.
-    latencies: Mutex<[Latencies; 2]>,
+    /// Handling and waiting, in two shares. A reader holds one at a time, so the worker always finds one free.
+    shares: [Mutex<[Latencies; 2]>; 2],
+    reading: Mutex<()>,
+}
+
+/// Nobody ever waits for a share's lock, so releasing it is never a system call.
+fn try_lock<T>(share: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
+    match share.try_lock() {
+        Ok(guard) => Some(guard),
+        Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+        Err(TryLockError::WouldBlock) => None,
+    }
 }
 
 /// With one writer, a count needs no locked instruction.
@@ -119,7 +130,8 @@ fn bump(count: &AtomicU64) {
 impl Meter {
     pub fn new(cpu: Option<usize>) -> Self {
         let (handled, failed, panicked) = Default::default();
-        Self { cpu, handled, failed, panicked, latencies: Mutex::new([Latencies::new(), Latencies::new()]) }
+        let shares = [(); 2].map(|()| Mutex::new([Latencies::new(), Latencies::new()]));
+        Self { cpu, handled, failed, panicked, shares, reading: Mutex::new(()) }
     }
 
     #[inline(always)]
@@ -135,7 +147,17 @@ impl Meter {
     }
 
     pub fn read(&self) -> WorkerStats {
-        let [handling, waiting] = lock(&self.latencies).clone();
+        let _reading = lock(&self.reading);
+        let [[mut handling, mut waiting], other] = self.shares.each_ref().map(|share| {
+            loop {
+                match try_lock(share) {
+                    Some(share) => break share.clone(),
+                    None => std::thread::sleep(Duration::from_micros(10)),
+                }
+            }
+        });
+        handling.merge(&other[0]);
+        waiting.merge(&other[1]);
         let [handled, failed, panicked] =
             [&*self.handled, &self.failed, &self.panicked].map(|count| count.load(Ordering::Relaxed));
         WorkerStats { cpu: self.cpu, handled, failed, panicked, handling, waiting }
@@ -147,26 +169,27 @@ pub(super) struct Sample {
     started: Instant,
     waited: Duration,
     weight: u32,
+    is_timed: bool,
 }
 
 impl Sample {
-    /// Starts timing a message that was queued at this Unix millisecond, and stands for `weight` messages.
+    /// Starts timing a message that stands for `weight` messages.
     #[cold]
-    pub fn start(queued: u64, weight: u32) -> Self {
-        Self {
-            waited: Duration::from_millis(clock::wall_coarse().saturating_sub(queued)),
-            started: Instant::now(),
-            weight,
-        }
+    pub fn start(job: &Envelope<'_>, weight: u32) -> Self {
+        Self { waited: job.waited(), is_timed: job.push_time().is_some(), weight, started: Instant::now() }
     }
 
     /// Records the sample, and says how many messages the next is to stand for.
     #[cold]
     pub fn end(self, meter: &Meter) -> u32 {
         let (took, weight) = (self.started.elapsed(), self.weight);
-        let [handling, waiting] = &mut *lock(&meter.latencies);
+        let Some(mut share) = meter.shares.iter().cycle().find_map(try_lock) else { return 1 };
+        let [handling, waiting] = &mut *share;
         handling.record(took, weight);
         waiting.record(self.waited, weight);
+        if self.is_timed {
+            return 1;
+        }
         // At most doubling, so that one quick message among slow ones hides few of them.
         (SAMPLE_EVERY.div_duration_f32(took) as u32).clamp(1, LONGEST_STRIDE.min(2 * weight))
     }

@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 
+use crate::api::background;
 use crate::error::{Error, Result};
 use crate::os::threads;
 
@@ -11,7 +12,8 @@ const MAX_CPUS: usize = 1024;
 /// Where a pool's threads run. With more threads than processors, the list is gone through again.
 ///
 /// The *allowed* processors are those that the process started with, as `taskset` or a cpuset left
-/// them, whatever the calling thread is pinned to now.
+/// them, whatever the calling thread is pinned to now. A list may also name others of the process's cpuset, such as
+/// those that `isolcpus` keeps out of every starting mask.
 ///
 /// ```
 /// use quoit::Pinning;
@@ -26,7 +28,7 @@ pub enum Pinning {
     /// Each on an allowed processor of its own, from the lowest.
     #[default]
     Auto,
-    /// On these processors, which must be allowed.
+    /// On these processors, which must be online and in the process's cpuset.
     Cpus(Vec<usize>),
     /// Wherever the kernel likes, among the allowed processors.
     Off,
@@ -38,18 +40,37 @@ impl Pinning {
         threads::allowed()
     }
 
-    /// The processors that threads are pinned to, in turn, or an error if one is not allowed.
+    /// The processors that threads are pinned to, in turn, or an error if one is out of reach.
     pub fn cpus(&self) -> Result<Vec<usize>> {
         let allowed = Self::allowed();
         match self {
             Self::Auto => Ok(allowed),
             Self::Off => Ok(Vec::new()),
             Self::Cpus(cpus) if cpus.is_empty() => Err(Error::Invalid("the list of CPUs to pin to is empty".into())),
-            Self::Cpus(cpus) => match cpus.iter().find(|cpu| !allowed.contains(cpu)) {
-                Some(cpu) => Err(Error::Invalid(format!("cannot pin to CPU {cpu}: this process may use {allowed:?}"))),
-                None => Ok(cpus.clone()),
-            },
+            Self::Cpus(cpus) => {
+                let usable = if cpus.iter().all(|cpu| allowed.contains(cpu)) { allowed } else { threads::reachable() };
+                match cpus.iter().find(|cpu| !usable.contains(cpu)) {
+                    Some(cpu) => Err(Error::Invalid(format!("cannot pin to CPU {cpu}: this process may use {usable:?}"))),
+                    None => Ok(cpus.clone()),
+                }
+            }
         }
+    }
+
+    /// Keeps the process's background thread on these processors, and so away from workers that are on others.
+    ///
+    /// That one thread keeps house for all open stores, and wakes their futures and descriptors. This holds from now on,
+    /// whether or not the thread has started, and for the supervisor of each pipeline that starts later.
+    /// `Auto` and `Off` let it use every allowed processor again.
+    ///
+    /// ```
+    /// use quoit::Pinning;
+    ///
+    /// Pinning::Cpus(vec![Pinning::allowed()[0]]).pin_background()?;
+    /// # Ok::<(), quoit::Error>(())
+    /// ```
+    pub fn pin_background(&self) -> Result<()> {
+        background::pin(self.cpus()?).map_err(|cause| Error::Invalid(format!("cannot pin the background thread: {cause}")))
     }
 }
 

@@ -1,7 +1,6 @@
 //! A pool of consumer threads.
 
 use std::sync::{Arc, mpsc};
-use std::thread::{Builder, JoinHandle};
 
 use super::failure::Failure;
 use super::gate::{Gate, Mode};
@@ -10,7 +9,7 @@ use super::pinning::{Pinning, settle_on};
 use super::worker::{Finishing, Handler, Settling, Worker};
 use crate::api::{Consumer, Delivery, Envelope, Filter, Idle, Queue, Schedule};
 use crate::error::{Error, Result};
-use crate::os::fork::Generation;
+use crate::os::threads::Thread;
 
 /// How to start a [`Pool`]. Begin with [`Pool::options`].
 ///
@@ -26,7 +25,8 @@ use crate::os::fork::Generation;
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct PoolOptions {
-    queue: Queue,
+    /// There is at least one.
+    queues: Vec<Queue>,
     name: String,
     threads: Option<usize>,
     pinning: Pinning,
@@ -40,6 +40,20 @@ pub struct PoolOptions {
 }
 
 impl PoolOptions {
+    /// Another queue of the same store to serve. Each worker takes from the queues in turn, and
+    /// [`destination`](Envelope::destination) says where a message is from.
+    ///
+    /// ```
+    /// # let store = quoit::Store::options().create_anonymous()?;
+    /// let (orders, cancels) = (store.create_queue("orders")?, store.create_queue("cancels")?);
+    /// let pool = quoit::Pool::options(&orders).queue(&cancels).start(|job| Ok(println!("{}", job.destination())))?;
+    /// # Ok::<(), quoit::Error>(())
+    /// ```
+    pub fn queue(mut self, queue: &Queue) -> Self {
+        self.queues.push(queue.clone());
+        self
+    }
+
     /// Listings show the workers as `NAME-0`, `NAME-1` and so on. The default is `worker`.
     pub fn name(mut self, name: impl Into<String>) -> Self {
         self.name = name.into();
@@ -59,7 +73,7 @@ impl PoolOptions {
         self
     }
 
-    /// What a worker does while the queue is empty. The default is [`Idle::Sleep`].
+    /// What a worker does while it finds no message. The default is [`Idle::Sleep`].
     pub fn idle(mut self, idle: Idle) -> Self {
         self.idle = idle;
         self
@@ -98,7 +112,8 @@ impl PoolOptions {
         handler: impl Fn(&Envelope<'_>) -> Result<(), Failure> + Send + Sync + 'static,
     ) -> Result<Pool> {
         let handler = Arc::new(handler);
-        let retries = self.schedule.as_ref().map_or(self.queue.max_attempts() != Some(1), |own| own.retries() != 0);
+        let all_retry = self.queues.iter().all(|queue| queue.max_attempts() != Some(1));
+        let retries = self.schedule.as_ref().map_or(all_retry, |own| own.retries() != 0);
         let careful_from = u32::from(retries);
         self.launch(|_, _| Finishing { accept: handler.clone(), careful_from })
     }
@@ -142,14 +157,15 @@ impl PoolOptions {
         if count == 0 {
             return Err(Error::Invalid("a pool needs at least one thread".into()));
         }
-        self.queue.shared().keep_warm(self.prefault, self.mlock)?;
+        let (store, queues) = (self.queues[0].store(), Vec::from_iter(&self.queues));
+        store.shared().keep_warm(self.prefault, self.mlock)?;
         let consumer = |number| {
-            let consumer = self.queue.consumer(&self.worker_name(number))?.retrying(self.schedule.clone());
+            let consumer = store.consumer(&self.worker_name(number), &queues)?.retrying(self.schedule.clone());
             consumer.idle(self.idle).filter(self.filter.clone())
         };
         let consumers = (0..count).map(consumer).collect::<Result<Vec<_>>>()?;
         let gate = Arc::new(Gate::new(consumers.iter().map(Consumer::stopper).collect()));
-        let mut pool = Pool { gate, meters: Vec::new(), threads: Vec::new(), generation: Generation::current() };
+        let mut pool = Pool { gate, meters: Vec::new(), threads: Vec::new() };
         for (number, consumer) in consumers.into_iter().enumerate() {
             let cpu = cpus.iter().copied().cycle().nth(number);
             let meter = Arc::new(Meter::new(cpu));
@@ -157,11 +173,11 @@ impl PoolOptions {
             let worker = Worker { number, consumer, gate: pool.gate.clone(), meter, is_supervised: self.is_supervised };
             let handler = make(number, &pool.gate);
             let (report, placed) = mpsc::channel();
-            let thread = Builder::new().name(self.worker_name(number)).spawn(move || {
+            let thread = Thread::spawn(&self.worker_name(number), move || {
                 _ = report.send(settle_on(cpu));
                 worker.run(handler).inspect_err(|_| worker.gate.set(Mode::Stop))
             });
-            pool.threads.push(thread.map_err(Error::io("start a worker for", self.queue.store().path()))?);
+            pool.threads.push(thread.map_err(Error::io("start a worker for", store.path()))?);
             placed.recv().unwrap_or(Err(Error::Stopped))?;
         }
         Ok(pool)
@@ -177,7 +193,7 @@ impl PoolOptions {
     }
 }
 
-/// Threads that take from a queue and call a handler: by default one for each core, pinned to it.
+/// Threads that take from one queue or several, and call a handler: by default one for each core, pinned to it.
 ///
 /// Dropping it is a [`shutdown`](Pool::shutdown). A handler's panic costs its message one failure, and the worker goes on.
 ///
@@ -200,15 +216,14 @@ impl PoolOptions {
 pub struct Pool {
     pub(super) gate: Arc<Gate>,
     pub(super) meters: Vec<Arc<Meter>>,
-    threads: Vec<JoinHandle<Result<()>>>,
-    generation: Generation,
+    threads: Vec<Thread<Result<()>>>,
 }
 
 impl Pool {
     /// The default options for a pool that serves `queue`.
     pub fn options(queue: &Queue) -> PoolOptions {
         PoolOptions {
-            queue: queue.clone(),
+            queues: vec![queue.clone()],
             name: "worker".into(),
             threads: None,
             pinning: Pinning::Auto,
@@ -239,44 +254,33 @@ impl Pool {
     /// Whether every worker has ended. By themselves they end only when the store fails them, as when
     /// its file is deleted; [`Pool::shutdown`] then gives the error.
     pub fn is_finished(&self) -> bool {
-        self.threads.iter().all(JoinHandle::is_finished)
+        self.threads.iter().all(Thread::is_finished)
     }
 
     /// Lets each worker settle the message that it holds, and ends them. The rest stay in the queue.
-    pub fn shutdown(self) -> Result<Vec<WorkerStats>> {
-        self.gate.set(Mode::Stop);
-        self.join()
+    pub fn shutdown(mut self) -> Result<Vec<WorkerStats>> {
+        self.end(Some(Mode::Stop)).map(|()| self.stats())
     }
 
     /// Lets the workers go on until no message is ready, and ends them. Delayed messages stay in the queue.
-    pub fn drain(self) -> Result<Vec<WorkerStats>> {
-        self.gate.set(Mode::Drain);
-        self.join()
+    pub fn drain(mut self) -> Result<Vec<WorkerStats>> {
+        self.end(Some(Mode::Drain)).map(|()| self.stats())
     }
 
     /// Serves until the store fails the workers. For a `main` that has nothing else to do.
     pub fn join(mut self) -> Result<Vec<WorkerStats>> {
-        self.join_all().map(|()| self.stats())
+        self.end(None).map(|()| self.stats())
     }
 
-    fn join_all(&mut self) -> Result<()> {
-        let threads = std::mem::take(&mut self.threads);
-        if self.generation.is_inherited() {
-            // The threads do not exist in a forked child.
-            std::mem::forget(threads);
-            return Err(Error::Forked);
-        }
+    fn end(&mut self, mode: Option<Mode>) -> Result<()> {
+        let tell = || mode.into_iter().for_each(|mode| self.gate.set(mode));
         // Only dropping a handler can panic outside its guard, and by then the work is done.
-        let ended: Vec<_> = threads.into_iter().filter_map(|thread| thread.join().ok()).collect();
-        ended.into_iter().collect()
+        Thread::end_all(std::mem::take(&mut self.threads), tell)?.into_iter().collect()
     }
 }
 
 impl Drop for Pool {
     fn drop(&mut self) {
-        if !self.generation.is_inherited() {
-            self.gate.set(Mode::Stop);
-        }
-        _ = self.join_all();
+        _ = self.end(Some(Mode::Stop));
     }
 }

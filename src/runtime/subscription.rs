@@ -1,13 +1,11 @@
 //! Threads that call a handler for each of a listener's notices.
 
 use std::sync::{Arc, Mutex};
-use std::thread::{Builder, JoinHandle};
 
 use super::failure::Mishap;
 use crate::api::{Listener, Notice, Stopper, lock};
 use crate::error::{Error, Result};
-use crate::os::fork::Generation;
-use crate::os::threads::unpin;
+use crate::os::threads::{Thread, unpin};
 
 /// The most threads of one subscription.
 const MAX_THREADS: usize = 1024;
@@ -30,8 +28,7 @@ const MAX_THREADS: usize = 1024;
 #[must_use = "dropping a subscription ends it"]
 pub struct Subscription {
     stopper: Stopper,
-    threads: Vec<JoinHandle<Error>>,
-    generation: Generation,
+    threads: Vec<Thread<Error>>,
 }
 
 impl Listener {
@@ -43,11 +40,11 @@ impl Listener {
         }
         let path = self.store().path().to_owned();
         let mut subscription =
-            Subscription { stopper: self.stopper(), threads: Vec::new(), generation: Generation::current() };
+            Subscription { stopper: self.stopper(), threads: Vec::new() };
         let shared = Arc::new((Mutex::new(self), handler));
         for _ in 0..threads {
             let shared = shared.clone();
-            let thread = Builder::new().name("quoit-listener".into()).spawn(move || {
+            let thread = Thread::spawn("quoit-listener", move || {
                 unpin();
                 let (listener, handler) = &*shared;
                 loop {
@@ -72,14 +69,7 @@ impl Subscription {
     }
 
     fn end(&mut self) -> Result<()> {
-        let threads = std::mem::take(&mut self.threads);
-        if self.generation.is_inherited() {
-            // The threads do not exist in a forked child.
-            std::mem::forget(threads);
-            return Err(Error::Forked);
-        }
-        self.stopper.stop();
-        let errors: Vec<_> = threads.into_iter().filter_map(|thread| thread.join().ok()).collect();
+        let errors = Thread::end_all(std::mem::take(&mut self.threads), || self.stopper.stop())?;
         errors.into_iter().find(|error| !matches!(error, Error::Stopped)).map_or(Ok(()), Err)
     }
 }

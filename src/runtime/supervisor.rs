@@ -2,7 +2,6 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex};
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use super::gate::{Gate, Mode};
@@ -10,10 +9,10 @@ use super::meter::{Meter, WorkerStats};
 use super::pinning::Pinning;
 use super::pool::Pool;
 use super::stage::{Common, Stage};
-use crate::api::{Delivery, Queue, Stats, lock};
+use crate::api::{Delivery, Queue, Stats, background, lock};
 use crate::error::{Error, Result};
 use crate::os::fork::Generation;
-use crate::os::threads::spawn_background;
+use crate::os::threads::{Thread, confine, spawn_background};
 
 /// How often the supervisor looks while it waits for queues to empty, and otherwise.
 const SOON: Duration = Duration::from_millis(10);
@@ -181,7 +180,7 @@ impl Board {
 #[must_use = "dropping a running pipeline stops it"]
 pub struct Running {
     board: Arc<Board>,
-    supervisor: Mutex<Option<JoinHandle<Result<()>>>>,
+    supervisor: Mutex<Option<Thread<Result<()>>>>,
     generation: Generation,
 }
 
@@ -201,8 +200,9 @@ impl Running {
         pools.iter().for_each(Pool::resume);
         drop(orders);
         pools.extend(listener);
-        let theirs = board.clone();
+        let (theirs, cpus) = (board.clone(), background::cpus());
         let supervisor = spawn_background("quoit-pipeline", move || {
+            confine(&cpus);
             let supervised = theirs.supervise();
             theirs.stop();
             let ended: Vec<_> = pools.into_iter().map(|pool| pool.shutdown().map(drop)).collect();
@@ -248,16 +248,13 @@ impl Running {
         let mut supervisor = lock(&self.supervisor);
         supervisor
             .take()
-            .map_or(Ok(()), |thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .map_or(Ok(()), |thread| thread.join()?.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     }
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
-        if self.generation.is_inherited() {
-            // The threads do not exist in a forked child.
-            std::mem::forget(self.supervisor.get_mut().map(Option::take));
-        } else {
+        if !self.generation.is_inherited() {
             self.stop();
             _ = self.wait();
         }

@@ -130,7 +130,7 @@ impl Worker {
             Ok(job) => job,
             Err(error) => return Ok(Some(error)),
         };
-        *sample = Some(Sample::start(job.queue_timestamp(), stride));
+        *sample = Some(Sample::start(&job, stride));
         handler.handle(job, unsettled)?;
         self.meter.count_handled();
         Ok(None)

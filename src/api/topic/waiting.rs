@@ -9,6 +9,8 @@ use crate::api::futures::until;
 use crate::api::interest::Interest;
 use crate::api::pollable::Pollable;
 use crate::api::relay::Want;
+#[cfg(feature = "async")]
+use crate::api::syncing::{Syncing, synced};
 use crate::engine::parts::conditions::Condition;
 use crate::error::Result;
 
@@ -26,10 +28,25 @@ impl Publisher {
 
     /// Publishes a record, waiting for room without blocking the thread. Needs the `async` feature.
     ///
-    /// It is cancel-safe: a future that is dropped before it completes has published nothing.
+    /// In memory it is cancel-safe: a future that is dropped before it completes has published nothing.
+    ///
+    /// On a disk, the first poll that finds room publishes the record, and the future completes once the background thread has synced
+    /// it. Dropped in between, it has published a record that a power cut may yet lose, as [`push_async`](crate::Producer::push_async)
+    /// does. The poll in which a record begins a new segment of the topic does wait for one sync.
     #[cfg(feature = "async")]
     pub fn publish_async(&mut self, body: impl AsRef<[u8]> + Send) -> impl Future<Output = Result<u64>> + Send {
-        until(self.stopper(), self, |this| this.interest(), move |this| this.try_publish(body.as_ref()).map(Some))
+        let call = move |this: &mut &mut Self| this.publish_unsynced(body.as_ref()).map(Some);
+        synced(until(self.stopper(), self, |this| this.interest(), call))
+    }
+
+    /// Like [`Publisher::try_publish`], but on a disk it gives the sync instead of waiting for it.
+    #[cfg(feature = "async")]
+    pub(crate) fn publish_unsynced(&mut self, body: &[u8]) -> Result<(u64, Option<Syncing>)> {
+        if !self.topic().store().is_durable() {
+            return Ok((self.try_publish(body)?, None));
+        }
+        let offset = self.add(body, (None, None), Some(std::time::Duration::ZERO))?;
+        Ok((offset, Some(Syncing::begin(self.topic().store(), None))))
     }
 }
 

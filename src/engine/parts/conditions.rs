@@ -111,6 +111,11 @@ impl Condition {
         [Self::takers(queue), Self::watchers(queue), low, high]
     }
 
+    /// The address of its futex word.
+    pub const fn futex(self) -> usize {
+        self.futex
+    }
+
     /// The same futex, for sleepers with only these bits of it.
     #[must_use]
     pub const fn with_bits(self, bits: u32) -> Self {

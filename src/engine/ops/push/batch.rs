@@ -30,6 +30,11 @@ impl Batch {
         self.dirty.is_some()
     }
 
+    /// Leaves its sync, if it needs one, to the caller: of these words, or with none, of the whole store.
+    pub fn take_sync(&mut self) -> Option<Option<Range<usize>>> {
+        self.dirty.take().map(|words| (!self.scattered).then_some(words))
+    }
+
     /// Notes the classes of a message that is about to be published.
     #[inline(always)]
     pub fn concern(&mut self, classes: Classes) {
