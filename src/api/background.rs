@@ -107,7 +107,8 @@ impl Agenda {
                 return;
             }
             turn.chores = entries.len();
-            let (now, staying) = (monotonic(), || entries.iter().filter(|entry| !entry.is_leaving.load(Ordering::Relaxed)));
+            let (now, staying) =
+                (monotonic(), || entries.iter().filter(|entry| !entry.is_leaving.load(Ordering::Relaxed)));
             staying().for_each(|entry| self.attend(entry, now, &mut turn));
 
             let held: Vec<_> = staying().map(|entry| lock(&entry.planned)).collect();

@@ -89,7 +89,11 @@ pub(crate) fn build(path: &Path, options: &StoreOptions) -> Result<(Unlinked, Ar
 }
 
 /// Makes an empty file a store.
-pub(crate) fn furnish(file: StoreFile, geometry: Geometry, options: &StoreOptions) -> Result<(Arena<Mapped>, Preamble)> {
+pub(crate) fn furnish(
+    file: StoreFile,
+    geometry: Geometry,
+    options: &StoreOptions,
+) -> Result<(Arena<Mapped>, Preamble)> {
     let (path, geometry) = (&file.path, geometry.packed(file.is_on_disk()?));
     let mut names: Vec<&String> = options.queues.iter().map(|queue| &queue.0).collect();
     names.sort();

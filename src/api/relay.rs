@@ -203,7 +203,11 @@ impl Chore for Watch {
             }
         }
         board.parked = board.entries.is_empty();
-        if board.parked { Plan::default() } else { Plan { signal: Some((channel.condition, seen)), until: Some(*next_check) } }
+        if board.parked {
+            Plan::default()
+        } else {
+            Plan { signal: Some((channel.condition, seen)), until: Some(*next_check) }
+        }
     }
 }
 

@@ -83,9 +83,11 @@ impl StoreFile {
         let absolute = std::path::absolute(name).unwrap_or_else(|_| name.into());
         let (inode, links) = file.metadata().map_or(((0, 0), 1), |stat| ((stat.dev(), stat.ino()), stat.nlink()));
         let path = path.into();
-        let mut opened = Self { file, inode, path, absolute, writable, is_new: false, is_anonymous: false, image: None };
+        let mut opened =
+            Self { file, inode, path, absolute, writable, is_new: false, is_anonymous: false, image: None };
         let own = PathBuf::from(opened.proc_path());
-        opened.is_anonymous = links == 0 && own.read_link().is_ok_and(|to| to.as_os_str().as_bytes().starts_with(b"/memfd:"));
+        opened.is_anonymous =
+            links == 0 && own.read_link().is_ok_and(|to| to.as_os_str().as_bytes().starts_with(b"/memfd:"));
         // The caller's descriptor may be closed, and its number given to another file.
         if name.parent() == Some(Path::new(DESCRIPTORS)) {
             (opened.path, opened.absolute) = (own.clone(), own);

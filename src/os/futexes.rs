@@ -61,7 +61,8 @@ impl Watched<'_> {
 
 fn request(futex: &AtomicU32, seen: u32, flags: WaitFlags) -> Wait {
     let mut wait = Wait::new();
-    (wait.val, wait.uaddr, wait.flags) = (seen.into(), WaitPtr::new(futex.as_ptr().cast()), flags | WaitFlags::SIZE_U32);
+    (wait.val, wait.uaddr, wait.flags) =
+        (seen.into(), WaitPtr::new(futex.as_ptr().cast()), flags | WaitFlags::SIZE_U32);
     wait
 }
 
@@ -88,7 +89,13 @@ impl Sleeper {
         while let now = monotonic()
             && now < until
         {
-            let served = if self.is_refused { 0 } else if count <= MOST { count } else { urgent.len().min(MOST) };
+            let served = if self.is_refused {
+                0
+            } else if count <= MOST {
+                count
+            } else {
+                urgent.len().min(MOST)
+            };
             let nap = (now.saturating_sub(self.stirred) / 4).clamp(NAPS.0, NAPS.1);
             let end = if served == count { until } else { until.min(now + nap) };
             if served == 0 {

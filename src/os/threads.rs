@@ -123,7 +123,9 @@ impl<T> Thread<T> {
         let handle = self.handle.as_ref().filter(|_| !self.is_inherited());
         let Some((handle, mask)) = handle.zip(mask_of(cpus)) else { return Ok(()) };
         // SAFETY: the thread has been neither joined nor detached, and `mask` has the layout of a `cpu_set_t`.
-        match unsafe { libc::pthread_setaffinity_np(handle.as_pthread_t() as _, size_of::<CpuSet>(), (&raw const mask).cast()) } {
+        match unsafe {
+            libc::pthread_setaffinity_np(handle.as_pthread_t() as _, size_of::<CpuSet>(), (&raw const mask).cast())
+        } {
             0 => Ok(()),
             errno => Err(io::Error::from_raw_os_error(errno)),
         }

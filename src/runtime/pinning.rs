@@ -50,7 +50,9 @@ impl Pinning {
             Self::Cpus(cpus) => {
                 let usable = if cpus.iter().all(|cpu| allowed.contains(cpu)) { allowed } else { threads::reachable() };
                 match cpus.iter().find(|cpu| !usable.contains(cpu)) {
-                    Some(cpu) => Err(Error::Invalid(format!("cannot pin to CPU {cpu}: this process may use {usable:?}"))),
+                    Some(cpu) => {
+                        Err(Error::Invalid(format!("cannot pin to CPU {cpu}: this process may use {usable:?}")))
+                    }
                     None => Ok(cpus.clone()),
                 }
             }
@@ -70,7 +72,8 @@ impl Pinning {
     /// # Ok::<(), quoit::Error>(())
     /// ```
     pub fn pin_background(&self) -> Result<()> {
-        background::pin(self.cpus()?).map_err(|cause| Error::Invalid(format!("cannot pin the background thread: {cause}")))
+        background::pin(self.cpus()?)
+            .map_err(|cause| Error::Invalid(format!("cannot pin the background thread: {cause}")))
     }
 }
 

@@ -39,8 +39,7 @@ impl Listener {
             return Err(Error::Invalid(format!("a subscription has from 1 to {MAX_THREADS} threads, not {threads}")));
         }
         let path = self.store().path().to_owned();
-        let mut subscription =
-            Subscription { stopper: self.stopper(), threads: Vec::new() };
+        let mut subscription = Subscription { stopper: self.stopper(), threads: Vec::new() };
         let shared = Arc::new((Mutex::new(self), handler));
         for _ in 0..threads {
             let shared = shared.clone();

@@ -1,5 +1,5 @@
 use std::sync::{Arc, Barrier, Mutex, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use quoit::{Delivery, Error, Filter, Idle, Message, Pinning, Pool, Queue, QueueOptions, State, Store, WorkerStats};
 use rustix::process::{Resource, Rlimit, setrlimit};
@@ -86,17 +86,66 @@ fn a_pool_started_from_a_pinned_thread_sees_every_core() {
 }
 
 #[test]
-fn under_taskset_the_allowed_set_is_used() {
-    let Some(cpu) = as_child() else {
-        // A child starts with the mask of the thread that made it, which is all that `taskset` does.
-        let cpu = own_mask().pop().unwrap();
-        pin_self(cpu);
-        return assert!(child(&cpu.to_string()).status().unwrap().success());
+fn under_taskset_the_allowed_set_is_the_default_and_a_list_may_leave_it() {
+    let Some(cpus) = as_child() else {
+        // A child starts with the mask of the thread that made it, which is all that `taskset` and `isolcpus` do.
+        let (first, last) = (own_mask()[0], own_mask().pop().unwrap());
+        pin_self(last);
+        return assert!(child(&format!("{last} {first}")).status().unwrap().success());
     };
-    let (cpu, (_dir, queue)) = (cpu.parse::<usize>().unwrap(), queue());
-    assert_eq!(masks(&queue, &Pool::options(&queue)), [[cpu]]);
-    let outside = Pool::options(&queue).pin(Pinning::Cpus(vec![cpu ^ 1])).start(|_| Ok(())).unwrap_err();
-    assert_eq!(outside.to_string(), format!("cannot pin to CPU {}: this process may use [{cpu}]", cpu ^ 1));
+    let (cpus, (_dir, queue)) = (Vec::from_iter(cpus.split(' ').map(|cpu| cpu.parse::<usize>().unwrap())), queue());
+    assert_eq!(masks(&queue, &Pool::options(&queue)), [[cpus[0]]]);
+    assert_eq!(masks(&queue, &Pool::options(&queue).pin(Pinning::Cpus(cpus.clone()))), one_each(&cpus));
+    assert_eq!(own_mask(), [cpus[0]]);
+}
+
+#[test]
+fn a_pool_serves_several_queues_in_turn_and_sleeps_on_all() {
+    let ((_dir, store), (_other_dir, foreign)) = (store(), queue());
+    let [orders, cancels] = ["orders", "cancels"].map(|name| store.create_queue(name).unwrap());
+    push_all(&orders, 0..2);
+    push_all(&cancels, 0..2);
+    let (tell, told) = mpsc::channel();
+    let options = Pool::options(&orders).queue(&cancels).threads(1);
+    let pool = options.start(move |job| Ok(tell.send(job.destination().to_owned())?)).unwrap();
+    let next = || told.recv_timeout(PATIENCE).unwrap();
+    assert_eq!([next(), next(), next(), next()], ["orders", "cancels", "orders", "cancels"]);
+    orders.close().unwrap();
+    push_all(&cancels, ["late"]);
+    assert_eq!(next(), "cancels");
+    cancels.close().unwrap();
+    eventually("the pool ends", || pool.is_finished());
+    assert_eq!(pool.join().unwrap()[0].handled, 5);
+    let refusal = options.queue(&foreign).start(|_| Ok(())).unwrap_err().to_string();
+    assert!(refusal.contains("store"), "{refusal}");
+}
+
+#[test]
+fn the_waits_of_timed_messages_are_exact_and_all_measured() {
+    let (_dir, queue) = queue();
+    let (mut producer, consumer) = (queue.producer().unwrap(), queue.consumer("c").unwrap());
+    for _ in 0..100 {
+        let before = Instant::now();
+        producer.push(Message::new("job").timed()).unwrap();
+        let (pushed, job) = (Instant::now(), consumer.take().unwrap());
+        let (least, waited) = (pushed.elapsed(), job.waited());
+        assert!(least <= waited && waited <= before.elapsed(), "{least:?} {waited:?}");
+        assert_eq!(job.properties().count(), 0);
+        job.finish().unwrap();
+    }
+
+    // A delay is no part of the wait.
+    let before = Instant::now();
+    producer.push(Message::new("late").timed().delay(Duration::from_millis(100))).unwrap();
+    let job = consumer.take_timeout(PATIENCE).unwrap();
+    assert!(job.waited() + Duration::from_millis(50) < before.elapsed());
+    job.finish().unwrap();
+
+    let pool = Pool::options(&queue).threads(1).start(|_| Ok(())).unwrap();
+    (0..1000).for_each(|_| _ = producer.push(Message::new("job").timed()).unwrap());
+    let waiting = pool.drain().unwrap().remove(0).waiting;
+    assert_eq!(waiting.count(), 1000);
+    assert!(!waiting.quantile(0.0).is_zero());
 }
 
 #[test]

@@ -37,33 +37,77 @@ pub fn intercept<T: Send>(mut judge: impl FnMut(Call) -> Option<i32>, work: impl
             over.store(true, Ordering::SeqCst);
             result
         });
-        while listener.load(Ordering::SeqCst) == 0 {
-            std::thread::yield_now();
-        }
-        match listener.load(Ordering::SeqCst) {
-            errno @ ..0 => not_tested(&format!("no seccomp listener: {}", io::Error::from_raw_os_error(-errno))),
-            fd => {
-                // SAFETY: the worker has just opened the descriptor, and does not use it.
-                let fd = unsafe { OwnedFd::from_raw_fd(fd) };
-                supervise(&fd, |call| if over.load(Ordering::SeqCst) { None } else { judge(call) });
-            }
+        if let Some(fd) = handed_over(&listener) {
+            supervise(&fd, |call| if over.load(Ordering::SeqCst) { None } else { judge(call) });
         }
         worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
 }
 
+/// Runs `start` on a new thread, and then `work` on this one with its result. Meanwhile `judge` sees the system calls of the
+/// threads that `start` has left running, as in [`intercept`]. They must end with `work`.
+pub fn intercept_offspring<T: Send>(
+    mut judge: impl FnMut(Call) -> Option<i32> + Send,
+    start: impl FnOnce() -> T + Send,
+    work: impl FnOnce(T),
+) {
+    let (listener, started) = (&AtomicI32::new(0), &AtomicBool::new(false));
+    std::thread::scope(|scope| {
+        let starter = scope.spawn(|| {
+            listener.store(install(), Ordering::SeqCst);
+            (listener.load(Ordering::SeqCst) > 0).then(start)
+        });
+        if let Some(fd) = handed_over(listener) {
+            scope.spawn(move || supervise(&fd, |call| if started.load(Ordering::SeqCst) { judge(call) } else { None }));
+        }
+        let result = starter.join().unwrap();
+        started.store(true, Ordering::SeqCst);
+        if let Some(result) = result {
+            work(result);
+        }
+    });
+}
+
+/// Waits for the result of another thread's [`install`].
+fn handed_over(listener: &AtomicI32) -> Option<OwnedFd> {
+    while listener.load(Ordering::SeqCst) == 0 {
+        std::thread::yield_now();
+    }
+    match listener.load(Ordering::SeqCst) {
+        errno @ ..0 => not_tested(&format!("no seccomp listener: {}", io::Error::from_raw_os_error(-errno))),
+        // SAFETY: that thread has just opened the descriptor, and does not use it.
+        fd => return Some(unsafe { OwnedFd::from_raw_fd(fd) }),
+    }
+    None
+}
+
+/// Makes `call` fail with `errno` in this thread and those that it starts, as a sandbox does. Says whether it could.
+pub fn refuse(call: Call, errno: i32) -> bool {
+    let is_installed = filter(call, [libc::SECCOMP_RET_ERRNO | errno as u32, libc::SECCOMP_RET_ALLOW], 0) == 0;
+    if !is_installed {
+        not_tested("no seccomp filter");
+    }
+    is_installed
+}
+
 /// Sends every later system call of this thread, but its exit, to a listener.
 fn install() -> i32 {
+    let actions = [libc::SECCOMP_RET_ALLOW, libc::SECCOMP_RET_USER_NOTIF];
+    filter(libc::SYS_exit, actions, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER)
+}
+
+/// Installs a filter with one action for `call`, and another for the rest. A failure is its error number, negated.
+fn filter(call: Call, [for_call, otherwise]: [u32; 2], flags: libc::c_ulong) -> i32 {
     let step = |code: u32, jt: u8, k: u32| libc::sock_filter { code: code as u16, jt, jf: 0, k };
     let mut steps = [
         step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
-        step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 1, libc::SYS_exit as u32),
-        step(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_USER_NOTIF),
-        step(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_ALLOW),
+        step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 1, call as u32),
+        step(libc::BPF_RET | libc::BPF_K, 0, otherwise),
+        step(libc::BPF_RET | libc::BPF_K, 0, for_call),
     ];
     let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
     _ = rustix::thread::set_no_new_privs(true);
-    let (mode, flags) = (libc::SECCOMP_SET_MODE_FILTER, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER);
+    let mode = libc::SECCOMP_SET_MODE_FILTER;
     // SAFETY: this mode takes a pointer to a `sock_fprog`, and both it and its steps outlive the call.
     match unsafe { libc::syscall(libc::SYS_seccomp, mode, flags, &raw const program) } {
         -1 => -io::Error::last_os_error().raw_os_error().unwrap(),

@@ -75,6 +75,22 @@ pub fn spawn(path: &Path, body: Body) -> Child {
     Role::new(body).spawn(path)
 }
 
+/// In a child: runs `work` in a fork, and requires that it ends well.
+#[track_caller]
+pub fn in_a_fork(work: impl FnOnce()) {
+    // SAFETY: any other threads are the library's or only call it, and it makes itself safe to use after a fork.
+    let (forked, mut status) = (unsafe { libc::fork() }, -1);
+    if forked == 0 {
+        _ = rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL));
+        let failed = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).is_err();
+        // SAFETY: the call takes no pointer.
+        unsafe { libc::_exit(failed.into()) };
+    }
+    // SAFETY: the pointer is to one integer.
+    unsafe { libc::waitpid(forked, &raw mut status, 0) };
+    assert_eq!(status, 0);
+}
+
 /// How to start a child.
 #[derive(Clone)]
 pub struct Role {

@@ -13,7 +13,7 @@ mod words;
 use std::io::Write;
 use std::time::{Duration, Instant};
 
-pub use child::{Child, Role, argument, hear, linger, say, spawn};
+pub use child::{Child, Role, argument, hear, in_a_fork, linger, say, spawn};
 pub use stores::*;
 pub use words::*;
 

@@ -28,7 +28,7 @@ fn unparker() -> Arc<Unparker> {
 }
 
 /// Polls only when woken.
-fn block_on<T>(future: impl IntoFuture<Output = T>) -> T {
+pub fn block_on<T>(future: impl IntoFuture<Output = T>) -> T {
     let (mut future, unparker) = (pin!(future.into_future()), unparker());
     loop {
         if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&unparker.clone().into())) {
@@ -294,7 +294,7 @@ fn many_waiting_futures_in_one_task_do_not_wake_it() {
 }
 
 #[test]
-fn hundreds_of_idle_futures_use_three_threads_and_under_one_percent_of_a_core() {
+fn hundreds_of_idle_futures_use_no_further_thread_and_under_one_percent_of_a_core() {
     let (scratch, _queue) = fresh_with(small(501).janitor(false), QueueOptions::new());
     spawn(&scratch.path, |path| {
         let (full, threads) = (open(path), || std::fs::read_dir("/proc/self/task").unwrap().count());
@@ -323,7 +323,7 @@ fn hundreds_of_idle_futures_use_three_threads_and_under_one_percent_of_a_core() 
             used() - start
         });
         assert!(tasks.try_join_next().is_none());
-        assert_eq!(threads(), before + 3);
+        assert_eq!(threads(), before);
     })
     .join();
 }

@@ -3,6 +3,9 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod background;
 mod crowds;
 mod futures;
 mod pollable;
+mod spinning;
+mod syncing;

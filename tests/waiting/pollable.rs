@@ -9,14 +9,14 @@ use quoit::{Consumer, Error, Filter, Message, Outcome, Pollable};
 use crate::support::*;
 
 /// Whether it becomes readable within `limit`.
-fn readable(pollable: &Pollable, limit: Duration) -> bool {
+pub fn readable(pollable: &Pollable, limit: Duration) -> bool {
     let mut poll = libc::pollfd { fd: pollable.as_raw_fd(), events: libc::POLLIN, revents: 0 };
     // SAFETY: the pointer is to one `pollfd`.
     unsafe { libc::poll(&raw mut poll, 1, limit.as_millis() as i32) == 1 }
 }
 
 /// Finishes messages until the descriptor is quieted.
-fn drained(pollable: &Pollable, consumer: &Consumer) -> Vec<String> {
+pub fn drained(pollable: &Pollable, consumer: &Consumer) -> Vec<String> {
     std::iter::from_fn(|| pollable.attempt(|| consumer.try_take_untracked()).unwrap()).map(|job| text(&job)).collect()
 }
 
@@ -224,12 +224,12 @@ fn a_stop_and_a_replaced_file_are_reported() {
     }
 }
 
-/// The `SigBlk` mask of each of this process's relay threads.
-fn relay_threads() -> Vec<u64> {
+/// The `SigBlk` mask of each of this process's background threads.
+fn background_threads() -> Vec<u64> {
     let tasks = std::fs::read_dir("/proc/self/task").unwrap();
     let statuses = tasks.filter_map(|task| std::fs::read_to_string(task.ok()?.path().join("status")).ok());
     let mask = |status: String| u64::from_str_radix(&status.split_once("SigBlk:\t").unwrap().1[..16], 16).unwrap();
-    statuses.filter(|status| status.contains("quoit-relay")).map(mask).collect()
+    statuses.filter(|status| status.starts_with("Name:\tquoit\n")).map(mask).collect()
 }
 
 #[test]
@@ -241,14 +241,14 @@ fn descriptors_share_a_thread_that_takes_no_signal_and_ends_with_the_store() {
         let pollables: Vec<_> = consumers.iter().map(|consumer| consumer.pollable().unwrap()).collect();
         assert!(pollables.iter().zip(&consumers).all(|(pollable, consumer)| drained(pollable, consumer).is_empty()));
         std::thread::sleep(ms(50));
-        eventually("there is one thread", || relay_threads().len() == 1);
-        assert_ne!(relay_threads()[0] & 1 << (libc::SIGINT - 1), 0);
+        eventually("there is one thread", || background_threads().len() == 1);
+        assert_ne!(background_threads()[0] & 1 << (libc::SIGINT - 1), 0);
         let _outlives = consumers[0].stopper();
         drop((consumers, pollables));
-        assert_eq!(relay_threads().len(), 1, "each short-lived handle would start a thread");
+        assert_eq!(background_threads().len(), 1, "each short-lived handle would start a thread");
         drop(queue);
         assert!(!std::fs::read_to_string("/proc/self/maps").unwrap().contains(path.to_str().unwrap()));
-        eventually("the thread has ended", || relay_threads().is_empty());
+        eventually("the thread has ended", || background_threads().is_empty());
     })
     .join();
 }
