@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::background::{Chore, Duty, Plan, Turn};
-use super::shared::{Peer, Shared, lock};
+use super::shared::{Peer, Shared, lock, lock_soon};
 use crate::engine::Arena;
 use crate::engine::parts::actor::Actor;
 use crate::engine::parts::conditions::Condition;
@@ -89,19 +89,23 @@ impl Janitor {
         Duty::new(janitor).map_err(Error::io("start the janitor of", &housekeeper.peer.shared.arena.mem.file().path))
     }
 
-    fn round(&mut self, turn: &Turn) {
+    /// Gives up, with `None`, if another thread keeps the actor.
+    fn round(&mut self, turn: &Turn) -> Option<()> {
         let (housekeeper, shared) = (&self.housekeeper, &self.housekeeper.peer.shared);
-        let lease = shared.arena.sweeps().peers(&mut lock(&housekeeper.actor));
+        let mut actor = lock_soon(&housekeeper.actor)?;
+        let lease = shared.arena.sweeps().peers(&mut actor);
         if let start = monotonic()
             && start >= self.next_tidy
         {
-            housekeeper.tidy(&mut lock(&housekeeper.actor));
+            housekeeper.tidy(&mut actor);
             self.next_tidy = start + (TIDY_SHARE * (monotonic() - start)).min(LONGEST_UNTIDY);
         }
+        drop(actor);
         _ = shared.still_there();
-        _ = shared.warm();
+        _ = shared.try_warm();
         let openers = shared.arena.peers().in_role(Role::Store).count();
         self.next_round = turn.next_beat(interval(openers.max(turn.chores / CHORES_FOR_AN_OPENER), lease));
+        Some(())
     }
 }
 
@@ -111,16 +115,19 @@ impl Chore for Janitor {
     }
 
     fn attend(&mut self, turn: &mut Turn) -> Plan {
-        if monotonic() >= self.next_round {
-            self.round(turn);
+        let rest = || Plan { signal: None, until: Some(monotonic() + REST) };
+        if monotonic() >= self.next_round && self.round(turn).is_none() {
+            return rest();
         }
         let arena = &self.shared().arena;
         let seen = arena.conditions().version(Condition::TIMER);
         arena.conditions().subscribe(&[Condition::TIMER]);
         let until_timer = arena.timers().next().map(|when| Duration::from_millis(when.saturating_sub(clock::wall())));
         if until_timer == Some(Duration::ZERO) {
-            arena.sweeps().timers(&mut lock(&self.housekeeper.actor));
-            return Plan { signal: None, until: Some(monotonic() + REST) };
+            if let Some(mut actor) = lock_soon(&self.housekeeper.actor) {
+                arena.sweeps().timers(&mut actor);
+            }
+            return rest();
         }
         let until = self.next_round.min(monotonic() + until_timer.unwrap_or(SLOWEST));
         Plan { signal: Some((Condition::TIMER, seen)), until: Some(until) }

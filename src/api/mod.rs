@@ -95,7 +95,7 @@ pub use queue::Queue;
 pub use reservation::Reservation;
 pub use schedule::Schedule;
 pub use settings::{QueueOptions, WhenFull};
-pub(crate) use shared::lock;
+pub(crate) use shared::{lock, try_lock};
 pub use standing::Standing;
 pub use stats::{State, Stats};
 pub use store::Store;

@@ -131,13 +131,16 @@ impl Channel {
 
     /// Whether a message is ready that `cursor` has not met before. Those that a filter leaves thus count only once.
     fn has_news(&self, cursor: &mut Cursor) -> bool {
+        let Ok(arena) = self.shared().writer() else { return false };
+        // While another thread has the actor, the callers look for themselves.
+        let mut is_kept = false;
         let mut pass = || {
-            let peer = &self.housekeeper.peer;
-            peer.roving(|arena, actor| arena.pins().browse(actor, cursor).map(|slot| arena.slots().unpin(actor, slot)))
-                .ok()
-                .flatten()
+            let mut actor = self.housekeeper.peer.try_roving();
+            is_kept = actor.is_none();
+            let actor = actor.as_deref_mut()?;
+            arena.pins().browse(actor, cursor).map(|slot| arena.slots().unpin(actor, slot))
         };
-        std::iter::from_fn(&mut pass).take(LONGEST_BROWSE).count() != 0
+        std::iter::from_fn(&mut pass).take(LONGEST_BROWSE).count() != 0 || is_kept
     }
 
     fn close(&self) {

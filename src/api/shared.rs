@@ -1,7 +1,7 @@
 //! What all handles to one open store share, and a handle's entry in the peer table.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, TryLockError};
 use std::time::{Duration, Instant};
 
 use super::growth::{allowed, double};
@@ -143,6 +143,11 @@ impl Shared {
         self.extend(&mut lock(&self.warmth))
     }
 
+    /// The same, unless another thread is at it.
+    pub fn try_warm(&self) -> Result<()> {
+        try_lock(&self.warmth).map_or(Ok(()), |mut warmth| self.extend(&mut warmth))
+    }
+
     fn extend(&self, Warmth { prefault, mlock, words }: &mut Warmth) -> Result<()> {
         if !(*prefault || *mlock) {
             return Ok(());
@@ -192,6 +197,24 @@ impl Shared {
 /// Locks a mutex whose contents are whole between any two statements.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The same, unless it is held. It never waits, and so never makes the holder wake anyone.
+pub(crate) fn try_lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
+    match mutex.try_lock() {
+        Ok(guard) => Some(guard),
+        Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+        Err(TryLockError::WouldBlock) => None,
+    }
+}
+
+/// The same, unless it stays held for some microseconds. The background thread serves every store, so it waits for no caller.
+pub(crate) fn lock_soon<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
+    const TRIES: usize = 1000;
+    (0..TRIES).find_map(|_| {
+        std::hint::spin_loop();
+        try_lock(mutex)
+    })
 }
 
 /// An entry of the peer table. Dropping it gives back whatever its actors still hold.
@@ -247,6 +270,11 @@ impl Peer {
     pub fn roving<T>(&self, work: impl FnOnce(&Arena<Mapped>, &mut Actor) -> T) -> Result<T> {
         let arena = self.shared.writer()?;
         Ok(work(arena, &mut lock(&self.roving)))
+    }
+
+    /// The odd actor, unless another thread keeps it.
+    pub fn try_roving(&self) -> Option<MutexGuard<'_, Actor>> {
+        lock_soon(&self.roving)
     }
 }
 

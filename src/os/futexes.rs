@@ -14,7 +14,7 @@ use super::clock::monotonic;
 /// The most futexes of one call, less one for the alarm.
 const MOST: usize = 127;
 /// The shortest and the longest time between two polls. It grows while nothing happens.
-const NAPS: (Duration, Duration) = (Duration::from_micros(200), Duration::from_millis(10));
+const NAPS: (Duration, Duration) = (Duration::from_micros(200), Duration::from_millis(20));
 
 pub(super) fn is_under_valgrind() -> bool {
     std::env::var_os("LD_PRELOAD").is_some_and(|libraries| libraries.to_string_lossy().contains("vgpreload_core"))

@@ -1,15 +1,15 @@
 //! Counting and timing a worker's messages.
 
 use std::fmt;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard, TryLockError};
 use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
 use hdrhistogram::Histogram;
 
 use super::failure::Mishap;
-use crate::api::{Envelope, lock};
+use crate::api::{Envelope, lock, try_lock};
 
 /// A worker times about one message for this much handling, so that timing costs under 1% of it.
 const SAMPLE_EVERY: Duration = Duration::from_micros(20);
@@ -108,17 +108,9 @@ pub(super) struct Meter {
     failed: AtomicU64,
     panicked: AtomicU64,
     /// Handling and waiting, in two shares. A reader holds one at a time, so the worker always finds one free.
+    /// Nobody sleeps on their locks, so releasing one is never a system call.
     shares: [Mutex<[Latencies; 2]>; 2],
     reading: Mutex<()>,
-}
-
-/// Nobody ever waits for a share's lock, so releasing it is never a system call.
-fn try_lock<T>(share: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
-    match share.try_lock() {
-        Ok(guard) => Some(guard),
-        Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
-        Err(TryLockError::WouldBlock) => None,
-    }
 }
 
 /// With one writer, a count needs no locked instruction.

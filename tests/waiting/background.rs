@@ -43,9 +43,9 @@ fn assert_served(queue: &Queue, (consumer, pollable): &(Consumer, Pollable)) {
 }
 
 #[track_caller]
-fn assert_idle(percent: u32) {
+fn assert_idle() {
     let used = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap();
-    assert_within(percent * ms(10), || {
+    assert_within(ms(10), || {
         let start = used();
         std::thread::sleep(ms(1000));
         used() - start
@@ -71,7 +71,7 @@ fn one_thread_serves_more_stores_than_one_sleep_can_watch_and_ends_with_the_last
 fn twenty_idle_stores_use_under_one_percent_of_a_core() {
     spawn("".as_ref(), |_| {
         let _waiters: Vec<_> = (0..20).map(|_| waiting(&tiny())).collect();
-        assert_idle(1);
+        assert_idle();
     })
     .join();
 }
@@ -85,7 +85,7 @@ fn where_futex_waitv_is_refused_it_polls_and_is_still_idle() {
         let queue = tiny();
         let waiter = waiting(&queue);
         assert_served(&queue, &waiter);
-        assert_idle(1);
+        assert_idle();
     })
     .join();
 }
@@ -137,6 +137,28 @@ fn stores_open_and_close_while_a_waker_holds_the_thread() {
         assert_served(&later, &waiting(&later));
         drop(held);
         eventually("its thread ends", || blocked.2.load(Ordering::SeqCst) == 1 && other_threads().len() == 1);
+    })
+    .join();
+}
+
+#[test]
+fn a_thread_that_is_paused_in_one_stores_housekeeping_holds_up_no_other_store() {
+    spawn("".as_ref(), |_| {
+        let ((_scratch, paused), other) = (fresh(4), tiny());
+        let (waiter, mut pauses) = (waiting(&other), 0);
+        let pause = |call| {
+            if call == libc::SYS_statx && pauses == 0 {
+                pauses += 1;
+                // The paused store's janitor has a timer to serve.
+                push_all(&paused, [Message::new("stuck").delay(ms(1))]);
+                assert_served(&other, &waiter);
+            }
+            None
+        };
+        if calls::intercept(pause, || paused.store().maintain().unwrap()).is_some() {
+            assert_eq!(pauses, 1);
+            eventually("its janitor goes on", || sizes(&paused) == (1, 0));
+        }
     })
     .join();
 }
