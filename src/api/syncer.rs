@@ -58,11 +58,14 @@ impl Round {
     }
 }
 
+/// A round, and what it must sync.
+type Order = (Arc<Round>, Dirty);
+
 /// The round that has not begun.
 #[derive(Clone, Debug)]
 struct Next {
     housekeeper: Arc<Housekeeper>,
-    round: Arc<Mutex<Option<(Arc<Round>, Dirty)>>>,
+    round: Arc<Mutex<Option<Order>>>,
 }
 
 impl Next {

@@ -77,6 +77,26 @@ fn twenty_idle_stores_use_under_one_percent_of_a_core() {
 }
 
 #[test]
+fn where_futex_waitv_works_it_goes_on_sleeping_in_that() {
+    use rustix::thread::futex::{ClockId, WaitvFlags, waitv};
+    if waitv(&[], WaitvFlags::empty(), None, ClockId::Monotonic) != Err(rustix::io::Errno::INVAL) {
+        return not_tested("this machine has no futex_waitv");
+    }
+    spawn("".as_ref(), |_| {
+        let sleeps = AtomicUsize::new(0);
+        let count = |call| {
+            sleeps.fetch_add((call == libc::SYS_futex_waitv).into(), Ordering::SeqCst);
+            None
+        };
+        // After one refusal it would never try again.
+        calls::intercept_offspring(count, tiny, |_queue| {
+            eventually("it has slept twice", || sleeps.load(Ordering::SeqCst) >= 2);
+        });
+    })
+    .join();
+}
+
+#[test]
 fn where_futex_waitv_is_refused_it_polls_and_is_still_idle() {
     spawn("".as_ref(), |_| {
         if !calls::refuse(libc::SYS_futex_waitv, libc::EPERM) {
