@@ -235,14 +235,23 @@ impl<'a, M: Machine> States<'a, M> {
     /// `Ready` or `Parked`, pinned or not, to `Held`. It fails only if the message has gone, or is withheld.
     pub fn seize(self, actor: &Actor, domain: Domain, slot: u32, waiting: Word, held: Word) -> bool {
         let (solo, front) = (self.arena.solo(), self.front(slot));
-        if Mark::guarding(slot, waiting).is_some()
+        if front.word() == waiting
+            && Mark::guarding(slot, waiting).is_some()
             && solo.swap_again(actor, domain, Mark::taking(waiting, slot), front.words, [waiting, held])
         {
             return true;
         }
         // No solo actor changes a word that is pinned or parked.
-        let found = front.word();
-        found.unpinned() == waiting && Mark::guarding(slot, found).is_none() && self.change(slot, found, held).is_ok()
+        while let found = front.word()
+            && found.unpinned() == waiting
+            && Mark::guarding(slot, found).is_none()
+        {
+            let held = if self.arena.obeys(Rule::KeepPinned) { held.pinned_like(found) } else { held };
+            if front.words.cas(0, found.0, held.0, Pair::Word).is_ok() {
+                return true;
+            }
+        }
+        false
     }
 
     /// Sets the pinned flag, which publishes the actor's bit to whoever ends the message. So it is a CAS even if the flag is set.
@@ -273,6 +282,15 @@ impl<'a, M: Machine> States<'a, M> {
         self.arena.solo().swap(actor, guard, front.words, [word, Word::FREE], || true)
     }
 
+    /// The same by a CAS, from outside the domain.
+    #[inline(always)]
+    pub(super) fn finish_handed(self, actor: &Actor, queue: u16, front: Front<impl Words>) -> Swap {
+        let word = front.word();
+        let is_freed = word.unreported() == self.held_by(actor, queue)
+            && front.words.cas(0, word.0, Word::FREE.0, Pair::Word).is_ok();
+        if is_freed { Swap::Locked } else { Swap::Failed }
+    }
+
     /// The same, if the message is in the queue where the actor first went solo, and it still is.
     #[inline(always)]
     pub(super) fn finish_solo(self, actor: &Actor, front: Front<impl Words>) -> bool {
@@ -285,6 +303,14 @@ impl<'a, M: Machine> States<'a, M> {
     /// `Held` to `Held`, with a new report or by the peer's other actor.
     pub fn hold_on(self, slot: u32, from: Word, to: Word) -> bool {
         self.change(slot, from, to).is_ok()
+    }
+
+    /// `Held` by `from`, pinned or not, to `Held` by `to`. It fails if the word is another, or changes meanwhile.
+    #[inline(always)]
+    pub fn hand_over(self, front: Front<impl Words>, queue: u16, [from, to]: [&Actor; 2]) -> bool {
+        let (word, old) = (front.word(), self.held_by(from, queue));
+        word.unreported().unpinned() == old
+            && front.words.cas(0, word.0, word.0 ^ old.0 ^ self.held_by(to, queue).0, Pair::Word).is_ok()
     }
 
     /// Gives a word that is `Held` its first stamp. Anyone may: a finish that overwrites it loses nothing.
