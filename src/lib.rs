@@ -58,4 +58,6 @@ mod manual {
     struct Runtime;
     #[doc = include_str!("../docs/async.md")]
     struct Async;
+    #[doc = include_str!("../docs/topics.md")]
+    struct Topics;
 }

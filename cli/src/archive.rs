@@ -1,12 +1,12 @@
 //! The lines of a dump that are not messages. A dump is a store, its queues, the messages, what is remembered of those
-//! that have ended, and an end.
+//! that have ended, each topic with its records and subscribers, and an end.
 
 use anyhow::{Context, Result};
 use quoit::{Memory, Queue, Remembered, Standing, Store};
 use serde::{Deserialize, Serialize};
 
-use crate::json::Answer;
-use crate::settings::Settings;
+use crate::json::{Answer, Body};
+use crate::settings::{Overflow, Settings};
 
 /// The version of the dump's form.
 pub const VERSION: u32 = 1;
@@ -37,10 +37,41 @@ pub enum Frame {
     },
     KnownKey(KnownKey),
     Outcome(KeptOutcome),
+    Topic(DumpedTopic),
+    Record(DumpedRecord),
+    Subscriber {
+        topic: String,
+        name: String,
+        offset: u64,
+    },
     /// Without this, the dump was cut short.
     End {
         messages: u64,
+        /// Only if there are any.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        records: Option<u64>,
     },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct DumpedTopic {
+    pub name: String,
+    pub size: usize,
+    /// The size that is sure to hold its records in any store.
+    pub size_of_copy: usize,
+    pub when_full: Overflow,
+    pub first_offset: u64,
+    /// As it was when its dump began. This serves only to show progress.
+    pub next_offset: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct DumpedRecord {
+    pub topic: String,
+    pub offset: u64,
+    pub timestamp: u64,
+    #[serde(flatten)]
+    pub body: Body,
 }
 
 /// The de-duplication key of a message that has ended.
@@ -113,8 +144,11 @@ impl Frame {
 
     /// Whether `line` is meant as a frame, by the name of its first field.
     pub fn starts(line: &[u8]) -> bool {
-        line.splitn(3, |&byte| byte == b'"')
-            .nth(1)
-            .is_some_and(|name| matches!(name, b"store" | b"queue" | b"known_key" | b"outcome" | b"end"))
+        line.splitn(3, |&byte| byte == b'"').nth(1).is_some_and(|name| {
+            matches!(
+                name,
+                b"store" | b"queue" | b"known_key" | b"outcome" | b"topic" | b"record" | b"subscriber" | b"end"
+            )
+        })
     }
 }

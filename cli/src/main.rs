@@ -8,6 +8,7 @@ mod feed;
 mod input;
 mod json;
 mod manage;
+mod outlet;
 mod output;
 mod settings;
 mod signals;
@@ -15,6 +16,7 @@ mod signals;
 mod surface;
 mod target;
 mod terminal;
+mod topics;
 mod units;
 
 use std::process::ExitCode;
@@ -35,7 +37,7 @@ Example:
   quoit push /dev/shm/jobs.quoit hello
   quoit take /dev/shm/jobs.quoit
 
-Exit status: 0 done, 1 error, 2 usage, 3 nothing to take, 4 full, 5 not a store or damaged.
+Exit status: 0 done, 1 error, 2 usage, 3 nothing to take or read, 4 full, 5 not a store or damaged.
 From `result`: 3 not yet, 6 dead or ended without a result, 7 unknown.";
 
 fn main() -> ExitCode {

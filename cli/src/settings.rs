@@ -33,9 +33,9 @@ pub struct Flags {
     /// The most messages in the queue, in all states together [at first: none]
     #[arg(long, value_name = "N|none", value_parser = limit, allow_negative_numbers = true)]
     limit: Option<OrNone<usize>>,
-    /// What a push does when the queue is at its limit, or the store is full [at first: wait]
+    /// What a push does when the queue is at its limit or the store is full, and a publish when its topic is [at first: wait]
     #[arg(long, value_name = "WHAT")]
-    when_full: Option<Overflow>,
+    pub when_full: Option<Overflow>,
     /// How long a dead letter stays [at first: forever]
     #[arg(long, value_name = "D|forever", value_parser = time)]
     keep_dead: Option<OrNone<Duration>>,
@@ -59,7 +59,7 @@ pub enum Overflow {
     /// Wait for room
     #[default]
     Wait,
-    /// Drop the oldest ready message of the lowest priority
+    /// Drop the oldest ready message of the lowest priority, or a topic's oldest records
     DropOldest,
 }
 
@@ -69,6 +69,12 @@ impl From<Overflow> for WhenFull {
             Overflow::Wait => Self::Wait,
             Overflow::DropOldest => Self::DropOldest,
         }
+    }
+}
+
+impl From<WhenFull> for Overflow {
+    fn from(when_full: WhenFull) -> Self {
+        if when_full == WhenFull::DropOldest { Self::DropOldest } else { Self::Wait }
     }
 }
 
@@ -141,7 +147,7 @@ impl Settings {
             retry: queue.retry().map(|schedule| schedule.to_string()),
             transient: queue.is_transient(),
             limit: queue.limit(),
-            when_full: if queue.when_full() == WhenFull::DropOldest { Overflow::DropOldest } else { Overflow::Wait },
+            when_full: queue.when_full().into(),
             keep_dead_ms: queue.keep_dead().map(millis),
             closed: queue.is_closed(),
             fair: queue.is_fair(),

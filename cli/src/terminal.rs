@@ -46,6 +46,11 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+/// ` and 2 topics`, or nothing if there are none.
+pub fn and_count(number: usize, noun: &str) -> String {
+    if number == 0 { String::new() } else { format!(" and {}", count(number, noun)) }
+}
+
 /// Writes one escaped line to standard error. Unlike `eprintln!`, it cannot panic.
 pub fn note(text: impl Display) {
     _ = io::stderr().write_all(format!("quoit: {}\n", escape(text.to_string())).as_bytes());

@@ -26,6 +26,8 @@ pub struct Check {
     pub messages: u64,
     /// How many of them are dead letters that were set aside as damaged earlier.
     pub set_aside: u64,
+    /// How many topics it has.
+    pub topics: u64,
     /// Whether the store was open elsewhere.
     pub in_use: bool,
     /// Whether it has format 1 or has been copied, or the machine restarted, so that the next open rebuilds it.
@@ -70,6 +72,7 @@ pub(crate) fn check(path: &Path, mut progress: impl FnMut(u64, u64)) -> Result<C
         problems: findings.iter().map(Finding::to_string).collect(),
         messages: count(|state| Status::of(state).is_some()),
         set_aside: count(|state| matches!(state, State::Dead { reason: Reason::Damaged, .. })),
+        topics: arena.catalog().topics().count() as u64,
         in_use,
         awaits_rebuild: !in_use && !arena.disk().lives_at(site),
     })

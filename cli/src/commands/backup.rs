@@ -6,7 +6,7 @@ use anyhow::Result;
 use quoit::Store;
 
 use crate::target::open_to_read;
-use crate::terminal::{count, note};
+use crate::terminal::{and_count, count, note};
 
 /// Copy a store while it is in use. The copy appears whole or not at all, and never replaces a file
 #[derive(Debug, clap::Args)]
@@ -19,7 +19,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let messages = open_to_read(Store::options(), &args.file)?.backup(&args.copy)?;
-    note(format_args!("copied {} to {:?}", count(messages as usize, "message"), args.copy));
+    let store = open_to_read(Store::options(), &args.file)?;
+    let (messages, topics) = (store.backup(&args.copy)?, and_count(store.topics()?.len(), "topic"));
+    note(format_args!("copied {}{topics} to {:?}", count(messages as usize, "message"), args.copy));
     Ok(())
 }

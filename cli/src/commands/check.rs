@@ -8,7 +8,7 @@ use quoit::Store;
 
 use crate::exit::Status;
 use crate::output;
-use crate::terminal::{Progress, count, escape, note};
+use crate::terminal::{Progress, and_count, count, escape, note};
 
 /// Verify every invariant and checksum of a store, without writing to it
 #[derive(Debug, clap::Args)]
@@ -31,7 +31,8 @@ pub fn run(Args { file }: Args) -> Result<()> {
     output::show(|out| {
         if check.problems.is_empty() {
             let in_use = if check.in_use { ", in use" } else { "" };
-            writeln!(out, "ok: {}{in_use}", count(check.messages as usize, "message"))?;
+            let topics = and_count(check.topics as usize, "topic");
+            writeln!(out, "ok: {}{topics}{in_use}", count(check.messages as usize, "message"))?;
         }
         Ok(check.problems.iter().try_for_each(|problem| writeln!(out, "{}", escape(problem)))?)
     })?;

@@ -2,23 +2,34 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
-use quoit::{Error, Queue, Store, StoreOptions};
+use anyhow::{Result, bail};
+use clap::builder::ArgPredicate;
+use quoit::topic::TopicOptions;
+use quoit::{Error, Queue, QueueOptions, Store, StoreOptions, WhenFull, limits};
 
 use crate::settings::Flags;
-use crate::target::open_store_with;
+use crate::target::{open_store, open_store_with};
 use crate::terminal::warn;
 use crate::units::{self, OrNone};
 
-/// Make a store. An existing file is never overwritten
+/// Make a store, or add a topic to one. An existing file is never overwritten
 #[derive(Debug, clap::Args)]
-#[command(after_help = "Example:\n  quoit create jobs.quoit -q thumbnails -q mail --capacity 100000 --lease 30s")]
+#[command(after_help = "Examples:
+  quoit create jobs.quoit -q thumbnails -q mail --capacity 100000 --lease 30s
+  quoit create jobs.quoit --topic ticks --topic-size 64MiB")]
 pub struct Args {
     /// Where to make it: in /dev/shm for speed, or on a disk to outlast a reboot
     file: PathBuf,
     /// A queue to make; repeat it for several
     #[arg(short, long, value_name = "NAME", default_value = Queue::DEFAULT)]
+    #[arg(default_value_if("topic", ArgPredicate::IsPresent, None))]
     queue: Vec<String>,
+    /// A topic to make, also in a store that exists; repeat it for several
+    #[arg(short, long, value_name = "NAME", value_parser = topic_name)]
+    topic: Vec<String>,
+    /// Room for each topic's records, of which one may take an eighth [default: 16MiB]
+    #[arg(long, value_name = "SIZE", value_parser = topic_size, requires = "topic")]
+    topic_size: Option<usize>,
     #[command(flatten)]
     shape: Shape,
     #[command(flatten)]
@@ -26,7 +37,7 @@ pub struct Args {
     /// Keep strict write order, with no priorities
     #[arg(long)]
     fifo: bool,
-    /// If the store exists, add the queues that it lacks, and grow it to any larger size that is given
+    /// If the store exists, add the queues and topics that it lacks, and grow it to any larger size that is given
     #[arg(long)]
     if_missing: bool,
 }
@@ -82,16 +93,53 @@ pub fn mode(text: &str) -> Result<u32, &'static str> {
     u32::from_str_radix(text.trim_start_matches("0o"), 8).map_err(|_| "expected octal digits, like 0660")
 }
 
-pub fn run(args: Args) -> Result<()> {
+/// This and [`topic_size`] refuse what the store would, before there is a file to leave behind.
+fn topic_name(text: &str) -> Result<String, String> {
+    let fits = (1..=limits::NAME).contains(&text.len());
+    fits.then(|| text.into()).ok_or_else(|| format!("expected a name of 1 to {} bytes", limits::NAME))
+}
+
+fn topic_size(text: &str) -> Result<usize, String> {
+    let [least, most] = [*limits::TOPIC_SIZE.start(), *limits::TOPIC_SIZE.end()].map(units::show_size);
+    let size = Some(units::size(text)?).filter(|size| limits::TOPIC_SIZE.contains(size));
+    size.ok_or_else(|| format!("expected {least} to {most}"))
+}
+
+pub fn run(mut args: Args) -> Result<()> {
+    let when_full = args.settings.when_full.map(WhenFull::from);
+    let topic_options = when_full.into_iter().fold(TopicOptions::new(), TopicOptions::when_full);
+    let topic_options = args.topic_size.into_iter().fold(topic_options, TopicOptions::size);
+    // Only topics are named, and a queue that nobody asked for must not drop messages.
+    args.settings.when_full.take_if(|_| args.queue.is_empty());
     let settings = args.settings.options();
     let settings = if args.fifo { settings.fifo(true) } else { settings };
-    let options = args.queue.iter().fold(args.shape.options(), |options, name| options.queue(name, settings));
-    if !(args.if_missing && args.file.exists()) {
-        match options.create(&args.file) {
-            Err(Error::AlreadyExists { .. }) if args.if_missing => {}
-            created => return Ok(created.map(drop)?),
+    if args.queue.is_empty() && (settings != QueueOptions::new() || !args.file.exists()) {
+        args.queue.push(Queue::DEFAULT.into());
+    }
+
+    // What an existing store says about the topics is heard before anything changes.
+    if !args.topic.is_empty() && args.file.exists() {
+        for topic in
+            open_store(&args.file)?.topics()?.iter().filter(|topic| args.topic.iter().any(|name| name == topic.name()))
+        {
+            if !args.if_missing {
+                bail!("topic {:?} already exists in {:?}; --if-missing accepts that", topic.name(), args.file);
+            }
+            topic.store().create_topic_with(topic.name(), topic_options)?;
         }
     }
-    args.shape.compare(&open_store_with(&options, &args.file)?);
-    Ok(())
+    let options = args.queue.iter().fold(args.shape.options(), |options, name| options.queue(name, settings));
+    let store = make_or_open(&args, &options)?;
+    Ok(args.topic.iter().try_for_each(|name| store.create_topic_with(name, topic_options).map(drop))?)
+}
+
+fn make_or_open(args: &Args, options: &StoreOptions) -> Result<Store> {
+    let may_exist = args.if_missing || !args.topic.is_empty();
+    if !(may_exist && args.file.exists()) {
+        match options.create(&args.file) {
+            Err(Error::AlreadyExists { .. }) if may_exist => {}
+            created => return Ok(created?),
+        }
+    }
+    open_store_with(options, &args.file).inspect(|store| args.shape.compare(store))
 }

@@ -13,6 +13,7 @@ mod dump;
 mod list;
 mod load;
 mod promote;
+mod publish;
 mod push;
 mod remove;
 mod reopen;
@@ -22,6 +23,7 @@ mod result;
 mod run;
 mod set;
 mod stats;
+mod subscribe;
 mod take;
 mod top;
 mod wait;
@@ -39,6 +41,8 @@ pub enum Command {
     Push(push::Args),
     Take(take::Args),
     Result(result::Args),
+    Publish(publish::Args),
+    Subscribe(subscribe::Args),
     List(list::Args),
     Stats(stats::Args),
     Remove(remove::Args),
@@ -72,6 +76,8 @@ impl Command {
             Self::Push(args) => push::run(args),
             Self::Take(args) => take::run(args),
             Self::Result(args) => result::run(args),
+            Self::Publish(args) => publish::run(args),
+            Self::Subscribe(args) => subscribe::run(args),
             Self::List(args) => list::run(args),
             Self::Stats(args) => stats::run(args),
             Self::Remove(args) => remove::run(args),

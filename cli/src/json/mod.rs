@@ -4,6 +4,7 @@ mod answer;
 mod limit;
 mod properties;
 mod record;
+mod topic;
 
 use std::io::{self, Write};
 
@@ -17,6 +18,7 @@ pub use answer::{Answer, Fate};
 pub use limit::longest_line;
 pub use properties::Properties;
 pub use record::Record;
+pub use topic::{Body, TopicRecord};
 
 use crate::terminal::{is_unprintable, preview};
 
@@ -63,10 +65,11 @@ fn explain(line: &[u8], cause: &serde_json::Error, field: &str) -> String {
         // Starting a little early shows a stray CR or comma.
         let near = preview(line.get(column.saturating_sub(2)..).unwrap_or_default(), 20);
         format!("invalid JSON at column {column}: {what}, near `{near}`")
-    } else if let Some((unknown, _)) =
-        what.split_once(", expected one of").filter(|_| what.starts_with("unknown field"))
+    } else if let Some((unknown, known)) =
+        what.rsplit_once(", expected one of").filter(|_| what.starts_with("unknown field"))
     {
-        format!("{}; your own data belongs in \"body\" or \"properties\"", preview(unknown, 200))
+        let or_else = if known.contains("`properties`") { " or \"properties\"" } else { "" };
+        format!("{}; your own data belongs in \"body\"{or_else}", preview(unknown, 200))
     } else if let Some((found, expected)) =
         what.strip_prefix("invalid type: ").and_then(|rest| rest.rsplit_once(", expected "))
     {

@@ -122,7 +122,7 @@ fn even_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Option
 }
 
 /// Reads any value that is short. Its length is checked first, since a tree takes many times the room of its text.
-fn small<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Json>, D::Error> {
+pub(super) fn small<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Json>, D::Error> {
     let (text, limit) = (<&RawValue>::deserialize(deserializer)?.get(), quoit::limits::KEY);
     if text.len() > limit {
         return Err(D::Error::custom(format!("it is too large: {} bytes, and the limit is {limit}", text.len())));

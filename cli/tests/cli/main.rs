@@ -30,6 +30,8 @@ mod supervising;
 mod take;
 mod tmux;
 mod top;
+mod topic_copies;
+mod topics;
 mod totals;
 mod watch;
 mod work;

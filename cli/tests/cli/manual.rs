@@ -44,3 +44,9 @@ fn the_page_on_groups_and_results() {
 fn the_install_page() {
     assert!(run("docs/install.md", &[]).contains(concat!("quoit ", env!("CARGO_PKG_VERSION"))));
 }
+
+#[test]
+fn the_page_on_topics() {
+    let output = run("docs/topics.md", &[]);
+    assert!(output.starts_with("0\n1\nALPHA 101\nBETA 57\nALPHA 101\n"), "{output}");
+}

@@ -187,3 +187,21 @@ fn it_says_why_it_cannot_start() {
     rig.run("top q -q none").ends(1, "there is no queue");
     rig.run("top q --interval 0").ends(2, "100ms to 1h");
 }
+
+#[test]
+fn it_shows_who_lags_most_first() {
+    let rig = crate::topics::small();
+    rig.shell("$QUOIT publish q -t t a b c && $QUOIT subscribe q -t t --as quick -n 2").ok();
+    let _open = crate::topics::topic(&rig).subscriber("slow\x1b[H").unwrap();
+    let tmux = top(&rig, "");
+    let (slow, quick) = (format!(r"t 3 0 slow\x1b[H 3 0 {}", std::process::id()), "t 3 0 quick 1 0 -");
+    let screen = tmux.until(|screen| screen.contains(&slow) && screen.contains(quick));
+    assert!(screen.find(&slow) < screen.find(quick) && screen.contains("NEWEST DEAD"), "{screen}");
+
+    tmux.press("q");
+    tmux.shows("status 0.");
+    tmux.enter("quoit top q -t t --interval 100ms");
+    tmux.until(|screen| screen.contains(quick) && !screen.contains("QUEUE"));
+    rig.run("delete q -t t --force").ok();
+    tmux.shows("the topic is gone");
+}

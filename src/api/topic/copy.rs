@@ -6,7 +6,7 @@ use super::subscriber::Start;
 use crate::api::limits;
 use crate::api::store::Store;
 use crate::engine::ops::topic::read::{Access, Goal};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::format::topic::{HEADER_WORDS, TopicSizes, record_words};
 
 impl Topic {
@@ -34,26 +34,44 @@ impl Topic {
         Ok(sizes.find(|&size| fits(TopicSizes::standard(size as u64, false))).unwrap_or(most))
     }
 
+    /// Gives the subscriber called `name`, which is made if it is missing, the `offset` that it had in another topic.
+    ///
+    /// An offset that is not kept becomes the nearest that is. But where the oldest records are dropped, an earlier one stays, so that
+    /// the subscriber is told what it has missed.
+    pub fn import_subscriber(&self, name: &str, offset: u64) -> Result<()> {
+        let mut subscriber = self.subscriber(name)?;
+        let reached = match subscriber.seek(Start::Offset(offset)) {
+            Err(Error::NoSuchOffset { kept, .. }) => {
+                subscriber.seek(if offset < kept.start { Start::Oldest } else { Start::End })?
+            }
+            reached => reached?,
+        };
+        let names = self.shared().arena()?.names();
+        if offset < reached
+            && self.layout.sizes.drops_oldest
+            && let Some(entry) = names.find(&self.layout.area, name)
+        {
+            names.commit(entry.at, offset);
+        }
+        Ok(())
+    }
+
     /// Makes a topic like it in `store`, with every record that it keeps throughout, and with its subscribers. Nothing is synced.
     pub(crate) fn copy_to(&self, store: &Store) -> Result<()> {
         let end = self.stats()?.next_offset;
         let options = TopicOptions::new().size(self.size_of_copy(end)?).when_full(self.when_full());
         let mut reader = self.reader()?;
-        let mut record = reader.try_read()?.filter(|record| record.offset() < end);
-        let copy =
-            store.create_topic_with(self.name(), options.first_offset(record.map_or(end, |record| record.offset())))?;
+        let copy = store.create_topic_with(self.name(), options.first_offset(reader.offset()))?;
         let mut publisher = copy.publisher()?;
-        while let Some(found) = record {
-            publisher.import(found.offset(), found.timestamp(), found)?;
-            record = reader.try_read()?.filter(|record| record.offset() < end);
+        // A reader that is overtaken may come out beyond the end. That record keeps the copy from using an offset again.
+        while reader.offset() < end
+            && let Some(record) = reader.try_read()?
+        {
+            publisher.import(record.offset(), record.timestamp(), record)?;
         }
         drop(publisher);
         // Where publishers wait, each is by now past any record that was overwritten before it could be copied.
-        let kept = copy.stats()?;
-        for subscriber in self.stats()?.subscribers {
-            let offset = subscriber.offset.clamp(kept.first_offset, kept.next_offset);
-            copy.subscriber(&subscriber.name)?.seek(Start::Offset(offset))?;
-        }
-        Ok(())
+        let subscribers = self.stats()?.subscribers;
+        subscribers.iter().try_for_each(|subscriber| copy.import_subscriber(&subscriber.name, subscriber.offset))
     }
 }

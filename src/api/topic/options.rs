@@ -7,7 +7,7 @@ use crate::format::topic::{MAX_OFFSET, TopicSizes};
 
 const DEFAULT_SIZE: usize = 16 << 20;
 
-/// How to make a topic. If it exists already, any size or policy that is given must be the one that it has.
+/// How to make a topic. If it exists already, it must have any policy that is given, and at least any size.
 ///
 /// ```
 /// use quoit::WhenFull;
@@ -69,7 +69,8 @@ impl TopicOptions {
     /// How a topic that has `sizes` differs from what was given.
     pub(super) fn conflict(&self, sizes: &TopicSizes) -> Result<Option<String>> {
         let wanted = self.sizes()?;
-        Ok(if self.size.is_some() && wanted.ring != sizes.ring {
+        // The copy of a full topic is larger, and must serve the same programs.
+        Ok(if self.size.is_some() && wanted.ring > sizes.ring {
             Some(format!("has a size of {} bytes, not {}", 8 * sizes.ring, 8 * wanted.ring))
         } else if self.when_full.is_some() && wanted.drops_oldest != sizes.drops_oldest {
             Some(if sizes.drops_oldest { "drops its oldest records when full" } else { "waits when full" }.into())

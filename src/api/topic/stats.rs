@@ -52,4 +52,22 @@ impl Topic {
         let used = 8 * next.position.saturating_sub(first.position).min(layout.sizes.ring) as usize;
         Ok(TopicStats { first_offset: first.offset, next_offset: next.offset, used, subscribers })
     }
+
+    /// Says who holds the room, for a message to people after [`Error::Full`](crate::Error::Full): the subscriber that lags most.
+    pub fn why_full(&self) -> Result<String> {
+        let mut behind = self.stats()?.subscribers;
+        behind.retain(|subscriber| subscriber.lag != 0 && !self.layout.sizes.drops_oldest);
+        behind.sort_by_key(|subscriber| std::cmp::Reverse(subscriber.lag));
+        let Some(SubscriberStats { name, lag, pid, .. }) = behind.first() else {
+            return Ok("no subscriber lags now; records that are being written may hold the room".into());
+        };
+        let records = if *lag == 1 { "record" } else { "records" };
+        let state = pid.map_or("is not open".into(), |pid| format!("is open in process {pid}"));
+        let others = match behind.len() - 1 {
+            0 => String::new(),
+            1 => "; 1 more lags".into(),
+            more => format!("; {more} more lag"),
+        };
+        Ok(format!("subscriber {name:?} is {lag} {records} behind, and {state}{others}"))
+    }
 }

@@ -211,12 +211,25 @@ impl Subscriber {
             let first = self.cursor.try_first().map_or_else(|| self.wait(), Ok)?;
             self.batch.push(first);
         }
+        Ok(self.fill_batch(limit))
+    }
+
+    /// The records that there are now, up to `limit`. That may be none.
+    pub fn try_read_batch(&mut self, limit: usize) -> Result<Records<'_>> {
+        self.batch.clear();
+        let first = if limit == 0 { None } else { self.try_find()? };
+        self.batch.extend(first);
+        Ok(self.fill_batch(if first.is_some() { limit } else { 0 }))
+    }
+
+    #[inline(always)]
+    fn fill_batch(&mut self, limit: usize) -> Records<'_> {
         while self.batch.len() < limit && self.cursor.copies.len() < MOST_COPIED {
             // An error comes again at the next call.
             let Some(found) = self.cursor.try_next().or_else(|| self.cursor.next().ok().flatten()) else { break };
             self.batch.push(found);
         }
-        Ok(Records { found: self.batch.iter(), bodies: self.cursor.bodies() })
+        Records { found: self.batch.iter(), bodies: self.cursor.bodies() }
     }
 
     /// Commits all that it has read. This is not synced, so after a power cut some of that may come again.

@@ -6,24 +6,25 @@ mod text;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use quoit::topic::SubscriberStats;
 use quoit::{Queue, State, Stats, Store};
 use serde_json::{Value, json};
 
 use crate::json::write_line;
 use crate::output;
-use crate::settings::Settings;
+use crate::settings::{Overflow, Settings};
 use crate::target::open_to_read;
+use crate::topics::{Scope, TopicRow};
 
-/// Show each queue's counts, totals and settings, and how much of the store is in use
+/// Show each queue's counts, totals and settings, each topic's subscribers, and how much of the store is in use
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:\n  quoit stats jobs.quoit\n  quoit stats jobs.quoit -q mail --json | jq .ready")]
 pub struct Args {
     /// The store
     file: PathBuf,
-    /// Show only this queue [default: all]
-    #[arg(short, long, value_name = "NAME")]
-    queue: Option<String>,
-    /// Print one JSON object: the counts of the chosen or default queue, and of each queue under "queues"
+    #[command(flatten)]
+    scope: Scope,
+    /// Print one JSON object: the counts of the chosen or default queue, and each one under "queues" and "topics"
     #[arg(long)]
     json: bool,
     /// Print Prometheus's text format
@@ -51,17 +52,15 @@ pub const TOTALS: [Total; 6] = [
 
 pub fn run(args: Args) -> Result<()> {
     let store = open_to_read(Store::options(), &args.file)?;
-    if let Some(name) = &args.queue {
-        store.queue(name)?;
-    }
+    args.scope.check(&store)?;
     let mut rows: Vec<Row> = store.survey()?.into_iter().map(|survey| (survey.queue, survey.stats)).collect();
-    rows.retain(|row| args.queue.as_deref().is_none_or(|name| name == row.0.name()));
-    let total = store.stats()?;
+    rows.retain(|row| args.scope.has_queue(row.0.name()));
+    let (total, topics) = (store.stats()?, args.scope.topics(&store)?);
     output::show(|out| {
         Ok(match (args.json, args.prometheus) {
-            (true, _) => write_line(out, &object(&store, &total, &rows, args.queue.as_deref())),
-            (_, true) => prometheus::write(out, &store, &total, &rows),
-            _ => text::write(out, &store, &total, &rows),
+            (true, _) => write_line(out, &object(&store, &total, &rows, &topics, args.scope.queue.as_deref())),
+            (_, true) => prometheus::write(out, &store, &total, &rows, &topics),
+            _ => text::write(out, &store, &total, &rows, &topics),
         }?)
     })
 }
@@ -98,7 +97,23 @@ fn queue_object((queue, stats): &Row) -> Value {
     object
 }
 
-fn object(store: &Store, total: &Stats, rows: &[Row], chosen: Option<&str>) -> Value {
+fn topic_object(row @ TopicRow { topic, stats }: &TopicRow) -> Value {
+    let subscriber = |SubscriberStats { name, offset, lag, pid, .. }: &SubscriberStats| {
+        (name.clone(), json!({ "offset": offset, "lag": lag, "pid": pid }))
+    };
+    json!({
+        "records": row.records(),
+        "first_offset": stats.first_offset,
+        "next_offset": stats.next_offset,
+        "size": topic.size(),
+        "used": stats.used,
+        "max_record": topic.max_record(),
+        "when_full": Overflow::from(topic.when_full()),
+        "subscribers": stats.subscribers.iter().map(subscriber).collect::<Value>(),
+    })
+}
+
+fn object(store: &Store, total: &Stats, rows: &[Row], topics: &[TopicRow], chosen: Option<&str>) -> Value {
     // A store with no default queue gives its totals.
     let chosen = rows.iter().find(|row| row.0.name() == chosen.unwrap_or(Queue::DEFAULT));
     let mut object = chosen.map_or_else(|| counts(total), queue_object);
@@ -120,5 +135,6 @@ fn object(store: &Store, total: &Stats, rows: &[Row], chosen: Option<&str>) -> V
     object["max_body"] = json!(store.max_body());
     object["durable"] = json!(store.is_durable());
     object["queues"] = rows.iter().map(|row| (row.0.name(), queue_object(row))).collect();
+    object["topics"] = topics.iter().map(|row| (row.topic.name(), topic_object(row))).collect();
     object
 }

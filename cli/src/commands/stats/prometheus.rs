@@ -2,11 +2,29 @@
 
 use std::io::{self, Write};
 
+use quoit::topic::SubscriberStats;
 use quoit::{Stats, Store};
 
 use super::{Row, TOTALS, Total, by_state, messages};
 use crate::output::Output;
 use crate::terminal::is_unprintable;
+use crate::topics::TopicRow;
+
+/// A name, its help, and how to get its value.
+type Metric<T> = (&'static str, &'static str, fn(&T) -> u64);
+
+const OF_TOPICS: [Metric<TopicRow>; 4] = [
+    ("topic_published_total", "The offset that a topic's next record will get.", |row| row.stats.next_offset),
+    ("topic_records", "Records that a topic keeps.", TopicRow::records),
+    ("topic_size_bytes", "Room for a topic's records.", |row| row.topic.size() as u64),
+    ("topic_used_bytes", "How much of that the records which are kept take.", |row| row.stats.used as u64),
+];
+
+const OF_SUBSCRIBERS: [Metric<SubscriberStats>; 3] = [
+    ("subscriber_offset", "The offset of the first record that a subscriber has not committed.", |each| each.offset),
+    ("subscriber_lag_records", "Records that have been published from there on.", |each| each.lag),
+    ("subscriber_open", "Whether a process has a subscriber open.", |each| each.pid.is_some().into()),
+];
 
 /// A label's value. The format has escapes for three characters; other controls are spelled out as text.
 fn label(name: &str) -> String {
@@ -21,7 +39,7 @@ fn label(name: &str) -> String {
     name.char_indices().map(quote).collect()
 }
 
-pub fn write(out: &mut Output, store: &Store, total: &Stats, rows: &[Row]) -> io::Result<()> {
+pub fn write(out: &mut Output, store: &Store, total: &Stats, rows: &[Row], topics: &[TopicRow]) -> io::Result<()> {
     let mut family = |name: &str, help: &str, samples: Vec<(String, f64)>| {
         let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
         writeln!(out, "# HELP quoit_{name} {help}\n# TYPE quoit_{name} {kind}")?;
@@ -66,6 +84,16 @@ pub fn write(out: &mut Output, store: &Store, total: &Stats, rows: &[Row]) -> io
         ("format", "The version of the file's format.", total.format.into()),
     ] {
         family(name, help, alone(value as f64))?;
+    }
+    for (name, help, of) in OF_TOPICS {
+        let sample = |row: &TopicRow| (format!("{{topic=\"{}\"}}", label(row.topic.name())), of(row) as f64);
+        family(name, help, topics.iter().map(sample).collect())?;
+    }
+    for (name, help, of) in OF_SUBSCRIBERS {
+        let sample = |(topic, each): (&str, &SubscriberStats)| {
+            (format!("{{topic=\"{}\",subscriber=\"{}\"}}", label(topic), label(&each.name)), of(each) as f64)
+        };
+        family(name, help, topics.iter().flat_map(TopicRow::subscribers).map(sample).collect())?;
     }
     let most = store.max_size().map_or_else(Vec::new, |bytes| alone(bytes as f64));
     family("max_size_bytes", "The size up to which the file grows by itself.", most)

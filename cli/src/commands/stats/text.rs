@@ -2,16 +2,33 @@
 
 use std::io::{self, Write};
 
-use quoit::{Stats, Store};
+use quoit::topic::SubscriberStats;
+use quoit::{Stats, Store, WhenFull};
 
 use super::{Row, TOTALS, messages};
 use crate::output::Output;
 use crate::settings::Settings;
 use crate::terminal::{count, escape};
+use crate::topics::TopicRow;
 use crate::units::{show_duration, show_size};
 
-pub fn write(out: &mut Output, store: &Store, total: &Stats, rows: &[Row]) -> io::Result<()> {
-    let width = rows.iter().map(|row| escape(row.0.name()).chars().count()).fold("queue".len(), usize::max);
+pub fn write(out: &mut Output, store: &Store, total: &Stats, rows: &[Row], topics: &[TopicRow]) -> io::Result<()> {
+    if !rows.is_empty() || topics.is_empty() {
+        queue_tables(out, rows)?;
+    }
+    if !topics.is_empty() {
+        topic_tables(out, topics)?;
+    }
+    usage(out, store, total)
+}
+
+/// The width of a column of names.
+fn widest<'a>(heading: &str, names: impl Iterator<Item = &'a str>) -> usize {
+    names.map(|name| escape(name).chars().count()).fold(heading.len(), usize::max)
+}
+
+fn queue_tables(out: &mut Output, rows: &[Row]) -> io::Result<()> {
+    let width = widest("queue", rows.iter().map(|row| row.0.name()));
     let mut table = |heading: &str, cells: &dyn Fn(&Row) -> String| {
         writeln!(out, "{:width$}  {heading}", "queue")?;
         rows.iter().try_for_each(|row| writeln!(out, "{:width$}  {}", escape(row.0.name()), cells(row)))?;
@@ -24,8 +41,28 @@ pub fn write(out: &mut Output, store: &Store, total: &Stats, rows: &[Row]) -> io
     table(&TOTALS.map(|total| format!("{:>10}", total.name)).join(" "), &|(_, stats)| {
         TOTALS.map(|total| format!("{:10}", (total.of)(stats))).join(" ")
     })?;
-    table("settings", &|(queue, _)| Settings::of(queue).describe())?;
-    usage(out, store, total)
+    table("settings", &|(queue, _)| Settings::of(queue).describe())
+}
+
+fn topic_tables(out: &mut Output, topics: &[TopicRow]) -> io::Result<()> {
+    let width = widest("topic", topics.iter().map(|row| row.topic.name()));
+    writeln!(out, "{:width$}     records  first offset   next offset        used        size  when full", "topic")?;
+    for row @ TopicRow { topic, stats } in topics {
+        let (name, records, first, next) = (escape(topic.name()), row.records(), stats.first_offset, stats.next_offset);
+        let [used, size] = [stats.used, topic.size()].map(show_size);
+        let when_full = if topic.when_full() == WhenFull::DropOldest { "drop-oldest" } else { "wait" };
+        writeln!(out, "{name:width$}  {records:10}  {first:12}  {next:12}  {used:>10}  {size:>10}  {when_full}")?;
+    }
+    let subscribers: Vec<_> = topics.iter().flat_map(TopicRow::subscribers).collect();
+    let names = widest("subscriber", subscribers.iter().map(|pair| &*pair.1.name));
+    if !subscribers.is_empty() {
+        writeln!(out, "\n{:width$}  {:names$}        offset         lag  process", "topic", "subscriber")?;
+    }
+    for (topic, SubscriberStats { name, offset, lag, pid, .. }) in subscribers {
+        let pid = pid.map_or("-".into(), |pid| pid.to_string());
+        writeln!(out, "{:width$}  {:names$}  {offset:12}  {lag:10}  {pid}", escape(topic), escape(name))?;
+    }
+    writeln!(out)
 }
 
 fn usage(out: &mut Output, store: &Store, total: &Stats) -> io::Result<()> {

@@ -1,5 +1,6 @@
 //! `quoit top`.
 
+mod lags;
 mod model;
 mod screen;
 mod table;
@@ -15,6 +16,7 @@ use rustix::time::{ClockId, clock_gettime};
 use self::model::Model;
 use self::screen::{Key, Screen};
 use crate::target::open_to_read;
+use crate::topics::Scope;
 use crate::{signals, units};
 
 /// How often a wait for keys looks for a signal or a new size.
@@ -24,7 +26,7 @@ const THRIFT: u32 = 50;
 /// Queues that Page Up and Page Down pass.
 const PAGE: isize = 10;
 
-/// Show a live dashboard: depths, rates, holders and dead letters
+/// Show a live dashboard: depths, rates, holders, dead letters, and subscribers that lag
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Keys: the arrows, j and k pick a queue; q quits.
 
@@ -35,9 +37,8 @@ pub struct Args {
     /// The store
     #[arg(value_name = "FILE")]
     store: PathBuf,
-    /// Show only this queue [default: all]
-    #[arg(short, long, value_name = "NAME")]
-    queue: Option<String>,
+    #[command(flatten)]
+    scope: Scope,
     /// The time between refreshes; a very large store stretches it
     #[arg(long, value_name = "D", value_parser = interval, default_value = "1s")]
     interval: Duration,
@@ -55,12 +56,10 @@ fn cpu_time() -> Duration {
 pub fn run(args: Args) -> Result<()> {
     // Each refresh keeps house instead, within its share of the CPU.
     let store = open_to_read(Store::options().janitor(false), &args.store)?;
-    if let Some(name) = &args.queue {
-        store.queue(name)?;
-    }
+    args.scope.check(&store)?;
     signals::on_any(&[libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT], |_| {})?;
     let mut screen = Screen::open()?;
-    let mut model = Model::new(store, args.queue);
+    let mut model = Model::new(store, args.scope);
     let (mut due, mut last_cost) = (Instant::now(), Duration::ZERO);
     while !signals::stopping() {
         let (now, start) = (Instant::now(), cpu_time());

@@ -6,8 +6,10 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use quoit::{Error, Id, Snapshot, Standing, Stats, Store, Survey};
 
+use super::lags::{self, Lag};
 use crate::json::Record;
 use crate::terminal::preview;
+use crate::topics::Scope;
 
 /// Refreshes that are remembered: a column each, on a wide terminal.
 const HISTORY: usize = 400;
@@ -75,7 +77,8 @@ impl Excerpt {
 #[derive(Debug)]
 pub struct Model {
     pub store: Store,
-    pub only: Option<String>,
+    pub scope: Scope,
+    pub lags: Vec<Lag>,
     pub queues: Vec<Watched>,
     pub selected: usize,
     /// Only its figures for the whole store count.
@@ -90,10 +93,11 @@ pub struct Model {
 }
 
 impl Model {
-    pub fn new(store: Store, only: Option<String>) -> Self {
+    pub fn new(store: Store, scope: Scope) -> Self {
         Self {
             store,
-            only,
+            scope,
+            lags: Vec::new(),
             queues: Vec::new(),
             selected: 0,
             usage: Stats::default(),
@@ -113,7 +117,8 @@ impl Model {
         let now = Instant::now();
         let span = now - std::mem::replace(&mut self.surveyed, now);
         self.usage = surveys.first().map_or_else(|| self.store.stats(), |survey| Ok(survey.stats))?;
-        surveys.retain(|survey| self.only.as_deref().is_none_or(|name| name == survey.queue.name()));
+        surveys.retain(|survey| self.scope.has_queue(survey.queue.name()));
+        self.lags = lags::after(&self.lags, &self.scope.topics(&self.store)?, span);
 
         let chosen = self.queues.get(self.selected).map(|watched| watched.survey.queue.name().to_owned());
         let named = |watched: Watched| (watched.survey.queue.name().to_owned(), watched);

@@ -11,6 +11,7 @@ use ratatui::style::{Color, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Borders, RenderDirection, Sparkline};
 
+use super::lags::Lag;
 use super::model::{Excerpt, Model, Sample, Watched};
 use super::table::{self, Column};
 use crate::commands::stats::TOTALS;
@@ -55,6 +56,13 @@ fn figure(text: String, color: Color) -> Span<'static> {
 pub fn draw(frame: &mut Frame<'_>, model: &Model) {
     let Rect { width, height, .. } = frame.area();
     let margin = u16::from(height >= 6);
+    if model.queues.is_empty() && model.scope.queue.is_none() && (!model.lags.is_empty() || model.scope.topic.is_some())
+    {
+        let [top, topics, bottom] = Layout::vertical([Length(margin), Fill(1), Length(margin)]).areas(frame.area());
+        title(frame, top, model);
+        topic_table(frame, topics, &model.lags);
+        return footer(frame, bottom, model);
+    }
     let charts = match height {
         _ if width < 60 => 0,
         36.. => 13,
@@ -64,17 +72,23 @@ pub fn draw(frame: &mut Frame<'_>, model: &Model) {
     let details = if width >= 60 && height >= 22 { 2 } else { 0 };
     let room = height - 2 * margin - charts - details;
     let most = if room < 9 { room } else { room * 2 / 5 };
-    let [top, queues, details, charts, lists, bottom] = Layout::vertical([
+    let queues = most.min(1 + model.queues.len().max(1) as u16);
+    // The topics leave the lists their least height, if they can.
+    let spare = room - queues;
+    let topics = (1 + model.lags.len()).min((spare / 2).max(spare.saturating_sub(4).min(6)).max(spare.min(2)).into());
+    let [top, queues, details, charts, lists, topics, bottom] = Layout::vertical([
         Length(margin),
-        Length(most.min(1 + model.queues.len().max(1) as u16)),
+        Length(queues),
         Length(details),
         Length(charts),
         Fill(1),
+        Length(if topics < 2 { 0 } else { topics as u16 }),
         Length(margin),
     ])
     .areas(frame.area());
     title(frame, top, model);
     queue_table(frame, queues, model);
+    topic_table(frame, topics, &model.lags);
     footer(frame, bottom, model);
     let Some(watched) = model.queues.get(model.selected) else { return };
 
@@ -167,8 +181,38 @@ fn queue_table(frame: &mut Frame<'_>, area: Rect, model: &Model) {
     let fit = usize::from(area.height.saturating_sub(1));
     let first = model.selected.saturating_sub(fit / 2).min(model.queues.len().saturating_sub(fit));
     table::draw(frame, area, columns, model.queues.iter().enumerate().skip(first).map(row));
-    let absence = if model.only.is_some() { "  the queue is gone" } else { "  the store has no queues" };
+    let absence = if model.scope.queue.is_some() { "  the queue is gone" } else { "  the store has no queues" };
     say_if(frame, area, model.queues.is_empty(), absence);
+}
+
+fn topic_table(frame: &mut Frame<'_>, area: Rect, lags: &[Lag]) {
+    let name = heading("TOPIC", area, lags.len(), usize::MAX);
+    let columns = [
+        Column::rest(&name),
+        Column::number("KEPT", 6).from(72),
+        Column::number("IN/s", 6).from(55),
+        Column::rest(" SUBSCRIBER").from(30),
+        Column::number("LAG", 10).from(20),
+        Column::number("OUT/s", 6).from(62),
+        Column::number("PID", 7).from(48),
+    ];
+    let or_dash = |text: Option<String>, color| figure(text.unwrap_or("-".into()), color);
+    let row = |lag: &Lag| {
+        let subscriber = lag.subscriber.as_ref();
+        let pid = subscriber.and_then(|subscriber| subscriber.pid);
+        [
+            escape(&lag.topic).into(),
+            figure(brief(lag.kept as f64), Color::Reset),
+            or_dash(lag.published.map(brief), Color::Green),
+            subscriber.map_or(" none".dim(), |subscriber| format!(" {}", escape(&subscriber.name)).into()),
+            // Nobody is working that one off.
+            or_dash(subscriber.map(|each| each.lag.to_string()), if pid.is_none() { Color::Red } else { Color::Reset }),
+            or_dash(lag.committed.map(brief), Color::Cyan),
+            or_dash(pid.map(|pid| pid.to_string()), Color::Reset),
+        ]
+    };
+    table::draw(frame, area, columns, lags.iter().map(row));
+    say_if(frame, area, lags.is_empty(), "the topic is gone");
 }
 
 fn totals_and_settings(frame: &mut Frame<'_>, area: Rect, Survey { queue, stats, .. }: &Survey) {
@@ -295,6 +339,7 @@ fn dead_letters(frame: &mut Frame<'_>, area: Rect, model: &Model, survey: &Surve
 #[cfg(test)]
 mod tests {
     use quoit::Store;
+    use quoit::topic::TopicOptions;
     use ratatui::Terminal;
     use ratatui::backend::TestBackend;
 
@@ -317,7 +362,9 @@ mod tests {
         (0..3).for_each(|_| _ = producer.push("語".repeat(50)).unwrap());
         consumer.take().unwrap().dead_letter("no").unwrap();
         let _held = consumer.take().unwrap();
-        let mut model = Model::new(store, None);
+        let topic = store.create_topic_with("語", TopicOptions::new().size(4096)).unwrap();
+        ["a", "b", "語"].iter().for_each(|name| _ = topic.subscriber(name).unwrap());
+        let mut model = Model::new(store, Default::default());
         (0..3).for_each(|_| model.refresh().unwrap());
         model.select(3).unwrap();
         for width in [0, 1, 2, 13, 14, 30, 39, 48, 59, 60, 72, 80, 120, 500] {

@@ -1,5 +1,8 @@
 //! Writing to standard output without ever being stuck in the write: leases need renewing, and signals an answer.
 
+mod channel;
+mod format;
+
 use std::io::{self, ErrorKind, Write};
 use std::time::{Duration, Instant};
 
@@ -7,10 +10,13 @@ use quoit::Queue;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{FileType, fstat};
 
-use super::channel::{Channel, Lock};
+use self::channel::{Channel, Lock};
+pub use self::format::Format;
 use crate::output::Unbuffered;
 use crate::signals;
 
+/// How often a wait for something to print looks whether the reader has gone.
+pub const GLANCE: Duration = Duration::from_millis(250);
 /// The longest single wait for a slow reader.
 const PAUSE: Duration = Duration::from_millis(100);
 /// The shortest sleep, where the kernel has no way to wake us.
@@ -25,20 +31,20 @@ pub struct Outlet {
     is_file: bool,
     /// Set if a text counts as delivered only once it has been read.
     channel: Option<Channel>,
-    /// Its lease may change at any time.
-    queue: Queue,
+    /// Where the messages come from. Its lease may change at any time.
+    queue: Option<Queue>,
 }
 
 impl Outlet {
-    pub fn new(queue: &Queue, buffered: bool) -> Self {
+    pub fn new(queue: Option<&Queue>, buffered: bool) -> Self {
         let kind = fstat(io::stdout()).map_or(FileType::Unknown, |stat| FileType::from_raw_mode(stat.st_mode));
         let channel = if buffered { None } else { Channel::of(kind) };
-        Self { is_file: kind.is_file(), channel, queue: queue.clone() }
+        Self { is_file: kind.is_file(), channel, queue: queue.cloned() }
     }
 
     /// The time between two renewals of the lease.
     fn pause(&self) -> Duration {
-        self.queue.lease().map_or(PAUSE, |lease| PAUSE.min(lease / 4))
+        self.queue.as_ref().and_then(Queue::lease).map_or(PAUSE, |lease| PAUSE.min(lease / 4))
     }
 
     pub fn waits_for_reader(&self) -> bool {
@@ -161,6 +167,11 @@ impl Vigil<'_> {
             self.nap(start);
         }
     }
+}
+
+/// Whether a delivery failed because its reader has gone.
+pub fn has_left(outcome: &io::Result<()>) -> bool {
+    outcome.as_ref().is_err_and(|cause| matches!(cause.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset))
 }
 
 fn reader_gone() -> io::Error {

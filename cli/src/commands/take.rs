@@ -1,25 +1,19 @@
 //! `quoit take`.
 
-mod channel;
-mod outlet;
-
-use std::io::{self, ErrorKind, IsTerminal};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
-use quoit::{Consumer, Delivery, Envelope, Error, Queue};
+use quoit::{Consumer, Delivery, Error, Queue};
 
-use self::outlet::Outlet;
 use crate::exit::Status;
-use crate::json::{self, Record};
+use crate::json::Record;
+use crate::outlet::{Format, GLANCE, Outlet, has_left};
 use crate::target::{Selection, Target};
-use crate::terminal::{count, escape, note, warn};
+use crate::terminal::{count, note, warn};
 use crate::{signals, units};
 
 /// The most messages, and about the most bytes, that are held for one write.
 const BATCH: (usize, usize) = (64, 4096);
-/// How often a wait looks whether the reader of the output has gone.
-const GLANCE: Duration = Duration::from_millis(250);
 
 /// Print messages, and finish each once it has been read from a pipe, or written to a file
 #[derive(Debug, clap::Args)]
@@ -55,40 +49,7 @@ pub struct Args {
     buffered: bool,
 }
 
-#[derive(Clone, Copy, Debug)]
-enum Format {
-    Line,
-    /// For a terminal.
-    EscapedLine,
-    Json,
-    Raw,
-}
-
-impl Format {
-    fn append(self, message: &Envelope<'_>, text: &mut Vec<u8>) {
-        match self {
-            Self::Raw => text.extend_from_slice(message.body()),
-            Self::Line => {
-                text.extend_from_slice(message.body());
-                text.push(b'\n');
-            }
-            Self::EscapedLine => text.extend((escape(message.body()) + "\n").bytes()),
-            // Writing to memory cannot fail.
-            Self::Json => _ = json::write_line(text, &Record::of(message)),
-        }
-    }
-}
-
 impl Args {
-    fn format(&self) -> Format {
-        match (self.json, self.raw) {
-            (true, _) => Format::Json,
-            (_, true) => Format::Raw,
-            _ if io::stdout().is_terminal() => Format::EscapedLine,
-            _ => Format::Line,
-        }
-    }
-
     fn limit(&self, queue: &Queue) -> Result<usize> {
         Ok(match self.count {
             Some(n) => n as usize,
@@ -105,7 +66,8 @@ pub fn run(args: Args) -> Result<()> {
     let consumer = queue.consumer("quoit take")?.filter(args.selection.filter())?;
     let stopper = consumer.stopper();
     signals::on_stop(move |_| stopper.stop())?;
-    let (format, limit, outlet) = (args.format(), args.limit(&queue)?, Outlet::new(&queue, args.buffered));
+    let (format, limit) = (Format::new(args.json, args.raw), args.limit(&queue)?);
+    let outlet = Outlet::new(Some(&queue), args.buffered);
     let patience = args.timeout.unwrap_or(if args.follow { Duration::MAX } else { Duration::ZERO });
 
     // A reader takes all that is in a pipe, however little of it it goes on to use.
@@ -123,7 +85,7 @@ pub fn run(args: Args) -> Result<()> {
             first => first?,
         };
         while let Some(message) = next.take() {
-            format.append(&message, &mut text);
+            format.append(message.body(), || Record::of(&message), &mut text);
             batch.push((message, text.len()));
             if batch.len() < most.min(limit - taken) && text.len() < BATCH.1 {
                 // An error comes again at the next wait, when nothing is held.
@@ -143,9 +105,7 @@ pub fn run(args: Args) -> Result<()> {
             }
         }
         text.clear();
-        let left =
-            outcome.as_ref().is_err_and(|e| matches!(e.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset));
-        if left && taken != 0 && outlet.waits_for_reader() {
+        if has_left(&outcome) && taken != 0 && outlet.waits_for_reader() {
             // Like `head`, it has had enough, and nothing is lost.
             break;
         }

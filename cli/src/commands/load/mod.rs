@@ -1,5 +1,7 @@
 //! `quoit load`.
 
+mod topic;
+
 use std::collections::HashSet;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -7,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail};
 use quoit::{Error, Id, Memory, Message, Queue, QueueOptions, Remembered, Resize, Store, WhenFull, limits};
 
+use self::topic::TopicLoad;
 use super::create::{self, Shape};
 use crate::archive::{Frame, VERSION};
 use crate::exit::{Status, reword};
@@ -14,13 +17,13 @@ use crate::feed::{Feed, Numbered, Pushed, check_priority};
 use crate::input::Input;
 use crate::json::{self, Record};
 use crate::settings::Settings;
-use crate::terminal::{Progress, count, note, warn};
+use crate::terminal::{Progress, and_count, count, note, warn};
 use crate::units::{self, OrNone};
 
 /// The limit on a line in any store: a compressed body can be far larger than the heap.
 const LINE: usize = 2 * limits::DECOMPRESSED;
 
-/// Add the queues and messages of a dump to a store, which is made if it is missing
+/// Add the queues, messages and topics of a dump to a store, which is made if it is missing
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  quoit dump jobs.quoit | quoit load smaller.quoit --capacity 1000")]
 pub struct Args {
@@ -49,20 +52,23 @@ pub fn run(args: Args) -> Result<()> {
     let mut loader = Loader::new(&args, store)?;
     let mut read = || {
         while lines.fill()? {
-            lines.limit = LINE.max(json::longest_line(loader.store.as_ref().map_or(0, Store::max_body)));
+            let max_body = loader.store.as_ref().map_or(0, Store::max_body);
+            let max_record = loader.topic.as_ref().map_or(0, |load| load.topic().max_record());
+            lines.limit = LINE.max(json::longest_line(max_body.max(max_record)));
             let parsed = lines.each_buffered(|number, line| loader.line(number, line));
             loader.flush()?;
             parsed?;
         }
-        Ok(())
+        loader.end_topic()
     };
     let read: Result<()> = read();
-    let (line, Tally { loaded, expired, duplicates, .. }) = (loader.refused.unwrap_or(lines.number()), loader.tally);
+    let (line, Tally { loaded, expired, duplicates, records, .. }) =
+        (loader.refused.unwrap_or(lines.number()), loader.tally);
     let unended = loader.expected.is_some();
     loader.tally.report();
     loader.finish(read.is_ok() && !unended)?;
 
-    let tally = format!("loaded {}", count(loaded as usize, "message"));
+    let tally = format!("loaded {}{}", count(loaded as usize, "message"), and_count(records as usize, "record"));
     let resume = format!(
         "{tally}, and none from there on; `--skip {}` loads the rest",
         args.skip + loaded + expired + duplicates
@@ -91,6 +97,9 @@ struct Tally {
     renamed: u64,
     /// Persistent, and loaded into memory.
     weakened: u64,
+    records: u64,
+    /// Records that their topics had already.
+    known_records: u64,
 }
 
 impl Tally {
@@ -99,6 +108,9 @@ impl Tally {
         let messages = |number: u64| count(number as usize, "message");
         if self.expired != 0 {
             note(format_args!("skipped {} that expired", messages(self.expired)));
+        }
+        if self.known_records != 0 {
+            note(format_args!("skipped {} that the store has already", count(self.known_records as usize, "record")));
         }
         if self.duplicates != 0 {
             warn(format_args!("skipped {} as duplicates, by their de-duplication keys", messages(self.duplicates)));
@@ -142,6 +154,10 @@ struct Loader<'a> {
     /// Between a dump's first line and its last: `seen` at the start, and about how many it has.
     expected: Option<(u64, u64)>,
     seen: u64,
+    /// The records that this dump has had so far.
+    seen_records: u64,
+    /// The topic whose records are coming.
+    topic: Option<TopicLoad>,
     tally: Tally,
     /// The line of the message that could not be pushed.
     refused: Option<u64>,
@@ -162,6 +178,8 @@ impl<'a> Loader<'a> {
             promoted: Vec::new(),
             expected: None,
             seen: 0,
+            seen_records: 0,
+            topic: None,
             tally: Tally::default(),
             refused: None,
             progress: Progress::new("loading"),
@@ -272,7 +290,27 @@ impl<'a> Loader<'a> {
             Frame::Queue { name, settings } => self.queue(name, &settings)?,
             Frame::KnownKey(key) => self.remember(&key.memory()?)?,
             Frame::Outcome(outcome) => self.remember(&outcome.memory()?)?,
-            Frame::End { messages } => {
+            Frame::Topic(dumped) => {
+                self.end_topic()?;
+                // The store may have no peer to spare.
+                self.feed = None;
+                let timeout = self.args.timeout;
+                self.topic = Some(TopicLoad::begin(self.store()?, &dumped, timeout)?);
+            }
+            Frame::Record(record) => {
+                self.seen_records += 1;
+                match self.topic_named(&record.topic)?.record(&record)? {
+                    true => self.tally.records += 1,
+                    false => self.tally.known_records += 1,
+                }
+            }
+            Frame::Subscriber { topic, name, offset } => self.topic_named(&topic)?.subscriber(&name, offset)?,
+            Frame::End { messages, records } => {
+                self.end_topic()?;
+                let (records, found) = (records.unwrap_or(0), std::mem::take(&mut self.seen_records));
+                if found != records {
+                    warn(format_args!("the dump was written with {records} records, and now has {found}"));
+                }
                 let found = self.expected.take().map_or(messages, |(start, _)| self.seen - start);
                 if found != messages {
                     warn(format_args!("the dump was written with {messages} messages, and now has {found}"));
@@ -280,6 +318,15 @@ impl<'a> Loader<'a> {
             }
         }
         Ok(())
+    }
+
+    fn topic_named(&mut self, name: &str) -> Result<&mut TopicLoad> {
+        let load = self.topic.as_mut().filter(|load| load.topic().name() == name);
+        load.ok_or_else(|| anyhow!("it belongs to topic {name:?}, and does not follow that topic's own line"))
+    }
+
+    fn end_topic(&mut self) -> Result<()> {
+        self.topic.take().map_or(Ok(()), |mut load| load.end_records())
     }
 
     /// Points the feed at the queue for what came from `origin`.
