@@ -9,12 +9,12 @@
 // Waiting    timeout_ms is QUOIT_FOREVER, QUOIT_NO_WAIT or a number of milliseconds.
 // Structs    One whose first field is `size` may grow. Zero it, and set `size` to its sizeof. Zero in any other field
 //            asks for the default, and so does NULL in place of options or headers.
-// Threads    Stores, queues and stoppers serve any number of threads at once. Other handles serve one at a time:
+// Threads    Stores, queues, topics and stoppers serve any number of threads at once. Others serve one at a time:
 //            calls that overlap on one are undefined behaviour, and only some are caught with QUOIT_MISUSE.
 //            Do not leave a call by pthread_cancel or longjmp. Use a stopper.
 // Closing    Close each handle once, in any order, when no call is using it. Closing NULL does nothing.
 // Forks      A child opens the store again. It may close inherited handles, which leaves the parent's alone, and must
-//            not use their deliveries, reservations or descriptors. Calls that would act give QUOIT_FORKED.
+//            not use their deliveries, records, reservations or descriptors. Calls that would act give QUOIT_FORKED.
 
 #ifndef QUOIT_H
 #define QUOIT_H
@@ -135,6 +135,21 @@
 // The message is a dead letter, or it has ended and its queue keeps the outcome.
 #define QUOIT_STANDING_ENDED 3
 
+// A subscriber's flag: it commits only when it is told to. That is for a program which reads on before it has dealt with a record.
+#define QUOIT_SUBSCRIBER_MANUAL_COMMIT 1
+
+// Seek to the oldest record that is kept.
+#define QUOIT_FROM_OLDEST 1
+
+// Seek to the next record to be published.
+#define QUOIT_FROM_END 2
+
+// Seek to an offset, which must be kept or be the next.
+#define QUOIT_FROM_OFFSET 3
+
+// Seek to the first record that may have been published at a Unix millisecond or later. It can be up to 10 ms older.
+#define QUOIT_FROM_TIME 4
+
 // What a call came to. The numbers never change, and later releases may add more.
 enum quoit_status
 #if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
@@ -143,9 +158,10 @@ enum quoit_status
  {
     // It worked.
     QUOIT_OK = 0,
-    // With QUOIT_NO_WAIT: there is no message, or no outcome yet.
+    // With QUOIT_NO_WAIT: there is no message, no record, or no outcome yet.
     QUOIT_EMPTY = 1,
     // The queue is at its limit, or there is no free slot, no room in the heap or none in the table of keys.
+    // For a topic, a named subscriber has yet to read what a record would overwrite.
     QUOIT_FULL = 2,
     // The time-out passed first.
     QUOIT_TIMED_OUT = 3,
@@ -153,7 +169,7 @@ enum quoit_status
     QUOIT_STOPPED = 4,
     // The message was taken from its holder: its lease ended, or it was moved or removed.
     QUOIT_LOST = 5,
-    // There is no such message, property or queue number.
+    // There is no such message, property or subscriber, or no queue or topic of that number.
     QUOIT_ABSENT = 6,
     // It could never fit, however long the caller waited.
     QUOIT_TOO_LARGE = 7,
@@ -161,7 +177,7 @@ enum quoit_status
     QUOIT_IN_FLIGHT_CAP = 8,
     // The call broke a rule of this header, as with a null pointer or a settled delivery. It changed nothing.
     QUOIT_MISUSE = 9,
-    // The producer has a reservation that must be committed or aborted first. Nothing changed.
+    // The producer or publisher has a reservation that must be committed or aborted first. Nothing changed.
     QUOIT_BUSY = 10,
     // The store refuses a value as out of range or malformed.
     QUOIT_INVALID = 11,
@@ -197,16 +213,22 @@ enum quoit_status
     QUOIT_TOO_MANY_QUEUES = 26,
     // The operating system refused. It sets errno.
     QUOIT_IO = 27,
-    // A fault in Quoit itself. A producer, consumer or ticket that met one can only be closed.
+    // A fault in Quoit itself. A handle that serves one thread at a time, and met one, can only be closed.
     QUOIT_INTERNAL = 28,
     // The message would expire before it could be delivered, and was not pushed.
     QUOIT_EXPIRED = 29,
     // The queue is closed to pushes. For a take, it has also drained.
     QUOIT_CLOSED = 30,
-    // The handle's queue has been deleted. One that has its name now is another.
+    // The handle's queue or topic has been deleted. One that has its name now is another.
     QUOIT_DELETED = 31,
     // A queue that has messages is deleted only by force.
     QUOIT_NOT_EMPTY = 32,
+    // The store has no topic of that name.
+    QUOIT_NO_SUCH_TOPIC = 33,
+    // The topic does not keep a record with that offset, and will not give it to its next one.
+    QUOIT_NO_SUCH_OFFSET = 34,
+    // A named subscriber can be open only once, and cannot be deleted meanwhile.
+    QUOIT_SUBSCRIBER_IN_USE = 35,
 };
 #ifndef __cplusplus
 #if __STDC_VERSION__ >= 202311L
@@ -222,17 +244,26 @@ typedef struct quoit_consumer quoit_consumer;
 // Pushes to one queue. Give each thread its own.
 typedef struct quoit_producer quoit_producer;
 
+// Publishes to one topic. Give each thread its own.
+typedef struct quoit_publisher quoit_publisher;
+
 // A named queue of a store.
 typedef struct quoit_queue quoit_queue;
 
-// Stops the blocking calls of one producer, consumer or ticket. It may outlive that handle.
+// Stops the blocking calls of one producer, consumer, ticket, publisher or subscriber. It may outlive that handle.
 typedef struct quoit_stopper quoit_stopper;
 
 // An open store: one file, whose named queues share its slots and heap.
 typedef struct quoit_store quoit_store;
 
+// Reads one topic. Give each thread its own.
+typedef struct quoit_subscriber quoit_subscriber;
+
 // A claim on a message's outcome. The message's slot stays in use until its tickets are closed.
 typedef struct quoit_ticket quoit_ticket;
+
+// A named topic of a store. Every subscriber gets every record, in one order.
+typedef struct quoit_topic quoit_topic;
 
 // A message's id. It is never repeated across stores or reboots. Compare ids with memcmp.
 typedef struct quoit_id {
@@ -584,13 +615,108 @@ typedef struct quoit_standing {
     char progress[264];
 } quoit_standing;
 
+// How to make a topic. None of this can be changed later.
+//
+// Declaring a topic again with more `bytes` or another `when_full` gives QUOIT_INVALID. A field that is zero is not compared.
+typedef struct quoit_topic_options {
+    size_t size;
+    // Room for its records, from 4 KiB to 8 GiB. One record may take an eighth. The default is 16 MiB.
+    size_t bytes;
+    // The offset of its first record, for a topic that continues another.
+    uint64_t first_offset;
+    // With QUOIT_WHEN_FULL_WAIT, the default, publishers wait for the slowest named subscriber. With
+    // QUOIT_WHEN_FULL_DROP_OLDEST they overwrite what it has not read.
+    uint32_t when_full;
+    // Zero.
+    uint32_t flags;
+} quoit_topic_options;
+
+// What a topic is like.
+typedef struct quoit_topic_info {
+    size_t size;
+    // It is valid until the topic's handle is closed.
+    struct quoit_text name;
+    // Room for its records.
+    size_t bytes;
+    // The most bytes in a record.
+    size_t max_record;
+    // One of QUOIT_WHEN_FULL_*.
+    uint32_t when_full;
+    // Zero.
+    uint32_t flags;
+} quoit_topic_info;
+
+// How a publisher behaves.
+typedef struct quoit_publisher_options {
+    size_t size;
+    // One of QUOIT_IDLE_*.
+    uint32_t idle;
+    // Zero.
+    uint32_t flags;
+} quoit_publisher_options;
+
+// The body of one record of a batch.
+typedef struct quoit_body {
+    const void *data;
+    size_t len;
+} quoit_body;
+
+// What a topic holds.
+typedef struct quoit_topic_counts {
+    size_t size;
+    // The offset of the oldest record that is kept.
+    uint64_t first_offset;
+    // The offset that the next record will get.
+    uint64_t next_offset;
+    // Bytes that the records which are kept take.
+    size_t used;
+    // How many named subscribers it has.
+    size_t subscribers;
+} quoit_topic_counts;
+
+// How far a named subscriber has come.
+typedef struct quoit_subscriber_info {
+    size_t size;
+    // The offset of the first record that it has not committed.
+    uint64_t offset;
+    // How many records have been published from there on.
+    uint64_t lag;
+    // The process that has it open, or -1.
+    int64_t pid;
+    // It ends with a zero byte.
+    char name[72];
+} quoit_subscriber_info;
+
+// How a subscriber behaves.
+typedef struct quoit_subscriber_options {
+    size_t size;
+    // One of QUOIT_IDLE_*.
+    uint32_t idle;
+    // Any of QUOIT_SUBSCRIBER_*.
+    uint32_t flags;
+} quoit_subscriber_options;
+
+// One record of a topic.
+typedef struct quoit_record {
+    // It is valid until the subscriber next reads, commits, seeks or is closed. Copy it before you read a struct from it:
+    // it is aligned to 16 only for a named subscriber that publishers wait for.
+    const void *body;
+    size_t len;
+    // Its number in the topic. Each record has one more than the record before.
+    uint64_t offset;
+    // When it was published, in Unix milliseconds. This can be a few milliseconds early.
+    uint64_t timestamp;
+    // How many records just before this one the subscriber will never get, because they were overwritten or are damaged.
+    uint64_t missed;
+} quoit_record;
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
 
 // The cause of this thread's last failed call. It is never NULL, and lasts until the thread's next call.
 //
-// After QUOIT_FULL, or a push that timed out, it says what is full now and what holds the room. The first call for that
+// After QUOIT_FULL, or a push or a publish that timed out, it says what is full now and what holds the room. The first call for that
 // text reads every slot, so a loop that only tries again should not ask.
 const char *quoit_last_error(void);
 
@@ -638,7 +764,7 @@ quoit_status quoit_store_describe(const struct quoit_store *store, struct quoit_
 quoit_status quoit_store_resize(const struct quoit_store *store, const struct quoit_store_sizes *sizes);
 
 // Makes a new store at `path`, while this one is in use. It has every message that was here throughout, once, with its
-// id. It never replaces a file. `count`, which may be NULL, says how many messages it has.
+// id, and the topics. It never replaces a file. `count`, which may be NULL, says how many messages it has.
 quoit_status quoit_store_backup(const struct quoit_store *store, const char *path, uint64_t *count);
 
 // The sizes and totals of all queues together. It reads every slot.
@@ -955,6 +1081,171 @@ quoit_status quoit_ticket_close(struct quoit_ticket *ticket);
 quoit_status quoit_store_standing(const struct quoit_store *store,
                                   const struct quoit_id *id,
                                   struct quoit_standing *standing);
+
+// The topic called `name`, made with `options` if it is missing. Topics and queues have names of their own.
+quoit_status quoit_store_create_topic(const struct quoit_store *store,
+                                      const char *name,
+                                      const struct quoit_topic_options *options,
+                                      struct quoit_topic **topic);
+
+// The topic called `name`, which must exist.
+quoit_status quoit_store_topic(const struct quoit_store *store, const char *name, struct quoit_topic **topic);
+
+// A store's topics, in the order of their names and counting from zero. Past the last it gives QUOIT_ABSENT.
+quoit_status quoit_store_topic_at(const struct quoit_store *store, size_t index, struct quoit_topic **topic);
+
+// A new handle to the store that a topic is in.
+quoit_status quoit_topic_store(const struct quoit_topic *topic, struct quoit_store **store);
+
+// A topic's name and sizes, and what it does when it is full.
+quoit_status quoit_topic_describe(const struct quoit_topic *topic, struct quoit_topic_info *info);
+
+// The `bytes` that a new topic needs to keep all the records that this one has before the offset `end`. That is its own
+// size, unless it is nearly full. This reads every record's header.
+quoit_status quoit_topic_size_of_copy(const struct quoit_topic *topic, uint64_t end, size_t *bytes);
+
+// Gives the subscriber called `name`, which is made if it is missing, the `offset` that it had in another topic. One that is
+// not kept becomes the nearest that is, though an earlier one stays where the oldest records are dropped.
+quoit_status quoit_topic_import_subscriber(const struct quoit_topic *topic,
+                                           const char *name,
+                                           uint64_t offset);
+
+// Deletes a named subscriber, so that publishers no longer wait for it. It gives QUOIT_ABSENT if there is none, and
+// QUOIT_SUBSCRIBER_IN_USE while it is open.
+quoit_status quoit_topic_delete_subscriber(const struct quoit_topic *topic, const char *name);
+
+// Deletes the topic, with its records and subscribers. Every handle on it then gives QUOIT_DELETED, and must still be
+// closed. A record that has been lent stays valid.
+quoit_status quoit_topic_delete(const struct quoit_topic *topic);
+
+// Closes this handle. The topic, and the handles made from it, go on.
+quoit_status quoit_topic_close(struct quoit_topic *topic);
+
+// Makes a publisher, which takes one of the store's peers.
+quoit_status quoit_publisher_open(const struct quoit_topic *topic,
+                                  const struct quoit_publisher_options *options,
+                                  struct quoit_publisher **publisher);
+
+// Makes a stopper for a publisher. Make it before the call that it is to stop.
+quoit_status quoit_publisher_stopper(struct quoit_publisher *publisher, struct quoit_stopper **stopper);
+
+// The publisher's descriptor, which is readable when there may be room. It works as in quoit_producer_pollable.
+quoit_status quoit_publisher_pollable(struct quoit_publisher *publisher, int *fd);
+
+// Publishes a copy of `body`, waiting for room as `timeout_ms` allows. `offset` may be NULL.
+// On a disk it returns once the record is synced.
+quoit_status quoit_publish(struct quoit_publisher *publisher,
+                           const void *body,
+                           size_t len,
+                           int64_t timeout_ms,
+                           uint64_t *offset);
+
+// Publishes `count` records in order, with one sync. Those of other publishers may come between them. It waits at most
+// `timeout_ms` for room for each.
+//
+// It is not atomic: it stops at the first that fails, even with QUOIT_MISUSE, and those before it stay. `published` always
+// says how many went in, and `offsets`, an array of `count`, gets their offsets. Either may be NULL.
+quoit_status quoit_publish_batch(struct quoit_publisher *publisher,
+                                 const struct quoit_body *bodies,
+                                 size_t count,
+                                 int64_t timeout_ms,
+                                 uint64_t *offsets,
+                                 size_t *published);
+
+// Adds a record of another topic, with its offset and its time in Unix milliseconds. It is not synced until
+// quoit_store_sync. An offset that the topic is past gives QUOIT_INVALID, and any that are left out count as missed.
+quoit_status quoit_publisher_import(struct quoit_publisher *publisher,
+                                    uint64_t offset,
+                                    uint64_t timestamp,
+                                    const void *body,
+                                    size_t len,
+                                    int64_t timeout_ms);
+
+// Lends room for a body of `len` bytes. It starts as whatever an earlier record left there, and holds nobody up.
+//
+// Fill it, and call quoit_publisher_commit or quoit_publisher_abort. Until then, the publisher's other calls, except
+// truncating and closing, give QUOIT_BUSY.
+quoit_status quoit_publisher_reserve(struct quoit_publisher *publisher, size_t len, int64_t timeout_ms, void **body);
+
+// Keeps only the first `len` bytes of the reservation, which has at least that many.
+quoit_status quoit_publisher_truncate(struct quoit_publisher *publisher, size_t len);
+
+// Makes the reserved bytes a record, and ends the loan whatever comes of it. `offset` may be NULL.
+//
+// If other publishers are at work, it copies the bytes, and may wait for room again as the reservation's `timeout_ms` allows.
+quoit_status quoit_publisher_commit(struct quoit_publisher *publisher,
+                                    uint64_t *offset);
+
+// Gives the reserved room back.
+quoit_status quoit_publisher_abort(struct quoit_publisher *publisher);
+
+// Closes a publisher and its descriptor. A reservation that it still has is aborted.
+quoit_status quoit_publisher_close(struct quoit_publisher *publisher);
+
+// A topic's offsets. This reads at most 256 KiB of its records.
+quoit_status quoit_topic_stats(const struct quoit_topic *topic, struct quoit_topic_counts *counts);
+
+// A topic's named subscribers, in the order of their names and counting from zero. Past the last it gives QUOIT_ABSENT.
+quoit_status quoit_topic_subscriber_at(const struct quoit_topic *topic,
+                                       size_t index,
+                                       struct quoit_subscriber_info *info);
+
+// Opens the subscriber called `name`, where it last committed. A new one begins at the oldest record that is kept.
+//
+// It exists until it is deleted, and publishers wait for it even while it is not open. It takes one of the store's peers.
+// Opening it a second time gives QUOIT_SUBSCRIBER_IN_USE.
+quoit_status quoit_subscriber_open(const struct quoit_topic *topic,
+                                   const char *name,
+                                   const struct quoit_subscriber_options *options,
+                                   struct quoit_subscriber **subscriber);
+
+// Opens a subscriber with no name, at the oldest record that is kept. Publishers never wait for it, so it can miss records.
+// Nothing of it is stored, and it takes no peer.
+quoit_status quoit_reader_open(const struct quoit_topic *topic,
+                               const struct quoit_subscriber_options *options,
+                               struct quoit_subscriber **subscriber);
+
+// Makes a stopper for a subscriber. Make it before the call that it is to stop.
+quoit_status quoit_subscriber_stopper(struct quoit_subscriber *subscriber, struct quoit_stopper **stopper);
+
+// The subscriber's descriptor, which is readable when there may be a record. It works as in quoit_consumer_pollable.
+// After a seek, read until QUOIT_EMPTY before you wait for it again.
+quoit_status quoit_subscriber_pollable(struct quoit_subscriber *subscriber, int *fd);
+
+// Lends the next record, waiting for one as `timeout_ms` allows. Asking for it commits those before it, unless commits
+// are manual. If this process dies, a named subscriber resumes at the first record that it had not committed.
+quoit_status quoit_read(struct quoit_subscriber *subscriber, int64_t timeout_ms, struct quoit_record *record);
+
+// Lends from one to `limit` records in `records`, waiting only for the first. `count` says how many.
+// The next read commits them all, unless commits are manual.
+quoit_status quoit_read_batch(struct quoit_subscriber *subscriber,
+                              int64_t timeout_ms,
+                              struct quoit_record *records,
+                              size_t limit,
+                              size_t *count);
+
+// Commits all that it has read. This is not synced, so after a power cut some of that may come again.
+// For a subscriber with no name it does nothing.
+quoit_status quoit_subscriber_commit(struct quoit_subscriber *subscriber);
+
+// Commits the records before `offset`. Those from there on that the latest read has lent stay valid. An offset beyond
+// what it has read gives QUOIT_INVALID, and a record that is committed already stays so.
+quoit_status quoit_subscriber_commit_to(struct quoit_subscriber *subscriber, uint64_t offset);
+
+// Goes back or forward. `from` is one of QUOIT_FROM_*, and `value` is the offset, the time, or else zero. A named
+// subscriber has then committed just the records before that place, and `offset`, which may be NULL, says where it is.
+//
+// An offset that is not kept gives QUOIT_NO_SUCH_OFFSET, and changes nothing.
+quoit_status quoit_subscriber_seek(struct quoit_subscriber *subscriber,
+                                   uint32_t from,
+                                   uint64_t value,
+                                   uint64_t *offset);
+
+// The offset after the last record that it has read.
+quoit_status quoit_subscriber_offset(struct quoit_subscriber *subscriber, uint64_t *offset);
+
+// Closes a subscriber and its descriptor. This commits nothing, so call quoit_subscriber_commit after the last record.
+quoit_status quoit_subscriber_close(struct quoit_subscriber *subscriber);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -47,6 +47,15 @@ pub(crate) fn check_flags(name: &str, flags: u32, known: u32) -> Result {
     }
 }
 
+/// Refuses to truncate a reservation to more than it has.
+#[inline]
+pub(crate) fn check_shorter(len: usize, reserved: usize) -> Result {
+    if len > reserved {
+        return Err(Failure::misuse(format_args!("len is {len}, and the reservation has only {reserved} bytes")));
+    }
+    Ok(())
+}
+
 /// Fills in a descriptor's place, which holds -1 if the call fails.
 pub(crate) fn descriptor_place(fd: Option<&mut MaybeUninit<c_int>>) -> Option<&mut c_int> {
     fd.map(|fd| fd.write(-1))

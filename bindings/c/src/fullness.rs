@@ -5,13 +5,31 @@ use std::ffi::CStr;
 use std::sync::{Arc, Weak};
 
 use quoit::Queue;
+use quoit::topic::Topic;
 
 use crate::status::Failure;
 use crate::status::quoit_status::{QUOIT_FULL, QUOIT_TIMED_OUT};
 
+/// What can be full.
+trait Room {
+    fn why_full(&self) -> quoit::Result<String>;
+}
+
+impl Room for Queue {
+    fn why_full(&self) -> quoit::Result<String> {
+        Queue::why_full(self)
+    }
+}
+
+impl Room for Topic {
+    fn why_full(&self) -> quoit::Result<String> {
+        Topic::why_full(self)
+    }
+}
+
 thread_local! {
-    /// The queue that last had no room for this thread. It does not keep the store open.
-    static QUEUE: RefCell<Weak<Queue>> = const { RefCell::new(Weak::new()) };
+    /// The queue or topic that last had no room for this thread. It does not keep the store open.
+    static LAST: RefCell<Weak<dyn Room>> = const { RefCell::new(Weak::<Queue>::new()) };
 }
 
 impl Failure {
@@ -19,22 +37,34 @@ impl Failure {
     #[cold]
     #[inline(never)]
     pub fn in_queue(self, queue: &Arc<Queue>) -> Self {
-        let start: &CStr = match self.0 {
-            QUOIT_FULL => c"the queue is full",
+        self.in_room(queue, c"the queue is full")
+    }
+
+    /// The same, for a topic.
+    #[cold]
+    #[inline(never)]
+    pub fn in_topic(self, topic: &Arc<Topic>) -> Self {
+        self.in_room(topic, c"the topic is full")
+    }
+
+    fn in_room(self, room: &Arc<impl Room + 'static>, full: &'static CStr) -> Self {
+        let start = match self.0 {
+            QUOIT_FULL => full,
             QUOIT_TIMED_OUT => c"timed out waiting for room",
             _ => return self,
         };
-        let remember = |last: &RefCell<Weak<Queue>>| {
+        let remember = |last: &RefCell<Weak<dyn Room>>| {
             // Threads share the counts, so a loop of tries leaves them alone.
-            if last.borrow().as_ptr() != Arc::as_ptr(queue) {
-                last.replace(Arc::downgrade(queue));
+            if !std::ptr::addr_eq(last.borrow().as_ptr(), Arc::as_ptr(room)) {
+                let weak = Arc::downgrade(room);
+                last.replace(weak);
             }
         };
-        if QUEUE.try_with(remember).is_ok() { Self::unexplained(self.0, start) } else { self }
+        if LAST.try_with(remember).is_ok() { Self::unexplained(self.0, start) } else { self }
     }
 }
 
-/// What fills that queue now, unless it has been deleted or its handles have been closed.
+/// What fills that queue or topic now, unless it has been deleted or its handles have been closed.
 pub(crate) fn explanation() -> Option<String> {
-    QUEUE.try_with(|last| last.borrow().upgrade()).ok()??.why_full().ok()
+    LAST.try_with(|last| last.borrow().upgrade()).ok()??.why_full().ok()
 }

@@ -42,3 +42,5 @@ mod settle;
 mod ticket;
 
 mod standing;
+
+mod topic;

@@ -16,9 +16,10 @@ use crate::fullness::explanation;
 pub enum quoit_status {
     /// It worked.
     QUOIT_OK = 0,
-    /// With QUOIT_NO_WAIT: there is no message, or no outcome yet.
+    /// With QUOIT_NO_WAIT: there is no message, no record, or no outcome yet.
     QUOIT_EMPTY = 1,
     /// The queue is at its limit, or there is no free slot, no room in the heap or none in the table of keys.
+    /// For a topic, a named subscriber has yet to read what a record would overwrite.
     QUOIT_FULL = 2,
     /// The time-out passed first.
     QUOIT_TIMED_OUT = 3,
@@ -26,7 +27,7 @@ pub enum quoit_status {
     QUOIT_STOPPED = 4,
     /// The message was taken from its holder: its lease ended, or it was moved or removed.
     QUOIT_LOST = 5,
-    /// There is no such message, property or queue number.
+    /// There is no such message, property or subscriber, or no queue or topic of that number.
     QUOIT_ABSENT = 6,
     /// It could never fit, however long the caller waited.
     QUOIT_TOO_LARGE = 7,
@@ -34,7 +35,7 @@ pub enum quoit_status {
     QUOIT_IN_FLIGHT_CAP = 8,
     /// The call broke a rule of this header, as with a null pointer or a settled delivery. It changed nothing.
     QUOIT_MISUSE = 9,
-    /// The producer has a reservation that must be committed or aborted first. Nothing changed.
+    /// The producer or publisher has a reservation that must be committed or aborted first. Nothing changed.
     QUOIT_BUSY = 10,
     /// The store refuses a value as out of range or malformed.
     QUOIT_INVALID = 11,
@@ -70,16 +71,22 @@ pub enum quoit_status {
     QUOIT_TOO_MANY_QUEUES = 26,
     /// The operating system refused. It sets errno.
     QUOIT_IO = 27,
-    /// A fault in Quoit itself. A producer, consumer or ticket that met one can only be closed.
+    /// A fault in Quoit itself. A handle that serves one thread at a time, and met one, can only be closed.
     QUOIT_INTERNAL = 28,
     /// The message would expire before it could be delivered, and was not pushed.
     QUOIT_EXPIRED = 29,
     /// The queue is closed to pushes. For a take, it has also drained.
     QUOIT_CLOSED = 30,
-    /// The handle's queue has been deleted. One that has its name now is another.
+    /// The handle's queue or topic has been deleted. One that has its name now is another.
     QUOIT_DELETED = 31,
     /// A queue that has messages is deleted only by force.
     QUOIT_NOT_EMPTY = 32,
+    /// The store has no topic of that name.
+    QUOIT_NO_SUCH_TOPIC = 33,
+    /// The topic does not keep a record with that offset, and will not give it to its next one.
+    QUOIT_NO_SUCH_OFFSET = 34,
+    /// A named subscriber can be open only once, and cannot be deleted meanwhile.
+    QUOIT_SUBSCRIBER_IN_USE = 35,
 }
 
 use quoit_status::*;
@@ -174,7 +181,7 @@ impl From<Error> for Failure {
             Error::TooLarge { .. } => QUOIT_TOO_LARGE,
             Error::Expired { .. } => QUOIT_EXPIRED,
             Error::Closed { .. } => QUOIT_CLOSED,
-            Error::Deleted { .. } => QUOIT_DELETED,
+            Error::Deleted { .. } | Error::TopicDeleted { .. } => QUOIT_DELETED,
             Error::NotEmpty { .. } => QUOIT_NOT_EMPTY,
             Error::InFlightCap { .. } => QUOIT_IN_FLIGHT_CAP,
             Error::Invalid(_) => QUOIT_INVALID,
@@ -191,6 +198,9 @@ impl From<Error> for Failure {
             Error::NotDurable { .. } => QUOIT_NOT_DURABLE,
             Error::SyncFailed { .. } => QUOIT_SYNC_FAILED,
             Error::NoSuchQueue { .. } => QUOIT_NO_SUCH_QUEUE,
+            Error::NoSuchTopic { .. } => QUOIT_NO_SUCH_TOPIC,
+            Error::NoSuchOffset { .. } => QUOIT_NO_SUCH_OFFSET,
+            Error::SubscriberInUse { .. } => QUOIT_SUBSCRIBER_IN_USE,
             Error::TooManyPeers { .. } => QUOIT_TOO_MANY_PEERS,
             Error::TooManyQueues { .. } => QUOIT_TOO_MANY_QUEUES,
             Error::Io { .. } => QUOIT_IO,
@@ -217,7 +227,7 @@ pub(crate) fn guard(work: impl FnOnce() -> Result) -> quoit_status {
 
 /// The cause of this thread's last failed call. It is never NULL, and lasts until the thread's next call.
 ///
-/// After QUOIT_FULL, or a push that timed out, it says what is full now and what holds the room. The first call for that
+/// After QUOIT_FULL, or a push or a publish that timed out, it says what is full now and what holds the room. The first call for that
 /// text reads every slot, so a loop that only tries again should not ask.
 #[unsafe(no_mangle)]
 pub extern "C" fn quoit_last_error() -> *const c_char {

@@ -227,7 +227,7 @@ pub unsafe extern "C" fn quoit_store_resize(
 }
 
 /// Makes a new store at `path`, while this one is in use. It has every message that was here throughout, once, with its
-/// id. It never replaces a file. `count`, which may be NULL, says how many messages it has.
+/// id, and the topics. It never replaces a file. `count`, which may be NULL, says how many messages it has.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn quoit_store_backup(
     store: *const quoit_store,

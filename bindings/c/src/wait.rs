@@ -37,6 +37,16 @@ pub(crate) fn patience(timeout_ms: i64) -> Result<Patience> {
     }
 }
 
+/// The same, for a handle that keeps its time-out.
+#[inline(always)]
+pub(crate) fn timeout(timeout_ms: i64) -> Result<Option<Duration>> {
+    Ok(match patience(timeout_ms)? {
+        Patience::None => Some(Duration::ZERO),
+        Patience::Forever => None,
+        Patience::For(timeout) => Some(timeout),
+    })
+}
+
 pub(crate) fn span(name: &str, millis: i64) -> Result<Duration> {
     let negative = |_| Failure::misuse(format_args!("{name} is {millis}, and cannot be negative"));
     millis.try_into().map(Duration::from_millis).map_err(negative)
@@ -56,7 +66,7 @@ pub(crate) fn idle(idle: u32) -> Result<Idle> {
     }
 }
 
-/// Stops the blocking calls of one producer, consumer or ticket. It may outlive that handle.
+/// Stops the blocking calls of one producer, consumer, ticket, publisher or subscriber. It may outlive that handle.
 pub struct quoit_stopper(pub(crate) Stopper);
 
 impl Handle for quoit_stopper {

@@ -3,21 +3,8 @@
 #include "support.h"
 
 #include <fcntl.h>
-#include <poll.h>
 #include <sys/epoll.h>
 #include <sys/wait.h>
-
-static int readable(int fd, int timeout_ms) {
-    return poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, timeout_ms) == 1;
-}
-
-// A descriptor may be readable in vain, but a few more tries that find nothing must leave it quiet.
-#define GOES_QUIET(fd, call, status)            \
-    for (int tries = 0;; tries++) {             \
-        GIVES(call, status, "");                \
-        if (!readable(fd, 20)) break;           \
-        TRUE(tries < 20);                       \
-    }
 
 static void a_consumer_hears_of_messages(void) {
     int fd, again;

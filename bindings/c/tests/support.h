@@ -2,6 +2,7 @@
 
 #define _GNU_SOURCE
 #include <errno.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -60,6 +61,18 @@ static inline quoit_delivery_info describe(const quoit_delivery *job) {
     OK(quoit_delivery_describe(consumer, job, &info));
     return info;
 }
+
+static inline int readable(int fd, int timeout_ms) {
+    return poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, timeout_ms) == 1;
+}
+
+// A descriptor may be readable in vain, but a few more tries that find nothing must leave it quiet.
+#define GOES_QUIET(fd, call, status)            \
+    for (int tries = 0;; tries++) {             \
+        GIVES(call, status, "");                \
+        if (!readable(fd, 20)) break;           \
+        TRUE(tries < 20);                       \
+    }
 
 static inline void run(const char *name, void (*test)(void)) {
     OK(quoit_store_create("test.quoit", SIZED(quoit_store_options, .capacity = CAPACITY, .heap = 1 << 16), &store));

@@ -1,0 +1,7 @@
+//! Topics.
+
+mod handle;
+
+mod publisher;
+mod stats;
+mod subscriber;
