@@ -10,7 +10,7 @@ use quoit::{Delivery, Pool, Queue};
 type Symbol = [u8; 8];
 type Turnover = BTreeMap<Symbol, u64>;
 
-/// The symbol and the value in cents of a `struct trade` from feed.c.
+/// The symbol and the value in cents of a `struct trade` from trade.h.
 fn parse(body: &[u8]) -> Option<(Symbol, u64)> {
     let (&symbol, numbers) = body.split_first_chunk()?;
     let (&[cents, shares], []) = numbers.as_chunks() else { return None };
