@@ -356,3 +356,14 @@ async fn futures_wait_for_records_and_for_room() {
     }
     reading.await.unwrap();
 }
+
+#[test]
+fn a_batch_that_does_not_wait_may_be_empty() {
+    let scratch = Scratch::memory();
+    let topic = topic_in(&scratch, tiny());
+    let mut subscriber = topic.subscriber("a").unwrap();
+    assert_eq!(subscriber.try_read_batch(2).unwrap().len(), 0);
+    publish_all(&topic, &["a", "b", "c"]);
+    let lengths = [0, 2, 2, 2].map(|limit| subscriber.try_read_batch(limit).unwrap().len());
+    assert_eq!((lengths, topic.stats().unwrap().subscribers[0].offset), ([0, 2, 1, 0], 3));
+}

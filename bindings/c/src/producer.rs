@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use quoit::{Id, Message, Producer, Queue, Reservation};
 
-use crate::arguments::{Growing, array, bytes, check_flags, descriptor_place, offer, read, required, room};
+use crate::arguments::{
+    Growing, array, bytes, check_flags, check_shorter, descriptor_place, offer, read, required, room,
+};
 use crate::handle::{Handle, Lender, close, exclusive, open, tag, visit};
 use crate::id::quoit_id;
 use crate::message::{quoit_headers, quoit_message, with_headers};
@@ -72,8 +74,12 @@ impl quoit_producer {
 
     #[inline(always)]
     fn take_reservation(&mut self) -> Result<Reservation<'static>> {
-        self.reservation.take().ok_or_else(|| Failure::misuse("the producer has no reservation"))
+        self.reservation.take().ok_or_else(no_reservation)
     }
+}
+
+fn no_reservation() -> Failure {
+    Failure::misuse("the producer has no reservation")
 }
 
 /// How a producer behaves.
@@ -311,8 +317,8 @@ pub unsafe extern "C" fn quoit_producer_duplicates(
 
 /// Lends room in the store for a body of `len` bytes. It starts as whatever an earlier message left there.
 ///
-/// Fill it, and call quoit_commit or quoit_abort. Until then, the producer's other calls, except closing, give QUOIT_BUSY.
-/// `headers` may be NULL, and cannot ask for compression.
+/// Fill it, and call quoit_commit or quoit_abort. Until then, the producer's other calls, except truncating and closing, give
+/// QUOIT_BUSY. `headers` may be NULL, and cannot ask for compression.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn quoit_reserve(
     producer: *mut quoit_producer,
@@ -352,6 +358,19 @@ fn reserve<'a>(
         (Some(headers), Patience::None) => producer.try_reserve_with(len, headers),
         (Some(headers), Patience::Forever) => producer.reserve_with(len, headers, None),
         (Some(headers), Patience::For(timeout)) => producer.reserve_with(len, headers, Some(timeout)),
+    }
+}
+
+/// Keeps only the first `len` bytes of the reservation, which has at least that many. So room can be reserved before the
+/// length of the body is known.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn quoit_truncate(producer: *mut quoit_producer, len: usize) -> quoit_status {
+    // SAFETY: the caller's pointers.
+    unsafe {
+        exclusive(producer, |handle| {
+            let reservation = handle.reservation.as_mut().ok_or_else(no_reservation)?;
+            check_shorter(len, reservation.len()).map(|()| reservation.truncate(len))
+        })
     }
 }
 

@@ -335,6 +335,19 @@ static void reservations_commit_or_give_their_room_back(void) {
     TRUE(room == NULL);
 }
 
+static void a_reservation_can_be_committed_shorter(void) {
+    MISUSE(quoit_truncate(producer, 0), "no reservation");
+    for (size_t len = 10; len <= 10000; len *= 1000) {
+        void *room;
+        OK(quoit_reserve(producer, len, NULL, QUOIT_NO_WAIT, &room));
+        memcpy(room, "hi there", 8);
+        OK(quoit_truncate(producer, 2));
+        MISUSE(quoit_truncate(producer, 3), "only 2 bytes");
+        OK(quoit_commit(producer, NULL));
+        take("hi");
+    }
+}
+
 static void a_consumer_can_filter_span_queues_and_have_a_cap(void) {
     quoit_queue *other;
     quoit_producer *pusher;
@@ -516,6 +529,7 @@ int main(void) {
     RUN(tickets_and_management);
     RUN(batches_say_how_far_they_got);
     RUN(reservations_commit_or_give_their_room_back);
+    RUN(a_reservation_can_be_committed_shorter);
     RUN(a_consumer_can_filter_span_queues_and_have_a_cap);
     RUN(a_holder_that_lost_its_message_is_told);
     RUN(whatever_has_a_length_of_zero_is_empty);

@@ -40,8 +40,8 @@ impl Handle for quoit_subscriber {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct quoit_record {
-    /// It is valid until the subscriber next reads, commits, seeks or is closed. Copy it before you read a struct from it:
-    /// it is aligned to 16 only for a named subscriber that publishers wait for.
+    /// It is valid until the subscriber next reads, commits, seeks or is closed. For a named subscriber that publishers
+    /// wait for, it is in the store and aligned to 16. For others it is a copy, with no alignment.
     pub body: *const c_void,
     pub len: usize,
     /// Its number in the topic. Each record has one more than the record before.
