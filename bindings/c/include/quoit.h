@@ -698,8 +698,8 @@ typedef struct quoit_subscriber_options {
 
 // One record of a topic.
 typedef struct quoit_record {
-    // It is valid until the subscriber next reads, commits, seeks or is closed. Copy it before you read a struct from it:
-    // it is aligned to 16 only for a named subscriber that publishers wait for.
+    // It is valid until the subscriber next reads, commits, seeks or is closed. For a named subscriber that publishers
+    // wait for, it is in the store and aligned to 16. For others it is a copy, with no alignment.
     const void *body;
     size_t len;
     // Its number in the topic. Each record has one more than the record before.
@@ -889,13 +889,17 @@ quoit_status quoit_producer_duplicates(struct quoit_producer *producer, const si
 
 // Lends room in the store for a body of `len` bytes. It starts as whatever an earlier message left there.
 //
-// Fill it, and call quoit_commit or quoit_abort. Until then, the producer's other calls, except closing, give QUOIT_BUSY.
-// `headers` may be NULL, and cannot ask for compression.
+// Fill it, and call quoit_commit or quoit_abort. Until then, the producer's other calls, except truncating and closing, give
+// QUOIT_BUSY. `headers` may be NULL, and cannot ask for compression.
 quoit_status quoit_reserve(struct quoit_producer *producer,
                            size_t len,
                            const struct quoit_headers *headers,
                            int64_t timeout_ms,
                            void **body);
+
+// Keeps only the first `len` bytes of the reservation, which has at least that many. So room can be reserved before the
+// length of the body is known.
+quoit_status quoit_truncate(struct quoit_producer *producer, size_t len);
 
 // Makes the reserved bytes a message, and ends the loan. `id` may be NULL.
 quoit_status quoit_commit(struct quoit_producer *producer, struct quoit_id *id);
