@@ -18,7 +18,7 @@ const QUEUE: &str = "ready delayed in_flight dead ready_by_priority oldest_ready
     pushed finished failed expired dropped removed";
 const SETTINGS: &str = "fifo max_attempts lease_ms retry transient limit when_full keep_dead_ms closed \
     fair dedup_window_ms keep_results_ms";
-const STORE: &str = "queue queues capacity used results damaged slot_size heap heap_used peers peers_used \
+const STORE: &str = "queue queues topics capacity used results damaged slot_size heap heap_used peers peers_used \
     keys keys_used file_size max_size format max_body durable";
 
 fn words<'a>(lists: &[&'a str]) -> BTreeSet<&'a str> {
@@ -59,6 +59,17 @@ fn of_stats_and_dumps() {
 }
 
 #[test]
+fn of_topics_in_dumps() {
+    let rig = crate::topics::small();
+    rig.shell("$QUOIT publish q -t t a && $QUOIT subscribe q -t t --as s").ok();
+    let dump = rig.run("dump q -t t").json();
+    assert_eq!(fields([&dump[1]["topic"]]), words(&["name size size_of_copy when_full first_offset next_offset"]));
+    assert_eq!(fields([&dump[2]["record"]]), words(&["topic offset timestamp body"]));
+    assert_eq!(fields([&dump[3]["subscriber"]]), words(&["topic name offset"]));
+    assert_eq!(fields([&dump[4]["end"]]), words(&["messages records"]));
+}
+
+#[test]
 fn of_metrics() {
     let metrics = Rig::new().run("stats q --prometheus").ok();
     let names = metrics.lines().filter_map(|line| line.strip_prefix("# TYPE quoit_")?.split(' ').next());
@@ -66,5 +77,7 @@ fn of_metrics() {
     let totals = "pushed_total finished_total failed_total expired_total dropped_total removed_total";
     let usage = "slots_used unread_results heap_bytes heap_used_bytes peers peers_used file_size_bytes max_size_bytes";
     let of_store = "capacity_messages stored_messages damaged_messages_total format keys keys_used";
-    assert_eq!(names.collect::<BTreeSet<_>>(), words(&[of_queues, totals, of_store, usage]));
+    let of_topics = "topic_published_total topic_records topic_size_bytes topic_used_bytes";
+    let of_subscribers = "subscriber_offset subscriber_lag_records subscriber_open";
+    assert_eq!(names.collect::<BTreeSet<_>>(), words(&[of_queues, totals, of_store, usage, of_topics, of_subscribers]));
 }
