@@ -754,6 +754,20 @@ quoit_status quoit_store_open_or_create(const char *path,
                                         const struct quoit_store_options *options,
                                         struct quoit_store **store);
 
+// Makes a store in memory that has no path. It lasts until the last process has closed it and every descriptor of it.
+// It needs /proc.
+quoit_status quoit_store_create_anonymous(const struct quoit_store_options *options, struct quoit_store **store);
+
+// The store's descriptor, for quoit_store_open_fd in another process. A forked child may ask its inherited handle for it.
+//
+// It belongs to the store: do not read, write or close it. It is closed by exec, so pass on a copy.
+quoit_status quoit_store_fd(const struct quoit_store *store,
+                            int *fd);
+
+// Opens the store that `fd` refers to, whether or not it has a path. The caller may then close `fd`.
+// One that is not open for both reading and writing gives QUOIT_INVALID.
+quoit_status quoit_store_open_fd(int fd, const struct quoit_store_options *options, struct quoit_store **store);
+
 // A store's sizes, which follow its growth in any process.
 quoit_status quoit_store_describe(const struct quoit_store *store, struct quoit_store_info *info);
 

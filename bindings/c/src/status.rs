@@ -184,7 +184,7 @@ impl From<Error> for Failure {
             Error::Deleted { .. } | Error::TopicDeleted { .. } => QUOIT_DELETED,
             Error::NotEmpty { .. } => QUOIT_NOT_EMPTY,
             Error::InFlightCap { .. } => QUOIT_IN_FLIGHT_CAP,
-            Error::Invalid(_) => QUOIT_INVALID,
+            Error::Invalid(_) | Error::ReadOnly { .. } => QUOIT_INVALID,
             Error::Conflict { .. } => QUOIT_CONFLICT,
             Error::Forked => QUOIT_FORKED,
             Error::Replaced { .. } => QUOIT_REPLACED,

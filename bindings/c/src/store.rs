@@ -1,12 +1,13 @@
 //! Stores, and their sizes.
 
-use std::ffi::c_char;
+use std::ffi::{c_char, c_int};
 use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::path::Path;
 
 use quoit::{Resize, Store, StoreOptions};
 
-use crate::arguments::{self, Growing, check_flags, offer, read, read_required, writer};
+use crate::arguments::{self, Growing, check_flags, descriptor_place, offer, read, read_required, required, writer};
 use crate::handle::{Handle, close, open, shared, tag};
 use crate::stats::quoit_stats;
 use crate::status::{Failure, Result, guard, quoit_status};
@@ -191,6 +192,50 @@ pub unsafe extern "C" fn quoit_store_open_or_create(
 ) -> quoit_status {
     // SAFETY: the caller's pointers.
     unsafe { attach(path, options, store, |options, path| options.open_or_create(path)) }
+}
+
+/// Makes a store in memory that has no path. It lasts until the last process has closed it and every descriptor of it.
+/// It needs /proc.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn quoit_store_create_anonymous(
+    options: *const quoit_store_options,
+    store: Option<&mut MaybeUninit<*mut quoit_store>>,
+) -> quoit_status {
+    // SAFETY: the caller's pointers.
+    open(store, || Ok(quoit_store(unsafe { read(options) }?.to_options()?.create_anonymous()?)))
+}
+
+/// The store's descriptor, for quoit_store_open_fd in another process. A forked child may ask its inherited handle for it.
+///
+/// It belongs to the store: do not read, write or close it. It is closed by exec, so pass on a copy.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn quoit_store_fd(
+    store: *const quoit_store,
+    fd: Option<&mut MaybeUninit<c_int>>,
+) -> quoit_status {
+    let fd = descriptor_place(fd);
+    guard(|| {
+        // SAFETY: the caller's pointers.
+        *required("fd", fd)? = unsafe { shared(store) }?.0.as_fd().as_raw_fd();
+        Ok(())
+    })
+}
+
+/// Opens the store that `fd` refers to, whether or not it has a path. The caller may then close `fd`.
+/// One that is not open for both reading and writing gives QUOIT_INVALID.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn quoit_store_open_fd(
+    fd: c_int,
+    options: *const quoit_store_options,
+    store: Option<&mut MaybeUninit<*mut quoit_store>>,
+) -> quoit_status {
+    // SAFETY: the caller's pointers. `F_GETFD` accepts any number, and the caller keeps an open one so during the call.
+    open(store, || unsafe {
+        if libc::fcntl(fd, libc::F_GETFD) < 0 {
+            return Err(Failure::misuse(format_args!("fd is {fd}, which is not an open descriptor")));
+        }
+        Ok(quoit_store(read(options)?.to_options()?.open_fd(BorrowedFd::borrow_raw(fd))?))
+    })
 }
 
 /// A store's sizes, which follow its growth in any process.

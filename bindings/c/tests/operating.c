@@ -2,6 +2,7 @@
 
 #include "support.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
 #include <sys/stat.h>
@@ -333,6 +334,35 @@ static void a_backup_has_each_message_with_its_id(void) {
     unlink("copy.quoit");
 }
 
+static void a_child_opens_a_store_with_no_path_by_its_descriptor(void) {
+    quoit_store *nameless, *again;
+    quoit_queue *jobs;
+    int fd, status;
+    OK(quoit_store_create_anonymous(SIZED(quoit_store_options, .capacity = 8, .heap = 4096), &nameless));
+    pid_t child = fork();
+    if (child == 0) {
+        quoit_producer *pusher;
+        OK(quoit_store_fd(nameless, &fd));
+        OK(quoit_store_open_fd(fd, NULL, &again));
+        OK(quoit_store_create_queue(again, "jobs", NULL, &jobs));
+        OK(quoit_producer_open(jobs, NULL, &pusher));
+        OK(quoit_push(pusher, "a", 1, NULL, QUOIT_NO_WAIT, NULL));
+        execlp("true", "true", (char *)NULL);
+        _exit(1);
+    }
+    TRUE(waitpid(child, &status, 0) == child && status == 0);
+    OK(quoit_store_queue(nameless, "jobs", &jobs));
+    COUNTS(jobs, 1, 0, 0, 0);
+    OK(quoit_queue_close(jobs));
+    OK(quoit_store_close(nameless));
+
+    MISUSE(quoit_store_open_fd(-1, NULL, &again), "not an open descriptor");
+    MISUSE(quoit_store_fd(nameless, &fd), "closed");
+    TRUE(fd == -1 && (fd = open("test.quoit", O_RDONLY)) >= 0);
+    GIVES(quoit_store_open_fd(fd, NULL, &again), QUOIT_INVALID, "for reading only");
+    TRUE(close(fd) == 0 && again == NULL);
+}
+
 // Valgrind has addresses for only four whole mappings, and at the end it searches those that are left for pointers.
 static void many_stores_can_be_open_until_the_end(void) {
     static quoit_store *stores[8];
@@ -355,5 +385,6 @@ int main(void) {
     RUN(a_deleted_queue_frees_its_name_and_room);
     RUN(totals_and_usage_are_counted);
     RUN(a_backup_has_each_message_with_its_id);
+    RUN(a_child_opens_a_store_with_no_path_by_its_descriptor);
     RUN(many_stores_can_be_open_until_the_end);
 }
