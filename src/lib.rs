@@ -124,6 +124,8 @@ mod manual {
     struct Runtime;
     #[doc = include_str!("../docs/async.md")]
     struct Async;
+    #[doc = include_str!("../docs/topics.md")]
+    struct Topics;
     #[doc = include_str!("../docs/rust.md")]
     struct Rust;
 }
