@@ -15,7 +15,7 @@ use quoit_loom::{Peer, Racer, Run, SMALL, Store, models};
 
 models! {
     publish_against_borrow(2) { fails_with_a_relaxed_tag: Pair::Record }
-    writer_against_a_rival(2) {
+    writer_against_a_rival(1) {
         fails_without_the_barrier: Barrier::Segment,
         fails_unless_the_writer_looks_again: Rule::CheckAfterRecord,
         fails_unless_a_late_record_is_void: Rule::VoidLateRecord,

@@ -48,9 +48,16 @@ impl<M: Machine> TopicRepairs<'_, M> {
 
     /// The beginning of `segment`, if that could be one.
     fn beginning(self, topic: &TopicLayout, segment: u64) -> Option<Bookmark> {
-        let is_plausible =
-            |mark: &Bookmark| mark.position.is_multiple_of(HEADER_WORDS) && mark.position.max(mark.offset) < FURTHEST;
+        // An entry that is vacant reads as zeros for the lap before. With that key, zeros in the ring would pass for a header.
+        let is_plausible = |mark: &Bookmark| {
+            mark.key != 0 && mark.position.is_multiple_of(HEADER_WORDS) && mark.position.max(mark.offset) < FURTHEST
+        };
         self.arena.segments().beginning(topic, segment).filter(is_plausible)
+    }
+
+    /// Whether `segment` has a record, and so has been open.
+    fn has_records(self, topic: &TopicLayout, segment: u64) -> bool {
+        self.beginning(topic, segment).is_some_and(|mark| self.arena.topic_rings().header(topic, &mark).is_some())
     }
 
     /// Whether a segment that begins at `later` could follow one that begins at `earlier`.
@@ -97,6 +104,7 @@ impl<M: Machine> TopicRepairs<'_, M> {
         });
         require(has_hint || !is_open, "its newest records are damaged")?;
         require(!is_open || [first, start, key] == [None; 3], damaged)?;
+        require(!self.has_records(topic, last + 1), damaged)?;
         let is_end = |first| (beginning.offset..FURTHEST).contains(&first);
         require(first.is_none_or(is_end) && (first.is_some() || start.is_none()), damaged)?;
         let is_after = |start: u64| (end.position + 1..FURTHEST).contains(&start) && start.is_multiple_of(HEADER_WORDS);
@@ -161,7 +169,9 @@ impl<M: Machine> TopicRepairs<'_, M> {
             |&(segment, earlier): &(u64, Bookmark)| at(segment + 1).filter(|later| Self::follows(earlier, later.1));
         // Opening a segment is not synced, so the disk may have the entry after it, and not the word.
         let beyond = if same_boot || !self.arena.obeys(Rule::RebuildHeedsNewest) { 2 } else { 3 };
-        let is_plausible = |&(segment, _): &(u64, Bookmark)| self.beginning(topic, segment + beyond).is_none();
+        let is_plausible = |&(segment, _): &(u64, Bookmark)| {
+            self.beginning(topic, segment + beyond).is_none() && !(same_boot && self.has_records(topic, segment + 1))
+        };
         at(newest.segment()).filter(is_plausible).or_else(|| {
             let from = at(newest.segment()).or_else(|| at(oldest));
             std::iter::successors(from, next).take(topic.sizes.entries as usize).last()
