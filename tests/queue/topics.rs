@@ -58,7 +58,7 @@ fn every_subscriber_gets_every_record_of_several_publishers_in_one_order() {
             let mut publisher = topic.publisher().unwrap();
             let publish = move |number: u64| {
                 let body = body(number, 300);
-                if number % 5 != 0 {
+                if !number.is_multiple_of(5) {
                     return (publisher.publish(body).unwrap(), number);
                 }
                 let mut room = publisher.reserve(300).unwrap();
