@@ -1,6 +1,6 @@
 //! `quoit bridge` beside a plain async-nats client, with one `nats-server` on loopback.
 //!
-//! `cargo bench -p quoit-cli --features bench-bridge --bench bridge [-- ROUNDS]`
+//! `[QUOIT_NATS_SERVER=PROGRAM] cargo bench -p quoit-cli --bench bridge [-- ROUNDS]`
 
 mod bridged;
 mod load;
@@ -45,6 +45,7 @@ fn spread(values: impl Iterator<Item = f64>) -> [f64; 3] {
 
 fn main() -> Result<()> {
     let rounds = std::env::args().find_map(|word| word.parse().ok()).unwrap_or(5_usize).max(1);
+    println!("nats-server {}\n", server::version().map(|number| number.to_string()).join("."));
     println!("| Direction | Messages | Plain client, a second | Bridge, a second | Ratio (range) | Bridge's memory |");
     println!("|---|---|---|---|---|---|");
     for load in LOADS {

@@ -6,8 +6,9 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use crate::rig::{Running, until};
-use crate::server::Server;
+use crate::server::{Server, version};
 use crate::site::{Site, eventually, stop};
+use crate::topics;
 
 /// Messages pushed before each fault.
 const ROUND: usize = 150;
@@ -110,6 +111,16 @@ fn nothing_is_lost_when_everything_is_killed_and_a_store_is_destroyed() {
     [sender, bridge].into_iter().for_each(stop);
 }
 
+fn leader(servers: &[Server; 3]) -> usize {
+    let mut leader = None;
+    eventually(|| {
+        let name = servers[0].stream()["cluster"]["leader"].clone();
+        leader = servers.iter().position(|server| name == server.name());
+        leader.is_some()
+    });
+    leader.unwrap()
+}
+
 #[test]
 fn nothing_is_lost_when_a_cluster_loses_its_leader() {
     let mut servers = Server::cluster();
@@ -122,13 +133,12 @@ fn nothing_is_lost_when_a_cluster_loses_its_leader() {
     fleet.get_busy();
     assert_eq!(servers[0].stream()["config"]["num_replicas"], 3);
 
-    let mut leader = None;
-    eventually(|| {
-        let name = servers[0].stream()["cluster"]["leader"].clone();
-        leader = servers.iter().position(|server| name == server.name());
-        leader.is_some()
-    });
-    let leader = leader.unwrap();
+    if version() < [2, 10, 14] {
+        let limited = format!("bridge q --to {} --subject few --replicas 3 --max-messages 9", fleet.url);
+        fleet.source.run(&limited).ends(1, "a server before 2.10.14 loses messages");
+    }
+
+    let leader = leader(&servers);
     fleet.get_busy();
     fleet.push();
     servers[leader].kill();
@@ -151,4 +161,70 @@ fn nothing_is_lost_when_a_cluster_loses_its_leader() {
     println!("cluster: {} messages, none lost, {duplicates} duplicates", fleet.pushed);
     assert!(duplicates < fleet.pushed / 2, "{duplicates} duplicates");
     [sender, bridge].into_iter().for_each(stop);
+}
+
+/// The ids of refused messages, which some servers remember for two minutes, would outlast the rig's patience.
+#[test]
+#[ignore = "slow"]
+fn all_arrives_in_order_when_a_full_stream_loses_its_leader() {
+    const COUNT: usize = 600;
+    const GROUPED: usize = 3;
+    let (mut servers, here, there) = (Server::cluster(), Site::new(), Site::new());
+    let url = servers.each_ref().map(Server::url).join(",");
+    let mut producer = here.queue.producer().unwrap();
+    for number in 0..COUNT {
+        let message = quoit::Message::from(format!("{number}\n")).transient();
+        let pushed = match number % GROUPED {
+            0 => producer.push(message.group("g")),
+            1 => producer.push(message.dedup(number.to_string())),
+            _ => producer.push(message),
+        };
+        pushed.unwrap();
+    }
+    let flags = "--replicas 3 --max-messages 50 --connect-timeout unlimited";
+    let mut sender = here.sender(&url, &format!("{flags} --until-empty"));
+    if version() < [2, 10, 14] {
+        assert_eq!((sender.wait().code(), here.unfinished()), (Some(1), COUNT));
+        return here.logs("a server before 2.10.14 loses messages");
+    }
+    here.logs("the stream refuses messages");
+    let _receiver = there.receiver(&url, &format!("{flags} --ack-wait 2s --ahead {AHEAD}"));
+    let worker = || there.spawn(there.command("work q -- sh -c").arg("read number && echo $number >> done"));
+    for round in 1..=2 {
+        let running = worker();
+        until(|| there.done().len() > round * COUNT / 4);
+        let leader = leader(&servers);
+        stop(running);
+        eventually(|| servers[leader].stored() >= Some(50));
+        servers[leader].kill();
+        let (before, running) = (there.done().len(), worker());
+        until(|| there.done().len() > before + 2 * AHEAD);
+        stop(running);
+        servers[leader].start();
+    }
+    let _worker = worker();
+    assert!(sender.wait().success());
+    eventually(|| there.done().into_iter().collect::<BTreeSet<_>>() == (0..COUNT).collect());
+    let grouped: Vec<_> = there.done().into_iter().filter(|number| number % GROUPED == 0).collect();
+    assert!(grouped.is_sorted(), "{grouped:?}");
+    assert_eq!((here.stats().dead, there.stats().dead), (0, 0));
+}
+
+#[test]
+#[ignore = "slow"]
+fn a_topic_keeps_its_order_when_a_cluster_loses_its_leader() {
+    let (mut servers, here, there) = (Server::cluster(), Site::new(), Site::new());
+    let url = servers.each_ref().map(Server::url).join(",");
+    let (source, copy) = (topics::stocked(&here, 0..300), topics::stocked(&there, 0..0));
+    let limit = if version() < [2, 10, 14] { "" } else { "--max-messages 50" };
+    let flags = format!("-t t --replicas 3 {limit} --connect-timeout unlimited");
+    let _sender = here.sender(&url, &flags);
+    eventually(|| servers[0].stored() >= Some(50));
+    let _receiver = there.receiver(&url, &flags);
+    eventually(|| topics::numbers(&copy).len() >= 100);
+    topics::publish(&source, 300..600);
+    servers[leader(&servers)].kill();
+    eventually(|| topics::numbers(&copy).last() == Some(&599));
+    let mut seen = BTreeSet::new();
+    assert!(topics::numbers(&copy).into_iter().filter(|&number| seen.insert(number)).eq(0..600));
 }

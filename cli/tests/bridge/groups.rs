@@ -5,9 +5,9 @@ use std::ops::Range;
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::rig::{PATIENCE, until};
+use crate::rig::{PATIENCE, numbers, until};
 use crate::server::Server;
-use crate::site::{Site, eventually, stop};
+use crate::site::Site;
 
 const ROOMY: &str = "--capacity 1000 --heap 1MiB --transient";
 
@@ -73,39 +73,57 @@ fn duplicates_are_acknowledged_and_add_nothing() {
 }
 
 #[test]
-fn a_restart_keeps_a_groups_order() {
-    let (server, here, there) = (Server::new(), Site::with(ROOMY), Site::with(ROOMY));
-    push_group(&here, "a", 0..50);
-    here.send(&server).ok();
-    let bridge = there.receiver(&server.url(), "--ack-wait 1h");
-    until(|| there.stats().ready >= 32);
-    stop(bridge);
-    assert_eq!(there.unfinished(), 0);
-    there.fetch(&server).ok();
-    assert_eq!(there.run("take q --all").ok(), crate::rig::numbers(50));
+fn a_key_is_the_streams_id() {
+    let (server, sites) = (Server::new(), [Site::new(), Site::new()]);
+    for (site, had) in sites.iter().zip(0..) {
+        site.run("push q --dedup order-17 pay").ok();
+        site.send(&server).ends(0, &format!("sent 1 message, of which the stream already had {had}"));
+    }
+    assert_eq!(server.request("jobs", b"Nats-Msg-Id: order-17\r\n", b"pay")["duplicate"], true);
+    assert_eq!(server.stored(), Some(1));
 }
 
 #[test]
-fn a_restart_loses_no_message_to_its_own_key() {
-    let (server, here, there) = (Server::new(), Site::new(), Site::new());
-    here.run("push q --group g 1").ok();
-    here.run("push q --group g --dedup k 2").ok();
+fn a_restart_keeps_a_groups_order_and_loses_no_message_to_its_key() {
+    let (server, here, there) = (Server::new(), Site::with(ROOMY), Site::with(ROOMY));
     here.run("push q plain").ok();
+    push_group(&here, "a", 0..50);
     here.send(&server).ok();
-    let mut bridge = there.receiver(&server.url(), "--ack-wait 1s");
-    until(|| there.stats().ready == 3);
+    let mut bridge = there.receiver(&server.url(), "--ack-wait 1h");
+    until(|| there.stats().ready == 32);
     bridge.signal(Signal::TERM);
-    until(|| there.stats().ready < 3);
+    until(|| there.stats().ready == 31);
     bridge.signal(Signal::INT);
     assert!(bridge.wait().success());
-    assert_eq!(there.bodies("q"), ["1", "2"]);
+    there.fetch(&server).ok();
+    assert_eq!(there.run("take q --all").ok().replacen("plain\n", "", 1), numbers(50));
+    assert_eq!((there.stats().finished, server.stored()), (51, Some(0)));
+}
 
-    // All three come again. Only the key can be told for a repeat.
-    let bridge = there.receiver(&server.url(), "");
-    until(|| there.stats().ready == 4);
-    let mut taken: Vec<_> = there.run("take q --all").ok().lines().map(String::from).collect();
-    taken.sort();
-    assert_eq!(taken, ["1", "1", "2", "plain"]);
-    eventually(|| server.stored() == Some(0));
-    stop(bridge);
+#[test]
+fn neither_a_kill_nor_a_lost_delivery_changes_a_groups_order() {
+    let (server, here, there) = (Server::new(), Site::with(ROOMY), Site::with(ROOMY));
+    push_group(&here, "a", 0..60);
+    here.send(&server).ok();
+    let bridge = there.receiver(&server.url(), "--ack-wait 2s --ahead 10");
+    until(|| there.stats().ready == 10);
+    drop(bridge);
+    server.lose_a_delivery();
+    let mut bridge = there.receiver(&server.url(), "--until-empty");
+    assert_eq!(there.run("take q -n 60 --timeout 60s").ok(), numbers(60));
+    assert!(bridge.wait().success());
+    assert_eq!((there.stats().pushed, server.stored()), (60, Some(0)));
+}
+
+#[test]
+#[ignore = "slow"]
+fn a_full_store_keeps_a_groups_order() {
+    let (server, here, there) = (Server::new(), Site::with(ROOMY), Site::with("--capacity 4 --transient"));
+    push_group(&here, "a", 0..20);
+    here.send(&server).ok();
+    there.push(100..104);
+    let _bridge = there.receiver(&server.url(), "");
+    there.logs("the store is full");
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    assert_eq!(there.run("take q -n 24 --timeout 60s").ok().split_once("103\n\n").unwrap().1, numbers(20));
 }

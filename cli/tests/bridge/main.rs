@@ -1,4 +1,6 @@
 //! `quoit bridge`, with real servers on loopback. It needs `nats-server` and `openssl`.
+//!
+//! `scripts/test-nats.sh` also runs those that are ignored here, and on other versions of the server.
 
 mod access;
 mod faults;
@@ -13,5 +15,7 @@ mod receiving;
 mod rig;
 mod sending;
 mod server;
+mod setup;
 mod site;
+mod topics;
 mod trip;

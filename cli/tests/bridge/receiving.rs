@@ -40,6 +40,7 @@ fn only_so_many_are_taken_ahead() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_slow_worker_keeps_its_message() {
     let (server, slow, idle) = (stocked(2), Site::new(), Site::new());
     let _bridge = slow.receiver(&server.url(), "--ack-wait 2s");
@@ -104,18 +105,6 @@ fn a_full_store_leaves_the_work_to_others() {
 }
 
 #[test]
-fn an_unfit_consumer_is_refused() {
-    let (server, site) = (Server::new(), Site::new());
-    server.create_stream(json!({}));
-    for (name, ack_policy, words) in [("a", "none", "does not acknowledge each"), ("b", "all", "does not acknowledge")]
-    {
-        let settings = json!({ "stream_name": "jobs", "config": { "durable_name": name, "ack_policy": ack_policy } });
-        assert_eq!(server.api(&format!("CONSUMER.DURABLE.CREATE.jobs.{name}"), settings)["name"], name);
-        site.run(&format!("bridge q --from {} --subject jobs --consumer {name}", server.url())).ends(1, words);
-    }
-}
-
-#[test]
 fn wildcards_gather_several_subjects() {
     let (server, here, there) = (Server::new(), Site::new(), Site::new());
     let bridge = "bridge q --until-empty --subject";
@@ -127,4 +116,15 @@ fn wildcards_gather_several_subjects() {
     }
     there.run(&gather).ok();
     assert_eq!(there.bodies("q"), ["jobs.a", "jobs.語.b"]);
+}
+
+#[test]
+fn no_normal_end_of_a_request_is_a_failure() {
+    // Requests end at their count, with bytes to spare, and at their size.
+    let (server, here, there) = (stocked(100), Site::new(), Site::with("--capacity 200 --heap 32MiB"));
+    here.feed("push q", format!("{}\n", "x".repeat(900_000)).repeat(3)).ok();
+    here.send(&server).ok();
+    server.create_consumer("quoit_jobs", json!({ "max_batch": 7, "max_bytes": 1_500_000 }));
+    let ran = there.fetch(&server);
+    assert!(!ran.ends(0, "received 103 messages").stderr.contains("warning"), "{}", ran.stderr);
 }

@@ -24,23 +24,6 @@ fn a_missing_stream_is_a_work_queue_and_ids_are_kept() {
 }
 
 #[test]
-fn a_stream_that_can_lose_work_gets_a_warning() {
-    let (server, site) = (Server::new(), Site::new());
-    for (settings, status, words) in [
-        (json!({}), 0, "warning: stream \"jobs\" discards old messages when it is full"),
-        (json!({ "discard": "new", "max_msgs_per_subject": 5 }), 0, "discards old messages when it is full"),
-        (json!({ "discard": "new", "max_age": 600_000_000_000_u64 }), 0, "max_age"),
-        (json!({ "discard": "new", "retention": "interest" }), 0, "while it has no consumer"),
-        (json!({ "discard": "new", "storage": "memory" }), 0, "is in memory"),
-        (json!({ "no_ack": true }), 1, "never confirms"),
-    ] {
-        server.create_stream(settings);
-        site.send(&server).ends(status, words);
-        server.api("STREAM.DELETE.jobs", Value::Null);
-    }
-}
-
-#[test]
 fn a_full_stream_holds_the_sender_back_and_loses_nothing() {
     let (server, here, there) = (Server::new(), Site::with("--capacity 300 --max-attempts 1"), Site::new());
     here.push(0..300);

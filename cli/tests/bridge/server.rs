@@ -20,11 +20,21 @@ pub fn free_port() -> u16 {
     std::iter::repeat_with(next).find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap()
 }
 
+/// The one that `QUOIT_NATS_SERVER` names, or else the installed one.
 pub fn program() -> PathBuf {
+    if let Some(program) = std::env::var_os("QUOIT_NATS_SERVER") {
+        return program.into();
+    }
     let path = std::env::var_os("PATH").unwrap_or_default();
     let directories = std::env::split_paths(&path).chain(["/usr/sbin".into()]);
     let found = directories.map(|directory| directory.join("nats-server")).find(|program| program.is_file());
     found.expect("nats-server is not on the PATH or in /usr/sbin; scripts/install-cli-tools.sh installs it")
+}
+
+pub fn version() -> [u32; 3] {
+    let text = String::from_utf8(Command::new(program()).arg("--version").output().unwrap().stdout).unwrap();
+    let mut numbers = text.split(|c: char| !c.is_ascii_digit()).filter_map(|number| number.parse().ok());
+    [(); 3].map(|()| numbers.next().unwrap())
 }
 
 /// Dropping it kills it.
@@ -107,7 +117,7 @@ impl Server {
         format!("nats://127.0.0.1:{}", self.port)
     }
 
-    /// Sends a request with these header lines, and gives the answer. It is null if none comes.
+    /// Sends a request with these header lines, which may include the first, and gives the answer. It is null if none comes.
     pub fn request(&self, subject: &str, headers: &[u8], body: &[u8]) -> Value {
         let ask = || -> io::Result<Value> {
             let mut socket = TcpStream::connect(("127.0.0.1", self.port))?;
@@ -116,7 +126,8 @@ impl Server {
             let (head, line) = if headers.is_empty() {
                 (Vec::new(), format!("PUB {subject} {inbox} {}\r\n", body.len()))
             } else {
-                let head = [b"NATS/1.0\r\n", headers, b"\r\n"].concat();
+                let version = if headers.starts_with(b"NATS") { &b""[..] } else { b"NATS/1.0\r\n" };
+                let head = [version, headers, b"\r\n"].concat();
                 let line = format!("HPUB {subject} {inbox} {} {}\r\n", head.len(), head.len() + body.len());
                 (head, line)
             };
@@ -151,6 +162,25 @@ impl Server {
         settings["name"] = "jobs".into();
         let answer = self.api("STREAM.CREATE.jobs", settings);
         assert_eq!(answer["config"]["name"], "jobs", "{answer}");
+    }
+
+    /// Makes a consumer of the stream `jobs` that acknowledges each message, unless the settings say otherwise.
+    pub fn create_consumer(&self, name: &str, mut settings: Value) {
+        settings["durable_name"] = name.into();
+        settings.as_object_mut().unwrap().entry("ack_policy").or_insert("explicit".into());
+        let request = serde_json::json!({ "stream_name": "jobs", "config": settings });
+        let answer = self.api(&format!("CONSUMER.DURABLE.CREATE.jobs.{name}"), request);
+        assert_eq!(answer["name"], name, "{answer}");
+    }
+
+    /// Takes the bridges' next message and drops it, as a connection does that breaks.
+    pub fn lose_a_delivery(&self) {
+        let delivered = || self.consumer()["delivered"]["consumer_seq"].as_u64();
+        let (before, mut socket) = (delivered(), TcpStream::connect(("127.0.0.1", self.port)).unwrap());
+        let pull = "SUB lost 1\r\nPUB $JS.API.CONSUMER.MSG.NEXT.jobs.quoit_jobs lost 1\r\n1\r\n";
+        write!(socket, "CONNECT {{\"verbose\":false,\"headers\":true}}\r\n{pull}").unwrap();
+        assert!(BufReader::new(socket).lines().any(|line| line.unwrap().contains("MSG jobs ")));
+        assert!(delivered() > before);
     }
 
     /// How many messages the stream `jobs` holds.

@@ -111,6 +111,9 @@ fn a_message_too_large_for_nats_is_a_dead_letter() {
         ("max_msg_size", json!({ "max_msg_size": 1000 })),
         ("max_bytes", json!({ "max_bytes": 1000, "discard": "new" })),
     ] {
+        if limit == "max_bytes" && crate::server::version() < [2, 10, 5] {
+            continue;
+        }
         let (server, site) = (Server::with("max_payload: 4096"), Site::new());
         server.create_stream(settings);
         // The body alone would fit.
@@ -151,4 +154,24 @@ fn a_message_too_large_for_the_store_is_a_dead_letter_and_a_file() {
     let reason = dead["reason"].as_str().unwrap();
     assert!(reason.contains("too large") && dead["key"] == "k", "{dead}");
     assert_eq!(fs::read_to_string(reason.split('"').nth(1).unwrap()).unwrap(), large);
+}
+
+#[test]
+fn a_message_with_unreadable_headers_is_a_dead_letter_and_the_rest_go_on() {
+    let (server, site) = (Server::new(), Site::new());
+    server.create_stream(json!({ "retention": "workqueue" }));
+    let bad: [&[u8]; 5] = [b"A: \xff\r\n", b"no colon\r\n", b"a b: c\r\n", b"NATS/2\r\n", b"NATS/1.0 x\r\n"];
+    for (number, headers) in bad.iter().enumerate() {
+        server.request("jobs", b"NATS/1.0 408 Odd\r\nA: b\r\n c\r\n", format!("good {number}").as_bytes());
+        server.request("jobs", headers, format!("bad {number}").as_bytes());
+    }
+    server.request("jobs", b"", b"last");
+    let mut bridge = site.receiver(&server.url(), "--until-empty --ack stored --ack-wait 1h");
+    assert!(bridge.wait().success());
+    assert_eq!(site.bodies("q --state ready"), ["good 0", "good 1", "good 2", "good 3", "good 4", "last"]);
+    assert_eq!(site.bodies("q --state dead"), ["bad 0", "bad 1", "bad 2", "bad 3", "bad 4"]);
+    let dead = site.run("list q --state dead --json").json().remove(0);
+    let kept = dead["reason"].as_str().unwrap().split('"').nth(1).unwrap().to_owned();
+    assert_eq!(fs::read(kept + ".headers").unwrap(), b"NATS/1.0\r\nA: \xff\r\n\r\n");
+    assert_eq!(server.stored(), Some(0));
 }

@@ -4,17 +4,16 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::str::FromStr;
 
-use async_nats::header::NATS_MESSAGE_ID;
-use async_nats::{HeaderMap, HeaderName};
+use async_nats::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 use quoit::{Envelope, Message, Value};
 
-const BORN: &str = "Quoit-Born";
+pub const BORN: &str = "Quoit-Born";
 const HOST: &str = "Quoit-Host";
 const PRIORITY: &str = "Quoit-Priority";
 const KEY: &str = "Quoit-Key";
-const GROUP: &str = "Quoit-Group";
-const DEDUP: &str = "Quoit-Dedup";
+pub const GROUP: &str = "Quoit-Group";
+pub const DEDUP: &str = "Quoit-Dedup";
 const CORRELATION_ID: &str = "Quoit-Correlation-Id";
 const TRACE_ID: &str = "Quoit-Trace-Id";
 const EXPIRES: &str = "Quoit-Expires";
@@ -28,7 +27,7 @@ const UNIX_SECONDS: Range<u64> = 1..100_000_000_000;
 /// Clients trim spaces from a value, and some join repeated headers with commas.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b',').add(b'=');
 
-fn escape(text: &str) -> String {
+pub fn escape(text: &str) -> String {
     let escaped = Cow::from(utf8_percent_encode(text, ESCAPED));
     // Some servers find their own headers by searching the whole block for the name.
     if escaped.contains("Nats-") { escaped.replace("Nats-", "Nats%2D") } else { escaped.into() }
@@ -38,15 +37,11 @@ fn unescape(text: &str) -> Option<Cow<'_, str>> {
     percent_decode_str(text).decode_utf8().ok()
 }
 
-/// The headers to publish a message with, and how many bytes they take.
-pub fn headers(message: &Envelope<'_>, id: &str) -> (HeaderMap, usize) {
-    let (mut headers, mut size) = (HeaderMap::new(), "NATS/1.0\r\nNats-Msg-Id: \r\n\r\n".len() + id.len());
-    headers.insert(NATS_MESSAGE_ID, id);
+/// The headers to publish a message with, but for its id.
+pub fn headers(message: &Envelope<'_>) -> HeaderMap {
+    let mut headers = HeaderMap::new();
     let mut add = |name: &'static str, value: Option<String>| {
-        if let Some(value) = value {
-            size += name.len() + ": \r\n".len() + value.len();
-            headers.append(HeaderName::from_static(name), value);
-        }
+        value.into_iter().for_each(|value| headers.append(HeaderName::from_static(name), value));
     };
     add(BORN, Some(message.born_timestamp().to_string()));
     add(HOST, Some(escape(message.born_host())));
@@ -68,7 +63,15 @@ pub fn headers(message: &Envelope<'_>, id: &str) -> (HeaderMap, usize) {
         };
         add(PROPERTY, Some(format!("{}={kind}:{}", escape(name), escape(&value.to_string()))));
     }
-    (headers, size)
+    headers
+}
+
+/// How many bytes they take.
+pub fn size(headers: &HeaderMap) -> usize {
+    let lines = |(name, values): (&HeaderName, &Vec<HeaderValue>)| -> usize {
+        values.iter().map(|value| AsRef::<str>::as_ref(name).len() + ": \r\n".len() + value.as_str().len()).sum()
+    };
+    "NATS/1.0\r\n\r\n".len() + headers.iter().map(lines).sum::<usize>()
 }
 
 /// What the receiving queue can keep.

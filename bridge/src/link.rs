@@ -1,20 +1,21 @@
 //! The connection: logging in, waiting out trouble, and hearing the request to stop.
 
+use std::fmt::Display;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use async_nats::connection::State;
 use async_nats::{Client, ClientError, ConnectErrorKind, ConnectOptions, Event, ServerError};
 use quoit::Store;
-use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 use tokio::time::sleep;
 
-use super::address::Address;
-use crate::terminal::{note, warn};
-use crate::{signals, units};
+use crate::Note;
+use crate::address::Address;
+use crate::options::Access;
 
 /// How often the loops do their chores.
 pub const TICK: Duration = Duration::from_millis(100);
@@ -23,31 +24,7 @@ pub const SILENCE: Duration = Duration::from_secs(2);
 /// Three of these without a byte from the server end a connection.
 const PING: Duration = Duration::from_secs(10);
 /// Far more than the bridge ever has outstanding, so that queueing a command never waits.
-const COMMANDS: usize = 1 << 20;
-
-#[derive(Debug, clap::Args)]
-#[command(next_help_heading = "Connection")]
-pub struct Access {
-    /// A NATS credentials file, or a file with an NKey seed
-    #[arg(long, value_name = "PATH")]
-    creds: Option<PathBuf>,
-    /// Demand TLS, and trust the certificates in this PEM file instead of the system's
-    #[arg(long, value_name = "PATH")]
-    tls_ca: Option<PathBuf>,
-    /// Show the server this client certificate
-    #[arg(long, value_name = "PATH", requires = "tls_key")]
-    tls_cert: Option<PathBuf>,
-    /// The private key of --tls-cert
-    #[arg(long, value_name = "PATH", requires = "tls_cert")]
-    tls_key: Option<PathBuf>,
-    /// How long to try for the first connection. Later outages are always waited out
-    #[arg(long, value_name = "D|unlimited", default_value = "3s", value_parser = patience)]
-    connect_timeout: Duration,
-}
-
-fn patience(text: &str) -> Result<Duration, String> {
-    if text == "unlimited" { Ok(Duration::MAX) } else { units::duration(text) }
-}
+pub const COMMANDS: usize = 1 << 20;
 
 /// Reads a file that a flag names. A secret that was given in place of its path is not shown.
 fn read(flag: &str, path: &Path) -> Result<String> {
@@ -99,26 +76,17 @@ pub enum Trouble {
     Refused(String),
 }
 
-enum News {
+pub enum News {
     Event(Event),
-    Signal,
+    Stop,
 }
 
-/// The store's file, as it was at the start.
-struct Home {
-    path: PathBuf,
-    identity: Option<(u64, u64)>,
-}
-
-impl Home {
-    fn identify(path: &Path) -> Option<(u64, u64)> {
-        fs::metadata(path).ok().map(|file| (file.dev(), file.ino()))
-    }
-
-    fn check(&self) -> Result<()> {
-        if Self::identify(&self.path) != self.identity {
-            bail!("{:?} was deleted or replaced; start the bridge again", self.path);
-        }
+/// Gives a check that the store's file is still the one that it is now.
+fn watch(path: PathBuf) -> impl Fn() -> Result<()> {
+    let identify = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
+    let identity = identify(&path);
+    move || {
+        ensure!(identify(&path) == identity, "{path:?} was deleted or replaced; start the bridge again");
         Ok(())
     }
 }
@@ -128,8 +96,10 @@ pub struct Link {
     pub client: Client,
     /// How many signals have asked the bridge to stop.
     pub signals: usize,
+    pub note: Note,
+    /// Fails if the store is gone. Nobody else could then finish what the bridge puts there.
+    pub check_store: Box<dyn Fn() -> Result<()>>,
     address: Address,
-    home: Home,
     news: UnboundedReceiver<News>,
     /// Until the first success: when the bridge started, and how long it may try.
     trial: Option<(Instant, Duration)>,
@@ -139,11 +109,14 @@ pub struct Link {
 
 impl Link {
     /// Connects. `None` if a signal came first.
-    pub async fn open(address: Address, access: Access, store: &Store) -> Result<Option<Self>> {
-        let (tell, mut news) = unbounded_channel();
-        let signal = tell.clone();
-        signals::on_stop(move |_| _ = signal.send(News::Signal))?;
-        let home = Home { path: store.path().into(), identity: Home::identify(store.path()) };
+    pub async fn open(
+        address: Address,
+        access: &Access,
+        store: &Store,
+        (tell, mut news): (UnboundedSender<News>, UnboundedReceiver<News>),
+        note: Note,
+    ) -> Result<Option<Self>> {
+        let check_store = Box::new(watch(store.path().into()));
         let (start, shown, mut complaint) = (Instant::now(), address.shown(), None);
         for attempt in 1_u32.. {
             let tell = tell.clone();
@@ -158,7 +131,7 @@ impl Link {
             let error = match connected {
                 Ok(client) => {
                     let trial = Some((start, access.connect_timeout));
-                    return Ok(Some(Self { client, signals: 0, address, home, news, trial, complaint }));
+                    return Ok(Some(Self { client, signals: 0, note, check_store, address, news, trial, complaint }));
                 }
                 Err(error) => error,
             };
@@ -170,11 +143,11 @@ impl Link {
                 _ if start.elapsed() >= access.connect_timeout => {
                     bail!("cannot connect to {shown}: {cause}; `--connect-timeout unlimited` waits for it")
                 }
-                _ if complaint.is_none() => warn(format_args!("cannot connect to {shown}: {cause}; still trying")),
+                _ if complaint.is_none() => note(format!("warning: cannot connect to {shown}: {cause}; still trying")),
                 _ => {}
             }
             complaint = Some(cause);
-            home.check()?;
+            check_store()?;
             tokio::select! {
                 () = sleep(TICK * attempt.min(10)) => {}
                 () = signalled(&mut news) => break,
@@ -191,9 +164,8 @@ impl Link {
         self.signals > 0
     }
 
-    /// Fails if the store is gone. Nobody else could then finish what the bridge puts there.
-    pub fn check_store(&self) -> Result<()> {
-        self.home.check()
+    pub fn warn(&self, text: impl Display) {
+        (self.note)(format!("warning: {text}"));
     }
 
     /// Waits for a signal or an event, and says whether the connection was lost. It is safe to cancel.
@@ -201,7 +173,7 @@ impl Link {
         let refused = || anyhow!("{} refused the login on reconnecting", self.address.shown());
         let event = match self.news.recv().await {
             Some(News::Event(event)) => event,
-            Some(News::Signal) | None => {
+            Some(News::Stop) | None => {
                 self.signals += 1;
                 return Ok(false);
             }
@@ -213,32 +185,29 @@ impl Link {
             Event::ServerError(ServerError::Other(text)) if text.starts_with("Permissions Violation") => {
                 bail!("{} does not allow this: {}", self.address.shown(), self.address.scrub(text))
             }
-            Event::ServerError(error) => warn(self.address.scrub(error)),
+            Event::ServerError(error) => self.warn(self.address.scrub(error)),
             _ => {}
         }
         Ok(false)
     }
 
     /// Reports trouble, unless it is the one that was reported last.
-    pub fn complain(&mut self, trouble: &str) {
+    fn complain(&mut self, trouble: &str) {
         if self.complaint.as_deref() != Some(trouble) {
-            warn(format_args!("{}: {}; still trying", self.address.shown(), self.address.scrub(trouble)));
+            self.warn(format!("{}: {}; still trying", self.address.shown(), self.address.scrub(trouble)));
             self.complaint = Some(trouble.into());
         }
     }
 
     /// Repeats `attempt` until it succeeds. `None` if a signal came first.
-    pub async fn persist<T>(
-        &mut self,
-        mut attempt: impl AsyncFnMut(&Client) -> Result<T, Trouble>,
-    ) -> Result<Option<T>> {
+    pub async fn persist<T>(&mut self, mut attempt: impl AsyncFnMut() -> Result<T, Trouble>) -> Result<Option<T>> {
         let (client, mut pause) = (self.client.clone(), Duration::ZERO);
         loop {
             let rest = sleep(pause);
             let mut trying = std::pin::pin!(async {
                 rest.await;
                 match client.connection_state() {
-                    State::Connected => attempt(&client).await,
+                    State::Connected => attempt().await,
                     _ => Err(Trouble::Outage("the connection is lost".into())),
                 }
             });
@@ -259,7 +228,7 @@ impl Link {
                 Ok(done) => {
                     self.trial = None;
                     if self.complaint.take().is_some() {
-                        note(format_args!("connected to {}", self.address.shown()));
+                        (self.note)(format!("connected to {}", self.address.shown()));
                     }
                     return Ok(Some(done));
                 }
@@ -267,7 +236,7 @@ impl Link {
                 Err(Trouble::Doubtful(text)) if late => bail!(self.address.scrub(text)),
                 Err(Trouble::Outage(text) | Trouble::Doubtful(text) | Trouble::Refused(text)) => self.complain(&text),
             }
-            self.check_store()?;
+            (self.check_store)()?;
             pause = (pause + TICK / 2).min(5 * TICK);
         }
     }
