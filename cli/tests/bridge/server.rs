@@ -191,6 +191,9 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("{}: {}\n{}", self.name(), self.stream()["state"], self.consumer());
+        }
         self.kill();
     }
 }

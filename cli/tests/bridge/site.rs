@@ -96,7 +96,8 @@ impl Deref for Site {
 impl Drop for Site {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("{:?}\n{}", self.queue.stats(), self.log());
+            let topic = self.queue.store().topic("t").and_then(|topic| topic.stats()).ok();
+            eprintln!("{:?}\n{topic:?}\n{}", self.queue.stats(), self.log());
         }
     }
 }

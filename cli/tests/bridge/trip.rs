@@ -160,7 +160,7 @@ fn a_message_too_large_for_the_store_is_a_dead_letter_and_a_file() {
 fn a_message_with_unreadable_headers_is_a_dead_letter_and_the_rest_go_on() {
     let (server, site) = (Server::new(), Site::new());
     server.create_stream(json!({ "retention": "workqueue" }));
-    let bad: [&[u8]; 5] = [b"A: \xff\r\n", b"no colon\r\n", b"a b: c\r\n", b"NATS/2\r\n", b"NATS/1.0 x\r\n"];
+    let bad: [&[u8]; 5] = [b"A: \xff\r\n", b"no colon\r\n", b"a b: c\r\n", b"NATS/2\r\n", b" a: b\r\n"];
     for (number, headers) in bad.iter().enumerate() {
         server.request("jobs", b"NATS/1.0 408 Odd\r\nA: b\r\n c\r\n", format!("good {number}").as_bytes());
         server.request("jobs", headers, format!("bad {number}").as_bytes());
