@@ -90,15 +90,15 @@ check_git() {
 check_crates() {
     local crate archive patches=()
     # What follows builds the archives, so `package` need not.
-    (cd source && cargo package --locked --no-verify --target-dir ../packed -p quoit -p quoit-bench -p quoit-cli)
-    for crate in quoit quoit-bench quoit-cli; do
+    (cd source && cargo package --locked --no-verify --target-dir ../packed -p quoit -p quoit-bench -p quoit-bridge -p quoit-cli)
+    for crate in quoit quoit-bench quoit-bridge quoit-cli; do
         archive=(packed/package/"$crate"-[0-9]*.crate)
         mkdir -p "crates/$crate"
         tar -xmf "${archive[0]}" -C "crates/$crate" --strip-components 1
         ls "crates/$crate"/{LICENSE-MIT,LICENSE-APACHE,README.md} >/dev/null
     done
     # The unpacked crates stand in for the registry's.
-    for crate in quoit quoit-bench; do
+    for crate in quoit quoit-bench quoit-bridge; do
         patches+=(--config "patch.crates-io.$crate.path='$scratch/crates/$crate'")
     done
     cargo install "${patches[@]}" --path crates/quoit-cli --root from-crates

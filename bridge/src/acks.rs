@@ -2,7 +2,7 @@
 //!
 //! async-nats's `double_ack` costs a subscription for each message, and takes "no responders" for a confirmation.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::pin::Pin;
 
 use anyhow::Result;
@@ -12,6 +12,7 @@ use async_nats::{Client, Request, Subject};
 use crate::link::SILENCE;
 use crate::pull::Mark;
 
+pub const GIVE_BACK: AckKind = AckKind::Nak(None);
 /// How many settled messages are remembered. A restarted server may deliver them again.
 const MEMORY: usize = 16_384;
 
@@ -22,7 +23,9 @@ pub struct Acks {
     sent: usize,
     /// Gives how many of them the server has.
     question: Option<Pin<Box<dyn Future<Output = Option<usize>>>>>,
-    settled: BTreeMap<Mark, AckKind>,
+    settled: VecDeque<(Mark, AckKind)>,
+    /// When the newest of those was stored.
+    newest: u64,
 }
 
 impl Acks {
@@ -30,15 +33,17 @@ impl Acks {
         self.owed.push_back((reply, verdict));
         if !matches!(verdict, AckKind::Nak(_)) {
             if self.settled.len() >= MEMORY {
-                self.settled.pop_first();
+                self.settled.pop_front();
             }
-            self.settled.insert(mark, verdict);
+            self.settled.push_back((mark, verdict));
+            self.newest = self.newest.max(mark.stored_at);
         }
     }
 
     /// The verdict on a message that this bridge settled lately.
     pub fn recall(&self, mark: Mark) -> Option<AckKind> {
-        self.settled.get(&mark).copied()
+        let mut settled = (mark.stored_at <= self.newest).then_some(self.settled.iter().rev())?;
+        settled.find(|(other, _)| *other == mark).map(|&(_, verdict)| verdict)
     }
 
     pub fn owed(&self) -> usize {

@@ -18,6 +18,8 @@ mod pull;
 mod search;
 
 mod inbox;
+
+mod held;
 mod receive;
 
 use anyhow::{Context, Result};

@@ -59,6 +59,8 @@ struct Request {
 
 pub struct Puller {
     context: Context,
+    /// Reading a delivery takes a context, which is costly to clone.
+    spare: Option<Context>,
     /// A request's status comes to this, followed by its number.
     pub inbox: String,
     number: u64,
@@ -74,7 +76,7 @@ pub struct Puller {
 impl Puller {
     pub fn new(context: Context) -> Self {
         let inbox = context.client().new_inbox() + ".";
-        Self { context, inbox, number: 0, open: None, failure: None, ran_dry: false, past_repeats: None }
+        Self { context, spare: None, inbox, number: 0, open: None, failure: None, ran_dry: false, past_repeats: None }
     }
 
     pub fn is_asking(&self) -> bool {
@@ -118,7 +120,8 @@ impl Puller {
 
     /// Accounts for what came to the inbox, and gives it back if it is a delivery.
     pub fn accept(&mut self, message: Message, now: Instant) -> Result<Option<Arrival>> {
-        let delivery = jetstream::Message { message, context: self.context.clone() };
+        let context = self.spare.take().unwrap_or_else(|| self.context.clone());
+        let delivery = jetstream::Message { message, context };
         let Ok(info) = delivery.info() else { return self.end(&delivery).map(|()| None) };
         let mark = Mark { sequence: info.stream_sequence, stored_at: info.published.unix_timestamp_nanos() as u64 };
         self.ran_dry = info.pending == 0;
@@ -128,6 +131,7 @@ impl Puller {
             self.open = (messages > 0 && bytes > 0).then_some(Request { messages, bytes, heard: now, ..request });
         }
         let mut message = delivery.message;
+        self.spare = Some(delivery.context);
         Ok(message.reply.take().map(|reply| Arrival { mark, reply, message, unreadable: None, at: now, renewed: now }))
     }
 

@@ -6,24 +6,23 @@
 //! After a start or an outage, the consumer may count messages as delivered that never got here. It sends those again after its ack wait,
 //! and new ones meanwhile. So while that *doubt* lasts, a message that must keep its order waits, and all land sorted.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use async_nats::Subject;
 use async_nats::jetstream::AckKind;
 use async_nats::jetstream::consumer::{Info, PullConsumer};
 use futures_util::{FutureExt, StreamExt};
-use quoit::{Filter, Outcome, State, Ticket};
 use tokio::task::unconstrained;
 use tokio::time::{sleep, timeout};
 
-use crate::acks::Acks;
+use crate::acks::{Acks, GIVE_BACK};
 use crate::count;
+use crate::held::Held;
 use crate::inbox::{Inbox, Landed};
 use crate::link::{Link, SILENCE, TICK};
 use crate::options::{Ack, Options};
-use crate::pull::{Arrival, Mark, Puller};
+use crate::pull::{Arrival, Puller};
 use crate::route::Route;
 use crate::search::Search;
 
@@ -35,23 +34,6 @@ const REQUEST_BYTES: usize = 4 << 20;
 const GRACE: Duration = Duration::from_secs(5);
 /// How late the server may be in noticing that an ack wait is over.
 const LATENESS: Duration = Duration::from_secs(1);
-const GIVE_BACK: AckKind = AckKind::Nak(None);
-
-struct Held {
-    ticket: Ticket,
-    size: usize,
-    /// `None` once the consumer that delivered it is gone.
-    reply: Option<Subject>,
-    renewed: Instant,
-}
-
-#[derive(Default)]
-struct Totals {
-    received: usize,
-    repeats: usize,
-    returned: usize,
-    dead: usize,
-}
 
 struct Receiver {
     inbox: Inbox,
@@ -62,26 +44,23 @@ struct Receiver {
     search: Search,
     /// In the stream's order.
     waiting: VecDeque<Arrival>,
-    held: BTreeMap<Mark, Held>,
-    held_bytes: usize,
+    held: Held,
     /// When the last of the messages that are in doubt is due again.
     doubt: Option<Instant>,
-    /// What was ready at the start. It counts as taken ahead, since a killed bridge may have left it.
-    inherited: Vec<Ticket>,
     /// Messages finished lately; it decays to about a second's worth.
     pace: usize,
     /// When a message last moved.
     moved: Instant,
     /// Whether the store had no room for the last message.
     cramped: bool,
-    totals: Totals,
+    received: usize,
+    repeats: usize,
 }
 
 pub async fn run(inbox: Inbox, link: Link, mut route: Route<'_>, options: &Options) -> Result<()> {
-    let (ahead, mut inherited) = (options.ahead.into(), Vec::new());
+    let (ahead, mut held) = (options.ahead.into(), Held::default());
     if let (Some(queue), Ack::Finished) = (&inbox.queue, inbox.ack) {
-        let ids = queue.ids(State::Ready, &Filter::new())?.take(ahead);
-        inherited = ids.filter_map(|id| queue.ticket(id).transpose()).collect::<quoit::Result<_>>()?;
+        held.inherit(queue, ahead)?;
     }
     let mut receiver = Receiver {
         inbox,
@@ -91,20 +70,19 @@ pub async fn run(inbox: Inbox, link: Link, mut route: Route<'_>, options: &Optio
         acks: Acks::default(),
         search: Search::new(),
         waiting: VecDeque::new(),
-        held: BTreeMap::new(),
-        held_bytes: 0,
+        held,
         doubt: None,
-        inherited,
         pace: 0,
         moved: Instant::now(),
         cramped: false,
-        totals: Totals::default(),
+        received: 0,
+        repeats: 0,
     };
     receiver.carry(&mut route, options).await?;
-    let Totals { received, repeats, returned, dead } = receiver.totals;
-    let (received, dead, link) = (count(received, "message"), count(dead, "dead letter"), &receiver.link);
+    let Receiver { link, held, acks, received, repeats, .. } = receiver;
+    let (received, returned, dead) = (count(received, "message"), held.returned, count(held.dead, "dead letter"));
     (link.note)(format!("received {received}, gave back {returned}, and ignored {repeats} delivered again; {dead}"));
-    let unsettled = receiver.held.len() + receiver.acks.owed();
+    let unsettled = held.len() + acks.owed();
     if unsettled > 0 {
         link.warn(format!("JetStream will deliver up to {} again", count(unsettled, "message")));
     }
@@ -137,7 +115,9 @@ impl Receiver {
                 if !std::mem::replace(&mut resumed, true) {
                     self.resume(info, created.replace(info.created) == Some(info.created), lost);
                 }
-                self.collect(now)?;
+                if let ended @ 1.. = self.held.collect(&self.inbox, &mut self.acks)? {
+                    (self.pace, self.moved) = (self.pace + ended, now);
+                }
                 let is_closed =
                     self.inbox.queue.as_ref().is_some_and(|queue| queue.is_closed()) || self.inbox.is_deleted();
                 match (self.link.is_stopping(), is_closed) {
@@ -154,7 +134,7 @@ impl Receiver {
                 }
                 self.acks.send(&client).await?;
 
-                let at_rest = self.held.is_empty() && self.waiting.is_empty() && self.acks.owed() == 0;
+                let at_rest = self.held.len() == 0 && self.waiting.is_empty() && self.acks.owed() == 0;
                 if self.link.is_stopping() && (now > *stopped.get_or_insert(now) + GRACE || self.link.signals > 1) {
                     self.withdraw(true)?;
                     self.acks.send(&client).await?;
@@ -192,7 +172,7 @@ impl Receiver {
                     break;
                 }
                 // Tickets are polled, which spares the workers a wake-up call for each message.
-                let idle = self.puller.is_asking() && at_rest && self.inherited.is_empty();
+                let idle = self.puller.is_asking() && at_rest && self.held.taken() == 0;
                 let nap = if idle { TICK } else { (now.saturating_duration_since(self.moved) / 8).min(TICK / 4) };
                 tokio::select! {
                     biased;
@@ -214,7 +194,7 @@ impl Receiver {
         self.acks.rewind(is_the_same);
         if !is_the_same {
             self.waiting.clear();
-            self.held.values_mut().for_each(|held| held.reply = None);
+            self.held.forget_consumer();
             self.search = Search::new();
         }
         // Even if the counts agree, since what has arrived meanwhile is not in the consumer's.
@@ -225,17 +205,14 @@ impl Receiver {
     }
 
     /// How many messages the consumer has delivered that are not here. They are lost, or at other hosts.
-    fn missing(&self, consumer: &Info) -> usize {
-        let held = self.held.values().filter(|held| held.reply.is_some()).count();
-        consumer.num_ack_pending.saturating_sub(held + self.waiting.len())
+    fn missing(&mut self, consumer: &Info) -> usize {
+        consumer.num_ack_pending.saturating_sub(self.held.replies().count() + self.waiting.len())
     }
 
     /// Says whether JetStream answers.
     async fn look_for_unreadable(&mut self, place: (&async_nats::jetstream::Context, &Info, &str)) -> bool {
         if self.search.is_going() {
-            let here = |mark| {
-                self.held.contains_key(&mark) || self.waiting.binary_search_by_key(&mark, |one| one.mark).is_ok()
-            };
+            let here = |mark| self.held.has(mark) || self.waiting.binary_search_by_key(&mark, |one| one.mark).is_ok();
             let Ok(found) = self.search.step(place, here, &mut self.acks).await else { return false };
             found.into_iter().for_each(|arrival| self.enqueue(arrival));
             // What it gives back comes before any new message.
@@ -251,8 +228,8 @@ impl Receiver {
 
     /// Adds an arrival to those that wait, unless it is here already, or is done.
     fn enqueue(&mut self, arrival: Arrival) {
-        if let Some(held) = self.held.get_mut(&arrival.mark) {
-            (held.reply, held.renewed) = (Some(arrival.reply), arrival.at);
+        if self.held.repeat(&arrival) {
+            // Its ticket will settle it.
         } else if let Some(verdict) = self.acks.recall(arrival.mark) {
             self.acks.add(arrival.mark, arrival.reply, verdict);
         } else if self.waiting.back().is_none_or(|last| last.mark < arrival.mark) {
@@ -260,13 +237,13 @@ impl Receiver {
         } else if let Err(place) = self.waiting.binary_search_by_key(&arrival.mark, |waiting| waiting.mark) {
             return self.waiting.insert(place, arrival);
         }
-        self.totals.repeats += 1;
+        self.repeats += 1;
     }
 
     /// Half the heap is left for results, notes and local producers.
     fn spare_bytes(&self) -> usize {
         let half = self.inbox.queue.as_ref().map_or(REQUEST_BYTES, |queue| queue.store().heap_size() / 2);
-        half.max(1).saturating_sub(self.held_bytes)
+        half.max(1).saturating_sub(self.held.bytes)
     }
 
     fn is_in_doubt(&self, arrival: &Arrival) -> bool {
@@ -286,22 +263,20 @@ impl Receiver {
             self.waiting.drain(..stored).for_each(|done| self.acks.add(done.mark, done.reply, AckKind::Ack));
             if stored == 0 {
                 let Some(arrival) = self.waiting.pop_front() else { break };
-                let landed = self.inbox.land(&arrival)?;
-                if matches!(landed, Landed::Full) {
-                    self.waiting.push_front(arrival);
-                    break;
-                }
-                let Arrival { mark, reply, message, renewed, .. } = arrival;
-                if let Landed::Queued(ticket) = landed {
-                    self.held_bytes += message.length;
-                    self.held.insert(mark, Held { ticket, size: message.length, reply: Some(reply), renewed });
-                } else {
-                    let dead = matches!(landed, Landed::Dead);
-                    self.totals.dead += usize::from(dead);
-                    self.acks.add(mark, reply, if dead { AckKind::Term } else { AckKind::Ack });
+                match self.inbox.land(&arrival)? {
+                    Landed::Queued(ticket) => self.held.add(arrival, ticket),
+                    Landed::Done => self.acks.add(arrival.mark, arrival.reply, AckKind::Ack),
+                    Landed::Dead => {
+                        self.held.dead += 1;
+                        self.acks.add(arrival.mark, arrival.reply, AckKind::Term);
+                    }
+                    Landed::Full => {
+                        self.waiting.push_front(arrival);
+                        break;
+                    }
                 }
             }
-            self.totals.received += stored.max(1);
+            self.received += stored.max(1);
             (self.moved, self.cramped) = (now, false);
         }
         // A store that stays full must not keep from the other hosts what it cannot take.
@@ -310,7 +285,7 @@ impl Receiver {
             .front()
             .is_some_and(|first| now > first.at.max(self.moved) + SILENCE && !self.is_in_doubt(first))
         {
-            if !std::mem::replace(&mut self.cramped, true) && self.held.is_empty() {
+            if !std::mem::replace(&mut self.cramped, true) && self.held.len() == 0 {
                 self.link.warn(format!("{}; messages stay in the stream until there is room", self.inbox.why_full()?));
             }
             // The others would come back in another order.
@@ -327,40 +302,6 @@ impl Receiver {
             }
             !goes
         });
-    }
-
-    /// Acknowledges the messages that have an outcome.
-    fn collect(&mut self, now: Instant) -> Result<()> {
-        let mut ended = Vec::new();
-        for (&mark, held) in &self.held {
-            match held.ticket.try_wait()? {
-                Some(Outcome::Dead(..)) => ended.push((mark, AckKind::Term)),
-                // Nobody meant to deal with it, and the stream has the only other copy.
-                Some(Outcome::Removed) if self.inbox.is_deleted() => ended.push((mark, GIVE_BACK)),
-                Some(_) => ended.push((mark, AckKind::Ack)),
-                None => {}
-            }
-        }
-        if ended.iter().any(|(_, verdict)| matches!(verdict, AckKind::Term)) {
-            // The dead letter is about to be the only copy.
-            self.inbox.store.sync()?;
-        }
-        let before = self.inherited.len();
-        self.inherited.retain(|ticket| matches!(ticket.try_wait(), Ok(None)));
-        let finished = ended.len() + before - self.inherited.len();
-        if finished > 0 {
-            (self.pace, self.moved) = (self.pace + finished, now);
-        }
-        ended.into_iter().for_each(|(mark, verdict)| self.settle(mark, verdict));
-        Ok(())
-    }
-
-    fn settle(&mut self, mark: Mark, verdict: AckKind) {
-        let Some(Held { size, reply, .. }) = self.held.remove(&mark) else { return };
-        self.held_bytes -= size;
-        self.totals.dead += usize::from(matches!(verdict, AckKind::Term));
-        self.totals.returned += usize::from(matches!(verdict, AckKind::Nak(_)));
-        reply.into_iter().for_each(|reply| self.acks.add(mark, reply, verdict));
     }
 
     /// Asks for as many messages as this host should have, so that a slow one leaves work to the others.
@@ -385,7 +326,7 @@ impl Receiver {
             return Ok(());
         }
         let (wanted, taken) = match (self.inbox.ack, &self.inbox.queue) {
-            (Ack::Finished, _) => (self.ahead.min(RESERVE + self.pace), self.held.len() + self.inherited.len()),
+            (Ack::Finished, _) => (self.ahead.min(RESERVE + self.pace), self.held.taken()),
             (Ack::Stored, queue) => (self.ahead, queue.as_ref().map_or(Ok(0), |queue| queue.ready())?),
         };
         // This leaves out those that an idle worker has passed since they wait for their turn, so they keep no other group out.
@@ -399,8 +340,8 @@ impl Receiver {
 
     /// Tells JetStream that work goes on.
     async fn renew(&mut self, period: Duration, now: Instant) -> Result<()> {
-        let held = self.held.values_mut().filter_map(|held| Some((held.reply.as_ref()?, &mut held.renewed)));
-        for (reply, renewed) in held.chain(self.waiting.iter_mut().map(|one| (&one.reply, &mut one.renewed))) {
+        let waiting = self.waiting.iter_mut().map(|one| (&one.reply, &mut one.renewed));
+        for (reply, renewed) in self.held.replies().chain(waiting) {
             if now >= *renewed + period {
                 *renewed = now;
                 self.link.client.publish(reply.clone(), AckKind::Progress.into()).await?;
@@ -409,22 +350,8 @@ impl Receiver {
         Ok(())
     }
 
-    /// Takes out of the queue what no worker has begun, for the other hosts.
-    ///
-    /// A message with a key stays, since the queue would remember the key and drop the message if it came back. In the `last` round
-    /// JetStream gets it back all the same, so that the next start need not sit out the ack wait.
     fn withdraw(&mut self, last: bool) -> Result<()> {
-        let mut withdrawn = Vec::new();
-        // Workers take from the other end. A message whose consumer is gone may have no other copy.
-        for (&mark, held) in self.held.iter().rev().filter(|(_, held)| held.reply.is_some()) {
-            let (id, Some(queue)) = (held.ticket.id(), &self.inbox.queue) else { continue };
-            let Some(copy) = queue.get(id)? else { continue };
-            let unbegun = matches!(copy.state(), State::Ready | State::Delayed);
-            let goes = if copy.dedup().is_some() { last } else { unbegun && queue.remove(id)? };
-            withdrawn.extend(goes.then_some(mark));
-        }
-        // JetStream delivers them again in the order in which it gets them back.
-        withdrawn.into_iter().rev().for_each(|mark| self.settle(mark, GIVE_BACK));
+        self.held.withdraw(&self.inbox, &mut self.acks, last)?;
         self.give_back(|_, _| true);
         Ok(())
     }

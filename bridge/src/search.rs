@@ -9,12 +9,12 @@ use std::time::Instant;
 use async_nats::jetstream::consumer::Info;
 use async_nats::jetstream::response::Response;
 use async_nats::jetstream::stream::RawMessage;
-use async_nats::jetstream::{AckKind, Context, ErrorCode};
+use async_nats::jetstream::{Context, ErrorCode};
 use async_nats::{HeaderName, Message, StatusCode};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
-use crate::acks::Acks;
+use crate::acks::{Acks, GIVE_BACK};
 use crate::pull::{Arrival, Mark};
 
 #[derive(serde::Deserialize)]
@@ -98,7 +98,7 @@ impl Search {
         if is_readable(&subject, &headers) {
             if self.found && self.lost > 0 {
                 self.lost -= 1;
-                acks.add(mark, reply, AckKind::Nak(None));
+                acks.add(mark, reply, GIVE_BACK);
             }
             return Ok(None);
         }

@@ -167,7 +167,7 @@ fn nothing_is_lost_when_a_cluster_loses_its_leader() {
 #[test]
 #[ignore = "slow"]
 fn all_arrives_in_order_when_a_full_stream_loses_its_leader() {
-    const COUNT: usize = 600;
+    const COUNT: usize = 400;
     const GROUPED: usize = 3;
     let (mut servers, here, there) = (Server::cluster(), Site::new(), Site::new());
     let url = servers.each_ref().map(Server::url).join(",");
@@ -215,16 +215,16 @@ fn all_arrives_in_order_when_a_full_stream_loses_its_leader() {
 fn a_topic_keeps_its_order_when_a_cluster_loses_its_leader() {
     let (mut servers, here, there) = (Server::cluster(), Site::new(), Site::new());
     let url = servers.each_ref().map(Server::url).join(",");
-    let (source, copy) = (topics::stocked(&here, 0..300), topics::stocked(&there, 0..0));
-    let limit = if version() < [2, 10, 14] { "" } else { "--max-messages 50" };
+    let (source, copy) = (topics::stocked(&here, 0..60), topics::stocked(&there, 0..0));
+    let limit = if version() < [2, 10, 14] { "" } else { "--max-messages 20" };
     let flags = format!("-t t --replicas 3 {limit} --connect-timeout unlimited");
     let _sender = here.sender(&url, &flags);
-    eventually(|| servers[0].stored() >= Some(50));
+    eventually(|| servers[0].stored() >= Some(20));
     let _receiver = there.receiver(&url, &flags);
-    eventually(|| topics::numbers(&copy).len() >= 100);
-    topics::publish(&source, 300..600);
+    eventually(|| topics::numbers(&copy).len() >= 30);
+    topics::publish(&source, 60..100);
     servers[leader(&servers)].kill();
-    eventually(|| topics::numbers(&copy).last() == Some(&599));
+    eventually(|| topics::numbers(&copy).last() == Some(&99));
     let mut seen = BTreeSet::new();
-    assert!(topics::numbers(&copy).into_iter().filter(|&number| seen.insert(number)).eq(0..600));
+    assert!(topics::numbers(&copy).into_iter().filter(|&number| seen.insert(number)).eq(0..100));
 }

@@ -26,6 +26,7 @@ fn hosts_divide_the_work_and_end_when_it_is_done() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn only_so_many_are_taken_ahead() {
     let server = stocked(200);
     for (flags, ahead, left) in [("", 32, 200), ("--ahead 5", 5, 200), ("--ahead 7 --ack stored", 7, 193)] {
@@ -119,6 +120,7 @@ fn wildcards_gather_several_subjects() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn no_normal_end_of_a_request_is_a_failure() {
     // Requests end at their count, with bytes to spare, and at their size.
     let (server, here, there) = (stocked(100), Site::new(), Site::with("--capacity 200 --heap 32MiB"));

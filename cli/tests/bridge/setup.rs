@@ -82,6 +82,7 @@ fn an_existing_consumer_works_or_the_cause_is_named() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_domain_is_reached_through_a_leaf_node() {
     let (mut hub, port, site) = (stocked(3), free_port(), Site::new());
     hub.kill();

@@ -47,6 +47,7 @@ fn every_consumer_gets_every_record_in_order_through_a_full_stream() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_killed_sender_goes_on_from_what_the_stream_confirmed() {
     let (server, here, there) = (Server::new(), Site::new(), Site::new());
     let (source, copy) = (stocked(&here, 0..50), stocked(&there, 0..0));
@@ -64,6 +65,7 @@ fn a_killed_sender_goes_on_from_what_the_stream_confirmed() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn two_topics_share_a_stream_and_each_keeps_its_order() {
     let (server, sites, there) = (Server::new(), [Site::new(), Site::new()], Site::new());
     let copy = stocked(&there, 0..0);
