@@ -40,8 +40,12 @@ pub struct Arrival {
 }
 
 impl Arrival {
-    pub fn has(&self, header: &'static str) -> bool {
-        self.message.headers.as_ref().is_some_and(|headers| headers.get(header).is_some())
+    /// With so few headers, a look at each is quicker than the map's own lookup.
+    pub fn has(&self, header: &str) -> bool {
+        self.message
+            .headers
+            .as_ref()
+            .is_some_and(|headers| headers.iter().any(|(name, _)| AsRef::<str>::as_ref(name) == header))
     }
 
     pub fn is_grouped(&self) -> bool {
