@@ -105,3 +105,21 @@ fn a_record_too_large_for_nats_stops_the_sender_there() {
     assert_eq!((committed(&source), server.stored()), (Some(20), Some(20)));
     assert_eq!(source.stats().unwrap().subscribers[0].name, "out");
 }
+
+#[test]
+fn a_small_record_does_not_pass_a_large_one_that_was_refused() {
+    // Before, a stream with `max_bytes` is refused.
+    if crate::server::version() < [2, 10, 5] {
+        return;
+    }
+    let (server, here, there) = (Server::new(), Site::new(), Site::new());
+    server.create_stream(json!({ "retention": "workqueue", "discard": "new", "max_bytes": 20_000 }));
+    let (source, copy) = (stocked(&here, 0..20), stocked(&there, 0..0));
+    source.publisher().unwrap().publish(format!("{:19000}", 20)).unwrap();
+    publish(&source, 21..40);
+    let _sender = here.sender(&server.url(), "-t t");
+    here.logs("the stream refuses messages");
+    let _receiver = there.receiver(&server.url(), "-t t");
+    eventually(|| numbers(&copy).len() >= 40);
+    assert_eq!(numbers(&copy), Vec::from_iter(0..40));
+}
