@@ -31,7 +31,7 @@ fn is_readable(subject: &str, headers: &[u8]) -> bool {
         // A line that starts with a space continues a header, if there is one just before.
         let mut continues = false;
         for line in lines {
-            if !line.is_empty() && !(continues && line.starts_with(char::is_whitespace)) {
+            if !(line.is_empty() || (continues && line.starts_with(char::is_whitespace))) {
                 line.split_once(':')?.0.parse::<HeaderName>().ok()?;
             }
             continues = !line.is_empty();

@@ -239,7 +239,7 @@ impl Sender {
             Claim::Message(delivery) => {
                 self.link.warn(format!("message {} is a dead letter: too large for NATS: {why}", delivery.id()));
                 self.dead += 1;
-                settled(delivery.dead_letter(&format!("too large for NATS: {why}")))
+                settled(delivery.dead_letter(format!("too large for NATS: {why}")))
             }
             // A topic has no dead letters, so the bridge stops here once the records before are stored.
             Claim::Record(offset) if self.pending.is_empty() => bail!("record {offset} is too large for NATS: {why}"),
