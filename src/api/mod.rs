@@ -22,17 +22,23 @@ mod lifetime;
 mod scratch;
 mod shared;
 
+pub(crate) mod background;
 mod encode;
 mod envelope;
-mod janitor;
 mod lending;
 mod stats;
 mod wait;
 
+mod janitor;
+mod timing;
+
 mod relay;
+#[cfg_attr(not(feature = "async"), allow(dead_code, reason = "only futures leave their syncs to it"))]
+mod syncer;
 
 mod store;
 
+mod anonymous;
 mod interest;
 mod queue;
 
@@ -54,10 +60,14 @@ mod producer;
 mod survey;
 
 mod memory;
+#[cfg(feature = "async")]
+mod syncing;
 
 mod consumer;
 mod reservation;
 
+mod batch;
+mod iter;
 mod pollable;
 
 #[cfg(feature = "async")]
@@ -67,6 +77,7 @@ pub mod topic;
 
 mod backup;
 
+pub use batch::Batch;
 pub use browse::{Holder, Orphaned, Snapshot};
 pub use check::Check;
 pub use consumer::Consumer;
@@ -75,6 +86,9 @@ pub use envelope::Envelope;
 pub use filter::Filter;
 pub use growth::Resize;
 pub use id::Id;
+pub use iter::Iter;
+#[cfg(feature = "futures")]
+pub(crate) use iter::item;
 pub use listener::{Event, EventKind, Listener, Notice};
 pub use listing::Messages;
 pub use lookout::Lookout;
@@ -89,7 +103,7 @@ pub use queue::Queue;
 pub use reservation::Reservation;
 pub use schedule::Schedule;
 pub use settings::{QueueOptions, WhenFull};
-pub(crate) use shared::lock;
+pub(crate) use shared::{lock, try_lock};
 pub use standing::Standing;
 pub use stats::{State, Stats};
 pub use store::Store;

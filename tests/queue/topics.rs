@@ -58,7 +58,7 @@ fn every_subscriber_gets_every_record_of_several_publishers_in_one_order() {
             let mut publisher = topic.publisher().unwrap();
             let publish = move |number: u64| {
                 let body = body(number, 300);
-                if number % 5 != 0 {
+                if !number.is_multiple_of(5) {
                     return (publisher.publish(body).unwrap(), number);
                 }
                 let mut room = publisher.reserve(300).unwrap();
@@ -355,4 +355,15 @@ async fn futures_wait_for_records_and_for_room() {
         publisher.publish_async(body(number, 1000)).await.unwrap();
     }
     reading.await.unwrap();
+}
+
+#[test]
+fn a_batch_that_does_not_wait_may_be_empty() {
+    let scratch = Scratch::memory();
+    let topic = topic_in(&scratch, tiny());
+    let mut subscriber = topic.subscriber("a").unwrap();
+    assert_eq!(subscriber.try_read_batch(2).unwrap().len(), 0);
+    publish_all(&topic, &["a", "b", "c"]);
+    let lengths = [0, 2, 2, 2].map(|limit| subscriber.try_read_batch(limit).unwrap().len());
+    assert_eq!((lengths, topic.stats().unwrap().subscribers[0].offset), ([0, 2, 1, 0], 3));
 }
