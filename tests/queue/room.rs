@@ -85,10 +85,11 @@ fn a_reservation_is_cut_from_any_place_to_any_other_and_keeps_only_the_blocks_th
 fn so_is_one_that_lies_in_pieces() {
     for (scratch, grows) in [(Scratch::memory(), false), (Scratch::disk(), false), (Scratch::memory(), true)] {
         let queue = scratch.queue_with(small(64).heap(16 << 10), QueueOptions::new());
-        // Each piece has a link of eight bytes. In a heap that has grown, the first has the sixteen blocks that it was made with.
+        // Each piece has a link of eight bytes. In a heap that has grown, the first has the 48 blocks that it was made with,
+        // spares included.
         let (from, cuts) = if grows {
-            queue.store().resize(Resize::new().heap(32 << 10)).unwrap();
-            (30_000, [(0, 0), (150, 0), (1010, 1), (1011, 2), (16_370, 16), (16_371, 17), (20_000, 20)])
+            queue.store().resize(Resize::new().heap(64 << 10)).unwrap();
+            (60_000, [(0, 0), (150, 0), (1010, 1), (1011, 2), (49_138, 48), (49_139, 49), (55_000, 54)])
         } else {
             riddle(&queue);
             (7000, [(0, 0), (100, 0), (150, 0), (1010, 1), (1011, 2), (3000, 3), (6999, 7)])
