@@ -144,6 +144,8 @@ fn random_work_on_a_topic_keeps_every_promise() {
     }
     println!("trials with a void record, a full topic, a miss, a borrowed record and a lost one: {trials:?}");
     assert!(trials.iter().all(|&trials| trials >= 20), "few trials reach some step: {trials:?}");
+    // A power cut undoes a deletion, which came just after a segment was given up.
+    explore(&scenario("random-topics", 8892).unwrap(), Fault::Shuffle, 8892, 1, drop);
     explore_topics(Fault::Shuffle, 1, |_| 0..100);
 }
 

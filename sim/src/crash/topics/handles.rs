@@ -144,8 +144,15 @@ impl Handles {
     }
 
     /// Publishes a record without a sync, and returns its number.
-    fn add(sim: &Sim<'_>, appender: &mut Appender, len: usize, at: Option<u64>, waits: bool) -> Result<usize, Halt> {
-        let (machine, publishes, topic) = (sim.mem.machine, sim.publishes(), &appender.topic().clone());
+    fn add(
+        sim: &Sim<'_>,
+        topic: &TopicLayout,
+        appender: &mut Appender,
+        len: usize,
+        at: Option<u64>,
+        waits: bool,
+    ) -> Result<usize, Halt> {
+        let (machine, publishes) = (sim.mem.machine, sim.publishes());
         let number = book(machine).draft(topic, len);
         let body = book(machine).records[number].body.clone();
         let earliest = book(machine).life(topic).end;
@@ -194,7 +201,7 @@ impl Handles {
         let (appender, mut numbers) = (self.appender(sim, topic, peer)?, Vec::new());
         let added = lens
             .iter()
-            .try_for_each(|&len| Self::add(sim, appender, len, None, waits).map(|number| numbers.push(number)));
+            .try_for_each(|&len| Self::add(sim, topic, appender, len, None, waits).map(|number| numbers.push(number)));
         if sim.on_disk && !numbers.is_empty() {
             sim.publishes().sync(appender)?;
             numbers.iter().for_each(|&number| book(sim.mem.machine).records[number].is_durable = true);
@@ -205,7 +212,7 @@ impl Handles {
     fn skip(&mut self, sim: &Sim<'_>, topic: &TopicLayout, peer: u16, count: u64) -> Result<bool, Halt> {
         let next = book(sim.mem.machine).life(topic).end;
         book(sim.mem.machine).life(topic).gaps.push(next..next + count);
-        Self::add(sim, self.appender(sim, topic, peer)?, SHORT, Some(next + count), false).map(|_| true)
+        Self::add(sim, topic, self.appender(sim, topic, peer)?, SHORT, Some(next + count), false).map(|_| true)
     }
 
     fn reserve(&mut self, sim: &Sim<'_>, topic: &TopicLayout, peer: u16) -> Result<bool, Halt> {

@@ -39,7 +39,16 @@ pub fn scan(sim: &Sim<'_>, topic: &TopicLayout) -> u64 {
 /// Requires that each topic is whole, up to the last record whose publish has returned.
 pub fn scan_all(machine: &Machine) {
     let sim = machine.attach(KEEPER, None);
-    for area in sim.catalog().areas().filter(|area| sim.catalog().newest(area).is_live()) {
+    for area in sim.catalog().areas() {
+        if !sim.catalog().newest(&area).is_live() {
+            // A power cut may undo a deletion, and not the giving up that came just before it.
+            if let Some(topic) = sim.catalog().layout(area).filter(|topic| book(machine).lives.contains_key(&topic.id))
+            {
+                let first = kept(&sim, &topic);
+                book(machine).life(&topic).kept = first;
+            }
+            continue;
+        }
         let Some(topic) = sim.catalog().layout(area) else { fail("a topic has no sizes".into()) };
         let (end, first, mut book) = (scan(&sim, &topic), kept(&sim, &topic), book(machine));
         let life = book.life(&topic);
