@@ -1,14 +1,14 @@
 #!/usr/bin/env bash
 # Installs the last commit in each way that users do, outside the checkout, and runs a job with each.
 #
-#   scripts/install-check.sh [--quick] [path] [git] [crates] [wheel] [pip-git]     all five by default
+#   scripts/install-check.sh [--quick] [path] [git] [crates] [wheel] [sdist] [pip-git]     all six by default
 #
 # The builds share CARGO_TARGET_DIR, by default target/install-check. With --quick they are not optimised.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source scripts/common.sh
 
-readonly ALL=(path git crates wheel pip-git)
+readonly ALL=(path git crates wheel sdist pip-git)
 if [[ ${1:-} == --quick ]]; then
     export CARGO_PROFILE_RELEASE_OPT_LEVEL=0
     shift
@@ -66,8 +66,9 @@ make_venv() {
     python3 -m venv "$1"
 }
 
-# Runs the job with the package that is installed in the given environment.
+# Runs the job with the package that is installed in the given environment, and with its command.
 python_job() {
+    command_job "$1"
     expect hello "$1/bin/python" -I -c '
 import sys, quoit
 queue = quoit.Queue(sys.argv[1])
@@ -112,6 +113,14 @@ check_wheel() {
     from-wheel/bin/pip wheel --quiet --no-deps --wheel-dir wheels ./source/bindings/python
     from-wheel/bin/pip install --no-index wheels/quoit-*-abi3-*.whl
     python_job from-wheel
+}
+
+check_sdist() {
+    make_venv from-sdist
+    from-sdist/bin/pip install --quiet build
+    from-sdist/bin/python -m build --sdist --outdir sdists source/bindings/python
+    from-sdist/bin/pip install --no-cache-dir sdists/quoit-*.tar.gz
+    python_job from-sdist
 }
 
 check_pip-git() {

@@ -20,7 +20,7 @@ ruff check --quiet
 ruff format --quiet --check
 MYPYPATH=bindings/python/python mypy --strict --python-version 3.10 \
     bindings/python/python/quoit bindings/python/bench.py bindings/c/bench/compare.py examples/conversions/*.py \
-    scripts/check-api.py
+    bindings/python/backend/*.py scripts/check-*.py
 # Stubtest takes an alias of several literals for a union.
 (cd "$target/python" && python -m mypy.stubtest --concise --allowlist <(printf 'quoit._types.%s\n' State WhenFull) quoit)
 
@@ -31,6 +31,8 @@ pytest -q -o cache_dir="$target/python/pytest" "$@"
 step "python: the source distribution"
 sdist=$target/python/sdist
 rm -rf "$sdist"
-maturin sdist --out "$sdist" &>"$sdist.log" || { cat "$sdist.log" && false; }
+mkdir "$sdist"
+PYTHONPATH=backend python -c 'import sys, quoit_backend; quoit_backend.build_sdist(sys.argv[1])' "$sdist" &>"$sdist.log" ||
+    { cat "$sdist.log" && false; }
 tar -xzf "$sdist"/*.tar.gz -C "$sdist" --strip-components=1
-cargo tree --offline --depth 0 --manifest-path "$sdist/bindings/python/Cargo.toml"
+cargo tree --offline --depth 0 --manifest-path "$sdist/Cargo.toml" -p quoit-python -p quoit-cli
