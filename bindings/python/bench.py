@@ -84,6 +84,17 @@ def get_in_loop(queue: Any, count: int) -> int:
     return asyncio.run(work())
 
 
+def take_in_loop(queue: Any, count: int) -> int:
+    async def work() -> int:
+        total = 0
+        for _ in range(count):
+            with await queue.take_async() as job:
+                total += job.body[-1]
+        return total
+
+    return asyncio.run(work())
+
+
 @contextlib.contextmanager
 def quoit_queue() -> Iterator[object]:
     with tempfile.TemporaryDirectory(dir="/dev/shm") as scratch, quoit.Queue(f"{scratch}/bench.quoit") as queue:
@@ -115,6 +126,7 @@ CASES = [
     Case("Quoit, `put` and `get`", quoit_queue),
     Case("Quoit, `put` and `with take()`", quoit_queue, put, take),
     Case("Quoit, `put_async` and `get_async`", quoit_queue, put_in_loop, get_in_loop),
+    Case("Quoit, `put_async` and `with await take_async()`", quoit_queue, put_in_loop, take_in_loop),
     Case(f"Quoit, batches of {BATCH}", quoit_queue, put_batches, get_batches),
 ]
 YARDSTICKS = CASES[:2]

@@ -22,7 +22,7 @@ MYPYPATH=bindings/python/python mypy --strict --python-version 3.10 \
     bindings/python/python/quoit bindings/python/bench.py bindings/c/bench/compare.py examples/conversions/*.py \
     bindings/python/backend/*.py scripts/check-*.py
 # Stubtest takes an alias of several literals for a union.
-(cd "$target/python" && python -m mypy.stubtest --concise --allowlist <(printf 'quoit._types.%s\n' State WhenFull) quoit)
+(cd "$target/python" && python -m mypy.stubtest --concise --allowlist <(printf 'quoit._types.%s\n' Idle Kind State WhenFull) quoit)
 
 step "python: tests"
 cd bindings/python

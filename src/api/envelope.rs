@@ -194,6 +194,16 @@ impl<'a> Envelope<'a> {
         Id::of(self.slot, &self.head(), self.extension())
     }
 
+    /// For bindings that copy every header: the id, the priority, the persistence, and the born and queue timestamps, from
+    /// one reading. `None` unless it is a delivery with no optional header and no note, and was born on the store's host.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn plain_headers(&self) -> Option<(Id, u8, bool, u64, u64)> {
+        let home = self.home.filter(|_| self.stored[1].get().is_empty())?;
+        let head = home.shared.arena.headers().get(self.slot);
+        Some((Id::new(head.identity(self.slot)), head.priority(), head.has(PERSISTENT), head.born(), head.queued()))
+    }
+
     /// The name of the queue that it is in now.
     pub fn destination(&self) -> &str {
         self.address().map_or("", |address| &address.queue)

@@ -1,5 +1,6 @@
 //! Copies of stored messages. Nothing here points into the file, so all of it stays valid for ever.
 
+use std::cell::OnceCell;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -17,7 +18,8 @@ pub fn id_text(py: Python<'_>, id: Id) -> Bound<'_, PyString> {
     for (pair, byte) in digits.chunks_exact_mut(2).zip(id.to_bytes()) {
         pair.copy_from_slice(&[digit(byte >> 4), digit(byte & 15)]);
     }
-    PyString::new(py, str::from_utf8(&digits).unwrap_or_default())
+    // SAFETY: digits are ASCII.
+    PyString::new(py, unsafe { str::from_utf8_unchecked(&digits) })
 }
 
 pub fn reason_name(reason: DeadReason) -> &'static str {
@@ -59,6 +61,7 @@ struct Extras {
     delay: Option<Duration>,
     expires_at: Option<u64>,
     properties: Vec<(String, Value)>,
+    compressed: bool,
 }
 
 impl Extras {
@@ -74,12 +77,24 @@ impl Extras {
         ];
         let (delay, expires_at) = (message.delay(), message.expires_at());
         let mut properties = message.properties().peekable();
-        if texts == [None; 6] && delay.is_none() && expires_at.is_none() && properties.peek().is_none() {
+        let compressed = message.is_compressed();
+        if !compressed && texts == [None; 6] && delay.is_none() && expires_at.is_none() && properties.peek().is_none() {
             return None;
         }
         let [key, correlation_id, trace_id, group, dedup, note] = texts.map(|text| text.map(String::from));
         let properties = properties.map(|(name, value)| (name.into(), value)).collect();
-        Some(Box::new(Self { key, correlation_id, trace_id, group, dedup, note, delay, expires_at, properties }))
+        Some(Box::new(Self {
+            key,
+            correlation_id,
+            trace_id,
+            group,
+            dedup,
+            note,
+            delay,
+            expires_at,
+            properties,
+            compressed,
+        }))
     }
 }
 
@@ -113,10 +128,29 @@ pub struct Envelope {
 }
 
 impl Envelope {
-    #[inline]
-    pub fn new(py: Python<'_>, message: &quoit::Envelope<'_>, origin: Rc<Origin>) -> Self {
-        Self {
+    /// The copy of a delivery that has no optional header, as most have not. `home` keeps their origin.
+    #[inline(always)]
+    pub fn plain(py: Python<'_>, message: &quoit::Envelope<'_>, home: &OnceCell<Rc<Origin>>) -> Option<Self> {
+        let (id, priority, persistent, born_timestamp, queue_timestamp) = message.plain_headers()?;
+        Some(Self {
             body: PyBytes::new(py, message.body()).unbind(),
+            id: id.to_bytes(),
+            priority,
+            persistent,
+            delivery_count: message.delivery_count(),
+            requeue_count: message.requeue_count(),
+            born_timestamp,
+            queue_timestamp,
+            origin: Gil::new(home.get_or_init(|| Origin::of(message, &mut None)).clone()),
+            extras: None,
+        })
+    }
+
+    /// Without `copy`, its body is empty.
+    #[inline(never)]
+    pub fn new(py: Python<'_>, message: &quoit::Envelope<'_>, origin: Rc<Origin>, copy: bool) -> Self {
+        Self {
+            body: PyBytes::new(py, if copy { message.body() } else { &[] }).unbind(),
             id: message.id().to_bytes(),
             priority: message.priority(),
             persistent: message.is_persistent(),
@@ -198,6 +232,12 @@ impl Envelope {
         self.extras.as_ref()?.expires_at
     }
 
+    /// Whether its body is stored compressed.
+    #[getter]
+    fn compressed(&self) -> bool {
+        self.extras.as_ref().is_some_and(|extras| extras.compressed)
+    }
+
     /// A new dict of its properties, each of the type that it was put with.
     #[getter]
     fn properties<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
@@ -227,6 +267,14 @@ pub struct Snapshot {
     state: String,
     /// The name of the consumer that holds it.
     holder: Option<String>,
+    /// The id of that consumer's process, in its own PID namespace.
+    holder_pid: Option<u32>,
+    /// Seconds since its holder took it, or last reported progress.
+    silent_for: Option<f64>,
+    /// Whether it has been put ahead of every priority.
+    promoted: bool,
+    /// Whether it waits for a retry, and meanwhile keeps its place ahead of the rest of a FIFO queue.
+    keeps_place: bool,
     /// Its holder's latest progress text.
     progress: Option<String>,
     /// Whether an earlier message of its group has to go first.
@@ -242,12 +290,16 @@ impl Snapshot {
         let snapshot = Self {
             state: message.state().to_string(),
             holder: message.holder().map(|holder| holder.name.clone()),
+            holder_pid: message.holder().map(|holder| holder.pid),
+            silent_for: message.holder().map(|holder| holder.silent_for.as_secs_f64()),
+            promoted: message.is_promoted(),
+            keeps_place: message.keeps_place(),
             progress: message.progress().map(String::from),
             waits_for_group: message.waits_for_group(),
             due_at: message.due_at(),
             reason: message.reason().map(reason_name),
         };
-        let envelope = Envelope::new(py, message, Origin::of(message, &mut None));
+        let envelope = Envelope::new(py, message, Origin::of(message, &mut None), true);
         Py::new(py, PyClassInitializer::from(envelope).add_subclass(snapshot))
     }
 }

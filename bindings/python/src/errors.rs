@@ -9,6 +9,7 @@ macro_rules! exceptions {
 
 exceptions!(BadStore, Closed, Conflict, Empty, Error, Failed, Forked, Full, Lost, NoSuchQueue, NotFound, Replaced);
 exceptions!(AlreadyExists, Deleted, Expired, NotEmpty, ResultLost, TimedOut, TooLarge, Unknown);
+exceptions!(InFlightCap, NoSuchOffset, NoSuchTopic, ReadOnly, SubscriberInUse);
 
 #[cold]
 pub fn raise(error: quoit::Error) -> PyErr {
@@ -21,12 +22,19 @@ pub fn raise(error: quoit::Error) -> PyErr {
         E::Expired { .. } => Expired::new_err(text),
         E::TimedOut => TimedOut::new_err(text),
         E::Closed { .. } => Closed::new_err(text),
-        E::Deleted { .. } => Deleted::new_err(text),
+        E::Deleted { .. } | E::TopicDeleted { .. } => Deleted::new_err(text),
+        E::InFlightCap { .. } => InFlightCap::new_err(text),
+        E::ReadOnly { .. } => ReadOnly::new_err(text),
+        E::NoSuchTopic { .. } => NoSuchTopic::new_err(text),
+        E::NoSuchOffset { .. } => NoSuchOffset::new_err(text),
+        E::SubscriberInUse { .. } => SubscriberInUse::new_err(text),
         E::NotEmpty { .. } => NotEmpty::new_err(text),
         E::AlreadyExists { .. } => AlreadyExists::new_err((libc::EEXIST, text)),
-        E::Forked => Forked::new_err("this belongs to the parent process; only a Queue works after a fork"),
-        // Only a ticket is ever stopped.
-        E::Stopped => Closed::new_err("this Ticket has been closed"),
+        E::Forked => Forked::new_err(
+            "this belongs to the parent process; only a Queue, a Consumer or a Topic works after a fork",
+        ),
+        // Only closing stops a handle.
+        E::Stopped => Closed::new_err("this Ticket or Subscriber has been closed"),
         E::Replaced { .. } => Replaced::new_err(text),
         E::NotFound { .. } => NotFound::new_err((libc::ENOENT, text)),
         E::NoSuchQueue { .. } => NoSuchQueue::new_err(text),

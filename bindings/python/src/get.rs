@@ -8,8 +8,8 @@ use pyo3::types::PyBytes;
 
 use crate::arguments::{self, Object};
 use crate::link::Link;
-use crate::take;
 use crate::time::{patience, patience_if};
+use crate::{take, turns};
 
 /// A queue, an argument and a time-out.
 type Request<'py> = (Bound<'py, Link>, Object<'py>, Option<Object<'py>>);
@@ -46,5 +46,26 @@ impl GetBatch {
     fn __getitem__<'py>(&self, request: Request<'py>) -> PyResult<Vec<Bound<'py, PyBytes>>> {
         let (queue, limit, timeout) = request;
         take::bodies(queue.py(), &*Link::share(&queue)?, arguments::limit(&limit)?, patience(timeout.as_ref())?)
+    }
+}
+
+/// `GetAtOnce()[queue, timeout]` is a body, or None if an asyncio call has to go the long way.
+#[pyclass(module = "quoit._quoit", frozen, mapping)]
+pub struct GetAtOnce;
+
+#[pymethods]
+impl GetAtOnce {
+    #[new]
+    fn new() -> Self {
+        Self
+    }
+
+    fn __getitem__<'py>(
+        &self,
+        request: (Bound<'py, Link>, Option<Object<'py>>),
+    ) -> PyResult<Option<Bound<'py, PyBytes>>> {
+        let (queue, timeout) = request;
+        let (py, patience) = (queue.py(), patience(timeout.as_ref())?);
+        if turns::may_go_on(py) { take::body_at_once(py, &*Link::share(&queue)?, patience) } else { Ok(None) }
     }
 }

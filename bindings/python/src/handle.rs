@@ -1,26 +1,30 @@
 //! The methods of `Queue` that are native.
 
+use std::os::fd::RawFd;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::{IntoPyDict, PyDict, PyList, PyString, PyTuple};
-use quoit::{Filter, Id, Queue, QueueOptions, State};
+use pyo3::types::{IntoPyDict, PyBytes, PyDict, PyList, PyString, PyTuple};
+use quoit::{Id, Queue, QueueOptions, State};
 
 use crate::arguments::{self, Object, bytes};
 use crate::claim::Claim;
 use crate::envelope::Snapshot;
 use crate::errors::{TimedOut, Unknown, raise, unless_pending};
+use crate::filter::filter;
 use crate::headers::{Headers, Item};
 use crate::job::Job;
 use crate::link::Link;
+use crate::listener::{self, Listener};
 use crate::parcel::Parcel;
 use crate::pollable::Pollable;
+use crate::reservation::Reservation;
 use crate::settings::{self, Sizes};
 use crate::time::{patience, patience_if};
 use crate::wait::wait;
-use crate::{put, standing, take};
+use crate::{put, reserve, standing, take, turns};
 
 /// The base of `Queue` that moves and manages messages.
 #[pyclass(module = "quoit._quoit", frozen, subclass, extends = Link)]
@@ -34,6 +38,12 @@ fn manage<T: Send>(this: &This<'_>, work: impl FnOnce(&Queue) -> quoit::Result<T
     let share = Link::share(this.as_super())?;
     let queue = share.queue();
     this.py().detach(|| work(queue)).map_err(raise)
+}
+
+/// A flag that is true unless it is given.
+#[inline(always)]
+fn unless_false(flag: Option<&Object<'_>>) -> PyResult<bool> {
+    flag.map_or(Ok(true), |flag| flag.is_truthy())
 }
 
 fn parse(id: &Object<'_>) -> PyResult<Id> {
@@ -110,6 +120,31 @@ impl Handle {
         put::many(this.py(), &*Link::share(this.as_super())?, items, &common, patience)
     }
 
+    /// Room for a body of `size` bytes, to fill in place. Waits for it, or raises Full after `timeout` seconds.
+    #[pyo3(signature = (size, timeout = None, **headers))]
+    fn reserve(
+        this: &This<'_>,
+        size: &Object<'_>,
+        timeout: Option<&Object<'_>>,
+        headers: Option<&Keywords<'_>>,
+    ) -> PyResult<Reservation> {
+        let (size, patience) = (arguments::count("size", size)?, patience(timeout)?);
+        let headers = Headers::default().with(headers)?;
+        reserve::message(this.py(), &Link::share(this.as_super())?, size, &headers, patience)
+    }
+
+    /// The id, or None if an asyncio call has to go the long way.
+    fn _put_at_once<'py>(
+        this: &This<'py>,
+        body: &Object<'py>,
+        timeout: Option<&Object<'_>>,
+    ) -> PyResult<Option<Bound<'py, PyString>>> {
+        let (py, patience) = (this.py(), patience(timeout)?);
+        let Some(body) = body.cast_exact::<PyBytes>().ok().filter(|_| turns::may_go_on(py)) else { return Ok(None) };
+        let pushed = put::at_once(py, &*Link::share(this.as_super())?, body.as_bytes(), patience);
+        pushed.transpose().map(|pushed| put::report(py, pushed)).transpose()
+    }
+
     #[pyo3(signature = (body, **headers))]
     fn _wrap(this: &This<'_>, body: &Object<'_>, headers: Option<&Keywords<'_>>) -> PyResult<Parcel> {
         let (body, headers) = (bytes("body", body)?, Headers::default().with(headers)?);
@@ -125,15 +160,60 @@ impl Handle {
     }
 
     /// Takes the next message as a Delivery. Waits for one, or raises Empty after `timeout` seconds.
-    #[pyo3(signature = (timeout = None))]
-    fn take(this: &This<'_>, timeout: Option<&Object<'_>>) -> PyResult<Py<Job>> {
-        take::job(this.py(), &Link::share(this.as_super())?, patience(timeout)?)
+    ///
+    /// With `copy=False` the body stays in the store, for `Delivery.view`.
+    #[pyo3(signature = (timeout = None, *, copy = None), text_signature = "($self, timeout=None, *, copy=True)")]
+    fn take(this: &This<'_>, timeout: Option<&Object<'_>>, copy: Option<&Object<'_>>) -> PyResult<Py<Job>> {
+        take::job(this.py(), &Link::share(this.as_super())?, patience(timeout)?, unless_false(copy)?)
+    }
+
+    /// A Delivery, or None if an asyncio call has to go the long way.
+    fn _take_at_once(this: &This<'_>, timeout: Option<&Object<'_>>, copy: &Object<'_>) -> PyResult<Option<Py<Job>>> {
+        let (py, patience, copy) = (this.py(), patience(timeout)?, copy.is_truthy()?);
+        if turns::may_go_on(py) {
+            take::job_at_once(py, &Link::share(this.as_super())?, patience, copy)
+        } else {
+            Ok(None)
+        }
+    }
+
+    /// A descriptor for selectors. It is readable when there may be a message, until a take or a get has raised Empty.
+    fn fileno(this: &This<'_>) -> PyResult<RawFd> {
+        Link::share(this.as_super())?.descriptor.fileno(|| Self::_messages(this).map(|pollable| pollable.0))
+    }
+
+    /// Hears of the pushes, takes and finishes of this queue, or of all, without consuming.
+    #[pyo3(
+        signature = (kinds = None, *, key = None, properties = None, all_queues = false, fetch_bodies = true),
+        text_signature = "($self, kinds=None, *, key=None, properties=None, all_queues=False, fetch_bodies=True)"
+    )]
+    fn listen(
+        this: &This<'_>,
+        kinds: Option<&Object<'_>>,
+        key: Option<&Object<'_>>,
+        properties: Option<&Object<'_>>,
+        all_queues: bool,
+        fetch_bodies: bool,
+    ) -> PyResult<Listener> {
+        let (kinds, filter) = (kinds.map(listener::kinds).transpose()?, filter(key, properties)?);
+        let heard =
+            manage(this, |queue| if all_queues { queue.store().listener() } else { queue.listener() }?.filter(filter))?;
+        Ok(Listener::new(kinds.iter().fold(heard.fetch_bodies(fetch_bodies), |heard, kinds| heard.kinds(kinds))))
     }
 
     /// Takes from one to `limit` deliveries. It waits only for the first.
-    #[pyo3(signature = (limit, timeout = None))]
-    fn take_batch(this: &This<'_>, limit: &Object<'_>, timeout: Option<&Object<'_>>) -> PyResult<Vec<Py<Job>>> {
-        take::jobs(this.py(), &Link::share(this.as_super())?, arguments::limit(limit)?, patience(timeout)?)
+    #[pyo3(
+        signature = (limit, timeout = None, *, copy = None),
+        text_signature = "($self, limit, timeout=None, *, copy=True)"
+    )]
+    fn take_batch(
+        this: &This<'_>,
+        limit: &Object<'_>,
+        timeout: Option<&Object<'_>>,
+        copy: Option<&Object<'_>>,
+    ) -> PyResult<Vec<Py<Job>>> {
+        let (limit, patience, copy) = (arguments::limit(limit)?, patience(timeout)?, unless_false(copy)?);
+        take::jobs(this.py(), &Link::share(this.as_super())?, limit, patience, copy)
     }
 
     fn _claim(this: &This<'_>, id: &Object<'_>) -> PyResult<Option<Claim>> {
@@ -153,13 +233,31 @@ impl Handle {
         standing::fields(this.py(), manage(this, |queue| queue.store().standing(id))?)
     }
 
-    /// Copies of the first `limit` messages in `state`, or of all. Nothing is taken.
-    #[pyo3(signature = (state = None, limit = None), text_signature = "($self, state='ready', limit=None)")]
-    fn list(this: &This<'_>, state: Option<&Object<'_>>, limit: Option<&Object<'_>>) -> PyResult<Vec<Py<Snapshot>>> {
+    /// Copies of the first `limit` messages in `state` that have `key` and `properties`, or of all. Nothing is taken.
+    #[pyo3(
+        signature = (state = None, limit = None, *, key = None, properties = None),
+        text_signature = "($self, state='ready', limit=None, *, key=None, properties=None)"
+    )]
+    fn list(
+        this: &This<'_>,
+        state: Option<&Object<'_>>,
+        limit: Option<&Object<'_>>,
+        key: Option<&Object<'_>>,
+        properties: Option<&Object<'_>>,
+    ) -> PyResult<Vec<Py<Snapshot>>> {
         let state = state.map_or(Ok(State::Ready), arguments::state)?;
         let limit = limit.map_or(Ok(usize::MAX), arguments::limit)?;
-        let found: Vec<_> = manage(this, |queue| Ok(queue.list(state)?.take(limit).collect()))?;
+        let filter = filter(key, properties)?;
+        let found: Vec<_> = manage(this, |queue| Ok(queue.messages(state, &filter)?.take(limit).collect()))?;
         found.into_iter().map(|message| Snapshot::new(this.py(), &message)).collect()
+    }
+
+    /// A copy of the message that the next take would get, or of the one with `id` in any state. None if there is none.
+    #[pyo3(signature = (id = None))]
+    fn peek(this: &This<'_>, id: Option<&Object<'_>>) -> PyResult<Option<Py<Snapshot>>> {
+        let id = id.map(parse).transpose()?;
+        let found = manage(this, |queue| id.map_or_else(|| queue.peek(), |id| queue.get(id)))?;
+        found.map(|message| Snapshot::new(this.py(), &message)).transpose()
     }
 
     /// Removes a message in any state, and says whether it was there.
@@ -168,11 +266,16 @@ impl Handle {
         manage(this, |queue| queue.remove(id))
     }
 
-    /// Removes every message, or those in `state`, and says how many there were.
-    #[pyo3(signature = (state = None))]
-    fn remove_all(this: &This<'_>, state: Option<&Object<'_>>) -> PyResult<usize> {
-        let state = state.map(arguments::state).transpose()?;
-        manage(this, |queue| queue.remove_where(state, &Filter::new()))
+    /// Removes every message, or those in `state` that have `key` and `properties`, and says how many there were.
+    #[pyo3(signature = (state = None, *, key = None, properties = None))]
+    fn remove_all(
+        this: &This<'_>,
+        state: Option<&Object<'_>>,
+        key: Option<&Object<'_>>,
+        properties: Option<&Object<'_>>,
+    ) -> PyResult<usize> {
+        let (state, filter) = (state.map(arguments::state).transpose()?, filter(key, properties)?);
+        manage(this, |queue| queue.remove_where(state, &filter))
     }
 
     /// Puts a ready or delayed message ahead of all others, and says whether it did.
@@ -196,6 +299,16 @@ impl Handle {
     /// The names of all the queues in the store, oldest first.
     fn queue_names(this: &This<'_>) -> PyResult<Vec<String>> {
         manage(this, |queue| Ok(queue.store().queues()?.iter().map(|queue| queue.name().into()).collect()))
+    }
+
+    /// The names of all the topics in the store, in order.
+    fn topic_names(this: &This<'_>) -> PyResult<Vec<String>> {
+        manage(this, |queue| Ok(queue.store().topics()?.iter().map(|topic| topic.name().into()).collect()))
+    }
+
+    /// Does the janitor's work now: gives back dead holders' messages, ends leases and serves timers.
+    fn maintain(this: &This<'_>) -> PyResult<()> {
+        manage(this, |queue| queue.store().maintain())
     }
 
     /// Puts the whole store on the disk, finishes included.
@@ -281,8 +394,9 @@ impl Handle {
         Link::share(this.as_super())?.write(this.py(), |producer| producer.pollable()).map(Pollable).map_err(raise)
     }
 
-    fn _stats<'py>(this: &This<'py>) -> PyResult<Keywords<'py>> {
-        let (stats, keys) = manage(this, |queue| Ok((queue.stats()?, queue.store().keys())))?;
+    fn _stats<'py>(this: &This<'py>, all_queues: bool) -> PyResult<Keywords<'py>> {
+        let count = |queue: &Queue| if all_queues { queue.store().stats() } else { queue.stats() };
+        let (stats, keys) = manage(this, |queue| Ok((count(queue)?, queue.store().keys())))?;
         let fields = PyDict::new(this.py());
         fields.set_item("ready", stats.ready)?;
         fields.set_item("delayed", stats.delayed)?;

@@ -30,6 +30,21 @@ fn property(name: &str, value: &Object<'_>) -> PyResult<Value> {
     }
 }
 
+/// The names and values in a mapping.
+pub fn properties(properties: &Object<'_>) -> PyResult<Vec<(String, Value)>> {
+    let mapping = properties.cast::<PyMapping>().map_err(|_| wrong_type("properties", "a mapping", properties))?;
+    // Each takes several bytes. Refusing here spares the library's search for repeated names.
+    let most = quoit::limits::HEADERS / 4;
+    if mapping.len()? > most {
+        return Err(crate::errors::TooLarge::new_err(format!("a message cannot have over {most} properties")));
+    }
+    let entry = |item: Object<'_>| {
+        let name = text("a property's name", &item.get_item(0)?)?;
+        property(&name, &item.get_item(1)?).map(|value| (name, value))
+    };
+    mapping.items()?.into_iter().map(entry).collect()
+}
+
 /// A message that is ready to push, as often as it takes. Its delay and its time to live are running.
 pub struct Letter<'a> {
     pub message: Message<'a>,
@@ -89,23 +104,8 @@ impl Headers {
             "dedup" => self.dedup = given.map(|value| text(name, value)).transpose()?,
             "delay" => self.delay = given.map(time::delay).transpose()?,
             "ttl" => self.ttl = given.map(time::ttl).transpose()?,
-            "properties" => given.map_or(Ok(()), |value| self.add_properties(value))?,
+            "properties" => self.properties.extend(given.map(properties).transpose()?.into_iter().flatten()),
             _ => return Err(PyTypeError::new_err(format!("there is no header {name:?}; put your own in properties"))),
-        }
-        Ok(())
-    }
-
-    fn add_properties(&mut self, properties: &Object<'_>) -> PyResult<()> {
-        let mapping = properties.cast::<PyMapping>().map_err(|_| wrong_type("properties", "a mapping", properties))?;
-        // Each takes several bytes. Refusing here spares the library's search for repeated names.
-        let most = quoit::limits::HEADERS / 4;
-        if mapping.len()? > most {
-            return Err(crate::errors::TooLarge::new_err(format!("a message cannot have over {most} properties")));
-        }
-        for item in mapping.items()? {
-            let name = text("a property's name", &item.get_item(0)?)?;
-            let value = property(&name, &item.get_item(1)?)?;
-            self.properties.push((name, value));
         }
         Ok(())
     }

@@ -1,29 +1,33 @@
 //! Messages in flight, and the ways to settle them.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
+use std::ptr::NonNull;
 use std::rc::Rc;
 
 use pyo3::exceptions::{PyException, PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyString};
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyBytes, PyDict, PyMemoryView, PyString, PyTuple};
 use quoit::{Consumer, Delivery, OwnedDelivery, Transaction};
 
 use crate::arguments::{self, LARGE, Object, bytes, listed, wrong_type};
 use crate::envelope::{Envelope, Origin, id_text};
 use crate::errors::{Lost, raise};
 use crate::full::raise_for;
-use crate::gil::Gil;
+use crate::gil::{Gil, call};
 use crate::headers::{Headers, Item};
 use crate::link::{Link, Share};
+use crate::loan::Loan;
 use crate::time;
 
 /// A message in flight. Settle it, or use it in a `with` block. Dropping it unsettled counts as a failure.
-#[pyclass(module = "quoit", name = "Delivery", frozen, extends = Envelope)]
+#[pyclass(module = "quoit", name = "Delivery", frozen, subclass, extends = Envelope)]
 pub struct Job {
     /// `None` once it is settled. It borrows from `_consumer`, and that needs `share`, so they are dropped in this order.
     held: Gil<RefCell<Option<Delivery<'static>>>>,
     _consumer: Gil<Rc<Consumer>>,
     share: Gil<Rc<Share>>,
+    loan: Gil<OnceCell<Rc<Loan>>>,
 }
 
 fn settled() -> PyErr {
@@ -36,9 +40,15 @@ pub fn finish(py: Python<'_>, share: &Share, held: Delivery<'_>) -> quoit::Resul
     if share.durable && held.is_persistent() { finish_persistent(py, share.queue(), held) } else { held.finish() }
 }
 
+/// Whether finishing a persistent message can wait for the disk.
+#[inline(never)]
+fn may_sync(queue: &quoit::Queue, held: &Delivery<'_>) -> bool {
+    held.group().or(held.dedup()).is_some() || queue.keep_results().is_some()
+}
+
 #[inline(never)]
 fn finish_persistent(py: Python<'_>, queue: &quoit::Queue, held: Delivery<'_>) -> quoit::Result<()> {
-    if held.group().or(held.dedup()).is_none() && queue.keep_results().is_none() {
+    if !may_sync(queue, &held) {
         return held.finish();
     }
     let owned = held.into_owned();
@@ -46,29 +56,54 @@ fn finish_persistent(py: Python<'_>, queue: &quoit::Queue, held: Delivery<'_>) -
 }
 
 impl Job {
-    /// `held` must come from `consumer`, and that from `share`.
+    /// Without `copy`, the body stays in the store.
+    ///
+    /// # Safety
+    /// `held` comes from `consumer`.
     #[inline(always)]
-    pub fn new<'a>(
+    pub unsafe fn new(
         py: Python<'_>,
         share: &Rc<Share>,
-        consumer: &'a Rc<Consumer>,
-        held: Delivery<'a>,
+        consumer: &Rc<Consumer>,
+        held: Delivery<'_>,
+        copy: bool,
     ) -> PyResult<Py<Self>> {
-        let origin = Origin::of(&held, &mut share.last_origin.borrow_mut());
-        let envelope = Envelope::new(py, &held, origin);
+        let envelope = match copy.then(|| Envelope::plain(py, &held, &share.home)).flatten() {
+            Some(envelope) => envelope,
+            None => Envelope::new(py, &held, Origin::of(&held, &mut share.last_origin.borrow_mut()), copy),
+        };
         // SAFETY: the delivery borrows a consumer that neither moves nor ends while it has a reference.
         // The job keeps one, drops the delivery first, and lends it to nothing that outlasts a call.
-        let held = unsafe { std::mem::transmute::<Delivery<'a>, Delivery<'static>>(held) };
+        let held = unsafe { std::mem::transmute::<Delivery<'_>, Delivery<'static>>(held) };
         let (held, _consumer) = (Gil::new(RefCell::new(Some(held))), Gil::new(consumer.clone()));
-        let job = Self { held, _consumer, share: Gil::new(share.clone()) };
-        Py::new(py, PyClassInitializer::from(envelope).add_subclass(job))
+        let job = Self { held, _consumer, share: Gil::new(share.clone()), loan: Gil::default() };
+        let job = PyClassInitializer::from(envelope).add_subclass(job);
+        if copy { Py::new(py, job) } else { Uncopied::new(py, job) }
+    }
+
+    /// The delivery to settle, unless that has been done. It stays held if Python still refers to its bytes.
+    #[inline(always)]
+    fn part(&self, py: Python<'_>) -> PyResult<Option<Delivery<'static>>> {
+        if let Some(loan) = self.loan.get(py).get() {
+            loan.recall(py, "delivery")?;
+        }
+        Ok(self.held.get(py).take())
     }
 
     /// Finishes it with no result, and says whether it was yet to be settled.
     #[inline(always)]
     fn finish_if_held(&self, py: Python<'_>) -> PyResult<bool> {
-        let Some(held) = self.held.get(py).take() else { return Ok(false) };
+        let Some(held) = self.part(py)? else { return Ok(false) };
         finish(py, self.share.get(py), held).map(|()| true).map_err(raise)
+    }
+
+    /// Finishes it, if that is sure to need nothing of Python.
+    #[inline(always)]
+    pub fn finish_quickly(&self, py: Python<'_>) -> Option<quoit::Result<()>> {
+        let (mut held, share) = (self.held.get(py).try_borrow_mut().ok()?, self.share.get(py));
+        let is_quick =
+            |held: &mut Delivery<'_>| !(share.durable && held.is_persistent() && may_sync(share.queue(), held));
+        held.take_if(|held| self.loan.get(py).get().is_none() && is_quick(held)).map(Delivery::finish)
     }
 
     fn settle<T: Send>(
@@ -89,7 +124,7 @@ impl Job {
         slow: bool,
         verb: impl FnOnce(OwnedDelivery) -> quoit::Result<T> + Send,
     ) -> PyResult<T> {
-        let delivery = self.held.get(py).take().ok_or_else(settled)?.into_owned();
+        let delivery = self.part(py)?.ok_or_else(settled)?.into_owned();
         let done = if slow || delivery.is_persistent() { py.detach(|| verb(delivery)) } else { verb(delivery) };
         let queues = || if targets.is_empty() { vec![self.share.get(py).queue().clone()] } else { targets.to_vec() };
         done.map_err(|error| raise_for(py, error, queues))
@@ -97,14 +132,31 @@ impl Job {
 
     /// Settles it after `error` has ended its block.
     #[cold]
-    fn give_back(&self, error: &Object<'_>) -> PyResult<()> {
-        let py = error.py();
+    fn give_back(this: &Bound<'_, Self>, error: &Object<'_>) -> PyResult<()> {
+        let (py, job) = (this.py(), this.clone().unbind());
         // What is not an `Exception` stops the worker, and says nothing about the message.
-        if !error.is_instance_of::<PyException>() {
-            return self.release(py);
+        let note = error.is_instance_of::<PyException>().then(|| error.repr().or_else(|_| error.get_type().name()));
+        let note = note.transpose()?.map(|note| note.to_string_lossy().into_owned());
+        let settle = move |py: Python<'_>| {
+            _ = match note {
+                Some(note) => job.get().settle(py, false, |delivery| delivery.retry(note)),
+                None => job.get().release(py),
+            }
+        };
+        // The traceback keeps the variables of every frame that it has passed, and their slices with them.
+        match this.get().loan.get(py).get().filter(|loan| loan.recall(py, "delivery").is_err()) {
+            Some(loan) => loan.on_return(settle),
+            None => settle(py),
         }
-        let note = error.repr().or_else(|_| error.get_type().name())?.to_string_lossy().into_owned();
-        self.settle(py, false, |delivery| delivery.retry(note))
+        Ok(())
+    }
+
+    /// Where the body is, for as long as it is held.
+    fn bytes(&self, py: Python<'_>) -> PyResult<NonNull<[u8]>> {
+        if self.share.get(py).generation.is_inherited() {
+            return Err(raise(quoit::Error::Forked));
+        }
+        self.held.get(py).borrow().as_ref().map(|held| held.body().into()).ok_or_else(settled)
     }
 
     /// The queue behind `queue`. Checking here leaves the job held after a mistake.
@@ -234,16 +286,68 @@ impl Job {
         told.map_err(|error| raise_for(py, error, || vec![self.share.get(py).queue().clone()]))
     }
 
+    /// The body as a read-only memoryview of the store. Settling releases it, and raises BufferError while a slice of it exists.
+    fn view<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyMemoryView>> {
+        let (py, job) = (this.py(), this.get());
+        let loan = job.loan.get(py).get_or_init(Rc::default);
+        // SAFETY: a delivery's body does not move, and only `part` ends the delivery of a job that has a loan.
+        unsafe { loan.lend(py, job.bytes(py)?, false, this.clone().unbind()) }
+    }
+
+    /// For a `with` block that settles it as usual, and meanwhile renews its lease from a thread.
+    fn renewing<'py>(this: &Bound<'py, Self>) -> PyResult<Object<'py>> {
+        static RENEWING: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        call(RENEWING.import(this.py(), "quoit._leases", "Renewing")?, &PyTuple::new(this.py(), [this])?)
+    }
+
+    /// Its queue's lease, in seconds.
+    fn _lease(&self, py: Python<'_>) -> Option<f64> {
+        self.share.get(py).queue().lease().map(|lease| lease.as_secs_f64())
+    }
+
     fn __enter__(this: Bound<'_, Self>) -> Bound<'_, Self> {
         this
     }
 
-    fn __exit__(&self, py: Python<'_>, kind: &Object<'_>, error: &Object<'_>, _traceback: &Object<'_>) -> PyResult<()> {
+    fn __exit__(
+        this: &Bound<'_, Self>,
+        kind: &Object<'_>,
+        error: &Object<'_>,
+        _traceback: &Object<'_>,
+    ) -> PyResult<()> {
         if kind.is_none() {
-            return self.finish_if_held(py).map(drop);
+            return this.get().finish_if_held(this.py()).map(drop);
         }
         // A job that is settled or lost needs nothing, and saying so would hide the block's own exception.
-        _ = self.give_back(error);
+        _ = Self::give_back(this, error);
         Ok(())
+    }
+}
+
+/// A delivery that was taken with `copy=False`.
+#[pyclass(module = "quoit", name = "Delivery", frozen, extends = Job)]
+struct Uncopied;
+
+impl Uncopied {
+    #[inline(never)]
+    #[allow(clippy::new_ret_no_self, reason = "it is used as its base")]
+    fn new(py: Python<'_>, job: PyClassInitializer<Job>) -> PyResult<Py<Job>> {
+        Ok(Bound::new(py, job.add_subclass(Self))?.into_super().unbind())
+    }
+}
+
+#[pymethods]
+impl Uncopied {
+    /// A new copy of the body, while it is held.
+    #[getter]
+    fn body<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyBytes>> {
+        let bytes = this.as_super().get().bytes(this.py())?;
+        // SAFETY: it is held, and making `bytes` runs no Python code.
+        Ok(PyBytes::new(this.py(), unsafe { bytes.as_ref() }))
+    }
+
+    fn __repr__(this: &Bound<'_, Self>) -> PyResult<String> {
+        let (id, count) = (this.getattr("id")?, this.getattr("delivery_count")?);
+        Ok(format!("<quoit.Delivery {id}: not copied, delivery_count {count}>"))
     }
 }

@@ -5,15 +5,19 @@ mod gil;
 mod pool;
 
 mod arguments;
+mod check;
 mod consumers;
 mod full;
+mod loan;
 mod pollable;
 mod wait;
 
 mod envelope;
 mod hub;
+mod reservation;
 mod time;
 
+mod listener;
 mod receipt;
 mod settings;
 mod standing;
@@ -24,30 +28,42 @@ mod claim;
 mod headers;
 mod link;
 
+mod filter;
 mod job;
 mod outcomes;
 mod put;
+mod reserve;
+mod topic;
+mod turns;
 
+mod block;
 mod parcel;
 mod take;
 
 mod get;
 mod handle;
+mod taker;
 
 #[pyo3::pymodule(gil_used = true)]
 mod _quoit {
     #[pymodule_export]
     use crate::{
+        check::check,
         claim::Claim,
         envelope::{Envelope, Snapshot},
-        get::{Get, GetBatch},
+        get::{Get, GetAtOnce, GetBatch},
         handle::Handle,
         job::Job,
         link::Link,
+        listener::{Event, Listener},
         outcomes::Outcomes,
         parcel::Parcel,
         pollable::Pollable,
+        reservation::Reservation,
+        taker::Taker,
         time::timeout_seconds,
+        topic::{Reader, Record, TopicHandle},
+        turns::is_turn_over,
     };
 
     #[pymodule_export]
@@ -55,6 +71,7 @@ mod _quoit {
 
     #[pymodule_init]
     fn init(module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
+        crate::block::install(module.py())?;
         crate::receipt::duplicate_class(module.py()).map(drop)
     }
 }

@@ -17,7 +17,7 @@ use crate::gil::{Generation, Gil};
 use crate::hub::{Hub, Target};
 use crate::pollable::until_readable;
 use crate::pool::{Pool, lock};
-use crate::settings::Sizes;
+use crate::settings::{Access, Sizes};
 
 /// A file's device and inode.
 type FileId = Option<(u64, u64)>;
@@ -34,6 +34,7 @@ pub struct Request {
     pub create: bool,
     pub store: StoreOptions,
     pub sizes: Sizes,
+    pub access: Access,
     pub queue: QueueOptions,
 }
 
@@ -42,6 +43,7 @@ pub struct Line {
     pub generation: Generation,
     pub durable: bool,
     file: FileId,
+    access: Access,
     consumer_name: String,
     consumer: Arc<Place>,
     hub: Arc<Hub>,
@@ -67,11 +69,13 @@ impl Line {
     }
 
     fn find_or_open(lines: &mut Vec<Weak<Self>>, generation: Generation, request: Request) -> Result<Arc<Self>> {
-        let Request { path, name, consumer, create, store, sizes, queue: options } = request;
+        let Request { path, name, consumer, create, store, sizes, access, queue: options } = request;
         lines.retain(|line| line.strong_count() > 0);
-        let (file, opening) = (identify(&path), sizes.on_opening(store));
+        let (file, opening) = (identify(&path), access.on_opening(sizes.on_opening(store)));
+        let create = create && !access.read_only;
         let same_file = |line: &Arc<Self>| file.is_some() && line.file == file && line.queue().store().path() == path;
-        let open: Vec<_> = lines.iter().filter_map(Weak::upgrade).filter(same_file).collect();
+        let open: Vec<_> =
+            lines.iter().filter_map(Weak::upgrade).filter(same_file).filter(|line| line.access == access).collect();
         let store = match open.first().map(|line| line.queue().store()) {
             // The library decides what an opening makes larger.
             Some(store) if sizes.exceed(store) => opening.janitor(false).open(&path).map(|_| store.clone())?,
@@ -94,6 +98,7 @@ impl Line {
             generation,
             durable: store.is_durable(),
             file: file.or_else(|| identify(&path)),
+            access,
             consumer_name: consumer,
             consumer: Arc::default(),
             hub: open.first().map(|line| line.hub.clone()).unwrap_or_default(),

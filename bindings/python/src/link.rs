@@ -1,6 +1,6 @@
 //! What ties a `Queue` object to its line: made again after a fork, and cut by `close`.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::ops::Deref;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -8,20 +8,26 @@ use std::sync::Arc;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
-use quoit::{QueueOptions, Store};
+use quoit::{Producer, QueueOptions, Store};
 
 use crate::arguments::{Object, count, text};
 use crate::envelope::Origin;
 use crate::errors::{Closed, raise};
 use crate::gil::{Gil, call};
 use crate::line::{Line, Request};
-use crate::settings::{self, Sizes};
+use crate::pollable::Descriptor;
+use crate::reservation::Spare;
+use crate::settings::{self, Access, Sizes};
 
 /// A share of a line. Calls and jobs count their references to this, which takes no atomic instruction.
 pub struct Share {
     line: Arc<Line>,
     closed: Cell<bool>,
     pub last_origin: RefCell<Option<Rc<Origin>>>,
+    /// The origin of the messages that have no optional header.
+    pub home: OnceCell<Rc<Origin>>,
+    pub descriptor: Descriptor,
+    pub reserver: Spare<Producer>,
 }
 
 impl Deref for Share {
@@ -94,18 +100,21 @@ impl Link {
     ) -> PyResult<()> {
         let (name, consumer) = (text("name", name)?, text("consumer", consumer)?);
         let (mut store, mut sizes, mut queue) = (Store::options(), Sizes::default(), QueueOptions::new());
+        let mut access = Access::default();
         for (setting, value) in settings.into_iter().flatten().filter(|(_, value)| !value.is_none()) {
             match setting.extract::<&str>()? {
                 name @ "slot_size" => store = store.slot_size(count(name, &value)?),
                 name @ "mode" => store = store.mode(count(name, &value)?),
-                name if sizes.set(name, &value)? => {}
+                name if sizes.set(name, &value)? || access.set(name, &value)? => {}
                 name => queue = settings::with(queue, name, &value)?,
             }
         }
-        let line = Line::open(py, Request { path, name, consumer, create, store, sizes, queue }).map_err(raise)?;
+        let line =
+            Line::open(py, Request { path, name, consumer, create, store, sizes, access, queue }).map_err(raise)?;
         // Another thread may have opened or closed it meanwhile.
         if self.current(py).is_none() && !self.closed.get(py).get() {
-            let share = Share { line, closed: Cell::new(false), last_origin: RefCell::default() };
+            let (closed, last_origin, home, descriptor, reserver) = Default::default();
+            let share = Share { line, closed, last_origin, home, descriptor, reserver };
             self.share.get(py).replace(Some(Rc::new(share)));
         }
         Ok(())

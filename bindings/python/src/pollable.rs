@@ -1,5 +1,6 @@
 //! The library's descriptors, for an event loop or a thread.
 
+use std::cell::OnceCell;
 use std::os::fd::{AsRawFd, RawFd};
 use std::time::Duration;
 
@@ -28,5 +29,25 @@ impl Pollable {
     /// Quiets it until the next change. Try once more afterwards, since the last change may have been just before.
     fn arm(&self) -> PyResult<()> {
         self.0.attempt(|| Ok(None::<()>)).map(drop).map_err(raise)
+    }
+}
+
+/// The descriptor behind a `fileno`, which is made when that is first called.
+#[derive(Default)]
+pub struct Descriptor(OnceCell<quoit::Pollable>);
+
+impl Descriptor {
+    pub fn fileno(&self, make: impl FnOnce() -> PyResult<quoit::Pollable>) -> PyResult<RawFd> {
+        if let Some(pollable) = self.0.get() {
+            return Ok(pollable.as_raw_fd());
+        }
+        let made = make()?;
+        Ok(self.0.get_or_init(|| made).as_raw_fd())
+    }
+
+    /// For a call that is about to give up. If there is a descriptor, this quiets it, unless a last `look` finds something.
+    pub fn last_look<T>(&self, mut look: impl FnMut() -> PyResult<Option<T>>) -> PyResult<Option<T>> {
+        let Some(pollable) = self.0.get() else { return Ok(None) };
+        pollable.attempt(|| Ok(look().transpose())).map_err(raise)?.transpose()
     }
 }

@@ -86,6 +86,16 @@ pub fn plain(
     one(py, share, &Headers::bare(priority, persistent).on(body, share.syncs()), patience)
 }
 
+/// Puts a message with no header, if that needs no sync and there is room within a few microseconds.
+#[inline(always)]
+pub fn at_once(py: Python<'_>, share: &Share, body: &[u8], patience: Duration) -> PyResult<Option<Receipt>> {
+    if share.syncs() || body.len() >= LARGE {
+        return Ok(None);
+    }
+    let look = || unless_pending(share.write(py, |producer| producer.try_push(body)));
+    Ok(look()?.map_or_else(|| glance(patience, look), |id| Ok(Some(id)))?.map(Receipt::from))
+}
+
 pub fn one(py: Python<'_>, share: &Share, letter: &Letter<'_>, patience: Duration) -> PyResult<Receipt> {
     until_room(py, share, letter, patience, |producer, timeout| {
         let id = match timeout {

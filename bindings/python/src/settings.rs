@@ -5,7 +5,7 @@ use std::time::Duration;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
-use quoit::{Queue, QueueOptions, Resize, Schedule, Store, StoreOptions, WhenFull};
+use quoit::{Idle, Queue, QueueOptions, Resize, Schedule, Store, StoreOptions, WhenFull};
 
 use crate::arguments::{Object, count, text, wrong_type};
 use crate::errors::raise;
@@ -67,6 +67,31 @@ impl Sizes {
     }
 }
 
+/// How a caller wants the file mapped.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Access {
+    pub read_only: bool,
+    prefault: bool,
+    mlock: bool,
+}
+
+impl Access {
+    /// Sets the flag called `name`, and says whether there is one.
+    pub fn set(&mut self, name: &str, value: &Object<'_>) -> PyResult<bool> {
+        match name {
+            "read_only" => self.read_only = value.is_truthy()?,
+            "prefault" => self.prefault = value.is_truthy()?,
+            "mlock" => self.mlock = value.is_truthy()?,
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    pub fn on_opening(self, options: StoreOptions) -> StoreOptions {
+        options.read_only(self.read_only).prefault(self.prefault).mlock(self.mlock)
+    }
+}
+
 /// A schedule as the command line writes it, or one wait for every failure.
 fn schedule(what: &str, value: &Object<'_>) -> PyResult<Schedule> {
     if value.is_instance_of::<PyString>() {
@@ -79,10 +104,23 @@ fn schedule(what: &str, value: &Object<'_>) -> PyResult<Schedule> {
     format!("{}ms", wait.as_nanos().div_ceil(1_000_000)).parse().map_err(raise)
 }
 
-fn when_full(what: &str, value: &Object<'_>) -> PyResult<WhenFull> {
+pub fn when_full(what: &str, value: &Object<'_>) -> PyResult<WhenFull> {
     let name = text(what, value)?;
     let found = WHEN_FULL.into_iter().find(|entry| entry.0 == name).map(|entry| entry.1);
     found.ok_or_else(|| PyValueError::new_err(format!("{what} is {name:?}, and must be \"wait\" or \"drop-oldest\"")))
+}
+
+pub fn when_full_name(when_full: WhenFull) -> Option<&'static str> {
+    WHEN_FULL.into_iter().find(|entry| entry.1 == when_full).map(|entry| entry.0)
+}
+
+pub fn idle(value: &Object<'_>) -> PyResult<Idle> {
+    match text("idle", value)?.as_str() {
+        "sleep" => Ok(Idle::Sleep),
+        "yield" => Ok(Idle::Yield),
+        "spin" => Ok(Idle::Spin),
+        name => Err(PyValueError::new_err(format!("idle is {name:?}, and must be \"sleep\", \"yield\" or \"spin\""))),
+    }
 }
 
 /// `options`, with the setting called `name`.
@@ -117,6 +155,7 @@ pub fn fields<'py>(py: Python<'py>, queue: &Queue) -> PyResult<Bound<'py, PyDict
     fields.set_item("file_size", store.file_size())?;
     fields.set_item("max_size", store.max_size())?;
     fields.set_item("max_body", store.max_body())?;
+    fields.set_item("read_only", store.is_read_only())?;
     fields.set_item("durable", store.is_durable())?;
     fields.set_item("fifo", queue.is_fifo())?;
     fields.set_item("lease", seconds(queue.lease()))?;
@@ -127,8 +166,7 @@ pub fn fields<'py>(py: Python<'py>, queue: &Queue) -> PyResult<Bound<'py, PyDict
     fields.set_item("retry", queue.retry().map(|schedule| schedule.to_string()))?;
     fields.set_item("transient", queue.is_transient())?;
     fields.set_item("limit", queue.limit())?;
-    let when_full = queue.when_full();
-    fields.set_item("when_full", WHEN_FULL.into_iter().find(|entry| entry.1 == when_full).map(|entry| entry.0))?;
+    fields.set_item("when_full", when_full_name(queue.when_full()))?;
     fields.set_item("keep_dead", seconds(queue.keep_dead()))?;
     fields.set_item("fair", queue.is_fair())?;
     fields.set_item("dedup_window", queue.dedup_window().as_secs_f64())?;

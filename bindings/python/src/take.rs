@@ -16,7 +16,7 @@ use crate::wait::{glance, slice};
 /// Times that a call offers its core to others before it sleeps. A sleeper costs each producer a system call.
 const YIELDS: u32 = 4;
 
-fn try_many(consumer: &Consumer, limit: usize) -> PyResult<Option<Vec<Delivery<'_>>>> {
+pub fn try_many(consumer: &Consumer, limit: usize) -> PyResult<Option<Vec<Delivery<'_>>>> {
     let mut batch = Vec::new();
     Ok((consumer.try_take_batch(limit, &mut batch).map_err(raise)? > 0).then_some(batch))
 }
@@ -46,7 +46,7 @@ fn later<T>(py: Python<'_>, share: &Share, patience: Duration, look: impl Fn() -
         }
         left = patience.saturating_sub(start.elapsed());
     }
-    Err(Empty::new_err("no message is ready"))
+    share.descriptor.last_look(look)?.ok_or_else(|| Empty::new_err("no message is ready"))
 }
 
 #[inline(always)]
@@ -90,30 +90,64 @@ fn consume(py: Python<'_>, share: &Share, held: Delivery<'_>) -> PyResult<bool> 
     }
 }
 
+/// `jobs`, unless the handler of a signal raises.
+pub fn handed(py: Python<'_>, jobs: Vec<Py<Job>>) -> PyResult<Vec<Py<Job>>> {
+    unless_interrupted(py, jobs, |jobs| jobs.iter().for_each(|job| _ = job.get().release(py)))
+}
+
 #[inline(always)]
-pub fn job(py: Python<'_>, share: &Rc<Share>, patience: Duration) -> PyResult<Py<Job>> {
+pub fn job(py: Python<'_>, share: &Rc<Share>, patience: Duration, copy: bool) -> PyResult<Py<Job>> {
     let consumer = share.consumer(py).map_err(raise)?;
-    let job = Job::new(py, share, &consumer, one(py, share, &consumer, patience)?)?;
+    // SAFETY: it comes from that consumer.
+    let job = unsafe { Job::new(py, share, &consumer, one(py, share, &consumer, patience)?, copy) }?;
     unless_interrupted(py, job, |job| _ = job.get().release(py))
 }
 
-pub fn jobs(py: Python<'_>, share: &Rc<Share>, limit: usize, patience: Duration) -> PyResult<Vec<Py<Job>>> {
+/// The next message, if one comes within a few microseconds. This never gives up the GIL.
+#[inline(always)]
+fn at_once(consumer: &Consumer, patience: Duration) -> PyResult<Option<Delivery<'_>>> {
+    match consumer.try_take().map_err(raise)? {
+        None => glance(patience, || consumer.try_take().map_err(raise)),
+        found => Ok(found),
+    }
+}
+
+pub fn job_at_once(py: Python<'_>, share: &Rc<Share>, patience: Duration, copy: bool) -> PyResult<Option<Py<Job>>> {
     let consumer = share.consumer(py).map_err(raise)?;
-    let jobs =
-        many(py, share, &consumer, limit, patience)?.into_iter().map(|held| Job::new(py, share, &consumer, held));
-    let jobs: Vec<_> = jobs.collect::<PyResult<_>>()?;
-    unless_interrupted(py, jobs, |jobs| jobs.iter().for_each(|job| _ = job.get().release(py)))
+    let Some(held) = at_once(&consumer, patience)? else { return Ok(None) };
+    // SAFETY: it comes from that consumer.
+    let job = unsafe { Job::new(py, share, &consumer, held, copy) }?;
+    unless_interrupted(py, job, |job| _ = job.get().release(py)).map(Some)
+}
+
+pub fn jobs(py: Python<'_>, share: &Rc<Share>, limit: usize, patience: Duration, copy: bool) -> PyResult<Vec<Py<Job>>> {
+    let consumer = share.consumer(py).map_err(raise)?;
+    let batch = many(py, share, &consumer, limit, patience)?;
+    // SAFETY: each comes from that consumer.
+    let jobs = batch.into_iter().map(|held| unsafe { Job::new(py, share, &consumer, held, copy) });
+    handed(py, jobs.collect::<PyResult<_>>()?)
+}
+
+/// Finishes, and returns the body. `None` if the message was taken away in between.
+#[inline(always)]
+fn spend<'py>(py: Python<'py>, share: &Share, held: Delivery<'_>) -> PyResult<Option<Bound<'py, PyBytes>>> {
+    let body = PyBytes::new(py, held.body());
+    Ok(consume(py, share, unless_interrupted(py, held, |held| _ = held.release())?)?.then_some(body))
 }
 
 #[inline(always)]
 pub fn body<'py>(py: Python<'py>, share: &Share, patience: Duration) -> PyResult<Bound<'py, PyBytes>> {
     let consumer = share.consumer(py).map_err(raise)?;
-    let held = one(py, share, &consumer, patience)?;
-    let body = PyBytes::new(py, held.body());
-    if consume(py, share, unless_interrupted(py, held, |held| _ = held.release())?)? {
+    if let Some(body) = spend(py, share, one(py, share, &consumer, patience)?)? {
         return Ok(body);
     }
     Ok(bodies(py, share, 1, patience)?.swap_remove(0))
+}
+
+pub fn body_at_once<'py>(py: Python<'py>, share: &Share, patience: Duration) -> PyResult<Option<Bound<'py, PyBytes>>> {
+    let consumer = share.consumer(py).map_err(raise)?;
+    let Some(held) = at_once(&consumer, patience)? else { return Ok(None) };
+    spend(py, share, held)
 }
 
 #[inline(never)]

@@ -63,3 +63,24 @@ pub fn glance<T>(patience: Duration, mut look: impl FnMut() -> PyResult<Option<T
     }
     Ok(None)
 }
+
+/// Repeats `attempt`, which is told how long it may block: first not at all, and then a slice at a time. Handlers of signals
+/// run in between. `None` once `patience` has passed.
+#[inline]
+pub fn in_slices<T>(
+    py: Python<'_>,
+    patience: Duration,
+    mut attempt: impl FnMut(Duration) -> PyResult<Option<T>>,
+) -> PyResult<Option<T>> {
+    let mut found = attempt(Duration::ZERO)?;
+    if found.is_some() || patience.is_zero() {
+        return Ok(found);
+    }
+    let (start, slice, mut left) = (Instant::now(), slice(), patience);
+    while found.is_none() && !left.is_zero() {
+        py.check_signals()?;
+        found = attempt(left.min(slice))?;
+        left = patience.saturating_sub(start.elapsed());
+    }
+    Ok(found)
+}

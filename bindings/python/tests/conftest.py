@@ -34,3 +34,10 @@ def full(tmp_path):
     with quoit.Queue(tmp_path / "full.quoit", capacity=2, heap=1 << 16) as queue:
         queue.put_batch([b"a", b"b"])
         yield queue
+
+
+@pytest.fixture
+def topic(memory):
+    """The smallest topic, in memory. It holds about 30 records of 100 bytes."""
+    with quoit.Topic(memory.path, "ticks", size=4096) as made:
+        yield made

@@ -1,3 +1,4 @@
+import select
 import subprocess
 import sys
 import textwrap
@@ -24,3 +25,20 @@ def python(source, *arguments):
     source = "import sys, quoit\nq = quoit.Queue(sys.argv[1])\n" + textwrap.dedent(source)
     command = [sys.executable, "-u", "-c", source, *map(str, arguments)]
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+
+def is_readable(source, patience=0):
+    return bool(select.select([source], [], [], patience)[0])
+
+
+def falls_quiet(source, call, error):
+    """A descriptor may be readable in vain, so `call` is repeated until it is not."""
+
+    def is_quiet():
+        try:
+            call()
+        except error:
+            return not is_readable(source)
+        raise AssertionError("the call did not have to wait")
+
+    eventually(is_quiet)

@@ -27,7 +27,8 @@ def function(owner, node):
     kind = "property" if node.decorator_list else "async def" if isinstance(node, ast.AsyncFunctionDef) else "def"
     positional = [*arguments.posonlyargs, *arguments.args]
     defaults = [None] * (len(positional) - len(arguments.defaults)) + arguments.defaults
-    parameters = [(f"#{place}", *pair) for place, pair in enumerate(zip(positional, defaults, strict=True))][1:]
+    parameters = [(f"#{place}", *pair) for place, pair in enumerate(zip(positional, defaults, strict=True))]
+    parameters = parameters if owner == "quoit" else parameters[1:]
     parameters += [("keyword", *pair) for pair in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True)]
     required = ", ".join(parameter.arg for _, parameter, default in parameters if default is None)
     yield f"{kind} {name}{'' if kind == 'property' else f'({required})'} -> {ast.unparse(node.returns)}"
@@ -41,6 +42,9 @@ def surface():
     classes, aliases = declarations()
     yield from sorted(f"alias {node.target.id} = {ast.unparse(node.value)}" for node in aliases)
     for name in quoit.__all__:
+        if inspect.isfunction(getattr(quoit, name)):
+            yield from function("quoit", ast.parse(inspect.getsource(getattr(quoit, name))).body[0])
+            continue
         yield f"class {name}"
         hidden = []
         for base in inspect.getmro(getattr(quoit, name))[1:-1]:
@@ -52,7 +56,7 @@ def surface():
             if isinstance(node, ast.AnnAssign):
                 yield f"field {name}.{node.target.id}: {ast.unparse(node.annotation)}"
             elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-                public = ["__await__", "__enter__"] + ["__init__"] * (name != "Ticket")
+                public = ["__aiter__", "__await__", "__enter__", "__iter__"] + ["__init__"] * (name != "Ticket")
                 if not node.name.startswith("_") or node.name in public:
                     yield from function(name, node)
 

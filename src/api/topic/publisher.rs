@@ -264,18 +264,30 @@ impl Reservation<'_> {
     /// Makes the bytes a record, and returns its offset.
     #[inline]
     pub fn commit(mut self) -> Result<u64> {
+        self.conclude()?.or_else(|body| self.publisher.publish_in_full(&body, self.publisher.timeout))
+    }
+
+    /// For bindings that wait in their own way: where a commit would have to publish a copy, this returns the copy.
+    #[doc(hidden)]
+    pub fn commit_in_place(mut self) -> Result<Result<u64, Vec<u8>>> {
+        self.conclude()
+    }
+
+    #[inline(always)]
+    fn conclude(&mut self) -> Result<Result<u64, Vec<u8>>> {
         if self.has_room {
             let Publisher { shared, appender, topic, .. } = &mut *self.publisher;
             let committed = shared.arena()?.publishes().commit(appender, self.len, clock::wall_coarse());
             if let Some(offset) = committed.map_err(|halt| topic.error(halt)).transpose() {
                 self.has_room = false;
-                return offset.and_then(|offset| self.publisher.sync().map(|()| offset));
+                return offset.and_then(|offset| self.publisher.sync().map(|()| Ok(offset)));
             }
             self.staging = Some(self.to_vec());
             self.give_up_room();
         }
-        let body = self.staging.take().unwrap_or_default();
-        self.publisher.publish_in_full(&body[..self.len], self.publisher.timeout)
+        let mut body = self.staging.take().unwrap_or_default();
+        body.truncate(self.len);
+        Ok(Err(body))
     }
 
     fn give_up_room(&mut self) {

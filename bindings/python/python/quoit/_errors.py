@@ -11,7 +11,7 @@ class Error(Exception):
 
 
 class Empty(Error, queue.Empty):
-    """No message was ready in time."""
+    """No message was ready in time, or there was no new record or event."""
 
 
 class Full(Error, queue.Full):
@@ -19,6 +19,9 @@ class Full(Error, queue.Full):
 
     ids: Sequence[str] = ()
     """From put_batch: the ids of the messages that did go in."""
+
+    offsets: Sequence[int] = ()
+    """From publish_batch: the offsets of the records that did go in."""
 
     # Making this a string reads every slot, once.
     _cause: object = ""
@@ -86,8 +89,28 @@ class NoSuchQueue(Error, LookupError):
     """The store has no such queue."""
 
 
+class NoSuchTopic(Error, LookupError):
+    """The store has no such topic."""
+
+
+class NoSuchOffset(Error, LookupError):
+    """The topic does not keep a record with that offset, and will not give it to its next one."""
+
+
+class SubscriberInUse(Error):
+    """A named subscriber can be open only once, and cannot be deleted meanwhile."""
+
+
+class InFlightCap(Error):
+    """The consumer holds as many messages as it may."""
+
+
+class ReadOnly(Error):
+    """The call would write to a store that was opened for reading only."""
+
+
 class Deleted(Error):
-    """The queue has been deleted. One that has its name now is another."""
+    """The queue or topic has been deleted. One that has its name now is another."""
 
 
 class NotEmpty(Error):
@@ -107,11 +130,11 @@ class Replaced(Error):
 
 
 class Forked(Error):
-    """The delivery or ticket belongs to the parent process."""
+    """The delivery, ticket, reservation, subscriber or listener belongs to the parent process."""
 
 
 class Closed(Error, ValueError):
-    """The queue is closed, and for a take it has also drained. Or this Queue object or ticket is closed."""
+    """The queue is closed, and for a take it has also drained. Or the object that was used is closed."""
 
 
 def warn(text: str) -> None:

@@ -15,17 +15,13 @@ from contextlib import suppress
 from typing import TypeVar
 
 from ._errors import Empty, Full
-from ._quoit import Claim, Outcomes, Pollable, timeout_seconds
+from ._quoit import Claim, Outcomes, Pollable, is_turn_over, timeout_seconds
 from ._types import Seconds
 
 T = TypeVar("T")
 
-# Calls between two turns for the other tasks. A loop over a deep queue would otherwise never yield.
-_TURN = 128
 # Seconds between two tries of the puts behind one that finds no room, since they may need less.
 _OVERTAKE = 0.2
-
-_calls = itertools.count(1)
 
 
 def _is_final(error: Empty | Full) -> bool:
@@ -124,7 +120,7 @@ class _Row:
 
 
 class Waiters:
-    """The calls, in any loop, that wait for one Queue's messages or for its room. A copy has none."""
+    """The calls, in any loop, that wait for one object's messages, records or room. A copy has none."""
 
     def __init__(self) -> None:
         self._rows: dict[asyncio.AbstractEventLoop, _Row] = {}
@@ -142,7 +138,7 @@ class Waiters:
         self, attempt: Callable[[], T], pollable: Callable[[], Pollable], timeout: Seconds | None, *, slow: bool = False
     ) -> T:
         """Repeats `attempt` while it raises Empty or Full, for `timeout` seconds. A `slow` one runs in a thread."""
-        if next(_calls) % _TURN == 0:
+        if is_turn_over():
             await asyncio.sleep(0)
         patience = timeout_seconds(timeout)
         try:

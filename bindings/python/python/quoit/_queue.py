@@ -5,11 +5,12 @@ from __future__ import annotations
 import builtins
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeVar
 
 from ._loop import Waiters
-from ._quoit import Delivery, Get, GetBatch, Handle, Parcel
+from ._quoit import Delivery, Get, GetAtOnce, GetBatch, Handle, Parcel
 from ._ticket import Ticket
 from ._types import Body, Headers, Seconds, Settings, Standing, Stats, WhenFull
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 _T = TypeVar("_T")
 
 # After a call, unlike a subscript, a signal's handler could raise and so drop what has been finished.
-_GET, _GET_BATCH = Get(), GetBatch()
+_GET, _GET_AT_ONCE, _GET_BATCH = Get(), GetAtOnce(), GetBatch()
 
 
 class Queue(Handle):
@@ -28,7 +29,7 @@ class Queue(Handle):
     It works from any thread and after a fork, and it pickles by path. Listings show `consumer` as the holder of its
     messages. An existing store grows to a larger `capacity`, `heap`, `peers` or `max_size`; `slot_size` and `mode`
     matter only when the file is made. The rest are the queue's settings: giving another value than an existing queue
-    has raises Conflict, and `set` changes them.
+    has raises Conflict, and `set` changes them. With `read_only` nothing is made or written, and only looking works.
     """
 
     def __init__(
@@ -44,6 +45,9 @@ class Queue(Handle):
         peers: int | None = None,
         max_size: int | None = None,
         mode: int | None = None,
+        read_only: bool = False,
+        prefault: bool = False,
+        mlock: bool = False,
         fifo: bool | None = None,
         lease: Seconds | None = None,
         max_attempts: int | Literal["unlimited"] | None = None,
@@ -58,6 +62,7 @@ class Queue(Handle):
     ) -> None:
         # An absolute path means the same in a child that has changed its directory.
         self._address = (str(Path(os.fsdecode(path)).absolute()), name, consumer)
+        self._access = {"read_only": read_only, "prefault": prefault, "mlock": mlock}
         self._takers, self._putters = Waiters(), Waiters()
         self._open(
             *self._address,
@@ -79,11 +84,12 @@ class Queue(Handle):
             fair=fair,
             dedup_window=dedup_window,
             keep_results=keep_results,
+            **self._access,
         )
 
     def _open_again(self) -> None:
         """The base calls this at the first use after a fork or unpickling."""
-        self._open(*self._address, False)
+        self._open(*self._address, False, **self._access)
 
     def __getstate__(self) -> dict[str, object]:
         return self.__dict__
@@ -152,8 +158,10 @@ class Queue(Handle):
 
     async def put_async(self, body: Body, timeout: Seconds | None = None, **headers: Unpack[Headers]) -> str:
         """Like `put`. If it is cancelled too late to put nothing, the CancelledError's `ids` has the id."""
+        if not headers and (id := self._put_at_once(body, timeout)):
+            return id
         parcel = self._wrap(body, **headers)
-        return await self._send(parcel, lambda: self._put_nowait(parcel), timeout)
+        return await self._send(parcel, partial(self._put_nowait, parcel), timeout)
 
     async def submit_async(self, body: Body, timeout: Seconds | None = None, **headers: Unpack[Headers]) -> Ticket:
         """Like `submit`. If it is cancelled too late to put nothing, the CancelledError's `ids` has the id."""
@@ -167,21 +175,27 @@ class Queue(Handle):
             parcel.mark(error)
             raise
 
-    async def take_async(self, timeout: Seconds | None = None) -> Delivery:
+    async def take_async(self, timeout: Seconds | None = None, *, copy: bool = True) -> Delivery:
         """Like `take`. If it is cancelled, it has taken nothing."""
-        return await self._takers.until(lambda: self.take(0), self._messages, timeout)
+        if (job := self._take_at_once(timeout, copy)) is not None:
+            return job
+        return await self._takers.until(partial(self.take, 0, copy=copy), self._messages, timeout)
 
-    async def take_batch_async(self, limit: int, timeout: Seconds | None = None) -> builtins.list[Delivery]:
+    async def take_batch_async(
+        self, limit: int, timeout: Seconds | None = None, *, copy: bool = True
+    ) -> builtins.list[Delivery]:
         """Like `take_batch`. If it is cancelled, it has taken nothing."""
-        return await self._takers.until(lambda: self.take_batch(limit, 0), self._messages, timeout)
+        return await self._takers.until(lambda: self.take_batch(limit, 0, copy=copy), self._messages, timeout)
 
     async def get_async(self, timeout: Seconds | None = None) -> bytes:
         """Like `get`. If it is cancelled, it has taken nothing."""
-        return await self._takers.until(lambda: self.get(False), self._messages, timeout)
+        if (body := _GET_AT_ONCE[self, timeout]) is not None:
+            return body
+        return await self._takers.until(partial(self.get, False), self._messages, timeout)
 
-    def stats(self) -> Stats:
-        """The queue's sizes and totals, and the store's usage. This reads every slot of the store."""
-        return Stats(**self._stats())
+    def stats(self, *, all_queues: bool = False) -> Stats:
+        """The sizes and totals of this queue or of all, and the store's usage. This reads every slot of the store."""
+        return Stats(**self._stats(bool(all_queues)))
 
     def empty(self) -> bool:
         """Whether no message is ready."""

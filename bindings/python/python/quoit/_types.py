@@ -6,6 +6,9 @@ from datetime import timedelta
 from typing import Literal, TypeAlias, TypedDict
 
 Body: TypeAlias = bytes | bytearray | memoryview | str
+Idle: TypeAlias = Literal["sleep", "yield", "spin"]
+Kind: TypeAlias = Literal["push", "take", "finish"]
+Properties: TypeAlias = Mapping[str, bool | int | float | str]
 Seconds: TypeAlias = float | timedelta
 State: TypeAlias = Literal["ready", "delayed", "in-flight", "dead"]
 WhenFull: TypeAlias = Literal["wait", "drop-oldest"]
@@ -131,6 +134,7 @@ class Settings:
     keep_results: float | None = None
     closed: bool = False
     """Whether the queue is closed to puts."""
+    read_only: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -146,3 +150,42 @@ class Standing:
     """Why it is dead, or is finished with no result."""
     note: str | None = None
     """What the last holder of a dead letter said."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SubscriberStats:
+    """How far a named subscriber has come."""
+
+    offset: int
+    """That of the first record that it has not committed."""
+    lag: int
+    """How many records have been published from there on."""
+    pid: int | None
+    """The process that has it open, if one has."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TopicStats:
+    """What a topic holds, and who lags."""
+
+    first_offset: int
+    """That of the oldest record that is kept."""
+    next_offset: int
+    """That which the next record will get."""
+    used: int
+    """Bytes of its size that the records which are kept take."""
+    subscribers: dict[str, SubscriberStats]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Check:
+    """What a check of a store found."""
+
+    problems: list[str]
+    """What is wrong, a line each, up to 1,000. Empty for a sound store."""
+    messages: int
+    set_aside: int
+    """How many of the messages are dead letters that were set aside as damaged earlier."""
+    in_use: bool
+    awaits_rebuild: bool
+    """Whether the next opening rebuilds it, as after a copy or a restart of the machine."""
