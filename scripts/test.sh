@@ -154,6 +154,7 @@ RUSTDOCFLAGS="-D warnings" cargo doc --locked --workspace --no-deps
 
 step "the public API"
 scripts/check-api.py
+scripts/check-features.py
 
 step "building the tests"
 cargo test --locked --workspace --no-run
