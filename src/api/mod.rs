@@ -22,17 +22,23 @@ mod lifetime;
 mod scratch;
 mod shared;
 
+pub(crate) mod background;
 mod encode;
 mod envelope;
-mod janitor;
 mod lending;
 mod stats;
 mod wait;
 
+mod janitor;
+mod timing;
+
 mod relay;
+#[cfg_attr(not(feature = "async"), allow(dead_code, reason = "only futures leave their syncs to it"))]
+mod syncer;
 
 mod store;
 
+mod anonymous;
 mod interest;
 mod queue;
 
@@ -54,6 +60,8 @@ mod producer;
 mod survey;
 
 mod memory;
+#[cfg(feature = "async")]
+mod syncing;
 
 mod consumer;
 mod reservation;
@@ -89,7 +97,7 @@ pub use queue::Queue;
 pub use reservation::Reservation;
 pub use schedule::Schedule;
 pub use settings::{QueueOptions, WhenFull};
-pub(crate) use shared::lock;
+pub(crate) use shared::{lock, try_lock};
 pub use standing::Standing;
 pub use stats::{State, Stats};
 pub use store::Store;
