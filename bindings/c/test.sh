@@ -38,7 +38,7 @@ done
 "$python" "$here/tests/abi.py" lib/libquoit.so
 
 step "c: tests under valgrind"
-for test in verbs misuse waiting polling operating messages topics; do
+for test in verbs misuse waiting polling operating messages topics looking; do
     compile "$here/tests/$test.c"
     checked "./$test"
 done

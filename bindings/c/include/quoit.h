@@ -73,6 +73,10 @@
 // A store's flag: lock the file in memory, with whatever it gains. RLIMIT_MEMLOCK must allow that.
 #define QUOIT_STORE_MLOCK 4
 
+// A store's flag: only look. That needs no right to write the file. Nothing is recovered, and calls that would write give
+// QUOIT_READ_ONLY.
+#define QUOIT_STORE_READ_ONLY 8
+
 // As `max_size`: the file does not grow by itself.
 #define QUOIT_NO_GROWTH -2
 
@@ -123,6 +127,27 @@
 // Its stored bytes are not those that were pushed.
 #define QUOIT_REASON_DAMAGED 3
 
+// The message can be taken, or waits for its group.
+#define QUOIT_STATE_READY 1
+
+// The message waits for a time.
+#define QUOIT_STATE_DELAYED 2
+
+// A consumer holds the message.
+#define QUOIT_STATE_IN_FLIGHT 3
+
+// The message is a dead letter.
+#define QUOIT_STATE_DEAD 4
+
+// A snapshot's flag: an earlier message of its group has to go first.
+#define QUOIT_SNAPSHOT_WAITS_FOR_GROUP 1
+
+// A snapshot's flag: it has been put ahead of every priority.
+#define QUOIT_SNAPSHOT_PROMOTED 2
+
+// A snapshot's flag: it waits for a retry, and meanwhile keeps its place ahead of the rest of a FIFO queue.
+#define QUOIT_SNAPSHOT_KEEPS_PLACE 4
+
 // The store never had the message, or has not kept its outcome.
 #define QUOIT_STANDING_UNKNOWN 0
 
@@ -134,6 +159,30 @@
 
 // The message is a dead letter, or it has ended and its queue keeps the outcome.
 #define QUOIT_STANDING_ENDED 3
+
+// A message entered a queue: by a push, a commit, or being forwarded there.
+#define QUOIT_EVENT_PUSH 1
+
+// A message was delivered.
+#define QUOIT_EVENT_TAKE 2
+
+// A message was finished.
+#define QUOIT_EVENT_FINISH 4
+
+// The listener fell behind, and events were lost to it. Every listener hears this.
+#define QUOIT_EVENT_MISSED 8
+
+// An event's flag: `body` is all of the body, and not only its start.
+#define QUOIT_HEARD_WHOLE_BODY 1
+
+// An event's flag: the optional headers are all known. Without it, some seem absent.
+#define QUOIT_HEARD_ALL_HEADERS 2
+
+// A listener's flag: hear of every queue of the store, those made later included.
+#define QUOIT_LISTENER_ALL_QUEUES 1
+
+// A listener's flag: do not fetch the bodies that are longer than an event holds. It then keeps up more easily.
+#define QUOIT_LISTENER_NO_FETCH 2
 
 // A subscriber's flag: it commits only when it is told to. That is for a program which reads on before it has dealt with a record.
 #define QUOIT_SUBSCRIBER_MANUAL_COMMIT 1
@@ -229,6 +278,8 @@ enum quoit_status
     QUOIT_NO_SUCH_OFFSET = 34,
     // A named subscriber can be open only once, and cannot be deleted meanwhile.
     QUOIT_SUBSCRIBER_IN_USE = 35,
+    // The call would write to a store that was opened with QUOIT_STORE_READ_ONLY.
+    QUOIT_READ_ONLY = 36,
 };
 #ifndef __cplusplus
 #if __STDC_VERSION__ >= 202311L
@@ -240,6 +291,12 @@ typedef int32_t quoit_status;
 
 // Takes from one queue, or from several in turn. It can hold many deliveries. Give each thread its own.
 typedef struct quoit_consumer quoit_consumer;
+
+// Hears what happens in a store, from any process, starting when it was opened. It takes one of the store's peers.
+typedef struct quoit_listener quoit_listener;
+
+// Messages of a queue, which are copied one at a time.
+typedef struct quoit_listing quoit_listing;
 
 // Pushes to one queue. Give each thread its own.
 typedef struct quoit_producer quoit_producer;
@@ -269,6 +326,21 @@ typedef struct quoit_topic quoit_topic;
 typedef struct quoit_id {
     uint8_t bytes[16];
 } quoit_id;
+
+// What a check of a store found.
+typedef struct quoit_check {
+    size_t size;
+    // How many things are wrong, up to 1,000.
+    uint64_t problems;
+    // How many messages the store holds.
+    uint64_t messages;
+    // How many of them are dead letters that were set aside as damaged earlier.
+    uint64_t set_aside;
+    // 1 if the store was open elsewhere.
+    uint32_t in_use;
+    // 1 if the next opening rebuilds it, as after a copy or a restart of the machine.
+    uint32_t awaits_rebuild;
+} quoit_check;
 
 // How to make or open a store. An existing one grows to any capacity, heap, peers or `max_size` that is not zero and is
 // larger than its own. The slot size and the mode matter only if the file is made.
@@ -600,6 +672,43 @@ typedef struct quoit_outcome {
     struct quoit_text note;
 } quoit_outcome;
 
+// Which of a queue's messages a call is about. NULL means all.
+typedef struct quoit_selection {
+    size_t size;
+    // One of QUOIT_STATE_*, or zero for any.
+    uint32_t state;
+    // None is defined yet.
+    uint32_t flags;
+    // The key that they must have, or NULL.
+    const char *key;
+    // Properties that they must have, with these types and values.
+    const struct quoit_property *properties;
+    size_t property_count;
+} quoit_selection;
+
+// A copy of a message, and its state at one moment. Its pointers are valid until its listing's next call.
+typedef struct quoit_snapshot {
+    size_t size;
+    const void *body;
+    size_t len;
+    // One of QUOIT_STATE_*.
+    uint32_t state;
+    // Any of QUOIT_SNAPSHOT_*.
+    uint32_t flags;
+    // For a dead letter, one of QUOIT_REASON_*.
+    uint32_t reason;
+    // If it is in flight, its holder's process id.
+    uint32_t holder_pid;
+    // If it is in flight, the time since its holder took it or last reported progress.
+    uint64_t silent_ms;
+    // If it is delayed, when it is due, in Unix milliseconds.
+    uint64_t due_at;
+    // If it is in flight, its consumer's name.
+    struct quoit_text holder;
+    // Its holder's latest progress text.
+    struct quoit_text progress;
+} quoit_snapshot;
+
 // Where a message is in its life.
 typedef struct quoit_standing {
     size_t size;
@@ -614,6 +723,40 @@ typedef struct quoit_standing {
     // If it is running, its holder's latest text, with a zero byte. It is empty if there is none.
     char progress[264];
 } quoit_standing;
+
+// What a listener hears, and how it waits.
+typedef struct quoit_listener_options {
+    size_t size;
+    // One of QUOIT_IDLE_*.
+    uint32_t idle;
+    // Any of QUOIT_LISTENER_*.
+    uint32_t flags;
+    // Any of QUOIT_EVENT_PUSH, QUOIT_EVENT_TAKE and QUOIT_EVENT_FINISH, or zero for all.
+    uint64_t kinds;
+    // The key that the messages must have, or NULL.
+    const char *key;
+    // Properties that they must have, with these types and values.
+    const struct quoit_property *properties;
+    size_t property_count;
+} quoit_listener_options;
+
+// Something that happened to a message. Its pointers are valid until its listener's next call.
+typedef struct quoit_event {
+    size_t size;
+    // One of QUOIT_EVENT_*.
+    uint32_t kind;
+    // Any of QUOIT_HEARD_*.
+    uint32_t flags;
+    // When, in Unix milliseconds.
+    uint64_t timestamp;
+    // For QUOIT_EVENT_MISSED, how many events were lost, of any queue and kind. The other fields are then zero.
+    uint64_t missed;
+    // As much of the body as is known.
+    const void *body;
+    size_t len;
+    // The length of the body in the store, where it may be compressed.
+    size_t stored_len;
+} quoit_event;
 
 // How to make a topic. None of this can be changed later.
 //
@@ -741,6 +884,11 @@ quoit_status quoit_stopper_reset(const struct quoit_stopper *stopper);
 // Closes a stopper. A stopped handle stays stopped.
 quoit_status quoit_stopper_close(struct quoit_stopper *stopper);
 
+// Verifies every invariant and checksum of the store at `path`, without writing to it. It may be in use.
+//
+// If it has problems, this still fills in `check`, and gives QUOIT_DAMAGED. quoit_last_error then has a line for each.
+quoit_status quoit_store_check(const char *path, struct quoit_check *check);
+
 // Opens an existing store.
 quoit_status quoit_store_open(const char *path, const struct quoit_store_options *options, struct quoit_store **store);
 
@@ -778,6 +926,17 @@ quoit_status quoit_store_sync(const struct quoit_store *store);
 
 // Closes this handle. The file stays open until the handles made from it are closed too.
 quoit_status quoit_store_close(struct quoit_store *store);
+
+// Makes a store in memory that has no path. It lasts until the last process has closed it and every descriptor of it.
+quoit_status quoit_store_create_anonymous(const struct quoit_store_options *options, struct quoit_store **store);
+
+// Opens the store that `fd` refers to, whether or not it has a path. The caller may then close `fd`.
+quoit_status quoit_store_open_fd(int fd, const struct quoit_store_options *options, struct quoit_store **store);
+
+// The descriptor to open a store by in another process. It stays the store's: do not close it. A forked child can use it as it is.
+// `exec` closes it, so give a program a copy.
+quoit_status quoit_store_fd(const struct quoit_store *store,
+                            int *fd);
 
 // The queue "default" of an existing store.
 quoit_status quoit_queue_open(const char *path, struct quoit_queue **queue);
@@ -1080,11 +1239,57 @@ quoit_status quoit_ticket_wait(struct quoit_ticket *ticket, int64_t timeout_ms, 
 // Closes a ticket and its descriptor. Its message goes on without it.
 quoit_status quoit_ticket_close(struct quoit_ticket *ticket);
 
+// Lists messages, and takes none. Ready ones come in delivery order, delayed ones by due time, and dead letters oldest first.
+quoit_status quoit_queue_list(const struct quoit_queue *queue,
+                              const struct quoit_selection *selection,
+                              struct quoit_listing **listing);
+
+// Lists just the message with `id`, in any state, or with NULL the one that the next take would get. If there is none, it gives
+// QUOIT_ABSENT.
+quoit_status quoit_queue_peek(const struct quoit_queue *queue,
+                              const struct quoit_id *id,
+                              struct quoit_listing **listing);
+
+// The next message, with its headers in `info` unless that is NULL. After the last it gives QUOIT_ABSENT.
+quoit_status quoit_listing_next(struct quoit_listing *listing,
+                                struct quoit_snapshot *snapshot,
+                                struct quoit_delivery_info *info);
+
+// Closes a listing.
+quoit_status quoit_listing_close(struct quoit_listing *listing);
+
+// Removes messages, even from under their holders. `count`, unless it is NULL, gets how many there were.
+quoit_status quoit_queue_remove_all(const struct quoit_queue *queue,
+                                    const struct quoit_selection *selection,
+                                    size_t *count);
+
+// Does quoit_queue_requeue to every message in `state`, one of QUOIT_STATE_*. `count`, unless it is NULL, gets how many moved.
+quoit_status quoit_queue_requeue_all(const struct quoit_queue *queue,
+                                     uint32_t state,
+                                     size_t *count);
+
 // What has become of a message, in whichever queue. Any process can ask. A message that has ended is known only for its last
 // queue's `keep_results_ms`.
 quoit_status quoit_store_standing(const struct quoit_store *store,
                                   const struct quoit_id *id,
                                   struct quoit_standing *standing);
+
+// A listener to a queue. Nobody waits for it.
+quoit_status quoit_listener_open(const struct quoit_queue *queue,
+                                 const struct quoit_listener_options *options,
+                                 struct quoit_listener **listener);
+
+// A stopper for a listener's blocking calls.
+quoit_status quoit_listener_stopper(struct quoit_listener *listener, struct quoit_stopper **stopper);
+
+// The next event, with what is known of its message's headers in `info` unless that is NULL.
+quoit_status quoit_listen(struct quoit_listener *listener,
+                          int64_t timeout_ms,
+                          struct quoit_event *event,
+                          struct quoit_delivery_info *info);
+
+// Closes a listener.
+quoit_status quoit_listener_close(struct quoit_listener *listener);
 
 // The topic called `name`, made with `options` if it is missing. Topics and queues have names of their own.
 quoit_status quoit_store_create_topic(const struct quoit_store *store,

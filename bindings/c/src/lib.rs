@@ -24,10 +24,12 @@ mod wait;
 
 mod message;
 
+mod check;
 mod details;
 mod stats;
 mod store;
 
+mod anonymous;
 mod held;
 mod queue;
 
@@ -41,6 +43,9 @@ mod consumer;
 mod settle;
 mod ticket;
 
+mod listing;
 mod standing;
+
+mod listener;
 
 mod topic;

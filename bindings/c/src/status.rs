@@ -87,6 +87,8 @@ pub enum quoit_status {
     QUOIT_NO_SUCH_OFFSET = 34,
     /// A named subscriber can be open only once, and cannot be deleted meanwhile.
     QUOIT_SUBSCRIBER_IN_USE = 35,
+    /// The call would write to a store that was opened with QUOIT_STORE_READ_ONLY.
+    QUOIT_READ_ONLY = 36,
 }
 
 use quoit_status::*;
@@ -201,6 +203,7 @@ impl From<Error> for Failure {
             Error::NoSuchTopic { .. } => QUOIT_NO_SUCH_TOPIC,
             Error::NoSuchOffset { .. } => QUOIT_NO_SUCH_OFFSET,
             Error::SubscriberInUse { .. } => QUOIT_SUBSCRIBER_IN_USE,
+            Error::ReadOnly { .. } => QUOIT_READ_ONLY,
             Error::TooManyPeers { .. } => QUOIT_TOO_MANY_PEERS,
             Error::TooManyQueues { .. } => QUOIT_TOO_MANY_QUEUES,
             Error::Io { .. } => QUOIT_IO,

@@ -17,6 +17,9 @@ pub const QUOIT_STORE_NO_JANITOR: u32 = 1;
 pub const QUOIT_STORE_PREFAULT: u32 = 2;
 /// A store's flag: lock the file in memory, with whatever it gains. RLIMIT_MEMLOCK must allow that.
 pub const QUOIT_STORE_MLOCK: u32 = 4;
+/// A store's flag: only look. That needs no right to write the file. Nothing is recovered, and calls that would write give
+/// QUOIT_READ_ONLY.
+pub const QUOIT_STORE_READ_ONLY: u32 = 8;
 
 /// As `max_size`: the file does not grow by itself.
 pub const QUOIT_NO_GROWTH: i64 = -2;
@@ -59,12 +62,13 @@ unsafe impl Growing for quoit_store_options {
 }
 
 impl quoit_store_options {
-    fn to_options(self) -> Result<StoreOptions> {
-        let known = QUOIT_STORE_NO_JANITOR | QUOIT_STORE_PREFAULT | QUOIT_STORE_MLOCK;
+    pub(crate) fn to_options(self) -> Result<StoreOptions> {
+        let known = QUOIT_STORE_NO_JANITOR | QUOIT_STORE_PREFAULT | QUOIT_STORE_MLOCK | QUOIT_STORE_READ_ONLY;
         check_flags("quoit_store_options.flags", self.flags, known)?;
         let mut options = Store::options()
             .janitor(self.flags & QUOIT_STORE_NO_JANITOR == 0)
             .prefault(self.flags & QUOIT_STORE_PREFAULT != 0)
+            .read_only(self.flags & QUOIT_STORE_READ_ONLY != 0)
             .mlock(self.flags & QUOIT_STORE_MLOCK != 0);
         let setters = [StoreOptions::capacity, StoreOptions::slot_size, StoreOptions::heap, StoreOptions::peers];
         for (set, value) in setters.into_iter().zip([self.capacity, self.slot_size, self.heap, self.peers]) {

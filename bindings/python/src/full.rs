@@ -1,6 +1,7 @@
 //! The exception `Full`, whose text says what is full. Finding that out reads every slot, so it waits until it is asked.
 
 use std::cell::{OnceCell, RefCell};
+use std::sync::Arc;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyString, PyType};
@@ -9,11 +10,13 @@ use quoit::{Error, Queue, WhenFull};
 use crate::errors::{attach, raise};
 use crate::gil::Gil;
 
+type Explain = Arc<dyn Fn() -> Option<String> + Send + Sync>;
+
 /// Why there was no room, as a text that is made at its first use. That is empty if it can no longer be told.
 #[pyclass(module = "quoit._quoit", frozen)]
 struct Cause {
-    /// The queues that were to get a message, until there is a text.
-    queues: Gil<RefCell<Vec<Queue>>>,
+    /// What finds it out, until there is a text.
+    explain: Gil<RefCell<Option<Explain>>>,
     text: Gil<OnceCell<String>>,
 }
 
@@ -31,10 +34,10 @@ impl Cause {
     fn __str__(&self, py: Python<'_>) -> String {
         let text = self.text.get(py);
         if text.get().is_none() {
-            let queues = self.queues.get(py).borrow().clone();
-            _ = text.set(py.detach(|| explain(&queues)).unwrap_or_default());
+            let explain = self.explain.get(py).borrow().clone();
+            _ = text.set(py.detach(|| explain?()).unwrap_or_default());
             // The exception no longer keeps the store open.
-            self.queues.get(py).take();
+            self.explain.get(py).take();
         }
         text.get().cloned().unwrap_or_default()
     }
@@ -50,7 +53,13 @@ pub fn raise_for(py: Python<'_>, error: Error, queues: impl FnOnce() -> Vec<Queu
     if !matches!(error, Error::Full) {
         return raise(error);
     }
-    attach(py, raise(error), "_cause", Cause { queues: Gil::new(RefCell::new(queues())), text: Gil::default() })
+    let queues = queues();
+    explained(py, raise(error), move || explain(&queues))
+}
+
+/// `full`, whose text goes on with what `explain` finds.
+pub fn explained(py: Python<'_>, full: PyErr, explain: impl Fn() -> Option<String> + Send + Sync + 'static) -> PyErr {
+    attach(py, full, "_cause", Cause { explain: Gil::new(RefCell::new(Some(Arc::new(explain)))), text: Gil::default() })
 }
 
 /// Whether a put gives up at once when dropping messages has not made room.

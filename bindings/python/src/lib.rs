@@ -22,6 +22,7 @@ mod receipt;
 mod settings;
 mod standing;
 
+mod anonymous;
 mod line;
 
 mod claim;
@@ -48,6 +49,7 @@ mod taker;
 mod _quoit {
     #[pymodule_export]
     use crate::{
+        anonymous::create_anonymous,
         check::check,
         claim::Claim,
         envelope::{Envelope, Snapshot},

@@ -17,7 +17,7 @@ use crate::loan::Loan;
 pub trait Room {
     /// They stay where they are until it is committed or dropped.
     fn bytes(&mut self) -> &mut [u8];
-    fn truncate(&mut self, len: usize) -> PyResult<()>;
+    fn truncate(&mut self, len: usize);
     /// The id or the offset.
     fn commit(self: Box<Self>, py: Python<'_>) -> PyResult<Py<PyAny>>;
 }
@@ -101,12 +101,14 @@ impl Reservation {
         unsafe { loan.get(py).lend(py, bytes, true, this.clone().unbind()) }
     }
 
-    /// Keeps only the first `size` bytes of a topic's record, if it has more.
+    /// Keeps only the first `size` bytes, if it has more.
     fn truncate(&self, py: Python<'_>, size: &Object<'_>) -> PyResult<()> {
         let size: usize = count("size", size)?;
         let mut open = self.open.get(py).borrow_mut();
         let open = open.as_mut().ok_or_else(over)?;
-        open.room.truncate(size).map(|()| open.len = open.len.min(size))
+        open.room.truncate(size);
+        open.len = open.len.min(size);
+        Ok(())
     }
 
     /// Makes the bytes a message or a record, and returns its id or its offset.

@@ -3,7 +3,6 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use quoit::Producer;
 
@@ -27,8 +26,8 @@ impl Room for MessageRoom {
         &mut self.room
     }
 
-    fn truncate(&mut self, _: usize) -> PyResult<()> {
-        Err(PyValueError::new_err("a message has the size that was reserved; only a topic's record can be truncated"))
+    fn truncate(&mut self, len: usize) {
+        self.room.truncate(len);
     }
 
     fn commit(self: Box<Self>, py: Python<'_>) -> PyResult<Py<PyAny>> {

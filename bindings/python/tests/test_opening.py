@@ -135,3 +135,14 @@ def test_a_wait_hears_that_the_file_was_replaced(q, path):
     with pytest.raises(quoit.Replaced):
         q.take(PATIENCE)
     assert new.get_nowait() == b"new"
+
+
+def test_a_store_with_no_path_is_shared_until_it_is_closed():
+    with quoit.AnonymousStore(capacity=64, heap=1 << 16) as store:
+        q = quoit.Queue(store)
+        with python("q.put(b'hello')", q.path) as program:
+            assert program.wait() == 0
+    q.maintain()
+    assert (q.get(False), q.settings.capacity, q.settings.durable) == (b"hello", 64, False)
+    with pytest.raises(quoit.Closed):
+        quoit.Queue(store)

@@ -24,7 +24,7 @@ def committed(topic, name):
 
 
 def fill(topic):
-    with pytest.raises(quoit.Full, match='topic "ticks" is full') as caught:
+    with pytest.raises(quoit.Full, match='topic "ticks" is full: subscriber .* behind') as caught:
         topic.publish_batch([bytes(100)] * 1000, 0)
     return caught.value.offsets
 
@@ -144,6 +144,15 @@ def test_seeking(topic):
     with pytest.raises(quoit.NoSuchOffset, match="offset 9"):
         subscriber.seek(9)
     assert subscriber.read().timestamp == 1_700_000_001_000
+
+
+def test_copying_a_topic(topic):
+    topic.publish_batch("a b c".split())
+    copy = quoit.Topic(topic.path, "copy", size=topic.size_of_copy(3), first_offset=1)
+    for record in topic.reader().read_batch(9)[1:]:
+        copy.import_record(record.offset, record.timestamp, record.body)
+    copy.import_subscriber("risk", 2)
+    assert bodies(copy.subscriber("risk").records(0)) == [b"c"]
 
 
 def test_publishers_wait_for_a_subscriber_until_it_is_deleted(topic):

@@ -173,12 +173,11 @@ def test_reserving_in_a_queue(q, full):
     for _ in range(2):
         with q.reserve(5000, priority=9, dedup="once") as room:
             room.view()[:] = b"x" * 5000
-            with pytest.raises(ValueError, match="only a topic"):
-                room.truncate(1)
+            room.truncate(4000)
         receipts.append(room.receipt)
     q.reserve(3).abort()
     [seen] = q.list()
-    assert (seen.body, seen.priority, [seen.id] * 2) == (b"x" * 5000, 9, receipts)
+    assert (seen.body, seen.priority, [seen.id] * 2) == (b"x" * 4000, 9, receipts)
     assert list(map(type, receipts)) == [str, quoit.Duplicate]
     with pytest.raises(quoit.Full):
         full.reserve(1, 0.01)

@@ -2,6 +2,7 @@
 
 import sys as _sys
 
+from ._anonymous import AnonymousStore
 from ._check import check
 from ._consumer import Consumer
 from ._errors import (
@@ -56,6 +57,7 @@ if not getattr(_sys, "_is_gil_enabled", lambda: True)():
 __version__ = _VERSION
 __all__ = [
     "AlreadyExists",
+    "AnonymousStore",
     "BadStore",
     "Check",
     "Closed",

@@ -156,6 +156,18 @@ impl TopicHandle {
             .until_room(this.py(), body.len(), patience, |publisher| publisher.import(offset, timestamp, body))
     }
 
+    /// Gives the subscriber called `name`, which is made if it is missing, the `offset` that it had in another topic.
+    fn import_subscriber(this: &This<'_>, name: &Object<'_>, offset: &Object<'_>) -> PyResult<()> {
+        let (name, offset) = (text("name", name)?, count("offset", offset)?);
+        Self::manage(this, |topic| topic.import_subscriber(&name, offset))
+    }
+
+    /// The size that a new topic needs to keep all the records that this one has before the offset `end`.
+    fn size_of_copy(this: &This<'_>, end: &Object<'_>) -> PyResult<usize> {
+        let end = count("end", end)?;
+        Self::manage(this, |topic| topic.size_of_copy(end))
+    }
+
     /// A descriptor for selectors. It is readable when there may be room, until a call has raised Full.
     fn fileno(this: &This<'_>) -> PyResult<RawFd> {
         let outlet = Self::outlet(this)?;

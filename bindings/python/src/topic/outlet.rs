@@ -14,6 +14,7 @@ use quoit::{Idle, Result};
 
 use crate::arguments::LARGE;
 use crate::errors::{Closed, Full, raise, unless_pending};
+use crate::full::explained;
 use crate::gil::Generation;
 use crate::pollable::Descriptor;
 use crate::pool::Pool;
@@ -55,11 +56,10 @@ impl Outlet {
         if self.closed.get() { Err(closed()) } else { Ok(()) }
     }
 
-    fn full(&self) -> PyErr {
-        let name = self.topic.name();
-        Full::new_err(format!(
-            "topic {name:?} is full: its stats show which subscriber has yet to commit the oldest records"
-        ))
+    #[cold]
+    fn full(&self, py: Python<'_>) -> PyErr {
+        let topic = self.topic.clone();
+        explained(py, Full::new_err(format!("topic {:?} is full", topic.name())), move || topic.why_full().ok())
     }
 
     /// Runs `work`, which must be quick and must not call Python.
@@ -119,7 +119,7 @@ impl Outlet {
                 done => Ok(done),
             }
         })?;
-        done.map_or_else(|| self.descriptor.last_look(look)?.ok_or_else(|| self.full()), Ok)
+        done.map_or_else(|| self.descriptor.last_look(look)?.ok_or_else(|| self.full(py)), Ok)
     }
 
     /// Publishes `bodies` in order, and appends the offset of each.
@@ -149,7 +149,7 @@ impl Outlet {
             })
         };
         let room = match in_slices(py, patience, attempt)? {
-            None => self.descriptor.last_look(|| attempt(Duration::ZERO))?.ok_or_else(|| self.full())?,
+            None => self.descriptor.last_look(|| attempt(Duration::ZERO))?.ok_or_else(|| self.full(py))?,
             Some(room) => room,
         };
         Ok(Reservation::new(py, RecordRoom { room, publisher, outlet: self.clone(), patience }))
@@ -169,9 +169,8 @@ impl Room for RecordRoom {
         &mut self.room
     }
 
-    fn truncate(&mut self, len: usize) -> PyResult<()> {
+    fn truncate(&mut self, len: usize) {
         self.room.truncate(len);
-        Ok(())
     }
 
     fn commit(self: Box<Self>, py: Python<'_>) -> PyResult<Py<PyAny>> {

@@ -97,10 +97,10 @@ impl State {
         self.call(py, |subscriber| {
             subscriber.set_timeout(slice);
             let read = match slice {
-                Duration::ZERO => subscriber.read_batch(limit),
+                Duration::ZERO => subscriber.try_read_batch(limit),
                 _ => py.detach(move || Subscriber::read_batch(subscriber, limit)),
             };
-            let Some(records) = unless_pending(read)? else {
+            let Some(records) = unless_pending(read)?.filter(|records| records.len() != 0) else {
                 return Ok(None);
             };
             for record in records {
