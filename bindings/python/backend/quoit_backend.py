@@ -18,7 +18,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import maturin
+import maturin  # type: ignore[import-untyped]
 
 HERE = Path(__file__).resolve()
 # A source distribution has this folder at its top, and a checkout has it in the binding's.
@@ -57,7 +57,7 @@ def add_command(wheel: Path, command: Path) -> None:
 
 
 def build_wheel(wheel_directory: str, config_settings: Settings = None, metadata_directory: str | None = None) -> str:
-    name = maturin.build_wheel(wheel_directory, config_settings, metadata_directory)
+    name: str = maturin.build_wheel(wheel_directory, config_settings, metadata_directory)
     add_command(Path(wheel_directory, name), build_command())
     return name
 
@@ -65,13 +65,13 @@ def build_wheel(wheel_directory: str, config_settings: Settings = None, metadata
 def build_editable(
     wheel_directory: str, config_settings: Settings = None, metadata_directory: str | None = None
 ) -> str:
-    name = maturin.build_editable(wheel_directory, config_settings, metadata_directory)
+    name: str = maturin.build_editable(wheel_directory, config_settings, metadata_directory)
     add_command(Path(wheel_directory, name), build_command())
     return name
 
 
 def build_sdist(sdist_directory: str, config_settings: Settings = None) -> str:
-    name = maturin.build_sdist(sdist_directory, config_settings)
+    name: str = maturin.build_sdist(sdist_directory, config_settings)
     sdist, top = Path(sdist_directory, name), name.removesuffix(".tar.gz")
     with tarfile.open(fileobj=io.BytesIO(sdist.read_bytes())) as old, tarfile.open(sdist, "w:gz") as new:
         for entry in old:

@@ -15,8 +15,8 @@ from support import PATIENCE, counts, eventually, falls_quiet, is_readable, pyth
 
 def test_a_consumer_takes_from_its_queues_in_turn(memory):
     other = quoit.Queue(memory.path, "other")
-    memory.put_batch("a b".split())
-    other.put_batch("c d".split())
+    memory.put_batch(["a", "b"])
+    other.put_batch(["c", "d"])
     with quoit.Consumer([memory, other], "both") as consumer:
         jobs = [consumer.take(), *consumer.take_batch(9)]
         with pytest.raises(quoit.Empty):
@@ -38,7 +38,7 @@ def test_waiting_threads_and_tasks_are_woken_by_any_queue_and_by_closing(memory)
             return [*calls, pool.submit(asyncio.run, consumer.take_async())]
 
         waits = waiting()
-        other.put_batch("a b c".split(), delay=0.03)
+        other.put_batch(["a", "b", "c"], delay=0.03)
         for wait in waits:
             wait.result(PATIENCE).finish()
         waits = waiting()

@@ -24,7 +24,7 @@ def committed(topic, name):
 
 
 def fill(topic):
-    with pytest.raises(quoit.Full, match='topic "ticks" is full: subscriber .* behind') as caught:
+    with pytest.raises(quoit.Full, match=r'topic "ticks" is full: subscriber .* behind') as caught:
         topic.publish_batch([bytes(100)] * 1000, 0)
     return caught.value.offsets
 
@@ -44,7 +44,7 @@ def test_every_subscriber_gets_every_record(topic):
 
 
 def test_a_named_subscriber_resumes_where_it_committed(topic):
-    topic.publish_batch("a b c d".split())
+    topic.publish_batch(["a", "b", "c", "d"])
     with topic.subscriber("risk") as subscriber:
         assert bodies([subscriber.read(), subscriber.read()]) == [b"a", b"b"]
         assert topic.stats().subscribers == {"risk": quoit.SubscriberStats(offset=1, lag=3, pid=os.getpid())}
@@ -63,7 +63,7 @@ def test_a_named_subscriber_resumes_where_it_committed(topic):
 @pytest.mark.parametrize("copy", [True, False])
 @pytest.mark.parametrize("again", ["loop", "read", "batch", "async", "reopen"])
 def test_a_loop_that_raises_loses_nothing(topic, again, copy):
-    topic.publish_batch("a b c".split())
+    topic.publish_batch(["a", "b", "c"])
     subscriber = topic.subscriber("risk", copy=copy)
     with pytest.raises(ZeroDivisionError):
         for record in subscriber:
@@ -83,7 +83,7 @@ def test_a_loop_that_raises_loses_nothing(topic, again, copy):
 
 
 def test_a_loop_that_is_left_can_commit_its_record(topic):
-    topic.publish_batch("a b c".split())
+    topic.publish_batch(["a", "b", "c"])
     subscriber, reader = topic.subscriber("risk"), topic.reader()
     assert bodies([next(iter(subscriber)), next(iter(subscriber))]) == [b"a", b"a"]
     subscriber.commit()
@@ -93,7 +93,7 @@ def test_a_loop_that_is_left_can_commit_its_record(topic):
 
 
 def test_a_killed_loop_resumes_at_its_record(topic):
-    topic.publish_batch("a b c".split())
+    topic.publish_batch(["a", "b", "c"])
     source = """
         for record in quoit.Topic(q.path, "ticks").subscriber("risk"):
             if record.body == b"b":
@@ -147,7 +147,7 @@ def test_seeking(topic):
 
 
 def test_copying_a_topic(topic):
-    topic.publish_batch("a b c".split())
+    topic.publish_batch(["a", "b", "c"])
     copy = quoit.Topic(topic.path, "copy", size=topic.size_of_copy(3), first_offset=1)
     for record in topic.reader().read_batch(9)[1:]:
         copy.import_record(record.offset, record.timestamp, record.body)

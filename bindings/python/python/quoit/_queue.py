@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from ._loop import Waiters
 from ._quoit import Delivery, Get, GetAtOnce, GetBatch, Handle, Parcel
@@ -62,7 +62,7 @@ class Queue(Handle):
     ) -> None:
         # An absolute path means the same in a child that has changed its directory.
         self._address = (str(Path(os.fsdecode(path)).absolute()), name, consumer)
-        self._access = {"read_only": read_only, "prefault": prefault, "mlock": mlock}
+        self._access: dict[str, Any] = {"read_only": read_only, "prefault": prefault, "mlock": mlock}
         self._takers, self._putters = Waiters(), Waiters()
         self._open(
             *self._address,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ._loop import Waiters
 from ._quoit import TopicHandle
@@ -40,10 +40,17 @@ class Topic(TopicHandle):
     ) -> None:
         # An absolute path means the same in a child that has changed its directory.
         self._address = (str(Path(os.fsdecode(path)).absolute()), name)
-        self._manner = {"idle": idle, "read_only": read_only, "prefault": prefault, "mlock": mlock}
+        self._manner: dict[str, Any] = {"idle": idle, "read_only": read_only, "prefault": prefault, "mlock": mlock}
         self._publishers = Waiters()
-        making = {"size": size, "when_full": when_full, "first_offset": first_offset, "mode": mode}
-        self._open(*self._address, bool(create), **making, **self._manner)
+        self._open(
+            *self._address,
+            bool(create),
+            size=size,
+            when_full=when_full,
+            first_offset=first_offset,
+            mode=mode,
+            **self._manner,
+        )
 
     def _open_again(self) -> None:
         """The base calls this at the first use after a fork or unpickling."""
