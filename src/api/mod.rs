@@ -66,6 +66,8 @@ mod syncing;
 mod consumer;
 mod reservation;
 
+mod batch;
+mod iter;
 mod pollable;
 
 #[cfg(feature = "async")]
@@ -75,6 +77,7 @@ pub mod topic;
 
 mod backup;
 
+pub use batch::Batch;
 pub use browse::{Holder, Orphaned, Snapshot};
 pub use check::Check;
 pub use consumer::Consumer;
@@ -83,6 +86,9 @@ pub use envelope::Envelope;
 pub use filter::Filter;
 pub use growth::Resize;
 pub use id::Id;
+pub use iter::Iter;
+#[cfg(feature = "futures")]
+pub(crate) use iter::item;
 pub use listener::{Event, EventKind, Listener, Notice};
 pub use listing::Messages;
 pub use lookout::Lookout;

@@ -8,4 +8,5 @@ mod crowds;
 mod futures;
 mod pollable;
 mod spinning;
+mod streams;
 mod syncing;
