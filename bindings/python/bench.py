@@ -161,6 +161,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=15, help="how many samples of each case")
     parser.add_argument("--seconds", type=float, default=0.4, help="about how long a sample takes")
     parser.add_argument("--only", default="", help="run only the cases whose titles have this text")
+    parser.add_argument("--drop-ins", action="store_true", help="then run bench_drop_ins.py, with the same rounds")
     options = parser.parse_args()
     cases = [case for case in CASES if options.only in case.title]
     yardsticks = [case.title for case in YARDSTICKS if case in cases]
@@ -177,6 +178,11 @@ def main() -> None:
         middle, low, high = (f"{pick(found) / 1e6:#.3g}" for pick in (statistics.median, min, max))
         ratios = [statistics.median(a / b for a, b in zip(found, rates[peer], strict=True)) for peer in yardsticks]
         print(f"| {title} | {middle} M ({low} to {high}) |" + "".join(f" {ratio:.1f} |" for ratio in ratios))
+    if options.drop_ins:
+        print()
+        importlib.import_module("bench_drop_ins").main(
+            [f"--rounds={options.rounds}", f"--seconds={5 * options.seconds}"]
+        )
 
 
 if __name__ == "__main__":

@@ -11,6 +11,9 @@ build
 step "python: tools"
 "$python" -m pip --version &>/dev/null || "$python" -m ensurepip >/dev/null
 "$python" -m pip install --quiet --disable-pip-version-check --no-compile -r bindings/python/requirements-dev.txt
+# Debian ships CPython's own tests apart from the interpreter.
+"$python" -c 'import importlib.util as u, sys; sys.exit(not u.find_spec("test.test_queue"))' 2>/dev/null ||
+    apt_install "$("$python" -c 'import sys; print("libpython%d.%d-testsuite" % sys.version_info[:2])')"
 
 export PATH=$venv/bin:$built:$PATH
 export RUFF_CACHE_DIR=$target/python/ruff MYPY_CACHE_DIR=$target/python/mypy
@@ -19,7 +22,7 @@ step "python: ruff, mypy and the stubs"
 ruff check --quiet
 ruff format --quiet --check
 MYPYPATH=bindings/python/python mypy --strict --python-version 3.10 \
-    bindings/python/python/quoit bindings/python/bench.py bindings/c/bench/compare.py examples/conversions/*.py \
+    bindings/python/python/quoit bindings/python/bench*.py bindings/c/bench/compare.py examples/conversions/*.py \
     scripts/check-api.py
 # Stubtest takes an alias of several literals for a union.
 (cd "$target/python" && python -m mypy.stubtest --concise --allowlist <(printf 'quoit._types.%s\n' State WhenFull) quoit)

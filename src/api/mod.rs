@@ -43,6 +43,7 @@ mod pusher;
 mod ticket;
 
 mod listing;
+mod lookup;
 mod standing;
 mod transaction;
 

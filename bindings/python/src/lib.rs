@@ -25,6 +25,7 @@ mod headers;
 mod link;
 
 mod job;
+mod lookup;
 mod outcomes;
 mod put;
 
@@ -44,6 +45,7 @@ mod _quoit {
         handle::Handle,
         job::Job,
         link::Link,
+        lookup::look_up,
         outcomes::Outcomes,
         parcel::Parcel,
         pollable::Pollable,

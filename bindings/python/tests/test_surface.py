@@ -67,4 +67,6 @@ def test_the_surface_only_grows():
 
 
 def test_nothing_else_is_public():
-    assert sorted(name for name in vars(quoit) if not name.startswith("_")) == sorted(quoit.__all__)
+    # Those two are there once a test has imported them.
+    names = vars(quoit).keys() - {"celery", "dramatiq"}
+    assert sorted(name for name in names if not name.startswith("_")) == sorted(quoit.__all__)

@@ -24,6 +24,7 @@ from ._errors import (
     TooLarge,
     Unknown,
 )
+from ._joinable import JoinableQueue, ShutDown
 from ._queue import Queue
 from ._quoit import VERSION as _VERSION
 from ._quoit import Delivery, Envelope, Snapshot
@@ -50,6 +51,7 @@ __all__ = [
     "Forked",
     "Full",
     "Headers",
+    "JoinableQueue",
     "Lost",
     "NoSuchQueue",
     "NotEmpty",
@@ -59,6 +61,7 @@ __all__ = [
     "Replaced",
     "ResultLost",
     "Settings",
+    "ShutDown",
     "Sizes",
     "Snapshot",
     "Standing",

@@ -21,11 +21,13 @@ __all__ = [
     "Parcel",
     "Pollable",
     "Snapshot",
+    "look_up",
     "timeout_seconds",
 ]
 
 VERSION: str
 
+def look_up(queue: Link, key: str) -> tuple[str, bytes] | None: ...
 def timeout_seconds(timeout: Seconds | None) -> float: ...
 
 @disjoint_base

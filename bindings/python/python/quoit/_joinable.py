@@ -1,0 +1,262 @@
+"""The JoinableQueue class: the standard library's interface to a queue."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import sys
+import threading
+import time
+import weakref
+from collections import deque
+from contextlib import suppress
+from typing import Any, Generic, NoReturn, Protocol, TypeVar
+
+from ._errors import Closed, Empty, Full, Lost
+from ._growing import StorePath, open_growing
+from ._naps import naps
+from ._queue import Queue
+from ._quoit import Delivery
+from ._turn import Turn
+
+if sys.version_info >= (3, 13):
+    from queue import ShutDown as _StandardShutDown
+else:
+    _StandardShutDown = Exception
+
+_T = TypeVar("_T")
+
+# Seconds between two looks of a waiting `get` at whether the queue was shut down.
+_SLICE = 0.25
+
+
+class ShutDown(Closed, _StandardShutDown):
+    """A JoinableQueue has been shut down. From Python 3.13 this is also a queue.ShutDown."""
+
+
+class Serializer(Protocol):
+    """Such as the modules pickle, json and marshal."""
+
+    def dumps(self, item: Any, /) -> bytes | memoryview | str: ...
+    def loads(self, body: bytes, /) -> Any: ...
+
+
+class _Held(threading.local):
+    """What a thread has got and not yet called done, oldest first. `everyones` has that of each thread."""
+
+    def __init__(self, everyones: dict[threading.Thread, deque[Delivery]]) -> None:
+        for thread, jobs in everyones.copy().items():
+            if not jobs and not thread.is_alive():
+                everyones.pop(thread, None)
+        self.jobs = everyones.setdefault(threading.current_thread(), deque())
+
+
+class JoinableQueue(Generic[_T]):
+    """Like queue.Queue and multiprocessing.JoinableQueue, for the queue `name` in the store at `path`.
+
+    An item is in flight from `get` to `task_done`, and goes back to its place if its process ends in between. Items are
+    pickled, unless there is a `serializer`. The store grows by itself. Other keywords are those of quoit.Queue.
+    """
+
+    def __init__(
+        self,
+        path: StorePath,
+        maxsize: int = 0,
+        *,
+        name: str = "default",
+        serializer: Serializer = pickle,
+        **options: Any,
+    ) -> None:
+        if not isinstance(path, str | bytes | os.PathLike):
+            raise TypeError(f"path must be the store's path, not {type(path).__name__}; maxsize comes second")
+        if not isinstance(maxsize, int | float):
+            raise TypeError(f"maxsize must be a number, not {type(maxsize).__name__}")
+        if not all(callable(getattr(serializer, method, None)) for method in ("dumps", "loads")):
+            raise TypeError(f"serializer must have dumps and loads, as json does, and {serializer!r} has not")
+        self.maxsize = maxsize
+        self._dumps, self._loads = serializer.dumps, serializer.loads
+        # `close` closes only the first, since counting and joining go on after it.
+        self._items = open_growing(path, name, **options)
+        self._store = Queue(path, name, create=False, consumer=options.get("consumer", "python"))
+        self._is_closed = False
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        """Makes what belongs to one process."""
+        self._everyones: dict[threading.Thread, deque[Delivery]] = {}
+        self._held = _Held(self._everyones)
+        self._turn = Turn(self._store.path)
+        _instances[id(self)] = self
+
+    def __getstate__(self) -> dict[str, object]:
+        if self._is_closed:
+            self._refuse()
+        return {name: value for name, value in vars(self).items() if name not in ("_everyones", "_held", "_turn")}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        for name, value in state.items():
+            setattr(self, name, value)
+        self._start_afresh()
+
+    def _refuse(self) -> NoReturn:
+        raise (Closed(f"{self!r} is closed") if self._is_closed else ShutDown(f"{self!r} is shut down")) from None
+
+    def put(self, item: _T, block: bool = True, timeout: float | None = None) -> None:
+        """Puts an item. Waits while `maxsize` items are ready, or raises Full after `timeout` seconds."""
+        body = self._dumps(item)
+        try:
+            if self.maxsize > 0:
+                self._put_bounded(body, timeout if block else 0)
+            else:
+                self._items.put(body, block, timeout)
+        except Closed:
+            self._refuse()
+
+    def _put_bounded(self, body: bytes | memoryview | str, timeout: float | None) -> None:
+        # A queue's own limit would count the items in flight too.
+        if timeout is not None and not timeout >= 0:
+            raise ValueError(f"timeout is {timeout}, and must be zero or more seconds")
+        if self._put_if_room(body):
+            return
+        for _ in naps(timeout):
+            if self._items.qsize() < self.maxsize or self.maxsize <= 0:
+                if self._put_if_room(body):
+                    return
+            elif self.is_shutdown:
+                self._refuse()
+        raise Full(f"{self!r} is full" if self.full() else f"the store of {self!r} is full")
+
+    def _put_if_room(self, body: bytes | memoryview | str) -> bool:
+        with self._turn:
+            if self._items.qsize() >= self.maxsize > 0:
+                return False
+            try:
+                self._items.put(body, False)
+            except Full:
+                return False
+        return True
+
+    def put_nowait(self, item: _T) -> None:
+        """Puts an item if there is room now, and else raises Full."""
+        self.put(item, False)
+
+    def get(self, block: bool = True, timeout: float | None = None) -> _T:
+        """Takes the next item, which is in flight until `task_done`. Waits, or raises Empty after `timeout` seconds.
+
+        A message that the serializer cannot load becomes a dead letter, and this raises the serializer's exception.
+        """
+        job = None
+        if block and timeout is None:
+            try:  # noqa: SIM105, since `suppress` would cost as much as the take
+                job = self._items.take(_SLICE)
+            except (Empty, Closed):
+                pass
+        if job is None:
+            job = self._take(timeout if block else 0)
+        try:
+            item: _T = self._loads(job.body)
+        except BaseException as error:
+            with suppress(Lost):
+                job.dead_letter(repr(error)) if isinstance(error, Exception) else job.release()
+            raise
+        self._held.jobs.append(job)
+        return item
+
+    def _take(self, timeout: float | None) -> Delivery:
+        start, left = time.monotonic(), _SLICE if timeout is None else timeout
+        while True:
+            try:
+                return self._items.take(_SLICE if left > _SLICE else left)
+            except Closed:
+                self._refuse()
+            except Empty:
+                # The store has a take wait for what other processes hold. Two that both held some would wait for ever.
+                if any(self._everyones.copy().values()) and self.is_shutdown and self.empty():
+                    self._refuse()
+                if timeout is not None and (left := timeout - (time.monotonic() - start)) <= 0:
+                    raise
+
+    def get_nowait(self) -> _T:
+        """Gets an item if one is ready now, and else raises Empty."""
+        return self.get(False)
+
+    def task_done(self) -> None:
+        """Finishes the oldest item that this thread has got, or else one that another thread of this process has."""
+        try:
+            job = self._held.jobs.popleft()
+        except IndexError:
+            job = self._of_another_thread()
+        try:
+            job.finish()
+        except Lost:
+            # It was removed, or its lease ended. Either way it is no longer this caller's to finish.
+            return
+
+    def _of_another_thread(self) -> Delivery:
+        for jobs in self._everyones.copy().values():
+            with suppress(IndexError):
+                return jobs.popleft()
+        raise ValueError("task_done() called too many times, or not in the process that called get()") from None
+
+    def join(self, timeout: float | None = None) -> None:
+        """Waits until every item is done, or raises TimedOut after `timeout` seconds."""
+        self._store.wait(timeout)
+
+    def qsize(self) -> int:
+        """How many items are ready."""
+        return self._store.qsize()
+
+    def empty(self) -> bool:
+        """Whether no item is ready."""
+        return not self.qsize()
+
+    def full(self) -> bool:
+        """Whether `maxsize` items are ready."""
+        return 0 < self.maxsize <= self.qsize()
+
+    @property
+    def unfinished_tasks(self) -> int:
+        """How many items `join` would wait for. This reads every slot of the store."""
+        stats = self._store.stats()
+        return stats.ready + stats.delayed + stats.in_flight
+
+    def shutdown(self, immediate: bool = False) -> None:
+        """For every process, puts raise ShutDown from now on, and gets do once the queue is empty.
+
+        If `immediate`, the items that are ready are removed. The file remembers a shutdown until quoit.Queue.reopen.
+        """
+        self._store.close_queue()
+        if immediate:
+            self._store.remove_all("delayed")
+            self._store.remove_all("ready")
+
+    @property
+    def is_shutdown(self) -> bool:
+        """Whether any process has shut it down."""
+        return self._store.settings.closed
+
+    def close(self) -> None:
+        """Has this object's puts and gets raise ValueError. The rest goes on working, and so do other processes."""
+        self._is_closed = True
+        self._items.close()
+
+    def join_thread(self) -> None:
+        """Does nothing: an item is in the store once `put` has returned."""
+
+    def cancel_join_thread(self) -> None:
+        """Does nothing, like `join_thread`."""
+
+    def __repr__(self) -> str:
+        return f"quoit.JoinableQueue({self._store.path!r}, {self.maxsize!r}, name={self._store.name!r})"
+
+
+_instances: weakref.WeakValueDictionary[int, JoinableQueue[Any]] = weakref.WeakValueDictionary()
+
+
+def _after_fork() -> None:
+    for queue in list(_instances.values()):
+        queue._turn.close()
+        queue._start_afresh()
+
+
+os.register_at_fork(after_in_child=_after_fork)
