@@ -102,8 +102,8 @@ def test_a_child_uses_it_and_leaves_the_parents_items_alone(path, method):
 def fill(path, start, rounds):
     jobs = quoit.JoinableQueue(path, 3)
     # A gap between the count and the put lets the others in, if anything does.
-    count = jobs._items.qsize
-    jobs._items.qsize = lambda: (count(), time.sleep(0.0002))[0]
+    count = jobs._store.qsize
+    jobs._store.qsize = lambda: (count(), time.sleep(0.0002))[0]
     start.wait()
     for _ in range(rounds):
         jobs.put(None)
@@ -121,6 +121,21 @@ def test_maxsize_holds_among_processes(path):
         jobs.get(timeout=PATIENCE), jobs.task_done()
     for child in children:
         child.join()
+
+
+def test_a_large_maxsize_is_exact_after_a_rest_or_a_change(path):
+    first, second = quoit.JoinableQueue(path, 500), quoit.JoinableQueue(path, 500)
+    first.put(0)
+    for number in range(499):
+        second.put_nowait(number)
+    for jobs in (first, second):
+        with pytest.raises(queue.Full):
+            jobs.put_nowait(0)
+    first.maxsize = 10**9
+    first.put(0)
+    first.maxsize = 501
+    with pytest.raises(queue.Full):
+        first.put_nowait(0)
 
 
 def test_a_paused_or_killed_producer_does_not_stop_the_others(path, monkeypatch):

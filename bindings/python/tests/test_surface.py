@@ -3,6 +3,7 @@
 import ast
 import inspect
 import os
+import queue
 from pathlib import Path
 
 import quoit
@@ -46,7 +47,8 @@ def surface():
         for base in inspect.getmro(getattr(quoit, name))[1:-1]:
             if base.__module__ == "quoit._quoit":
                 hidden.append(base.__name__)
-            else:
+            # A ShutDown is a queue.ShutDown only where Python has that.
+            elif base is not getattr(queue, "ShutDown", None):
                 yield f"    {name} is a {base.__module__}.{base.__name__}"
         for node in [node for owner in (name, *hidden) for node in classes[owner].body]:
             if isinstance(node, ast.AnnAssign):

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import math
 import os
 import pickle
 import sys
 import threading
-import time
 import weakref
 from collections import deque
 from contextlib import suppress
+from time import monotonic
 from typing import Any, Generic, NoReturn, Protocol, TypeVar
 
 from ._errors import Closed, Empty, Full, Lost
@@ -28,6 +29,9 @@ _T = TypeVar("_T")
 
 # Seconds between two looks of a waiting `get` at whether the queue was shut down.
 _SLICE = 0.25
+# A put takes one of a bounded queue's last places under a lock. Otherwise it needs none, and no new count for as long
+# as all producers together, at this many puts a second, could not have reached those places.
+_LAST_PLACES, _FASTEST, _LONGEST_TRUST = 16, 10e6, 0.001
 
 
 class ShutDown(Closed, _StandardShutDown):
@@ -69,8 +73,6 @@ class JoinableQueue(Generic[_T]):
     ) -> None:
         if not isinstance(path, str | bytes | os.PathLike):
             raise TypeError(f"path must be the store's path, not {type(path).__name__}; maxsize comes second")
-        if not isinstance(maxsize, int | float):
-            raise TypeError(f"maxsize must be a number, not {type(maxsize).__name__}")
         if not all(callable(getattr(serializer, method, None)) for method in ("dumps", "loads")):
             raise TypeError(f"serializer must have dumps and loads, as json does, and {serializer!r} has not")
         self.maxsize = maxsize
@@ -85,7 +87,7 @@ class JoinableQueue(Generic[_T]):
         """Makes what belongs to one process."""
         self._everyones: dict[threading.Thread, deque[Delivery]] = {}
         self._held = _Held(self._everyones)
-        self._turn = Turn(self._store.path)
+        self._turn, self._roomy_until = Turn(self._store.path), 0.0
         _instances[id(self)] = self
 
     def __getstate__(self) -> dict[str, object]:
@@ -98,6 +100,17 @@ class JoinableQueue(Generic[_T]):
             setattr(self, name, value)
         self._start_afresh()
 
+    @property
+    def maxsize(self) -> int:
+        """The most items that this object's puts let be ready. Zero or less means any number."""
+        return self._maxsize
+
+    @maxsize.setter
+    def maxsize(self, maxsize: int) -> None:
+        if not isinstance(maxsize, int | float):
+            raise TypeError(f"maxsize must be a number, not {type(maxsize).__name__}")
+        self._maxsize, self._roomy_until = maxsize, 0.0
+
     def _refuse(self) -> NoReturn:
         raise (Closed(f"{self!r} is closed") if self._is_closed else ShutDown(f"{self!r} is shut down")) from None
 
@@ -105,10 +118,10 @@ class JoinableQueue(Generic[_T]):
         """Puts an item. Waits while `maxsize` items are ready, or raises Full after `timeout` seconds."""
         body = self._dumps(item)
         try:
-            if self.maxsize > 0:
-                self._put_bounded(body, timeout if block else 0)
-            else:
+            if self._maxsize <= 0 or monotonic() < self._roomy_until:
                 self._items.put(body, block, timeout)
+            else:
+                self._put_bounded(body, timeout if block else 0)
         except Closed:
             self._refuse()
 
@@ -119,22 +132,28 @@ class JoinableQueue(Generic[_T]):
         if self._put_if_room(body):
             return
         for _ in naps(timeout):
-            if self._items.qsize() < self.maxsize or self.maxsize <= 0:
-                if self._put_if_room(body):
-                    return
-            elif self.is_shutdown:
+            if self._put_if_room(body):
+                return
+            if self.is_shutdown:
                 self._refuse()
         raise Full(f"{self!r} is full" if self.full() else f"the store of {self!r} is full")
 
     def _put_if_room(self, body: bytes | memoryview | str) -> bool:
-        with self._turn:
-            if self._items.qsize() >= self.maxsize > 0:
-                return False
-            try:
+        start = monotonic()
+        room = self._maxsize - self._items.qsize() if self._maxsize > 0 else math.inf
+        self._roomy_until = start + min((room - _LAST_PLACES) / _FASTEST, _LONGEST_TRUST)
+        try:
+            if monotonic() < self._roomy_until:
                 self._items.put(body, False)
-            except Full:
-                return False
-        return True
+                return True
+            if room > 0:
+                with self._turn:
+                    if not self.full():
+                        self._items.put(body, False)
+                        return True
+        except Full:
+            pass
+        return False
 
     def put_nowait(self, item: _T) -> None:
         """Puts an item if there is room now, and else raises Full."""
@@ -163,7 +182,7 @@ class JoinableQueue(Generic[_T]):
         return item
 
     def _take(self, timeout: float | None) -> Delivery:
-        start, left = time.monotonic(), _SLICE if timeout is None else timeout
+        start, left = monotonic(), _SLICE if timeout is None else timeout
         while True:
             try:
                 return self._items.take(_SLICE if left > _SLICE else left)
@@ -173,7 +192,7 @@ class JoinableQueue(Generic[_T]):
                 # The store has a take wait for what other processes hold. Two that both held some would wait for ever.
                 if any(self._everyones.copy().values()) and self.is_shutdown and self.empty():
                     self._refuse()
-                if timeout is not None and (left := timeout - (time.monotonic() - start)) <= 0:
+                if timeout is not None and (left := timeout - (monotonic() - start)) <= 0:
                     raise
 
     def get_nowait(self) -> _T:
@@ -212,7 +231,7 @@ class JoinableQueue(Generic[_T]):
 
     def full(self) -> bool:
         """Whether `maxsize` items are ready."""
-        return 0 < self.maxsize <= self.qsize()
+        return 0 < self._maxsize <= self.qsize()
 
     @property
     def unfinished_tasks(self) -> int:

@@ -9,8 +9,8 @@ from typing import Any
 
 try:
     from celery import states
-except ModuleNotFoundError as error:
-    raise ModuleNotFoundError("quoit.celery needs Celery: pip install 'quoit[celery]'", name=error.name) from error
+except ModuleNotFoundError as _missing:
+    raise ModuleNotFoundError("quoit.celery needs Celery: pip install 'quoit[celery]'", name=_missing.name) from _missing
 from celery.app.backends import BACKEND_ALIASES
 from celery.backends.base import KeyValueStoreBackend
 from celery.exceptions import TimeoutError as ResultTimeout

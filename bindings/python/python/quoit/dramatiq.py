@@ -12,10 +12,10 @@ from typing import Any, TypeVar
 
 try:
     import dramatiq
-except ModuleNotFoundError as error:
+except ModuleNotFoundError as _missing:
     raise ModuleNotFoundError(
-        "quoit.dramatiq needs Dramatiq: pip install 'quoit[dramatiq]'", name=error.name
-    ) from error
+        "quoit.dramatiq needs Dramatiq: pip install 'quoit[dramatiq]'", name=_missing.name
+    ) from _missing
 from dramatiq.common import current_millis, q_name
 
 from ._errors import Lost, TimedOut
