@@ -143,7 +143,12 @@ def tasks(framework: str, pool: str, results: bool, is_quoit: bool, options: arg
         environment = {"FRAMEWORK": framework, "URL": url, "TALLY": tally, "RESULTS": "1" * results}
         environment = {f"BENCH_{name}": value for name, value in environment.items()}
         worker = stack.enter_context(
-            running([sys.executable, "-m", framework, *arguments], C_FORCE_ROOT="1", PYTHONWARNINGS="ignore:You're running the worker", **environment)
+            running(
+                [sys.executable, "-m", framework, *arguments],
+                C_FORCE_ROOT="1",
+                PYTHONWARNINGS="ignore:You're running the worker",
+                **environment,
+            )
         )
 
         def sample(count: int) -> float:

@@ -32,6 +32,8 @@ mod put;
 mod parcel;
 mod take;
 
+mod held;
+
 mod get;
 mod handle;
 
@@ -43,6 +45,7 @@ mod _quoit {
         envelope::{Envelope, Snapshot},
         get::{Get, GetBatch},
         handle::Handle,
+        held::Held,
         job::Job,
         link::Link,
         lookup::look_up,

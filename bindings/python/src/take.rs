@@ -50,7 +50,7 @@ fn later<T>(py: Python<'_>, share: &Share, patience: Duration, look: impl Fn() -
 }
 
 #[inline(always)]
-fn one<'a>(py: Python<'_>, share: &Share, consumer: &'a Consumer, patience: Duration) -> PyResult<Delivery<'a>> {
+pub fn one<'a>(py: Python<'_>, share: &Share, consumer: &'a Consumer, patience: Duration) -> PyResult<Delivery<'a>> {
     match consumer.try_take().map_err(raise)? {
         Some(delivery) => Ok(delivery),
         None => later(py, share, patience, || consumer.try_take().map_err(raise)),

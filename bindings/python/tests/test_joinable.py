@@ -10,6 +10,7 @@ import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -210,6 +211,22 @@ def test_what_cannot_be_serialized_is_the_callers_error(path):
     assert "UnpicklingError" in plain.list("dead")[0].note
     assert plain.get() == pickle.dumps("next"), "a Queue never unpickles"
     jobs.join(PATIENCE)
+
+
+@pytest.mark.parametrize("interrupt", [KeyboardInterrupt, TimeoutError])
+def test_an_interrupted_get_has_taken_nothing(path, interrupt):
+    interrupts = [interrupt]
+
+    def loads(body):
+        if interrupts:
+            raise interrupts.pop()
+        return body
+
+    jobs = quoit.JoinableQueue(path, serializer=SimpleNamespace(dumps=bytes, loads=loads))
+    jobs.put(b"first"), jobs.put(b"second")
+    with pytest.raises(interrupt):
+        jobs.get()
+    assert drain(jobs) == [b"first", b"second"] and counts(quoit.Queue(path)) == (0, 0, 2, 0)
 
 
 def test_task_done_accepts_an_item_that_was_removed(path):

@@ -6,18 +6,15 @@ import math
 import os
 import pickle
 import sys
-import threading
 import weakref
-from collections import deque
-from contextlib import suppress
 from time import monotonic
 from typing import Any, Generic, NoReturn, Protocol, TypeVar
 
-from ._errors import Closed, Empty, Full, Lost
+from ._errors import Closed, Empty, Full
 from ._growing import StorePath, open_growing
 from ._naps import naps
 from ._queue import Queue
-from ._quoit import Delivery
+from ._quoit import Held
 from ._turn import Turn
 
 if sys.version_info >= (3, 13):
@@ -43,16 +40,6 @@ class Serializer(Protocol):
 
     def dumps(self, item: Any, /) -> bytes | memoryview | str: ...
     def loads(self, body: bytes, /) -> Any: ...
-
-
-class _Held(threading.local):
-    """What a thread has got and not yet called done, oldest first. `everyones` has that of each thread."""
-
-    def __init__(self, everyones: dict[threading.Thread, deque[Delivery]]) -> None:
-        for thread, jobs in everyones.copy().items():
-            if not jobs and not thread.is_alive():
-                everyones.pop(thread, None)
-        self.jobs = everyones.setdefault(threading.current_thread(), deque())
 
 
 class JoinableQueue(Generic[_T]):
@@ -85,15 +72,14 @@ class JoinableQueue(Generic[_T]):
 
     def _start_afresh(self) -> None:
         """Makes what belongs to one process."""
-        self._everyones: dict[threading.Thread, deque[Delivery]] = {}
-        self._held = _Held(self._everyones)
+        self._held = Held()
         self._turn, self._roomy_until = Turn(self._store.path), 0.0
         _instances[id(self)] = self
 
     def __getstate__(self) -> dict[str, object]:
         if self._is_closed:
             self._refuse()
-        return {name: value for name, value in vars(self).items() if name not in ("_everyones", "_held", "_turn")}
+        return {name: value for name, value in vars(self).items() if name not in ("_held", "_turn")}
 
     def __setstate__(self, state: dict[str, object]) -> None:
         for name, value in state.items():
@@ -164,36 +150,40 @@ class JoinableQueue(Generic[_T]):
 
         A message that the serializer cannot load becomes a dead letter, and this raises the serializer's exception.
         """
-        job = None
-        if block and timeout is None:
-            try:  # noqa: SIM105, since `suppress` would cost as much as the take
-                job = self._items.take(_SLICE)
-            except (Empty, Closed):
-                pass
-        if job is None:
-            job = self._take(timeout if block else 0)
-        try:
-            item: _T = self._loads(job.body)
-        except BaseException as error:
-            with suppress(Lost):
-                job.dead_letter(repr(error)) if isinstance(error, Exception) else job.release()
-            raise
-        self._held.jobs.append(job)
-        return item
-
-    def _take(self, timeout: float | None) -> Delivery:
-        start, left = monotonic(), _SLICE if timeout is None else timeout
+        if not block:
+            timeout = 0
+        if timeout is None:
+            wait = _SLICE
+        else:
+            wait, deadline = min(timeout, _SLICE), monotonic() + timeout
         while True:
             try:
-                return self._items.take(_SLICE if left > _SLICE else left)
+                body = self._held[self._items, wait]
+                break
             except Closed:
                 self._refuse()
             except Empty:
                 # The store has a take wait for what other processes hold. Two that both held some would wait for ever.
-                if any(self._everyones.copy().values()) and self.is_shutdown and self.empty():
+                if self._held and self.is_shutdown and self.empty():
                     self._refuse()
-                if timeout is not None and (left := timeout - (monotonic() - start)) <= 0:
+                if timeout is not None and (wait := min(deadline - monotonic(), _SLICE)) <= 0:
                     raise
+        try:
+            return self._loads(body)  # type: ignore[no-any-return]
+        except BaseException as error:
+            self._undo(body, error)
+            raise
+
+    def _undo(self, body: bytes, error: BaseException) -> None:
+        """Settles an item that `get` cannot return. If it loads now, `error` came from a signal's handler."""
+        note = None
+        try:
+            if isinstance(error, Exception):
+                self._loads(body)
+        except Exception:
+            note = repr(error)
+        finally:
+            self._held.undo(note)
 
     def get_nowait(self) -> _T:
         """Gets an item if one is ready now, and else raises Empty."""
@@ -201,21 +191,8 @@ class JoinableQueue(Generic[_T]):
 
     def task_done(self) -> None:
         """Finishes the oldest item that this thread has got, or else one that another thread of this process has."""
-        try:
-            job = self._held.jobs.popleft()
-        except IndexError:
-            job = self._of_another_thread()
-        try:
-            job.finish()
-        except Lost:
-            # It was removed, or its lease ended. Either way it is no longer this caller's to finish.
-            return
-
-    def _of_another_thread(self) -> Delivery:
-        for jobs in self._everyones.copy().values():
-            with suppress(IndexError):
-                return jobs.popleft()
-        raise ValueError("task_done() called too many times, or not in the process that called get()") from None
+        if not self._held.finish():
+            raise ValueError("task_done() called too many times, or not in the process that called get()")
 
     def join(self, timeout: float | None = None) -> None:
         """Waits until every item is done, or raises TimedOut after `timeout` seconds."""

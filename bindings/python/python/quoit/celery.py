@@ -10,7 +10,9 @@ from typing import Any
 try:
     from celery import states
 except ModuleNotFoundError as _missing:
-    raise ModuleNotFoundError("quoit.celery needs Celery: pip install 'quoit[celery]'", name=_missing.name) from _missing
+    raise ModuleNotFoundError(
+        "quoit.celery needs Celery: pip install 'quoit[celery]'", name=_missing.name
+    ) from _missing
 from celery.app.backends import BACKEND_ALIASES
 from celery.backends.base import KeyValueStoreBackend
 from celery.exceptions import TimeoutError as ResultTimeout
