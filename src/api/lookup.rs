@@ -14,12 +14,9 @@ impl Queue {
     #[doc(hidden)]
     pub fn get_by_dedup(&self, key: &str) -> Result<Option<Snapshot>> {
         self.arena()?;
+        self.shared().lately_there()?;
         // Looking forgets a key that has lapsed, which is a write.
         let first = self.shared().writer()?.dedup().first(Key::dedup(key_digest(key.as_bytes()), self.id()));
-        let found = first.map_or(Ok(None), |id| self.get(Id::new(Identity::decode(id))))?;
-        if found.is_none() {
-            self.shared().lately_there()?;
-        }
-        Ok(found)
+        first.map_or(Ok(None), |id| self.get(Id::new(Identity::decode(id))))
     }
 }

@@ -45,6 +45,11 @@ def make(url):
     def note(file, text):
         workers.note(file, text)
 
+    @task(acks_late=True, reject_on_worker_lost=True)
+    def sure(number):
+        time.sleep(0.01)
+        return number
+
     @task(bind=True, max_retries=2)
     def flaky(self, failures):
         if self.request.retries < failures:

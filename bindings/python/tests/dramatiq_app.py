@@ -19,6 +19,11 @@ def make(path, **options):
         workers.note(file, text)
 
     @dramatiq.actor
+    def sure(file, text):
+        time.sleep(0.01)
+        workers.note(file, text)
+
+    @dramatiq.actor
     def stamp(file):
         workers.note(file, time.time())
 

@@ -1,6 +1,7 @@
 """Celery on Quoit, with real workers."""
 
 import contextlib
+import itertools
 import os
 import pickle
 import signal
@@ -16,7 +17,7 @@ from celery.exceptions import TimeoutError as ResultTimeout
 import celery_app
 import quoit
 from support import PATIENCE, counts, eventually
-from workers import holder, let_go, notes, worker
+from workers import holder, let_go, notes, storm, worker
 
 POOLS = ["prefork", "threads"]
 
@@ -201,6 +202,18 @@ def test_priorities_and_kills(alone, pool, tmp_path):
         assert result.get(PATIENCE) is True and second.wait(PATIENCE) == 0
     assert counts(tasks) == (0, 0, 0, 0) and len(notes(file)) == tries + 1
     assert not [name for name in tasks.queue_names() if name.endswith("pidbox") or name.startswith("bcast")]
+
+
+@pytest.mark.skipif(not os.environ.get("QUOIT_LONG"), reason="it runs with QUOIT_LONG=1")
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("pool", POOLS)
+def test_no_task_is_lost_in_a_storm_of_kills(alone, pool):
+    results = group(alone.sure.s(number) for number in range(300)).delay()
+    tasks, names = quoit.Queue(alone.path, "celery"), map("w{}@test".format, itertools.count())
+    kills = storm(
+        lambda: start(alone, pool, name=next(names)), lambda: counts(tasks)[2], lambda: not any(counts(tasks))
+    )
+    assert kills > 2 and tasks.stats().failed and results.get(0) == list(range(300))
 
 
 def test_the_store_grows_for_tasks_and_results(tmp_path):

@@ -1,5 +1,6 @@
 """Dramatiq on Quoit, with real workers."""
 
+import functools
 import os
 import signal
 import time
@@ -10,7 +11,7 @@ import pytest
 import dramatiq_app
 import quoit
 from support import PATIENCE, counts, eventually
-from workers import holder, let_go, notes, worker
+from workers import holder, let_go, notes, storm, worker
 
 MILLIS = PATIENCE * 1000
 
@@ -123,6 +124,17 @@ def test_a_killed_workers_messages_come_back_and_a_stopped_ones_are_given_back(a
     left = store.list()
     assert len(notes(file)) - 1 + len(left) == 3 and counts(store)[1:] == (0, 0, 0)
     assert all(message.requeue_count <= 1 for message in left), "only the kill is a failure"
+
+
+@pytest.mark.skipif(not os.environ.get("QUOIT_LONG"), reason="it runs with QUOIT_LONG=1")
+@pytest.mark.timeout(600)
+def test_no_message_is_lost_in_a_storm_of_kills(alone, file):
+    for number in range(600):
+        alone.sure.send(file, number)
+    store = quoit.Queue(alone.path)
+    begin = functools.partial(start, alone, "--processes=1", "--threads=2")
+    kills = storm(begin, lambda: counts(store)[2], lambda: not any(counts(store)))
+    assert kills > 2 and store.stats().failed and set(map(int, notes(file))) == set(range(600))
 
 
 def test_a_consumer_keeps_its_prefetch_and_the_priorities(alone, file):

@@ -138,12 +138,16 @@ def test_a_consumer_outlasts_its_queues_closing_and_deletion(connection, path):
 
 
 def test_a_deleted_file_is_a_lost_connection(connection, path):
+    mailbox = Queue("mailbox", Exchange("all", "fanout"), exclusive=True)(connection)
+    mailbox.declare()
     with connection.SimpleQueue("q") as simple:
         os.unlink(path)
         with pytest.raises(connection.connection_errors):
             simple.get(timeout=PATIENCE)
     send(connection, "q", "again")
     assert quoit.Queue(path, "q", create=False).qsize() == 1
+    mailbox.declare(), send(connection, "", "hello", exchange="all")
+    assert drain(mailbox) == ["hello"]
 
 
 def test_the_url_gives_the_files_mode_and_size(tmp_path):

@@ -1,10 +1,13 @@
 """Worker processes of Celery and Dramatiq, and the files through which a test and a task talk."""
 
 import contextlib
+import itertools
 import os
+import random
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 from support import eventually
@@ -21,6 +24,18 @@ def worker(module, *arguments, **environment):
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
+
+
+def storm(start, is_busy, is_done):
+    """Starts workers two at a time, and kills each pair in mid-work, until all is done. Says how many it killed."""
+    chance = random.Random(19)
+    for kills in itertools.count(2, 2):
+        with start(), start():
+            eventually(lambda: is_busy() or is_done())
+            time.sleep(chance.uniform(0, 0.5))
+        eventually(lambda: not is_busy())
+        if is_done():
+            return kills
 
 
 def note(file, text):

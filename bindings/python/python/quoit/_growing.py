@@ -68,8 +68,18 @@ class Queues:
         try:
             return work(self.make(name, settings))
         except GONE:
-            self.forget(name)
+            self.close()
             return work(self.make(name, settings))
+
+    def use_if_there(self, name: str, work: Callable[[Queue], _T]) -> _T | None:
+        """The same, but it gives None instead of making the queue."""
+        for _ in range(2):
+            try:
+                queue = self.find(name)
+                return None if queue is None else work(queue)
+            except GONE:
+                self.close()
+        return None
 
     def forget(self, name: str) -> None:
         """Has the next use open it again."""

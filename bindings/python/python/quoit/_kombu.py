@@ -23,7 +23,6 @@ from kombu.utils.json import JSONEncoder, object_hook
 
 from ._address import Address
 from ._errors import Deleted, Empty, Forked, Full, Lost, Replaced
-from ._growing import GONE
 from ._inbox import Inbox, wait_for_any
 from ._queue import Queue
 from ._quoit import VERSION, Delivery
@@ -128,22 +127,13 @@ class Channel(virtual.Channel):
         """Runs `work` on a queue, which is made if it is missing."""
         return self._queues.use(name, self._settings(name), work)
 
-    def _use_if_there(self, name: str, work: Callable[[Queue], _T]) -> _T | None:
-        for _ in range(2):
-            try:
-                queue = self._queues.find(name)
-                return None if queue is None else work(queue)
-            except GONE:
-                self._queues.forget(name)
-        return None
-
     # Queues and exchanges
 
     def prepare_queue_arguments(self, arguments: dict[str, Any], **options: Any) -> Any:
         return base.to_rabbitmq_queue_arguments(arguments, **options)
 
     def _has_queue(self, queue: str, **options: Any) -> bool:
-        return self._use_if_there(queue, Queue.qsize) is not None
+        return self._queues.use_if_there(queue, Queue.qsize) is not None
 
     def _new_queue(self, queue: str, **options: Any) -> None:
         self._declared.setdefault(queue, {}).update(options)
@@ -152,10 +142,12 @@ class Channel(virtual.Channel):
         self.use(queue, Queue.qsize)
 
     def _size(self, queue: str) -> int:
-        return self._use_if_there(queue, Queue.qsize) or 0
+        return self._queues.use_if_there(queue, Queue.qsize) or 0
 
     def _purge(self, queue: str) -> int:
-        return self._use_if_there(queue, lambda found: found.remove_all("delayed") + found.remove_all("ready")) or 0
+        return (
+            self._queues.use_if_there(queue, lambda found: found.remove_all("delayed") + found.remove_all("ready")) or 0
+        )
 
     def queue_delete(self, queue: str, if_unused: bool = False, if_empty: bool = False, **options: Any) -> None:
         if not (if_empty and self._size(queue)):
@@ -204,12 +196,12 @@ class Channel(virtual.Channel):
                 if self._routes.is_owned(name):
                     # A worker sends events and replies from its main loop, which must go on taking tasks.
                     with suppress(Full):
-                        self._use_if_there(name, partial(put, ttl=stay, timeout=0))
+                        self._queues.use_if_there(name, partial(put, ttl=stay, timeout=0))
                 else:
                     self.use(name, partial(put, ttl=stay))
         elif is_transient and routing_key not in self._declared:
             # A reply must not bring back the queue of a client that has gone.
-            self._use_if_there(routing_key, put)
+            self._queues.use_if_there(routing_key, put)
         else:
             self.use(routing_key, put)
 
@@ -239,7 +231,7 @@ class Channel(virtual.Channel):
 
     def basic_get(self, queue: str, no_ack: bool = False, **options: Any) -> Message | None:
         with suppress(Empty):
-            while (job := self._use_if_there(queue, lambda found: found.take(0))) is not None:
+            while (job := self._queues.use_if_there(queue, lambda found: found.take(0))) is not None:
                 if message := self.receive(job, no_ack):
                     return message
         return None

@@ -125,17 +125,21 @@ class Routes:
     def own(self, name: str) -> None:
         """Has the queue end with this connection and its other owners. What dead owners have left is deleted first."""
         self._sweep(lambda _: True)
-        if self._token is None or self._pid != os.getpid():
+        # The token can be a parent's, or be gone with its file.
+        if self._token is None or self._pid != os.getpid() or not self._is_alive(self._token.id, self._mark):
             self._token = self._queues.use(_OWNERS, {"max_attempts": "unlimited", "transient": True}, _take_token)
             self._mark, self._pid = uuid.uuid4().hex, os.getpid()
             self._token.progress(self._mark)
         self.add(Owner(name, self._token.id, self._mark))
 
+    def _is_alive(self, token: str, mark: str) -> bool:
+        return self._queues.use(_RECORDS, SETTINGS, lambda store: store.standing(token)).progress == mark
+
     def _sweep(self, wanted: Callable[[str], bool]) -> set[str]:
         """Deletes those of the `wanted` queues whose owners have all ended, and gives their names."""
-        records, store = self._read(), self._queues.make(_RECORDS, SETTINGS)
+        records = self._read()
         owners = {id: record for id, record in records.items() if isinstance(record, Owner) and wanted(record.queue)}
-        dead = {id for id, owner in owners.items() if store.standing(owner.token).progress != owner.mark}
+        dead = {id for id, owner in owners.items() if not self._is_alive(owner.token, owner.mark)}
         ended = {owners[id].queue for id in dead} - {owner.queue for id, owner in owners.items() if id not in dead}
         for name in ended:
             self._delete(name, records)
@@ -147,11 +151,8 @@ class Routes:
         self._delete(name, self._read())
 
     def _delete(self, name: str, records: dict[str, Record]) -> None:
+        self._queues.use_if_there(name, lambda queue: queue.delete(force=True))
         self._queues.forget(name)
-        if queue := self._queues.find(name):
-            self._queues.forget(name)
-            with suppress(*GONE):
-                queue.delete(force=True)
         # Owners go last, so that someone else finishes this after a kill.
         its = [id for id, record in records.items() if record.queue == name]
         self._remove(sorted(its, key=lambda id: isinstance(records[id], Owner)))

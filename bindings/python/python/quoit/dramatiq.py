@@ -170,7 +170,7 @@ class _Consumer(dramatiq.Consumer):
         try:
             return self._inbox.take()
         except GONE:
-            self._broker._store.forget(self._name)
+            self._broker._store.close()
             self._inbox = self._broker._use(self._name, Inbox)
             return self._inbox.take()
 
