@@ -336,6 +336,8 @@ typedef struct quoit_check {
     uint64_t messages;
     // How many of them are dead letters that were set aside as damaged earlier.
     uint64_t set_aside;
+    // How many topics it has.
+    uint64_t topics;
     // 1 if the store was open elsewhere.
     uint32_t in_use;
     // 1 if the next opening rebuilds it, as after a copy or a restart of the machine.

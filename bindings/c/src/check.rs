@@ -19,6 +19,8 @@ pub struct quoit_check {
     pub messages: u64,
     /// How many of them are dead letters that were set aside as damaged earlier.
     pub set_aside: u64,
+    /// How many topics it has.
+    pub topics: u64,
     /// 1 if the store was open elsewhere.
     pub in_use: u32,
     /// 1 if the next opening rebuilds it, as after a copy or a restart of the machine.
@@ -28,7 +30,7 @@ pub struct quoit_check {
 // SAFETY: the size comes first, and the rest are unpadded numbers.
 unsafe impl Growing for quoit_check {
     const NAME: &str = "quoit_check";
-    const FIRST_SIZE: usize = 40;
+    const FIRST_SIZE: usize = 48;
 }
 
 /// Verifies every invariant and checksum of the store at `path`, without writing to it. It may be in use.
@@ -45,6 +47,7 @@ pub unsafe extern "C" fn quoit_store_check(path: *const c_char, check: *mut quoi
             problems: found.problems.len() as u64,
             messages: found.messages,
             set_aside: found.set_aside,
+            topics: found.topics,
             in_use: found.in_use.into(),
             awaits_rebuild: found.awaits_rebuild.into(),
         });

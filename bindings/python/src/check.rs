@@ -15,6 +15,7 @@ pub fn check(py: Python<'_>, path: PathBuf) -> PyResult<Bound<'_, PyDict>> {
     fields.set_item("problems", found.problems)?;
     fields.set_item("messages", found.messages)?;
     fields.set_item("set_aside", found.set_aside)?;
+    fields.set_item("topics", found.topics)?;
     fields.set_item("in_use", found.in_use)?;
     fields.set_item("awaits_rebuild", found.awaits_rebuild)?;
     Ok(fields)

@@ -31,6 +31,7 @@ mod link;
 
 mod filter;
 mod job;
+mod lookup;
 mod outcomes;
 mod put;
 mod reserve;
@@ -40,6 +41,8 @@ mod turns;
 mod block;
 mod parcel;
 mod take;
+
+mod held;
 
 mod get;
 mod handle;
@@ -55,9 +58,11 @@ mod _quoit {
         envelope::{Envelope, Snapshot},
         get::{Get, GetAtOnce, GetBatch},
         handle::Handle,
+        held::Held,
         job::Job,
         link::Link,
         listener::{Event, Listener},
+        lookup::look_up,
         outcomes::Outcomes,
         parcel::Parcel,
         pollable::Pollable,

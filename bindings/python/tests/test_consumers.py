@@ -154,6 +154,8 @@ def test_looking_without_writing(q):
         for call in (lambda: viewer.put(b""), viewer.get_nowait):
             with pytest.raises(quoit.ReadOnly):
                 call()
-    assert quoit.check(q.path) == quoit.Check(problems=[], messages=1, set_aside=0, in_use=True, awaits_rebuild=False)
+    assert quoit.check(q.path) == quoit.Check(
+        problems=[], messages=1, set_aside=0, topics=0, in_use=True, awaits_rebuild=False
+    )
     assert quoit.Queue(q.path, prefault=True).get() == bytes(1000)
     assert q.peek(id) is None

@@ -32,6 +32,7 @@ from ._errors import (
     TooLarge,
     Unknown,
 )
+from ._joinable import JoinableQueue, ShutDown
 from ._queue import Queue
 from ._quoit import VERSION as _VERSION
 from ._quoit import Delivery, Envelope, Event, Listener, Record, Reservation, Snapshot
@@ -76,6 +77,7 @@ __all__ = [
     "Full",
     "Headers",
     "InFlightCap",
+    "JoinableQueue",
     "Listener",
     "Lost",
     "NoSuchOffset",
@@ -91,6 +93,7 @@ __all__ = [
     "Reservation",
     "ResultLost",
     "Settings",
+    "ShutDown",
     "Sizes",
     "Snapshot",
     "Standing",

@@ -186,6 +186,7 @@ class Check:
     messages: int
     set_aside: int
     """How many of the messages are dead letters that were set aside as damaged earlier."""
+    topics: int
     in_use: bool
     awaits_rebuild: bool
     """Whether the next opening rebuilds it, as after a copy or a restart of the machine."""
