@@ -14,7 +14,8 @@ use super::delivery::{Delivery, OwnedDelivery};
 use super::id::Id;
 use super::interest::{Interest, try_once};
 use super::message::Message;
-use super::producer::Producer;
+use super::producer::{Producer, recycle};
+use super::pusher::Patience;
 use super::syncing::synced;
 use super::ticket::{Outcome, Ticket};
 use super::wait::Stopper;
@@ -104,21 +105,27 @@ impl Producer {
     /// message. The caller cannot tell the two cases apart: to push again safely, give a [de-duplication key](Message::dedup).
     /// A [`Stopper`] ends only the wait for room.
     pub fn push_async<'m>(&mut self, message: impl Into<Message<'m>>) -> impl Future<Output = Result<Id>> + Send {
-        self.with_room(message.into(), |this, message| this.try_push(message))
+        let quickly = |this: &mut Self, message: &Message<'_>| this.try_quickly(message, None, Patience::None);
+        self.with_room(message.into(), quickly, |this, message| this.try_push(message))
     }
 
     /// Like [`Producer::push_async`], but it gives a ticket for the message's result. A future that is dropped takes that with it.
     pub fn submit_async<'m>(&mut self, message: impl Into<Message<'m>>) -> impl Future<Output = Result<Ticket>> + Send {
-        self.with_room(message.into(), |this, message| this.try_submit(message))
+        self.with_room(message.into(), |_, _| None, |this, message| this.try_submit(message))
     }
 
     fn with_room<T: Send>(
         &mut self,
         message: Message<'_>,
+        quickly: impl Fn(&mut Self, &Message<'_>) -> Option<T> + Send,
         push: impl Fn(&mut Self, Message<'_>) -> Result<T> + Send,
     ) -> impl Future<Output = Result<T>> + Send {
-        let message = message.start_clock();
+        let mut message = message.start_clock();
         let call = move |this: &mut &mut Self| {
+            if let Some(pushed) = quickly(this, &message) {
+                recycle(std::mem::take(&mut message));
+                return Ok(Some((pushed, None)));
+            }
             let Message { body, extras, .. } = &message;
             let message = Message { body: Cow::Borrowed(body), extras: extras.clone(), ..message };
             let (pushed, syncing) = this.unsynced(|this| push(this, message));

@@ -24,7 +24,7 @@ HERE = Path(__file__).resolve()
 # A source distribution has this folder at its top, and a checkout has it in the binding's.
 WORKSPACE = next(folder for folder in HERE.parents if (folder / "cli/Cargo.toml").exists())
 # The crates that only the command needs.
-CRATES = ["cli", "benches/harness"]
+CRATES = ["cli", "bridge", "benches/harness"]
 
 Settings = Mapping[str, Any] | None
 

@@ -24,6 +24,8 @@ struct Item {
     share: Rc<Share>,
 }
 
+type Items = VecDeque<Item>;
+
 fn this_thread() -> ThreadId {
     thread_local!(static ID: ThreadId = std::thread::current().id());
     ID.with(|id| *id)
@@ -40,7 +42,7 @@ fn unless_lost(settled: quoit::Result<()>) -> PyResult<()> {
 /// Each thread's items, oldest first. Dropping it counts a failure of each.
 #[pyclass(module = "quoit._quoit", frozen, mapping)]
 #[derive(Default)]
-pub struct Held(Gil<RefCell<Vec<(ThreadId, VecDeque<Item>)>>>);
+pub struct Held(Gil<RefCell<Vec<(ThreadId, Items)>>>);
 
 impl Held {
     /// Runs `work` on this thread's items. It must not call Python.
