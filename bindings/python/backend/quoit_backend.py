@@ -80,6 +80,9 @@ def build_sdist(sdist_directory: str, config_settings: Settings = None) -> str:
                 if entry.name == f"{top}/Cargo.toml":
                     members = "".join(f'"{crate}", ' for crate in CRATES).encode()
                     content = re.sub(rb"(?m)^members = \[", rb"\g<0>" + members, content, count=1)
+                elif entry.name == f"{top}/Cargo.lock":
+                    # maturin has left out the versions of the command's dependencies.
+                    content = (WORKSPACE / "Cargo.lock").read_bytes()
                 entry.size = len(content)
                 new.addfile(entry, io.BytesIO(content))
         for crate in CRATES:
