@@ -227,7 +227,11 @@ fn read_ahead(arena: &Arena<Mapped>, slots: u32) {
         let parts = [0..geo.front(last), geo.back(0)..geo.back(last), geo.owner(0)..geo.block(0)];
         // The records of topics are read only by those who want them.
         let mut from = added.start;
-        let topics = arena.catalog().areas().map(|area| area.at..area.at + area.words).chain(std::iter::once(added.end..added.end));
+        let topics = arena
+            .catalog()
+            .areas()
+            .map(|area| area.at..area.at + area.words)
+            .chain(std::iter::once(added.end..added.end));
         let between = topics.flat_map(|topic| arena.mem.written(std::mem::replace(&mut from, topic.end)..topic.start));
         parts.into_iter().chain(between).for_each(|words| arena.mem.mapping.read_ahead(words));
     }

@@ -278,7 +278,7 @@ enum quoit_status
     QUOIT_NO_SUCH_OFFSET = 34,
     // A named subscriber can be open only once, and cannot be deleted meanwhile.
     QUOIT_SUBSCRIBER_IN_USE = 35,
-    // The call would write to a store that was opened with QUOIT_STORE_READ_ONLY.
+    // The call would write to a store that was opened with QUOIT_STORE_READ_ONLY, or through a descriptor that only reads.
     QUOIT_READ_ONLY = 36,
 };
 #ifndef __cplusplus
@@ -915,7 +915,7 @@ quoit_status quoit_store_fd(const struct quoit_store *store,
                             int *fd);
 
 // Opens the store that `fd` refers to, whether or not it has a path. The caller may then close `fd`.
-// One that is not open for both reading and writing gives QUOIT_INVALID.
+// One that is not open for both reading and writing needs QUOIT_STORE_READ_ONLY, or gives QUOIT_READ_ONLY.
 quoit_status quoit_store_open_fd(int fd, const struct quoit_store_options *options, struct quoit_store **store);
 
 // A store's sizes, which follow its growth in any process.
@@ -942,17 +942,6 @@ quoit_status quoit_store_sync(const struct quoit_store *store);
 
 // Closes this handle. The file stays open until the handles made from it are closed too.
 quoit_status quoit_store_close(struct quoit_store *store);
-
-// Makes a store in memory that has no path. It lasts until the last process has closed it and every descriptor of it.
-quoit_status quoit_store_create_anonymous(const struct quoit_store_options *options, struct quoit_store **store);
-
-// Opens the store that `fd` refers to, whether or not it has a path. The caller may then close `fd`.
-quoit_status quoit_store_open_fd(int fd, const struct quoit_store_options *options, struct quoit_store **store);
-
-// The descriptor to open a store by in another process. It stays the store's: do not close it. A forked child can use it as it is.
-// `exec` closes it, so give a program a copy.
-quoit_status quoit_store_fd(const struct quoit_store *store,
-                            int *fd);
 
 // The queue "default" of an existing store.
 quoit_status quoit_queue_open(const char *path, struct quoit_queue **queue);

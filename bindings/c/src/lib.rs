@@ -29,7 +29,6 @@ mod details;
 mod stats;
 mod store;
 
-mod anonymous;
 mod held;
 mod queue;
 

@@ -87,7 +87,7 @@ pub enum quoit_status {
     QUOIT_NO_SUCH_OFFSET = 34,
     /// A named subscriber can be open only once, and cannot be deleted meanwhile.
     QUOIT_SUBSCRIBER_IN_USE = 35,
-    /// The call would write to a store that was opened with QUOIT_STORE_READ_ONLY.
+    /// The call would write to a store that was opened with QUOIT_STORE_READ_ONLY, or through a descriptor that only reads.
     QUOIT_READ_ONLY = 36,
 }
 
@@ -186,7 +186,7 @@ impl From<Error> for Failure {
             Error::Deleted { .. } | Error::TopicDeleted { .. } => QUOIT_DELETED,
             Error::NotEmpty { .. } => QUOIT_NOT_EMPTY,
             Error::InFlightCap { .. } => QUOIT_IN_FLIGHT_CAP,
-            Error::Invalid(_) | Error::ReadOnly { .. } => QUOIT_INVALID,
+            Error::Invalid(_) => QUOIT_INVALID,
             Error::Conflict { .. } => QUOIT_CONFLICT,
             Error::Forked => QUOIT_FORKED,
             Error::Replaced { .. } => QUOIT_REPLACED,

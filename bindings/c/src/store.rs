@@ -63,7 +63,7 @@ unsafe impl Growing for quoit_store_options {
 }
 
 impl quoit_store_options {
-    pub(crate) fn to_options(self) -> Result<StoreOptions> {
+    fn to_options(self) -> Result<StoreOptions> {
         let known = QUOIT_STORE_NO_JANITOR | QUOIT_STORE_PREFAULT | QUOIT_STORE_MLOCK | QUOIT_STORE_READ_ONLY;
         check_flags("quoit_store_options.flags", self.flags, known)?;
         let mut options = Store::options()
@@ -226,7 +226,7 @@ pub unsafe extern "C" fn quoit_store_fd(
 }
 
 /// Opens the store that `fd` refers to, whether or not it has a path. The caller may then close `fd`.
-/// One that is not open for both reading and writing gives QUOIT_INVALID.
+/// One that is not open for both reading and writing needs QUOIT_STORE_READ_ONLY, or gives QUOIT_READ_ONLY.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn quoit_store_open_fd(
     fd: c_int,

@@ -1,4 +1,4 @@
-// Listing, listening, checking, and other ways to open a store.
+// Listing, listening, checking, and opening only to read.
 
 #include "support.h"
 
@@ -106,26 +106,9 @@ static void checking_and_reading_write_nothing(void) {
     OK(quoit_store_close(viewer));
 }
 
-static void a_store_with_no_path_is_shared_by_its_descriptor(void) {
-    quoit_store *first, *second;
-    quoit_queue *made, *found;
-    int fd;
-    OK(quoit_store_create_anonymous(SIZED(quoit_store_options, .capacity = CAPACITY, .heap = 1 << 16), &first));
-    OK(quoit_store_create_queue(first, "jobs", NULL, &made));
-    OK(quoit_store_fd(first, &fd));
-    MISUSE(quoit_store_open_fd(-1, NULL, &second), "fd is -1");
-    OK(quoit_store_open_fd(fd, NULL, &second));
-    OK(quoit_queue_close(made));
-    OK(quoit_store_close(first));
-    OK(quoit_store_queue(second, "jobs", &found));
-    OK(quoit_queue_close(found));
-    OK(quoit_store_close(second));
-}
-
 int main(void) {
     RUN(a_listing_shows_each_state);
     RUN(a_selection_chooses_what_is_listed_and_removed);
     RUN(a_listener_hears_what_it_asked_for);
-    RUN(a_store_with_no_path_is_shared_by_its_descriptor);
     RUN(checking_and_reading_write_nothing);
 }

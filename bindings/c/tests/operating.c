@@ -359,7 +359,7 @@ static void a_child_opens_a_store_with_no_path_by_its_descriptor(void) {
     MISUSE(quoit_store_open_fd(-1, NULL, &again), "not an open descriptor");
     MISUSE(quoit_store_fd(nameless, &fd), "closed");
     TRUE(fd == -1 && (fd = open("test.quoit", O_RDONLY)) >= 0);
-    GIVES(quoit_store_open_fd(fd, NULL, &again), QUOIT_INVALID, "for reading only");
+    GIVES(quoit_store_open_fd(fd, NULL, &again), QUOIT_READ_ONLY, "for reading only");
     TRUE(close(fd) == 0 && again == NULL);
 }
 

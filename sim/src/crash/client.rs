@@ -4,7 +4,6 @@ use std::cell::RefMut;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use quoit::engine::{Fault, Memory};
 use quoit::engine::ops::manage::Removals;
 use quoit::engine::ops::pin::Withheld;
 use quoit::engine::ops::push::{Batch, Draft, Lane, Usual};
@@ -16,6 +15,7 @@ use quoit::engine::parts::contents::{Content, Extent};
 use quoit::engine::parts::events::{Heard, SAMPLE_BYTES};
 use quoit::engine::parts::slots::Admission;
 use quoit::engine::parts::solo::Domain;
+use quoit::engine::{Fault, Memory};
 use quoit::format::directory::Role;
 use quoit::format::gate::QueueId;
 use quoit::format::header;
@@ -268,7 +268,9 @@ impl Seat {
                 until(sim, Condition::ROOM, || (!is_full() && self.push(sim, &[spec])).then_some(())).is_some()
             }
             Op::Batch(ref specs) => self.push(sim, specs),
-            Op::Abort(spec) | Op::Reserve(spec, _) | Op::Import(spec) | Op::Submit(spec) => self.push_by_hand(sim, spec, op).is_ok(),
+            Op::Abort(spec) | Op::Reserve(spec, _) | Op::Import(spec) | Op::Submit(spec) => {
+                self.push_by_hand(sim, spec, op).is_ok()
+            }
             Op::Take(queue, how) => self.take(sim, queue, how),
             Op::Browse(queue) => self.browse(sim, queue),
             Op::Pin(message) => self.pin(sim, message).map(|pin| self.pins.push_back(pin)).is_some(),
@@ -370,7 +372,8 @@ impl Seat {
         let spare = if let Op::Reserve(_, spare) = *op { spare } else { 0 };
         let padded = [content.body, &noise(1, spare)].concat();
         let written = Content { body: &padded, ..content };
-        let is_short = draft.facts.flags == 0 && draft.due == 0 && sim.pushes().lengths(Usual::Short).contains(&padded.len());
+        let is_short =
+            draft.facts.flags == 0 && draft.due == 0 && sim.pushes().lengths(Usual::Short).contains(&padded.len());
         actor.write_for(spec.queue);
         if is_short
             && matches!(op, Op::Abort(_) | Op::Reserve(..))

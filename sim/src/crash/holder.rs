@@ -91,7 +91,9 @@ impl Seat {
         let is_swift = sim.mem.at_once(|| sim.cursors().next_in_run(&taker.cursor).is_some());
         ledger(sim).reached.swift += u32::from(is_swift);
         let taken = match how {
-            How::Matching => sim.takes().take_matching(actor, taker, false, |extent| is_marked(&sim.contents().copy(extent))),
+            How::Matching => {
+                sim.takes().take_matching(actor, taker, false, |extent| is_marked(&sim.contents().copy(extent)))
+            }
             _ => sim.takes().take(actor, taker, how == How::Unfailed),
         };
         let Some(taken) = taken else {

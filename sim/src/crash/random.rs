@@ -98,7 +98,9 @@ pub fn tie(rng: &mut Rng, script: &mut [Op], (groups, keys): (u8, u8)) {
 /// The messages that an operation pushes.
 fn specs(op: &mut Op) -> &mut [Spec] {
     match op {
-        Op::Push(spec) | Op::Abort(spec) | Op::Reserve(spec, _) | Op::Import(spec) | Op::Submit(spec) => std::slice::from_mut(spec),
+        Op::Push(spec) | Op::Abort(spec) | Op::Reserve(spec, _) | Op::Import(spec) | Op::Submit(spec) => {
+            std::slice::from_mut(spec)
+        }
         Op::Batch(specs) | Op::Commit(_, specs) | Op::Attempt(specs) => specs,
         _ => &mut [],
     }

@@ -126,7 +126,12 @@ pub fn all() -> Vec<Scenario> {
             .with([TAKE, Finish, TAKE, Finish]),
         opened("lend").with([Abort(QUICK), Reserve(QUICK, 8)]).with([TAKE, Take(MAIN, How::Waiting)]),
         opened("lend-shut").with([Reserve(QUICK, 0), Reserve(QUICK, 0)]).with([Listen, Push(QUICK)]),
-        opened("lend-closed").with([Reserve(QUICK, 0)]).with([TAKE, Finish, Set(MAIN, Change::Closed(true)), Drained(MAIN)]),
+        opened("lend-closed").with([Reserve(QUICK, 0)]).with([
+            TAKE,
+            Finish,
+            Set(MAIN, Change::Closed(true)),
+            Drained(MAIN),
+        ]),
         brimful("debt-own").after(0, [TAKE]).with([borrow.clone(), Push(QUICK)]),
         brimful("debt-visited").after(1, [TAKE]).with([Push(QUICK)]).with([borrow]),
     ]
