@@ -84,6 +84,17 @@ def get_in_loop(queue: Any, count: int) -> int:
     return asyncio.run(work())
 
 
+def take_in_loop(queue: Any, count: int) -> int:
+    async def work() -> int:
+        total = 0
+        for _ in range(count):
+            with await queue.take_async() as job:
+                total += job.body[-1]
+        return total
+
+    return asyncio.run(work())
+
+
 @contextlib.contextmanager
 def quoit_queue() -> Iterator[object]:
     with tempfile.TemporaryDirectory(dir="/dev/shm") as scratch, quoit.Queue(f"{scratch}/bench.quoit") as queue:
@@ -115,6 +126,7 @@ CASES = [
     Case("Quoit, `put` and `get`", quoit_queue),
     Case("Quoit, `put` and `with take()`", quoit_queue, put, take),
     Case("Quoit, `put_async` and `get_async`", quoit_queue, put_in_loop, get_in_loop),
+    Case("Quoit, `put_async` and `with await take_async()`", quoit_queue, put_in_loop, take_in_loop),
     Case(f"Quoit, batches of {BATCH}", quoit_queue, put_batches, get_batches),
 ]
 YARDSTICKS = CASES[:2]
@@ -161,6 +173,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=15, help="how many samples of each case")
     parser.add_argument("--seconds", type=float, default=0.4, help="about how long a sample takes")
     parser.add_argument("--only", default="", help="run only the cases whose titles have this text")
+    parser.add_argument("--drop-ins", action="store_true", help="then run bench_drop_ins.py, with the same rounds")
     options = parser.parse_args()
     cases = [case for case in CASES if options.only in case.title]
     yardsticks = [case.title for case in YARDSTICKS if case in cases]
@@ -177,6 +190,11 @@ def main() -> None:
         middle, low, high = (f"{pick(found) / 1e6:#.3g}" for pick in (statistics.median, min, max))
         ratios = [statistics.median(a / b for a, b in zip(found, rates[peer], strict=True)) for peer in yardsticks]
         print(f"| {title} | {middle} M ({low} to {high}) |" + "".join(f" {ratio:.1f} |" for ratio in ratios))
+    if options.drop_ins:
+        print()
+        importlib.import_module("bench_drop_ins").main(
+            [f"--rounds={options.rounds}", f"--seconds={5 * options.seconds}"]
+        )
 
 
 if __name__ == "__main__":

@@ -24,6 +24,7 @@ mod wait;
 
 mod message;
 
+mod check;
 mod details;
 mod stats;
 mod store;
@@ -41,6 +42,9 @@ mod consumer;
 mod settle;
 mod ticket;
 
+mod listing;
 mod standing;
+
+mod listener;
 
 mod topic;

@@ -3,6 +3,7 @@
 import ast
 import inspect
 import os
+import queue
 from pathlib import Path
 
 import quoit
@@ -27,7 +28,8 @@ def function(owner, node):
     kind = "property" if node.decorator_list else "async def" if isinstance(node, ast.AsyncFunctionDef) else "def"
     positional = [*arguments.posonlyargs, *arguments.args]
     defaults = [None] * (len(positional) - len(arguments.defaults)) + arguments.defaults
-    parameters = [(f"#{place}", *pair) for place, pair in enumerate(zip(positional, defaults, strict=True))][1:]
+    parameters = [(f"#{place}", *pair) for place, pair in enumerate(zip(positional, defaults, strict=True))]
+    parameters = parameters if owner == "quoit" else parameters[1:]
     parameters += [("keyword", *pair) for pair in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True)]
     required = ", ".join(parameter.arg for _, parameter, default in parameters if default is None)
     yield f"{kind} {name}{'' if kind == 'property' else f'({required})'} -> {ast.unparse(node.returns)}"
@@ -41,18 +43,22 @@ def surface():
     classes, aliases = declarations()
     yield from sorted(f"alias {node.target.id} = {ast.unparse(node.value)}" for node in aliases)
     for name in quoit.__all__:
+        if inspect.isfunction(getattr(quoit, name)):
+            yield from function("quoit", ast.parse(inspect.getsource(getattr(quoit, name))).body[0])
+            continue
         yield f"class {name}"
         hidden = []
         for base in inspect.getmro(getattr(quoit, name))[1:-1]:
             if base.__module__ == "quoit._quoit":
                 hidden.append(base.__name__)
-            else:
+            # A ShutDown is a queue.ShutDown only where Python has that.
+            elif base is not getattr(queue, "ShutDown", None):
                 yield f"    {name} is a {base.__module__}.{base.__name__}"
         for node in [node for owner in (name, *hidden) for node in classes[owner].body]:
             if isinstance(node, ast.AnnAssign):
                 yield f"field {name}.{node.target.id}: {ast.unparse(node.annotation)}"
             elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-                public = ["__await__", "__enter__"] + ["__init__"] * (name != "Ticket")
+                public = ["__aiter__", "__await__", "__enter__", "__iter__"] + ["__init__"] * (name != "Ticket")
                 if not node.name.startswith("_") or node.name in public:
                     yield from function(name, node)
 
@@ -67,4 +73,6 @@ def test_the_surface_only_grows():
 
 
 def test_nothing_else_is_public():
-    assert sorted(name for name in vars(quoit) if not name.startswith("_")) == sorted(quoit.__all__)
+    # Those two are there once a test has imported them.
+    names = vars(quoit).keys() - {"celery", "dramatiq"}
+    assert sorted(name for name in names if not name.startswith("_")) == sorted(quoit.__all__)
