@@ -75,7 +75,9 @@ def root_names() -> dict[str, str]:
 def current() -> set[str]:
     """The API of the working tree."""
     subprocess.run(
-        ["cargo", "doc", "--quiet", "--locked", "--no-deps", "-p", "quoit", "--features", FEATURES], cwd=ROOT, check=True
+        ["cargo", "doc", "--quiet", "--locked", "--no-deps", "-p", "quoit", "--features", FEATURES],
+        cwd=ROOT,
+        check=True,
     )
     metadata = subprocess.check_output(["cargo", "metadata", "--no-deps", "--format-version", "1"], cwd=ROOT)
     docs = Path(json.loads(metadata)["target_directory"]) / "doc" / "quoit"

@@ -10,6 +10,7 @@ from kombu.common import Broadcast
 
 import quoit.celery  # noqa: F401
 import workers
+from support import eventually
 
 
 def make(url):
@@ -50,10 +51,13 @@ def make(url):
         time.sleep(0.01)
         return number
 
-    @task(bind=True, max_retries=2)
+    @task(bind=True, max_retries=2, track_started=False)
     def flaky(self, failures):
-        if self.request.retries < failures:
-            raise self.retry(exc=OSError("not yet"), countdown=0.02)
+        if tries := self.request.retries:
+            # Celery sends a retry before it stores that state, which could then replace a failure.
+            eventually(lambda: str(app.AsyncResult(self.request.id).info) == f"not yet {tries - 1}")
+        if tries < failures:
+            raise self.retry(exc=OSError(f"not yet {tries}"), countdown=0.02)
         return self.request.retries
 
     @task(bind=True, acks_late=True, reject_on_worker_lost=True)

@@ -235,6 +235,16 @@ def test_a_task_and_its_outcome_wait_for_the_disk(alone):
     assert [message.persistent for message in tasks.list() + results.list()] == [True, False] * 2
 
 
+def test_a_late_state_does_not_replace_a_success(alone, monkeypatch):
+    backend = alone.app.backend
+    backend.mark_as_started("raced"), backend.mark_as_done("raced", 7)
+    with monkeypatch.context() as patch:
+        # It looked just before the success was stored.
+        patch.setattr(backend, "_get_task_meta_for", lambda _: {"status": "STARTED"})
+        backend.mark_as_retry("raced", OSError())
+    assert alone.app.AsyncResult("raced").get(0) == 7
+
+
 def test_results_expire(alone):
     alone.app.conf.result_expires = timedelta(seconds=0.05)
     backend = pickle.loads(pickle.dumps(alone.app.backend))

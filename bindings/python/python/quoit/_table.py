@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from ._growing import Queues
 from ._naps import naps
 from ._queue import Queue
@@ -50,20 +52,33 @@ class Table:
         found = self._queues.use(self._name, SETTINGS, find)
         return found[1] if found else None
 
-    def set(self, key: str, value: bytes | str, ttl: float | None, persistent: bool | None) -> None:
-        def put(queue: Queue, key: str, persistent: bool | None) -> str:
-            return queue.put(value, True, PATIENCE, dedup=key, ttl=ttl, persistent=persistent)
+    def set(
+        self,
+        key: str,
+        value: bytes | str,
+        ttl: float | None,
+        persistent: bool | None,
+        is_final: Callable[[bytes], bool] = lambda _: False,
+    ) -> None:
+        """A value that `is_final` is never replaced, even by a writer that races with its own."""
+
+        def add(queue: Queue, key: str, persistent: bool | None) -> bool:
+            return not isinstance(
+                queue.put(value, True, PATIENCE, dedup=key, ttl=ttl, persistent=persistent), Duplicate
+            )
 
         def replace(queue: Queue, key: str, persistent: bool | None) -> None:
+            # A key can also be taken by a value that has expired, until that is swept.
             for _ in naps(None):
-                erase(queue, key)
-                if not isinstance(old := put(queue, key, persistent), Duplicate):
+                if old := look_up(queue, key):
+                    if is_final(old[1]):
+                        return
+                    queue.remove(old[0])
+                if add(queue, key, persistent):
                     return
-                # It is another writer's, or has expired and is yet to be swept.
-                queue.remove(old)
 
         def write(queue: Queue) -> None:
-            if isinstance(put(queue, key, persistent), Duplicate):
+            if not add(queue, key, persistent):
                 stay = min(ttl or _NOTICE, _NOTICE)
                 queue.put(b"", True, PATIENCE, dedup=_notice(key), ttl=stay, persistent=False)
                 replace(queue, _spare(key), False)

@@ -59,7 +59,12 @@ class Backend(KeyValueStoreBackend):
     def _set_with_state(self, key: bytes, value: bytes | str, state: str) -> None:
         # Only an outcome waits for the disk. Progress does not.
         persistent = self._persistent if state in states.READY_STATES else False
-        self._table.set(key.decode(), value, self.expires or None, persistent)
+        self._table.set(key.decode(), value, self.expires or None, persistent, self._is_success)
+
+    def _is_success(self, value: bytes) -> bool:
+        """Celery looks for a success before it stores. A retry's own can come just after that look."""
+        meta = self.decode(value)
+        return isinstance(meta, dict) and meta.get("status") == states.SUCCESS
 
     def delete(self, key: bytes) -> None:
         self._table.delete(key.decode())
