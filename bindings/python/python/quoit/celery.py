@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 try:
-    from celery import states
+    from celery import signals, states
 except ModuleNotFoundError as _missing:
     raise ModuleNotFoundError(
         "quoit.celery needs Celery: pip install 'quoit[celery]'", name=_missing.name
@@ -26,6 +26,9 @@ from ._table import Table
 __all__ = ["Backend", "Transport"]
 
 _Meta = dict[str, Any]
+
+# Seconds between two looks of a worker for children that have died.
+_CHILD_WATCH = 0.25
 
 
 class Backend(KeyValueStoreBackend):
@@ -124,5 +127,12 @@ class Backend(KeyValueStoreBackend):
         raise ResultTimeout("The operation timed out.")
 
 
+def _watch_children(sender: Any, **_: object) -> None:
+    """The prefork pool can hear of a child's death too early to reap it, and itself looks again only after 5 s."""
+    if sender.hub is not None and isinstance(sender.conninfo.transport, Transport):
+        sender.hub.call_repeatedly(_CHILD_WATCH, sender.pool.maintain_pool)
+
+
+signals.worker_ready.connect(_watch_children)
 TRANSPORT_ALIASES["quoit"] = f"{__name__}:Transport"
 BACKEND_ALIASES["quoit"] = f"{__name__}:Backend"
