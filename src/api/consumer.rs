@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -12,7 +13,7 @@ use super::browse::passes;
 use super::delivery::{Delivery, Settler};
 use super::envelope::{Envelope, Home};
 use super::filter::Filter;
-use super::lending::{First, Plain, conclude, go_on, go_on_in_batch, lend, try_short};
+use super::lending::{First, Plain, as_short, conclude, go_on, go_on_in_batch, lend, lend_seized, try_short};
 use super::queue::Queue;
 use super::schedule::Schedule;
 use super::scratch::Scratch;
@@ -24,6 +25,7 @@ use crate::engine::ops::claim::Claim;
 use crate::engine::ops::take::{Taken, Taker, Tried};
 use crate::engine::parts::actor::Actor;
 use crate::engine::parts::conditions::Condition;
+use crate::engine::parts::cursors::Ring;
 use crate::error::{Error, Result};
 use crate::format::directory::Role;
 use crate::os::alert::Calm;
@@ -286,8 +288,21 @@ impl Consumer {
     /// Like [`Consumer::try_take_untracked`], but it waits for a message.
     #[inline(always)]
     pub fn take_untracked(&self) -> Result<Envelope<'static>> {
+        let tried = match self.try_short() {
+            Ok(plain) => match self.wrap(plain).into_untracked() {
+                Ok(envelope) => return Ok(ManuallyDrop::new(envelope).unshared()),
+                Err(Error::Lost) => None,
+                Err(error) => return Err(error),
+            },
+            Err(tried) => tried,
+        };
+        self.take_untracked_further(tried).map(|envelope| ManuallyDrop::new(envelope).unshared())
+    }
+
+    #[inline(never)]
+    fn take_untracked_further(&self, mut tried: Option<Tried>) -> Result<Envelope<'static>> {
         loop {
-            match self.take()?.into_untracked() {
+            match self.take_after(Err(tried.take()), None)?.into_untracked() {
                 Err(Error::Lost) => {}
                 finished => return finished,
             }
@@ -301,37 +316,81 @@ impl Consumer {
 
     #[inline(always)]
     pub(crate) fn take_within(&self, timeout: Option<Duration>) -> Result<Delivery<'_>> {
-        match self.try_short() {
+        self.take_after(self.try_short(), timeout)
+    }
+
+    /// Goes on from the first step.
+    #[inline(always)]
+    fn take_after<'a>(&'a self, first: Result<Plain<'a>, Option<Tried>>, timeout: Option<Duration>) -> Result<Delivery<'a>> {
+        match first {
             Ok(plain) => Ok(self.wrap(plain)),
             Err(None) if self.choosy.lasts() => match self.try_choosing()? {
                 Some(delivery) => Ok(delivery.unshared()),
                 None => self.wait(None, timeout).map(Delivery::unshared),
             },
-            Err(tried) => self.take_further(tried, timeout).map(Delivery::unshared),
+            Err(Some(Tried::Seized(claim, ring))) => match self.lend_seized(claim, ring) {
+                Some(content) => Ok(self.wrap(Plain { claim, content })),
+                None => self.wait(Some(claim), timeout).map(Delivery::unshared),
+            },
+            Err(_) => self.take_further(timeout).map(Delivery::unshared),
         }
     }
 
-    /// A take from each queue in turn, or through a filter.
+    /// Takes the next message if that is quickly done, and the consumer has not been stopped.
+    #[cfg(feature = "async")]
     #[inline(never)]
+    pub(super) fn try_take_owned(&self) -> Option<Result<super::delivery::OwnedDelivery>> {
+        match self.try_short() {
+            Ok(plain) => Some(Ok(self.wrap(plain).into_owned())),
+            Err(None) => None,
+            Err(tried) => self.try_further(tried).map(|found| found.map(Delivery::into_owned)).transpose(),
+        }
+    }
+
+    /// The source whose turn this is, and the next turn.
+    #[inline(always)]
+    fn source_at(&self, turn: usize) -> (&Source, usize) {
+        let source = self.others.get(turn.wrapping_sub(1)).unwrap_or(&self.first);
+        (source, if turn == self.others.len() { 0 } else { turn + 1 })
+    }
+
+    /// A take from each queue in turn, or through a filter.
+    #[inline(always)]
     fn try_choosing(&self) -> Result<Option<Delivery<'_>>> {
+        match if self.filter.is_none() { self.try_next_run() } else { Err(None) } {
+            Ok((plain, home)) => Ok(Some(self.wrap_in(plain, home))),
+            Err(tried) => self.try_each(tried),
+        }
+    }
+
+    /// The first step, in the queue whose turn it is.
+    #[inline(never)]
+    fn try_next_run(&self) -> Result<(Plain<'_>, &Home), Option<Tried>> {
+        let (arena, (source, next)) = (&self.settler.shared.arena, self.source_at(self.turn.get()));
+        // SAFETY: this call alone uses them.
+        let (actor, taker) = unsafe { self.seat_in(source) };
+        let plain = as_short(arena, arena.takes().try_run_in_turn(actor, taker, false))?;
+        self.turn.set(next);
+        Ok((plain, &source.home))
+    }
+
+    #[inline(never)]
+    fn try_each(&self, mut tried: Option<Tried>) -> Result<Option<Delivery<'_>>> {
         let (arena, mut turn) = (&self.settler.shared.arena, self.turn.get());
         for _ in 0..=self.others.len() {
-            let source = turn.checked_sub(1).and_then(|index| self.others.get(index)).unwrap_or(&self.first);
+            let source;
+            (source, turn) = self.source_at(turn);
             // SAFETY: this call alone uses them, and a filter is none of the user's code.
             let (actor, taker) = unsafe { self.seat_in(source) };
-            let tried = match &self.filter {
-                None => arena.takes().try_head(actor, taker, arena.takes().held_now(taker), false),
-                Some(filter) => try_matching(arena, actor, taker, filter),
+            let tried = match (tried.take(), &self.filter) {
+                (Some(tried), _) => tried,
+                (None, None) => arena.takes().try_head(actor, taker, arena.takes().held_now(taker), false),
+                (None, Some(filter)) => try_matching(arena, actor, taker, filter),
             };
-            turn = if turn == self.others.len() { 0 } else { turn + 1 };
             match conclude(arena, &self.scratch, (actor, taker), tried) {
-                First::Plain(Plain { claim, content }) => {
+                First::Plain(plain) => {
                     self.turn.set(turn);
-                    return Ok(Some(Delivery::new(
-                        Envelope::held(claim.slot(), 0, content, &source.home),
-                        &self.settler,
-                        claim,
-                    )));
+                    return Ok(Some(self.wrap_in(plain, &source.home)));
                 }
                 First::Unchecked(claim) => {
                     self.turn.set(turn);
@@ -354,15 +413,20 @@ impl Consumer {
     }
 
     #[inline(never)]
-    fn take_further(&self, mut tried: Option<Tried>, timeout: Option<Duration>) -> Result<Delivery<'_>> {
-        let mut lingered = false;
-        loop {
-            match self.go_on(tried.take(), !lingered) {
-                First::Plain(plain) => return Ok(self.wrap(plain)),
-                First::Empty if !lingered => self.linger(timeout != Some(Duration::ZERO)),
-                first => return self.wait(first.claim(), timeout),
-            }
-            lingered = true;
+    fn take_further(&self, timeout: Option<Duration>) -> Result<Delivery<'_>> {
+        match self.go_on(None, true) {
+            First::Plain(plain) => Ok(self.wrap(plain)),
+            First::Empty => self.take_lingering(timeout),
+            first => self.wait(first.claim(), timeout),
+        }
+    }
+
+    #[inline(never)]
+    fn take_lingering(&self, timeout: Option<Duration>) -> Result<Delivery<'_>> {
+        self.linger(timeout != Some(Duration::ZERO));
+        match self.go_on(None, false) {
+            First::Plain(plain) => Ok(self.wrap(plain)),
+            first => self.wait(first.claim(), timeout),
         }
     }
 
@@ -377,7 +441,7 @@ impl Consumer {
         let run = progress.wrapping_sub(self.progress.replace(progress));
         let spins = if waits && run > 2 { run.saturating_mul(4).min(LONGEST_PAUSE) } else { 0 };
         arena.cursors().end_crowding(&mut taker.cursor, || pause(spins as u32));
-        arena.takes().resume(&self.settler.actor.borrow(), taker);
+        arena.takes().resume(taker);
         if !waits {
             return;
         }
@@ -474,6 +538,12 @@ impl Consumer {
         try_short(&self.settler.shared.arena, actor, taker, false)
     }
 
+    #[inline(always)]
+    fn lend_seized(&self, claim: Claim, ring: Ring) -> Option<(&[u8], &[u8])> {
+        // SAFETY: this call alone uses them.
+        lend_seized(&self.settler.shared.arena, &self.scratch, unsafe { self.seat_in(&self.first) }, (claim, ring))
+    }
+
     /// With `yields`, it finds nothing while it is crowding the producers.
     #[inline(always)]
     fn go_on(&self, tried: Option<Tried>, yields: bool) -> First<'_> {
@@ -488,8 +558,13 @@ impl Consumer {
     }
 
     #[inline(always)]
-    fn wrap<'a>(&'a self, Plain { claim, content }: Plain<'a>) -> Delivery<'a> {
-        Delivery::new(Envelope::held(claim.slot(), 0, content, &self.first.home), &self.settler, claim)
+    fn wrap<'a>(&'a self, plain: Plain<'a>) -> Delivery<'a> {
+        self.wrap_in(plain, &self.first.home)
+    }
+
+    #[inline(always)]
+    fn wrap_in<'a>(&'a self, Plain { claim, content }: Plain<'a>, home: &'a Home) -> Delivery<'a> {
+        Delivery::new(Envelope::held(claim.slot(), 0, content, home), &self.settler, claim)
     }
 
     /// Goes on from a first try that did not give a plain message, but may have seized one.

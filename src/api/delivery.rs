@@ -136,7 +136,7 @@ impl<'a> Delivery<'a> {
     }
 
     /// Copies the body, and frees the delivery from its consumer's thread. The message stays in flight.
-    #[inline]
+    #[inline(always)]
     pub fn into_owned(self) -> OwnedDelivery {
         let mut this = ManuallyDrop::new(self);
         let Settler { peer, actor, cap, store, .. } = this.settler;
@@ -158,10 +158,12 @@ impl<'a> Delivery<'a> {
     pub(crate) fn into_untracked(self) -> Result<Envelope<'static>> {
         // With nothing to drop on a panic, neither need be in memory.
         let mut this = ManuallyDrop::new(self);
-        let envelope = ManuallyDrop::new(this.envelope.detach());
-        let finished = ManuallyDrop::into_inner(this).finish();
-        let envelope = ManuallyDrop::into_inner(envelope);
-        finished.map(|()| envelope)
+        let mut envelope = ManuallyDrop::new(this.envelope.detach());
+        if let Err(error) = ManuallyDrop::into_inner(this).finish() {
+            discard(envelope.take_owned());
+            return Err(error);
+        }
+        Ok(envelope.unshared())
     }
 
     /// Like [`Delivery::commit`], but a refusal for want of room, or of a bad output, leaves the message held.

@@ -87,7 +87,7 @@ impl Owned {
     }
 
     /// A call, so that the caller's choice between the two stays a branch and its envelope stays in registers.
-    #[inline(never)]
+    #[inline]
     fn body_or<'a>(&'a self, stored: &'a [u8]) -> &'a [u8] {
         match self.small {
             Some((body, _)) => &self.bytes[..body.min(SMALL)],
@@ -126,7 +126,7 @@ impl<'a> Envelope<'a> {
     /// An envelope over a message that the caller holds. It allocates nothing.
     #[inline(always)]
     pub(crate) fn held(slot: u32, counts: u64, (body, extension): (&'a [u8], &'a [u8]), home: &'a Home) -> Self {
-        Self { stored: [body, extension].map(Lent::new), slot, counts, home: Some(home), copied: None }
+        Self { stored: [Lent::new(body), Lent::new(extension)], slot, counts, home: Some(home), copied: None }
     }
 
     /// An envelope over `content`, with a copy of the header.
@@ -186,7 +186,7 @@ impl<'a> Envelope<'a> {
     /// Copies whatever is borrowed.
     #[inline(always)]
     pub(crate) fn detach(&mut self) -> Envelope<'static> {
-        let [body, extension] = self.stored.map(Lent::get);
+        let (body, extension) = (self.stored[0].get(), self.stored[1].get());
         let copied = match self.home {
             Some(home) if body.len() + extension.len() <= SMALL => {
                 let mut copied = ManuallyDrop::new(Owned::spare().unwrap_or_else(|| Owned::first(&home.address)));
@@ -207,7 +207,7 @@ impl<'a> Envelope<'a> {
 
     #[inline(never)]
     fn copy_any(mut self) -> Option<Box<Owned>> {
-        let [body, extension] = self.stored.map(Lent::get);
+        let (body, extension) = (self.stored[0].get(), self.stored[1].get());
         let mut copied =
             self.home.map(|home| Owned::new(self.head(), &home.address, true, false)).or(self.copied.take())?;
         if copied.small.is_none() {

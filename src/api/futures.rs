@@ -39,6 +39,12 @@ impl Drop for Yielded {
     }
 }
 
+/// A first try that needs no future's state, unless it is time to yield.
+#[inline(always)]
+fn at_once<T>(call: impl FnOnce() -> Option<T>) -> Option<T> {
+    (COMPLETED.get() < TURN).then(call)?.inspect(|_| COMPLETED.set(COMPLETED.get() + 1))
+}
+
 /// Repeats a `try_` call of `handle` until it finds something or fails.
 pub(super) fn until<H: Send, T>(
     stopper: Stopper,
@@ -85,8 +91,16 @@ impl Consumer {
     /// # Ok(())
     /// # }
     /// ```
+    #[inline]
+    #[allow(clippy::manual_async_fn, reason = "the signature promises `Send`")]
     pub fn take_async(&mut self) -> impl Future<Output = Result<OwnedDelivery>> + Send {
-        until(self.stopper(), self, |this| this.interest(), |this| Ok(this.try_take()?.map(Delivery::into_owned)))
+        let call = |this: &mut &mut Self| Ok(this.try_take()?.map(Delivery::into_owned));
+        async move {
+            match at_once(|| self.try_take_owned()) {
+                Some(taken) => taken,
+                None => until(self.stopper(), self, |this| this.interest(), call).await,
+            }
+        }
     }
 }
 
@@ -104,28 +118,29 @@ impl Producer {
     /// delivered. The sync is still made unless the store is closed first, but nobody hears its result, so a power cut may lose the
     /// message. The caller cannot tell the two cases apart: to push again safely, give a [de-duplication key](Message::dedup).
     /// A [`Stopper`] ends only the wait for room.
+    #[inline]
     pub fn push_async<'m>(&mut self, message: impl Into<Message<'m>>) -> impl Future<Output = Result<Id>> + Send {
-        let quickly = |this: &mut Self, message: &Message<'_>| this.try_quickly(message, None, Patience::None);
-        self.with_room(message.into(), quickly, |this, message| this.try_push(message))
+        let message = message.into().start_clock();
+        async move {
+            let Some(id) = at_once(|| self.try_quickly(&message, None, Patience::None)) else {
+                return self.with_room(message, |this, message| this.try_push(message)).await;
+            };
+            recycle(message);
+            Ok(id)
+        }
     }
 
     /// Like [`Producer::push_async`], but it gives a ticket for the message's result. A future that is dropped takes that with it.
     pub fn submit_async<'m>(&mut self, message: impl Into<Message<'m>>) -> impl Future<Output = Result<Ticket>> + Send {
-        self.with_room(message.into(), |_, _| None, |this, message| this.try_submit(message))
+        self.with_room(message.into().start_clock(), |this, message| this.try_submit(message))
     }
 
     fn with_room<T: Send>(
         &mut self,
         message: Message<'_>,
-        quickly: impl Fn(&mut Self, &Message<'_>) -> Option<T> + Send,
         push: impl Fn(&mut Self, Message<'_>) -> Result<T> + Send,
     ) -> impl Future<Output = Result<T>> + Send {
-        let mut message = message.start_clock();
         let call = move |this: &mut &mut Self| {
-            if let Some(pushed) = quickly(this, &message) {
-                recycle(std::mem::take(&mut message));
-                return Ok(Some((pushed, None)));
-            }
             let Message { body, extras, .. } = &message;
             let message = Message { body: Cow::Borrowed(body), extras: extras.clone(), ..message };
             let (pushed, syncing) = this.unsynced(|this| push(this, message));

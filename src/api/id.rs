@@ -23,6 +23,12 @@ impl Id {
         self.0.to_be_bytes()
     }
 
+    /// A copy. A call's result that goes through this shares no memory with a quick path's, which so stays in registers.
+    #[inline(always)]
+    pub(crate) const fn unshared(self) -> Self {
+        Self(self.0)
+    }
+
     /// The inverse of [`Id::to_bytes`].
     pub const fn from_bytes(bytes: [u8; 16]) -> Self {
         Self(u128::from_be_bytes(bytes))

@@ -102,7 +102,13 @@ pub(crate) fn try_short<'a>(
     taker: &mut Taker,
     unfailed: bool,
 ) -> Result<Plain<'a>, Option<Tried>> {
-    match arena.takes().try_run(actor, taker, unfailed) {
+    as_short(arena, arena.takes().try_run(actor, taker, unfailed))
+}
+
+/// The short message that a first step has taken, or else what it came to.
+#[inline(always)]
+pub(crate) fn as_short(arena: &Arena<Mapped>, tried: Option<Tried>) -> Result<Plain<'_>, Option<Tried>> {
+    match tried {
         Some(Tried::Short(claim, front, len)) => Ok(short(arena, claim, front, len)),
         tried => Err(tried),
     }
@@ -160,4 +166,18 @@ pub(crate) fn go_on_in_batch<'a>(
     tried: Option<Tried>,
 ) -> First<'a> {
     go_on(arena, scratch, seat, tried, true)
+}
+
+/// The second step alone, in a function of its own. With `None`, the message must be checked in full.
+#[inline(never)]
+pub(crate) fn lend_seized<'a>(
+    arena: &'a Arena<Mapped>,
+    scratch: &'a Scratch,
+    (actor, taker): (&mut Actor, &mut Taker),
+    (claim, ring): (Claim, Ring),
+) -> Option<(&'a [u8], &'a [u8])> {
+    match second_step(arena, scratch, actor, taker, claim, ring) {
+        First::Plain(plain) => Some(plain.content),
+        _ => None,
+    }
 }

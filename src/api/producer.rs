@@ -246,13 +246,11 @@ impl Producer {
     fn push_one(&mut self, message: Message<'_>, patience: Patience) -> Result<Id> {
         // With nothing to drop on a panic, and made anew below, the message need not be in memory.
         let message = ManuallyDrop::new(message);
-        let pushed = self.try_quickly(&message, None, patience);
-        let message = ManuallyDrop::into_inner(message);
-        if let Some(id) = pushed {
-            recycle(message);
+        if let Some(id) = self.try_quickly(&message, None, patience) {
+            recycle(ManuallyDrop::into_inner(message));
             return Ok(id);
         }
-        let Message { body, priority, persistent, extras } = message;
+        let Message { body, priority, persistent, extras } = ManuallyDrop::into_inner(message);
         self.push_in_full(Message { body, priority, persistent, extras }, patience)
     }
 

@@ -21,7 +21,7 @@ use crate::engine::parts::actor::Actor;
 use crate::engine::parts::conditions::Condition;
 use crate::engine::parts::contents::{Content, Fit};
 use crate::engine::parts::slots::Admission;
-use crate::engine::{Arena, Fault};
+use crate::engine::Fault;
 use crate::error::{Error, Result};
 use crate::format::inside::Slot;
 use crate::format::record::{Facts, Identity, Shape};
@@ -29,7 +29,6 @@ use crate::format::sizes::FRONT_BYTES;
 use crate::format::word::{DEFAULT_LEVEL, Reason, State};
 use crate::os::alert::Calm;
 use crate::os::clock;
-use crate::os::mapped::Mapped;
 
 /// Claims that a blocked producer just tries. After these it reads first, so that a long wait writes nothing.
 const EAGER_CLAIMS: u32 = 4;
@@ -57,18 +56,6 @@ impl Patience {
         let Self::Until(Some(timeout)) = self else { return self };
         Self::Until(Some(timeout.saturating_sub(since.get_or_insert_with(Instant::now).elapsed())))
     }
-}
-
-/// A function of its own, so that its caller's usual case has fewer registers to save.
-#[inline(never)]
-fn try_any_fit(
-    arena: &Arena<Mapped>,
-    actor: &mut Actor,
-    lane: &mut Lane,
-    facts: Facts,
-    content: Content<'_>,
-) -> Option<Identity> {
-    arena.pushes().try_push(actor, lane, &facts, &content, true)
 }
 
 /// What a producer keeps for one priority.
@@ -227,18 +214,18 @@ impl Pusher {
         [says, patient]: [bool; 2],
     ) -> Option<Id> {
         let pushed = if body.len() > FRONT_BYTES {
-            self.block.contains(&body.len()).then(|| self.try_block(body, priority, born.unwrap_or(0))).flatten()
+            self.block.contains(&body.len()).then(|| self.try_block(body, priority, born.unwrap_or(0))).flatten().map(Id::unshared)
         } else if body.len() < self.levels[Level::index(priority)].short_below {
             let (time, batched) = (born.unwrap_or_else(clock::wall_coarse), born.is_some());
             let pushed = self.try_usual(Usual::Short, body, priority, || time, batched);
-            return pushed.or_else(|| self.try_short(body, priority, time, [batched, patient]));
+            return pushed.or_else(|| self.try_short(body, priority, time, [batched, patient]).map(Id::unshared));
         } else if says && body.len() < self.summed_below {
             self.try_usual(Usual::Summed, body, priority, || born.unwrap_or_else(clock::wall_coarse), born.is_some())
         } else {
             None
         };
         match pushed {
-            None => self.try_any(body, priority, born.unwrap_or(0), [says, patient]),
+            None => self.try_any(body, priority, born.unwrap_or(0), [says, patient]).map(Id::unshared),
             pushed => pushed,
         }
     }
@@ -294,20 +281,33 @@ impl Pusher {
     }
 
     /// The same for a message with an `extension` that has no group or de-duplication key.
-    #[inline(never)]
+    #[inline(always)]
     pub fn try_with_texts(&mut self, body: &[u8], extension: &[u8], priority: u8, manner: [bool; 2]) -> Option<Id> {
-        let facts = Level::facts(priority, clock::wall_coarse());
+        let (born, level) = (clock::wall_coarse(), Level::index(priority));
+        if self.levels[level].lane.has_run()
+            && let Some(id) = self.try_in_slot(body, extension, (born, level as u8))
+        {
+            return Some(id);
+        }
+        self.try_any_texts(body, extension, (born, priority), manner).map(Id::unshared)
+    }
+
+    #[inline(never)]
+    fn try_in_slot(&mut self, body: &[u8], extension: &[u8], (born, priority): (u64, u8)) -> Option<Id> {
+        if !self.calm.lasts() || body.len() > self.max_body {
+            return None;
+        }
+        let (facts, content) = (Facts { born, priority, ..Facts::default() }, Content { extension, ..Content::plain(body) });
+        let lane = &mut self.levels[usize::from(priority) & 15].lane;
+        self.shared.arena.pushes().try_append_in_slot(&mut self.actor, lane, &facts, &content).map(Id::new)
+    }
+
+    #[inline(never)]
+    fn try_any_texts(&mut self, body: &[u8], extension: &[u8], (born, priority): (u64, u8), manner: [bool; 2]) -> Option<Id> {
+        let facts = Level::facts(priority, born);
         let (index, content) = (self.get_ready(body, priority, manner)?, Content { extension, ..Content::plain(body) });
-        let arena = &self.shared.arena;
-        let (actor, lane) = (&mut self.actor, &mut self.levels[index].lane);
-        let identity = match Fit::of(&arena.geo, body.len() + extension.len()) {
-            Fit::Tail if !arena.on_disk => {
-                arena.pushes().try_push_as(actor, lane, &facts, &content, (Fit::Tail, false, true))
-            }
-            _ => try_any_fit(arena, actor, lane, facts, content),
-        }?;
-        arena.conditions().announce_with(self.queue.number, extension);
-        Some(Id::new(identity))
+        let lane = &mut self.levels[index].lane;
+        self.shared.arena.pushes().try_push(&mut self.actor, lane, &facts, &content, false).map(Id::new)
     }
 
     /// The index of the level for a quick push, with slots at hand if there are any. `None` if there can be no such push.

@@ -16,7 +16,7 @@ pub(crate) struct Texts {
     /// A bit for each tag.
     tags: u64,
     /// How many of the short bytes are in use, or more than there are if the entries are the long ones.
-    len: usize,
+    len: u16,
     short: [u8; SHORT],
     long: Vec<u8>,
     /// The tags and lengths of those that a push will refuse.
@@ -37,14 +37,15 @@ impl Texts {
     /// Sets the text with `tag`, and says whether they are all still short and usual.
     #[inline(always)]
     pub fn set(&mut self, tag: u8, text: &str) -> bool {
-        let is_usual = self.tags & 1 << tag == 0 && !(is_tie(tag) && text.is_empty());
-        let Some(room) = self.short.get_mut(self.len..self.len + PREFIX + text.len()).filter(|_| is_usual) else {
+        let (start, is_usual) = (usize::from(self.len), self.tags & 1 << tag == 0 && !(is_tie(tag) && text.is_empty()));
+        if !is_usual || start + PREFIX + text.len() > SHORT {
             self.replace(tag, text);
             return false;
-        };
+        }
+        let room = &mut self.short[start..start + PREFIX + text.len()];
         room[..PREFIX].copy_from_slice(&[tag, text.len() as u8, 0]);
         copy_private(&mut room[PREFIX..], text.as_bytes());
-        (self.tags, self.len) = (self.tags | 1 << tag, self.len + room.len());
+        (self.tags, self.len) = (self.tags | 1 << tag, self.len + room.len() as u16);
         true
     }
 
@@ -62,7 +63,7 @@ impl Texts {
         } else {
             extension::append(&mut long, tag, &[text.as_bytes()]);
         }
-        (self.tags, self.len, self.long) = (self.tags | 1 << tag, SHORT + 1, long);
+        (self.tags, self.len, self.long) = (self.tags | 1 << tag, SHORT as u16 + 1, long);
     }
 
     /// Forgets texts that are all short and usual.
@@ -84,7 +85,7 @@ impl Texts {
 
     #[inline(always)]
     pub fn entries(&self) -> &[u8] {
-        self.short.get(..self.len).unwrap_or(&self.long)
+        self.short.get(..self.len.into()).unwrap_or(&self.long)
     }
 
     /// Refuses a text that is too long, or must not be empty.

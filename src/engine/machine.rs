@@ -187,6 +187,14 @@ pub trait Memory {
     /// Writes content, starting `skip` bytes after word `at`. The caller owns those bytes alone.
     fn write(&self, at: usize, skip: usize, bytes: &[u8]);
 
+    /// Writes a body and its extension from word `at` on, in a store that is in memory.
+    fn write_in_memory(&self, at: usize, [body, extension]: [&[u8]; 2]) {
+        self.write(at, 0, body);
+        if !extension.is_empty() {
+            self.write(at, body.len(), extension);
+        }
+    }
+
     /// Shows `len` bytes of content to `view`. The caller has made sure that nobody writes them.
     fn read<R>(&self, at: usize, len: usize, view: impl FnOnce(&[u8]) -> R) -> R;
 

@@ -54,12 +54,18 @@ impl Field {
 /// Packs up to `8 * N` bytes into words, padded with zeros.
 #[inline(always)]
 pub fn pack<const N: usize>(bytes: &[u8]) -> [u64; N] {
-    if let Some(whole) = bytes.as_chunks().0.first_chunk::<N>() {
-        return whole.map(u64::from_le_bytes);
+    let (mut padded, mut words) = ([[0; 8]; N], [0; N]);
+    let whole = match bytes.as_chunks().0.first_chunk::<N>() {
+        Some(whole) => whole,
+        None => {
+            padded.as_flattened_mut()[..bytes.len()].copy_from_slice(bytes);
+            &padded
+        }
+    };
+    for index in 0..N {
+        words[index] = u64::from_le_bytes(whole[index]);
     }
-    let mut words = [[0; 8]; N];
-    words.as_flattened_mut()[..bytes.len()].copy_from_slice(bytes);
-    words.map(u64::from_le_bytes)
+    words
 }
 
 /// The bytes of `words`, in file order.

@@ -34,7 +34,7 @@ pub fn copy_short(to: &mut [u8], from: &[u8]) {
     }
 }
 
-/// The same for a target that is not in the mapping.
+/// The same for a target that is not on a disk.
 #[inline(always)]
 pub fn copy_private(to: &mut [u8], from: &[u8]) {
     match from.len() {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use memmap2::{MmapOptions, MmapRaw};
 
-use super::copy::{copy, copy_short};
+use super::copy::{copy, copy_private, copy_short};
 use super::file::StoreFile;
 use super::fork;
 use super::locks::{Byte, Locks};
@@ -293,6 +293,16 @@ impl Memory for Mapped {
         // claimed, which no slice covers: so it is not `bytes` either, even if that is a borrowed body.
         let target = unsafe { self.borrow_mut(at, skip, bytes.len()) };
         copy(target, bytes);
+    }
+
+    #[inline(always)]
+    fn write_in_memory(&self, at: usize, [body, extension]: [&[u8]; 2]) {
+        // SAFETY: as in `write`.
+        let (first, second) = unsafe { self.borrow_mut(at, 0, body.len() + extension.len()) }.split_at_mut(body.len());
+        copy_private(first, body);
+        if !extension.is_empty() {
+            copy_private(second, extension);
+        }
     }
 
     #[inline(always)]

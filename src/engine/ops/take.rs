@@ -3,7 +3,7 @@
 use super::claim::{Claim, Route, Settlement};
 use crate::engine::Machine;
 use crate::engine::machine::{Barrier, Words};
-use crate::engine::parts::actor::Actor;
+use crate::engine::parts::actor::{Actor, SoloNote};
 use crate::engine::parts::contents::{Extent, Fit, Spot};
 use crate::engine::parts::cursors::{Candidate, Cursor, Glance, Ring};
 use crate::engine::parts::events::Kind;
@@ -40,6 +40,7 @@ pub struct Taker {
     domain: Domain,
     /// The word for its takes, not stamped.
     held: Word,
+    note: SoloNote,
     queue: u16,
     /// The longest body that is [short](Tried::Short).
     longest_short: u64,
@@ -92,6 +93,7 @@ impl<M: Machine> Takes<'_, M> {
             cursor: arena.cursors().open(queue),
             domain,
             held,
+            note: SoloNote::blank(arena),
             queue,
             longest_short,
             pace: Pace::default(),
@@ -124,8 +126,8 @@ impl<M: Machine> Takes<'_, M> {
         if went_solo {
             arena.cursors().went_solo(&mut taker.cursor, actor);
         }
-        if went_solo || (!actor.is_noted(taker.held) && arena.cursors().is_solo(&taker.cursor)) {
-            solo.note_takes(actor, taker.domain, taker.held);
+        if went_solo || (taker.note.is_blank() && arena.cursors().is_solo(&taker.cursor)) {
+            taker.note = solo.note_takes(actor, taker.domain, taker.held);
         }
         pace.milestones += 1;
         if pace.milestones >= M::PATIENCE {
@@ -139,13 +141,13 @@ impl<M: Machine> Takes<'_, M> {
                 solo.declare_hurry(actor);
             }
         }
-        self.resume(actor, taker);
+        self.resume(taker);
     }
 
     /// Lets a taker that is solo and in a hurry [try its run](Self::try_run) first, unless it should pause.
     #[inline]
-    pub fn resume(self, actor: &Actor, Taker { cursor, pace, held, .. }: &mut Taker) {
-        let is_solo = || actor.is_noted(*held) && self.arena.cursors().is_solo(cursor);
+    pub fn resume(self, Taker { cursor, pace, note, .. }: &mut Taker) {
+        let is_solo = || !note.is_blank() && self.arena.cursors().is_solo(cursor);
         cursor.set_swift(pace.is_hurried && !cursor.is_crowding() && is_solo());
     }
 
@@ -155,6 +157,12 @@ impl<M: Machine> Takes<'_, M> {
     pub fn try_run(self, actor: &mut Actor, taker: &mut Taker, unfailed: bool) -> Option<Tried> {
         let (front, word) = self.arena.cursors().next_in_run(&taker.cursor)?;
         Some(self.seize_head(actor, taker, (front, word, Ring::FIRST), None, unfailed))
+    }
+
+    /// The same, for an actor that may have other takers. It then expects to finish in this one's queue.
+    #[inline(always)]
+    pub fn try_run_in_turn(self, actor: &mut Actor, taker: &mut Taker, unfailed: bool) -> Option<Tried> {
+        self.try_run(actor, taker, unfailed).inspect(|_| actor.heed(&taker.note))
     }
 
     /// The first step of any take, small enough to stay in registers. `held` is from [`Takes::held_now`]. With
@@ -190,7 +198,7 @@ impl<M: Machine> Takes<'_, M> {
         }
         let is_seized = match held {
             Some(held) => states.try_seize(actor, taker.domain, front, word, held),
-            None => states.seize_solo(actor, front, word),
+            None => states.seize_solo(actor, &taker.note, front, word),
         };
         if !is_seized {
             return self
@@ -333,7 +341,7 @@ impl<M: Machine> Takes<'_, M> {
         let arena = self.arena;
         loop {
             let held = self.held_now(taker);
-            let tried = self.try_run(actor, taker, unfailed);
+            let tried = self.try_run_in_turn(actor, taker, unfailed);
             let taken = match tried.unwrap_or_else(|| self.try_head(actor, taker, held, unfailed)) {
                 Tried::Empty => {
                     taker.pace.is_hurried = false;

@@ -30,6 +30,34 @@ pub(super) struct HeapCursor {
     pub crowded: bool,
 }
 
+/// What the quickest take and finish need, in a queue where an actor has gone solo and nobody listens.
+#[derive(Clone, Copy, Debug)]
+pub struct SoloNote {
+    /// The queue's solo word.
+    pub(super) solo_word: Inside,
+    /// The word for the actor's takes there.
+    pub(super) held: Word,
+    /// Its counter of finishes there.
+    pub(super) finishes: Inside,
+}
+
+impl SoloNote {
+    /// A word that no take has.
+    const UNNOTED: Word = State::Invalid.word().reported(1);
+
+    /// A note of no queue.
+    pub fn blank<M: Machine>(arena: &Arena<M>) -> Self {
+        let any = arena.geo.inside(header::SOLO);
+        Self { solo_word: any, held: Self::UNNOTED, finishes: any }
+    }
+
+    /// Whether it is of no queue.
+    #[inline(always)]
+    pub fn is_blank(&self) -> bool {
+        self.held == Self::UNNOTED
+    }
+}
+
 /// One writer of one row.
 #[derive(Debug)]
 pub struct Actor {
@@ -45,10 +73,8 @@ pub struct Actor {
     pub(super) held: Word,
     /// What a solo word says while this actor is solo.
     pub(super) solo: u64,
-    /// The solo word of the queue in which it first went solo, and the word for its takes there. At first, no word is that.
-    pub(super) solo_in: (Inside, Word),
-    /// Its counter of finishes there.
-    pub(super) solo_finishes: Inside,
+    /// The queue in which it expects to finish a message next.
+    pub(super) note: SoloNote,
     /// The queue that it first took from, and its counter of finishes in that.
     pub(super) finishes: (u16, Option<Inside>),
     /// The domains that it has joined for good.
@@ -65,9 +91,6 @@ pub struct Actor {
 }
 
 impl Actor {
-    /// A word that no take has.
-    pub(super) const UNNOTED: Word = State::Invalid.word().reported(1);
-
     /// Becomes actor `number`. The caller has its peer's lock.
     pub fn new<M: Machine>(arena: &Arena<M>, number: u16) -> Self {
         Self {
@@ -79,8 +102,7 @@ impl Actor {
             writing: State::Writing { actor: number, queue: 0, claiming: false }.word(),
             held: State::Held { actor: number, queue: 0, report: 0 }.word(),
             solo: u64::from(number) + 1,
-            solo_in: (arena.geo.inside(header::SOLO), Self::UNNOTED),
-            solo_finishes: arena.geo.inside(header::SOLO),
+            note: SoloNote::blank(arena),
             finishes: (0, None),
             domains: 0,
             solo_wait: (M::PATIENCE, M::PATIENCE),
@@ -109,10 +131,10 @@ impl Actor {
         self.epoch
     }
 
-    /// Whether `held` is the word for its takes in the queue where it first went solo.
+    /// Makes its quickest finish work in the queue of `note`, which is the latest that it has been given for that queue.
     #[inline(always)]
-    pub fn is_noted(&self, held: Word) -> bool {
-        self.solo_in.1 == held
+    pub fn heed(&mut self, note: &SoloNote) {
+        self.note = *note;
     }
 
     /// Whether it uses `slot` just once.

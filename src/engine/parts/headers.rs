@@ -51,15 +51,15 @@ impl<'a, M: Machine> Headers<'a, M> {
     /// A slot's header. It is one message's, and whole, only for a holder or under a pin.
     #[inline(always)]
     pub fn get(self, slot: u32) -> Head {
-        self.with_label(slot, Label(self.arena.mem.load(self.arena.geo.front(slot) + LABEL, Pair::Relaxed)))
+        self.with_label(slot, self.arena.states().front(slot).label())
     }
 
     /// The same, with a label that has been read already.
     #[inline(always)]
     pub fn with_label(self, slot: u32, label: Label) -> Head {
         let words = self.words(slot);
-        let [life, origin, born, place] =
-            [back::LIFE, back::ORIGIN, back::BORN, back::PLACE].map(|offset| words.load(offset, Pair::Relaxed));
+        let (life, origin) = (words.load(back::LIFE, Pair::Relaxed), words.load(back::ORIGIN, Pair::Relaxed));
+        let (born, place) = (words.load(back::BORN, Pair::Relaxed), words.load(back::PLACE, Pair::Relaxed));
         let (counts, content) =
             (words.load(back::COUNTS, Pair::Attachment), words.load(back::CONTENT, Pair::Attachment));
         Head { label, life, origin, born, place, counts, content }

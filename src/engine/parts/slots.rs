@@ -428,13 +428,13 @@ impl<'a, M: Machine> Slots<'a, M> {
     pub fn free_handed(self, actor: &Actor, queue: u16, slot: u32) -> bool {
         let front = self.arena.states().front(slot);
         let swap = self.arena.states().finish_handed(actor, queue, front);
-        self.end_finish(actor, front.slot, swap, || self.arena.totals().count(actor, queue, Total::Finished))
+        self.end_finish(actor, front.slot, swap, || self.arena.totals().count_handed(queue))
     }
 
-    /// The same, if the message is in the queue where the actor first went solo, and it still is.
+    /// The same, if the message is in the queue of the actor's note, and it is still solo there.
     #[inline(always)]
     pub fn free_solo(self, actor: &Actor, slot: Slot) -> bool {
-        let count = || self.arena.totals().tick(Counter(actor.solo_finishes));
+        let count = || self.arena.totals().tick(Counter(actor.note.finishes));
         match self.arena.states().finish_solo(actor, self.arena.states().front_of(slot)) {
             true => self.end_finish(actor, slot, Swap::Plain, count),
             false => self.end_finish(actor, slot, Swap::Failed, count),

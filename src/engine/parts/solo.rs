@@ -18,7 +18,7 @@
 //! A solo actor does not look for spare slots in use, nor whether results are kept, and a [noted](Solo::note_takes) one not
 //! for listeners. Whoever raises such a flag ends its privilege.
 
-use super::actor::Actor;
+use super::actor::{Actor, SoloNote};
 use super::totals::{Counter, Total};
 use super::{Soundness, put, require};
 use crate::engine::Machine;
@@ -328,19 +328,16 @@ impl<'a, M: Machine> Solo<'a, M> {
         _ = self.arena.mem.cas(domain.word(), actor.solo, NOBODY, Pair::Solo);
     }
 
-    /// Notes that `actor` has gone solo in `domain`, where its takes have the word `held`, unless it has done so in another.
-    /// The steps that rely on this note record no events, so there is none for a queue that has a listener.
-    pub fn note_takes(self, actor: &mut Actor, domain: Domain, held: Word) {
-        let Some(queue) = held.state().queue() else { return };
-        if self.arena.audience().hears(queue) && self.arena.obeys(Rule::SoloOnlyWhileCalm) {
-            if actor.is_noted(held) {
-                actor.solo_in.1 = Actor::UNNOTED;
-            }
-        } else if actor.solo_in.1 == Actor::UNNOTED
-            && let Some(Counter(finishes)) = self.arena.totals().counter(actor, queue, Total::Finished)
-        {
-            (actor.solo_in, actor.solo_finishes) = ((self.arena.geo.inside(domain.word()), held), finishes);
-        }
+    /// Notes that `actor` has gone solo in `domain`, where its takes have the word `held`. The steps that rely on this note
+    /// record no events, so it is blank for a queue that has a listener.
+    pub fn note_takes(self, actor: &mut Actor, domain: Domain, held: Word) -> SoloNote {
+        let is_quiet = |&queue: &u16| !(self.arena.audience().hears(queue) && self.arena.obeys(Rule::SoloOnlyWhileCalm));
+        let queue = held.state().queue().filter(is_quiet);
+        actor.note = match queue.and_then(|queue| self.arena.totals().counter(actor, queue, Total::Finished)) {
+            Some(Counter(finishes)) => SoloNote { solo_word: self.arena.geo.inside(domain.word()), held, finishes },
+            None => SoloNote::blank(self.arena),
+        };
+        actor.note
     }
 
     /// Ends the privilege in `domain`, after a flag has been raised that a solo actor does not read.

@@ -14,7 +14,7 @@
 //!
 //! A pinned word keeps its flag through all of them, and ends as `Retired` where another ends as `Free`.
 
-use super::actor::Actor;
+use super::actor::{Actor, SoloNote};
 use super::solo::{Domain, Mark, Swap};
 use crate::engine::Machine;
 use crate::engine::machine::{Barrier, Pair, Words};
@@ -221,11 +221,11 @@ impl<'a, M: Machine> States<'a, M> {
         seized != Swap::Failed
     }
 
-    /// The same with no stamp, for an actor that has just read `ready` in the queue where it first went solo. It fails
+    /// The same with no stamp, for an actor that has just read `ready` in the queue of `note`. It fails
     /// unless the actor is still solo.
     #[inline(always)]
-    pub fn seize_solo(self, actor: &Actor, front: Front<impl Words>, ready: Word) -> bool {
-        let (solo, (solo_word, held)) = (self.arena.solo(), actor.solo_in);
+    pub fn seize_solo(self, actor: &Actor, note: &SoloNote, front: Front<impl Words>, ready: Word) -> bool {
+        let (solo, SoloNote { solo_word, held, .. }) = (self.arena.solo(), *note);
         let mark = Mark::taking(ready, front.number());
         let stored = solo.store(actor, self.arena.mem.inside(solo_word), mark, front.words, held);
         solo.unmark(actor);
@@ -291,10 +291,10 @@ impl<'a, M: Machine> States<'a, M> {
         if is_freed { Swap::Locked } else { Swap::Failed }
     }
 
-    /// The same, if the message is in the queue where the actor first went solo, and it still is.
+    /// The same, if the message is in the queue of the actor's note, and it is still solo there.
     #[inline(always)]
     pub(super) fn finish_solo(self, actor: &Actor, front: Front<impl Words>) -> bool {
-        let (solo_word, held) = actor.solo_in;
+        let SoloNote { solo_word, held, .. } = actor.note;
         let (solo_word, mark) = (self.arena.mem.inside(solo_word), Mark::finishing(held, front.number()));
         front.word().unreported() == held
             && self.arena.solo().store(actor, solo_word, mark, front.words, Word::FREE).is_ok()

@@ -115,6 +115,12 @@ impl<M: Machine> Totals<'_, M> {
         }
     }
 
+    /// Counts a finish by an actor that has no counter of its own.
+    #[inline(always)]
+    pub fn count_handed(self, queue: u16) {
+        self.arena.mem.add(self.at(queue, area::TOTALS + Total::Finished as usize), 1, Pair::Relaxed);
+    }
+
     /// Has `actor` keep its counter of finishes in `queue` at hand, unless it has another's.
     pub fn keep_at_hand(self, actor: &mut Actor, queue: u16) {
         if actor.finishes.1.is_none() {

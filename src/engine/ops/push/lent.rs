@@ -35,7 +35,7 @@ impl<M: Machine> Pushes<'_, M> {
             actor,
             lane,
             (front, back),
-            Link { is_in_run: true, flag: Word::FREE, announces: true, has_pass: true },
+            Link { is_in_run: true, flag: Word::FREE, announces: Some(&[]), has_pass: true },
         );
         arena.slots().depart_first(actor, slot);
         room.identity

@@ -27,7 +27,6 @@ use crate::engine::parts::states::Front;
 use crate::engine::parts::totals::{Counter, Total};
 use crate::engine::rules::Rule;
 use crate::engine::{Fault, Machine};
-use crate::format::concern::Classes;
 use crate::format::gate::QueueId;
 use crate::format::inside::Stretch;
 use crate::format::record::{Blocks, EXPIRES, Facts, Head, Identity, PERSISTENT, Shape, TIED};
@@ -131,12 +130,13 @@ impl Draft {
 
 /// How a sealed slot becomes `Ready`.
 #[derive(Clone, Copy)]
-struct Link {
+struct Link<'a> {
     /// Whether it is the next of the lane's run.
     is_in_run: bool,
     /// The pinned flag, or none.
     flag: Word,
-    announces: bool,
+    /// The message's extension, if sleepers are to be told of it now.
+    announces: Option<&'a [u8]>,
     /// Whether the queue has let it in. If not, it must be wide open.
     has_pass: bool,
 }
@@ -202,7 +202,7 @@ impl<M: Machine> Pushes<'_, M> {
         actor: &Actor,
         lane: &mut Lane,
         (front, back): (Front<impl Words>, Back<impl Words>),
-        link @ Link { is_in_run, flag, .. }: Link,
+        link @ Link { is_in_run, flag, .. }: Link<'_>,
     ) -> bool {
         let publish = |ready: Word| {
             back.set_place(ready);
@@ -211,7 +211,7 @@ impl<M: Machine> Pushes<'_, M> {
         match if is_in_run { self.arena.runs().append(&mut lane.tail.run, front.slot, publish) } else { None } {
             Some((_, true)) => {}
             Some((ready, false)) => self.rescue(actor, front.number(), ready),
-            None => return self.link_with_cell(actor, lane, front.number(), (flag, link.announces, link.has_pass)),
+            None => return self.link_with_cell(actor, lane, front.number(), (flag, link.has_pass), link.announces),
         }
         self.arena.totals().tick(lane.counter);
         true
@@ -235,7 +235,8 @@ impl<M: Machine> Pushes<'_, M> {
         actor: &Actor,
         lane: &mut Lane,
         slot: u32,
-        (flag, announces, has_pass): (Word, bool, bool),
+        (flag, has_pass): (Word, bool),
+        announces: Option<&[u8]>,
     ) -> bool {
         let (arena, id) = (self.arena, lane.target().queue);
         arena.rings().leave_run(&mut lane.tail);
@@ -254,8 +255,8 @@ impl<M: Machine> Pushes<'_, M> {
             true
         };
         arena.rings().link(actor, &mut lane.tail, (slot, arena.headers().back(front.slot)), || may_run, publish);
-        if announces {
-            arena.conditions().announce_to(id.number, 1, Classes::NONE);
+        if let Some(extension) = announces {
+            arena.conditions().announce_with(id.number, extension);
         }
         match lane.has_counter {
             true => arena.totals().tick(lane.counter),

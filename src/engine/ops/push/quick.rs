@@ -6,7 +6,7 @@ use super::{Draft, Lane, Link, Pushes};
 use crate::engine::Machine;
 use crate::engine::machine::Words;
 use crate::engine::parts::actor::Actor;
-use crate::engine::parts::contents::{Content, Fit};
+use crate::engine::parts::contents::{Content, Fit, Spot};
 use crate::engine::parts::slots::Admission;
 use crate::format::checksum::digest;
 use crate::format::inside::Slot;
@@ -23,10 +23,14 @@ pub enum Usual {
     Summed,
     /// It fits a block and no slot, in memory.
     Block,
+    /// It may have an extension, and both fit a front or a tail, in memory.
+    InSlot,
 }
 
 /// The longest body that is [usual](Usual::Block).
 const LONGEST_USUAL: usize = 1024;
+/// The same for a body that is [in a slot](Usual::InSlot), and for its extension.
+const LONGEST_IN_SLOT: usize = 128;
 
 /// How a push goes that is done at once. Where these are constants, it pays only for what they need.
 #[derive(Clone, Copy)]
@@ -122,6 +126,27 @@ impl<M: Machine> Pushes<'_, M> {
         self.push_at_once(actor, lane, facts, &Content::plain(body), way)
     }
 
+    /// The same for any content, if it is [in a slot](Usual::InSlot).
+    #[inline(always)]
+    pub fn try_append_in_slot(
+        self,
+        actor: &mut Actor,
+        lane: &mut Lane,
+        facts: &Facts,
+        content: &Content<'_>,
+    ) -> Option<Identity> {
+        let (slot, Content { body, extension, compressed }) = (lane.tail.run.slots().first()?, *content);
+        if self.arena.on_disk || compressed || body.len() > LONGEST_IN_SLOT || extension.len() > LONGEST_IN_SLOT {
+            return None;
+        }
+        let way = |fit| Way { slot, is_in_run: true, fit, usual: Some(Usual::InSlot), on_disk: false, batched: false };
+        match Fit::of(&self.arena.geo, body.len() + extension.len()) {
+            Fit::Front => self.push_at_once(actor, lane, facts, content, way(Fit::Front)),
+            Fit::Tail => self.push_at_once(actor, lane, facts, content, way(Fit::Tail)),
+            Fit::Split | Fit::Heap => None,
+        }
+    }
+
     #[inline(always)]
     fn push_at_once(
         self,
@@ -131,11 +156,13 @@ impl<M: Machine> Pushes<'_, M> {
         content: &Content<'_>,
         Way { slot, is_in_run, fit, usual, on_disk, batched }: Way,
     ) -> Option<Identity> {
-        let (arena, shape) =
-            (self.arena, content.shape().ok().filter(|&shape| usual.is_some() || self.could_fit(fit, shape))?);
+        let (arena, Ok(shape)) = (self.arena, content.shape()) else { return None };
+        if usual.is_none() && !self.could_fit(fit, shape) {
+            return None;
+        }
         let (front, back) = (arena.slots().try_claim(actor, slot)?, arena.headers().back(slot));
         self.prefetch_ahead(front, back, fit, shape);
-        let admission = usual.is_none().then(|| Admission::push(facts.priority));
+        let admission = usual.is_none().then_some(Admission::push(facts.priority));
         let Ok(room) = self.furnish(actor, front, back, (fit, shape), admission) else {
             arena.solo().unmark(actor);
             return None;
@@ -144,10 +171,12 @@ impl<M: Machine> Pushes<'_, M> {
             lane.stretch.pass(slot);
         }
         let is_short = fit == Fit::Front && content.extension.is_empty() && content.body.len() <= FRONT_BYTES;
-        if is_short && (usual.is_some() || !on_disk) {
-            front.words.write_short(FRONT_WORDS, content.body);
-        } else {
-            arena.contents().write(room.extent, content);
+        match room.extent.spot {
+            Spot::Whole(at) if matches!(usual, Some(Usual::InSlot)) => {
+                arena.mem.write_in_memory(at, [content.body, content.extension]);
+            }
+            _ if is_short && (usual.is_some() || !on_disk) => front.words.write_short(FRONT_WORDS, content.body),
+            _ => arena.contents().write(room.extent, content),
         }
         let digest = match content.extension {
             _ if !on_disk => None,
@@ -159,7 +188,7 @@ impl<M: Machine> Pushes<'_, M> {
             actor,
             lane,
             (front, back),
-            Link { is_in_run, flag: Word::FREE, announces: !batched, has_pass: false },
+            Link { is_in_run, flag: Word::FREE, announces: (!batched).then_some(content.extension), has_pass: false },
         );
         if !is_linked {
             return None;

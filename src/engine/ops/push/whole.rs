@@ -30,6 +30,7 @@ impl<M: Machine> Pushes<'_, M> {
             && draft.facts.flags == 0
             && let Some(identity) = usual
                 .and_then(|usual| self.try_append(actor, lane, &draft.facts, (usual, content.body), batched))
+                .or_else(|| self.try_append_in_slot(actor, lane, &draft.facts, content))
                 .or_else(|| self.try_push(actor, lane, &draft.facts, content, batched))
         {
             batch.count += u32::from(batched);
