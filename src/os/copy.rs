@@ -49,8 +49,23 @@ pub fn copy_private(to: &mut [u8], from: &[u8]) {
 #[inline(always)]
 fn ends<const N: usize>(to: &mut [u8], from: &[u8]) {
     let last = from.len() - N;
-    to[..N].copy_from_slice(&from[..N]);
-    to[last..][..N].copy_from_slice(&from[last..]);
+    exactly::<N>(to, from);
+    exactly::<N>(&mut to[last..], &from[last..]);
+}
+
+/// Moves the first `N` bytes as numbers. The compiler would join the plain copies of several lengths into one call.
+#[inline(always)]
+fn exactly<const N: usize>(to: &mut [u8], from: &[u8]) {
+    let (to, from) = (to[..N].as_mut_ptr(), from[..N].as_ptr());
+    // SAFETY: both have `N` bytes, and any bytes are a number.
+    unsafe {
+        if N == 8 {
+            return to.cast::<u64>().write_unaligned(from.cast::<u64>().read_unaligned());
+        }
+        for index in 0..N / 16 {
+            to.cast::<u128>().add(index).write_unaligned(from.cast::<u128>().add(index).read_unaligned());
+        }
+    }
 }
 
 #[inline(always)]

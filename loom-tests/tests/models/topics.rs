@@ -65,6 +65,9 @@ fn publisher(peer: &Peer, topic: &TopicLayout, letters: &str) -> Box<Appender> {
 
 fn publish(peer: &Peer, appender: &mut Appender, letter: char) -> Result<u64, Halt> {
     let publishes = peer.arena.publishes();
+    if let Some(offset) = publishes.try_append(appender, &[letter as u8], 0) {
+        return Ok(offset);
+    }
     loop {
         if !publishes.try_claim(appender, 1) {
             publishes.claim(appender, 1, None)?;

@@ -100,13 +100,13 @@ impl Publisher {
     /// Publishes a record, waiting for room, and returns its offset.
     #[inline(always)]
     pub fn publish(&mut self, body: impl AsRef<[u8]>) -> Result<u64> {
-        self.publish_within(body.as_ref(), self.timeout)
+        self.publish_within(body.as_ref(), true)
     }
 
     /// Publishes a record if there is room now, and otherwise gives [`Error::Full`].
     #[inline(always)]
     pub fn try_publish(&mut self, body: impl AsRef<[u8]>) -> Result<u64> {
-        self.publish_within(body.as_ref(), Some(Duration::ZERO))
+        self.publish_within(body.as_ref(), false)
     }
 
     /// Publishes records in order, and appends the offset of each to `offsets`. Those of other publishers may come between them.
@@ -157,11 +157,14 @@ impl Publisher {
     }
 
     #[inline(always)]
-    fn publish_within(&mut self, body: &[u8], timeout: Option<Duration>) -> Result<u64> {
-        match self.try_quickly(body, clock::wall_coarse()) {
-            Some(offset) => Ok(offset),
-            None => self.publish_in_full(body, timeout),
+    fn publish_within(&mut self, body: &[u8], waits: bool) -> Result<u64> {
+        let time = clock::wall_coarse();
+        if self.calm.lasts()
+            && let Some(offset) = self.shared.arena.publishes().try_append(&mut self.appender, body, time)
+        {
+            return Ok(offset);
         }
+        self.publish_in_full(body, time, waits)
     }
 
     /// Publishes a record, if it is the steady writer and has room at hand. Otherwise nothing is published.
@@ -175,8 +178,11 @@ impl Publisher {
     }
 
     #[inline(never)]
-    fn publish_in_full(&mut self, body: &[u8], timeout: Option<Duration>) -> Result<u64> {
-        let offset = self.add(body, (None, None), timeout)?;
+    fn publish_in_full(&mut self, body: &[u8], time: u64, waits: bool) -> Result<u64> {
+        if let Some(offset) = self.try_quickly(body, time) {
+            return Ok(offset);
+        }
+        let offset = self.add(body, (None, None), if waits { self.timeout } else { Some(Duration::ZERO) })?;
         self.sync().map(|()| offset)
     }
 
@@ -264,7 +270,7 @@ impl Reservation<'_> {
     /// Makes the bytes a record, and returns its offset.
     #[inline]
     pub fn commit(mut self) -> Result<u64> {
-        self.conclude()?.or_else(|body| self.publisher.publish_in_full(&body, self.publisher.timeout))
+        self.conclude()?.or_else(|body| self.publisher.publish_in_full(&body, clock::wall_coarse(), true))
     }
 
     /// For bindings that wait in their own way: where a commit would have to publish a copy, this returns the copy.

@@ -17,11 +17,12 @@ use std::time::Duration;
 
 use super::put;
 use crate::engine::Machine;
-use crate::engine::machine::{Barrier, Pair};
+use crate::engine::machine::{Barrier, Pair, Words};
 use crate::engine::rules::Rule;
 use crate::format::concern::Classes;
 use crate::format::directory::queue;
 use crate::format::header;
+use crate::format::inside::Inside;
 use crate::format::topic::{self, TopicArea};
 
 /// The bit of a flag word for the sleepers that are in no class.
@@ -194,6 +195,12 @@ impl<M: Machine> Conditions<'_, M> {
     #[inline(always)]
     pub fn has_sleepers(self, condition: Condition) -> bool {
         self.arena.mem.load(condition.flag, Pair::Relaxed) != 0
+    }
+
+    /// The same for the [records](Condition::records) of the topic whose area begins `at` this address.
+    #[inline(always)]
+    pub fn has_readers(self, at: Inside) -> bool {
+        self.arena.mem.inside(at).load(topic::at::READERS, Pair::Relaxed) != 0
     }
 
     /// Wakes everyone who sleeps on `condition`. A [`Barrier::Sleep`] has come first.

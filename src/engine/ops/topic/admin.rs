@@ -232,7 +232,7 @@ impl<M: Machine> TopicAdmin<'_, M> {
             if Writer::decode(word).peer() == Some(peer) && (!was_writer || is_over()) {
                 arena.writers().swap(&area, word, Writer::vacated(word));
             }
-            arena.seats().lift(area.seat(peer));
+            arena.seats().lift(arena.geo.inside(area.seat(peer)));
             arena.names().dismiss(&area, peer);
             // It may have died between clearing a flag and waking the sleepers.
             arena.conditions().interrupt(Condition::TOPICS);

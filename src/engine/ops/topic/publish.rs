@@ -16,6 +16,8 @@ use crate::engine::Machine;
 use crate::engine::machine::Barrier;
 use crate::engine::parts::conditions::Condition;
 use crate::engine::rules::Rule;
+use crate::format::inside::Inside;
+use crate::format::sizes::FRONT_BYTES;
 use crate::format::topic::{Bookmark, Closure, Newest, RecordHeader, TopicLayout, Writer, record_words};
 
 /// Spins between two looks at another publisher's writer word.
@@ -23,12 +25,27 @@ const SPINS: u32 = 16;
 /// The most records that a publisher adds alone before it stays the writer.
 const LONGEST_WAIT: u32 = 1 << 16;
 
+/// How a publisher writes. Where this is a constant, it pays only for what that needs.
+#[derive(Clone, Copy, Debug)]
+struct Manner {
+    /// Whether it stays the writer.
+    is_steady: bool,
+    /// Whether heavy barriers reach it.
+    is_reached: bool,
+    summed: bool,
+}
+
+/// The only way to be steady.
+const STEADY: Manner = Manner { is_steady: true, is_reached: true, summed: false };
+
 /// What a publisher knows. None of it is shared.
 #[derive(Debug)]
 pub struct Appender {
     topic: TopicLayout,
     peer: u16,
-    seat: usize,
+    /// The addresses of its seat, and of the topic's first words.
+    seat: Inside,
+    area: Inside,
     /// The open segment, while this is its writer, with the places of its first record and its next.
     open: Option<(Newest, Bookmark)>,
     mark: Bookmark,
@@ -36,10 +53,7 @@ pub struct Appender {
     limit: u64,
     /// What it last put in the writer word.
     word: u64,
-    is_steady: bool,
-    /// Whether heavy barriers reach it.
-    is_reached: bool,
-    summed: bool,
+    manner: Manner,
     /// How often in a row it has been the writer, and how often it must be to stay so.
     streak: (u32, u32),
     has_company: bool,
@@ -66,8 +80,8 @@ impl Appender {
     }
 
     fn meet_company(&mut self) {
-        let wait = if self.is_steady { LONGEST_WAIT.min(2 * self.streak.1 + 1) } else { self.streak.1 };
-        (self.streak, self.is_steady, self.has_company) = ((0, wait), false, true);
+        let wait = if self.manner.is_steady { LONGEST_WAIT.min(2 * self.streak.1 + 1) } else { self.streak.1 };
+        (self.streak, self.manner.is_steady, self.has_company) = ((0, wait), false, true);
     }
 }
 
@@ -84,14 +98,13 @@ impl<M: Machine> Publishes<'_, M> {
         Ok(Appender {
             topic: *topic,
             peer,
-            seat: topic.area.seat(peer),
+            seat: self.arena.geo.inside(topic.area.seat(peer)),
+            area: self.arena.geo.inside(topic.area.at),
             open: None,
             mark: Bookmark::default(),
             limit: 0,
             word: u64::MAX,
-            is_steady: false,
-            is_reached: self.arena.mem.may_go_solo(),
-            summed: self.arena.on_disk,
+            manner: Manner { is_steady: false, is_reached: self.arena.mem.may_go_solo(), summed: self.arena.on_disk },
             streak: (0, 8 * M::PATIENCE),
             has_company: false,
             voided: 0,
@@ -100,24 +113,44 @@ impl<M: Machine> Publishes<'_, M> {
 
     /// Whether the writer's segment is still open, after a store that whoever closes it must see.
     #[inline(always)]
-    fn is_still_open(self, appender: &Appender) -> bool {
-        if appender.is_reached {
+    fn is_still_open(self, appender: &Appender, manner: Manner) -> bool {
+        if manner.is_reached {
             self.arena.mem.light_barrier(Barrier::Segment);
         } else {
             self.arena.mem.barrier(Barrier::Segment);
         }
-        appender.open.is_some_and(|open| open.0 == self.arena.catalog().newest(&appender.topic.area))
+        matches!(appender.open, Some((open, _)) if open == self.arena.catalog().newest_at(appender.area))
     }
 
     /// Claims room for a body of `len` bytes, if it is the writer and its segment has that.
     #[inline(always)]
     pub fn try_claim(self, appender: &mut Appender, len: usize) -> bool {
-        let positions = appender.mark.position..appender.mark.position + record_words(len, appender.summed);
+        self.try_claim_as(appender, len, appender.manner)
+    }
+
+    /// Publishes a short body, if it is steady and its segment has room. Otherwise no record counts.
+    #[inline(always)]
+    pub fn try_append(self, appender: &mut Appender, body: &[u8], time: u64) -> Option<u64> {
+        if !appender.manner.is_steady || body.len() > FRONT_BYTES || !self.try_claim_as(appender, body.len(), STEADY) {
+            return None;
+        }
+        self.arena.topic_rings().write_short(&appender.mark, body);
+        match self.commit_as(appender, body.len(), time, STEADY) {
+            Ok(None) => self.abandon(appender),
+            Ok(offset) => return offset,
+            Err(_) => {}
+        }
+        None
+    }
+
+    #[inline(always)]
+    fn try_claim_as(self, appender: &mut Appender, len: usize, manner: Manner) -> bool {
+        let positions = appender.mark.position..appender.mark.position + record_words(len, manner.summed);
         if positions.end > appender.limit || len > appender.topic.sizes.max_record() {
             return false;
         }
         self.arena.seats().tread(appender.seat, positions);
-        let is_open = self.is_still_open(appender) || !self.arena.obeys(Rule::WriteOnlyWhileOpen);
+        let is_open = self.is_still_open(appender, manner) || !self.arena.obeys(Rule::WriteOnlyWhileOpen);
         if !is_open {
             self.lose(appender);
         }
@@ -136,7 +169,7 @@ impl<M: Machine> Publishes<'_, M> {
     /// With `offset`, the record gets that one unless the topic is past it.
     #[inline(never)]
     pub fn claim(self, appender: &mut Appender, len: usize, offset: Option<u64>) -> Result<(), Halt> {
-        let (advances, topic, words) = (self.arena.advances(), appender.topic, record_words(len, appender.summed));
+        let (advances, topic, words) = (self.arena.advances(), appender.topic, record_words(len, appender.manner.summed));
         self.arena.disk().healthy().map_err(|_| Halt::Sync)?;
         loop {
             let (open, beginning) = match appender.open {
@@ -194,7 +227,7 @@ impl<M: Machine> Publishes<'_, M> {
         if word != appender.word && appender.word != u64::MAX {
             appender.meet_company();
         }
-        let is_steady = appender.streak.0 >= appender.streak.1 && appender.is_reached && !arena.on_disk;
+        let is_steady = appender.streak.0 >= appender.streak.1 && appender.manner.is_reached && !arena.on_disk;
         // A long copy, a fault on a disk's page and a record that has been void before each get more time.
         let patience = (words >> 11).max(1).ilog2() as u8 + 4 * u8::from(arena.on_disk) + appender.voided;
         let once = Writer::Once { peer, records, patience: patience.min(Writer::MOST_PATIENT) };
@@ -205,7 +238,7 @@ impl<M: Machine> Publishes<'_, M> {
         // A sleeper that has not seen this word calls for no heavy barrier.
         arena.mem.barrier_after_cas(Barrier::Sleep);
         appender.mark = arena.topic_rings().walk(&topic, beginning.after(records, used), |_, _| true);
-        (appender.word, appender.is_steady, appender.open) = (mine, is_steady, Some((open, beginning)));
+        (appender.word, appender.manner.is_steady, appender.open) = (mine, is_steady, Some((open, beginning)));
         appender.streak.0 = appender.streak.0.saturating_add(1);
         Ok(appender.open)
     }
@@ -231,17 +264,23 @@ impl<M: Machine> Publishes<'_, M> {
     /// `None` if the record is void. The room then stays the caller's, until it [gives that up](Self::abandon).
     #[inline(always)]
     pub fn commit(self, appender: &mut Appender, len: usize, time: u64) -> Result<Option<u64>, Halt> {
-        let (arena, mark, header) = (self.arena, appender.mark, RecordHeader { len, time, summed: appender.summed });
+        self.commit_as(appender, len, time, appender.manner)
+    }
+
+    #[inline(always)]
+    fn commit_as(self, appender: &mut Appender, len: usize, time: u64, manner: Manner) -> Result<Option<u64>, Halt> {
+        let (arena, mark, header) = (self.arena, appender.mark, RecordHeader { len, time, summed: manner.summed });
+        if manner.is_steady {
+            arena.topic_rings().prefetch(&mark, true);
+        }
         arena.topic_rings().seal(&mark, header);
-        if !self.is_still_open(appender) && arena.obeys(Rule::CheckAfterRecord) {
+        if !self.is_still_open(appender, manner) && arena.obeys(Rule::CheckAfterRecord) {
             return self.commit_late(appender);
         }
         arena.seats().lift(appender.seat);
         appender.mark = mark.after(1, header.words());
-        if !appender.is_steady || arena.conditions().has_sleepers(Condition::records(&appender.topic.area)) {
+        if !manner.is_steady || arena.conditions().has_readers(appender.area) {
             self.announce(appender);
-        } else {
-            arena.topic_rings().prefetch(&mark, true);
         }
         Ok(Some(mark.offset))
     }
@@ -253,7 +292,7 @@ impl<M: Machine> Publishes<'_, M> {
         appender.voided = 0;
         let (conditions, records) = (self.arena.conditions(), Condition::records(&appender.topic.area));
         if conditions.has_sleepers(records) {
-            (appender.streak.0, appender.is_steady) = (0, false);
+            (appender.streak.0, appender.manner.is_steady) = (0, false);
             conditions.signal(records);
         }
     }

@@ -77,6 +77,7 @@ impl<M: Machine> Reads<'_, M> {
     pub fn try_borrow(self, topic: &TopicLayout, reading: &Reading) -> Option<RecordHeader> {
         let (rings, mark) = (self.arena.topic_rings(), &reading.mark);
         let header = rings.header(topic, mark)?;
+        rings.prefetch(mark, false);
         (mark.offset < reading.end && self.is_unchanged(topic, reading) && rings.is_whole(mark, header))
             .then_some(header)
     }

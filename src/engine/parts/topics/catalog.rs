@@ -2,9 +2,11 @@
 
 use crate::engine::Machine;
 use crate::engine::machine::{Barrier, Pair};
+use crate::engine::machine::Words;
 use crate::engine::parts::put;
 use crate::format::bits::{pack, unpack_text};
 use crate::format::directory::{NAME_WORDS, name_hash};
+use crate::format::inside::Inside;
 use crate::format::topic::{Newest, TopicArea, TopicLayout, at};
 
 view! {
@@ -23,6 +25,12 @@ impl<'a, M: Machine> Catalog<'a, M> {
     #[inline(always)]
     pub fn newest(self, area: &TopicArea) -> Newest {
         Newest(self.arena.mem.load(area.at + at::NEWEST, Pair::Segment))
+    }
+
+    /// The same, for the area that begins `at` this address.
+    #[inline(always)]
+    pub fn newest_at(self, at: Inside) -> Newest {
+        Newest(self.arena.mem.inside(at).load(at::NEWEST, Pair::Segment))
     }
 
     /// That word, unless `topic` has been deleted.

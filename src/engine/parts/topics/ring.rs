@@ -40,10 +40,16 @@ impl<M: Machine> TopicRings<'_, M> {
     #[inline(always)]
     pub fn write(self, mark: &Bookmark, body: &[u8]) {
         if body.len() <= FRONT_BYTES && !self.arena.on_disk {
-            self.arena.mem.words(mark.at).write_short(HEADER_WORDS as usize, body);
+            self.write_short(mark, body);
         } else {
             self.write_any(mark.body(), body);
         }
+    }
+
+    /// The same for up to [`FRONT_BYTES`], in memory.
+    #[inline(always)]
+    pub fn write_short(self, mark: &Bookmark, body: &[u8]) {
+        self.arena.mem.words(mark.at).write_short(HEADER_WORDS as usize, body);
     }
 
     #[inline(never)]

@@ -8,6 +8,7 @@ use crate::engine::Machine;
 use crate::engine::machine::{Barrier, Pair, Words};
 use crate::engine::parts::put;
 use crate::engine::rules::Rule;
+use crate::format::inside::Inside;
 use crate::format::topic::{TopicArea, seat};
 
 view! {
@@ -45,9 +46,9 @@ impl<'a, M: Machine> Seats<'a, M> {
 
     /// Sets the footprint in the seat `at`.
     #[inline(always)]
-    pub fn tread(self, at: usize, positions: Range<u64>) {
+    pub fn tread(self, at: Inside, positions: Range<u64>) {
         if self.arena.obeys(Rule::FootprintFirst) {
-            let words = self.arena.mem.words(at);
+            let words = self.arena.mem.inside(at);
             words.store(seat::END, positions.end, Pair::Seat);
             words.store(seat::START, positions.start | seat::WRITING, Pair::Seat);
         }
@@ -55,13 +56,13 @@ impl<'a, M: Machine> Seats<'a, M> {
 
     /// Clears it.
     #[inline(always)]
-    pub fn lift(self, at: usize) {
-        self.arena.mem.store(at + seat::START, 0, Pair::Seat);
+    pub fn lift(self, at: Inside) {
+        self.arena.mem.inside(at).store(seat::START, 0, Pair::Seat);
     }
 
     /// Whether its record has been declared void.
-    pub fn is_void(self, at: usize) -> bool {
-        self.arena.mem.load(at + seat::START, Pair::Seat) & seat::VOID != 0
+    pub fn is_void(self, at: Inside) -> bool {
+        self.arena.mem.inside(at).load(seat::START, Pair::Seat) & seat::VOID != 0
     }
 
     /// Every footprint that has been there since before this call, and perhaps others.
