@@ -146,7 +146,7 @@ impl TopicSizes {
     /// Those of a real topic with a ring of at least `bytes`.
     pub fn standard(bytes: u64, drops_oldest: bool) -> Self {
         let ring = bytes.div_ceil(1024) * 128;
-        let segment = (ring / 64).clamp(HEADER_WORDS, LONGEST_SEGMENT);
+        let segment = (ring / 16).clamp(HEADER_WORDS, LONGEST_SEGMENT);
         // Any two segments that ended for want of room are longer than one that is full. The rest is for those cut short.
         Self { ring, segment, entries: 2 * ring.div_ceil(segment) + 1024, drops_oldest }
     }
