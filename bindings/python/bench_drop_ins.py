@@ -1,6 +1,6 @@
 """Measures JoinableQueue beside multiprocessing's, and Celery and Dramatiq on Quoit beside the same on Redis.
 
-It needs an optimised build and the peers: pip install './bindings/python[celery,dramatiq]' redis
+It needs an optimised build and the peers: pip install './bindings/python[celery,dramatiq]' 'celery[redis]'
 It also needs Debian's redis-server, and starts one of its own, on loopback and with nothing saved.
 """
 

@@ -1,6 +1,6 @@
 //! The messages that are in the local queue, and that JetStream still counts as unacknowledged.
 
-use std::collections::BTreeMap;
+use std::collections::VecDeque;
 use std::time::Instant;
 
 use anyhow::Result;
@@ -13,6 +13,9 @@ use crate::inbox::Inbox;
 use crate::pull::{Arrival, Mark};
 
 struct Entry {
+    mark: Mark,
+    /// Set once it has one, until it is removed.
+    verdict: Option<AckKind>,
     ticket: Ticket,
     size: usize,
     /// `None` once the consumer that delivered it is gone.
@@ -22,7 +25,8 @@ struct Entry {
 
 #[derive(Default)]
 pub struct Held {
-    entries: BTreeMap<Mark, Entry>,
+    /// In the stream's order. Most come at the back and leave at the front.
+    entries: VecDeque<Entry>,
     /// What was ready at the start. It counts as taken ahead, since a killed bridge may have left it.
     inherited: Vec<Ticket>,
     pub bytes: usize,
@@ -46,47 +50,57 @@ impl Held {
         self.entries.len() + self.inherited.len()
     }
 
+    /// Where the entry for `mark` is, or else belongs.
+    fn find(&self, mark: Mark) -> Result<usize, usize> {
+        match self.entries.back() {
+            Some(last) if last.mark >= mark => self.entries.binary_search_by_key(&mark, |entry| entry.mark),
+            _ => Err(self.entries.len()),
+        }
+    }
+
     pub fn has(&self, mark: Mark) -> bool {
-        self.entries.contains_key(&mark)
+        self.find(mark).is_ok()
     }
 
     pub fn add(&mut self, Arrival { mark, reply, message, renewed, .. }: Arrival, ticket: Ticket) {
         self.bytes += message.length;
-        self.entries.insert(mark, Entry { ticket, size: message.length, reply: Some(reply), renewed });
+        let (Ok(place) | Err(place)) = self.find(mark);
+        let entry = Entry { mark, verdict: None, ticket, size: message.length, reply: Some(reply), renewed };
+        self.entries.insert(place, entry);
     }
 
     /// Notes another delivery of a message, and says whether it is one of these.
     pub fn repeat(&mut self, arrival: &Arrival) -> bool {
-        let entry = self.entries.get_mut(&arrival.mark);
+        let entry = self.find(arrival.mark).ok().map(|place| &mut self.entries[place]);
         entry.map(|entry| (entry.reply, entry.renewed) = (Some(arrival.reply.clone()), arrival.at)).is_some()
     }
 
     pub fn forget_consumer(&mut self) {
-        self.entries.values_mut().for_each(|entry| entry.reply = None);
+        self.entries.iter_mut().for_each(|entry| entry.reply = None);
     }
 
     /// For each that the consumer knows: where to report on it, and when that was last done.
     pub fn replies(&mut self) -> impl Iterator<Item = (&Subject, &mut Instant)> {
-        self.entries.values_mut().filter_map(|entry| Some((entry.reply.as_ref()?, &mut entry.renewed)))
+        self.entries.iter_mut().filter_map(|entry| Some((entry.reply.as_ref()?, &mut entry.renewed)))
     }
 
     /// Acknowledges the messages that have an outcome, and says how many have ended.
     pub fn collect(&mut self, inbox: &Inbox, acks: &mut Acks) -> Result<usize> {
-        let (before, mut ended) = (self.taken(), Vec::new());
-        for (&mark, entry) in &self.entries {
-            match entry.ticket.try_wait()? {
-                Some(Outcome::Dead(..)) => ended.push((mark, AckKind::Term)),
+        let (before, dead) = (self.taken(), self.dead);
+        for entry in &mut self.entries {
+            entry.verdict = entry.ticket.try_wait()?.map(|outcome| match outcome {
+                Outcome::Dead(..) => AckKind::Term,
                 // Nobody meant to deal with it, and the stream has the only other copy.
-                Some(Outcome::Removed) if inbox.is_deleted() => ended.push((mark, GIVE_BACK)),
-                Some(_) => ended.push((mark, AckKind::Ack)),
-                None => {}
-            }
+                Outcome::Removed if inbox.is_deleted() => GIVE_BACK,
+                _ => AckKind::Ack,
+            });
+            self.dead += usize::from(matches!(entry.verdict, Some(AckKind::Term)));
         }
-        if ended.iter().any(|(_, verdict)| matches!(verdict, AckKind::Term)) {
+        if self.dead > dead {
             // The dead letter is about to be the only copy.
             inbox.store.sync()?;
         }
-        ended.into_iter().for_each(|(mark, verdict)| self.settle(mark, verdict, acks));
+        self.settle(acks);
         self.inherited.retain(|ticket| matches!(ticket.try_wait(), Ok(None)));
         Ok(before - self.taken())
     }
@@ -96,24 +110,26 @@ impl Held {
     /// A message with a key stays, since the queue would remember the key and drop the message if it came back. In the
     /// `last` round JetStream gets it back all the same, so that the next start need not sit out the ack wait.
     pub fn withdraw(&mut self, inbox: &Inbox, acks: &mut Acks, last: bool) -> Result<()> {
-        let (Some(queue), mut withdrawn) = (&inbox.queue, Vec::new()) else { return Ok(()) };
+        let Some(queue) = &inbox.queue else { return Ok(()) };
         // Workers take from the other end. A message whose consumer is gone may have no other copy.
-        for (&mark, entry) in self.entries.iter().rev().filter(|(_, entry)| entry.reply.is_some()) {
+        for entry in self.entries.iter_mut().rev().filter(|entry| entry.reply.is_some()) {
             let Some(copy) = queue.get(entry.ticket.id())? else { continue };
             let unbegun = matches!(copy.state(), State::Ready | State::Delayed);
             let goes = if copy.dedup().is_some() { last } else { unbegun && queue.remove(entry.ticket.id())? };
-            withdrawn.extend(goes.then_some(mark));
+            entry.verdict = goes.then_some(GIVE_BACK);
         }
-        // JetStream delivers them again in the order in which it gets them back.
-        withdrawn.into_iter().rev().for_each(|mark| self.settle(mark, GIVE_BACK, acks));
+        self.settle(acks);
         Ok(())
     }
 
-    fn settle(&mut self, mark: Mark, verdict: AckKind, acks: &mut Acks) {
-        let Some(Entry { size, reply, .. }) = self.entries.remove(&mark) else { return };
-        self.bytes -= size;
-        self.dead += usize::from(matches!(verdict, AckKind::Term));
-        self.returned += usize::from(matches!(verdict, AckKind::Nak(_)));
-        reply.into_iter().for_each(|reply| acks.add(mark, reply, verdict));
+    /// Lets go of those that have a verdict. JetStream delivers again in the order in which it gets messages back.
+    fn settle(&mut self, acks: &mut Acks) {
+        self.entries.retain_mut(|entry| {
+            let Some(verdict) = entry.verdict else { return true };
+            self.bytes -= entry.size;
+            self.returned += usize::from(matches!(verdict, AckKind::Nak(_)));
+            entry.reply.take().into_iter().for_each(|reply| acks.add(entry.mark, reply, verdict));
+            false
+        });
     }
 }

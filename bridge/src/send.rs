@@ -78,6 +78,8 @@ struct Sender {
 
 pub async fn run(local: &Local, link: Link, mut route: Route<'_>, options: &Options) -> Result<()> {
     let (outbox, mut context) = (Outbox::new(local, options)?, route.context.clone());
+    // Once glibc has freed a block so large, it keeps twice that for reuse. Otherwise each large body faults new pages in.
+    drop(std::hint::black_box(Vec::<u8>::with_capacity(2 * BYTES_AHEAD)));
     // The loop notices silence itself.
     context.set_timeout(Duration::from_secs(3600));
     let mut sender = Sender {

@@ -220,7 +220,7 @@ impl<'a> Envelope<'a> {
     #[inline(always)]
     fn head(&self) -> Head {
         let Some(home) = self.home else { return self.copied().map_or_else(Head::default, |copied| copied.head) };
-        Head { counts: self.counts, ..home.shared.arena.headers().get(self.slot) }
+        Head { counts: self.counts, ..home.shared.arena.headers().get_in_stream(self.slot) }
     }
 
     #[inline(always)]
@@ -264,7 +264,7 @@ impl<'a> Envelope<'a> {
     #[inline(always)]
     pub fn plain_headers(&self) -> Option<(Id, u8, bool, u64, u64)> {
         let home = self.home.filter(|_| self.stored[1].get().is_empty())?;
-        let head = home.shared.arena.headers().get(self.slot);
+        let head = home.shared.arena.headers().get_in_stream(self.slot);
         Some((Id::new(head.identity(self.slot)), head.priority(), head.has(PERSISTENT), head.born(), head.queued()))
     }
 

@@ -167,6 +167,13 @@ impl Handle {
         take::job(this.py(), &Link::share(this.as_super())?, patience(timeout)?, unless_false(copy)?)
     }
 
+    /// A put that waits for room, and spares the text of an id.
+    #[pyo3(signature = (body, /))]
+    fn _put_plain(this: &This<'_>, body: &Object<'_>) -> PyResult<()> {
+        let (share, body) = (Link::share(this.as_super())?, bytes("body", body)?);
+        put::plain(this.py(), &share, body.as_bytes(), 0, None, patience(None)?).map(drop)
+    }
+
     /// A Delivery, or None if an asyncio call has to go the long way.
     fn _take_at_once(this: &This<'_>, timeout: Option<&Object<'_>>, copy: &Object<'_>) -> PyResult<Option<Py<Job>>> {
         let (py, patience, copy) = (this.py(), patience(timeout)?, copy.is_truthy()?);

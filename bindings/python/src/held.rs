@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::thread::ThreadId;
+use std::time::Duration;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
@@ -16,6 +17,9 @@ use crate::job::finish;
 use crate::link::{Link, Share};
 use crate::take;
 use crate::time::patience;
+
+/// How long a get waits before it looks whether the queue was shut down.
+const SLICE: Duration = Duration::from_millis(250);
 
 /// `held` borrows from `_consumer`, and that needs `share`, so they are dropped in this order.
 struct Item {
@@ -69,8 +73,15 @@ impl Held {
     }
 
     /// `held[queue, timeout]` takes a message, and is its body. Python runs no signal's handler after a subscript.
-    fn __getitem__<'py>(&self, request: (Bound<'py, Link>, Object<'py>)) -> PyResult<Bound<'py, PyBytes>> {
-        let (py, share, patience) = (request.0.py(), Link::share(&request.0)?, patience(Some(&request.1))?);
+    /// `held[queue]` waits for one slice.
+    fn __getitem__<'py>(&self, request: &Object<'py>) -> PyResult<Bound<'py, PyBytes>> {
+        let (share, patience) = if let Ok(queue) = request.cast::<Link>() {
+            (Link::share(queue)?, SLICE)
+        } else {
+            let (queue, timeout): (Bound<'py, Link>, Object<'py>) = request.extract()?;
+            (Link::share(&queue)?, patience(Some(&timeout))?)
+        };
+        let py = request.py();
         let consumer = share.consumer(py).map_err(raise)?;
         let held = take::one(py, &share, &consumer, patience)?;
         let body = PyBytes::new(py, held.body());

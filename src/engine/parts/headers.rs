@@ -54,6 +54,13 @@ impl<'a, M: Machine> Headers<'a, M> {
         self.with_label(slot, self.arena.states().front(slot).label())
     }
 
+    /// The same for a holder that goes through the slots in order. It asks for a later one's back.
+    #[inline(always)]
+    pub fn get_in_stream(self, slot: u32) -> Head {
+        self.prefetch(self.back(self.arena.geo.slot(slot)), false);
+        self.get(slot)
+    }
+
     /// The same, with a label that has been read already.
     #[inline(always)]
     pub fn with_label(self, slot: u32, label: Label) -> Head {

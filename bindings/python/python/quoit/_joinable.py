@@ -104,10 +104,12 @@ class JoinableQueue(Generic[_T]):
         """Puts an item. Waits while `maxsize` items are ready, or raises Full after `timeout` seconds."""
         body = self._dumps(item)
         try:
-            if self._maxsize <= 0 or monotonic() < self._roomy_until:
-                self._items.put(body, block, timeout)
-            else:
+            if self._maxsize > 0 and monotonic() >= self._roomy_until:
                 self._put_bounded(body, timeout if block else 0)
+            elif block and timeout is None:
+                self._items._put_plain(body)
+            else:
+                self._items.put(body, block, timeout)
         except Closed:
             self._refuse()
 
@@ -152,13 +154,11 @@ class JoinableQueue(Generic[_T]):
         """
         if not block:
             timeout = 0
-        if timeout is None:
-            wait = _SLICE
-        else:
+        if timeout is not None:
             wait, deadline = min(timeout, _SLICE), monotonic() + timeout
         while True:
             try:
-                body = self._held[self._items, wait]
+                body = self._held[self._items] if timeout is None else self._held[self._items, wait]
                 break
             except Closed:
                 self._refuse()
