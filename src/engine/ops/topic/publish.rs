@@ -169,7 +169,8 @@ impl<M: Machine> Publishes<'_, M> {
     /// With `offset`, the record gets that one unless the topic is past it.
     #[inline(never)]
     pub fn claim(self, appender: &mut Appender, len: usize, offset: Option<u64>) -> Result<(), Halt> {
-        let (advances, topic, words) = (self.arena.advances(), appender.topic, record_words(len, appender.manner.summed));
+        let (advances, topic, words) =
+            (self.arena.advances(), appender.topic, record_words(len, appender.manner.summed));
         self.arena.disk().healthy().map_err(|_| Halt::Sync)?;
         loop {
             let (open, beginning) = match appender.open {

@@ -1,8 +1,8 @@
 //! Which topics there are: their areas, names and sizes.
 
 use crate::engine::Machine;
-use crate::engine::machine::{Barrier, Pair};
 use crate::engine::machine::Words;
+use crate::engine::machine::{Barrier, Pair};
 use crate::engine::parts::put;
 use crate::format::bits::{pack, unpack_text};
 use crate::format::directory::{NAME_WORDS, name_hash};
