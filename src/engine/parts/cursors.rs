@@ -192,6 +192,12 @@ impl<'a, M: Machine> Cursors<'a, M> {
         (sum == cursor.swift).then_some(head)
     }
 
+    /// Asks for the second line of the front that is next in the first ring's run, so that both come together.
+    #[inline(always)]
+    pub fn expect(self, cursor: &Cursor) {
+        self.arena.readers().expect(&cursor.readers[0]);
+    }
+
     /// The first written position at the cursor of the highest level that has one.
     #[inline(always)]
     fn ring_head(self, cursor: &mut Cursor, entry: impl Words) -> Option<(u32, Word, Ring)> {

@@ -121,6 +121,16 @@ impl<'a, M: Machine> Readers<'a, M> {
         (front.word() == word).then_some((front, word))
     }
 
+    /// Asks for the second line of the front at the reader's position, if that is in a run.
+    #[inline(always)]
+    pub(super) fn expect(self, reader: &Reader) {
+        if reader.position < reader.run_end
+            && let Some(slot) = self.arena.geo.try_slot(reader.in_run(reader.position).0)
+        {
+            self.arena.states().front_of(slot).words.prefetch::<64>(0, false);
+        }
+    }
+
     /// A quick look. `is_solo` is asked after a state word is read, and so says that nobody else has changed that.
     #[inline(always)]
     pub(super) fn peek(self, reader: &Reader, is_solo: impl FnOnce() -> bool) -> Peek {
