@@ -21,8 +21,9 @@ const LAPS: (usize, usize) = (20_000, 16_384);
 type Path = fn(&Queue) -> Result<()>;
 
 /// Each path, and the most instructions that a message may cost on it on x86-64.
-const PATHS: [(&str, u32, Path); 11] = [
+const PATHS: [(&str, u32, Path); 12] = [
     ("plain", 280, plain),
+    ("two producers and two consumers", 700, shared),
     ("reserve", 360, reserve),
     ("untracked", 490, untracked),
     ("two queues", 550, two_queues),
@@ -92,6 +93,19 @@ fn plain(queue: &Queue) -> Result<()> {
     measure(|| {
         producer.push(black_box(&BODY))?;
         finish(consumer.take()?)
+    })
+}
+
+fn shared(queue: &Queue) -> Result<()> {
+    let (mut producers, consumers) =
+        ([queue.producer()?, queue.producer()?], [queue.consumer("a")?, queue.consumer("b")?]);
+    let mut count = 0;
+    measure(|| {
+        // As on a busy machine, each goes on for a while.
+        count += 1;
+        let turn = count >> 10 & 1;
+        producers[turn].push(black_box(&BODY))?;
+        finish(consumers[turn].take()?)
     })
 }
 

@@ -20,7 +20,7 @@ use crate::engine::ops::room::Wait;
 use crate::engine::ops::ties::Duplicate;
 use crate::engine::parts::actor::Actor;
 use crate::engine::parts::conditions::Condition;
-use crate::engine::parts::contents::{Content, Fit};
+use crate::engine::parts::contents::Content;
 use crate::engine::parts::slots::Admission;
 use crate::error::{Error, Result};
 use crate::format::inside::Slot;
@@ -222,7 +222,7 @@ impl Pusher {
         } else if body.len() < self.levels[Level::index(priority)].short_below {
             let (time, batched) = (born.unwrap_or_else(clock::wall_coarse), born.is_some());
             let pushed = self.try_usual(Usual::Short, body, priority, || time, batched);
-            return pushed.or_else(|| self.try_short(body, priority, time, [batched, patient]).map(Id::unshared));
+            pushed.or_else(|| self.try_short(body, priority, time, batched).map(Id::unshared))
         } else if says && body.len() < self.summed_below {
             self.try_usual(Usual::Summed, body, priority, || born.unwrap_or_else(clock::wall_coarse), born.is_some())
         } else {
@@ -257,18 +257,14 @@ impl Pusher {
         self.try_usual(Usual::Block, body, priority, || if born == 0 { clock::wall_coarse() } else { born }, born != 0)
     }
 
-    /// For a short body in memory, in a run or not. That is every such push where producers share a ring.
+    /// For a short body in memory, outside a run.
     #[inline(never)]
-    fn try_short(&mut self, body: &[u8], priority: u8, born: u64, [batched, patient]: [bool; 2]) -> Option<Id> {
-        let facts = Level::facts(priority, born);
-        if body.len() > FRONT_BYTES || !(self.calm.lasts() || self.renew_calm()) {
+    fn try_short(&mut self, body: &[u8], priority: u8, born: u64, batched: bool) -> Option<Id> {
+        let (facts, lane) = (Level::facts(priority, born), &mut self.levels[Level::index(priority)].lane);
+        if !self.calm.lasts() {
             return None;
         }
-        let (pushes, lane) = (self.shared.arena.pushes(), &mut self.levels[Level::index(priority)].lane);
-        pushes.renew(&mut self.actor, lane, patient);
-        pushes
-            .try_push_as(&mut self.actor, lane, &facts, &Content::plain(body), (Fit::Front, false, batched))
-            .map(Id::new)
+        self.shared.arena.pushes().try_link(&mut self.actor, lane, &facts, body, batched).map(Id::new)
     }
 
     /// For a body of any length, in a run or not. It also turns to the next group of slots.

@@ -217,13 +217,9 @@ impl<M: Machine> Moves<'_, M> {
             Verb::Promote => park(State::Parked(headers.stamp_place(slot, queue, PROMOTED))),
             Verb::Return | Verb::Back | Verb::Finish => {
                 let mut tail = arena.rings().tail(queue, arena.directory().settings(queue).level(head.priority()));
-                arena.rings().link(
-                    actor,
-                    &mut tail,
-                    (slot, headers.back(arena.geo.slot(slot))),
-                    || false,
-                    |ready| states.land(slot, plan, ready),
-                )
+                arena.rings().link(actor, &mut tail, (slot, headers.back(arena.geo.slot(slot))), false, |ready| {
+                    states.land(slot, plan, ready)
+                })
             }
             Verb::Delay | Verb::Wait => {
                 let (due, in_place) = (headers.due(slot), plan.verb == Verb::Wait && position.is_takeable());

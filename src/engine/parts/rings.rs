@@ -206,18 +206,18 @@ impl<'a, M: Machine> Rings<'a, M> {
     /// Whether the cursor has no run, and would open one with its next link if it had the slots.
     #[inline(always)]
     pub fn could_open_run(self, tail: &Tail) -> bool {
-        tail.run.is_due() && !tail.run.is_begun() && self.arena.runs().may_open(tail.place.rank)
+        self.arena.runs().may_open(tail.place.rank) && tail.run.is_due() && !tail.run.is_begun()
     }
 
     /// Links a slot that the caller owns, with a cursor that has no run. `set_word` makes its word the given one, or
-    /// says that the slot was removed. If `may_run` agrees, the slot opens a run.
+    /// says that the slot was removed. If it `may_run`, the slot opens a run where it can.
     #[inline(always)]
     pub fn link(
         self,
         actor: &Actor,
         tail: &mut Tail,
         (slot, back): (u32, Back<impl Words>),
-        may_run: impl FnOnce() -> bool,
+        may_run: bool,
         set_word: impl FnOnce(Word) -> bool,
     ) -> bool {
         let way = self.make_way(actor, tail);
@@ -228,7 +228,7 @@ impl<'a, M: Machine> Rings<'a, M> {
         }
         // A run needs no eviction, so that it can skip its later cells.
         let is_clear = way.position < tail.clear_until || !self.arena.obeys(Rule::RunOnlyOverTombstones);
-        let linked = if tail.run.is_due() && is_clear && self.arena.runs().may_open(way.position) && may_run() {
+        let linked = if may_run && is_clear && self.arena.runs().may_open(way.position) {
             self.open_run(tail, way, slot)
         } else {
             self.write_cell(tail, way, slot)

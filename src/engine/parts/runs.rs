@@ -91,8 +91,8 @@ impl<M: Machine> Runs<'_, M> {
     #[inline(always)]
     pub(super) fn may_open(self, position: u64) -> bool {
         let geo = &self.arena.geo;
-        geo.span() > 1
-            && position == geo.span_start(position)
+        position == geo.span_start(position)
+            && geo.span() > 1
             && !geo.lap(position).is_multiple_of(PLAIN_LAP)
             && self.arena.mem.may_go_solo()
     }

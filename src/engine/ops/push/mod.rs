@@ -238,7 +238,19 @@ impl<M: Machine> Pushes<'_, M> {
         (flag, has_pass): (Word, bool),
         announces: Option<&[u8]>,
     ) -> bool {
-        let (arena, id) = (self.arena, lane.target().queue);
+        let places = (self.arena.states().front(slot), self.arena.headers().back(self.arena.geo.slot(slot)));
+        self.link_in_ring(actor, lane, places, Link { is_in_run: false, flag, announces, has_pass })
+    }
+
+    #[inline(always)]
+    fn link_in_ring(
+        self,
+        actor: &Actor,
+        lane: &mut Lane,
+        (front, back): (Front<impl Words>, Back<impl Words>),
+        Link { flag, announces, has_pass, .. }: Link<'_>,
+    ) -> bool {
+        let (arena, id, slot) = (self.arena, lane.target().queue, front.number());
         arena.rings().leave_run(&mut lane.tail);
         if !has_pass && !arena.gates().is_wide_open(id) {
             self.unclaim(actor, slot);
@@ -248,13 +260,12 @@ impl<M: Machine> Pushes<'_, M> {
         if !lane.has_counter {
             self.find_counter(actor, lane);
         }
-        let (front, is_due) = (arena.states().front(slot), lane.tail.run.is_due());
-        let may_run = is_due && self.run_pays(lane, flag) && self.has_slots_for_run(lane, slot);
+        let may_run = arena.rings().could_open_run(&lane.tail) && self.should_run(lane, slot, flag);
         let publish = |ready: Word| {
             arena.states().publish(front, ready.pinned_like(flag));
             true
         };
-        arena.rings().link(actor, &mut lane.tail, (slot, arena.headers().back(front.slot)), || may_run, publish);
+        arena.rings().link(actor, &mut lane.tail, (slot, back), may_run, publish);
         if let Some(extension) = announces {
             arena.conditions().announce_with(id.number, extension);
         }
@@ -263,7 +274,7 @@ impl<M: Machine> Pushes<'_, M> {
             false => arena.totals().add(id.number, Total::Pushed, 1),
         }
         arena.events().end(event, true);
-        if is_due && (may_run || arena.rings().could_open_run(&lane.tail)) {
+        if may_run || arena.rings().could_open_run(&lane.tail) {
             self.prepare_for_run(lane, flag);
         }
         true
@@ -299,9 +310,11 @@ impl<M: Machine> Pushes<'_, M> {
     }
 
     #[inline(never)]
-    fn has_slots_for_run(self, Lane { stretch, .. }: &Lane, slot: u32) -> bool {
-        let span = self.arena.geo.span() as u32;
-        span > 1 && stretch.numbers().start == slot + 1 && self.arena.slots().seems_to_have(stretch, span - 1)
+    fn should_run(self, lane: &Lane, slot: u32, flag: Word) -> bool {
+        let (span, stretch) = (self.arena.geo.span() as u32, &lane.stretch);
+        self.run_pays(lane, flag)
+            && stretch.numbers().start == slot + 1
+            && self.arena.slots().seems_to_have(stretch, span - 1)
     }
 
     /// For a lane that has just opened a run, or could with its next link.

@@ -81,9 +81,8 @@ impl<M: Machine> Pushes<'_, M> {
         }
     }
 
-    /// The same, for a caller that knows the content's fit, and whether the store is on a disk.
     #[inline(always)]
-    pub fn try_push_as(
+    fn try_push_as(
         self,
         actor: &mut Actor,
         lane: &mut Lane,
@@ -123,6 +122,24 @@ impl<M: Machine> Pushes<'_, M> {
             return None;
         }
         let way = Way { slot, is_in_run: true, fit, usual: Some(usual), on_disk, batched };
+        self.push_at_once(actor, lane, facts, &Content::plain(body), way)
+    }
+
+    /// The same for a [short](Usual::Short) body, if the lane has no run. That is every push where producers share a ring.
+    #[inline(always)]
+    pub fn try_link(
+        self,
+        actor: &mut Actor,
+        lane: &mut Lane,
+        facts: &Facts,
+        body: &[u8],
+        batched: bool,
+    ) -> Option<Identity> {
+        let slot = lane.stretch.first()?;
+        if lane.has_run() || body.len() > FRONT_BYTES || !self.arena.gates().is_wide_open(lane.target().queue) {
+            return None;
+        }
+        let way = Way { slot, is_in_run: false, fit: Fit::Front, usual: Some(Usual::Short), on_disk: false, batched };
         self.push_at_once(actor, lane, facts, &Content::plain(body), way)
     }
 
@@ -184,12 +201,13 @@ impl<M: Machine> Pushes<'_, M> {
             _ => Some(arena.contents().digest_own(room.extent)),
         };
         self.write_header(front, back, &room, &Draft { facts: *facts, ..Draft::default() }, digest);
-        let is_linked = self.link(
-            actor,
-            lane,
-            (front, back),
-            Link { is_in_run, flag: Word::FREE, announces: (!batched).then_some(content.extension), has_pass: false },
-        );
+        let link =
+            Link { is_in_run, flag: Word::FREE, announces: (!batched).then_some(content.extension), has_pass: false };
+        let is_linked = if usual.is_some() && !is_in_run {
+            self.link_in_ring(actor, lane, (front, back), link)
+        } else {
+            self.link(actor, lane, (front, back), link)
+        };
         if !is_linked {
             return None;
         }

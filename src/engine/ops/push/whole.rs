@@ -24,12 +24,14 @@ impl<M: Machine> Pushes<'_, M> {
         let batch = batch.unwrap_or(&mut own);
         let is_kind = |&usual: &Usual| shape.extension == 0 && self.lengths(usual).contains(&content.body.len());
         let usual = [Usual::Short, Usual::Summed, Usual::Block].into_iter().find(is_kind);
+        let is_short = usual == Some(Usual::Short);
         actor.write_for(lane.queue());
         self.renew(actor, lane, false);
         if draft.due == 0
             && draft.facts.flags == 0
             && let Some(identity) = usual
                 .and_then(|usual| self.try_append(actor, lane, &draft.facts, (usual, content.body), batched))
+                .or_else(|| is_short.then(|| self.try_link(actor, lane, &draft.facts, content.body, batched))?)
                 .or_else(|| self.try_append_in_slot(actor, lane, &draft.facts, content))
                 .or_else(|| self.try_push(actor, lane, &draft.facts, content, batched))
         {
