@@ -228,7 +228,7 @@ impl Consumer {
 
     /// Takes the next message if there is one. Unless it is compressed, has a note or lies in pieces, this takes no
     /// lock, allocates nothing and makes no system call.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn try_take(&self) -> Result<Option<Delivery<'_>>> {
         match self.try_short() {
             Ok(plain) => Ok(Some(self.wrap(plain))),
@@ -274,7 +274,7 @@ impl Consumer {
 
     /// Takes and finishes the next message at once, if there is one, and returns a copy.
     /// It is delivered at most once: if the caller dies, it is gone.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn try_take_untracked(&self) -> Result<Option<Envelope<'static>>> {
         while let Some(delivery) = self.try_take()? {
             match delivery.into_untracked() {
@@ -286,7 +286,7 @@ impl Consumer {
     }
 
     /// Like [`Consumer::try_take_untracked`], but it waits for a message.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn take_untracked(&self) -> Result<Envelope<'static>> {
         let tried = match self.try_short() {
             Ok(plain) => match self.wrap(plain).into_untracked() {
@@ -314,7 +314,7 @@ impl Consumer {
         self.waiter.until(&self.settler.shared, Some(timeout), || self.try_take_untracked())
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn take_within(&self, timeout: Option<Duration>) -> Result<Delivery<'_>> {
         self.take_after(self.try_short(), timeout)
     }

@@ -121,7 +121,7 @@ impl<'a> Delivery<'a> {
 
     /// The work is done, and the message is gone. This is not synced, so after a power cut it may come back, unless
     /// it is persistent and has a group, a de-duplication key or a result that is kept.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn finish(self) -> Result<()> {
         let mut this = ManuallyDrop::new(self);
         let (settler, copied) = (this.settler, ManuallyDrop::new(this.envelope.take_owned()));
@@ -136,7 +136,7 @@ impl<'a> Delivery<'a> {
     }
 
     /// Copies the body, and frees the delivery from its consumer's thread. The message stays in flight.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn into_owned(self) -> OwnedDelivery {
         let mut this = ManuallyDrop::new(self);
         let Settler { peer, actor, cap, store, .. } = this.settler;

@@ -186,7 +186,7 @@ impl<'a> Message<'a> {
         extras
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn with_text(self, tag: u8, text: &str) -> Self {
         // With nothing to drop on a panic, the message need not be in memory.
         let mut this = ManuallyDrop::new(self);

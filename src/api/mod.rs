@@ -1,4 +1,6 @@
 //! The public types. Each module uses only those in the groups above it.
+//!
+//! The quickest paths are inlined into their callers, but not in a debug build, where that would only slow the compiler.
 
 mod growth;
 mod id;

@@ -227,7 +227,7 @@ impl Producer {
     }
 
     /// Pushes a plain, transient message if that is quickly done. `born` is the time of its batch, if it has one.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn try_quickly(&mut self, message: &Message<'_>, born: Option<u64>, patience: Patience) -> Option<Id> {
         if !self.pusher.is_plain(message) {
             return None;
@@ -242,7 +242,7 @@ impl Producer {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn push_one(&mut self, message: Message<'_>, patience: Patience) -> Result<Id> {
         // With nothing to drop on a panic, and made anew below, the message need not be in memory.
         let message = ManuallyDrop::new(message);

@@ -82,7 +82,7 @@ impl Producer {
         Ok(Reservation { pusher: &mut self.pusher, short: None, at, len })
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn lend_plain(&mut self, len: usize, patience: Patience) -> Result<Reservation<'_>> {
         let (short, at) = match self.pusher.try_reserve_short(len) {
             Some(slot) => (Some(slot), None),
@@ -127,7 +127,7 @@ impl Reservation<'_> {
 
     /// Makes the bytes a message, and returns its id. With a [de-duplication key](Message::dedup) that is known, it adds
     /// nothing, and returns the first message's.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn commit(self) -> Result<Id> {
         let mut this = ManuallyDrop::new(self);
         let (short, len) = (this.short, this.len);

@@ -156,7 +156,7 @@ impl Publisher {
         self.add(body.as_ref(), (Some(offset), Some(timestamp)), self.timeout).map(drop)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn publish_within(&mut self, body: &[u8], waits: bool) -> Result<u64> {
         let time = clock::wall_coarse();
         if self.calm.lasts()
@@ -168,7 +168,7 @@ impl Publisher {
     }
 
     /// Publishes a record, if it is the steady writer and has room at hand. Otherwise nothing is published.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn try_quickly(&mut self, body: &[u8], time: u64) -> Option<u64> {
         let (arena, appender) = (&self.shared.arena, &mut self.appender);
         if !(self.calm.lasts() && arena.publishes().try_claim(appender, body.len())) {

@@ -189,7 +189,7 @@ impl Subscriber {
     }
 
     /// The next record, waiting for one.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn read(&mut self) -> Result<Record<'_>> {
         let found = match self.cursor.try_first() {
             Some(found) => found,
@@ -199,7 +199,7 @@ impl Subscriber {
     }
 
     /// The next record, if there is one.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn try_read(&mut self) -> Result<Option<Record<'_>>> {
         Ok(self.try_find()?.map(|found| self.cursor.bodies().record(found)))
     }
