@@ -13,17 +13,14 @@ pub const fn start(left: u64) -> u32 {
     (left.wrapping_mul(633) % ROUND as u64) as u32
 }
 
-/// The first tick after `tick` that is for one of `levels`, and that level. Those are bits 1 to 10, and not none.
-#[inline]
-pub const fn next(mut tick: u32, levels: u64) -> (u32, u8) {
-    let between = (ROUND >> levels.ilog2()) - 1;
-    loop {
-        tick = ((tick | between) + 1) % ROUND;
-        let level = TOP_LEVEL.saturating_sub(tick.trailing_zeros() as u8);
-        if levels & 1 << level != 0 {
-            return (tick, level);
-        }
-    }
+/// The first tick after `tick` that is for `top` or a level below, and that level. One tick of a round has level zero.
+///
+/// If it is not for `top`, the next such tick is.
+#[inline(always)]
+pub const fn next(tick: u32, top: u8) -> (u32, u8) {
+    let between = (ROUND >> top) - 1;
+    let tick = ((tick | between) + 1) % ROUND;
+    (tick, TOP_LEVEL - (tick | ROUND).trailing_zeros() as u8)
 }
 
 #[cfg(test)]
@@ -32,12 +29,13 @@ mod tests {
 
     #[test]
     fn each_level_with_work_gets_twice_the_share_of_the_one_below() {
-        for levels in (2..2048).step_by(2) {
-            let (mut tick, mut counts) = (start(levels), [0; 11]);
+        for levels in (2..2048_u64).step_by(2) {
+            let (mut tick, mut counts, top) = (start(levels), [0; 11], levels.ilog2() as u8);
             for _ in 0..levels / 2 {
-                let level;
-                (tick, level) = next(tick, levels);
-                counts[usize::from(level)] += 1;
+                let (first, level) = next(tick, top);
+                let turn = if levels & 1 << level != 0 { (first, level) } else { next(first, top) };
+                tick = turn.0;
+                counts[usize::from(turn.1)] += 1;
             }
             assert_eq!(counts, std::array::from_fn(|level| (levels & 1 << level) / 2));
         }

@@ -57,46 +57,76 @@ impl<M: Machine> Cursors<'_, M> {
         }
     }
 
-    /// What `look` finds in the first ring, by the rota, in which it finds anything.
+    /// What `look` finds in the first ring, by the rota, in which it finds anything, and that ring.
+    ///
+    /// The highest such ring has every other turn. So beyond the looks of a strict taker, this takes at most one.
     #[inline(always)]
-    fn in_turn<T>(self, cursor: &mut Cursor, look: impl Fn(&mut Cursor, Ring) -> Option<T>) -> Option<T> {
+    fn in_turn<T>(self, cursor: &mut Cursor, look: impl Fn(&mut Cursor, Ring) -> Option<T>) -> Option<(T, Ring)> {
         let fair = cursor.fair.as_mut()?;
         let (offered, ring, position) = fair.offered;
         if cursor.readers[ring.index()].place().rank != position {
             fair.tick = offered;
         }
         fair.offered.0 = fair.tick;
-        let (mut tick, mut levels, rings) = (fair.tick, fair.in_use & RINGS, fair.rings);
-        while levels != 0 {
-            let level;
-            (tick, level) = rota::next(tick, levels);
-            let ring = rings[usize::from(level) & 15];
-            if let found @ Some(_) = look(cursor, ring) {
-                cursor.fair.as_mut()?.offered = (tick, ring, cursor.readers[ring.index()].place().rank);
-                return found;
+        let mut ring = Ring::FIRST;
+        let mut found = loop {
+            if ring.0 >= cursor.used {
+                return None;
+            } else if let Some(found) = look(cursor, ring) {
+                break found;
             }
-            levels &= !(1 << level);
+            ring.0 += 1;
+        };
+        let (top, fair) = (cursor.readers[ring.index()].place().level, cursor.fair.as_ref()?);
+        let (mut tick, level) = rota::next(fair.tick, top);
+        if level != top {
+            let lower = fair.rings[usize::from(level) & 15];
+            if fair.in_use & RINGS & 1 << level != 0
+                && let Some(its) = look(cursor, lower)
+            {
+                (ring, found) = (lower, its);
+            } else {
+                tick = rota::next(tick, top).0;
+            }
         }
-        None
+        cursor.fair.as_mut()?.offered = (tick, ring, cursor.readers[ring.index()].place().rank);
+        Some((found, ring))
     }
 
     /// The slot of a ring's first message.
     #[inline(always)]
     fn first_in(self, cursor: &mut Cursor, ring: Ring) -> Option<u32> {
+        let (slot, word) = self.head_of(cursor, ring)?;
+        if self.arena.states().word(slot).unpinned() == word {
+            return Some(slot);
+        }
+        self.first_after(cursor, ring)
+    }
+
+    /// The same, once the head has been found to be a tombstone.
+    #[cold]
+    #[inline(never)]
+    fn first_after(self, cursor: &mut Cursor, ring: Ring) -> Option<u32> {
         loop {
+            if self.step(cursor, ring) {
+                self.pass_milestone(cursor, ring);
+            }
+            self.skip_tombstones(cursor, ring);
             let (slot, word) = self.head_of(cursor, ring)?;
             if self.arena.states().word(slot).unpinned() == word {
                 return Some(slot);
             }
-            self.pass(cursor, Candidate { slot, word, ring: Some(ring) });
-            self.skip_tombstones(cursor, ring);
         }
     }
 
     /// The slot and the ring of the next message, by the rings alone.
     #[inline(never)]
     pub(super) fn fair_head(self, cursor: &mut Cursor) -> Option<(u32, Ring)> {
-        self.in_turn(cursor, |cursor, ring| Some((self.first_in(cursor, ring)?, ring)))
+        self.in_turn(
+            cursor,
+            #[inline(always)]
+            |cursor, ring| self.first_in(cursor, ring),
+        )
     }
 
     /// The best message of `level` that is parked as of `version`, and its place.
@@ -144,6 +174,6 @@ impl<M: Machine> Cursors<'_, M> {
         // A level may have come into use since the cursor looked.
         let is_whole = cursor.fair.as_ref().is_some_and(|fair| fair.in_use == self.levels_word(cursor));
         cursor.parked.set_empty(version, is_empty && is_whole);
-        self.in_turn(cursor, |cursor, ring| self.next_of(cursor, ring))
+        self.in_turn(cursor, |cursor, ring| self.next_of(cursor, ring)).map(|found| found.0)
     }
 }
