@@ -321,7 +321,11 @@ impl Consumer {
 
     /// Goes on from the first step.
     #[inline(always)]
-    fn take_after<'a>(&'a self, first: Result<Plain<'a>, Option<Tried>>, timeout: Option<Duration>) -> Result<Delivery<'a>> {
+    fn take_after<'a>(
+        &'a self,
+        first: Result<Plain<'a>, Option<Tried>>,
+        timeout: Option<Duration>,
+    ) -> Result<Delivery<'a>> {
         match first {
             Ok(plain) => Ok(self.wrap(plain)),
             Err(None) if self.choosy.lasts() => match self.try_choosing()? {
@@ -439,7 +443,7 @@ impl Consumer {
         let (arena, taker) = (&self.settler.shared.arena, &mut *self.first.taker.borrow_mut());
         let progress = taker.cursor.progress();
         let run = progress.wrapping_sub(self.progress.replace(progress));
-        let spins = if waits && run > 2 { run.saturating_mul(4).min(LONGEST_PAUSE) } else { 0 };
+        let spins = if waits && run > 2 { run.saturating_mul(taker.cursor.spins_each()).min(LONGEST_PAUSE) } else { 0 };
         arena.cursors().end_crowding(&mut taker.cursor, || pause(spins as u32));
         arena.takes().resume(taker);
         if !waits {

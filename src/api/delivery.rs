@@ -216,9 +216,17 @@ fn finish_in_full(settler: &Settler, claim: Option<Claim>, copied: Option<Box<Ow
     let Some(claim) = claim else { return Err(Error::Lost) };
     let is_calm = settler.calm.lasts()
         || settler.calm.renew(|| settler.cap.is_none() && !settler.shared.generation.is_inherited());
-    if is_calm && settler.shared.arena.finishes().finish_unwatched(&settler.actor.borrow(), claim) {
+    let (finishes, actor) = (settler.shared.arena.finishes(), settler.actor.borrow());
+    if is_calm
+        && if claim.was_pinned() {
+            finishes.finish_tied(&actor, claim)
+        } else {
+            finishes.finish_unwatched(&actor, claim)
+        }
+    {
         return Ok(());
     }
+    drop(actor);
     Acting::Own(settler).finish(claim)
 }
 

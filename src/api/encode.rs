@@ -12,7 +12,7 @@ use crate::engine::parts::contents::Content;
 use crate::error::{Error, Result};
 use crate::format::extension::{self, BORN_HOST, BORN_TIME, DEDUP, DELAY, EXPIRES_AT, GROUP, ID};
 use crate::format::key::key_digest;
-use crate::format::record::{Counts, DEDUPED, EXPIRES, Facts, GROUPED, IMPORTED, PERSISTENT};
+use crate::format::record::{Counts, EXPIRES, Facts, IMPORTED, PERSISTENT};
 use crate::format::word::DEFAULT_LEVEL;
 use crate::os::clock;
 use crate::os::file::host_name;
@@ -70,17 +70,25 @@ pub(crate) fn cut(text: &str, limit: usize) -> &[u8] {
     &text.as_bytes()[..end]
 }
 
-/// Gives `draft` the group and the de-duplication key that are among `texts`.
+/// The digests of the group and the de-duplication key that are among `texts`.
+#[inline(always)]
+pub(super) fn digests(texts: &Texts) -> [Option<u128>; 2] {
+    let (mut group, mut key) = (None, None);
+    for (tag, text) in extension::entries(if texts.is_tied() { texts.entries() } else { &[] }) {
+        match tag {
+            GROUP => group = Some(key_digest(text)),
+            DEDUP => key = Some(key_digest(text)),
+            _ => {}
+        }
+    }
+    [group, key]
+}
+
+/// Gives those to `draft`.
 #[inline(always)]
 fn tie(draft: &mut Draft, texts: &Texts) {
-    for (tag, text) in extension::entries(if texts.is_tied() { texts.entries() } else { &[] }) {
-        let (flag, digest) = match tag {
-            GROUP => (GROUPED, &mut draft.tying.group),
-            DEDUP => (DEDUPED, &mut draft.tying.dedup),
-            _ => continue,
-        };
-        (draft.facts.flags, *digest) = (draft.facts.flags | flag, Some(key_digest(text)));
-    }
+    [draft.tying.group, draft.tying.dedup] = digests(texts);
+    draft.facts.flags |= draft.tying.flags();
 }
 
 /// What a queue demands of a message.

@@ -53,7 +53,7 @@ fn in_group_order(arena: &Arena<Mapped>, found: std::vec::IntoIter<Found>) -> st
     let (mut found, groups): (Vec<Found>, _) = (found.collect(), arena.groups());
     let member = |(index, found): (usize, &Found)| {
         let record = groups.member(found.entry.slot)?;
-        Some((arena.records().key(record.of), index, groups.stamp(record), *found))
+        Some((arena.records().key(record), index, groups.stamp(record), *found))
     };
     let mut members: Vec<_> = found.iter().enumerate().filter_map(member).collect();
     members.sort_unstable();

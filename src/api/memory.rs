@@ -11,11 +11,12 @@ use crate::engine::ops::push::{Draft, Target};
 use crate::engine::parts::actor::Actor;
 use crate::engine::parts::attachments::OVERHEAD;
 use crate::engine::parts::contents::Content;
+use crate::engine::parts::records::RecordAt;
 use crate::engine::parts::slots::Admission;
 use crate::engine::{Arena, Fault};
 use crate::error::{Error, Result};
 use crate::format::inside::Stretch;
-use crate::format::key::{Key, Record};
+use crate::format::key::Key;
 use crate::format::record::{IMPORTED, Identity, Shape};
 use crate::format::word::{Ending, State as Word};
 use crate::os::clock;
@@ -44,8 +45,8 @@ pub enum Remembered {
     Outcome(Outcome),
 }
 
-fn key_memory(arena: &Arena<Mapped>, record: Record) -> Option<Memory> {
-    let (dedup, key) = (arena.dedup(), arena.records().key(record.of));
+fn key_memory(arena: &Arena<Mapped>, record: RecordAt) -> Option<Memory> {
+    let (dedup, key) = (arena.dedup(), arena.records().key(record));
     let ended_at = dedup.ended(record).filter(|_| record.phase.is_dedup() && !dedup.has_lapsed(record, clock::wall))?;
     let queue = arena.directory().has(key.queue().number).then(|| arena.directory().name(key.queue().number))?;
     let id = Id::new(Identity::decode(dedup.id(record)));

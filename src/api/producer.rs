@@ -15,6 +15,7 @@ use super::ticket::Ticket;
 use super::wait::{Idle, Stopper};
 use crate::engine::Fault;
 use crate::engine::ops::push::{Batch, Draft, Room};
+use crate::engine::parts::contents::Content;
 use crate::error::{Error, Result};
 use crate::format::directory::Role;
 use crate::os::clock;
@@ -238,6 +239,10 @@ impl Producer {
             Some(extras) if extras.is_light && !extras.texts.is_tied() => {
                 self.pusher.try_with_texts(&message.body, self.encoder.light(&extras.texts), message.priority, manner)
             }
+            Some(extras) if extras.is_light => {
+                let content = Content { extension: self.encoder.light(&extras.texts), ..Content::plain(&message.body) };
+                self.pusher.try_tied(content, &extras.texts, message.priority, manner).map(Id::unshared)
+            }
             Some(_) => None,
         }
     }
@@ -277,6 +282,9 @@ impl Producer {
         for message in messages {
             let message = message.into();
             if let Some(id) = self.try_quickly(&message, Some(born), patience) {
+                if message.has_dedup() && self.was_duplicate() {
+                    self.duplicates.push(ids.len() - start);
+                }
                 recycle(message);
                 batch.add_transient();
                 ids.push(id);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use super::encode::{Encoder, note_bytes};
+use super::encode::{Encoder, digests, note_bytes};
 use super::id::Id;
 use super::lifetime::ran_out;
 use super::message::{DeadReason, Extras, Message};
@@ -13,7 +13,9 @@ use super::queue::Queue;
 use super::remedy::{Policy, Remedy};
 use super::shared::Shared;
 use super::syncer::{Dirty, cover};
+use super::texts::Texts;
 use super::wait::{Idle, Waiter};
+use crate::engine::Fault;
 use crate::engine::ops::push::{Batch, Draft, Lane, Room, Usual};
 use crate::engine::ops::room::Wait;
 use crate::engine::ops::ties::Duplicate;
@@ -21,7 +23,6 @@ use crate::engine::parts::actor::Actor;
 use crate::engine::parts::conditions::Condition;
 use crate::engine::parts::contents::{Content, Fit};
 use crate::engine::parts::slots::Admission;
-use crate::engine::Fault;
 use crate::error::{Error, Result};
 use crate::format::inside::Slot;
 use crate::format::record::{Facts, Identity, Shape};
@@ -214,7 +215,11 @@ impl Pusher {
         [says, patient]: [bool; 2],
     ) -> Option<Id> {
         let pushed = if body.len() > FRONT_BYTES {
-            self.block.contains(&body.len()).then(|| self.try_block(body, priority, born.unwrap_or(0))).flatten().map(Id::unshared)
+            self.block
+                .contains(&body.len())
+                .then(|| self.try_block(body, priority, born.unwrap_or(0)))
+                .flatten()
+                .map(Id::unshared)
         } else if body.len() < self.levels[Level::index(priority)].short_below {
             let (time, batched) = (born.unwrap_or_else(clock::wall_coarse), born.is_some());
             let pushed = self.try_usual(Usual::Short, body, priority, || time, batched);
@@ -297,17 +302,34 @@ impl Pusher {
         if !self.calm.lasts() || body.len() > self.max_body {
             return None;
         }
-        let (facts, content) = (Facts { born, priority, ..Facts::default() }, Content { extension, ..Content::plain(body) });
+        let (facts, content) =
+            (Facts { born, priority, ..Facts::default() }, Content { extension, ..Content::plain(body) });
         let lane = &mut self.levels[usize::from(priority) & 15].lane;
         self.shared.arena.pushes().try_append_in_slot(&mut self.actor, lane, &facts, &content).map(Id::new)
     }
 
     #[inline(never)]
-    fn try_any_texts(&mut self, body: &[u8], extension: &[u8], (born, priority): (u64, u8), manner: [bool; 2]) -> Option<Id> {
+    fn try_any_texts(
+        &mut self,
+        body: &[u8],
+        extension: &[u8],
+        (born, priority): (u64, u8),
+        manner: [bool; 2],
+    ) -> Option<Id> {
         let facts = Level::facts(priority, born);
         let (index, content) = (self.get_ready(body, priority, manner)?, Content { extension, ..Content::plain(body) });
         let lane = &mut self.levels[index].lane;
         self.shared.arena.pushes().try_push(&mut self.actor, lane, &facts, &content, false).map(Id::new)
+    }
+
+    /// The same for one whose `texts` have either.
+    #[inline(never)]
+    pub fn try_tied(&mut self, content: Content<'_>, texts: &Texts, priority: u8, manner: [bool; 2]) -> Option<Id> {
+        let (index, digests @ [_, key]) = (self.get_ready(content.body, priority, manner)?, digests(texts));
+        let (pushes, lane) = (self.shared.arena.pushes(), &mut self.levels[index].lane);
+        let pushed = pushes.try_tied(&mut self.actor, lane, (index as u8, digests), &content)?;
+        self.was_duplicate &= key.is_none();
+        Some(pushed.map_or_else(|first| self.duplicate(first, &Draft::default(), &mut Batch::default()), Id::new))
     }
 
     /// The index of the level for a quick push, with slots at hand if there are any. `None` if there can be no such push.
@@ -372,7 +394,7 @@ impl Pusher {
         let pushes = self.shared.arena.pushes();
         pushes.renew(&mut self.actor, lane, false);
         if draft.is_tied() {
-            self.shared.arena.ties().prefetch(lane.target().queue, &draft.tying);
+            self.shared.arena.ties().prefetch(&mut self.actor, lane.target().queue, &draft.tying);
         }
         Ok(pushes.reserve_for(&mut self.actor, (lane.target(), lane.stretch()), (shape, draft), admission))
     }

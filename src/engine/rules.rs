@@ -159,12 +159,18 @@ pub enum Rule {
     SyncDepartures,
     /// Whoever has put an entry in the index looks for rivals before it decides that.
     IndexChecksRivals,
+    /// A group whose entry is in a later index is counted at its home in the first.
+    CountElsewhere,
     /// A taker passes a message whose group's turn is another's.
     HeedTurn,
+    /// It first marks that message's record, for whoever will give it the turn.
+    MarkPassed,
     /// It then looks once more whether the turn has come.
     RecheckTurn,
     /// A recoverer finishes or undoes a join or a departure, and passes on each turn that was left lying.
     RecoverGroups,
+    /// A recoverer that finishes a join moves the group's entry on.
+    RecoverEntry,
     /// A recoverer does what follows a message's end.
     RecoverEnding,
     /// A mover that has changed a message's group looks whether the message has ended meanwhile.

@@ -5,9 +5,11 @@
 //! an area = head and tail hints | name, settings and totals | peers' counters | parked log | ten rings
 //! ```
 
+use std::ops::Range;
+
 use super::directory::{area, queue};
 use super::header;
-use super::inside::Location;
+use super::inside::{KeyTables, Location};
 use super::ring::RingCell;
 use super::sizes::{MAX_INDEX, MAX_PEERS, Sizes};
 use super::stage::{APART, EVENT_WORDS, PARKED_PER_WORD, Stage};
@@ -40,6 +42,8 @@ pub struct Geometry {
     area_log: usize,
     area_rings: usize,
     area_words: usize,
+    /// Behind a pointer, so that the compiler knows that the rest never changes.
+    pub(super) key_tables: Box<KeyTables>,
     pub(super) location: Location,
 }
 
@@ -71,8 +75,10 @@ impl Geometry {
             area_log,
             area_rings,
             area_words: (area_rings + 10 * sizes.ring as usize).next_multiple_of(align),
+            key_tables: Box::default(),
             location: Location::default(),
         };
+        geometry.key_tables.note(&geometry.first);
         Ok(geometry.located(0, usize::MAX))
     }
 
@@ -117,7 +123,10 @@ impl Geometry {
 
     /// Notes that `next` follows `stage`, which is one of its own.
     pub fn learn<'a>(&self, stage: &'a Stage, next: Stage) -> &'a Stage {
-        stage.next.get_or_init(|| next)
+        stage.next.get_or_init(|| {
+            self.key_tables.note(&next);
+            next
+        })
     }
 
     /// Bytes of content that fit in a slot.
@@ -234,7 +243,7 @@ impl Geometry {
     }
 
     /// The slots of a group that lie below `limit`.
-    pub fn group_slots(&self, group: u32, limit: u32) -> std::ops::Range<u32> {
+    pub fn group_slots(&self, group: u32, limit: u32) -> Range<u32> {
         group << self.group_shift..((group + 1) << self.group_shift).min(limit)
     }
 
@@ -258,7 +267,7 @@ impl Geometry {
     }
 
     /// The words of the spill, which only a store that has gained slots has.
-    pub fn spill(&self) -> std::ops::Range<usize> {
+    pub fn spill(&self) -> Range<usize> {
         let (start, words) = self.known().spill;
         start..start + words
     }
@@ -327,20 +336,21 @@ impl Geometry {
         Some(self.stage(has)).filter(|stage| has(stage)).map(|stage| stage.ties.at(slot as usize))
     }
 
-    /// The same for a record.
-    #[inline(always)]
-    pub fn find_record(&self, number: u32) -> Option<usize> {
-        let has = |stage: &Stage| number < stage.keys();
-        Some(self.stage(has)).filter(|stage| has(stage)).map(|stage| stage.records.at(number as usize))
-    }
-
     /// The indexes, oldest first: the numbers of each one's buckets, and the address of the first.
     #[inline]
-    pub fn indexes(&self) -> impl Iterator<Item = (std::ops::Range<usize>, usize)> {
+    pub fn indexes(&self) -> impl Iterator<Item = (Range<usize>, usize)> {
         let stages = std::iter::successors(Some(&self.first), |stage| stage.next.get());
         stages
             .filter(|stage| stage.first_bucket < stage.counts.buckets)
             .map(|stage| (stage.first_bucket..stage.counts.buckets, stage.buckets.at(stage.first_bucket)))
+    }
+
+    /// The one of those that has `bucket`, if it is known.
+    #[inline(always)]
+    pub fn index_of(&self, bucket: usize) -> Option<(Range<usize>, usize)> {
+        let has = |stage: &Stage| bucket < stage.counts.buckets;
+        let stage = Some(self.stage(has)).filter(|stage| has(stage))?;
+        Some((stage.first_bucket..stage.counts.buckets, stage.buckets.at(stage.first_bucket)))
     }
 
     /// The topics' areas in the stages that are known.

@@ -4,8 +4,10 @@
 //! learnt only of stages which are mapped.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use super::geometry::Geometry;
+use super::key::{BUCKET_WORDS, at};
 use super::stage::{Stage, Table};
 
 /// Where a word of the store lies in memory, in bytes. Without an [origin](Geometry::located), that is its place in the file.
@@ -73,6 +75,22 @@ impl Stretch {
     }
 }
 
+/// A bucket of an index.
+#[derive(Clone, Copy, Debug)]
+pub struct Bucket {
+    /// That of its first word, counting through all the indexes.
+    pub position: usize,
+    at: Inside,
+}
+
+impl Bucket {
+    /// The address of one of its words.
+    #[inline(always)]
+    pub const fn word(self, offset: usize) -> Inside {
+        Inside(self.at.0 + 8 * (offset % BUCKET_WORDS))
+    }
+}
+
 /// The row of an actor that the store has room for.
 #[derive(Clone, Copy, Debug)]
 pub struct Row {
@@ -91,6 +109,33 @@ pub(super) struct Location {
     /// Bytes from one front to the next, and from one back.
     strides: (usize, usize),
     free_hints: usize,
+}
+
+/// The tables of the first stage that has keys: their first words, and how many ties and buckets they have.
+#[derive(Clone, Copy, Debug)]
+struct FirstKeys {
+    ties: (usize, usize),
+    buckets: (usize, usize),
+}
+
+/// Short cuts to the table of keys, which lies in later stages.
+#[derive(Clone, Debug, Default)]
+pub(super) struct KeyTables {
+    first: OnceLock<FirstKeys>,
+    /// For each power of two, the stage that has the record with that number: where its record zero would lie, and its end.
+    records: [OnceLock<(usize, u32)>; 32],
+}
+
+impl KeyTables {
+    /// Takes note of the next stage.
+    pub(super) fn note(&self, stage: &Stage) {
+        let Some(last) = stage.keys().checked_sub(1) else { return };
+        let (ties, buckets) = ((stage.ties.zero, stage.counts.ties), (stage.buckets.zero, stage.counts.buckets));
+        _ = self.first.set(FirstKeys { ties, buckets });
+        for table in &self.records[..=(last | 1).ilog2() as usize] {
+            _ = table.set((stage.records.zero, stage.keys()));
+        }
+    }
 }
 
 #[cold]
@@ -184,6 +229,56 @@ impl Geometry {
         } else {
             self.inside(self.row(row.actor, slot.number))
         }
+    }
+
+    /// That word in the rows of so many `actors`, if the store was made with them and with that slot.
+    #[inline(always)]
+    pub fn early_rows(&self, slot: Slot, actors: usize) -> Option<impl Iterator<Item = Inside> + use<>> {
+        let (rows, is_early) = (self.first.rows, slot.is_early && actors <= 2 * self.first.counts.peers);
+        let first = self.trusted(rows.zero.wrapping_add(slot.number as usize / 64)).0;
+        is_early.then(|| (0..actors).map(move |actor| Inside(first + 8 * rows.stride * actor)))
+    }
+
+    /// The address of a word that a known stage has.
+    #[inline(always)]
+    const fn trusted(&self, at: usize) -> Inside {
+        Inside(self.location.origin.wrapping_add(at.wrapping_mul(8)))
+    }
+
+    /// The tie of `slot`, if it is quickly found.
+    #[inline(always)]
+    pub fn quick_tie(&self, slot: u32) -> Option<Inside> {
+        let (first, count) = self.key_tables.first.get()?.ties;
+        if (slot as usize) < count { Some(self.trusted(first + slot as usize)) } else { None }
+    }
+
+    /// The same for a record.
+    #[inline(always)]
+    pub fn quick_record(&self, number: u32) -> Option<Inside> {
+        let &(zero, end) = self.key_tables.records[(number | 1).ilog2() as usize].get()?;
+        if number < end { Some(self.trusted(zero.wrapping_add(number as usize * at::WORDS))) } else { None }
+    }
+
+    /// The word at `position` of the first index, if that is known and has it.
+    #[inline(always)]
+    pub fn in_first_index(&self, position: usize) -> Option<Inside> {
+        let (first, count) = self.key_tables.first.get()?.buckets;
+        if position / BUCKET_WORDS < count { Some(self.trusted(first + position)) } else { None }
+    }
+
+    /// The home of `hash` in the first index, if that is known.
+    #[inline(always)]
+    pub fn first_home(&self, hash: u64) -> Option<Bucket> {
+        let (first, count) = self.key_tables.first.get()?.buckets;
+        let position = (hash as usize & (count - 1)) * BUCKET_WORDS;
+        Some(Bucket { position, at: self.trusted(first + position) })
+    }
+
+    /// The bucket at this `position`, whose address is checked.
+    #[inline]
+    pub fn bucket(&self, position: usize, at: usize) -> Bucket {
+        self.inside(at + BUCKET_WORDS - 1);
+        Bucket { position, at: self.inside(at) }
     }
 
     /// The front of `slot`.

@@ -4,7 +4,7 @@
 //! record   state | digest, 2 words | owner | entry | next, or ended | wait, or id high | stamp, or id low        one line
 //! state    life 24 | slot 24 | actor 12 | phase 4
 //! owner    queue 10 | generation 34 | is a de-duplication key 1 | birth 19
-//! bucket   how many entries have gone past it | 7 entries                                                       one line
+//! bucket   how many entries have gone past it 32 | how many have gone to a later index 32 | 7 entries           one line
 //! entry    record + 1 24 | life 24 | tag 15 | decided 1
 //! tie      a slot's group record + 1 32 | its de-duplication record + 1 32
 //! ```
@@ -62,7 +62,7 @@ const IS_DEDUP: u64 = 1 << 44;
 const BIRTH: Field = Field::new(45, 19);
 
 /// The digest of a group's name, or of a de-duplication key.
-#[inline]
+#[inline(never)]
 pub fn key_digest(text: &[u8]) -> u128 {
     xxh3_128(text)
 }
@@ -95,6 +95,12 @@ impl Key {
     /// Those words, for a message with this `birth`.
     pub const fn encode(self, birth: u64) -> [u64; 3] {
         [self.digest as u64, (self.digest >> 64) as u64, self.scope | BIRTH.put(birth)]
+    }
+
+    /// Whether it is a group's.
+    #[inline(always)]
+    pub const fn is_group(self) -> bool {
+        self.scope & IS_DEDUP == 0
     }
 
     /// Its queue. A group's has no generation.
@@ -194,18 +200,33 @@ impl Record {
     }
 
     /// The inverse of [`Record::encode`], for the record with this `number`.
-    #[inline]
+    #[inline(always)]
     pub const fn decode(number: u32, bits: u64) -> Self {
-        use Phase::{Filling, Free, Idle, Invalid, Joining, Known, Leaving, Member, Offered, Over, Reserved, Spare};
-        const PHASES: [Phase; 11] =
-            [Free, Filling, Offered, Known, Spare, Idle, Joining, Member, Leaving, Over, Reserved];
-        let phase = PHASE.get(bits) as usize;
         Self {
             of: Ref { number, life: OWN_LIFE.get(bits) as u32 },
-            phase: if phase < PHASES.len() { PHASES[phase] } else { Invalid },
+            phase: match PHASE.get(bits) {
+                0 => Phase::Free,
+                1 => Phase::Filling,
+                2 => Phase::Offered,
+                3 => Phase::Known,
+                4 => Phase::Spare,
+                5 => Phase::Idle,
+                6 => Phase::Joining,
+                7 => Phase::Member,
+                8 => Phase::Leaving,
+                9 => Phase::Over,
+                10 => Phase::Reserved,
+                _ => Phase::Invalid,
+            },
             slot: SLOT.get(bits) as u32,
             actor: ACTOR.get(bits) as u16,
         }
+    }
+
+    /// The word `bits`, with another phase and actor.
+    #[inline(always)]
+    pub const fn with_phase(bits: u64, phase: Phase, actor: u16) -> u64 {
+        PHASE.set(ACTOR.set(bits, actor as u64), phase as u64)
     }
 
     /// The same in another phase, with no actor.
@@ -255,10 +276,10 @@ impl Entry {
         Self(record.encode() | TAG.put(TAG.get(hash)))
     }
 
-    /// Whether it is an entry, and may be for the key with this hash.
+    /// Whether it may be for the key with this hash. For a few keys, a word that is zero may.
     #[inline(always)]
     pub const fn may_be_for(self, hash: u64) -> bool {
-        TAG.get(self.0 ^ hash) == 0 && self.0 != 0
+        TAG.get(self.0 ^ hash) == 0
     }
 
     /// The record that has its key. For a group that is the last member, or one near the end.
@@ -300,6 +321,7 @@ impl Next {
     const IS_NEXT: u64 = 1 << 62;
 
     /// The word in the record `of`.
+    #[inline(always)]
     pub const fn encode(self, of: Ref) -> u64 {
         let rest = match self {
             Self::Open => 0,
@@ -309,7 +331,14 @@ impl Next {
         Self::IS_NEXT | LIFE.put(of.life as u64) | rest
     }
 
+    /// The record that such a word names, in whatever life.
+    #[inline(always)]
+    pub const fn named(bits: u64) -> Option<u32> {
+        (NUMBER.get(bits) as u32).checked_sub(1)
+    }
+
     /// The inverse of [`Next::encode`], unless the word is of another life.
+    #[inline(always)]
     pub fn decode(bits: u64, of: Ref) -> Option<Self> {
         let next = match NUMBER.get(bits) {
             0 if bits & Self::CLOSED == 0 => Self::Open,
@@ -331,29 +360,40 @@ pub enum Wait {
     Given,
     /// This record, which is just before it.
     For(Ref),
+    /// The same, and a taker may have passed its message.
+    Passed(Ref),
 }
 
 impl Wait {
     const KIND: Field = Field::new(48, 16);
 
     /// The word.
+    #[inline(always)]
     pub const fn encode(self) -> u64 {
         match self {
             Self::Unplaced => 0,
             Self::First => Self::KIND.put(0xfff1),
             Self::Given => Self::KIND.put(0xfff2),
             Self::For(record) => Self::KIND.put(0xfff3) | record.encode(),
+            Self::Passed(record) => Self::KIND.put(0xfff4) | record.encode(),
         }
     }
 
     /// The inverse of [`Wait::encode`].
+    #[inline(always)]
     pub const fn decode(bits: u64) -> Self {
         match Self::KIND.get(bits) {
             0xfff1 => Self::First,
             0xfff2 => Self::Given,
             0xfff3 => Self::For(Ref::decode(bits)),
+            0xfff4 => Self::Passed(Ref::decode(bits)),
             _ => Self::Unplaced,
         }
+    }
+
+    /// The record that it waits for.
+    pub const fn awaited(self) -> Option<Ref> {
+        if let Self::For(record) | Self::Passed(record) = self { Some(record) } else { None }
     }
 
     /// Whether its message may be delivered.
@@ -376,9 +416,10 @@ impl Tie {
         Field::new(32 * self as u32, 32)
     }
 
-    /// The record that a slot's word names, which may be an earlier message's. With none, it is no record's number.
-    pub const fn get(self, word: u64) -> u32 {
-        (self.field().get(word) as u32).wrapping_sub(1)
+    /// The record that a slot's word names, which may be an earlier message's.
+    #[inline(always)]
+    pub const fn get(self, word: u64) -> Option<u32> {
+        (self.field().get(word) as u32).checked_sub(1)
     }
 
     /// That word, naming another.

@@ -234,6 +234,12 @@ impl Stage {
         self.sizes.capacity as u32
     }
 
+    /// The buckets of all the indexes so far.
+    #[inline(always)]
+    pub const fn buckets(&self) -> usize {
+        self.counts.buckets
+    }
+
     /// How many slots there were before they last grew, or zero.
     pub const fn former_slots(&self) -> u32 {
         self.former_slots

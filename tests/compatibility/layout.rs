@@ -68,6 +68,7 @@ fn the_words_of_the_table_of_keys_keep_their_bits() {
     assert_eq!(next, [0, 1 << 48, 3]);
     let waits = [Wait::Unplaced, Wait::First, Wait::Given, Wait::For(of)].map(Wait::encode);
     assert_eq!(waits, [0, 0xfff1 << 48, 0xfff2 << 48, 0xfff3 << 48 | 5 << 24 | 7]);
+    assert_eq!(Wait::Passed(of).encode(), 0xfff4 << 48 | 5 << 24 | 7);
 }
 
 #[test]

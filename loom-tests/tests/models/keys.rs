@@ -28,9 +28,11 @@ models! {
         fails_without_the_barrier: Barrier::Turn,
         fails_with_relaxed_records: Pair::Key,
         fails_unless_the_taker_heeds_the_turn: Rule::HeedTurn,
+        fails_unless_the_taker_marks_the_record: Rule::MarkPassed,
         fails_unless_the_taker_looks_again: Rule::RecheckTurn,
     }
     join_against_the_last_end(2) { fails_with_relaxed_records: Pair::Key }
+    tied_finish_against_a_reader(2) { fails_unless_the_finisher_reads_the_rows: Rule::ReclaimChecksRows }
     removal_against_the_turn(1) { fails_without_the_barrier: Barrier::Turn }
     report_against_a_kept_finish(2) { fails_with_relaxed_words: Pair::Word }
     fair_take_against_a_give_back(2) { fails_unless_pending_words_are_reread: Rule::RereadPending }
@@ -116,13 +118,33 @@ fn turn_against_take(run: &Run) {
     assert_eq!(taker.drain(), "b");
 }
 
-/// A message gets the turn, whether it comes behind the last one or begins the group anew.
+/// A message gets the turn, whether it comes behind the last one or begins the group anew. The entry never names a free record.
 fn join_against_the_last_end(run: &Run) {
     let (store, _, [holder, mut producer]) = group(run, ['a']);
     let next = Sealed::new(&mut producer, 'b', IN_GROUP);
-    let [_, mut producer] =
-        store.race([holder.runs(|peer| assert!(peer.finish())), producer.runs(move |peer| _ = next.push(peer))]);
+    let [_, mut producer] = store.race([
+        holder.runs(|peer| {
+            assert!(peer.finish());
+            assert_eq!(peer.arena.index().audit(), Ok(()));
+        }),
+        producer.runs(move |peer| _ = next.push(peer)),
+    ]);
     assert_eq!(producer.drain(), "b");
+}
+
+/// A finisher that frees the slot before it leaves does not do so under a reader, and the slot is not lost.
+fn tied_finish_against_a_reader(run: &Run) {
+    let (store, [id], [holder, reader]) = group(run, ['a']);
+    let [mut holder, _] = store.race([
+        holder.runs(|peer| {
+            assert!(peer.finish());
+            peer.aim();
+            peer.try_push('b');
+        }),
+        reader.runs(move |peer| assert!(matches!(peer.peek(id), None | Some('a')))),
+    ]);
+    holder.drain();
+    holder.refill();
 }
 
 /// The turn goes on through a message that is removed as it arrives.

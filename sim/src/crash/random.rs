@@ -80,6 +80,8 @@ pub fn of_ties(seed: u64) -> Scenario {
     for key in (4..10).filter(|_| is_crowded) {
         first.extend([Op::Push(SMALL.volatile().bytes(1).key(key)), Op::Take(MAIN, How::Plain), Op::Finish]);
     }
+    // A second index, for the groups that do not fit the first.
+    first.extend((is_crowded && seed.is_multiple_of(2)).then_some(Op::Grow(Dimension::Keys, 15)));
     let changes = [Change::Window(60), Change::KeepResults(pick(rng, [60, 500])), Change::Fair(true)];
     let edits = changes.map(|change| (MAIN, change)).into_iter().chain([(NEXT, changes[0]), (NEXT, changes[1])]);
     let edits: Vec<Op> = edits.filter(|_| one_in(rng, 3)).map(|(queue, change)| Op::Set(queue, change)).collect();

@@ -46,6 +46,18 @@ impl Claim {
         (self.slot_and_turn >> 32) as u32
     }
 
+    /// Whether it is known to have been pinned when it was taken.
+    #[inline(always)]
+    pub const fn was_pinned(&self) -> bool {
+        Word(self.source.get()).is_pinned()
+    }
+
+    /// Whether this is sure to be the actor's only use of the slot, and so its latest take.
+    #[inline(always)]
+    pub(super) fn is_only_use(&self, actor: &Actor) -> bool {
+        self.turn() == 0 && actor.uses_each_once()
+    }
+
     fn with_turn(self, turn: u32) -> Self {
         Self::new(self.slot(), turn, Word(self.source.get()))
     }

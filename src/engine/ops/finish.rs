@@ -3,6 +3,8 @@
 //! Work that is done is never repeated for lack of room. If the result does not fit, the message ends anyway, and its
 //! finisher *owes* the result. Nobody can pin an ended message, so its body soon has no reader, and gives up its room.
 
+mod tied;
+
 use super::claim::Claim;
 use crate::engine::parts::actor::Actor;
 use crate::engine::parts::attachments::Purpose;
@@ -79,7 +81,7 @@ impl<M: Machine> Finishes<'_, M> {
             true => self.finish_solo(actor, claim.slot()) || self.finish_unwatched(actor, claim),
             false => self.finish_handed(actor, claim),
         };
-        if is_finished { Ok(()) } else { self.finish_with(actor, claim, None) }
+        if is_finished || self.finish_tied(actor, claim) { Ok(()) } else { self.finish_with(actor, claim, None) }
     }
 
     /// Finishes a message, and leaves `result` for its tickets if there is room now.

@@ -7,10 +7,10 @@ use crate::engine::machine::Barrier;
 use crate::engine::parts::actor::Actor;
 use crate::engine::parts::attachments::Note;
 use crate::engine::parts::groups::Called;
+use crate::engine::parts::records::RecordAt;
 use crate::engine::rules::Rule;
 use crate::engine::{Fault, Machine};
 use crate::format::concern::Classes;
-use crate::format::key::Record;
 use crate::format::record::{GROUPED, Head, NOTE_IN_SLOT, PERSISTENT};
 use crate::format::word::{ASIDE, Count, Move, PROMOTED, Place, Reason, State, Tally, Verb, Word};
 
@@ -24,7 +24,7 @@ pub struct Unrecorded<'a> {
     /// What replaces the note.
     pub note: Option<Note<'a>>,
     /// The record for its group in its new queue.
-    pub reserved: Option<Record>,
+    pub reserved: Option<RecordAt>,
 }
 
 /// The move that takes a message from a holder that is dead or silent.
@@ -74,7 +74,7 @@ impl<M: Machine> Moves<'_, M> {
         self,
         actor: &Actor,
         slot: u32,
-        to: (Option<u16>, Option<Record>),
+        to: (Option<u16>, Option<RecordAt>),
         persistent: bool,
     ) -> Result<(), Fault> {
         let arena = self.arena;
@@ -120,7 +120,7 @@ impl<M: Machine> Moves<'_, M> {
             // One that is pinned could come back to that word, still without its turn.
             return word.is_pinned();
         }
-        let must_wait = groups.must_wait(slot) && arena.obeys(Rule::HeedTurn);
+        let must_wait = arena.obeys(Rule::HeedTurn) && groups.may_pass(slot);
         if must_wait && arena.states().set_behind(slot, waiting.pinned()) {
             arena.totals().count_behind(Place::decode(word.0).queue);
             arena.mem.barrier_after_cas(Barrier::Turn);

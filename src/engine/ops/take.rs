@@ -1,5 +1,7 @@
 //! Taking the next message: one change of its word.
 
+mod pinned;
+
 use super::claim::{Claim, Route, Settlement};
 use crate::engine::Machine;
 use crate::engine::machine::{Barrier, Words};
@@ -201,8 +203,9 @@ impl<M: Machine> Takes<'_, M> {
             None => states.seize_solo(actor, &taker.note, front, word),
         };
         if !is_seized {
+            std::hint::cold_path();
             return self
-                .seize_entered(actor, taker, (slot, Some(ring)), word, held.unwrap_or(taker.held))
+                .seize_further(actor, taker, (slot, ring), word, held.unwrap_or(taker.held))
                 .map_or(Tried::Undecided, |claim| Tried::Seized(claim, ring));
         }
         let claim = Claim::new(slot, 0, word);

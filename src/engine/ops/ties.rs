@@ -2,10 +2,11 @@
 
 use crate::engine::parts::actor::Actor;
 use crate::engine::parts::groups::Called;
+use crate::engine::parts::records::RecordAt;
 use crate::engine::rules::Rule;
 use crate::engine::{Fault, Machine};
 use crate::format::gate::QueueId;
-use crate::format::key::{Key, Phase, Record, Tie};
+use crate::format::key::{Key, Phase, Tie};
 use crate::format::record::{DEDUPED, GROUPED, IMPORTED, Identity};
 use crate::format::word::{KEPT_BIRTH, State, Word};
 
@@ -26,6 +27,14 @@ pub struct Tying {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Duplicate(pub u128);
 
+impl Tying {
+    /// The flags of a message that is tied so.
+    #[inline(always)]
+    pub const fn flags(&self) -> u8 {
+        (if self.group.is_some() { GROUPED } else { 0 }) | if self.dedup.is_some() { DEDUPED } else { 0 }
+    }
+}
+
 view! {
     /// Tying and untying messages.
     Ties, ties
@@ -39,13 +48,18 @@ impl<M: Machine> Ties<'_, M> {
     }
 
     /// Asks for the lines of the index that such a message will need.
-    pub fn prefetch(self, queue: QueueId, tying: &Tying) {
-        let keys =
-            [tying.dedup.map(|key| Key::dedup(key, queue)), tying.group.map(|key| Key::group(key, queue.number))];
-        keys.into_iter().flatten().for_each(|key| self.arena.index().prefetch(key));
+    #[inline(always)]
+    pub fn prefetch(self, actor: &mut Actor, queue: QueueId, tying: &Tying) {
+        if let Some(digest) = tying.dedup {
+            self.arena.index().prefetch(Key::dedup(digest, queue));
+        }
+        if let Some(digest) = tying.group {
+            self.arena.index().prefetch_group(actor, Key::group(digest, queue.number));
+        }
     }
 
-    fn claim(self, actor: &mut Actor, identity: Identity, tie: Option<Tie>, key: Key) -> Result<Record, Fault> {
+    #[inline(always)]
+    fn claim(self, actor: &mut Actor, identity: Identity, tie: Option<Tie>, key: Key) -> Result<RecordAt, Fault> {
         let (arena, now) = (self.arena, std::cell::OnceCell::new());
         let vacate = |record| arena.dedup().vacate(record, || *now.get_or_init(|| arena.mem.wall_coarse()));
         arena.records().claim(actor, (identity.slot, identity.birth), (tie, key), vacate).map_err(Fault::Keys)
@@ -56,17 +70,21 @@ impl<M: Machine> Ties<'_, M> {
         if let Some(digest) = tying.group {
             let record = self.claim(actor, identity, Some(Tie::Group), Key::group(digest, queue.number))?;
             self.arena.records().set(record.in_phase(Phase::Idle));
-            self.arena.records().prefetch_later(identity.slot);
         }
         if let Some(digest) = tying.dedup {
             let key = Key::dedup(digest, tying.known_in.flatten().unwrap_or(queue));
-            let record = self.claim(actor, identity, Some(Tie::Dedup), key)?;
-            self.arena.dedup().offer(record, tying.import.unwrap_or(identity.encode()), 0);
+            let record = self.offer(actor, identity, key, tying.import.unwrap_or(identity.encode()))?;
             if tying.known_in == Some(None) {
                 self.arena.records().set(record.in_phase(Phase::Spare));
             }
         }
         Ok(())
+    }
+
+    /// The same for just a de-duplication `key`, of the message that users will know by `id`.
+    #[inline(always)]
+    pub fn offer(self, actor: &mut Actor, identity: Identity, key: Key, id: u128) -> Result<RecordAt, Fault> {
+        Ok(self.arena.dedup().offer(self.claim(actor, identity, Some(Tie::Dedup), key)?, id, 0))
     }
 
     /// Makes a key known for a message that `ended` elsewhere, by way of a slot that the actor is writing and then gives up.
@@ -78,8 +96,7 @@ impl<M: Machine> Ties<'_, M> {
         (id, ended): (u128, u64),
     ) -> Result<(), Fault> {
         let record = self.claim(actor, identity, Some(Tie::Dedup), key)?;
-        self.arena.dedup().offer(record, id, ended.max(1));
-        self.arena.dedup().decide(record.in_phase(Phase::Offered));
+        self.arena.dedup().decide(self.arena.dedup().offer(record, id, ended.max(1)));
         Ok(())
     }
 
@@ -101,7 +118,7 @@ impl<M: Machine> Ties<'_, M> {
         let joins_first = self.arena.obeys(Rule::JoinBeforeKey);
         if group.is_some() && joins_first {
             // Most duplicates so leave no record in the group.
-            if let Some(first) = dedup.first(records.key(key.of)).filter(|_| !is_import) {
+            if let Some(first) = dedup.first(records.key(key)).filter(|_| !is_import) {
                 return Err(Duplicate(first));
             }
             join();
@@ -126,7 +143,7 @@ impl<M: Machine> Ties<'_, M> {
 
     /// The record of the message whose slot had this `word`, which is no live message's. Its outcome may have been kept or
     /// forgotten since.
-    fn record(self, slot: u32, word: Word, tie: Tie) -> Option<Record> {
+    fn record(self, slot: u32, word: Word, tie: Tie) -> Option<RecordAt> {
         let ended = |word: Word| match word.state() {
             State::Retired { birth, .. } | State::Kept { birth, .. } => Some(KEPT_BIRTH.put(birth)),
             _ => None,
@@ -151,24 +168,41 @@ impl<M: Machine> Ties<'_, M> {
         self.release_group(slot, word)
     }
 
+    /// Does both for a message with these `flags`, for the holder that has just finished it. Its bit keeps later ones out of the slot.
+    #[inline(always)]
+    pub fn release_finished(self, slot: u32, flags: u8) -> Called {
+        if flags & DEDUPED != 0 {
+            self.release_finished_key(slot);
+        }
+        if flags & GROUPED != 0 { self.arena.groups().release_finished(slot) } else { Called(None) }
+    }
+
+    #[inline(never)]
+    fn release_finished_key(self, slot: u32) {
+        if let Some(record) = self.arena.records().of(slot, Tie::Dedup) {
+            self.arena.records().prefetch_later(record);
+            self.arena.dedup().release(record);
+        }
+    }
+
     /// The queue that knows the key of the message in `slot`. It may have been deleted.
     pub fn known_in(self, slot: u32) -> Option<QueueId> {
         let records = self.arena.records();
         records
             .of(slot, Tie::Dedup)
             .filter(|record| record.phase == Phase::Known)
-            .map(|record| records.key(record.of).queue())
+            .map(|record| records.key(record).queue())
     }
 
     /// Reserves the record that a message which the actor holds will need in `queue`, if it has a group.
-    pub fn reserve(self, actor: &mut Actor, slot: u32, queue: u16) -> Result<Option<Record>, Fault> {
+    pub fn reserve(self, actor: &mut Actor, slot: u32, queue: u16) -> Result<Option<RecordAt>, Fault> {
         let (arena, member) = (self.arena, self.arena.groups().member(slot));
-        let key = member.map(|member| Key::group(arena.records().key(member.of).digest, queue));
+        let key = member.map(|member| Key::group(arena.records().key(member).digest, queue));
         key.map(|key| self.claim(actor, arena.headers().identity(slot), None, key)).transpose()
     }
 
     /// Frees such a record, unless it has been used.
-    pub fn unreserve(self, reserved: Option<Record>) {
+    pub fn unreserve(self, reserved: Option<RecordAt>) {
         reserved.into_iter().for_each(|record| _ = self.arena.records().swap(record, record.in_phase(Phase::Free)));
     }
 
@@ -181,12 +215,12 @@ impl<M: Machine> Ties<'_, M> {
         self,
         actor: &Actor,
         slot: u32,
-        (to, reserved): (Option<u16>, Option<Record>),
+        (to, reserved): (Option<u16>, Option<RecordAt>),
         persistent: bool,
     ) -> (Called, Result<(), Fault>) {
         let (arena, records, groups, number) = (self.arena, self.arena.records(), self.arena.groups(), actor.number());
-        let leaves = |old: &Record| match old.phase {
-            Phase::Member => to != Some(records.key(old.of).queue().number),
+        let leaves = |old: &RecordAt| match old.phase {
+            Phase::Member => to != Some(records.key(*old).queue().number),
             phase => phase == Phase::Leaving,
         };
         let leaving = records.of(slot, Tie::Group).filter(leaves).and_then(|old| groups.begin_leaving(number, old));

@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 
+use super::recall::Recall;
 use crate::engine::{Arena, Machine};
 use crate::format::directory::peer;
 use crate::format::header;
@@ -88,6 +89,7 @@ pub struct Actor {
     pub(super) heap: [HeapCursor; 2],
     /// The records that it tries next.
     pub(super) records: std::ops::Range<u32>,
+    pub(super) recall: Recall,
 }
 
 impl Actor {
@@ -110,6 +112,7 @@ impl Actor {
             groups: [u32::MAX; 16],
             heap: [HeapCursor::default(); 2],
             records: 0..0,
+            recall: Recall::default(),
         }
     }
 
@@ -140,6 +143,12 @@ impl Actor {
     /// Whether it uses `slot` just once.
     pub fn uses_once(&self, slot: u32) -> bool {
         self.repeats.get(&slot).is_none_or(|uses| uses.count == 1)
+    }
+
+    /// Whether that is so for every slot that it uses, and each turn is zero.
+    #[inline(always)]
+    pub fn uses_each_once(&self) -> bool {
+        self.repeats.is_empty()
     }
 
     /// Starts a new turn, after a successful take of `slot`.

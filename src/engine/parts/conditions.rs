@@ -210,6 +210,15 @@ impl<M: Machine> Conditions<'_, M> {
         self.wake_classes(Condition::OUTCOME, Classes::of(slot.into()));
     }
 
+    /// The same, where the last change was a CAS.
+    #[inline(always)]
+    pub fn conclude_after_cas(self, slot: u32) {
+        self.arena.mem.barrier_after_cas(Barrier::Sleep);
+        if self.has_sleepers(Condition::OUTCOME) {
+            self.wake_classes(Condition::OUTCOME, Classes::of(slot.into()));
+        }
+    }
+
     /// Wakes those of `condition` who are in one of `classes`, or in none.
     fn wake_classes(self, condition: Condition, classes: Classes) {
         let wanted = classes.0 | ANY;

@@ -22,6 +22,9 @@ use crate::format::word::{PROMOTED, Place, State, TOP_LEVEL, Word};
 /// The fewest and the most positions between two chances to be found crowding.
 const CROWDING_EVERY: (u64, u64) = (256, 1 << 16);
 
+/// The spins for which a taker pauses for each message that it has had in a row: if they were pinned, and if not.
+const SPINS_EACH: (u64, u64) = (16, 4);
+
 /// One of a cursor's rings. The first is the highest that is in use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ring(u8);
@@ -57,6 +60,8 @@ pub struct Cursor {
     crowding: Option<Ring>,
     /// A power of two that grows while pausing does no good.
     crowding_every: u64,
+    /// Whether it has taken a pinned message since it last paused. Those have several times the lines to pull from under a producer.
+    has_met_pinned: bool,
     /// Whether everything that it has passed was a tombstone, so its positions are true head hints.
     shares: bool,
     parked: View,
@@ -68,6 +73,17 @@ impl Cursor {
     #[inline(always)]
     pub const fn is_crowding(&self) -> bool {
         self.crowding.is_some()
+    }
+
+    /// Notes that it has taken a pinned message.
+    #[inline(always)]
+    pub const fn meet_pinned(&mut self) {
+        self.has_met_pinned = true;
+    }
+
+    /// The spins for which it should pause, for each message that it has had in a row.
+    pub const fn spins_each(&self) -> u64 {
+        if self.has_met_pinned { SPINS_EACH.0 } else { SPINS_EACH.1 }
     }
 
     /// How many ring positions it has passed, wrapping.
@@ -155,6 +171,7 @@ impl<'a, M: Machine> Cursors<'a, M> {
             swift: 0,
             crowding: None,
             crowding_every: CROWDING_EVERY.0,
+            has_met_pinned: false,
             shares: true,
             parked: View::new(queue, order, self.arena.now().slot_count(), self.arena.parked().version(queue)),
             fair: None,
@@ -287,7 +304,8 @@ impl<'a, M: Machine> Cursors<'a, M> {
         }
         if place.rank.saturating_add(2 * every) > reader.known_end && geo.sizes().ring >= every {
             self.look_ahead(reader);
-            if reader.ahead == 0 && place.rank & (cursor.crowding_every - 1) == 0 {
+            let is_eager = cursor.has_met_pinned && cursor.crowding_every == CROWDING_EVERY.0;
+            if reader.ahead == 0 && (is_eager || place.rank & (cursor.crowding_every - 1) == 0) {
                 cursor.crowding = Some(ring);
             }
         }
@@ -329,6 +347,7 @@ impl<'a, M: Machine> Cursors<'a, M> {
     /// next pause comes later.
     pub fn end_crowding(self, cursor: &mut Cursor, pause: impl FnOnce()) {
         pause();
+        cursor.has_met_pinned = false;
         if let Some(ring) = cursor.crowding.take() {
             let reader = &mut cursor.readers[ring.index()];
             self.look_ahead(reader);

@@ -24,6 +24,13 @@ impl<W: Words> Back<W> {
         BIRTH.get(self.0.load(back::LIFE, Pair::Relaxed).wrapping_add(1))
     }
 
+    /// The birth and the flags of the message in the slot, for its holder.
+    #[inline(always)]
+    pub fn birth_and_flags(self) -> (u64, u8) {
+        let origin = self.0.load(back::ORIGIN, Pair::Relaxed);
+        (BIRTH.get(self.0.load(back::LIFE, Pair::Relaxed)), Head { origin, ..Head::default() }.flags())
+    }
+
     /// Records the place in a `Ready` word. Decoding a place ignores the tag above it.
     #[inline(always)]
     pub fn set_place(self, ready: Word) {

@@ -2,6 +2,8 @@
 //! check and reset them.
 
 // Each module uses only those above it.
+mod recall;
+
 pub mod actor;
 pub mod flags;
 pub mod rota;

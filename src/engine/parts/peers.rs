@@ -19,9 +19,11 @@ impl<'a, M: Machine> Peers<'a, M> {
     }
 
     /// How many entries may be in use.
+    #[inline]
     pub fn seen(self) -> u16 {
         let seen = self.arena.mem.load(header::PEERS_SEEN, Pair::Directory);
-        if seen <= self.arena.geo.known().sizes().peers { seen as u16 } else { self.numbers().end }
+        let is_known = seen <= self.arena.geo.sizes().peers || seen <= self.arena.geo.known().sizes().peers;
+        if is_known { seen as u16 } else { self.numbers().end }
     }
 
     /// The actors of those entries, in rising order.

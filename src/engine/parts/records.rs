@@ -4,18 +4,66 @@
 //! One that is reserved for a forward names its actor instead.
 //! Every change of a record's key follows a change of its life, so a reader checks that afterwards.
 
+use std::ops::Deref;
+
 use super::actor::Actor;
 use super::put;
 use crate::engine::Machine;
 use crate::engine::machine::{Pair, Words};
 use crate::format::header;
+use crate::format::inside::Inside;
 use crate::format::key::{Key, Phase, Record, Ref, Tie, at};
 
 /// The records that an actor looks through before it asks for more. Rivals so keep off each other's lines.
 const HANDFUL: u32 = 64;
+/// How many records ahead lines are asked for. Messages that follow one another mostly have records that do.
+pub(super) const AHEAD: u32 = 12;
 
-/// How many slots ahead records are asked for.
-const AHEAD: u32 = 4;
+/// A record's state as it was read, and its address, which has been checked once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RecordAt {
+    state: Record,
+    word: u64,
+    at: Inside,
+}
+
+impl Deref for RecordAt {
+    type Target = Record;
+
+    #[inline(always)]
+    fn deref(&self) -> &Record {
+        &self.state
+    }
+}
+
+impl RecordAt {
+    #[inline(always)]
+    const fn new(number: u32, word: u64, at: Inside) -> Self {
+        Self { state: Record::decode(number, word), word, at }
+    }
+
+    /// The same in another phase, with no actor.
+    #[must_use]
+    #[inline(always)]
+    pub const fn in_phase(self, phase: Phase) -> Self {
+        self.in_hand(phase, 0)
+    }
+
+    /// The same in a phase that names its `actor`.
+    #[must_use]
+    #[inline(always)]
+    pub const fn in_hand(self, phase: Phase, actor: u16) -> Self {
+        Self { state: Record { phase, actor, ..self.state }, word: Record::with_phase(self.word, phase, actor), ..self }
+    }
+
+    /// The same in its next life, for the message in `slot`.
+    #[must_use]
+    #[inline(always)]
+    pub const fn reborn(self, slot: u32) -> Self {
+        let state = Record { slot, ..self.state.reborn() };
+        Self { state, word: state.encode(), ..self }
+    }
+}
 
 view! {
     /// The records of de-duplication keys and of groups' messages.
@@ -28,78 +76,107 @@ impl<'a, M: Machine> Records<'a, M> {
         0..self.arena.now().keys()
     }
 
-    #[inline]
-    fn words(self, number: u32) -> impl Words + use<'a, M> {
-        self.arena.mem.words(self.arena.geo.record(number))
+    #[inline(always)]
+    fn words(self, record: RecordAt) -> impl Words + use<'a, M> {
+        self.arena.mem.inside(record.at)
     }
 
-    /// A word of a record that exists.
-    #[inline]
-    pub(super) fn load(self, number: u32, offset: usize) -> u64 {
-        self.words(number).load(offset, Pair::Key)
+    /// A word of a record.
+    #[inline(always)]
+    pub(super) fn load(self, record: RecordAt, offset: usize) -> u64 {
+        self.words(record).load(offset, Pair::Key)
     }
 
     /// Sets a word of a record that the caller is filling, joining or rebuilding.
-    #[inline]
-    pub(super) fn store(self, number: u32, offset: usize, value: u64) {
-        self.words(number).store(offset, value, Pair::Key);
+    #[inline(always)]
+    pub(super) fn store(self, record: RecordAt, offset: usize, value: u64) {
+        self.words(record).store(offset, value, Pair::Key);
     }
 
     /// Replaces a word of a record, if it is still `from`.
-    #[inline]
-    pub(super) fn replace(self, number: u32, offset: usize, from: u64, to: u64) -> bool {
-        self.words(number).cas(offset, from, to, Pair::Key).is_ok()
+    #[inline(always)]
+    pub(super) fn replace(self, record: RecordAt, offset: usize, from: u64, to: u64) -> bool {
+        self.words(record).cas(offset, from, to, Pair::Key).is_ok()
     }
 
-    /// The state of the record with this number, if there is one.
-    #[inline]
-    pub fn get(self, number: u32) -> Option<Record> {
-        let at = self
-            .arena
-            .geo
-            .find_record(number)
-            .or_else(|| self.numbers().contains(&number).then(|| self.arena.geo.record(number)))?;
-        Some(Record::decode(number, self.arena.mem.load(at + at::STATE, Pair::Key)))
+    /// The record with this number, if there is one.
+    #[inline(always)]
+    pub fn get(self, number: u32) -> Option<RecordAt> {
+        let at = match self.arena.geo.quick_record(number) {
+            Some(at) => at,
+            None if self.exists(number) => self.locate(number),
+            None => return None,
+        };
+        Some(self.read(number, at))
     }
 
-    /// Its state, if it is still in this life.
+    /// The same, if it is quickly found.
+    #[inline(always)]
+    pub(super) fn peek(self, number: u32) -> Option<RecordAt> {
+        Some(self.read(number, self.arena.geo.quick_record(number)?))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn exists(self, number: u32) -> bool {
+        number < self.arena.geo.known().keys() || self.numbers().contains(&number)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn locate(self, number: u32) -> Inside {
+        self.arena.geo.inside(self.arena.geo.record(number))
+    }
+
+    #[inline(always)]
+    fn read(self, number: u32, at: Inside) -> RecordAt {
+        RecordAt::new(number, self.arena.mem.inside(at).load(at::STATE, Pair::Key), at)
+    }
+
+    /// A record as it is now, in whatever life.
+    #[inline(always)]
+    pub(super) fn again(self, record: RecordAt) -> RecordAt {
+        self.read(record.of.number, record.at)
+    }
+
+    /// The record, if it is still in this life.
     #[inline]
-    pub fn living(self, record: Ref) -> Option<Record> {
+    pub fn living(self, record: Ref) -> Option<RecordAt> {
         self.get(record.number).filter(|found| found.of == record)
     }
 
     /// Every record that is not free.
-    pub fn all(self) -> impl Iterator<Item = Record> + use<'a, M> {
+    pub fn all(self) -> impl Iterator<Item = RecordAt> + use<'a, M> {
         self.numbers().filter_map(move |number| self.get(number)).filter(|record| record.phase != Phase::Free)
     }
 
     /// Changes a record's state, if that is still `from`.
-    #[inline]
-    pub fn swap(self, from: Record, to: Record) -> bool {
-        self.replace(from.of.number, at::STATE, from.encode(), to.encode())
+    #[inline(always)]
+    pub fn swap(self, from: RecordAt, to: RecordAt) -> bool {
+        self.replace(from, at::STATE, from.word, to.word)
     }
 
     /// Sets the state of a record that nobody else would change to any other.
-    #[inline]
-    pub fn set(self, to: Record) {
-        self.store(to.of.number, at::STATE, to.encode());
+    #[inline(always)]
+    pub fn set(self, to: RecordAt) {
+        self.store(to, at::STATE, to.word);
     }
 
     /// A record's key. It is that of one life only if the record is still [living](Self::living) afterwards.
-    #[inline]
-    pub fn key(self, record: Ref) -> Key {
-        let words = self.words(record.number);
-        Key::decode([0, 1, 2].map(|offset| words.load(at::DIGEST + offset, Pair::Key)))
+    #[inline(always)]
+    pub fn key(self, record: RecordAt) -> Key {
+        Key::decode([self.load(record, at::DIGEST), self.load(record, at::DIGEST + 1), self.owner(record)])
     }
 
     /// Its owner word.
-    pub fn owner(self, record: Ref) -> u64 {
-        self.load(record.number, at::OWNER)
+    #[inline(always)]
+    pub fn owner(self, record: RecordAt) -> u64 {
+        self.load(record, at::OWNER)
     }
 
     /// The record that `slot` is tied to, if that still names the slot. It may be an earlier message's.
-    #[inline]
-    pub fn of(self, slot: u32, tie: Tie) -> Option<Record> {
+    #[inline(always)]
+    pub fn of(self, slot: u32, tie: Tie) -> Option<RecordAt> {
         let is_kind = |phase: Phase| match tie {
             Tie::Group => phase.is_group(),
             Tie::Dedup => phase.is_dedup(),
@@ -110,53 +187,91 @@ impl<'a, M: Machine> Records<'a, M> {
 
     /// The record that was last tied to `slot`, whatever has become of it.
     #[inline(always)]
-    fn tied(self, slot: u32, tie: Tie) -> Option<Record> {
+    pub(super) fn tied(self, slot: u32, tie: Tie) -> Option<RecordAt> {
+        let word = match self.arena.geo.quick_tie(slot) {
+            Some(at) => {
+                self.arena.mem.inside(at).prefetch::<128>(0, false);
+                self.arena.mem.inside(at).load(0, Pair::Key)
+            }
+            None => self.later_tie(slot),
+        };
+        self.get(tie.get(word)?)
+    }
+
+    /// The tie of a slot that came after the first keys, or zero if there is none.
+    #[inline(never)]
+    fn later_tie(self, slot: u32) -> u64 {
         let geo = &self.arena.geo;
-        let at = geo.find_tie(slot).or_else(|| (!self.numbers().is_empty()).then(|| geo.tie(slot)))?;
-        self.get(tie.get(self.arena.mem.load(at, Pair::Key)))
+        let at = geo.find_tie(slot).or_else(|| (!self.numbers().is_empty()).then(|| geo.find_tie(slot))?);
+        at.map_or(0, |at| self.arena.mem.load(at, Pair::Key))
     }
 
     /// Ties a slot that the caller is writing, moving or rebuilding to a record.
+    #[inline]
     pub fn tie(self, slot: u32, tie: Tie, number: u32) {
-        let (mem, at) = (&self.arena.mem, self.arena.geo.tie(slot));
-        mem.store(at, tie.set(mem.load(at, Pair::Relaxed), number), Pair::Key);
+        let word = self.arena.mem.words(self.arena.geo.tie(slot));
+        word.store(0, tie.set(word.load(0, Pair::Relaxed), number), Pair::Key);
+        word.prefetch::<128>(0, true);
     }
 
     /// Claims a record for a slot that the actor is writing, or with no tie reserves one, and gives it `key`. It takes one that
     /// is free, or that `vacate` has no more use for. If there is none, this gives the number of records that it has looked through.
+    #[inline(always)]
     pub fn claim(
         self,
         actor: &mut Actor,
         (slot, birth): (u32, u64),
         (tie, key): (Option<Tie>, Key),
-        vacate: impl Fn(Record) -> bool,
-    ) -> Result<Record, u32> {
-        let (mem, phase) = (&self.arena.mem, if tie.is_some() { Phase::Filling } else { Phase::Reserved });
-        let by = if tie.is_some() { 0 } else { actor.number() };
-        let take = |found: Record| {
-            let filling = Record { slot, phase, actor: by, ..found.reborn() };
-            self.swap(found, filling).then(|| self.fill(filling.of, key, birth)).map(|()| filling)
-        };
-        // The slot's last message has most likely left its record for a group free. That needs no search, and no new tie.
-        let last = tie.filter(|&tie| tie == Tie::Group).and_then(|tie| self.tied(slot, tie));
-        if let Some(record) = last.filter(|last| last.phase == Phase::Free).and_then(take) {
-            return Ok(record);
+        vacate: impl Fn(RecordAt) -> bool,
+    ) -> Result<RecordAt, u32> {
+        if tie == Some(Tie::Group)
+            && let Some(filling) = self.claim_again(slot, Phase::Filling, 0)
+        {
+            return Ok(self.fill(filling, key, birth));
         }
-        let (count, mut next) = (self.numbers().end, None);
-        let (handfuls, mut asked) = (count.div_ceil(HANDFUL), 0);
+        self.search(actor, slot, tie, vacate).map(|filling| self.fill(filling, key, birth))
+    }
+
+    /// Claims the record that the slot's last message had for its group, which is most likely free. That needs no search, and no new tie.
+    #[inline(always)]
+    pub(super) fn claim_again(self, slot: u32, phase: Phase, actor: u16) -> Option<RecordAt> {
+        let last = self.tied(slot, Tie::Group)?;
+        let record = last.reborn(slot).in_hand(phase, actor);
+        if last.phase != Phase::Free || !self.swap(last, record) {
+            return None;
+        }
+        self.prefetch_later(record);
+        Some(record)
+    }
+
+    #[inline(never)]
+    fn search(
+        self,
+        actor: &mut Actor,
+        slot: u32,
+        tie: Option<Tie>,
+        vacate: impl Fn(RecordAt) -> bool,
+    ) -> Result<RecordAt, u32> {
+        let (phase, by) = if tie.is_some() { (Phase::Filling, 0) } else { (Phase::Reserved, actor.number()) };
+        let (mem, mut count, mut next, mut asked) = (&self.arena.mem, None, None, 0);
         loop {
             while let Some(found) = actor.records.next().and_then(|number| self.get(number)) {
                 if found.phase == Phase::Free || vacate(found) {
                     tie.into_iter().for_each(|tie| self.tie(slot, tie, found.of.number));
-                    let Some(record) = take(found) else { continue };
+                    let record = found.reborn(slot).in_hand(phase, by);
+                    if !self.swap(found, record) {
+                        continue;
+                    }
                     if let Some(next) = next.filter(|_| asked > 1) {
                         // This spares the next search the handfuls that were full.
                         mem.store(header::RECORD_CURSOR, next, Pair::Relaxed);
                     }
-                    self.words(record.of.number).prefetch::<256>(0, true);
+                    self.prefetch_later(record);
                     return Ok(record);
                 }
             }
+            let count = *count.get_or_insert_with(|| self.numbers().end);
+            let handfuls = count.div_ceil(HANDFUL);
             if asked == handfuls {
                 return Err(count);
             }
@@ -168,19 +283,28 @@ impl<'a, M: Machine> Records<'a, M> {
         }
     }
 
-    fn fill(self, record: Ref, key: Key, birth: u64) {
-        let words = self.words(record.number);
-        for (offset, word) in key.encode(birth).into_iter().chain([0]).enumerate() {
-            words.store(at::DIGEST + offset, word, Pair::Key);
+    #[inline(always)]
+    pub(super) fn fill(self, record: RecordAt, key: Key, birth: u64) -> RecordAt {
+        let [low, high, owner] = key.encode(birth);
+        self.store(record, at::DIGEST, low);
+        self.store(record, at::DIGEST + 1, high);
+        self.store(record, at::OWNER, owner);
+        self.store(record, at::ENTRY, 0);
+        record
+    }
+
+    /// Asks for the record with this number, in order to write it.
+    #[inline(always)]
+    pub(super) fn prefetch(self, number: u32) {
+        if let Some(at) = self.arena.geo.quick_record(number) {
+            self.arena.mem.inside(at).prefetch::<0>(0, true);
         }
     }
 
-    /// Asks for the record of the group of the message in a slot that comes soon after `slot`.
-    #[inline]
-    pub fn prefetch_later(self, slot: u32) {
-        let (mem, geo) = (&self.arena.mem, &self.arena.geo);
-        let number = geo.find_tie(slot + AHEAD).map(|at| Tie::Group.get(mem.load(at, Pair::Relaxed)));
-        number.and_then(|number| geo.find_record(number)).into_iter().for_each(|at| mem.prefetch::<0>(at, true));
+    /// The same for one that lies some way after `record`.
+    #[inline(always)]
+    pub fn prefetch_later(self, record: RecordAt) {
+        self.words(record).prefetch::<0>(AHEAD as usize * at::WORDS, true);
     }
 
     /// For a rebuild: no slot is tied to a record.
@@ -189,5 +313,3 @@ impl<'a, M: Machine> Records<'a, M> {
         slots.for_each(|slot| put(&self.arena.mem, self.arena.geo.tie(slot), 0));
     }
 }
-
-const _: () = assert!(at::ENTRY == at::DIGEST + 3, "a record is filled in one go");

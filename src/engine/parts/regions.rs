@@ -34,7 +34,7 @@ impl<M: Machine> Arena<M> {
     /// Whether the store has a slot with this number.
     #[inline(always)]
     pub fn has_slot(&self, slot: u32) -> bool {
-        slot < self.geo.known().slot_count() || slot < self.now().slot_count()
+        self.geo.try_slot(slot).is_some() || slot < self.now().slot_count()
     }
 }
 

@@ -73,6 +73,16 @@ impl<'a, M: Machine> Rows<'a, M> {
         actors.filter(move |&actor| arena.mem.load(at(actor), Pair::Row) & bit(slot) != 0)
     }
 
+    /// Whether no row has the bit of `slot` but that of `actor`, which has it.
+    #[inline(always)]
+    pub fn is_only_user(self, actor: &Actor, slot: Slot) -> bool {
+        let (arena, bit) = (self.arena, bit(slot.number()));
+        match arena.geo.early_rows(slot, arena.peers().actors().len()) {
+            Some(rows) => rows.filter(|&row| arena.mem.inside(row).load(0, Pair::Row) & bit != 0).nth(1).is_none(),
+            None => self.users(slot.number()).all(|user| user == actor.number()),
+        }
+    }
+
     /// Whether nobody uses `slot` but `actor`, once.
     pub fn is_alone(self, actor: &Actor, slot: u32) -> bool {
         actor.uses_once(slot) && self.users(slot).all(|user| user == actor.number())

@@ -384,7 +384,7 @@ impl<'a, M: Machine> Slots<'a, M> {
         if self.arena.obeys(Rule::ReclaimChecksRows) && self.arena.rows().users(slot).next().is_some() {
             return false;
         }
-        let freed = self.arena.states().reclaim(slot, word);
+        let freed = self.arena.states().reclaim(self.arena.states().front(slot), word);
         if freed {
             self.vacated(slot);
         }
@@ -547,6 +547,22 @@ impl<'a, M: Machine> Slots<'a, M> {
         if self.arena.obeys(Rule::ReclaimAfterUnpin) {
             self.reclaim(slot, self.arena.states().word(slot));
         }
+    }
+
+    /// The same for the actor's only use of a slot that it has just made `retired`, and has told no allocator of.
+    ///
+    /// Nobody can pin it any more. So if no other row has its bit, the actor frees it before it leaves, and needs no barrier.
+    #[inline(always)]
+    pub fn free_retired(self, actor: &Actor, front: Front<impl Words>, retired: Word) {
+        let (arena, slot) = (self.arena, front.number());
+        let is_alone = arena.rows().is_only_user(actor, front.slot) || !arena.obeys(Rule::ReclaimChecksRows);
+        let is_freed = is_alone && arena.states().reclaim(front, retired);
+        self.hint_vacancy(front.slot, Swap::Locked);
+        arena.rows().leave_last(actor, front.slot);
+        if !is_freed {
+            self.reclaim_unused(slot);
+        }
+        arena.conditions().signal_after_barrier(Condition::ROOM);
     }
 
     /// Runs `work` with the bit of `slot`, as between an [entry](super::rows::Rows::enter) and an [unpin](Self::unpin).

@@ -232,6 +232,13 @@ impl<'a, M: Machine> States<'a, M> {
         stored.is_ok()
     }
 
+    /// A pinned `Ready` to `Held`, which no solo actor does. Both words are given without the flag.
+    #[inline(always)]
+    pub fn seize_pinned(self, front: Front<impl Words>, ready: Word, held: Word) -> bool {
+        let held = if self.arena.obeys(Rule::KeepPinned) { held.pinned() } else { held };
+        front.words.cas(0, ready.pinned().0, held.0, Pair::Word).is_ok()
+    }
+
     /// `Ready` or `Parked`, pinned or not, to `Held`. It fails only if the message has gone, or is withheld.
     pub fn seize(self, actor: &Actor, domain: Domain, slot: u32, waiting: Word, held: Word) -> bool {
         let (solo, front) = (self.arena.solo(), self.front(slot));
@@ -357,6 +364,15 @@ impl<'a, M: Machine> States<'a, M> {
         self.swap(slot, from, to).inspect(|()| self.arena.totals().ended(from.state(), ending))
     }
 
+    /// `Held` by this actor in `queue` and pinned, to `Retired` as finished with no result. It gives that word, and the
+    /// caller counts the finish.
+    #[inline(always)]
+    pub fn retire(self, actor: &Actor, queue: u16, front: Front<impl Words>, birth: u64) -> Option<Word> {
+        let (word, retired) = (front.word(), State::Retired { ending: Ending::Finished, result: 0, birth }.word());
+        let is_held = word.unreported() == self.held_by(actor, queue).pinned();
+        (is_held && front.words.cas(0, word.0, retired.0, Pair::Word).is_ok()).then_some(retired)
+    }
+
     /// `Retired` with a result that is owed, to `Retired` with that `result` or with none. Only the debtor changes that word.
     pub fn stop_owing(self, slot: u32, result: Option<u32>) {
         let ending = if result.is_some() { Ending::Finished } else { Ending::Unstored };
@@ -379,8 +395,9 @@ impl<'a, M: Machine> States<'a, M> {
     }
 
     /// `Retired` to `Free`.
-    pub(super) fn reclaim(self, slot: u32, from: Word) -> bool {
-        self.swap(slot, from, Word::FREE).is_ok()
+    #[inline(always)]
+    pub(super) fn reclaim(self, front: Front<impl Words>, from: Word) -> bool {
+        front.words.cas(0, from.0, Word::FREE.0, Pair::Word).is_ok()
     }
 
     /// For a rebuild: any state to any other.

@@ -6,8 +6,9 @@
 use std::fmt;
 
 use crate::engine::Machine;
+use crate::engine::parts::records::RecordAt;
 use crate::engine::parts::{Soundness, require};
-use crate::format::key::{Phase, Record, Tie};
+use crate::format::key::{Phase, Tie};
 use crate::format::record::{DEDUPED, GROUPED, Head, TIED};
 use crate::format::sizes::Sizes;
 use crate::format::word::{Reason, State, TOP_LEVEL, Verb, Word};
@@ -141,11 +142,14 @@ impl<M: Machine> Audits<'_, M> {
         }
     }
 
-    fn key_record(self, record: Record) -> Soundness {
+    fn key_record(self, record: RecordAt) -> Soundness {
         let (arena, slot, dedup) = (self.arena, record.slot, self.arena.dedup());
         require(record.phase != Phase::Invalid && arena.has_slot(slot), "its state is unknown")?;
+        if record.phase.is_chained() {
+            arena.groups().audit_entry(record)?;
+        }
         if let Phase::Member | Phase::Over = record.phase {
-            arena.groups().audit(record)?;
+            arena.groups().audit(record, || arena.states().get(slot).has_ended())?;
         } else if record.phase == Phase::Joining {
             arena.groups().audit_join(record)?;
         } else if record.phase.is_dedup() {
@@ -153,7 +157,8 @@ impl<M: Machine> Audits<'_, M> {
         }
         let has_ended = record.phase == Phase::Over || (record.phase == Phase::Known && dedup.ended(record).is_some());
         let is_tied = |tie: Tie| arena.records().of(slot, tie) == Some(record);
-        let (state, in_hand) = (arena.states().get(slot), || arena.rows().users(slot).next().is_some());
+        let state = arena.states().get(slot);
+        let in_hand = || arena.slots().is_marked(slot) || arena.rows().users(slot).next().is_some();
         let is_owned = (is_tied(Tie::Group) || is_tied(Tie::Dedup))
             && (state.queue().is_some() || (state != State::Free && in_hand()));
         require(
@@ -168,16 +173,16 @@ impl<M: Machine> Audits<'_, M> {
         require(flag == 0 || arena.headers().get(slot).has(flag), "its message has no such key")?;
         let is_left_lying = record.phase == Phase::Over && arena.groups().has_turn(record) && !self.is_anyone_at_work();
         require(!is_left_lying, "it has the turn, and nobody hands that on")?;
-        let is_found = || {
-            arena.index().find(arena.records().key(record.of)).is_some_and(|found| found.entry.record() == record.of)
-        };
+        let is_found =
+            || arena.index().find(arena.records().key(record)).is_some_and(|(_, named)| named.of == record.of);
         require(record.phase != Phase::Known || has_ended || is_found(), "the index does not have its key")?;
         let is_at_rest = match record.phase {
             Phase::Known | Phase::Spare | Phase::Over => true,
-            Phase::Member => state.queue() == Some(arena.records().key(record.of).queue().number),
+            Phase::Member => state.queue() == Some(arena.records().key(record).queue().number),
             Phase::Joining | Phase::Leaving | Phase::Reserved => {
-                let knows = record.actor / 2 < arena.peers().seen() && arena.rows().has(record.actor, slot);
-                return require(knows, "its actor does not know of it");
+                let knows =
+                    || arena.solo().claimed_by(record.actor) == Some(slot) || arena.rows().has(record.actor, slot);
+                return require(record.actor / 2 < arena.peers().seen() && knows(), "its actor does not know of it");
             }
             phase => phase == Phase::Idle && matches!(state, State::Dead { .. }),
         };
@@ -198,10 +203,9 @@ impl<M: Machine> Audits<'_, M> {
         require([(GROUPED, Tie::Group), (DEDUPED, Tie::Dedup)].into_iter().all(has), "it lacks a record for a key")?;
         require(!head.has(TIED) || word.is_pinned(), "it has a key, and is not pinned")?;
         let will_be_called = || {
-            arena
-                .groups()
-                .member(slot)
-                .is_some_and(|record| !arena.groups().has_turn(record) || self.is_anyone_at_work())
+            let groups = arena.groups();
+            let is_due = |record| groups.has_turn(record) && self.is_anyone_at_work();
+            groups.member(slot).is_some_and(|record| groups.will_call(record) || is_due(record))
         };
         require(
             !matches!(state, State::Behind(_)) || (head.has(GROUPED) && will_be_called()),

@@ -7,9 +7,10 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::engine::parts::actor::Actor;
+use crate::engine::parts::records::RecordAt;
 use crate::engine::{Fault, Machine};
 use crate::format::extension;
-use crate::format::key::{Key, Phase, Record, Ref, Tie, is_born, key_digest};
+use crate::format::key::{Key, Phase, Tie, is_born, key_digest};
 use crate::format::record::{DEDUPED, GROUPED, Head, PERSISTENT, TIED};
 use crate::format::word::{Place, State, Verb};
 
@@ -37,7 +38,7 @@ impl<M: Machine> Reties<'_, M> {
     pub fn survey(self) -> Result<Candidates, Fault> {
         let (arena, mut candidates, mut has_stamped) = (self.arena, Candidates::default(), false);
         for record in arena.records().all().filter(|record| arena.has_slot(record.slot)) {
-            let (owner, state) = (arena.records().owner(record.of), arena.states().get(record.slot));
+            let (owner, state) = (arena.records().owner(record), arena.states().get(record.slot));
             if let State::Retired { birth, .. } | State::Kept { birth, .. } = state {
                 let is_open =
                     matches!(record.phase, Phase::Known | Phase::Offered) && arena.dedup().ended(record).is_none();
@@ -58,10 +59,10 @@ impl<M: Machine> Reties<'_, M> {
     }
 
     /// Whether the content in a record's slot is whole, and has that record's de-duplication key.
-    fn has_key_of(self, record: Record) -> bool {
+    fn has_key_of(self, record: RecordAt) -> bool {
         let (arena, head) = (self.arena, self.arena.headers().get(record.slot));
         arena.attachments().verified_content(record.slot, &head).is_some()
-            && self.digest(record.slot, &head, Tie::Dedup) == Some(arena.records().key(record.of).digest)
+            && self.digest(record.slot, &head, Tie::Dedup) == Some(arena.records().key(record).digest)
     }
 
     /// The digest of a message's group or key, if it has one.
@@ -75,14 +76,14 @@ impl<M: Machine> Reties<'_, M> {
     }
 
     /// The record for such a digest. A message that was being forwarded may have one in each queue.
-    fn find(self, candidates: &Candidates, (slot, state): (u32, State), tie: Tie, digest: u128) -> Option<Record> {
+    fn find(self, candidates: &Candidates, (slot, state): (u32, State), tie: Tie, digest: u128) -> Option<RecordAt> {
         let (arena, records) = (self.arena, self.arena.records());
         let own = candidates.0.range((slot, 0)..=(slot, u32::MAX)).filter_map(|found| records.get(found.1));
-        let is_it = |record: &Record| {
-            [record.phase.is_group(), record.phase.is_dedup()][tie as usize] && records.key(record.of).digest == digest
+        let is_it = |record: &RecordAt| {
+            [record.phase.is_group(), record.phase.is_dedup()][tie as usize] && records.key(*record).digest == digest
         };
-        let rank = |record: &Record| {
-            let is_elsewhere = Some(records.key(record.of).queue().number) != state.queue();
+        let rank = |record: &RecordAt| {
+            let is_elsewhere = Some(records.key(*record).queue().number) != state.queue();
             let has_ended = arena.dedup().ended(*record).is_some();
             (is_elsewhere, has_ended, !matches!(record.phase, Phase::Member | Phase::Leaving))
         };
@@ -170,7 +171,7 @@ impl<M: Machine> Reties<'_, M> {
         let (records, index) = (self.arena.records(), self.arena.index());
         if let Some(record) = records.of(slot, Tie::Dedup).filter(|&record| self.arena.dedup().ended(record).is_none())
         {
-            index.naming(record.of).into_iter().for_each(|entry| _ = index.clear(entry));
+            index.remove(record);
             records.set(record.in_phase(Phase::Free));
         }
         self.arena.states().restore(slot, State::Free);
@@ -181,7 +182,7 @@ impl<M: Machine> Reties<'_, M> {
         let records = self.arena.records();
         keys.sort_unstable();
         for record in keys.into_iter().filter_map(|key| records.get(key.1)) {
-            let has_won = self.arena.index().enter(records.key(record.of), record.of).is_ok();
+            let has_won = self.arena.index().enter(records.key(record), record).is_ok();
             records.set(record.in_phase(match owned.get(&record.of.number) {
                 _ if has_won => Phase::Known,
                 Some(State::Staged(_)) => Phase::Offered,
@@ -192,8 +193,8 @@ impl<M: Machine> Reties<'_, M> {
     }
 
     /// Where a message stands in its group. One that is in none, or whose mover is yet to join one, is made idle.
-    fn member(self, record: Record, state: State) -> Option<Member> {
-        let (arena, slot, key) = (self.arena, record.slot, self.arena.records().key(record.of));
+    fn member(self, record: RecordAt, state: State) -> Option<Member> {
+        let (arena, slot, key) = (self.arena, record.slot, self.arena.records().key(record));
         let queue = match state {
             State::Dead { .. } => None,
             State::Moving(plan) if matches!(plan.verb, Verb::Dead(_)) => None,
@@ -223,11 +224,11 @@ impl<M: Machine> Reties<'_, M> {
                 let is_good = member.stamp.0.is_some_and(|stamp| stamp.0 > before);
                 groups.restore(record, member.key.queue().number, (!is_good).then(|| groups.draw_stamp()));
                 before = groups.stamp(record);
-                Some(record.of)
+                Some(record)
             };
-            let chain: Vec<Ref> = group.iter().filter_map(restore).collect();
+            let chain: Vec<RecordAt> = group.iter().filter_map(restore).collect();
             groups.restore_chain(&chain);
-            if let Some(Record { slot, .. }) = records.get(group[0].number)
+            if let Some(slot) = records.get(group[0].number).map(|first| first.slot)
                 && let State::Behind(place) = arena.states().get(slot)
             {
                 arena.parked().set_bit(slot);

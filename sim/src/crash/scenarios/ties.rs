@@ -9,12 +9,19 @@ use crate::crash::script::{Change, How, LARGE, MAIN, NEXT, Op, SMALL, Send, Spec
 
 const BRIEF: Spec = SMALL.bytes(8);
 const GROUPED: Spec = BRIEF.group(1);
+const QUICK: Spec = GROUPED.volatile();
 const KEYED: Spec = BRIEF.key(1);
 const FORWARD: Op = Settle(Send::to(To::Next));
 
 /// A store with four records.
 fn tied(name: &'static str) -> Scenario {
     Scenario::new(name).after(0, [Grow(Keys, 4), Succeeded])
+}
+
+/// A store with ten records. Keys that are remembered fill the bucket in which every key and group is at home.
+fn crowded(name: &'static str) -> Scenario {
+    let remembered = (2..9).flat_map(|key| [Push(BRIEF.volatile().key(key)), Succeeded, TAKE, Finish]);
+    Scenario::new(name).after(0, [Grow(Keys, 10), Succeeded]).after(0, remembered.collect::<Vec<_>>())
 }
 
 /// Process 0 holds the first of a group's two messages.
@@ -39,6 +46,13 @@ pub fn all() -> Vec<Scenario> {
 fn groups() -> Vec<Scenario> {
     vec![
         tied("group-join").with([Push(GROUPED)]).with([Push(GROUPED), TAKE, Finish]),
+        tied("group-follow").after(0, [Push(QUICK), Push(QUICK), TAKE]).with([Push(QUICK)]).with([Finish]),
+        tied("group-pinned").after(0, [Push(QUICK), TAKE]).with([Finish]).with([Pin(0), Unpin]),
+        crowded("group-elsewhere").after(0, [Grow(Keys, 12), Succeeded]).with([Push(QUICK)]).with([
+            Push(QUICK),
+            TAKE,
+            Finish,
+        ]),
         leading("group-finish").with([Finish]).with([Take(MAIN, How::Waiting)]),
         passed("group-retry").with([Settle(Send::to(To::Delay(50)).tally(Tally::Retry))]).with([Remove(1)]),
         passed("group-dead").with([Settle(Send::to(To::Dead))]).with([Requeue(0), TAKE]),
@@ -51,8 +65,6 @@ fn groups() -> Vec<Scenario> {
 
 fn keys() -> Vec<Scenario> {
     let held = |name| tied(name).after(0, [Set(MAIN, Change::Window(150)), Push(KEYED), TAKE]);
-    // These fill the bucket in which every key is at home.
-    let remembered = (2..9).flat_map(|key| [Push(BRIEF.volatile().key(key)), Succeeded, TAKE, Finish]);
     let (plain, output) = (BRIEF.to(NEXT), KEYED.to(NEXT));
     vec![
         tied("key-race").with([Push(KEYED)]).with([Push(KEYED)]),
@@ -65,10 +77,8 @@ fn keys() -> Vec<Scenario> {
             .after(0, [Push(BRIEF), TAKE])
             .with([Commit(None, vec![output, plain])])
             .with([Push(output.volatile())]),
-        Scenario::new("key-overflow")
-            .after(0, [Grow(Keys, 10), Succeeded])
-            .after(0, remembered.collect::<Vec<_>>())
-            .with([Push(KEYED.volatile())]),
+        tied("key-quick").with([Push(QUICK.key(1)), TAKE, Finish]).with([Push(KEYED.volatile())]),
+        crowded("key-overflow").with([Push(KEYED.volatile())]),
     ]
 }
 

@@ -7,6 +7,7 @@ mod batch;
 mod lent;
 mod quick;
 mod reserved;
+mod tied;
 #[cfg(feature = "internals")]
 mod whole;
 
@@ -373,7 +374,7 @@ impl<M: Machine> Pushes<'_, M> {
     }
 
     /// Publishes a sealed slot in a state that is outside the rings of `queue`.
-    #[cold]
+    #[inline(never)]
     pub(super) fn set_aside(self, slot: u32, queue: u16, due: u64, state: State, flag: Word) {
         // Before the place, in the same line: so a disk that has the place has this too.
         self.arena.headers().set_due(slot, due);

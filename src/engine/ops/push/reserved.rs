@@ -143,12 +143,18 @@ impl<M: Machine> Pushes<'_, M> {
         dead: Option<Reason>,
     ) -> Result<(), Duplicate> {
         let (arena, slot) = (self.arena, room.identity.slot);
-        if draft.facts.flags & DEDUPED != 0 && arena.obeys(Rule::StageBeforeKey) {
+        self.stage_alone(actor, queue, (slot, draft), dead);
+        let group_in = Some(queue).filter(|_| dead.is_none());
+        arena.ties().enter(actor, slot, group_in, draft.facts.flags).inspect_err(|_| self.abort(actor, room))
+    }
+
+    /// Makes a sealed slot its own input, if it has a de-duplication key.
+    #[inline(always)]
+    pub(super) fn stage_alone(self, actor: &Actor, queue: u16, (slot, draft): (u32, &Draft), dead: Option<Reason>) {
+        if draft.facts.flags & DEDUPED != 0 && self.arena.obeys(Rule::StageBeforeKey) {
             let staged = State::Staged(Transaction::alone(actor.number(), slot, dead));
             self.set_aside(slot, queue, draft.due, staged, Word::FREE.pinned());
         }
-        let group_in = Some(queue).filter(|_| dead.is_none());
-        arena.ties().enter(actor, slot, group_in, draft.facts.flags).inspect_err(|_| self.abort(actor, room))
     }
 
     /// Makes a sealed room a message. `pinned` is for a [ticket](Self::hold_ticket).

@@ -7,7 +7,7 @@ use crate::engine::parts::contents::Content;
 use crate::engine::parts::slots::Admission;
 use crate::engine::rules::Rule;
 use crate::engine::{Fault, Machine};
-use crate::format::record::Identity;
+use crate::format::record::{Identity, TIED};
 
 impl<M: Machine> Pushes<'_, M> {
     /// Pushes one message, by the steps that a producer takes. It becomes part of `batch`, or with none is completed.
@@ -35,6 +35,14 @@ impl<M: Machine> Pushes<'_, M> {
         {
             batch.count += u32::from(batched);
             return Ok(identity);
+        }
+        if draft.due == 0
+            && draft.is_tied()
+            && draft.facts.flags & !TIED == 0
+            && let Some(pushed) =
+                self.try_tied(actor, lane, (draft.facts.priority, [draft.tying.group, draft.tying.dedup]), content)
+        {
+            return Ok(pushed.unwrap_or_else(|Duplicate(first)| Identity::decode(first)));
         }
         let admission = Admission::push(draft.facts.priority);
         let room = self.reserve_for(actor, (lane.target(), lane.stretch()), (shape, draft), admission)?;
