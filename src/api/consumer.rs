@@ -443,7 +443,7 @@ impl Consumer {
         let (arena, taker) = (&self.settler.shared.arena, &mut *self.first.taker.borrow_mut());
         let progress = taker.cursor.progress();
         let run = progress.wrapping_sub(self.progress.replace(progress));
-        let spins = if waits && run > 2 { run.saturating_mul(4).min(LONGEST_PAUSE) } else { 0 };
+        let spins = if waits && run > 2 { run.saturating_mul(taker.cursor.spins_each()).min(LONGEST_PAUSE) } else { 0 };
         arena.cursors().end_crowding(&mut taker.cursor, || pause(spins as u32));
         arena.takes().resume(taker);
         if !waits {
