@@ -190,7 +190,7 @@ impl<M: Machine> Pushes<'_, M> {
             arena.states().publish(front, ready.pinned());
             true
         };
-        arena.rings().link(actor, &mut lane.tail, (front.number(), back), || false, publish);
+        arena.rings().link(actor, &mut lane.tail, (front.number(), back), false, publish);
         arena.conditions().announce_with(queue, extension);
         arena.totals().tick(lane.counter);
     }
