@@ -203,7 +203,6 @@ impl<M: Machine> Takes<'_, M> {
             None => states.seize_solo(actor, &taker.note, front, word),
         };
         if !is_seized {
-            std::hint::cold_path();
             return self
                 .seize_further(actor, taker, (slot, ring), word, held.unwrap_or(taker.held))
                 .map_or(Tried::Undecided, |claim| Tried::Seized(claim, ring));

@@ -10,6 +10,7 @@ use crate::format::word::Word;
 
 impl<M: Machine> Takes<'_, M> {
     /// Goes on from a first step that has entered `slot` and not seized it. It mostly takes one CAS, if the message has its turn.
+    #[cold]
     #[inline(never)]
     pub(super) fn seize_further(
         self,
