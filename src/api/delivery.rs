@@ -216,17 +216,9 @@ fn finish_in_full(settler: &Settler, claim: Option<Claim>, copied: Option<Box<Ow
     let Some(claim) = claim else { return Err(Error::Lost) };
     let is_calm = settler.calm.lasts()
         || settler.calm.renew(|| settler.cap.is_none() && !settler.shared.generation.is_inherited());
-    let (finishes, actor) = (settler.shared.arena.finishes(), settler.actor.borrow());
-    if is_calm
-        && if claim.was_pinned() {
-            finishes.finish_tied(&actor, claim)
-        } else {
-            finishes.finish_unwatched(&actor, claim)
-        }
-    {
+    if is_calm && settler.shared.arena.finishes().finish_quickly(&settler.actor.borrow(), claim) {
         return Ok(());
     }
-    drop(actor);
     Acting::Own(settler).finish(claim)
 }
 

@@ -48,7 +48,7 @@ impl Claim {
 
     /// Whether it is known to have been pinned when it was taken.
     #[inline(always)]
-    pub const fn was_pinned(&self) -> bool {
+    pub(super) const fn was_pinned(&self) -> bool {
         Word(self.source.get()).is_pinned()
     }
 

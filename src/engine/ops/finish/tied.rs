@@ -12,9 +12,15 @@ use crate::engine::parts::totals::Total;
 use crate::format::record::{PERSISTENT, TIED};
 
 impl<M: Machine> Finishes<'_, M> {
+    /// Finishes such a message, or one that is [unwatched](Self::finish_unwatched), for the actor that took it.
+    #[inline(always)]
+    pub fn finish_quickly(self, actor: &Actor, claim: Claim) -> bool {
+        if claim.was_pinned() { self.finish_tied(actor, claim) } else { self.finish_unwatched(actor, claim) }
+    }
+
     /// Finishes such a message, unless its queue has a listener or keeps results. If this returns false, nothing has changed.
     #[inline(never)]
-    pub fn finish_tied(self, actor: &Actor, claim: Claim) -> bool {
+    pub(super) fn finish_tied(self, actor: &Actor, claim: Claim) -> bool {
         let (arena, queue, slot) = (self.arena, claim.queue(), claim.slot());
         let front = arena.states().front(slot);
         let (birth, flags) = arena.headers().back(front.slot).birth_and_flags();

@@ -3,16 +3,13 @@
 //! It takes the steps of a push that [reserves](Pushes::reserve_for) its room, with the actor's mark in place of a bit. So it
 //! leaves the actor's row alone, which whoever ends the message must read.
 
-use super::{Draft, Lane, Pushes, Room};
+use super::{Draft, Lane, Link, Pushes, Room};
 use crate::engine::Machine;
-use crate::engine::machine::Words;
 use crate::engine::ops::ties::{Duplicate, Tying};
 use crate::engine::parts::actor::Actor;
 use crate::engine::parts::contents::{Content, Fit, Spot};
 use crate::engine::parts::gates::Pass;
-use crate::engine::parts::headers::Back;
 use crate::engine::parts::slots::Admission;
-use crate::engine::parts::states::Front;
 use crate::format::gate::QueueId;
 use crate::format::key::Key;
 use crate::format::record::{Facts, Identity};
@@ -109,7 +106,6 @@ impl<M: Machine> Pushes<'_, M> {
         let (draft, identity) = (Draft { facts, ..Draft::default() }, room.identity);
         let digest = if on_disk { Some(arena.contents().digest_own(room.extent)) } else { None };
         self.write_header(front, back, &room, &draft, digest);
-        let mut is_bound = false;
         let has_entered = match (group, dedup) {
             (Some(group), None) => arena.groups().join_anew(
                 actor.number(),
@@ -122,32 +118,33 @@ impl<M: Machine> Pushes<'_, M> {
                     self.abort_marked(actor, identity);
                     return None;
                 };
-                is_bound = true;
                 self.stage_alone(actor, queue.number, (identity.slot, &draft), None);
                 arena.dedup().try_decide(record, key)
             }
             _ => false,
         };
-        if !has_entered && let Err(first) = self.enter_further(actor, (identity, queue), [group, dedup], is_bound)? {
+        if !has_entered && let Err(first) = self.enter_further(actor, (identity, queue), [group, dedup])? {
             return Some(Err(first));
         }
         lane.stretch.pass(slot);
-        self.link_pinned(actor, lane, (front, back), content.extension);
+        let (flag, announces) = (Word::FREE.pinned(), Some(content.extension));
+        self.link_in_ring(actor, lane, (front, back), Link { is_in_run: false, flag, announces, has_pass: true });
         arena.slots().end_claim(actor, slot.number());
         Some(Ok(identity))
     }
 
-    /// Takes the general steps for the keys of a sealed slot, which may be bound and staged already. Unless they succeed, it is given up.
+    /// Takes the general steps for the keys of a sealed slot, and gives it up unless they succeed. One with just a
+    /// de-duplication key is bound and staged already.
     #[inline(never)]
     fn enter_further(
         self,
         actor: &mut Actor,
         (identity, queue): (Identity, QueueId),
         [group, dedup]: [Option<u128>; 2],
-        is_bound: bool,
     ) -> Option<Result<(), Duplicate>> {
         let (ties, tying) = (self.arena.ties(), Tying { group, dedup, ..Tying::default() });
         let draft = Draft { facts: Facts { flags: tying.flags(), ..Facts::default() }, ..Draft::default() };
+        let is_bound = group.is_none();
         let entered = (is_bound || ties.bind(actor, identity, queue, &tying).is_ok()).then(|| {
             if !is_bound {
                 self.stage_alone(actor, queue.number, (identity.slot, &draft), None);
@@ -170,29 +167,6 @@ impl<M: Machine> Pushes<'_, M> {
             actor,
             &Room { identity, extent: Default::default(), blocks: Default::default(), pass: Pass::default() },
         );
-    }
-
-    /// Links and announces a pinned message that has been let in. It opens no run, which it could not add to.
-    #[inline(always)]
-    fn link_pinned(
-        self,
-        actor: &Actor,
-        lane: &mut Lane,
-        (front, back): (Front<impl Words>, Back<impl Words>),
-        extension: &[u8],
-    ) {
-        let (arena, queue) = (self.arena, lane.queue());
-        if lane.tail.run.is_begun() || !lane.has_counter || arena.audience().hears(queue) {
-            self.link_with_cell(actor, lane, front.number(), (Word::FREE.pinned(), true), Some(extension));
-            return;
-        }
-        let publish = |ready: Word| {
-            arena.states().publish(front, ready.pinned());
-            true
-        };
-        arena.rings().link(actor, &mut lane.tail, (front.number(), back), false, publish);
-        arena.conditions().announce_with(queue, extension);
-        arena.totals().tick(lane.counter);
     }
 }
 

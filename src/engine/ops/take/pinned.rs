@@ -22,16 +22,16 @@ impl<M: Machine> Takes<'_, M> {
     ) -> Option<Claim> {
         let (arena, front) = (self.arena, self.arena.states().front(slot));
         if front.word() == word.pinned() {
-            let (groups, is_behind_producers) = (arena.groups(), arena.cursors().ahead(&taker.cursor, ring) != 0);
+            let (groups, looks_ahead) = (arena.groups(), arena.cursors().ahead(&taker.cursor, ring) != 0);
             let mut has_turn = true;
             if let Some(member) = groups.member(slot) {
                 has_turn = groups.has_turn(member) || !arena.obeys(Rule::HeedTurn);
-                if is_behind_producers {
+                if looks_ahead {
                     groups.prefetch_later(member);
                 }
             }
             if has_turn && arena.states().seize_pinned(front, word, held) {
-                if is_behind_producers {
+                if looks_ahead {
                     arena.headers().prefetch(arena.headers().back(front.slot), false);
                 }
                 taker.cursor.meet_pinned();
