@@ -74,14 +74,12 @@ run_other_tests() {
     cargo test --locked --workspace --no-fail-fast --config "target.'cfg(all())'.runner=['sh', '-c', '''$runner''']"
 }
 
-# As a doctest it is only compiled, since it would use a file that may be someone's queue.
-check_readme_program() {
+# check_program PAGE OUTPUT: runs a page's Rust program. A doctest may not, since its file may be someone's queue.
+check_program() {
     local built=${CARGO_TARGET_DIR:-target}/debug
-    # With the examples, cargo picks the features that the tests were built with.
-    cargo build --locked --workspace --lib --examples
-    sed -n '/^```rust/,/^```$/{/^```/!p}' README.md |
-        rustc --edition 2024 -L "$built/deps" --extern "quoit=$built/libquoit.rlib" -o "$scratch/readme" -
-    (cd "$scratch" && ./readme) | diff - <(echo "resize cat.png")
+    sed -n '/^```rust,no_run/,/^```$/{/^```/!p}' "$1" |
+        rustc --edition 2024 -L "$built/deps" --extern "quoit=$built/libquoit.rlib" -o "$scratch/program" -
+    (cd "$scratch" && ./program) | diff - <(echo "$2")
 }
 
 scratch=$(mktemp -d)
@@ -110,6 +108,9 @@ cargo clippy --locked -p quoit --lib -- -D warnings
 step "rustdoc"
 RUSTDOCFLAGS="-D warnings" cargo doc --locked --workspace --no-deps
 
+step "the manual's blocks and links"
+scripts/check-docs.py
+
 step "the public API"
 scripts/check-api.py
 scripts/check-features.py
@@ -123,8 +124,11 @@ start checkers run_checkers
 start benchmark chrt --idle 0 scripts/count-instructions.sh
 run_other_tests
 
-step "the README's program"
-check_readme_program
+step "the programs of the README and the tutorial"
+# With the examples, cargo picks the features that the tests were built with.
+cargo build --locked --workspace --lib --examples
+check_program README.md "resize cat.png"
+check_program docs/tutorial.md "resize fish.png"
 
 step "the bindings"
 QUOIT_WORKSPACE=1 bindings/c/test.sh

@@ -128,4 +128,8 @@ mod manual {
     struct Topics;
     #[doc = include_str!("../docs/rust.md")]
     struct Rust;
+    #[doc = include_str!("../docs/messages.md")]
+    struct Messages;
+    #[doc = include_str!("../docs/guides/latency.md")]
+    struct Latency;
 }

@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 source bindings/common.sh
-here=$PWD/bindings/c
+here=$PWD/bindings/c manual=$PWD/bindings/c/README.md
 
 step "c: build"
 for tool in cc c++ make nm pkg-config valgrind; do
@@ -55,13 +55,13 @@ compile "$here/examples/events.c"
 timeout 60 ./events events.quoit 2 | diff - <(printf '%s\n' one two)
 
 step "c: the manual's programs"
-snippet() {
-    sed -n "/^\`\`\`$1\$/,/^\`\`\`\$/{/^\`\`\`/!p}" "$here/README.md"
-}
-snippet c >manual.c
+# The first block of C is a whole program, and the later ones are fragments.
+awk '/^```/ { file = $0 == "```cpp" ? "manual.cpp" : $0 != "```c" ? "" : blocks++ ? "fragments.inc" : "manual.c"; next }
+    file { print >file }' "$manual"
 compile manual.c
 ./manual | diff - <(echo hello)
-snippet cpp >manual.cpp
+cc -o fragments -I. "${cflags[@]}" "$here/tests/fragments.c" "${libs[@]}" -pthread
+./fragments
 c++ -o manual++ -std=c++17 "${cflags[@]}" manual.cpp "${libs[@]}"
 ./manual++ | diff - <(echo hello)
 

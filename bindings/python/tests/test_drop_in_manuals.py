@@ -1,6 +1,9 @@
-"""The programs on the pages under docs/ run, and so does their benchmark."""
+"""The pages on Celery and Dramatiq run, with real workers, and so does their benchmark."""
 
+import contextlib
+import os
 import re
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -11,26 +14,37 @@ import quoit
 
 ROOT = Path(__file__).parents[1]
 
-
-def program(page):
-    return re.search(r"^```python\n(.*?)^```$", (ROOT / "docs" / page).read_text(), re.M | re.S)[1]
+# The package is installed already, so `pip install` need only name an extra that it has.
+PIP = """pip() { grep -q "^$(sed 's/.*\\[//; s/]//' <<<"$2") = " "$ROOT/pyproject.toml"; }\n"""
 
 
 def run(*arguments, cwd=None):
     return subprocess.run([sys.executable, *arguments], cwd=cwd, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def test_the_joinable_queues_program(tmp_path):
-    (tmp_path / "program.py").write_text(program("joinable.md"))
-    assert run("program.py", cwd=tmp_path) == "1024\n"
-
-
 @pytest.mark.parametrize(
-    ("name", "send", "queue"), [("celery", "add.delay(2, 3)", "celery"), ("dramatiq", "greet.send('world')", "default")]
+    ("page", "module", "line", "store", "queue"),
+    [
+        ("docs/guides/celery.md", "tasks.py", "5", "celery.quoit", "celery"),
+        ("bindings/python/docs/dramatiq.md", "actors.py", "hello, world", "dramatiq.quoit", "default"),
+    ],
 )
-def test_a_frameworks_program_sends(name, send, queue, tmp_path):
-    run("-c", program(f"{name}.md").replace("/var/lib/app", str(tmp_path)) + send)
-    assert quoit.Queue(tmp_path / f"{name}.quoit", queue, create=False).qsize() == 1
+def test_a_frameworks_page_runs(page, module, line, store, queue, tmp_path):
+    text = (ROOT.parents[1] / page).read_text().replace("/var/lib/app", str(tmp_path))
+    program, script = ("".join(re.findall(rf"^```{kind}\n(.*?)^```$", text, re.M | re.S)) for kind in ("python", "sh"))
+    (tmp_path / module).write_text(program)
+    command, environment = ["bash", "-ec", PIP + script], {**os.environ, "ROOT": str(ROOT)}
+    with subprocess.Popen(
+        command, cwd=tmp_path, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, start_new_session=True
+    ) as shell:
+        try:
+            output = shell.communicate()[0].decode()
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(shell.pid, signal.SIGKILL)
+    assert shell.returncode == 0 and line in output.splitlines(), output
+    with quoit.Queue(tmp_path / store, queue, create=False) as q:
+        assert (q.stats().finished, q.settings.max_attempts) == (1, 5)
 
 
 def test_the_benchmark_of_the_joinable_queue():

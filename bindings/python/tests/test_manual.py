@@ -13,8 +13,9 @@ import pytest
 import quoit
 
 ROOT = Path(__file__).parents[1]
-PAGES = "".join((folder / "README.md").read_text() for folder in (ROOT, ROOT.parents[1]))
-PROGRAMS = re.findall(r"^```python\n(.*?)^```$", PAGES, re.M | re.S)
+PAGES = ["bindings/python/README.md", "bindings/python/docs/joinable.md", "docs/tutorial.md"]
+TEXT = "".join((ROOT.parents[1] / page).read_text() for page in PAGES)
+PROGRAMS = re.findall(r"^```python\n(.*?)^```$", TEXT, re.M | re.S)
 
 
 def run(*arguments, cwd=None):

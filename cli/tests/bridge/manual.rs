@@ -1,4 +1,4 @@
-//! The manual's page, and the example of a device that forwards its readings later.
+//! The manual's pages, and the example of a device that forwards its readings later.
 
 use std::path::Path;
 
@@ -7,14 +7,15 @@ use crate::rig::{Ran, Rig};
 use crate::server::{self, Server};
 
 #[test]
-fn the_bridge_page() {
+fn the_bridge_page_and_the_guide_to_several_hosts() {
     let server = Server::new();
-    let output = page::run("docs/bridge.md", &[("URL", &server.url())]);
+    assert_eq!(page::run("docs/bridge.md", &[("URL", &server.url())]), "0\nALPHA 101\n");
+    let output = page::run("docs/guides/hosts.md", &[("URL", &server.url())]);
     assert!(output.contains("\nONE\n") && output.contains("\nTWO\n"), "{output}");
 
     // With `-t` the server only reads its configuration.
     let rig = Rig::empty();
-    std::fs::write(rig.path("conf"), &page::blocks("docs/bridge.md", "conf")[0]).unwrap();
+    std::fs::write(rig.path("conf"), page::blocks("docs/guides/hosts.md", "conf").concat()).unwrap();
     Ran::of(rig.program(server::program().to_str().unwrap()).args(["-t", "-c", "conf"]), b"").ends(0, "is valid");
 }
 

@@ -34,8 +34,13 @@ pub fn blocks(page: &str, language: &str) -> Vec<String> {
 
 /// Runs the page's `sh` blocks one after another, in one directory, and gives their output.
 pub fn run(page: &str, variables: &[(&str, &str)]) -> String {
+    run_after(page, "", variables)
+}
+
+/// The same, after commands that make what the page assumes.
+pub fn run_after(page: &str, setup: &str, variables: &[(&str, &str)]) -> String {
     let (rig, snippets) = (Rig::empty(), blocks(page, "sh").concat());
-    let script = format!("{STAND_INS}{snippets}").replace("\nscripts/", "\nscript scripts/");
+    let script = format!("{STAND_INS}{setup}\n{snippets}").replace("\nscripts/", "\nscript scripts/");
     let path = format!("{}:{}", Path::new(QUOIT).parent().unwrap().display(), std::env::var("PATH").unwrap());
     let mut bash = rig.program("bash");
     bash.args(["-euo", "pipefail", "-c", &script]).env("PATH", path).env("ROOT", ROOT).envs(variables.iter().copied());
