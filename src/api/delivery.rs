@@ -121,7 +121,7 @@ impl<'a> Delivery<'a> {
 
     /// The work is done, and the message is gone. This is not synced, so after a power cut it may come back, unless
     /// it is persistent and has a group, a de-duplication key or a result that is kept.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn finish(self) -> Result<()> {
         let mut this = ManuallyDrop::new(self);
         let (settler, copied) = (this.settler, ManuallyDrop::new(this.envelope.take_owned()));
@@ -136,7 +136,7 @@ impl<'a> Delivery<'a> {
     }
 
     /// Copies the body, and frees the delivery from its consumer's thread. The message stays in flight.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn into_owned(self) -> OwnedDelivery {
         let mut this = ManuallyDrop::new(self);
         let Settler { peer, actor, cap, store, .. } = this.settler;
@@ -216,9 +216,17 @@ fn finish_in_full(settler: &Settler, claim: Option<Claim>, copied: Option<Box<Ow
     let Some(claim) = claim else { return Err(Error::Lost) };
     let is_calm = settler.calm.lasts()
         || settler.calm.renew(|| settler.cap.is_none() && !settler.shared.generation.is_inherited());
-    if is_calm && settler.shared.arena.finishes().finish_unwatched(&settler.actor.borrow(), claim) {
+    let (finishes, actor) = (settler.shared.arena.finishes(), settler.actor.borrow());
+    if is_calm
+        && if claim.was_pinned() {
+            finishes.finish_tied(&actor, claim)
+        } else {
+            finishes.finish_unwatched(&actor, claim)
+        }
+    {
         return Ok(());
     }
+    drop(actor);
     Acting::Own(settler).finish(claim)
 }
 

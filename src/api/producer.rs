@@ -15,6 +15,7 @@ use super::ticket::Ticket;
 use super::wait::{Idle, Stopper};
 use crate::engine::Fault;
 use crate::engine::ops::push::{Batch, Draft, Room};
+use crate::engine::parts::contents::Content;
 use crate::error::{Error, Result};
 use crate::format::directory::Role;
 use crate::os::clock;
@@ -227,7 +228,7 @@ impl Producer {
     }
 
     /// Pushes a plain, transient message if that is quickly done. `born` is the time of its batch, if it has one.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn try_quickly(&mut self, message: &Message<'_>, born: Option<u64>, patience: Patience) -> Option<Id> {
         if !self.pusher.is_plain(message) {
             return None;
@@ -238,11 +239,15 @@ impl Producer {
             Some(extras) if extras.is_light && !extras.texts.is_tied() => {
                 self.pusher.try_with_texts(&message.body, self.encoder.light(&extras.texts), message.priority, manner)
             }
+            Some(extras) if extras.is_light => {
+                let content = Content { extension: self.encoder.light(&extras.texts), ..Content::plain(&message.body) };
+                self.pusher.try_tied(content, &extras.texts, message.priority, manner).map(Id::unshared)
+            }
             Some(_) => None,
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn push_one(&mut self, message: Message<'_>, patience: Patience) -> Result<Id> {
         // With nothing to drop on a panic, and made anew below, the message need not be in memory.
         let message = ManuallyDrop::new(message);
@@ -277,6 +282,9 @@ impl Producer {
         for message in messages {
             let message = message.into();
             if let Some(id) = self.try_quickly(&message, Some(born), patience) {
+                if message.has_dedup() && self.was_duplicate() {
+                    self.duplicates.push(ids.len() - start);
+                }
                 recycle(message);
                 batch.add_transient();
                 ids.push(id);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use super::encode::{Encoder, note_bytes};
+use super::encode::{Encoder, digests, note_bytes};
 use super::id::Id;
 use super::lifetime::ran_out;
 use super::message::{DeadReason, Extras, Message};
@@ -13,6 +13,7 @@ use super::queue::Queue;
 use super::remedy::{Policy, Remedy};
 use super::shared::Shared;
 use super::syncer::{Dirty, cover};
+use super::texts::Texts;
 use super::wait::{Idle, Waiter};
 use crate::engine::Fault;
 use crate::engine::ops::push::{Batch, Draft, Lane, Room, Usual};
@@ -317,6 +318,16 @@ impl Pusher {
         self.shared.arena.pushes().try_push(&mut self.actor, lane, &facts, &content, false).map(Id::new)
     }
 
+    /// The same for one whose `texts` have either.
+    #[inline(never)]
+    pub fn try_tied(&mut self, content: Content<'_>, texts: &Texts, priority: u8, manner: [bool; 2]) -> Option<Id> {
+        let (index, digests @ [_, key]) = (self.get_ready(content.body, priority, manner)?, digests(texts));
+        let (pushes, lane) = (self.shared.arena.pushes(), &mut self.levels[index].lane);
+        let pushed = pushes.try_tied(&mut self.actor, lane, (index as u8, digests), &content)?;
+        self.was_duplicate &= key.is_none();
+        Some(pushed.map_or_else(|first| self.duplicate(first, &Draft::default(), &mut Batch::default()), Id::new))
+    }
+
     /// The index of the level for a quick push, with slots at hand if there are any. `None` if there can be no such push.
     #[inline(always)]
     fn get_ready(&mut self, body: &[u8], priority: u8, [says, patient]: [bool; 2]) -> Option<usize> {
@@ -379,7 +390,7 @@ impl Pusher {
         let pushes = self.shared.arena.pushes();
         pushes.renew(&mut self.actor, lane, false);
         if draft.is_tied() {
-            self.shared.arena.ties().prefetch(lane.target().queue, &draft.tying);
+            self.shared.arena.ties().prefetch(&mut self.actor, lane.target().queue, &draft.tying);
         }
         Ok(pushes.reserve_for(&mut self.actor, (lane.target(), lane.stretch()), (shape, draft), admission))
     }
