@@ -23,17 +23,17 @@ type Path = fn(&Queue) -> Result<()>;
 /// Each path, and the most instructions that a message may cost on it on x86-64.
 const PATHS: [(&str, u32, Path); 12] = [
     ("plain", 280, plain),
-    ("two producers and two consumers", 700, shared),
+    ("two producers and two consumers", 750, shared),
     ("reserve", 360, reserve),
-    ("untracked", 490, untracked),
-    ("two queues", 550, two_queues),
-    ("key and trace id", 850, key_and_trace_id),
-    ("async", 1450, futures),
-    ("filtered", 1500, filtered),
-    ("listened to", 1800, listened_to),
-    ("request and reply", 4950, request_and_reply),
+    ("untracked", 430, untracked),
+    ("two queues", 400, two_queues),
+    ("key and trace id", 680, key_and_trace_id),
+    ("async", 970, futures),
+    ("filtered", 1460, filtered),
+    ("listened to", 1650, listened_to),
+    ("request and reply", 3900, request_and_reply),
     ("beside a queue that is listened to", 280, beside_a_listener),
-    ("topic", 290, topic),
+    ("topic", 230, topic),
 ];
 
 /// Relaxed: it guards no data.

@@ -128,7 +128,8 @@ impl<'a> Delivery<'a> {
         if let Some(claim) = this.claim.filter(|_| copied.is_none() && settler.calm.lasts()) {
             // SAFETY: the settler is not `Sync`, and no call that has borrowed its actor runs the user's code or this.
             let actor = unsafe { &*settler.actor.as_ptr() };
-            if settler.shared.arena.finishes().finish_solo(actor, claim.slot()) {
+            if settler.shared.arena.finishes().finish_solo(actor, claim.slot()) || finish_quickly(settler, actor, claim)
+            {
                 return Ok(());
             }
         }
@@ -214,20 +215,16 @@ impl<'a> Delivery<'a> {
 fn finish_in_full(settler: &Settler, claim: Option<Claim>, copied: Option<Box<Owned>>) -> Result<()> {
     copied.into_iter().for_each(discard);
     let Some(claim) = claim else { return Err(Error::Lost) };
-    let is_calm = settler.calm.lasts()
-        || settler.calm.renew(|| settler.cap.is_none() && !settler.shared.generation.is_inherited());
-    let (finishes, actor) = (settler.shared.arena.finishes(), settler.actor.borrow());
-    if is_calm
-        && if claim.was_pinned() {
-            finishes.finish_tied(&actor, claim)
-        } else {
-            finishes.finish_unwatched(&actor, claim)
-        }
-    {
-        return Ok(());
-    }
-    drop(actor);
+    settler.calm.renew(|| settler.cap.is_none() && !settler.shared.generation.is_inherited());
     Acting::Own(settler).finish(claim)
+}
+
+/// For a consumer that is not solo. If this gives false, nothing has changed.
+#[cold]
+#[inline(never)]
+fn finish_quickly(settler: &Settler, actor: &Actor, claim: Claim) -> bool {
+    let finishes = settler.shared.arena.finishes();
+    if claim.was_pinned() { finishes.finish_tied(actor, claim) } else { finishes.finish_unwatched(actor, claim) }
 }
 
 impl Drop for Delivery<'_> {

@@ -11,6 +11,7 @@ use super::message::Message;
 use super::pusher::{Patience, Pusher};
 use super::queue::Queue;
 use super::shared::Peer;
+use super::store::Store;
 use super::ticket::Ticket;
 use super::wait::{Idle, Stopper};
 use crate::engine::Fault;
@@ -308,22 +309,39 @@ impl Producer {
     }
 
     fn submit_one(&mut self, message: Message<'_>, patience: Patience) -> Result<Ticket> {
+        let store = self.pusher.queue.store().clone();
+        let hold = |slot| hold_ticket(&store, slot).is_ok();
+        if message.extras.is_none()
+            && self.pusher.is_plain(&message)
+            && let Some(identity) = self.pusher.try_awaited(&message.body, message.priority, hold)
+        {
+            return Ok(Ticket::new(store, Id::new(identity), identity.slot));
+        }
+        self.submit_in_full(store, message, patience)
+    }
+
+    #[inline(never)]
+    fn submit_in_full(&mut self, store: Store, message: Message<'_>, patience: Patience) -> Result<Ticket> {
         message.refuse_import("a submission")?;
         let mut batch = Batch::default();
         let written = self.write(&message, patience, &mut batch);
         recycle(message);
         self.encoder.trim();
-        let store = self.pusher.queue.store().clone();
         let (id, ticket) = match written? {
             Ok((room, draft)) => {
                 let slot = room.identity.slot;
-                store.housekeeper().for_tickets(|arena, keeper| arena.pushes().hold_ticket(keeper, slot))?;
+                hold_ticket(&store, slot)?;
                 let id = self.pusher.publish(&room, &draft, true, &mut batch);
-                (id, Some(Ticket::new(&store, id, slot)).filter(|_| id == Id::new(room.identity)))
+                (id, Some(Ticket::new(store.clone(), id, slot)).filter(|_| id == Id::new(room.identity)))
             }
             Err(first) => (first, None),
         };
         self.pusher.complete(batch)?;
         ticket.map_or_else(|| store.ticket_for_duplicate(id), Ok)
     }
+}
+
+#[inline(always)]
+fn hold_ticket(store: &Store, slot: u32) -> Result<()> {
+    store.housekeeper().for_tickets(|arena, keeper| arena.pushes().hold_ticket(keeper, slot))
 }

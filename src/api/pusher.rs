@@ -347,6 +347,16 @@ impl Pusher {
         self.calm.renew(|| self.shared.is_calm() && !self.waiter.stopper.is_stopped())
     }
 
+    /// Pushes a plain message with a short body, whose slot `hold` pins for a ticket, if that is quickly done.
+    #[inline(never)]
+    pub fn try_awaited(&mut self, body: &[u8], priority: u8, hold: impl FnOnce(u32) -> bool) -> Option<Identity> {
+        let (facts, level) = (Level::facts(priority, clock::wall_coarse()), &mut self.levels[Level::index(priority)]);
+        if body.len() >= level.short_below || !self.calm.lasts() {
+            return None;
+        }
+        self.shared.arena.pushes().try_awaited(&mut self.actor, &mut level.lane, (&facts, body), hold)
+    }
+
     /// Claims a slot for a short body with no headers, if that is quickly done.
     #[inline(always)]
     pub fn try_reserve_short(&mut self, len: usize) -> Option<Slot> {

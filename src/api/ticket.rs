@@ -83,7 +83,7 @@ impl Store {
                 Ok(arena.pins().pin_id(keeper, identity)?.map(|word| (identity.slot, word)))
             })
         })?;
-        Ok(pinned.map(|(slot, word)| (Ticket::new(self, id, slot), word)))
+        Ok(pinned.map(|(slot, word)| (Ticket::new(self.clone(), id, slot), word)))
     }
 }
 
@@ -99,8 +99,8 @@ impl Queue {
 
 impl Ticket {
     /// Takes over a pin of `slot` that the store's housekeeper has.
-    pub(crate) fn new(store: &Store, id: Id, slot: u32) -> Self {
-        Self { store: store.clone(), id, slot, known: None, waiter: OnceLock::new() }
+    pub(crate) fn new(store: Store, id: Id, slot: u32) -> Self {
+        Self { store, id, slot, known: None, waiter: OnceLock::new() }
     }
 
     /// For a message that has ended.

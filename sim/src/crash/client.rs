@@ -391,6 +391,19 @@ impl Seat {
             return Ok(());
         }
         sim.pushes().renew(actor, lane, false);
+        let hold = |slot| {
+            sim.pushes().hold_ticket(keeper, slot);
+            true
+        };
+        if is_short
+            && !matches!(op, Op::Abort(_) | Op::Reserve(..) | Op::Import(_))
+            && content.extension.is_empty()
+            && let Some(id) = sim.pushes().try_awaited(actor, lane, (&draft.facts, &padded), hold)
+        {
+            self.pins.push_back(Pin { message, id, read: None, actor: 1 });
+            ledger(sim).messages[message].promised.kept = true;
+            return Ok(());
+        }
         let mut room = sim.pushes().reserve_for(
             actor,
             (lane.target(), lane.stretch()),

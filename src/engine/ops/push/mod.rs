@@ -3,6 +3,7 @@
 //! [`Pushes::try_push`] takes those steps in one go when nothing is in the way, with the actor's mark to tell a recoverer
 //! of the slot. Any other push [reserves](Pushes::reserve) its room, and has the slot's bit instead. This file has the steps.
 
+mod awaited;
 mod batch;
 mod lent;
 mod quick;

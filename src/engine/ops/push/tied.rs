@@ -174,7 +174,7 @@ impl<M: Machine> Pushes<'_, M> {
 
     /// Links and announces a pinned message that has been let in. It opens no run, which it could not add to.
     #[inline(always)]
-    fn link_pinned(
+    pub(super) fn link_pinned(
         self,
         actor: &Actor,
         lane: &mut Lane,
