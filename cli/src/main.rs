@@ -33,9 +33,9 @@ struct Cli {
 
 const OVERVIEW: &str = "\
 Example:
-  quoit create /dev/shm/jobs.quoit
-  quoit push /dev/shm/jobs.quoit hello
-  quoit take /dev/shm/jobs.quoit
+  quoit create jobs.quoit
+  quoit push jobs.quoit hello
+  quoit take jobs.quoit
 
 Exit status: 0 done, 1 error, 2 usage, 3 nothing to take or read, 4 full, 5 not a store or damaged.
 From `result`: 3 not yet, 6 dead or ended without a result, 7 unknown.";

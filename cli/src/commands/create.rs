@@ -18,7 +18,7 @@ use crate::units::{self, OrNone};
   quoit create jobs.quoit -q thumbnails -q mail --capacity 100000 --lease 30s
   quoit create jobs.quoit --topic ticks --topic-size 64MiB")]
 pub struct Args {
-    /// Where to make it: in /dev/shm for speed, or on a disk to outlast a reboot
+    /// Where to make it: on a disk to outlast a reboot, or on tmpfs, such as /run, for speed
     file: PathBuf,
     /// A queue to make; repeat it for several
     #[arg(short, long, value_name = "NAME", default_value = Queue::DEFAULT)]
