@@ -39,6 +39,13 @@ pub trait Sender {
     /// Copies `body` into the queue. A queue without priorities ignores `priority`.
     fn send(&mut self, body: &[u8], priority: u8) -> Result<()>;
 
+    /// Sends the body that `write` makes. A queue that lends its own memory may have it written there, and not in `buffer`.
+    #[inline(always)]
+    fn write_and_send(&mut self, buffer: &mut [u8], priority: u8, write: impl FnOnce(&mut [u8])) -> Result<()> {
+        write(buffer);
+        self.send(buffer, priority)
+    }
+
     /// Sends several, in one call if the queue has one.
     #[inline]
     fn send_batch(&mut self, mut bodies: ChunksExact<'_, u8>, priority: u8) -> Result<()> {

@@ -207,8 +207,7 @@ impl Seat {
 
     #[inline(always)]
     fn send_at(&mut self, sender: &mut impl Sender, priority: u8) -> Result<()> {
-        self.writer.write(priority, &mut self.buffer);
-        sender.send(&self.buffer, priority)
+        sender.write_and_send(&mut self.buffer, priority, |body| self.writer.write(priority, body))
     }
 
     #[inline(always)]

@@ -17,9 +17,12 @@ const STALLS: usize = 3;
 pub struct Point {
     /// Messages a second.
     pub rate: u64,
-    /// The median round trip.
+    /// The median of a round trip, or of one way.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub p50_ns: Option<u64>,
+    /// The 99th percentile of the same.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub p99_ns: Option<u64>,
     /// The bare cache-line round trip before and after.
     pub probes_ns: Vec<f64>,
 }
@@ -58,8 +61,13 @@ pub fn measure(lab: &Lab, section: Section, budget: Duration) -> Result<Measured
                 Err(error) if error.is::<Stalled>() => series.stalls += 1,
                 sample => {
                     let sample = sample.with_context(|| format!("{}: {}", section.title(), entry.name))?;
-                    let p50_ns = Latency::of([&sample]).map(|latency| latency.p50);
-                    series.samples.push(Point { rate: sample.rate as u64, p50_ns, probes_ns: sample.probes_ns });
+                    let (p50_ns, p99_ns) = Latency::of([&sample]).map(|latency| (latency.p50, latency.p99)).unzip();
+                    series.samples.push(Point {
+                        rate: sample.rate as u64,
+                        p50_ns,
+                        p99_ns,
+                        probes_ns: sample.probes_ns,
+                    });
                 }
             }
         }

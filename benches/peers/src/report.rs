@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use quoit_bench::plot::{self, Bar, Panel};
-use quoit_bench::{Placement, Wait, median, text};
+use quoit_bench::{Case, Placement, Wait, median, text};
 
 use crate::measure::{Measured, Point, Series};
 use crate::sections::{Ratio, Section};
@@ -16,7 +16,7 @@ const BARE_LINE: &str = "bare cache line";
 /// A contender's median with its best waiting policy.
 struct Figure<'a> {
     series: &'a Series,
-    /// A time in the round-trip section, and a rate in the others.
+    /// A time in the sections on latency, and a rate in the others.
     value: f64,
     samples: usize,
 }
@@ -29,7 +29,15 @@ pub struct Report<'a> {
 
 impl Report<'_> {
     fn is_timed(&self) -> bool {
-        self.measured.section == Section::RoundTrip
+        matches!(self.measured.section, Section::RoundTrip | Section::OneWay)
+    }
+
+    fn value(&self, point: &Point) -> Option<u64> {
+        match self.measured.section {
+            Section::RoundTrip => point.p50_ns,
+            Section::OneWay => point.p99_ns,
+            _ => Some(point.rate),
+        }
     }
 
     fn unit(&self) -> fn(f64) -> String {
@@ -58,7 +66,8 @@ impl Report<'_> {
 
     fn figure(&self, name: &str, at: Option<Placement>) -> Option<Figure<'_>> {
         let figures = self.measured.series.iter().filter(|series| series.name == name).filter_map(|series| {
-            let value = median(self.points(series, at).map(|point| point.p50_ns.unwrap_or(point.rate) as f64))?;
+            let value =
+                median(self.points(series, at).filter_map(|point| self.value(point)).map(|value| value as f64))?;
             Some(Figure { series, value, samples: self.points(series, at).count() })
         });
         figures.max_by(|a, b| {
@@ -68,7 +77,16 @@ impl Report<'_> {
 
     fn bare_line(&self, at: Option<Placement>) -> Option<f64> {
         let points = self.measured.series.iter().flat_map(|series| self.points(series, at));
-        median(points.flat_map(|point| point.probes_ns.iter().copied())).filter(|_| self.is_timed())
+        let probes = points.flat_map(|point| point.probes_ns.iter().copied());
+        median(probes).filter(|_| self.measured.section == Section::RoundTrip)
+    }
+
+    /// How `best` waited, and how many messages it held if the contender was tried with several sizes.
+    fn setting(&self, best: &Series) -> String {
+        let Case { wait, capacity, .. } = best.case;
+        let varies =
+            self.measured.series.iter().any(|other| other.name == best.name && other.case.capacity != capacity);
+        if varies { format!("{}, holds {capacity}", policy(wait)) } else { policy(wait) }
     }
 
     fn names(&self) -> Vec<&str> {
@@ -88,14 +106,14 @@ impl Report<'_> {
             for &at in self.placements() {
                 row.extend(self.figure(name, at).map_or_else(
                     || ["-"; 3].map(String::from),
-                    |found| [self.unit()(found.value), policy(found.series.case.wait), found.samples.to_string()],
+                    |found| [self.unit()(found.value), self.setting(found.series), found.samples.to_string()],
                 ));
             }
             let stalls: usize = self.measured.series.iter().filter(|s| s.name == name).map(|s| s.stalls).sum();
             row.extend((stalls > 0).then(|| format!("and {stalls} stalled")));
             rows.push(row);
         }
-        if self.is_timed() {
+        if self.measured.section == Section::RoundTrip {
             let cells = |&at| [self.bare_line(at).map_or("-".into(), text::time), String::new(), String::new()];
             rows.push([format!("  {BARE_LINE}")].into_iter().chain(self.placements().iter().flat_map(cells)).collect());
         }

@@ -3,7 +3,9 @@
 use quoit_bench::{Backlog, Case, Entrant, Pattern, Wait};
 use serde::{Deserialize, Serialize};
 
-use crate::peers::{ARRAY_QUEUE, BARE_COPY, BARE_SYNC, BOOST, DISRUPTOR, ICEORYX, QUOIT, SHAQ, SOCKET, SQLITE, TOPIC};
+use crate::peers::{
+    AERON, ARRAY_QUEUE, BARE_COPY, BARE_SYNC, BOOST, DISRUPTOR, ICEORYX, QUOIT, SHAQ, SOCKET, SQLITE, TOPIC,
+};
 
 /// Contenders that are measured in turn, and so can be compared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
@@ -15,6 +17,8 @@ pub enum Section {
     Sizes,
     /// There and back
     RoundTrip,
+    /// From producer to consumer, at a million messages a second
+    OneWay,
     /// Four producers and four consumers on two cores
     Crowd,
     /// 64 KiB bodies
@@ -57,6 +61,9 @@ impl Ratio {
 
 const AGAIN: &str = "Quoit, again";
 const DEFAULT: &[Wait] = &[Wait::Sleep];
+/// The messages that Aeron holds in a stream, which sets the length of its terms, and how it then waits.
+const AERON_STREAMS: [(usize, &[Wait]); 3] =
+    [(1 << 10, &[Wait::Spin(64)]), (1 << 14, &[Wait::Spin(64), Wait::Spin(2048)]), (1 << 16, &[Wait::Spin(8192)])];
 
 impl Section {
     pub fn title(self) -> &'static str {
@@ -64,6 +71,7 @@ impl Section {
             Self::Throughput => "One to one, 64 B",
             Self::Sizes => "One to one, by size and place",
             Self::RoundTrip => "Round trip p50, 64 B",
+            Self::OneWay => "One way p99 at 1 M/s, 64 B",
             Self::Crowd => "Four to four on two cores, 64 B",
             Self::Large => "One to one, 64 KiB",
             Self::Backlog => "Push, take and finish in one process, with others waiting",
@@ -89,6 +97,9 @@ impl Section {
                 add("shaq", SHAQ, base, &[Spin(64), Spin(2048), Spin(8192), Sleep]);
                 add("shaq, batches of 64", SHAQ, batches, &polling[..2]);
                 add(AGAIN, QUOIT, base, DEFAULT);
+                for (capacity, waits) in AERON_STREAMS {
+                    add("Aeron IPC", AERON, Case { capacity, ..base }, waits);
+                }
                 add("iceoryx2", ICEORYX, base, &[Spin(1), Spin(2048), Sleep]);
                 add("Boost", BOOST, base, &[Spin(64), Spin(2048), Sleep]);
                 add("Unix socket", SOCKET, base, &[Spin(2048), Sleep]);
@@ -114,10 +125,28 @@ impl Section {
                 add("disruptor", DISRUPTOR, trip, polling);
                 add("shaq", SHAQ, trip, polling);
                 add(AGAIN, QUOIT, trip, DEFAULT);
+                for capacity in [1 << 8, 1 << 14] {
+                    add("Aeron IPC", AERON, Case { capacity, ..trip }, &polling[..2]);
+                }
                 add("iceoryx2", ICEORYX, trip, &polling[..2]);
                 add("Boost", BOOST, trip, &[Spin(4), Spin(32), Sleep]);
                 add("Unix socket", SOCKET, trip, &[Spin(1), Sleep]);
                 add("SQLite", SQLITE, trip, &[Yield]);
+            }
+            Self::OneWay => {
+                let paced = Case { pattern: Pattern::Paced(1_000_000), millis: 50, ..base };
+                let (spinning, polling) = (&[Spin(1)], &[Spin(0), Spin(1)]);
+                add("Quoit", QUOIT, paced, spinning);
+                add("Quoit, topic", TOPIC, paced, spinning);
+                add("ArrayQueue", ARRAY_QUEUE, paced, polling);
+                add("disruptor", DISRUPTOR, paced, polling);
+                add("shaq", SHAQ, paced, polling);
+                add(AGAIN, QUOIT, paced, spinning);
+                for capacity in [1 << 8, 1 << 14] {
+                    add("Aeron IPC", AERON, Case { capacity, ..paced }, polling);
+                }
+                add("iceoryx2", ICEORYX, paced, spinning);
+                add("Boost", BOOST, paced, &[Spin(32)]);
             }
             Self::Crowd => {
                 let crowd = Case { producers: 4, consumers: 4, millis: 50, ..base };
@@ -181,8 +210,14 @@ impl Section {
                 add("Quoit", TOPIC, base, DEFAULT);
                 add("disruptor", DISRUPTOR, base, &[Spin(1), Spin(64), Spin(2048), Spin(8192)]);
                 add(AGAIN, TOPIC, base, DEFAULT);
+                for (capacity, waits) in AERON_STREAMS {
+                    add("Aeron IPC", AERON, Case { capacity, ..base }, waits);
+                }
                 add("iceoryx2", ICEORYX, base, &[Spin(1), Spin(2048), Sleep]);
                 add("Quoit, one to three", TOPIC, three, DEFAULT);
+                for capacity in [1 << 14, 1 << 16] {
+                    add("Aeron IPC, one to three", AERON, Case { capacity, ..three }, &[Yield, Sleep]);
+                }
                 add("iceoryx2, one to three", ICEORYX, three, &[Yield, Sleep]);
             }
         }
@@ -196,6 +231,7 @@ impl Section {
             Self::Throughput => vec![
                 quoit("One to one, against ArrayQueue", &["ArrayQueue"]),
                 quoit("One to one, against shaq", &["shaq"]),
+                quoit("A queue, against Aeron IPC", &["Aeron IPC"]),
                 quoit("One to one, against iceoryx2", &["iceoryx2"]),
                 quoit("One to one, against Boost", &["Boost"]),
                 batches("Batches of 64, against ArrayQueue", &["ArrayQueue"]),
@@ -212,10 +248,20 @@ impl Section {
                 quoit("Round trip p50, against ArrayQueue", &["ArrayQueue"]).times(),
                 quoit("Round trip p50, against iceoryx2", &["iceoryx2"]).times(),
                 quoit("Round trip p50, against shaq", &["shaq"]).times(),
+                quoit("Round trip p50, against Aeron IPC", &["Aeron IPC"]).times(),
                 Ratio::new("A topic's round trip p50, against ArrayQueue", "Quoit, topic", &["ArrayQueue"]).times(),
                 Ratio::new("A topic's round trip p50, against disruptor", "Quoit, topic", &["disruptor"]).times(),
+                Ratio::new("A topic's round trip p50, against Aeron IPC", "Quoit, topic", &["Aeron IPC"]).times(),
                 quoit("Round trip p50, against itself", &[AGAIN]).times(),
             ],
+            Self::OneWay => {
+                const ALL: &[&str] = &["ArrayQueue", "disruptor", "shaq", "Aeron IPC", "iceoryx2", "Boost"];
+                vec![
+                    quoit("One-way p99, against the best spinning peer", ALL).times(),
+                    Ratio::new("A topic's one-way p99, against the best spinning peer", "Quoit, topic", ALL).times(),
+                    quoit("One-way p99, against itself", &[AGAIN]).times(),
+                ]
+            }
             Self::Crowd => vec![
                 quoit("Four to four, against the best cross-process queue", &["shaq", "Boost"]),
                 quoit(
@@ -251,7 +297,9 @@ impl Section {
             ],
             Self::Topics => vec![
                 quoit("A topic, against disruptor", &["disruptor"]),
+                quoit("A topic, against Aeron IPC", &["Aeron IPC"]),
                 quoit("A topic, against iceoryx2", &["iceoryx2"]),
+                Ratio::new("A topic to three, against Aeron IPC", "Quoit, one to three", &["Aeron IPC, one to three"]),
                 Ratio::new("A topic to three, against iceoryx2", "Quoit, one to three", &["iceoryx2, one to three"]),
                 quoit("A topic, against itself", &[AGAIN]),
             ],
