@@ -4,7 +4,7 @@ use quoit_bench::{Backlog, Case, Entrant, Pattern, Wait};
 use serde::{Deserialize, Serialize};
 
 use crate::peers::{
-    AERON, ARRAY_QUEUE, BARE_COPY, BARE_SYNC, BOOST, DISRUPTOR, ICEORYX, QUOIT, SHAQ, SOCKET, SQLITE, TOPIC,
+    AERON, AERON_BY_SUBSCRIBER, ARRAY_QUEUE, BARE_COPY, BARE_SYNC, BOOST, DISRUPTOR, ICEORYX, QUOIT, SHAQ, SOCKET, SQLITE, TOPIC,
 };
 
 /// Contenders that are measured in turn, and so can be compared.
@@ -61,9 +61,12 @@ impl Ratio {
 
 const AGAIN: &str = "Quoit, again";
 const DEFAULT: &[Wait] = &[Wait::Sleep];
-/// The messages that Aeron holds in a stream, which sets the length of its terms, and how it then waits.
-const AERON_STREAMS: [(usize, &[Wait]); 3] =
-    [(1 << 10, &[Wait::Spin(64)]), (1 << 14, &[Wait::Spin(64), Wait::Spin(2048)]), (1 << 16, &[Wait::Spin(8192)])];
+const SUBSCRIBER_DRIVES: &str = "Aeron IPC, subscriber drives";
+/// Aeron with its driver at either end.
+const AERONS: [(&str, Entrant); 2] = [("Aeron IPC", AERON), (SUBSCRIBER_DRIVES, AERON_BY_SUBSCRIBER)];
+const EITHER_AERON: &[&str] = &["Aeron IPC", SUBSCRIBER_DRIVES];
+/// The messages that Aeron holds in a stream, which sets the length of its terms, and the pause that suits each.
+const AERON_STREAMS: [(usize, u32); 4] = [(1 << 10, 128), (1 << 12, 512), (1 << 14, 2048), (1 << 16, 8192)];
 
 impl Section {
     pub fn title(self) -> &'static str {
@@ -97,8 +100,10 @@ impl Section {
                 add("shaq", SHAQ, base, &[Spin(64), Spin(2048), Spin(8192), Sleep]);
                 add("shaq, batches of 64", SHAQ, batches, &polling[..2]);
                 add(AGAIN, QUOIT, base, DEFAULT);
-                for (capacity, waits) in AERON_STREAMS {
-                    add("Aeron IPC", AERON, Case { capacity, ..base }, waits);
+                for (name, aeron) in AERONS {
+                    for (capacity, pauses) in AERON_STREAMS {
+                        add(name, aeron, Case { capacity, ..base }, &[Spin(pauses)]);
+                    }
                 }
                 add("iceoryx2", ICEORYX, base, &[Spin(1), Spin(2048), Sleep]);
                 add("Boost", BOOST, base, &[Spin(64), Spin(2048), Sleep]);
@@ -125,7 +130,7 @@ impl Section {
                 add("disruptor", DISRUPTOR, trip, polling);
                 add("shaq", SHAQ, trip, polling);
                 add(AGAIN, QUOIT, trip, DEFAULT);
-                for capacity in [1 << 8, 1 << 14] {
+                for capacity in [1 << 8, 1 << 12] {
                     add("Aeron IPC", AERON, Case { capacity, ..trip }, &polling[..2]);
                 }
                 add("iceoryx2", ICEORYX, trip, &polling[..2]);
@@ -142,8 +147,9 @@ impl Section {
                 add("disruptor", DISRUPTOR, paced, polling);
                 add("shaq", SHAQ, paced, polling);
                 add(AGAIN, QUOIT, paced, spinning);
-                for capacity in [1 << 8, 1 << 14] {
-                    add("Aeron IPC", AERON, Case { capacity, ..paced }, polling);
+                for (name, aeron) in AERONS {
+                    add(name, aeron, Case { capacity: 1 << 8, ..paced }, polling);
+                    add(name, aeron, Case { capacity: 1 << 12, ..paced }, spinning);
                 }
                 add("iceoryx2", ICEORYX, paced, spinning);
                 add("Boost", BOOST, paced, &[Spin(32)]);
@@ -210,8 +216,10 @@ impl Section {
                 add("Quoit", TOPIC, base, DEFAULT);
                 add("disruptor", DISRUPTOR, base, &[Spin(1), Spin(64), Spin(2048), Spin(8192)]);
                 add(AGAIN, TOPIC, base, DEFAULT);
-                for (capacity, waits) in AERON_STREAMS {
-                    add("Aeron IPC", AERON, Case { capacity, ..base }, waits);
+                for (name, aeron) in AERONS {
+                    for (capacity, pauses) in AERON_STREAMS {
+                        add(name, aeron, Case { capacity, ..base }, &[Spin(pauses)]);
+                    }
                 }
                 add("iceoryx2", ICEORYX, base, &[Spin(1), Spin(2048), Sleep]);
                 add("Quoit, one to three", TOPIC, three, DEFAULT);
@@ -231,7 +239,7 @@ impl Section {
             Self::Throughput => vec![
                 quoit("One to one, against ArrayQueue", &["ArrayQueue"]),
                 quoit("One to one, against shaq", &["shaq"]),
-                quoit("A queue, against Aeron IPC", &["Aeron IPC"]),
+                quoit("A queue, against Aeron IPC", EITHER_AERON),
                 quoit("One to one, against iceoryx2", &["iceoryx2"]),
                 quoit("One to one, against Boost", &["Boost"]),
                 batches("Batches of 64, against ArrayQueue", &["ArrayQueue"]),
@@ -255,7 +263,7 @@ impl Section {
                 quoit("Round trip p50, against itself", &[AGAIN]).times(),
             ],
             Self::OneWay => {
-                const ALL: &[&str] = &["ArrayQueue", "disruptor", "shaq", "Aeron IPC", "iceoryx2", "Boost"];
+                const ALL: &[&str] = &["ArrayQueue", "disruptor", "shaq", "Aeron IPC", SUBSCRIBER_DRIVES, "iceoryx2", "Boost"];
                 vec![
                     quoit("One-way p99, against the best spinning peer", ALL).times(),
                     Ratio::new("A topic's one-way p99, against the best spinning peer", "Quoit, topic", ALL).times(),
@@ -297,7 +305,7 @@ impl Section {
             ],
             Self::Topics => vec![
                 quoit("A topic, against disruptor", &["disruptor"]),
-                quoit("A topic, against Aeron IPC", &["Aeron IPC"]),
+                quoit("A topic, against Aeron IPC", EITHER_AERON),
                 quoit("A topic, against iceoryx2", &["iceoryx2"]),
                 Ratio::new("A topic to three, against Aeron IPC", "Quoit, one to three", &["Aeron IPC, one to three"]),
                 Ratio::new("A topic to three, against iceoryx2", "Quoit, one to three", &["iceoryx2, one to three"]),

@@ -26,6 +26,7 @@ pub const ARRAY_QUEUE: Entrant = Entrant { name: "ArrayQueue", in_process: true 
 pub const TOPIC: Entrant = across_processes("Quoit topic");
 pub const DISRUPTOR: Entrant = Entrant { name: "disruptor", in_process: true };
 pub const AERON: Entrant = across_processes("Aeron IPC");
+pub const AERON_BY_SUBSCRIBER: Entrant = across_processes("Aeron IPC, subscriber drives");
 pub const SHAQ: Entrant = across_processes("shaq");
 pub const ICEORYX: Entrant = across_processes("iceoryx2");
 pub const BOOST: Entrant = across_processes("Boost");
@@ -45,7 +46,8 @@ pub fn be_child(job: &Job) -> Result<()> {
         },
         name if name == TOPIC.name => serve::<topic::Topics>(job),
         name if name == DISRUPTOR.name => serve::<disruptor::Disruptor>(job),
-        name if name == AERON.name => serve::<aeron::Aeron>(job),
+        name if name == AERON.name => serve::<aeron::Aeron<true>>(job),
+        name if name == AERON_BY_SUBSCRIBER.name => serve::<aeron::Aeron<false>>(job),
         name if name == SHAQ.name => serve::<shaq::Shaq>(job),
         name if name == ICEORYX.name => serve::<iceoryx::Iceoryx>(job),
         name if name == BOOST.name => serve::<boost::Boost>(job),

@@ -1,7 +1,7 @@
-//! Aeron's C media driver, inside a sample's first process. It so ends with that process, however that ends.
+//! Aeron's C media driver, inside one of a sample's processes. It so ends with that process, however that ends.
 //!
 //! The driver zeroes what has been read, and gives the publisher more room. Two cores leave none for a thread of its
-//! own, so it is in invoker mode, and the publisher runs it. Until then a thread does, for the ends that are opening.
+//! own, so it is in invoker mode, and one of the ends runs it. A thread does that only while the ends are opening.
 
 use std::cell::{Cell, RefCell};
 use std::ptr::null_mut;

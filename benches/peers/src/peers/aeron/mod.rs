@@ -25,11 +25,6 @@ fn term_length(lane: Lane) -> usize {
     (2 * lane.case.capacity * FRAME).next_power_of_two()
 }
 
-/// How many messages free enough room for the driver to act, which is an eighth of what may be unread.
-fn step(lane: Lane) -> usize {
-    term_length(lane) / 2 / 8 / FRAME + 1
-}
-
 #[cold]
 fn last_error() -> anyhow::Error {
     // SAFETY: it gives this thread's last message, which ends in a zero byte, and is copied before any other call.
@@ -41,52 +36,74 @@ fn check(result: c_int) -> Result<c_int> {
     if result < 0 { Err(last_error()) } else { Ok(result) }
 }
 
-pub struct Aeron;
+/// The first publisher runs the driver, or else the subscriber does, of which there must then be only one.
+pub struct Aeron<const PUBLISHER_DRIVES: bool>;
 
-impl Contender for Aeron {
+impl<const PUBLISHER_DRIVES: bool> Contender for Aeron<PUBLISHER_DRIVES> {
     fn create(lane: Lane) -> Result<impl Sized> {
-        Driver::here().map_or_else(|| Driver::start(term_length(lane)), Ok)
+        (PUBLISHER_DRIVES && lane.number == 0).then(|| Driver::start(term_length(lane))).transpose()
     }
 
     fn receiver(lane: Lane) -> Result<impl Receiver> {
+        let driver = (!PUBLISHER_DRIVES).then(|| Driver::start(term_length(lane))).transpose()?;
         let client = Client::connect()?;
         let subscription = client.subscribe(lane.number.try_into()?)?;
-        Ok(Subscriber { client, subscription, image: null_mut(), wait: lane.case.wait, step: step(lane) })
+        Ok(Subscriber { client, subscription, image: null_mut(), duty: Duty::new(lane, driver), wait: lane.case.wait })
     }
 
     fn sender(lane: Lane) -> Result<impl Sender> {
         let client = Client::connect()?;
         let publication = client.publish(lane.number.try_into()?)?;
-        let (driver, wait) = (Driver::here(), lane.case.wait);
-        Ok(Publisher { _client: client, publication, driver, wait, step: step(lane), until_driving: 1 })
+        Ok(Publisher { _client: client, publication, duty: Duty::new(lane, Driver::here()), wait: lane.case.wait })
     }
 }
 
-/// The one in the driver's process also runs the driver: after each `step` of messages, and while it has no room.
-struct Publisher {
-    _client: Client,
-    publication: *mut aeron_exclusive_publication_t,
+/// An end's part in running the driver, if it has one: at its start, and after each step of messages.
+struct Duty {
     driver: Option<Rc<Driver>>,
-    wait: Wait,
+    /// The messages that free enough room for the driver to act, which is an eighth of what may be unread.
     step: usize,
-    until_driving: usize,
+    /// Messages since it last ran.
+    passed: usize,
 }
 
-impl Publisher {
-    /// Whether the driver had anything to do.
+impl Duty {
+    fn new(lane: Lane, driver: Option<Rc<Driver>>) -> Self {
+        let step = term_length(lane) / 2 / 8 / FRAME + 1;
+        Self { driver, step, passed: step }
+    }
+
+    /// Runs the driver, and says whether it had anything to do.
     #[inline(never)]
-    fn drive(&mut self) -> Result<bool> {
-        self.until_driving = self.step;
+    fn run(&mut self) -> Result<bool> {
+        self.passed = 0;
         self.driver.as_ref().map_or(Ok(false), |driver| driver.work())
     }
 
+    #[inline(always)]
+    fn run_if_due(&mut self) -> Result<()> {
+        if self.passed >= self.step {
+            self.run()?;
+        }
+        Ok(())
+    }
+}
+
+struct Publisher {
+    _client: Client,
+    publication: *mut aeron_exclusive_publication_t,
+    duty: Duty,
+    wait: Wait,
+}
+
+impl Publisher {
     #[cold]
     fn refused(&mut self, why: i64) -> Result<()> {
         match why as i32 {
             // It has turned to the next term.
             AERON_PUBLICATION_ADMIN_ACTION => {}
             AERON_PUBLICATION_BACK_PRESSURED | AERON_PUBLICATION_NOT_CONNECTED => {
-                if !self.drive()? {
+                if !self.duty.run()? {
                     self.wait.pause();
                 }
             }
@@ -108,11 +125,9 @@ impl Publisher {
             write(std::slice::from_raw_parts_mut(claim.data, length));
             aeron_buffer_claim_commit(&mut claim);
         }
-        self.until_driving -= 1;
-        if self.until_driving == 0 {
-            self.drive()?;
-        }
-        Ok(())
+        // The driver runs while the message is on its way.
+        self.duty.passed += 1;
+        self.duty.run_if_due()
     }
 }
 
@@ -132,8 +147,8 @@ struct Subscriber {
     subscription: *mut aeron_subscription_t,
     /// The publisher's log. It is found on first use, since senders open later.
     image: *mut aeron_image_t,
+    duty: Duty,
     wait: Wait,
-    step: usize,
 }
 
 impl Subscriber {
@@ -153,11 +168,17 @@ impl Subscriber {
             // SAFETY: the subscription is this client's.
             self.image = unsafe { self.client.image(self.subscription) }?;
         }
-        // SAFETY: the image is held until `self` is dropped, and `read` outlives the call.
-        while check(unsafe { aeron_image_poll(self.image, Some(handle::<F>), (&raw mut read).cast(), most) })? == 0 {
-            self.wait.pause();
+        self.duty.run_if_due()?;
+        loop {
+            // SAFETY: the image is held until `self` is dropped, and `read` outlives the call.
+            match check(unsafe { aeron_image_poll(self.image, Some(handle::<F>), (&raw mut read).cast(), most) })? {
+                0 => self.wait.pause(),
+                count => {
+                    self.duty.passed += count as usize;
+                    return Ok(());
+                }
+            }
         }
-        Ok(())
     }
 }
 
@@ -183,7 +204,7 @@ impl Receiver for Subscriber {
     fn receive_all(&mut self, mut read: impl FnMut(&[u8]) -> bool) -> Result<()> {
         let mut more = true;
         while more {
-            self.poll(self.step, |body| more &= read(body))?;
+            self.poll(self.duty.step, |body| more &= read(body))?;
         }
         Ok(())
     }
