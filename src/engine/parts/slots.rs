@@ -133,6 +133,8 @@ impl<'a, M: Machine> Slots<'a, M> {
     #[inline(always)]
     pub fn try_claim(self, actor: &Actor, slot: Slot) -> Option<Front<impl Words + use<'a, M>>> {
         let front = self.arena.states().front_of(slot);
+        // A taker that waits has these lines. Reading the word first would fetch them twice.
+        self.arena.states().prefetch(front, 0);
         if !self.arena.states().try_claim(actor, front) {
             self.arena.solo().unmark(actor);
             return None;
@@ -428,13 +430,13 @@ impl<'a, M: Machine> Slots<'a, M> {
     pub fn free_handed(self, actor: &Actor, queue: u16, slot: u32) -> bool {
         let front = self.arena.states().front(slot);
         let swap = self.arena.states().finish_handed(actor, queue, front);
-        self.end_finish(actor, front.slot, swap, || self.arena.totals().count(actor, queue, Total::Finished))
+        self.end_finish(actor, front.slot, swap, || self.arena.totals().count_handed(queue))
     }
 
-    /// The same, if the message is in the queue where the actor first went solo, and it still is.
+    /// The same, if the message is in the queue of the actor's note, and it is still solo there.
     #[inline(always)]
     pub fn free_solo(self, actor: &Actor, slot: Slot) -> bool {
-        let count = || self.arena.totals().tick(Counter(actor.solo_finishes));
+        let count = || self.arena.totals().tick(Counter(actor.note.finishes));
         match self.arena.states().finish_solo(actor, self.arena.states().front_of(slot)) {
             true => self.end_finish(actor, slot, Swap::Plain, count),
             false => self.end_finish(actor, slot, Swap::Failed, count),
