@@ -55,6 +55,11 @@ pub trait Sender {
 
 /// A receiving end. Calls wait for a message.
 pub trait Receiver {
+    /// Finds its senders, if it must. They have all opened, and none has sent yet.
+    fn connect(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Shows the next message to `read`, is done with it for good, and returns what `read` said.
     fn receive(&mut self, read: impl FnOnce(&[u8]) -> bool) -> Result<bool>;
 

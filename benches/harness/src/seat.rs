@@ -103,6 +103,9 @@ fn play<C: Contender>(job: &Job, number: usize) -> Result<Report> {
     let mut receiver = from.map(|n| C::receiver(lane(n))).transpose()?;
     control.barrier();
     let mut sender = to.map(|n| C::sender(lane(n))).transpose()?;
+    control.barrier();
+    receiver.as_mut().map(Receiver::connect).transpose()?;
+    control.barrier();
 
     let (cpu, mut set) = (job.cpus[number % job.cpus.len()], CpuSet::new());
     set.set(cpu);

@@ -4,7 +4,8 @@ use quoit_bench::{Backlog, Case, Entrant, Pattern, Wait};
 use serde::{Deserialize, Serialize};
 
 use crate::peers::{
-    AERON, AERON_BY_SUBSCRIBER, ARRAY_QUEUE, BARE_COPY, BARE_SYNC, BOOST, DISRUPTOR, ICEORYX, QUOIT, SHAQ, SOCKET, SQLITE, TOPIC,
+    AERON, AERON_BY_SUBSCRIBER, ARRAY_QUEUE, BARE_COPY, BARE_SYNC, BOOST, DISRUPTOR, ICEORYX, QUOIT, SHAQ, SOCKET,
+    SQLITE, TOPIC,
 };
 
 /// Contenders that are measured in turn, and so can be compared.
@@ -263,7 +264,8 @@ impl Section {
                 quoit("Round trip p50, against itself", &[AGAIN]).times(),
             ],
             Self::OneWay => {
-                const ALL: &[&str] = &["ArrayQueue", "disruptor", "shaq", "Aeron IPC", SUBSCRIBER_DRIVES, "iceoryx2", "Boost"];
+                const ALL: &[&str] =
+                    &["ArrayQueue", "disruptor", "shaq", "Aeron IPC", SUBSCRIBER_DRIVES, "iceoryx2", "Boost"];
                 vec![
                     quoit("One-way p99, against the best spinning peer", ALL).times(),
                     Ratio::new("A topic's one-way p99, against the best spinning peer", "Quoit, topic", ALL).times(),

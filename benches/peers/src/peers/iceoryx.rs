@@ -3,6 +3,7 @@
 use anyhow::Result;
 use iceoryx2::port::publisher::Publisher;
 use iceoryx2::port::subscriber::Subscriber;
+use iceoryx2::port::update_connections::UpdateConnections;
 use iceoryx2::prelude::*;
 use iceoryx2::service::port_factory::publish_subscribe::PortFactory;
 use quoit_bench::{Contender, Lane, Receiver, Sender, Wait};
@@ -70,6 +71,11 @@ impl Sender for End<Publisher<Ipc, Body, ()>> {
 }
 
 impl Receiver for End<Subscriber<Ipc, Body, ()>> {
+    /// A publisher does not wait for a subscriber that has yet to connect: once its buffer is full, it skips it.
+    fn connect(&mut self) -> Result<()> {
+        Ok(self.port.update_connections()?)
+    }
+
     #[inline(always)]
     fn receive(&mut self, read: impl FnOnce(&[u8]) -> bool) -> Result<bool> {
         loop {

@@ -68,7 +68,6 @@ impl Client {
     /// # Safety
     ///
     /// `subscription` must have come from this client.
-    #[cold]
     pub unsafe fn image(&self, subscription: *mut aeron_subscription_t) -> Result<*mut aeron_image_t> {
         self.wait_for(|found| {
             // SAFETY: the subscription lives as long as the client.

@@ -145,7 +145,7 @@ impl Sender for Publisher {
 struct Subscriber {
     client: Client,
     subscription: *mut aeron_subscription_t,
-    /// The publisher's log. It is found on first use, since senders open later.
+    /// The publisher's log. It is null until `connect`.
     image: *mut aeron_image_t,
     duty: Duty,
     wait: Wait,
@@ -164,13 +164,9 @@ impl Subscriber {
             // SAFETY: `read` is the `F` below. The body stays as it is until the poll has returned.
             unsafe { (*read.cast::<F>())(std::slice::from_raw_parts(body, length)) }
         }
-        if self.image.is_null() {
-            // SAFETY: the subscription is this client's.
-            self.image = unsafe { self.client.image(self.subscription) }?;
-        }
         self.duty.run_if_due()?;
         loop {
-            // SAFETY: the image is held until `self` is dropped, and `read` outlives the call.
+            // SAFETY: the image is held until `self` is dropped, a null one is refused, and `read` outlives the call.
             match check(unsafe { aeron_image_poll(self.image, Some(handle::<F>), (&raw mut read).cast(), most) })? {
                 0 => self.wait.pause(),
                 count => {
@@ -192,6 +188,12 @@ impl Drop for Subscriber {
 }
 
 impl Receiver for Subscriber {
+    fn connect(&mut self) -> Result<()> {
+        // SAFETY: the subscription is this client's.
+        self.image = unsafe { self.client.image(self.subscription) }?;
+        Ok(())
+    }
+
     #[inline(always)]
     fn receive(&mut self, read: impl FnOnce(&[u8]) -> bool) -> Result<bool> {
         let (mut read, mut more) = (Some(read), false);
