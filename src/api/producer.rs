@@ -11,10 +11,12 @@ use super::message::Message;
 use super::pusher::{Patience, Pusher};
 use super::queue::Queue;
 use super::shared::Peer;
+use super::store::Store;
 use super::ticket::Ticket;
 use super::wait::{Idle, Stopper};
 use crate::engine::Fault;
 use crate::engine::ops::push::{Batch, Draft, Room};
+use crate::engine::parts::contents::Content;
 use crate::error::{Error, Result};
 use crate::format::directory::Role;
 use crate::os::clock;
@@ -227,7 +229,7 @@ impl Producer {
     }
 
     /// Pushes a plain, transient message if that is quickly done. `born` is the time of its batch, if it has one.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn try_quickly(&mut self, message: &Message<'_>, born: Option<u64>, patience: Patience) -> Option<Id> {
         if !self.pusher.is_plain(message) {
             return None;
@@ -238,11 +240,15 @@ impl Producer {
             Some(extras) if extras.is_light && !extras.texts.is_tied() => {
                 self.pusher.try_with_texts(&message.body, self.encoder.light(&extras.texts), message.priority, manner)
             }
+            Some(extras) if extras.is_light => {
+                let content = Content { extension: self.encoder.light(&extras.texts), ..Content::plain(&message.body) };
+                self.pusher.try_tied(content, &extras.texts, message.priority, manner).map(Id::unshared)
+            }
             Some(_) => None,
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn push_one(&mut self, message: Message<'_>, patience: Patience) -> Result<Id> {
         // With nothing to drop on a panic, and made anew below, the message need not be in memory.
         let message = ManuallyDrop::new(message);
@@ -277,6 +283,9 @@ impl Producer {
         for message in messages {
             let message = message.into();
             if let Some(id) = self.try_quickly(&message, Some(born), patience) {
+                if message.has_dedup() && self.was_duplicate() {
+                    self.duplicates.push(ids.len() - start);
+                }
                 recycle(message);
                 batch.add_transient();
                 ids.push(id);
@@ -300,22 +309,39 @@ impl Producer {
     }
 
     fn submit_one(&mut self, message: Message<'_>, patience: Patience) -> Result<Ticket> {
+        let store = self.pusher.queue.store().clone();
+        let hold = |slot| hold_ticket(&store, slot).is_ok();
+        if message.extras.is_none()
+            && self.pusher.is_plain(&message)
+            && let Some(identity) = self.pusher.try_awaited(&message.body, message.priority, hold)
+        {
+            return Ok(Ticket::new(store, Id::new(identity), identity.slot));
+        }
+        self.submit_in_full(store, message, patience)
+    }
+
+    #[inline(never)]
+    fn submit_in_full(&mut self, store: Store, message: Message<'_>, patience: Patience) -> Result<Ticket> {
         message.refuse_import("a submission")?;
         let mut batch = Batch::default();
         let written = self.write(&message, patience, &mut batch);
         recycle(message);
         self.encoder.trim();
-        let store = self.pusher.queue.store().clone();
         let (id, ticket) = match written? {
             Ok((room, draft)) => {
                 let slot = room.identity.slot;
-                store.housekeeper().for_tickets(|arena, keeper| arena.pushes().hold_ticket(keeper, slot))?;
+                hold_ticket(&store, slot)?;
                 let id = self.pusher.publish(&room, &draft, true, &mut batch);
-                (id, Some(Ticket::new(&store, id, slot)).filter(|_| id == Id::new(room.identity)))
+                (id, Some(Ticket::new(store.clone(), id, slot)).filter(|_| id == Id::new(room.identity)))
             }
             Err(first) => (first, None),
         };
         self.pusher.complete(batch)?;
         ticket.map_or_else(|| store.ticket_for_duplicate(id), Ok)
     }
+}
+
+#[inline(always)]
+fn hold_ticket(store: &Store, slot: u32) -> Result<()> {
+    store.housekeeper().for_tickets(|arena, keeper| arena.pushes().hold_ticket(keeper, slot))
 }

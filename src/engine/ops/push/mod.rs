@@ -3,10 +3,12 @@
 //! [`Pushes::try_push`] takes those steps in one go when nothing is in the way, with the actor's mark to tell a recoverer
 //! of the slot. Any other push [reserves](Pushes::reserve) its room, and has the slot's bit instead. This file has the steps.
 
+mod awaited;
 mod batch;
 mod lent;
 mod quick;
 mod reserved;
+mod tied;
 #[cfg(feature = "internals")]
 mod whole;
 
@@ -386,7 +388,7 @@ impl<M: Machine> Pushes<'_, M> {
     }
 
     /// Publishes a sealed slot in a state that is outside the rings of `queue`.
-    #[cold]
+    #[inline(never)]
     pub(super) fn set_aside(self, slot: u32, queue: u16, due: u64, state: State, flag: Word) {
         // Before the place, in the same line: so a disk that has the place has this too.
         self.arena.headers().set_due(slot, due);
