@@ -374,8 +374,8 @@ impl Wait {
             Self::Unplaced => 0,
             Self::First => Self::KIND.put(0xfff1),
             Self::Given => Self::KIND.put(0xfff2),
-            Self::For(record) => Self::KIND.put(0xfff3) | record.encode(),
-            Self::Passed(record) => Self::KIND.put(0xfff4) | record.encode(),
+            Self::For(record) => Self::KIND.put(0xfff4) | record.encode(),
+            Self::Passed(record) => Self::KIND.put(0xfff3) | record.encode(),
         }
     }
 
@@ -385,8 +385,8 @@ impl Wait {
         match Self::KIND.get(bits) {
             0xfff1 => Self::First,
             0xfff2 => Self::Given,
-            0xfff3 => Self::For(Ref::decode(bits)),
-            0xfff4 => Self::Passed(Ref::decode(bits)),
+            0xfff4 => Self::For(Ref::decode(bits)),
+            0xfff3 => Self::Passed(Ref::decode(bits)),
             _ => Self::Unplaced,
         }
     }

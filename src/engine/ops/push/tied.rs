@@ -5,11 +5,14 @@
 
 use super::{Draft, Lane, Link, Pushes, Room};
 use crate::engine::Machine;
+use crate::engine::machine::Words;
 use crate::engine::ops::ties::{Duplicate, Tying};
 use crate::engine::parts::actor::Actor;
 use crate::engine::parts::contents::{Content, Fit, Spot};
 use crate::engine::parts::gates::Pass;
+use crate::engine::parts::headers::Back;
 use crate::engine::parts::slots::Admission;
+use crate::engine::parts::states::Front;
 use crate::format::gate::QueueId;
 use crate::format::key::Key;
 use crate::format::record::{Facts, Identity};
@@ -127,8 +130,7 @@ impl<M: Machine> Pushes<'_, M> {
             return Some(Err(first));
         }
         lane.stretch.pass(slot);
-        let (flag, announces) = (Word::FREE.pinned(), Some(content.extension));
-        self.link_in_ring(actor, lane, (front, back), Link { is_in_run: false, flag, announces, has_pass: true });
+        self.link_pinned(actor, lane, (front, back), content.extension);
         arena.slots().end_claim(actor, slot.number());
         Some(Ok(identity))
     }
@@ -167,6 +169,19 @@ impl<M: Machine> Pushes<'_, M> {
             actor,
             &Room { identity, extent: Default::default(), blocks: Default::default(), pass: Pass::default() },
         );
+    }
+
+    /// Links and announces a pinned message that has been let in.
+    #[inline(always)]
+    pub(super) fn link_pinned(
+        self,
+        actor: &Actor,
+        lane: &mut Lane,
+        (front, back): (Front<impl Words>, Back<impl Words>),
+        extension: &[u8],
+    ) {
+        let (flag, announces) = (Word::FREE.pinned(), Some(extension));
+        self.link_in_ring(actor, lane, (front, back), Link { is_in_run: false, flag, announces, has_pass: true });
     }
 }
 
