@@ -94,9 +94,8 @@ impl Janitor {
         let (housekeeper, shared) = (&self.housekeeper, &self.housekeeper.peer.shared);
         let mut actor = lock_soon(&housekeeper.actor)?;
         let lease = shared.arena.sweeps().peers(&mut actor);
-        if let start = monotonic()
-            && start >= self.next_tidy
-        {
+        let start = monotonic();
+        if start >= self.next_tidy {
             housekeeper.tidy(&mut actor);
             self.next_tidy = start + (TIDY_SHARE * (monotonic() - start)).min(LONGEST_UNTIDY);
         }

@@ -54,11 +54,9 @@ impl Store {
                 true => declare_queue(arena, 0, name, options),
                 false => self.peer().roving(|arena, actor| declare_queue(arena, actor.number(), name, options))?,
             };
+            let queue = self.queue_at(number?);
             // It may have been deleted since.
-            if let queue = self.queue_at(number?)
-                && queue.name() == name
-                && queue.exists()
-            {
+            if queue.name() == name && queue.exists() {
                 return self.shared().warm().map(|()| queue);
             }
         }
