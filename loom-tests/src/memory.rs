@@ -25,6 +25,7 @@ use std::time::Duration;
 
 use loom::cell::UnsafeCell;
 use loom::sync::atomic::{AtomicU64, fence};
+use loom::thread::Thread;
 use quoit::engine::machine::{Barrier, Pair};
 use quoit::engine::rules::Rule;
 use quoit::engine::{Host, Memory};
@@ -78,6 +79,11 @@ pub(crate) struct World {
     registered: [Cell<bool>; PEERS],
     /// Each sleeping peer, and its futex.
     sleepers: RefCell<Vec<(usize, usize, u32)>>,
+    /// The threads of those that wait for a change, by peer.
+    parked: [RefCell<Option<Thread>>; PEERS],
+    /// Whether such a wait times out at once. Otherwise it never does.
+    pub times_out: Cell<bool>,
+    memos: [Cell<u64>; PEERS],
     pub now: Cell<u64>,
     /// Whether a racer copies content that it has not pinned.
     pub has_copier: Cell<bool>,
@@ -96,6 +102,9 @@ impl World {
             locked: Default::default(),
             registered: Default::default(),
             sleepers: RefCell::default(),
+            parked: Default::default(),
+            times_out: Cell::new(false),
+            memos: Default::default(),
             now: Cell::new(1_000_000),
             has_copier: Cell::new(false),
         }
@@ -314,9 +323,26 @@ impl Host for Loom {
         self.world.sleepers.borrow_mut().retain(|sleeper| {
             let wakes = sleeper.1 == at && sleeper.2 & bits != 0 && woken < count;
             woken += u32::from(wakes);
+            if let Some(thread) = self.world.parked[sleeper.0].borrow_mut().take_if(|_| wakes) {
+                thread.unpark();
+            }
             !wakes
         });
         woken
+    }
+
+    fn wait_for_change(&self, at: usize, seen: u32, bits: u32, _limit: Duration) -> bool {
+        while self.add(at, 0, Pair::Relaxed) as u32 == seen {
+            if self.world.times_out.get() {
+                return false;
+            }
+            self.world.sleepers.borrow_mut().push((self.peer, at, bits));
+            self.world.parked[self.peer].replace(Some(loom::thread::current()));
+            while self.is_asleep() {
+                loom::thread::park();
+            }
+        }
+        true
     }
 
     fn may_go_solo(&self) -> bool {
@@ -341,6 +367,14 @@ impl Host for Loom {
 
     fn sync(&self, _peer: u16, _words: Option<Range<usize>>) -> Result<(), i32> {
         Ok(())
+    }
+
+    fn memo(&self, peer: u16) -> u64 {
+        self.world.memos[usize::from(peer)].get()
+    }
+
+    fn set_memo(&self, peer: u16, memo: u64) {
+        self.world.memos[usize::from(peer)].set(memo);
     }
 
     const GROWS: bool = false;

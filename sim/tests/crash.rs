@@ -71,6 +71,13 @@ fn a_failed_sync_is_reported_and_never_turns_into_success() {
 }
 
 #[test]
+fn a_leader_and_a_member_of_a_shared_sync_may_stop_anywhere_before_a_power_cut() {
+    for scenario in scenarios().iter().filter(|scenario| scenario.name.starts_with("share-")) {
+        (0..2 * VARIANTS).for_each(|seed| explore(scenario, Fault::RaceAndCut, seed, 2, drop));
+    }
+}
+
+#[test]
 fn random_interleavings_keep_every_promise() {
     let (mut deliveries, mut trials) = (0, [0; 6]);
     for seed in 0..15_000 {
@@ -266,7 +273,13 @@ fn no_rule_lacks_a_case() {
         .filter(|line| !line.starts_with("//"))
         .filter_map(|line| Some(line.strip_suffix(',')?.into()))
         .collect();
-    // These make no difference where every store is seen at once and nobody takes turns. Loom has their cases.
-    let weak = [Rule::FenceSoloFinishers, Rule::SoloAlwaysHints, Rule::PassTurnOn, Rule::FenceSteadyWriter];
+    // These make no difference where every store is seen at once and nobody takes turns or sleeps for a round. Loom has their cases.
+    let weak = [
+        Rule::FenceSoloFinishers,
+        Rule::SoloAlwaysHints,
+        Rule::PassTurnOn,
+        Rule::FenceSteadyWriter,
+        Rule::WakeNextLeader,
+    ];
     assert_eq!(declared, CASES.iter().map(|case| case.0).chain(weak).map(|rule| format!("{rule:?}")).collect());
 }

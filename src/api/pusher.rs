@@ -544,12 +544,20 @@ impl Pusher {
         extras.id.unwrap_or(Id::new(room.identity))
     }
 
+    #[cold]
+    #[inline(never)]
+    fn keep_together(&mut self, priority: u8) {
+        self.shared.arena.pushes().keep_together(&mut self.actor, &mut self.levels[Level::index(priority)].lane);
+    }
+
     #[inline(always)]
     pub fn complete(&mut self, mut batch: Batch) -> Result<()> {
-        if batch.needs_sync()
-            && let Some(owed) = &mut self.owed
-        {
-            *owed = owed.take().into_iter().chain(batch.take_sync()).reduce(cover);
+        if batch.needs_sync() {
+            if let Some(owed) = &mut self.owed {
+                *owed = owed.take().into_iter().chain(batch.take_sync()).reduce(cover);
+            } else if let Some(priority) = batch.single() {
+                self.keep_together(priority);
+            }
         }
         let (shared, persistent) = (&self.shared, batch.needs_sync());
         shared

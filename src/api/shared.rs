@@ -252,6 +252,7 @@ impl Peer {
         let joined = Self::at(shared, peer);
         if arena.on_disk && role != Role::Listener {
             arena.mem.prepare_sync(peer)?;
+            arena.rounds().enrol(peer);
         }
         Ok(joined)
     }

@@ -49,6 +49,9 @@ pub enum Pair {
     Segment,
     /// A word of a seat or a named subscriber. Publishes the writes or reads of the room that it gives up.
     Seat,
+    /// The word of a series of rounds, or the count of those who have enrolled. Publishes a member's stores to its leader, and
+    /// the leader's enrolment to its members.
+    Round,
 }
 
 /// Names a store-load barrier. Each stands on both sides of a race in which at least one side must see the other.
@@ -232,6 +235,11 @@ pub trait Host {
     /// Wakes up to `count` sleepers on the word `at` that have any of `bits`, and says how many it woke.
     fn wake(&self, at: usize, count: u32, bits: u32) -> u32;
 
+    /// Sleeps like [`Host::wait`], but never returns early while the word is unchanged. Says whether it has changed.
+    fn wait_for_change(&self, _at: usize, _seen: u32, _bits: u32, _limit: Duration) -> bool {
+        false
+    }
+
     /// Whether a heavy barrier reaches this process, so that its actors may go solo and open runs.
     fn may_go_solo(&self) -> bool;
 
@@ -258,6 +266,15 @@ pub trait Host {
 
     /// Puts `words`, or the whole file, on the disk. The caller is `peer`, or alone. Fails with an error number.
     fn sync(&self, peer: u16, words: Option<Range<usize>>) -> Result<(), i32>;
+
+    /// A private word that lasts as long as the description which `peer` syncs through, and is zero at first. A host
+    /// that keeps none shares no syncs.
+    fn memo(&self, _peer: u16) -> u64 {
+        0
+    }
+
+    /// Changes that word.
+    fn set_memo(&self, _peer: u16, _memo: u64) {}
 
     /// Parts of `words`, in order, outside which all are known to be zero.
     fn written(&self, words: Range<usize>) -> Vec<Range<usize>> {

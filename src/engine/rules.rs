@@ -201,6 +201,22 @@ pub enum Rule {
     SyncQueue,
     /// A persistent push syncs before it returns.
     SyncPush,
+    /// A peer relies only on a round that begins after it has joined.
+    AwaitLaterRound,
+    /// A leader syncs the pages of all its members.
+    CoverMembers,
+    /// A round that has failed, or was given up, serves nobody.
+    ServeOnlyIfSynced,
+    /// A leader whose round was given up ends no later one.
+    EndOwnRound,
+    /// A peer relies on no round if anyone has enrolled since its own last sync.
+    DistrustNewcomers,
+    /// A member gives up a round that takes too long.
+    GiveUpOnLeader,
+    /// Whoever ends a round wakes a member of the next.
+    WakeNextLeader,
+    /// A round for slots covers only a few pages.
+    ShareOnlyNearby,
     /// Removing or dead-lettering a persistent message syncs.
     SyncRemoval,
     /// New content is synced before the switch to it.

@@ -175,6 +175,11 @@ impl Geometry {
         self.first.peers.zero
     }
 
+    /// Words from the start of the file to the end of the slots that it was made with.
+    pub fn slots_end(&self) -> usize {
+        self.row(0, 0)
+    }
+
     /// A queue's directory entry.
     #[inline(always)]
     pub const fn queue(&self, queue: u16) -> usize {

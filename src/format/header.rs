@@ -75,6 +75,14 @@ pub const GROUP_STAMP: usize = 81;
 pub const RECORD_CURSOR: usize = 82;
 /// The sequence number of the next event.
 pub const EVENT_TAIL: usize = 96;
+/// The [rounds](super::round) of syncs for a few pages of slots.
+pub const SLOT_ROUNDS: usize = 104;
+/// Those for the whole file.
+pub const FILE_ROUNDS: usize = 105;
+/// How many peers have enrolled for rounds.
+pub const ENROLLED: usize = 106;
+/// The slot that is next for a persistent push which shares its sync.
+pub const SHARED_SLOT: usize = 107;
 /// The words that say which queues may have a listener.
 pub const AUDIENCE: usize = 112;
 /// How many they are.

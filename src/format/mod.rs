@@ -14,6 +14,7 @@ pub mod header;
 pub mod cell;
 pub mod gate;
 pub mod ring;
+pub mod round;
 pub mod steps;
 pub mod word;
 

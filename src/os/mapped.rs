@@ -45,6 +45,8 @@ struct Cold {
     /// Words from the start of the file to the end of the slots that it was made with.
     slots_end: usize,
     syncers: Box<[Mutex<Option<Syncer>>]>,
+    /// For each of those. Relaxed: if a peer's threads race, an older value only costs a sync.
+    memos: Box<[AtomicU64]>,
 }
 
 /// A mapped store.
@@ -73,8 +75,9 @@ impl Mapped {
             locks.share(Byte::Unmapped(mapping.len())).map_err(Error::io("lock", &file.path))?;
         }
         let syncers = (0..MAX_PEERS).map(|_| Mutex::new(None)).collect();
+        let memos = (0..MAX_PEERS).map(|_| AtomicU64::new(0)).collect();
         let registered = writable && barrier::register();
-        let cold = Box::new(Cold { file, writable, registered, locks, slots_end: geo.row(0, 0), syncers });
+        let cold = Box::new(Cold { file, writable, registered, locks, slots_end: geo.slots_end(), syncers, memos });
         let geo = geo.located(mapping.origin(), mapping.len());
         Ok(Arena { mem: Self { mapping, cold }, geo, store_id: preamble.store_id, on_disk })
     }
@@ -353,6 +356,16 @@ impl Host for Mapped {
         self.mapping.wake(at, count, bits)
     }
 
+    fn wait_for_change(&self, at: usize, seen: u32, bits: u32, limit: Duration) -> bool {
+        let end = clock::monotonic() + limit;
+        // Relaxed: whoever acts on a change reads the word again.
+        while self.load(at, Pair::Relaxed) as u32 == seen {
+            let Some(left) = end.checked_sub(clock::monotonic()) else { return false };
+            self.mapping.wait(at, seen, bits, left);
+        }
+        true
+    }
+
     fn may_go_solo(&self) -> bool {
         self.cold.registered
     }
@@ -393,6 +406,14 @@ impl Host for Mapped {
             syncer.failure = failure;
         }
         failure.map_or(Ok(()), Err)
+    }
+
+    fn memo(&self, peer: u16) -> u64 {
+        self.cold.memos[usize::from(peer)].load(Ordering::Relaxed)
+    }
+
+    fn set_memo(&self, peer: u16, memo: u64) {
+        self.cold.memos[usize::from(peer)].store(memo, Ordering::Relaxed);
     }
 
     fn written(&self, words: Range<usize>) -> Vec<Range<usize>> {

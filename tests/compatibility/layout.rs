@@ -7,6 +7,7 @@ use quoit::format::geometry::Geometry;
 use quoit::format::key::{self, Entry, Next, Record, Ref, Wait};
 use quoit::format::preamble::Preamble;
 use quoit::format::ring::{Kind, RingCell};
+use quoit::format::round::Series;
 use quoit::format::sizes::Sizes;
 use quoit::format::steps::{Dimension, Step};
 use quoit::format::topic::{Closure, Newest, Oldest, Tenancy, Writer};
@@ -68,6 +69,12 @@ fn the_words_of_the_table_of_keys_keep_their_bits() {
     assert_eq!(next, [0, 1 << 48, 3]);
     let waits = [Wait::Unplaced, Wait::First, Wait::Given, Wait::For(of)].map(Wait::encode);
     assert_eq!(waits, [0, 0xfff1 << 48, 0xfff2 << 48, 0xfff3 << 48 | 5 << 24 | 7]);
+}
+
+#[test]
+fn the_word_for_rounds_keeps_its_bits() {
+    let series = Series(0).begun().ended(true).begun().joined(&(9..12), 64);
+    assert_eq!(series, Some(Series(9 << 42 | 3 << 35 | 2 << 6 | 1 << 1 | 1)));
 }
 
 #[test]

@@ -15,6 +15,7 @@ mod paths;
 // On Arm, stepping through a load-exclusive and its store makes the store fail for ever.
 #[cfg(target_arch = "x86_64")]
 mod replaced;
+mod sharing;
 mod solo;
 mod stepping;
 mod storm;

@@ -13,6 +13,7 @@ mod parking;
 mod pins;
 mod results;
 mod room;
+mod rounds;
 mod runs;
 mod sleeping;
 mod solo;

@@ -209,6 +209,10 @@ impl Client {
     pub fn join(&mut self, sim: &Sim<'_>, role: Role) -> &mut Seat {
         self.seat.get_or_insert_with(|| {
             let Some(peer) = sim.membership().join(role, "sim", 1) else { fail("the peer table is full".into()) };
+            if sim.on_disk {
+                sim.mem.open_description();
+                sim.rounds().enrol(peer);
+            }
             Seat {
                 actors: [Actor::new(sim, 2 * peer), Actor::new(sim, 2 * peer + 1)],
                 held: VecDeque::new(),

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use corosensei::Yielder;
 use quoit::engine::machine::{Barrier, Pair};
+use quoit::engine::parts::rounds::WIDEST;
 use quoit::engine::parts::totals::Total;
 use quoit::engine::rules::Rule;
 use quoit::engine::{Arena, Host, Memory};
@@ -15,15 +16,18 @@ use quoit::format::geometry::Geometry;
 use quoit::format::header;
 use quoit::format::record::{Head, LABEL};
 use quoit::format::ring::RingCell;
+use quoit::format::round::Series;
 use quoit::format::steps::{STEPS, Step};
 use quoit::format::word::Word;
 
 use super::disk::{Disk, LINE};
-use super::ledger::Ledger;
+use super::ledger::{Ledger, PROCESSES};
 use super::script::{SETTINGS, STORE_ID, Version};
 
 /// The steps that one operation may take, whatever the others do or fail to do.
 const BUDGET: u32 = 30_000;
+/// The steps after which a wait for a round times out.
+const ROUND_WAIT: u32 = 2;
 /// The error number of a full filesystem.
 const ENOSPC: i32 = 28;
 
@@ -71,6 +75,8 @@ pub enum Narrow {
     Cell,
     /// In an append, between the first check and the word.
     Append,
+    /// In a sync that has begun.
+    Sync,
 }
 
 /// What a word is to the ledger.
@@ -119,6 +125,8 @@ pub struct Machine {
     pub monotonic: Cell<u64>,
     /// By peer, the process that has its lock.
     pub locks: RefCell<Vec<Option<usize>>>,
+    /// By process. Each has one description for its syncs.
+    pub memos: [Cell<u64>; PROCESSES],
     /// Processes that are asleep, oldest first, and their futexes.
     pub sleepers: RefCell<Vec<(usize, usize, u32)>>,
     /// The process whose sleep has just timed out.
@@ -145,6 +153,7 @@ impl Machine {
             wall: Cell::new(1_700_000_000_000),
             monotonic: Cell::new(1000),
             locks: RefCell::default(),
+            memos: Default::default(),
             sleepers: RefCell::default(),
             timed_out: Cell::new(None),
             guards: RefCell::default(),
@@ -192,7 +201,8 @@ impl Machine {
 
     /// The protocol as `process` runs it. With no `yielder`, nothing can interrupt it.
     pub fn attach<'a>(&'a self, process: usize, yielder: Option<&'a Yielder<(), ()>>) -> Sim<'a> {
-        let mem = Port { machine: self, process, yielder, budget: Cell::new(BUDGET), may_append: Cell::new(false) };
+        let (may_append, leads) = Default::default();
+        let mem = Port { machine: self, process, yielder, budget: Cell::new(BUDGET), may_append, leads };
         Arena { mem, geo: self.build.geo.clone(), store_id: STORE_ID, on_disk: self.build.on_disk }
     }
 
@@ -347,12 +357,22 @@ pub struct Port<'a> {
     budget: Cell<u32>,
     /// Whether it has changed nothing since the first barrier of an append.
     may_append: Cell<bool>,
+    /// Whether it has begun a round for slots, and not yet its sync.
+    leads: Cell<bool>,
 }
 
 impl Port<'_> {
     /// Begins an operation.
     pub fn renew_budget(&self) {
         self.budget.set(BUDGET);
+    }
+
+    /// Opens a new description for syncs. That is not told of a failure which anyone has heard of.
+    pub fn open_description(&self) {
+        self.machine.memos[self.process].set(0);
+        if let Some(told) = self.machine.disk.borrow_mut().as_mut().and_then(|disk| disk.told.as_mut()) {
+            told.insert(self.process);
+        }
     }
 
     /// Runs `look`, which only reads, with nobody else moving.
@@ -417,6 +437,7 @@ impl Memory for Port<'_> {
         if found != current {
             return Err(found);
         }
+        self.leads.set(at == header::SLOT_ROUNDS && !Series(current).is_running() && Series(new).is_running());
         self.machine.put(self.process, at, new);
         Ok(())
     }
@@ -509,6 +530,17 @@ impl Host for Port<'_> {
         woken
     }
 
+    /// It stays runnable, since a leader that is frozen must stall nobody. Loom looks for lost wake-ups.
+    fn wait_for_change(&self, at: usize, seen: u32, _: u32, _: Duration) -> bool {
+        (0..ROUND_WAIT).any(|_| {
+            if self.machine.trip.get().is_some_and(|trip| trip.0 != Narrow::Sync) {
+                // In an interleaving, the leader gets a chance.
+                self.machine.fuel.set(0);
+            }
+            self.access(at, true) as u32 != seen
+        })
+    }
+
     fn may_go_solo(&self) -> bool {
         true
     }
@@ -531,12 +563,24 @@ impl Host for Port<'_> {
     }
 
     fn sync(&self, _: u16, words: Option<Range<usize>>) -> Result<(), i32> {
+        let widest = WIDEST * self.machine.build.geo.sizes().align as usize / 8;
+        let is_narrow = words.as_ref().is_some_and(|words| words.len() <= widest);
+        require!(!self.leads.take() || is_narrow, "p{} syncs {words:?} for a few slots", self.process);
         // What others write while the sync runs may miss it.
         self.step();
         let (began, length) = (self.machine.now.get(), self.machine.end.get());
+        self.machine.pass(Narrow::Sync);
         self.step();
         self.machine.say(format_args!("p{} syncs {words:?}", self.process));
         self.machine.disk.borrow_mut().as_mut().map_or(Ok(()), |disk| disk.sync(self.process, began, words, length))
+    }
+
+    fn memo(&self, _: u16) -> u64 {
+        self.machine.memos[self.process].get()
+    }
+
+    fn set_memo(&self, _: u16, memo: u64) {
+        self.machine.memos[self.process].set(memo);
     }
 
     fn reaches(&self, words: usize) -> bool {

@@ -37,13 +37,15 @@ pub enum Fault {
     CutTwice,
     /// One sync fails, and later the power is cut.
     FailSync,
+    /// It stops before a change, and then so does the next. Some go on, a sync may fail, and the power is cut.
+    RaceAndCut,
     /// The seed interleaves everyone, kills some, and may cut the power.
     Shuffle,
 }
 
 impl Fault {
     /// Every fault.
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Kill,
         Self::KillTwice,
         Self::Freeze,
@@ -51,6 +53,7 @@ impl Fault {
         Self::Cut,
         Self::CutTwice,
         Self::FailSync,
+        Self::RaceAndCut,
         Self::Shuffle,
     ];
 }
@@ -166,7 +169,8 @@ impl<'a> Trial<'a> {
     ///
     /// A second fault strikes at one step in `stride`, starting from a different one each time.
     pub fn explore(mut self, stride: u64, mut passed: impl FnMut(Passed)) -> Result<(), Failure> {
-        let stride = if matches!(self.fault, Fault::KillTwice | Fault::Race | Fault::CutTwice) { stride } else { 1 };
+        let strikes_twice = matches!(self.fault, Fault::KillTwice | Fault::Race | Fault::CutTwice | Fault::RaceAndCut);
+        let stride = if strikes_twice { stride } else { 1 };
         let victims = if self.fault == Fault::Shuffle { 1 } else { self.scenario.race.len().max(1) };
         for victim in 0..victims {
             for first in 0.. {
@@ -196,7 +200,7 @@ impl<'a> Trial<'a> {
         if self.scenario.has_topics {
             world.add_topic_area(self.draw() / 2);
         }
-        if matches!(self.fault, Fault::Cut | Fault::CutTwice | Fault::FailSync | Fault::Shuffle) {
+        if matches!(self.fault, Fault::Cut | Fault::CutTwice | Fault::FailSync | Fault::RaceAndCut | Fault::Shuffle) {
             world.track_disk();
         }
         (0..self.scenario.race.len()).for_each(|process| world.join(process));
@@ -212,7 +216,10 @@ impl<'a> Trial<'a> {
                     | Op::Await
                     | Op::Topic(Act::ReadWaiting | Act::PublishWaiting(_))
             );
-            if sleeps && process != self.victim && !matches!(self.fault, Fault::Race | Fault::Shuffle) {
+            if sleeps
+                && process != self.victim
+                && !matches!(self.fault, Fault::Race | Fault::RaceAndCut | Fault::Shuffle)
+            {
                 world.run(process, u64::MAX);
             }
         }
@@ -265,6 +272,7 @@ impl<'a> Trial<'a> {
             }
             Fault::Cut | Fault::CutTwice => self.cut(world, &mut rng),
             Fault::FailSync => [self.fail_sync(world, &mut rng), false],
+            Fault::RaceAndCut => self.race_and_cut(world, &mut rng),
             Fault::Shuffle => {
                 shuffle(world, &mut rng, self.scenario.has_topics);
                 [false; 2]
@@ -295,6 +303,36 @@ impl<'a> Trial<'a> {
         world.reopen();
         // New ids must differ from those that the cut took, and new messages wait behind the old.
         world.perform(BYSTANDER, &[Op::Batch(vec![SMALL.volatile(); 2])]);
+        struck
+    }
+
+    /// If the victim has stopped as a leader and its rival as a member, this is each way in which the rival can go on.
+    fn race_and_cut(&self, world: &mut World, rng: &mut Rng) -> [bool; 2] {
+        let (victim, variant) = (self.victim, self.seed % VARIANTS);
+        let [rival, third] = [1, 2].map(|later| (victim + later) % self.scenario.race.len().max(3));
+        if variant == 3 || self.draw() % 2 == 1 {
+            world.machine.disk.borrow_mut().as_mut().expect("the disk is tracked").fails_after = Some(0);
+        }
+        let struck = [world.run_coarsely(victim, self.steps[0]), world.run_coarsely(rival, self.steps[1])];
+        match variant {
+            0 => world.run_others(&[victim, rival]),
+            1 => _ = world.run(victim, u64::MAX),
+            2 => {
+                world.machine.trip.set(Some((Narrow::Sync, 0)));
+                world.run(third, u64::MAX);
+                world.machine.trip.set(None);
+                world.run(victim, u64::MAX);
+            }
+            _ => {
+                // It may hear of a failure, and not record it.
+                world.run_coarsely(victim, rng.u64(..2));
+                world.kill(victim);
+                world.run_others(&[rival]);
+            }
+        }
+        world.run(rival, u64::MAX);
+        world.cut_power(self.draw() / 2 * 2, rng);
+        world.reopen();
         struck
     }
 

@@ -175,6 +175,7 @@ impl World {
         self.processes[process].end_task();
         self.processes[process].client = Rc::default();
         self.machine.rouse(process);
+        self.machine.memos[process].set(0);
         self.machine.guards.borrow_mut().retain(|guard| guard.0 != process);
         self.machine.ledger.borrow_mut().killed[process] = true;
         self.machine.ledger.borrow_mut().listeners[process] = None;

@@ -41,15 +41,20 @@ impl<M: Machine> Disk<'_, M> {
         self.arena.mem.load(header::SYNC_ERROR, Pair::Relaxed) as i32
     }
 
-    /// Puts `words`, or the whole store, on the disk.
-    ///
+    /// Puts `words`, or the whole store, on the disk. Peers that want this at the same time share a sync.
+    #[inline(never)]
+    pub fn sync(self, actor: u16, words: Option<Range<usize>>) -> Result<(), Fault> {
+        if !self.arena.on_disk {
+            return self.healthy();
+        }
+        self.arena.rounds().share(actor / 2, words, |words| self.sync_as(actor / 2, words))
+    }
+
     /// After a failure the kernel may drop the dirty pages and report success next time, so the
     /// failure is recorded in the store and every later sync repeats it.
-    pub fn sync(self, actor: u16, words: Option<Range<usize>>) -> Result<(), Fault> {
+    fn sync_as(self, peer: u16, words: Option<Range<usize>>) -> Result<(), Fault> {
         let arena = self.arena;
-        if arena.on_disk
-            && let Err(errno) = arena.mem.sync(actor / 2, words)
-        {
+        if let Err(errno) = arena.mem.sync(peer, words) {
             if !arena.obeys(Rule::RememberFailedSync) {
                 return Err(Fault::Sync(errno));
             }

@@ -128,6 +128,11 @@ impl<'a, M: Machine> Slots<'a, M> {
         self.arena.geo.stretch(next..next + 1)
     }
 
+    /// Has the actor's next search for a group start after that of `slot`.
+    pub fn go_on_after(self, actor: &mut Actor, slot: u32) {
+        actor.next_group = self.arena.geo.group_of(slot) + 1;
+    }
+
     /// Makes `slot` `Writing` if that is quickly done, and leaves it as the actor's mark. The actor has joined the
     /// domain of claims. If this succeeds, no spare slot is in use.
     #[inline(always)]

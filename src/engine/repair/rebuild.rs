@@ -107,6 +107,7 @@ impl<M: Machine> Rebuilds<'_, M> {
         arena.audience().reset();
         arena.conditions().reset();
         arena.turns().reset();
+        arena.rounds().reset();
         arena.peers().reset();
         arena.solo().reset();
         arena.rows().reset();

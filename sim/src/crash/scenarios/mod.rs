@@ -1,6 +1,7 @@
 //! The written scenarios: every operation, alone and against its rivals. A new operation gets one here.
 
 mod queues;
+mod rounds;
 mod runs;
 mod ties;
 
@@ -147,6 +148,7 @@ pub fn all() -> Vec<Scenario> {
         runs::all,
         queues::all,
         ties::all,
+        rounds::all,
     ];
     kinds.iter().flat_map(|kind| kind()).collect()
 }

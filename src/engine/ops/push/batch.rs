@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
-use super::{Draft, Pushes, Room};
+use super::{Draft, Lane, Pushes, Room};
 use crate::engine::parts::actor::Actor;
 use crate::engine::parts::contents::Spot;
 use crate::engine::rules::Rule;
 use crate::engine::{Fault, Machine};
 use crate::format::concern::Classes;
 use crate::format::record::{FRONT_WORDS, back};
+use crate::format::word::Word;
 
 /// Pushes that have been published, but not yet announced or synced.
 #[derive(Debug, Default)]
@@ -21,6 +22,8 @@ pub struct Batch {
     dirty: Option<Range<usize>>,
     /// Whether anything outside the slots must, too.
     pub(super) scattered: bool,
+    /// The priority of the last persistent one.
+    priority: u8,
 }
 
 impl Batch {
@@ -28,6 +31,12 @@ impl Batch {
     #[inline(always)]
     pub const fn needs_sync(&self) -> bool {
         self.dirty.is_some()
+    }
+
+    /// The priority of its message, if it has just one and that is persistent.
+    #[inline(always)]
+    pub const fn single(&self) -> Option<u8> {
+        if self.needs_sync() && self.count == 1 { Some(self.priority) } else { None }
     }
 
     /// Leaves its sync, if it needs one, to the caller: of these words, or with none, of the whole store.
@@ -72,7 +81,24 @@ impl<M: Machine> Pushes<'_, M> {
             let words = back.min(geo.front(slot))..content_end.max(back + back::WORDS);
             let dirty = batch.dirty.take().unwrap_or(words.clone());
             batch.dirty = Some(dirty.start.min(words.start)..dirty.end.max(words.end));
+            batch.priority = draft.facts.priority;
             batch.scattered |= room.blocks.first != 0 || (draft.is_tied() && self.arena.obeys(Rule::SyncRecords));
+        }
+    }
+
+    /// For a lane that has had a [single](Batch::single) persistent push. While `actor` shares its syncs, this puts its next
+    /// message beside those of the others, so that a round has few pages to write.
+    pub fn keep_together(self, actor: &mut Actor, lane: &mut Lane) {
+        let (arena, rounds) = (self.arena, self.arena.rounds());
+        if !rounds.has_company(actor.number() / 2) {
+            return;
+        }
+        let slot = rounds.draw_slot();
+        if slot < arena.reach().end() && arena.states().word(slot) == Word::FREE {
+            self.aim(lane, slot);
+            arena.slots().go_on_after(actor, slot);
+        } else if let Some(own) = lane.stretch().first() {
+            rounds.move_to(own.number() + 1);
         }
     }
 

@@ -50,6 +50,9 @@ impl<M: Machine> Pushes<'_, M> {
         batch.concern(self.arena.contents().classes(lane.queue(), room.extent));
         self.publish(actor, lane, &room, draft, false);
         self.add(batch, &room, draft);
+        if own.single().is_some() {
+            self.keep_together(actor, lane);
+        }
         self.complete(actor, lane.queue(), own).map(|()| room.identity)
     }
 }

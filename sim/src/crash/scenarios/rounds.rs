@@ -1,0 +1,29 @@
+//! Peers that share syncs.
+
+use quoit::format::sizes::Sizes;
+
+use super::{Scenario, TINY, WIDE};
+use crate::crash::script::Op::*;
+use crate::crash::script::{LARGE, SMALL};
+
+pub fn all() -> Vec<Scenario> {
+    let packed = |name| Scenario::new(name).sized(Sizes { packed: true, ..WIDE });
+    vec![
+        packed("share-slots").with([Push(SMALL)]).with([Push(SMALL)]).with([Push(SMALL), Push(SMALL)]),
+        Scenario::new("share-file").with([Push(LARGE)]).with([Push(LARGE)]).with([Sync]),
+        // Slot 1 is free, and too far from the others that are.
+        Scenario::new("share-apart")
+            .sized(Sizes { packed: true, capacity: 10, window: 10, slot_size: 1024, ..WIDE })
+            .after(1, [Push(SMALL.volatile())])
+            .after(2, [Batch(vec![SMALL.volatile(); 5])])
+            .with([Push(SMALL)])
+            .with([Push(SMALL)])
+            .with([Push(SMALL)]),
+        // With real pages, the newcomer does not write again what a failed sync has dropped.
+        Scenario::new("share-newcomer")
+            .sized(Sizes { align: 4096, ..TINY })
+            .with([Sync])
+            .with([Push(LARGE)])
+            .with([Part, Sync]),
+    ]
+}
