@@ -81,7 +81,7 @@ pub(crate) struct World {
     sleepers: RefCell<Vec<(usize, usize, u32)>>,
     /// The threads of those that wait for a change, by peer.
     parked: [RefCell<Option<Thread>>; PEERS],
-    /// Whether such a wait times out at once. Otherwise it never does.
+    /// Whether such a wait times out at once. Otherwise only one of under a millisecond does.
     pub times_out: Cell<bool>,
     memos: [Cell<u64>; PEERS],
     pub now: Cell<u64>,
@@ -331,9 +331,9 @@ impl Host for Loom {
         woken
     }
 
-    fn wait_for_change(&self, at: usize, seen: u32, bits: u32, _limit: Duration) -> bool {
+    fn wait_for_change(&self, at: usize, seen: u32, bits: u32, limit: Duration) -> bool {
         while self.add(at, 0, Pair::Relaxed) as u32 == seen {
-            if self.world.times_out.get() {
+            if self.world.times_out.get() || limit < Duration::from_millis(1) {
                 return false;
             }
             self.world.sleepers.borrow_mut().push((self.peer, at, bits));

@@ -321,7 +321,11 @@ impl Consumer {
 
     /// Goes on from the first step.
     #[inline(always)]
-    fn take_after<'a>(&'a self, first: Result<Plain<'a>, Option<Tried>>, timeout: Option<Duration>) -> Result<Delivery<'a>> {
+    fn take_after<'a>(
+        &'a self,
+        first: Result<Plain<'a>, Option<Tried>>,
+        timeout: Option<Duration>,
+    ) -> Result<Delivery<'a>> {
         match first {
             Ok(plain) => Ok(self.wrap(plain)),
             Err(None) if self.choosy.lasts() => match self.try_choosing()? {

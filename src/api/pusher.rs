@@ -14,6 +14,7 @@ use super::remedy::{Policy, Remedy};
 use super::shared::Shared;
 use super::syncer::{Dirty, cover};
 use super::wait::{Idle, Waiter};
+use crate::engine::Fault;
 use crate::engine::ops::push::{Batch, Draft, Lane, Room, Usual};
 use crate::engine::ops::room::Wait;
 use crate::engine::ops::ties::Duplicate;
@@ -21,7 +22,6 @@ use crate::engine::parts::actor::Actor;
 use crate::engine::parts::conditions::Condition;
 use crate::engine::parts::contents::{Content, Fit};
 use crate::engine::parts::slots::Admission;
-use crate::engine::Fault;
 use crate::error::{Error, Result};
 use crate::format::inside::Slot;
 use crate::format::record::{Facts, Identity, Shape};
@@ -214,7 +214,11 @@ impl Pusher {
         [says, patient]: [bool; 2],
     ) -> Option<Id> {
         let pushed = if body.len() > FRONT_BYTES {
-            self.block.contains(&body.len()).then(|| self.try_block(body, priority, born.unwrap_or(0))).flatten().map(Id::unshared)
+            self.block
+                .contains(&body.len())
+                .then(|| self.try_block(body, priority, born.unwrap_or(0)))
+                .flatten()
+                .map(Id::unshared)
         } else if body.len() < self.levels[Level::index(priority)].short_below {
             let (time, batched) = (born.unwrap_or_else(clock::wall_coarse), born.is_some());
             let pushed = self.try_usual(Usual::Short, body, priority, || time, batched);
@@ -297,13 +301,20 @@ impl Pusher {
         if !self.calm.lasts() || body.len() > self.max_body {
             return None;
         }
-        let (facts, content) = (Facts { born, priority, ..Facts::default() }, Content { extension, ..Content::plain(body) });
+        let (facts, content) =
+            (Facts { born, priority, ..Facts::default() }, Content { extension, ..Content::plain(body) });
         let lane = &mut self.levels[usize::from(priority) & 15].lane;
         self.shared.arena.pushes().try_append_in_slot(&mut self.actor, lane, &facts, &content).map(Id::new)
     }
 
     #[inline(never)]
-    fn try_any_texts(&mut self, body: &[u8], extension: &[u8], (born, priority): (u64, u8), manner: [bool; 2]) -> Option<Id> {
+    fn try_any_texts(
+        &mut self,
+        body: &[u8],
+        extension: &[u8],
+        (born, priority): (u64, u8),
+        manner: [bool; 2],
+    ) -> Option<Id> {
         let facts = Level::facts(priority, born);
         let (index, content) = (self.get_ready(body, priority, manner)?, Content { extension, ..Content::plain(body) });
         let lane = &mut self.levels[index].lane;

@@ -213,6 +213,8 @@ pub enum Rule {
     DistrustNewcomers,
     /// A member gives up a round that takes too long.
     GiveUpOnLeader,
+    /// A member waits only once for others to join its round.
+    GatherOnce,
     /// Whoever ends a round wakes a member of the next.
     WakeNextLeader,
     /// A round for slots covers only a few pages.

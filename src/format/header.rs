@@ -78,12 +78,20 @@ pub const EVENT_TAIL: usize = 96;
 /// The [rounds](super::round) of syncs for a few pages of slots.
 pub const SLOT_ROUNDS: usize = 104;
 /// Those for the whole file.
-pub const FILE_ROUNDS: usize = 105;
+pub const FILE_ROUNDS: usize = 107;
 /// How many peers have enrolled for rounds.
-pub const ENROLLED: usize = 106;
+pub const ENROLLED: usize = 110;
 /// The slot that is next for a persistent push which shares its sync.
-pub const SHARED_SLOT: usize = 107;
+pub const SHARED_SLOT: usize = 111;
 /// The words that say which queues may have a listener.
 pub const AUDIENCE: usize = 112;
 /// How many they are.
 pub const AUDIENCE_WORDS: usize = 16;
+
+/// The words that follow that of a series of rounds.
+pub mod rounds {
+    /// How many have wanted a sync.
+    pub const ARRIVALS: usize = 1;
+    /// The [plan](crate::format::round::Plan) for the open round.
+    pub const PLAN: usize = 2;
+}

@@ -1,4 +1,4 @@
-//! The word through which peers share syncs. Any value is a valid one.
+//! The words through which peers share syncs. Any values are valid. That of a series of rounds is:
 //!
 //! ```text
 //! | running 1 | streak 5 | number 29 | pages 7 | first page 22 |
@@ -15,7 +15,7 @@ const RUNNING: Field = Field::new(0, 1);
 /// How many of the latest rounds to have ended have all served their members, saturating.
 const STREAK: Field = Field::new(1, 5);
 /// The latest round to have begun.
-pub const NUMBER: Field = Field::new(6, 29);
+const NUMBER: Field = Field::new(6, 29);
 const PAGES: Field = Field::new(35, 7);
 const FIRST_PAGE: Field = Field::new(42, 22);
 
@@ -88,6 +88,39 @@ impl Series {
             age if (0..STREAK.get(self.0) as i64).contains(&(age - i64::from(self.is_running()))) => Fate::Served,
             _ => Fate::Lost,
         }
+    }
+}
+
+/// The bits of a count of arrivals that a plan keeps.
+pub const COUNT: Field = Field::new(0, 24);
+const FULL_AT: Field = Field::new(24, 24);
+const REST: Field = Field::new(48, 8);
+
+/// When the open round should begin.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Plan {
+    /// The count of arrivals when the last one began.
+    pub begun_at: u64,
+    /// The count at which it has all whom it expects.
+    pub full_at: u64,
+    /// How many rounds, from this one on, wait for nobody.
+    pub rest: u8,
+}
+
+impl Plan {
+    /// Reads a plan.
+    pub const fn decode(word: u64) -> Self {
+        Self { begun_at: COUNT.get(word), full_at: FULL_AT.get(word), rest: REST.get(word) as u8 }
+    }
+
+    /// Its word.
+    pub const fn encode(self) -> u64 {
+        COUNT.put(self.begun_at) | FULL_AT.put(self.full_at) | REST.put(self.rest as u64)
+    }
+
+    /// Whether the round should wait, at this count of `arrivals`.
+    pub const fn expects_more(self, arrivals: u64) -> bool {
+        self.rest == 0 && COUNT.ahead(self.full_at, arrivals) > 0
     }
 }
 

@@ -7,7 +7,7 @@ use quoit::format::geometry::Geometry;
 use quoit::format::key::{self, Entry, Next, Record, Ref, Wait};
 use quoit::format::preamble::Preamble;
 use quoit::format::ring::{Kind, RingCell};
-use quoit::format::round::Series;
+use quoit::format::round::{Plan, Series};
 use quoit::format::sizes::Sizes;
 use quoit::format::steps::{Dimension, Step};
 use quoit::format::topic::{Closure, Newest, Oldest, Tenancy, Writer};
@@ -72,9 +72,10 @@ fn the_words_of_the_table_of_keys_keep_their_bits() {
 }
 
 #[test]
-fn the_word_for_rounds_keeps_its_bits() {
+fn the_words_for_rounds_keep_their_bits() {
     let series = Series(0).begun().ended(true).begun().joined(&(9..12), 64);
     assert_eq!(series, Some(Series(9 << 42 | 3 << 35 | 2 << 6 | 1 << 1 | 1)));
+    assert_eq!(Plan { begun_at: 3, full_at: 5, rest: 7 }.encode(), 7 << 48 | 5 << 24 | 3);
 }
 
 #[test]

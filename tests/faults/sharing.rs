@@ -155,7 +155,8 @@ fn a_damaged_word_for_rounds_stops_no_sync() {
         [u64::MAX, u64::MAX - 1, 1 << 35 | 63].into_iter().flat_map(|word| kinds().map(|kind| (kind, word)))
     {
         let file = std::fs::File::options().write(true).open(&scratch.path).unwrap();
-        for at in [at, header::ENROLLED, header::SHARED_SLOT] {
+        for at in [at, at + header::rounds::ARRIVALS, at + header::rounds::PLAN, header::ENROLLED, header::SHARED_SLOT]
+        {
             file.write_all_at(&word.to_le_bytes(), 8 * at as u64).unwrap();
         }
         let mut producer = open(&scratch.path).producer().unwrap();

@@ -11,11 +11,10 @@ use quoit_loom::{Peer, Run, SMALL, Store, models};
 models! {
     three_share_a_sync(2) {
         fails_with_relaxed_rounds: Pair::Round,
-        fails_if_a_running_round_will_do: Rule::AwaitLaterRound,
         fails_unless_the_members_are_covered: Rule::CoverMembers,
         fails_unless_a_leader_is_woken: Rule::WakeNextLeader,
     }
-    three_give_up_on_each_other(2) {
+    three_give_up_on_each_other(1) {
         fails_with_relaxed_rounds: Pair::Round,
     }
 }

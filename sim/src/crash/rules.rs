@@ -101,6 +101,7 @@ pub const CASES: &[(Rule, &str, Fault)] = &[
     (Rule::EndOwnRound, "share-file", Fault::RaceAndCut),
     (Rule::DistrustNewcomers, "share-newcomer", Fault::RaceAndCut),
     (Rule::GiveUpOnLeader, "share-file", Fault::Kill),
+    (Rule::GatherOnce, "share-slots", Fault::RaceAndCut),
     (Rule::ShareOnlyNearby, "share-apart", Fault::RaceAndCut),
     (Rule::SyncRemoval, "remove", Fault::Cut),
     (Rule::SyncBeforeUpdate, "update", Fault::Cut),

@@ -7,6 +7,8 @@ pub mod flags;
 pub mod rota;
 pub mod shortlist;
 
+pub mod gathering;
+
 pub mod rounds;
 
 pub mod disk;

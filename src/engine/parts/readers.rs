@@ -134,7 +134,9 @@ impl<'a, M: Machine> Readers<'a, M> {
         }
         match RingCell(mem.load(geo.cell(reader.ring, position), Pair::Cell)).past(geo.first_cell(position)) {
             ..0 => Peek::End,
-            slot if slot <= u32::MAX.into() && geo.try_slot(slot as u32).is_some() => Peek::Names(slot as u32, reader.word()),
+            slot if slot <= u32::MAX.into() && geo.try_slot(slot as u32).is_some() => {
+                Peek::Names(slot as u32, reader.word())
+            }
             _ => Peek::Unclear,
         }
     }

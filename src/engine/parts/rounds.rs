@@ -1,8 +1,8 @@
 //! Rounds, in which one peer's sync serves all who are waiting for the disk.
 //!
-//! Whoever wants a sync while a round is running joins the next, and sleeps. Whoever finds none running leads the next: it
-//! begins that by a CAS, syncs all that its members need, and ends it by another. A member that is not served syncs alone.
-//! So a round only ever saves a sync, and anyone may give one up.
+//! Whoever wants a sync while a round is running joins the next, and sleeps. Whoever finds none running, and nobody else
+//! [expected](super::gathering), leads the next: it begins that by a CAS, syncs all that its members need, and ends it by another.
+//! A member that is not served syncs alone. So a round only ever saves a sync, and anyone may give one up.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -17,6 +17,8 @@ use crate::format::round::{Fate, MOST_PAGES, Series};
 
 /// The longest that a member waits for one round. It waits for two at most: the one before its own, and its own.
 const WAIT: Duration = Duration::from_millis(50);
+/// The longest that it waits for those who are expected, before it begins its own.
+const GATHER: Duration = Duration::from_micros(200);
 /// The most pages that a round for slots covers. Those between its members' may be dirty with anyone's messages.
 pub const WIDEST: usize = 64;
 
@@ -140,7 +142,8 @@ impl<M: Machine> Rounds<'_, M> {
             Part::Alone => sync(words),
             Part::Apart(series) => sync(words).inspect(|()| self.scrap(at, series)),
             Part::Leader(series, has_members) => {
-                let synced = sync(if has_members { self.cover(at, series, words) } else { words });
+                let words = if has_members { self.cover(at, series, words) } else { words };
+                let synced = self.arena.gathering().around(at, || sync(words));
                 let has_followers = self.end(at, series.latest() + 1, synced.is_ok(), has_members);
                 memo.lone = if has_members || has_followers { 0 } else { 1 + 4 * u64::from(M::PATIENCE) };
                 synced
@@ -167,14 +170,16 @@ impl<M: Machine> Rounds<'_, M> {
             return Part::Alone;
         }
         memo.lone = 0;
+        self.arena.gathering().arrive(at);
         loop {
             let Some(joined) = series.joined(pages, most) else { return Part::Apart(series) };
-            if series.is_running() && !self.trusts_leaders(*memo) {
+            let waits = (series.is_running() || self.arena.gathering().expects_more(at)) && self.trusts_leaders(*memo);
+            if series.is_running() && !waits {
                 return Part::Alone;
             }
             // Even if it changes nothing, this is what publishes a member's stores to its leader.
-            match self.change(at, series, if series.is_running() { joined } else { joined.begun() }) {
-                Ok(()) if series.is_running() => return self.wait(at, joined, *memo),
+            match self.change(at, series, if waits { joined } else { joined.begun() }) {
+                Ok(()) if waits => return self.wait(at, joined, *memo),
                 Ok(()) => return Part::Leader(joined, series.has_members()),
                 Err(found) => series = found,
             }
@@ -183,11 +188,16 @@ impl<M: Machine> Rounds<'_, M> {
 
     /// For a member of the round that is open in `series`.
     fn wait(self, at: usize, mut series: Series, memo: Memo) -> Part {
-        let number = series.latest() + u64::from(self.arena.obeys(Rule::AwaitLaterRound));
+        let is_later = self.arena.obeys(Rule::AwaitLaterRound) || !series.is_running();
+        let (number, mut may_gather) = (series.latest() + u64::from(is_later), true);
         loop {
             match series.fate(number) {
                 Fate::Served if self.trusts_leaders(memo) => return Part::Served,
                 Fate::Served | Fate::Lost => return Part::Alone,
+                Fate::Open if !series.is_running() && may_gather && self.arena.gathering().expects_more(at) => {
+                    self.arena.mem.wait_for_change(at, series.0 as u32, bit(number), GATHER);
+                    may_gather = !self.arena.obeys(Rule::GatherOnce);
+                }
                 Fate::Open if !series.is_running() => {
                     if self.change(at, series, series.begun()).is_ok() {
                         return Part::Leader(series, true);
@@ -246,8 +256,10 @@ impl<M: Machine> Rounds<'_, M> {
 
     /// For a rebuild: ends every round.
     pub fn reset(self) {
-        for at in [header::SLOT_ROUNDS, header::FILE_ROUNDS, header::SHARED_SLOT] {
+        for at in [header::SLOT_ROUNDS, header::FILE_ROUNDS] {
             put(&self.arena.mem, at, 0);
+            self.arena.gathering().reset(at);
         }
+        put(&self.arena.mem, header::SHARED_SLOT, 0);
     }
 }

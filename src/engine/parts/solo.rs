@@ -331,7 +331,8 @@ impl<'a, M: Machine> Solo<'a, M> {
     /// Notes that `actor` has gone solo in `domain`, where its takes have the word `held`. The steps that rely on this note
     /// record no events, so it is blank for a queue that has a listener.
     pub fn note_takes(self, actor: &mut Actor, domain: Domain, held: Word) -> SoloNote {
-        let is_quiet = |&queue: &u16| !(self.arena.audience().hears(queue) && self.arena.obeys(Rule::SoloOnlyWhileCalm));
+        let is_quiet =
+            |&queue: &u16| !(self.arena.audience().hears(queue) && self.arena.obeys(Rule::SoloOnlyWhileCalm));
         let queue = held.state().queue().filter(is_quiet);
         actor.note = match queue.and_then(|queue| self.arena.totals().counter(actor, queue, Total::Finished)) {
             Some(Counter(finishes)) => SoloNote { solo_word: self.arena.geo.inside(domain.word()), held, finishes },

@@ -13,7 +13,7 @@ pub fn all() -> Vec<Scenario> {
         Scenario::new("share-file").with([Push(LARGE)]).with([Push(LARGE)]).with([Sync]),
         // Slot 1 is free, and too far from the others that are.
         Scenario::new("share-apart")
-            .sized(Sizes { packed: true, capacity: 10, window: 10, slot_size: 1024, ..WIDE })
+            .sized(Sizes { packed: true, capacity: 12, window: 8, slot_size: 1024, ..WIDE })
             .after(1, [Push(SMALL.volatile())])
             .after(2, [Batch(vec![SMALL.volatile(); 5])])
             .with([Push(SMALL)])
