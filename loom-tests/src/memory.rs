@@ -81,8 +81,6 @@ pub(crate) struct World {
     sleepers: RefCell<Vec<(usize, usize, u32)>>,
     /// The threads of those that wait for a change, by peer.
     parked: [RefCell<Option<Thread>>; PEERS],
-    /// Whether such a wait times out at once. Otherwise only one of under a millisecond does.
-    pub times_out: Cell<bool>,
     memos: [Cell<u64>; PEERS],
     pub now: Cell<u64>,
     /// Whether a racer copies content that it has not pinned.
@@ -103,7 +101,6 @@ impl World {
             registered: Default::default(),
             sleepers: RefCell::default(),
             parked: Default::default(),
-            times_out: Cell::new(false),
             memos: Default::default(),
             now: Cell::new(1_000_000),
             has_copier: Cell::new(false),
@@ -331,9 +328,10 @@ impl Host for Loom {
         woken
     }
 
+    /// A wait of under a millisecond times out at once, and a longer one never.
     fn wait_for_change(&self, at: usize, seen: u32, bits: u32, limit: Duration) -> bool {
         while self.add(at, 0, Pair::Relaxed) as u32 == seen {
-            if self.world.times_out.get() || limit < Duration::from_millis(1) {
+            if limit < Duration::from_millis(1) {
                 return false;
             }
             self.world.sleepers.borrow_mut().push((self.peer, at, bits));

@@ -92,11 +92,6 @@ impl Store {
         self.world.has_copier.set(true);
     }
 
-    /// Makes each wait for a round time out at once, and not never.
-    pub fn time_out_at_once(&self) {
-        self.world.times_out.set(true);
-    }
-
     /// Moves both clocks on.
     pub fn advance(&self, millis: u64) {
         self.world.now.set(self.world.now.get() + millis);

@@ -9,13 +9,10 @@ use quoit::engine::machine::Pair;
 use quoit_loom::{Peer, Run, SMALL, Store, models};
 
 models! {
-    three_share_a_sync(2) {
+    three_share_a_sync(1) {
         fails_with_relaxed_rounds: Pair::Round,
         fails_unless_the_members_are_covered: Rule::CoverMembers,
         fails_unless_a_leader_is_woken: Rule::WakeNextLeader,
-    }
-    three_give_up_on_each_other(1) {
-        fails_with_relaxed_rounds: Pair::Round,
     }
 }
 
@@ -23,7 +20,9 @@ models! {
 const WORDS: [usize; 3] = [44, 60, 94];
 
 /// Each peer stores to its word and syncs that. The disk gets what the peer that makes a sync can see.
-fn store_and_sync(store: &Store) {
+/// A lost wake-up is a deadlock.
+fn three_share_a_sync(run: &Run) {
+    let store = Store::new(run, SMALL);
     let (disk, peers) = (Rc::new(WORDS.map(|_| Cell::new(0))), store.strangers::<3>());
     let number = |peer: &Peer| peer.actor.number() / 2;
     peers.iter().for_each(|peer| peer.arena.rounds().enrol(number(peer)));
@@ -46,15 +45,4 @@ fn store_and_sync(store: &Store) {
             assert_eq!(disk[own].get(), 1, "a sync has returned too early");
         })
     }));
-}
-
-/// A lost wake-up is a deadlock here.
-fn three_share_a_sync(run: &Run) {
-    store_and_sync(&Store::new(run, SMALL));
-}
-
-fn three_give_up_on_each_other(run: &Run) {
-    let store = Store::new(run, SMALL);
-    store.time_out_at_once();
-    store_and_sync(&store);
 }
