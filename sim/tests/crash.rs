@@ -73,7 +73,7 @@ fn a_failed_sync_is_reported_and_never_turns_into_success() {
 #[test]
 fn a_leader_and_a_member_of_a_shared_sync_may_stop_anywhere_before_a_power_cut() {
     for scenario in scenarios().iter().filter(|scenario| scenario.name.starts_with("share-")) {
-        (0..2 * VARIANTS).for_each(|seed| explore(scenario, Fault::RaceAndCut, seed, 2, drop));
+        (0..2 * VARIANTS).for_each(|seed| explore(scenario, Fault::RaceAndCut, seed, 4, drop));
     }
 }
 

@@ -20,7 +20,7 @@ pub fn all() -> Vec<Scenario> {
         acquainted("share-apart")
             .sized(Sizes { packed: true, capacity: 12, window: 8, slot_size: 1024, ..WIDE })
             .after(1, [Push(SMALL.volatile())])
-            .after(2, [Batch(vec![SMALL.volatile(); 5])])
+            .after(2, [Batch(vec![SMALL.volatile(); 3])])
             .with([Push(SMALL)])
             .with([Push(SMALL)])
             .with([Push(SMALL)]),
