@@ -21,18 +21,19 @@ const LAPS: (usize, usize) = (20_000, 16_384);
 type Path = fn(&Queue) -> Result<()>;
 
 /// Each path, and the most instructions that a message may cost on it on x86-64.
-const PATHS: [(&str, u32, Path); 11] = [
+const PATHS: [(&str, u32, Path); 12] = [
     ("plain", 280, plain),
+    ("two producers and two consumers", 750, shared),
     ("reserve", 360, reserve),
-    ("untracked", 490, untracked),
-    ("two queues", 550, two_queues),
-    ("key and trace id", 850, key_and_trace_id),
-    ("async", 1450, futures),
-    ("filtered", 1500, filtered),
-    ("listened to", 1800, listened_to),
-    ("request and reply", 4950, request_and_reply),
+    ("untracked", 430, untracked),
+    ("two queues", 400, two_queues),
+    ("key and trace id", 680, key_and_trace_id),
+    ("async", 970, futures),
+    ("filtered", 1460, filtered),
+    ("listened to", 1650, listened_to),
+    ("request and reply", 3900, request_and_reply),
     ("beside a queue that is listened to", 280, beside_a_listener),
-    ("topic", 290, topic),
+    ("topic", 230, topic),
 ];
 
 /// Relaxed: it guards no data.
@@ -92,6 +93,19 @@ fn plain(queue: &Queue) -> Result<()> {
     measure(|| {
         producer.push(black_box(&BODY))?;
         finish(consumer.take()?)
+    })
+}
+
+fn shared(queue: &Queue) -> Result<()> {
+    let (mut producers, consumers) =
+        ([queue.producer()?, queue.producer()?], [queue.consumer("a")?, queue.consumer("b")?]);
+    let mut count = 0;
+    measure(|| {
+        // As on a busy machine, each goes on for a while.
+        count += 1;
+        let turn = count >> 10 & 1;
+        producers[turn].push(black_box(&BODY))?;
+        finish(consumers[turn].take()?)
     })
 }
 

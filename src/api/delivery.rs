@@ -121,14 +121,15 @@ impl<'a> Delivery<'a> {
 
     /// The work is done, and the message is gone. This is not synced, so after a power cut it may come back, unless
     /// it is persistent and has a group, a de-duplication key or a result that is kept.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn finish(self) -> Result<()> {
         let mut this = ManuallyDrop::new(self);
         let (settler, copied) = (this.settler, ManuallyDrop::new(this.envelope.take_owned()));
         if let Some(claim) = this.claim.filter(|_| copied.is_none() && settler.calm.lasts()) {
             // SAFETY: the settler is not `Sync`, and no call that has borrowed its actor runs the user's code or this.
             let actor = unsafe { &*settler.actor.as_ptr() };
-            if settler.shared.arena.finishes().finish_solo(actor, claim.slot()) {
+            if settler.shared.arena.finishes().finish_solo(actor, claim.slot()) || finish_quickly(settler, actor, claim)
+            {
                 return Ok(());
             }
         }
@@ -136,7 +137,7 @@ impl<'a> Delivery<'a> {
     }
 
     /// Copies the body, and frees the delivery from its consumer's thread. The message stays in flight.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn into_owned(self) -> OwnedDelivery {
         let mut this = ManuallyDrop::new(self);
         let Settler { peer, actor, cap, store, .. } = this.settler;
@@ -214,12 +215,16 @@ impl<'a> Delivery<'a> {
 fn finish_in_full(settler: &Settler, claim: Option<Claim>, copied: Option<Box<Owned>>) -> Result<()> {
     copied.into_iter().for_each(discard);
     let Some(claim) = claim else { return Err(Error::Lost) };
-    let is_calm = settler.calm.lasts()
-        || settler.calm.renew(|| settler.cap.is_none() && !settler.shared.generation.is_inherited());
-    if is_calm && settler.shared.arena.finishes().finish_unwatched(&settler.actor.borrow(), claim) {
-        return Ok(());
-    }
+    settler.calm.renew(|| settler.cap.is_none() && !settler.shared.generation.is_inherited());
     Acting::Own(settler).finish(claim)
+}
+
+/// For a consumer that is not solo. If this gives false, nothing has changed.
+#[cold]
+#[inline(never)]
+fn finish_quickly(settler: &Settler, actor: &Actor, claim: Claim) -> bool {
+    let finishes = settler.shared.arena.finishes();
+    if claim.was_pinned() { finishes.finish_tied(actor, claim) } else { finishes.finish_unwatched(actor, claim) }
 }
 
 impl Drop for Delivery<'_> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use super::encode::{Encoder, note_bytes};
+use super::encode::{Encoder, digests, note_bytes};
 use super::id::Id;
 use super::lifetime::ran_out;
 use super::message::{DeadReason, Extras, Message};
@@ -13,6 +13,7 @@ use super::queue::Queue;
 use super::remedy::{Policy, Remedy};
 use super::shared::Shared;
 use super::syncer::{Dirty, cover};
+use super::texts::Texts;
 use super::wait::{Idle, Waiter};
 use crate::engine::Fault;
 use crate::engine::ops::push::{Batch, Draft, Lane, Room, Usual};
@@ -20,7 +21,7 @@ use crate::engine::ops::room::Wait;
 use crate::engine::ops::ties::Duplicate;
 use crate::engine::parts::actor::Actor;
 use crate::engine::parts::conditions::Condition;
-use crate::engine::parts::contents::{Content, Fit};
+use crate::engine::parts::contents::Content;
 use crate::engine::parts::slots::Admission;
 use crate::error::{Error, Result};
 use crate::format::inside::Slot;
@@ -222,7 +223,7 @@ impl Pusher {
         } else if body.len() < self.levels[Level::index(priority)].short_below {
             let (time, batched) = (born.unwrap_or_else(clock::wall_coarse), born.is_some());
             let pushed = self.try_usual(Usual::Short, body, priority, || time, batched);
-            return pushed.or_else(|| self.try_short(body, priority, time, [batched, patient]).map(Id::unshared));
+            pushed.or_else(|| self.try_short(body, priority, time, batched).map(Id::unshared))
         } else if says && body.len() < self.summed_below {
             self.try_usual(Usual::Summed, body, priority, || born.unwrap_or_else(clock::wall_coarse), born.is_some())
         } else {
@@ -257,18 +258,14 @@ impl Pusher {
         self.try_usual(Usual::Block, body, priority, || if born == 0 { clock::wall_coarse() } else { born }, born != 0)
     }
 
-    /// For a short body in memory, in a run or not. That is every such push where producers share a ring.
+    /// For a short body in memory, outside a run.
     #[inline(never)]
-    fn try_short(&mut self, body: &[u8], priority: u8, born: u64, [batched, patient]: [bool; 2]) -> Option<Id> {
-        let facts = Level::facts(priority, born);
-        if body.len() > FRONT_BYTES || !(self.calm.lasts() || self.renew_calm()) {
+    fn try_short(&mut self, body: &[u8], priority: u8, born: u64, batched: bool) -> Option<Id> {
+        let (facts, lane) = (Level::facts(priority, born), &mut self.levels[Level::index(priority)].lane);
+        if !self.calm.lasts() {
             return None;
         }
-        let (pushes, lane) = (self.shared.arena.pushes(), &mut self.levels[Level::index(priority)].lane);
-        pushes.renew(&mut self.actor, lane, patient);
-        pushes
-            .try_push_as(&mut self.actor, lane, &facts, &Content::plain(body), (Fit::Front, false, batched))
-            .map(Id::new)
+        self.shared.arena.pushes().try_link(&mut self.actor, lane, &facts, body, batched).map(Id::new)
     }
 
     /// For a body of any length, in a run or not. It also turns to the next group of slots.
@@ -321,6 +318,16 @@ impl Pusher {
         self.shared.arena.pushes().try_push(&mut self.actor, lane, &facts, &content, false).map(Id::new)
     }
 
+    /// The same for one whose `texts` have either.
+    #[inline(never)]
+    pub fn try_tied(&mut self, content: Content<'_>, texts: &Texts, priority: u8, manner: [bool; 2]) -> Option<Id> {
+        let (index, digests @ [_, key]) = (self.get_ready(content.body, priority, manner)?, digests(texts));
+        let (pushes, lane) = (self.shared.arena.pushes(), &mut self.levels[index].lane);
+        let pushed = pushes.try_tied(&mut self.actor, lane, (index as u8, digests), &content)?;
+        self.was_duplicate &= key.is_none();
+        Some(pushed.map_or_else(|first| self.duplicate(first, &Draft::default(), &mut Batch::default()), Id::new))
+    }
+
     /// The index of the level for a quick push, with slots at hand if there are any. `None` if there can be no such push.
     #[inline(always)]
     fn get_ready(&mut self, body: &[u8], priority: u8, [says, patient]: [bool; 2]) -> Option<usize> {
@@ -338,6 +345,16 @@ impl Pusher {
     #[inline(never)]
     fn renew_calm(&self) -> bool {
         self.calm.renew(|| self.shared.is_calm() && !self.waiter.stopper.is_stopped())
+    }
+
+    /// Pushes a plain message with a short body, whose slot `hold` pins for a ticket, if that is quickly done.
+    #[inline(never)]
+    pub fn try_awaited(&mut self, body: &[u8], priority: u8, hold: impl FnOnce(u32) -> bool) -> Option<Identity> {
+        let (facts, level) = (Level::facts(priority, clock::wall_coarse()), &mut self.levels[Level::index(priority)]);
+        if body.len() >= level.short_below || !self.calm.lasts() {
+            return None;
+        }
+        self.shared.arena.pushes().try_awaited(&mut self.actor, &mut level.lane, (&facts, body), hold)
     }
 
     /// Claims a slot for a short body with no headers, if that is quickly done.
@@ -383,7 +400,7 @@ impl Pusher {
         let pushes = self.shared.arena.pushes();
         pushes.renew(&mut self.actor, lane, false);
         if draft.is_tied() {
-            self.shared.arena.ties().prefetch(lane.target().queue, &draft.tying);
+            self.shared.arena.ties().prefetch(&mut self.actor, lane.target().queue, &draft.tying);
         }
         Ok(pushes.reserve_for(&mut self.actor, (lane.target(), lane.stretch()), (shape, draft), admission))
     }

@@ -1,4 +1,5 @@
 //! Clocks. Unless they say otherwise, they count milliseconds. The C library reads them through the vDSO, with no system call.
+//! Rustix would spare a call, but its search for the vDSO crashes under Valgrind.
 
 use std::time::Duration;
 

@@ -17,11 +17,12 @@ use std::time::Duration;
 
 use super::put;
 use crate::engine::Machine;
-use crate::engine::machine::{Barrier, Pair};
+use crate::engine::machine::{Barrier, Pair, Words};
 use crate::engine::rules::Rule;
 use crate::format::concern::Classes;
 use crate::format::directory::queue;
 use crate::format::header;
+use crate::format::inside::Inside;
 use crate::format::topic::{self, TopicArea};
 
 /// The bit of a flag word for the sleepers that are in no class.
@@ -196,6 +197,12 @@ impl<M: Machine> Conditions<'_, M> {
         self.arena.mem.load(condition.flag, Pair::Relaxed) != 0
     }
 
+    /// The same for the [records](Condition::records) of the topic whose area begins `at` this address.
+    #[inline(always)]
+    pub fn has_readers(self, at: Inside) -> bool {
+        self.arena.mem.inside(at).load(topic::at::READERS, Pair::Relaxed) != 0
+    }
+
     /// Wakes everyone who sleeps on `condition`. A [`Barrier::Sleep`] has come first.
     #[inline(always)]
     pub(super) fn signal_after_barrier(self, condition: Condition) {
@@ -208,6 +215,15 @@ impl<M: Machine> Conditions<'_, M> {
     pub fn conclude(self, slot: u32) {
         self.arena.mem.barrier(Barrier::Sleep);
         self.wake_classes(Condition::OUTCOME, Classes::of(slot.into()));
+    }
+
+    /// The same, where the last change was a CAS.
+    #[inline(always)]
+    pub fn conclude_after_cas(self, slot: u32) {
+        self.arena.mem.barrier_after_cas(Barrier::Sleep);
+        if self.has_sleepers(Condition::OUTCOME) {
+            self.wake_classes(Condition::OUTCOME, Classes::of(slot.into()));
+        }
     }
 
     /// Wakes those of `condition` who are in one of `classes`, or in none.

@@ -24,6 +24,13 @@ impl<W: Words> Back<W> {
         BIRTH.get(self.0.load(back::LIFE, Pair::Relaxed).wrapping_add(1))
     }
 
+    /// The birth and the flags of the message in the slot, for its holder.
+    #[inline(always)]
+    pub fn birth_and_flags(self) -> (u64, u8) {
+        let origin = self.0.load(back::ORIGIN, Pair::Relaxed);
+        (BIRTH.get(self.0.load(back::LIFE, Pair::Relaxed)), Head { origin, ..Head::default() }.flags())
+    }
+
     /// Records the place in a `Ready` word. Decoding a place ignores the tag above it.
     #[inline(always)]
     pub fn set_place(self, ready: Word) {
@@ -52,6 +59,13 @@ impl<'a, M: Machine> Headers<'a, M> {
     #[inline(always)]
     pub fn get(self, slot: u32) -> Head {
         self.with_label(slot, self.arena.states().front(slot).label())
+    }
+
+    /// The same for a holder that goes through the slots in order. It asks for a later one's back.
+    #[inline(always)]
+    pub fn get_in_stream(self, slot: u32) -> Head {
+        self.prefetch(self.back(self.arena.geo.slot(slot)), false);
+        self.get(slot)
     }
 
     /// The same, with a label that has been read already.
