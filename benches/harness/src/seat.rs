@@ -103,6 +103,9 @@ fn play<C: Contender>(job: &Job, number: usize) -> Result<Report> {
     let mut receiver = from.map(|n| C::receiver(lane(n))).transpose()?;
     control.barrier();
     let mut sender = to.map(|n| C::sender(lane(n))).transpose()?;
+    control.barrier();
+    receiver.as_mut().map(Receiver::connect).transpose()?;
+    control.barrier();
 
     let (cpu, mut set) = (job.cpus[number % job.cpus.len()], CpuSet::new());
     set.set(cpu);
@@ -207,8 +210,7 @@ impl Seat {
 
     #[inline(always)]
     fn send_at(&mut self, sender: &mut impl Sender, priority: u8) -> Result<()> {
-        self.writer.write(priority, &mut self.buffer);
-        sender.send(&self.buffer, priority)
+        sender.write_and_send(&mut self.buffer, priority, |body| self.writer.write(priority, body))
     }
 
     #[inline(always)]
