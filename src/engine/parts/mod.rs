@@ -9,6 +9,10 @@ pub mod flags;
 pub mod rota;
 pub mod shortlist;
 
+pub mod gathering;
+
+pub mod rounds;
+
 pub mod disk;
 pub mod regions;
 
