@@ -7,6 +7,7 @@ use quoit::format::geometry::Geometry;
 use quoit::format::key::{self, Entry, Next, Record, Ref, Wait};
 use quoit::format::preamble::Preamble;
 use quoit::format::ring::{Kind, RingCell};
+use quoit::format::round::{Plan, Series};
 use quoit::format::sizes::Sizes;
 use quoit::format::steps::{Dimension, Step};
 use quoit::format::topic::{Closure, Newest, Oldest, Tenancy, Writer};
@@ -69,6 +70,13 @@ fn the_words_of_the_table_of_keys_keep_their_bits() {
     let waits = [Wait::Unplaced, Wait::First, Wait::Given, Wait::Passed(of)].map(Wait::encode);
     assert_eq!(waits, [0, 0xfff1 << 48, 0xfff2 << 48, 0xfff3 << 48 | 5 << 24 | 7]);
     assert_eq!(Wait::For(of).encode(), 0xfff4 << 48 | 5 << 24 | 7);
+}
+
+#[test]
+fn the_words_for_rounds_keep_their_bits() {
+    let series = Series(0).begun().ended(true).begun().joined(&(9..12), 64);
+    assert_eq!(series, Some(Series(9 << 42 | 3 << 35 | 2 << 6 | 1 << 1 | 1)));
+    assert_eq!(Plan { begun_at: 3, full_at: 5, rest: 7 }.encode(), 7 << 48 | 5 << 24 | 3);
 }
 
 #[test]
