@@ -19,7 +19,8 @@ use crate::memory::Loom;
 /// A handle that pushes and takes.
 #[allow(missing_docs, reason = "the engine's own types")]
 pub struct Peer {
-    pub arena: Arena<Loom>,
+    /// Boxed, as the taker is.
+    pub arena: Box<Arena<Loom>>,
     pub actor: Actor,
     pub lane: Lane,
     /// Boxed, since a thread of loom's has a small stack.
@@ -35,7 +36,7 @@ pub struct Peer {
 impl Peer {
     pub(crate) fn new(arena: Arena<Loom>, number: u16) -> Self {
         let (actor, lane) = (Actor::new(&arena, 2 * number), arena.pushes().lane(arena.gates().id(0), DEFAULT_LEVEL));
-        Self { arena, actor, lane, taker: None, held: Vec::new(), seen: String::new(), won: false }
+        Self { arena: Box::new(arena), actor, lane, taker: None, held: Vec::new(), seen: String::new(), won: false }
     }
 
     /// Makes it a producer.
@@ -205,7 +206,7 @@ impl Peer {
     /// Goes to sleep on `condition`, unless `look` succeeds. This must be a racer's last step.
     pub fn sleep(&mut self, condition: Condition, look: impl FnOnce(&mut Self) -> bool) {
         let mem = Loom { world: self.arena.mem.world.clone(), peer: self.arena.mem.peer };
-        let arena = Arena { mem, geo: self.arena.geo.clone(), ..self.arena };
+        let arena = Arena { mem, geo: self.arena.geo.clone(), ..*self.arena };
         self.won = arena.conditions().sleep(&[condition], Duration::MAX, || look(self).then_some(())).is_some();
     }
 
