@@ -171,7 +171,7 @@ impl Handle {
     #[pyo3(signature = (body, /))]
     fn _put_plain(this: &This<'_>, body: &Object<'_>) -> PyResult<()> {
         let (share, body) = (Link::share(this.as_super())?, bytes("body", body)?);
-        put::plain(this.py(), &share, body.as_bytes(), 0, None, patience(None)?).map(drop)
+        put::conclude(this.py(), put::plain(this.py(), &share, body.as_bytes(), 0, None, patience(None)?))
     }
 
     /// A Delivery, or None if an asyncio call has to go the long way.

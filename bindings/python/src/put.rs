@@ -127,6 +127,13 @@ pub fn report(py: Python<'_>, pushed: PyResult<Receipt>) -> PyResult<Bound<'_, P
     }
 }
 
+/// The same, for a caller that has no use for the id's text.
+#[inline(always)]
+pub fn conclude(py: Python<'_>, pushed: PyResult<Receipt>) -> PyResult<()> {
+    let receipt = pushed.map_err(|error| carrying(py, error, PyList::empty(py)))?;
+    py.check_signals().or_else(|error| Err(carrying(py, error, [receipt.text(py)?])))
+}
+
 /// Puts `items` in order. Whatever stops it has the ids of those that went in as its attribute `ids`.
 pub fn many<'py>(
     py: Python<'py>,
