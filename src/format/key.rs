@@ -229,12 +229,6 @@ impl Record {
         PHASE.set(ACTOR.set(bits, actor as u64), phase as u64)
     }
 
-    /// The same in another phase, with no actor.
-    #[must_use]
-    pub const fn in_phase(self, phase: Phase) -> Self {
-        Self { phase, actor: 0, ..self }
-    }
-
     /// The same in its next life.
     #[must_use]
     pub const fn reborn(self) -> Self {
