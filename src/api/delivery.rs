@@ -125,7 +125,10 @@ impl<'a> Delivery<'a> {
     pub fn finish(self) -> Result<()> {
         let mut this = ManuallyDrop::new(self);
         let (settler, copied) = (this.settler, ManuallyDrop::new(this.envelope.take_owned()));
-        if let Some(claim) = this.claim.filter(|_| copied.is_none() && settler.calm.lasts()) {
+        if copied.is_none()
+            && settler.calm.lasts()
+            && let Some(claim) = this.claim
+        {
             // SAFETY: the settler is not `Sync`, and no call that has borrowed its actor runs the user's code or this.
             let actor = unsafe { &*settler.actor.as_ptr() };
             if settler.shared.arena.finishes().finish_solo(actor, claim.slot()) || finish_quickly(settler, actor, claim)

@@ -221,9 +221,12 @@ impl Pusher {
                 .flatten()
                 .map(Id::unshared)
         } else if body.len() < self.levels[Level::index(priority)].short_below {
+            if born.is_none() {
+                self.shared.arena.pushes().expect(&self.levels[Level::index(priority)].lane);
+            }
             let (time, batched) = (born.unwrap_or_else(clock::wall_coarse), born.is_some());
             let pushed = self.try_usual(Usual::Short, body, priority, || time, batched);
-            pushed.or_else(|| self.try_short(body, priority, time, batched).map(Id::unshared))
+            pushed.or_else(|| self.try_short(body, priority, time, [batched, patient]).map(Id::unshared))
         } else if says && body.len() < self.summed_below {
             self.try_usual(Usual::Summed, body, priority, || born.unwrap_or_else(clock::wall_coarse), born.is_some())
         } else {
@@ -260,11 +263,12 @@ impl Pusher {
 
     /// For a short body in memory, outside a run.
     #[inline(never)]
-    fn try_short(&mut self, body: &[u8], priority: u8, born: u64, batched: bool) -> Option<Id> {
+    fn try_short(&mut self, body: &[u8], priority: u8, born: u64, [batched, patient]: [bool; 2]) -> Option<Id> {
         let (facts, lane) = (Level::facts(priority, born), &mut self.levels[Level::index(priority)].lane);
         if !self.calm.lasts() {
             return None;
         }
+        self.shared.arena.pushes().renew(&mut self.actor, lane, patient);
         self.shared.arena.pushes().try_link(&mut self.actor, lane, &facts, body, batched).map(Id::new)
     }
 

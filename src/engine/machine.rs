@@ -190,6 +190,10 @@ pub trait Memory {
     /// Writes content, starting `skip` bytes after word `at`. The caller owns those bytes alone.
     fn write(&self, at: usize, skip: usize, bytes: &[u8]);
 
+    /// Hints that the two lines that lie so many words after an address in memory will be written. Any place will do.
+    #[inline(always)]
+    fn expect(&self, _place: (usize, usize)) {}
+
     /// Writes a body and its extension from word `at` on, in a store that is in memory.
     fn write_in_memory(&self, at: usize, [body, extension]: [&[u8]; 2]) {
         self.write(at, 0, body);

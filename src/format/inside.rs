@@ -281,6 +281,12 @@ impl Geometry {
         Bucket { position, at: self.inside(at) }
     }
 
+    /// Where the first front of `stretch` lies in memory: so many words after an address. If it is empty, that may be anywhere.
+    #[inline(always)]
+    pub const fn near_front(&self, stretch: &Stretch) -> (usize, usize) {
+        (stretch.bases.fronts, stretch.next as usize * self.first.fronts.stride)
+    }
+
     /// The front of `slot`.
     #[inline(always)]
     pub const fn front_of(&self, slot: Slot) -> Inside {

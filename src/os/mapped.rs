@@ -299,6 +299,12 @@ impl Memory for Mapped {
     }
 
     #[inline(always)]
+    fn expect(&self, (address, words): (usize, usize)) {
+        prefetch::<0>(std::ptr::without_provenance(address), words, true);
+        prefetch::<64>(std::ptr::without_provenance(address), words, true);
+    }
+
+    #[inline(always)]
     fn write_in_memory(&self, at: usize, [body, extension]: [&[u8]; 2]) {
         // SAFETY: as in `write`.
         let (first, second) = unsafe { self.borrow_mut(at, 0, body.len() + extension.len()) }.split_at_mut(body.len());

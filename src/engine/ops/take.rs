@@ -323,12 +323,7 @@ impl<M: Machine> Takes<'_, M> {
     #[inline(always)]
     pub fn may_have_ready(self, taker: &mut Taker) -> bool {
         self.arena.cursors().expect(&taker.cursor);
-        match self.arena.cursors().glance(&mut taker.cursor) {
-            Glance::Next(slot, ..) => self.arena.states().prefetch(self.arena.states().front(slot), 0),
-            Glance::Empty => return false,
-            Glance::Parked => {}
-        }
-        true
+        !matches!(self.arena.cursors().glance(&mut taker.cursor), Glance::Empty)
     }
 
     #[inline(always)]

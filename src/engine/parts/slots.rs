@@ -138,8 +138,6 @@ impl<'a, M: Machine> Slots<'a, M> {
     #[inline(always)]
     pub fn try_claim(self, actor: &Actor, slot: Slot) -> Option<Front<impl Words + use<'a, M>>> {
         let front = self.arena.states().front_of(slot);
-        // A taker that waits has these lines. Reading the word first would fetch them twice.
-        self.arena.states().prefetch(front, 0);
         if !self.arena.states().try_claim(actor, front) {
             self.arena.solo().unmark(actor);
             return None;

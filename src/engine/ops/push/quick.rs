@@ -61,6 +61,13 @@ impl<M: Machine> Pushes<'_, M> {
         }
     }
 
+    /// Asks for the front that is next in the lane's run. A taker that waits has its lines, and unless they are asked for well
+    /// before the claim reads them, they come twice: to be read, and to be written.
+    #[inline(always)]
+    pub fn expect(self, lane: &Lane) {
+        self.arena.mem.expect(self.arena.geo.near_front(&lane.tail.run.slots()));
+    }
+
     /// Pushes a transient message with no flags into the next slot of the lane. If that is not quickly
     /// done, nothing changes. If it is `batched`, the caller announces it. Each fit gets code of its own.
     #[inline(always)]
