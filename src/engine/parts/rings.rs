@@ -247,6 +247,7 @@ impl<'a, M: Machine> Rings<'a, M> {
         }
         self.arena.runs().begin(&mut tail.run, tail.place, open);
         tail.place.rank = position.wrapping_add(self.arena.geo.span());
+        self.arena.mem.prefetch::<0>(self.arena.geo.cell(tail.ring, tail.place.rank), true);
         // Those who went to sleep before the run began have not shut it.
         if self.arena.conditions().has_waiters(tail.queue()) && self.arena.obeys(Rule::NoRunWithSleepers) {
             self.leave_run(tail);
