@@ -67,7 +67,7 @@ const SUBSCRIBER_DRIVES: &str = "Aeron IPC, subscriber drives";
 const AERONS: [(&str, Entrant); 2] = [("Aeron IPC", AERON), (SUBSCRIBER_DRIVES, AERON_BY_SUBSCRIBER)];
 const EITHER_AERON: &[&str] = &["Aeron IPC", SUBSCRIBER_DRIVES];
 /// The messages that Aeron holds in a stream, which sets the length of its terms, and the pause that suits each.
-const AERON_STREAMS: [(usize, u32); 4] = [(1 << 10, 128), (1 << 12, 512), (1 << 14, 2048), (1 << 16, 8192)];
+const AERON_STREAMS: [(usize, u32); 4] = [(1 << 12, 512), (1 << 14, 2048), (1 << 16, 8192), (1 << 18, 8192)];
 
 impl Section {
     pub fn title(self) -> &'static str {
