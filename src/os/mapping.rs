@@ -205,13 +205,8 @@ impl Mapping {
     pub fn prefault(&self, words: Range<usize>, write: bool) {
         self.read_ahead(words.clone());
         let advice = if write { Advice::PopulateWrite } else { Advice::PopulateRead };
-        if self.map.advise_range(advice, 8 * words.start, 8 * words.len()).is_err() {
-            // Before Linux 5.14 there is no such advice, and under Valgrind the one to read is refused.
-            for at in words.step_by(512) {
-                // SAFETY: `bytes` checks the bounds, and a volatile read of a mapped byte changes nothing.
-                unsafe { self.bytes(at, 0, 1).read_volatile() };
-            }
-        }
+        // A page that this misses is only faulted in at its first use.
+        _ = self.map.advise_range(advice, 8 * words.start, 8 * words.len());
     }
 
     /// Keeps `words` in memory.

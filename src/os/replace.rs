@@ -64,7 +64,6 @@ impl<'a> Replacement<'a> {
     /// Requires that a rename would take the old file's only name.
     fn check_name(&self) -> Result<()> {
         let path = &self.old.path;
-        // Before Linux 5.8, only the rename tells.
         let stat = statx(CWD, &self.name, AtFlags::empty(), StatxFlags::empty());
         if stat.is_ok_and(|stat| stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)) {
             return Err(Error::explained(ACTION, path, Errno::BUSY, MOUNTED));
@@ -87,9 +86,8 @@ impl<'a> Replacement<'a> {
         let path = &self.old.path;
         self.check_name()?;
         if let Some(temporary) = &self.temporary {
-            std::fs::rename(temporary, &self.name).map_err(|cause| match Errno::from_io_error(&cause) {
-                Some(Errno::BUSY) => Error::explained(ACTION, path, cause, MOUNTED),
-                _ => Error::explained(ACTION, path, cause, "it has format 1, and the new file cannot take its name"),
+            std::fs::rename(temporary, &self.name).map_err(|cause| {
+                Error::explained(ACTION, path, cause, "it has format 1, and the new file cannot take its name")
             })?;
         }
         self.temporary = None;

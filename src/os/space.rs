@@ -89,11 +89,7 @@ impl StoreFile {
         }
         let fill =
             || populate(MmapOptions::new().len(len as usize).map_raw_read_only(&self.file), Advice::PopulateRead);
-        match self.has_room(missing).and_then(|()| fill()) {
-            // An old kernel cannot, and there is room for now.
-            Err(Errno::OPNOTSUPP) => Ok(()),
-            filled => filled.map_err(|errno| self.allocation_error(errno, missing)),
-        }
+        self.has_room(missing).and_then(|()| fill()).map_err(|errno| self.allocation_error(errno, missing))
     }
 
     /// The error for a failure to allocate `needed` bytes.
@@ -106,9 +102,6 @@ impl StoreFile {
             (Errno::FBIG, Some(limit)) => {
                 format!("it needs {needed} more bytes, and this process's file-size limit (`ulimit -f`) is {limit}")
             }
-            (Errno::OPNOTSUPP, _) => "it has holes or shared blocks, and neither this filesystem nor this kernel can \
-                give it its own; copy it with `cp --sparse=never --reflink=never`"
-                .into(),
             (Errno::NOMEM, _) => format!(
                 "it needs {needed} more bytes, and there is no memory for them, or a process that has it open lacks the address \
                  space (`ulimit -v`)"
@@ -155,8 +148,6 @@ fn populate(map: std::io::Result<MmapRaw>, how: Advice) -> Result<(), Errno> {
     let populated = map.and_then(|map| map.advise(Advice::Random).and(map.advise(how)));
     populated.map_err(|error| match Errno::from_io_error(&error) {
         Some(Errno::FAULT) => Errno::NOSPC,
-        // Before Linux 5.14 there is no such advice.
-        Some(Errno::INVAL) | None => Errno::OPNOTSUPP,
-        Some(errno) => errno,
+        errno => errno.unwrap_or(Errno::INVAL),
     })
 }

@@ -40,7 +40,7 @@ struct Attendant<'a> {
     job: &'a Job<'a>,
     group: Group,
     output: Output,
-    /// Readable once the leader has ended. Before Linux 5.3 there is none.
+    /// Readable once the leader has ended. There is none if descriptors have run out, or a sandbox refuses it.
     exit: Option<OwnedFd>,
     succeeded: Option<bool>,
     time_limit: Option<Duration>,

@@ -102,7 +102,7 @@ impl Lock {
         Self::attempt(1)
     }
 
-    /// Where the kernel has no such locks, everyone gets one.
+    /// If the pipe cannot be locked, everyone gets one.
     fn attempt(byte: libc::off_t) -> Option<Self> {
         match set_lock(byte, libc::F_WRLCK).map_err(|cause| cause.raw_os_error()) {
             Err(Some(libc::EAGAIN)) => None,
