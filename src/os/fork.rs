@@ -1,8 +1,9 @@
 //! Forks. A child must not keep its parent's locks alive, nor act as its parent's peers.
 
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::fs::File;
 use std::io;
+use std::mem::ManuallyDrop;
 use std::os::fd::{IntoRawFd, RawFd};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -15,7 +16,8 @@ static FORKS: AtomicU64 = AtomicU64::new(0);
 static PRIVATE: Mutex<Vec<RawFd>> = Mutex::new(Vec::new());
 
 thread_local! {
-    static FORKING: RefCell<Option<MutexGuard<'static, Vec<RawFd>>>> = const { RefCell::new(None) };
+    /// It has no destructor, so it also serves a fork from an exit handler, which runs after those.
+    static FORKING: Cell<Option<ManuallyDrop<MutexGuard<'static, Vec<RawFd>>>>> = const { Cell::new(None) };
 }
 
 fn private() -> MutexGuard<'static, Vec<RawFd>> {
@@ -23,17 +25,17 @@ fn private() -> MutexGuard<'static, Vec<RawFd>> {
 }
 
 extern "C" fn before_fork() {
-    _ = FORKING.try_with(|held| held.replace(Some(private())));
+    FORKING.set(Some(ManuallyDrop::new(private())));
 }
 
 extern "C" fn in_parent() {
-    _ = FORKING.try_with(RefCell::take);
+    drop(FORKING.take().map(ManuallyDrop::into_inner));
 }
 
 extern "C" fn in_child() {
     FORKS.fetch_add(1, Ordering::Relaxed);
     super::alert::raise();
-    if let Ok(Some(mut descriptors)) = FORKING.try_with(RefCell::take) {
+    if let Some(mut descriptors) = FORKING.take().map(ManuallyDrop::into_inner) {
         for fd in descriptors.drain(..) {
             // SAFETY: a `PrivateFd` owns `fd`, and it now counts as inherited, so it will not use or close it.
             unsafe { libc::close(fd) };

@@ -119,6 +119,32 @@ fn a_forked_holders_messages_return_when_the_parent_dies_and_only_then() {
 }
 
 #[test]
+fn a_fork_from_an_exit_handler_does_not_keep_its_parent_alive() {
+    extern "C" fn leave_a_child() {
+        // SAFETY: none of these calls takes a pointer but `read`, which gets one byte. It ends with standard input.
+        unsafe {
+            if libc::fork() == 0 {
+                libc::read(0, [0_u8].as_mut_ptr().cast(), 1);
+                libc::_exit(0);
+            }
+        }
+    }
+    let (scratch, queue) = fresh(4);
+    push_all(&queue, ["a"]);
+    let mut parent = spawn(&scratch.path, |path| {
+        let consumer = open(path).consumer("holder").unwrap();
+        let _job = take(&consumer);
+        in_a_fork(|| {});
+        say("holding");
+        // SAFETY: the handler is a plain function that does not unwind.
+        unsafe { libc::atexit(leave_a_child) };
+        std::process::exit(0);
+    });
+    parent.expect("holding");
+    eventually("the message returns", || queue.store().maintain().is_ok() && sizes(&queue) == (1, 0));
+}
+
+#[test]
 fn a_closed_store_is_closed_even_while_another_process_has_copies_of_its_descriptors() {
     let (scratch, queue) = fresh(2);
     drop(queue);
