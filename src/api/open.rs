@@ -117,24 +117,25 @@ pub(crate) fn furnish(
 /// Maps the store at `path`. The file is not written unless it is a store that this release understands.
 pub(crate) fn attach(path: &Path) -> Result<(Arena<Mapped>, Preamble, Recovery)> {
     let mut upgraded = None;
-    let (file, preamble) = loop {
+    loop {
         let file = StoreFile::open(path, true)?;
         match file.format() {
-            Ok(Format::Current(preamble)) => break (file, preamble),
+            Ok(Format::Current(preamble)) => {
+                let site = file.site()?;
+                let arena = Mapped::attach(file, &preamble, true)?;
+                let Admitted::In(rebuilt) = admit(&arena, site)? else { continue };
+                arena.disk().renew_epoch(site);
+                let rebuilt = rebuilt.or(upgraded);
+                let Rebuilt { kept, returned, damaged } = rebuilt.unwrap_or_default();
+                let recovery = Recovery { rebuilt: rebuilt.is_some(), kept, returned, damaged, dead_peers: 0 };
+                return Ok((arena, preamble, recovery));
+            }
             Ok(Format::First(layout)) => upgraded = upgrade(&file, &layout)?,
             // Another opener has upgraded it, and emptied the file that this one found.
             Err(_) if file.has_successor() => {}
             Err(error) => return Err(error),
         }
-    };
-    let site = file.site()?;
-    let arena = Mapped::attach(file, &preamble, true)?;
-    arena.mem.file().own_blocks()?;
-    check_length(&arena)?;
-    let rebuilt = admit(&arena, site)?.or(upgraded);
-    arena.disk().renew_epoch(site);
-    let Rebuilt { kept, returned, damaged } = rebuilt.unwrap_or_default();
-    Ok((arena, preamble, Recovery { rebuilt: rebuilt.is_some(), kept, returned, damaged, dead_peers: 0 }))
+    }
 }
 
 /// Maps the store at `path` for reading. It takes no lock, so it holds nobody up.
@@ -175,13 +176,27 @@ fn excess(arena: &Arena<Mapped>) -> Option<u64> {
     (arena.mem.file().len().ok()? > end).then_some(end)
 }
 
+enum Admitted {
+    /// With what a rebuild found, if there was one.
+    In(Option<Rebuilt>),
+    /// The path has been given to another file.
+    Superseded,
+}
+
 /// Joins those who have the store mapped. The first of them checks it, and rebuilds it if need be.
 ///
 /// Only a rebuild excludes anyone, so an opener that is paused at any other point holds nobody up.
-fn admit(arena: &Arena<Mapped>, site: Site) -> Result<Option<Rebuilt>> {
-    let (locks, path) = (arena.mem.locks(), &arena.mem.file().path);
+fn admit(arena: &Arena<Mapped>, site: Site) -> Result<Admitted> {
+    let (locks, file, path) = (arena.mem.locks(), arena.mem.file(), &arena.mem.file().path);
     let rebuilt = loop {
         locks.share(Byte::Mapped).map_err(Error::io("lock", path))?;
+        // A later release may have had the file to itself meanwhile, to change its format or to replace it.
+        if file.has_successor() {
+            return Ok(Admitted::Superseded);
+        }
+        file.format()?;
+        file.own_blocks()?;
+        check_length(arena)?;
         // Others are at work, so the page cache is whole, whatever this process makes of the file's identity.
         if locks.others_hold(Byte::Serving).map_err(Error::io("lock", path))? {
             break None;
@@ -191,8 +206,7 @@ fn admit(arena: &Arena<Mapped>, site: Site) -> Result<Option<Rebuilt>> {
             read_ahead(arena, arena.reach().end());
             arena.audits().run(Depth::Structure, |_| sound = false, |_| {});
         }
-        let trim =
-            || excess(arena).map_or(Ok(()), |end| arena.mem.file().file.set_len(end).map_err(Error::io("trim", path)));
+        let trim = || excess(arena).map_or(Ok(()), |end| file.file.set_len(end).map_err(Error::io("trim", path)));
         if sound {
             if excess(arena).is_some() && locks.try_own(Byte::Mapped) {
                 trim()?;
@@ -202,7 +216,7 @@ fn admit(arena: &Arena<Mapped>, site: Site) -> Result<Option<Rebuilt>> {
         if locks.try_own(Byte::Mapped) {
             // An upgrade may have been cut short between naming this file and syncing the name.
             if arena.on_disk && arena.disk().is_moved_out() {
-                arena.mem.file().sync_filesystem().map_err(Error::io("sync the directory of", path))?;
+                file.sync_filesystem().map_err(Error::io("sync the directory of", path))?;
             }
             read_ahead(arena, u32::MAX);
             let rebuilt =
@@ -215,7 +229,7 @@ fn admit(arena: &Arena<Mapped>, site: Site) -> Result<Option<Rebuilt>> {
         std::thread::sleep(Duration::from_micros(random().unwrap_or(0) % 10_000));
     };
     locks.share(Byte::Serving).and_then(|()| locks.share(Byte::Mapped)).map_err(Error::io("lock", path))?;
-    Ok(rebuilt)
+    Ok(Admitted::In(rebuilt))
 }
 
 /// Has the kernel fetch what an audit or a rebuild of the first `slots` will read, rather than fault it in page by page.

@@ -13,7 +13,7 @@ pub const VERSION: u64 = 2;
 /// The incompatible feature bits that this release understands. Compatible ones are ignored.
 pub const KNOWN_FEATURES: u64 = 0;
 
-/// Words in the preamble, which never changes.
+/// Words in the preamble. Only a later release that has the file to itself may change it.
 pub const PREAMBLE_WORDS: usize = 32;
 
 /// The format version.

@@ -64,9 +64,9 @@ impl Step {
         USABLE.get(self.0) != 0
     }
 
-    /// Whether it passes its check.
+    /// Whether it passes its check, and names a dimension that there is.
     pub fn is_whole(self) -> bool {
-        self.0 == 0 || self == Self::checked(self.0)
+        self.0 == 0 || (self == Self::checked(self.0) && DIMENSION.get(self.0) <= Dimension::Topics as u64)
     }
 
     /// How many areas lie before its region.

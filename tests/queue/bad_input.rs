@@ -1,6 +1,8 @@
 //! Bad files and arguments get an error that names the cause, and change nothing.
 
 use std::fs;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::time::Duration;
 
 use quoit::format::bits::{pack, unpack};
@@ -85,6 +87,39 @@ fn a_directory_or_a_pipe_is_refused_without_waiting() {
     rustix::fs::mkfifoat(rustix::fs::CWD, &scratch.path, rustix::fs::Mode::RWXU).unwrap();
     assert_error!(Store::open_or_create(&scratch.path), Error::NotAStore { .. }, "regular file");
     assert_error!(Store::check(&scratch.path, |_, _| {}), Error::NotAStore { .. }, "regular file");
+}
+
+/// Opens a store while `change` has the lock that a later release would take to upgrade it.
+fn opened_during(change: impl FnOnce(&Scratch, &fs::File)) -> quoit::Result<Vec<String>> {
+    let scratch = Scratch::memory();
+    fs::write(&scratch.path, store_bytes()).unwrap();
+    let file = fs::File::options().write(true).open(&scratch.path).unwrap();
+    let inode = format!(":{} ", file.metadata().unwrap().ino());
+    let lock = libc::flock { l_type: libc::F_WRLCK as i16, l_whence: 0, l_start: 0, l_len: 1, l_pid: 0 };
+    // SAFETY: this command takes a pointer to a `flock`, and `lock` outlives the call.
+    assert_eq!(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_OFD_SETLK, &raw const lock) }, 0);
+    std::thread::scope(|scope| {
+        let opener = scope.spawn(|| Queue::open(&scratch.path).map(|queue| drain(&queue)));
+        let is_waiting = |line: &str| line.contains("->") && line.contains(&inode);
+        eventually("the opener waits", || fs::read_to_string("/proc/locks").unwrap().lines().any(is_waiting));
+        change(&scratch, &file);
+        drop(file);
+        opener.join().unwrap()
+    })
+}
+
+#[test]
+fn an_opener_that_has_waited_for_a_later_release_sees_what_that_did() {
+    let changed =
+        opened_during(|_, file| file.write_all_at(&(VERSION + 1).to_le_bytes(), 8 * VERSION_AT as u64).unwrap());
+    assert_error!(changed, Error::Unsupported { .. }, format!("version {}", VERSION + 1));
+
+    let replaced = opened_during(|scratch, _| {
+        let successor = scratch.path.with_extension("new");
+        push_all(&Queue::open_or_create(&successor).unwrap(), ["newer"]);
+        fs::rename(successor, &scratch.path).unwrap();
+    });
+    assert_eq!(replaced.unwrap(), ["newer"]);
 }
 
 #[test]
