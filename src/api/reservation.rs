@@ -181,7 +181,7 @@ impl DerefMut for Reservation<'_> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut [u8] {
         let Pusher { shared, staging, .. } = &mut *self.pusher;
-        // SAFETY: the same holds, and nobody else reads a slot in that state.
+        // SAFETY: the same holds, and nobody else writes or borrows a slot in that state.
         unsafe {
             match (self.short, self.at) {
                 (Some(slot), _) => shared.arena.mem.borrow_short_mut(shared.arena.geo.front_of(slot), self.len),

@@ -166,7 +166,8 @@ impl Mapped {
     /// Borrows room to write in.
     ///
     /// # Safety
-    /// Nobody else may use the bytes while the slice lives: the caller has reserved them.
+    /// Nobody else may write or borrow the bytes while the slice lives: the caller has reserved them. A late
+    /// reader of what lay there before may still load them atomically, and then discards what it got.
     #[inline(always)]
     #[allow(clippy::mut_from_ref, reason = "the protocol, not the borrow, makes it exclusive")]
     pub unsafe fn borrow_mut(&self, at: usize, skip: usize, len: usize) -> &mut [u8] {

@@ -15,7 +15,8 @@ pub struct Gil<T>(T);
 
 // SAFETY: `get` needs the GIL, and `Python::detach` lets no reference to a `T` that is not `Sync` through, so one
 // thread at a time uses the value. Nothing kept in one is tied to a thread. What shares state with another value
-// (an `Rc`, a `Delivery`) is kept only in Python objects, which are dropped under the GIL too.
+// (an `Rc`, a `Delivery`) is kept in Python objects, which are dropped under the GIL too. A `Line` may be dropped
+// without it, but whatever shares a line's consumer keeps the line for longer, so that reference is then the last.
 unsafe impl<T> Sync for Gil<T> {}
 // SAFETY: as above.
 unsafe impl<T> Send for Gil<T> {}
