@@ -1,4 +1,4 @@
-//! What each way of pushing and taking costs, on one thread, with 64-byte bodies in `/dev/shm`.
+//! What each way of pushing and taking costs, on one thread, with 64-byte bodies in memory.
 //!
 //! It prints a line for each path: the messages in a lap, the nanoseconds and allocations for each, its limit on instructions,
 //! and its name. `scripts/count-instructions.sh` runs it under callgrind. Arguments pick paths by the start of their names.
@@ -212,8 +212,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let wanted: Vec<String> = std::env::args().skip(1).filter(|arg| arg != "--bench").collect();
     for (name, limit, path) in PATHS {
         if wanted.is_empty() || wanted.iter().any(|start| name.starts_with(start)) {
-            let dir = tempfile::tempdir_in("/dev/shm")?;
-            path(&Store::options().janitor(false).create(dir.path().join("store"))?.create_queue(Queue::DEFAULT)?)?;
+            path(&Store::options().janitor(false).create_anonymous()?.create_queue(Queue::DEFAULT)?)?;
             println!(" {limit:>5} {name}");
         }
     }

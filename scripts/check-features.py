@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Compares the tables of docs/features.md with the recorded surfaces of Rust, C, Python and the command line.
+"""Compares the tables of docs/features.md with the surfaces of Rust, C, Python and the command line.
 
 It fails if a row names what a surface lacks, if a cell has neither a name nor a reason, or if no row has one of a
 surface's calls.
@@ -12,10 +12,11 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
+import rust_api
+
 ROOT = Path(__file__).resolve().parent.parent
 TABLE = "docs/features.md"
 LISTS = {
-    "Rust": "api.txt",
     "C": "bindings/c/abi.txt",
     "Python": "bindings/python/api.txt",
     "Command line": "cli/surface.txt",
@@ -31,10 +32,7 @@ class Pattern(NamedTuple):
 
 
 PATTERNS = {
-    "Rust": [
-        Pattern(r"([\w:]+): (?:required |provided )?(?:pub )?(?:(?:const|async|unsafe) )*fn (\w+)", r"\1::\2", True),
-        Pattern(r"([\w:]+): field (\w+):", r"\1::\2", True),
-    ],
+    "Rust": [Pattern(r".+", r"\g<0>", True)],
     "C": [
         Pattern(r"function .*?quoit_(\w+)\(", r"\1", True),
         Pattern(r"field quoit_(\w+) at \d+: .*?(\w+)(?:\[\d+\])?$", r"\1.\2", False),
@@ -49,6 +47,12 @@ PATTERNS = {
     ],
     "Command line": [Pattern(r"([\w-]+)$", r"\1", True), Pattern(r"[\w-]+ --[\w-]+", r"\g<0>", False)],
 }
+
+
+def listings() -> dict[str, str]:
+    """What each surface has. Other tests keep the recorded lists true."""
+    recorded = {surface: (ROOT / path).read_text("utf-8") for surface, path in LISTS.items()}
+    return {"Rust": rust_api.listing(ROOT), **recorded}
 
 
 def names(surface: str, listing: str) -> dict[str, bool]:
@@ -76,14 +80,14 @@ def cells(table: str) -> Iterator[tuple[str, str, str]]:
             columns = rest
         elif columns and not first.startswith("-"):
             texts = dict(zip(columns, rest, strict=False))
-            yield from ((first, surface, texts.get(surface, "")) for surface in LISTS)
+            yield from ((first, surface, texts.get(surface, "")) for surface in PATTERNS)
 
 
 def problems(table: str, listings: Mapping[str, str]) -> Iterator[str]:
     """All that is wrong, a line each."""
     reasons = set(re.findall(r"^\| \*([\w ]+)\* \| \w", table, re.M))
     known = {surface: names(surface, listing) for surface, listing in listings.items()}
-    used: dict[str, set[str]] = {surface: set() for surface in LISTS}
+    used: dict[str, set[str]] = {surface: set() for surface in PATTERNS}
     rows: dict[str, dict[str, str]] = {}
     for feature, surface, text in cells(table):
         rows.setdefault(feature, {})[surface] = text
@@ -108,8 +112,8 @@ def problems(table: str, listings: Mapping[str, str]) -> Iterator[str]:
 def main() -> int:
     """Reports the problems, and fails if there are any."""
     table = (ROOT / TABLE).read_text("utf-8")
-    found = list(problems(table, {surface: (ROOT / path).read_text("utf-8") for surface, path in LISTS.items()}))
-    print("\n".join(found) or f"{len(list(cells(table))) // len(LISTS)} features hold")
+    found = list(problems(table, listings()))
+    print("\n".join(found) or f"{len(list(cells(table))) // len(PATTERNS)} features hold")
     return int(bool(found))
 
 

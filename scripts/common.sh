@@ -13,3 +13,9 @@ apt_install() {
         return 1
     fi
 }
+
+# not_tested NAME WHY: says that a check did not run, also to scripts/check-skips.py.
+not_tested() {
+    echo "NOT TESTED: $1: $2"
+    echo "$1: $2" >>"${QUOIT_SKIPS:-/dev/null}"
+}

@@ -2,22 +2,20 @@
 # Counts the instructions that a message costs on each path of benches/paths.rs, and fails if one is over its limit. It needs valgrind.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+source scripts/common.sh
 
 if [[ $(uname -m) != x86_64 ]]; then
-    echo "NOT TESTED: the limits are for x86-64"
+    not_tested scripts/count-instructions.sh "the limits are for x86-64"
     exit
 fi
 
-# The library and its dependencies are optimised as in any release. The rest are not, since the count does not run them.
-profile=(--config 'profile.bench.package."*".opt-level=0')
-for crate in $(cargo tree --locked -p quoit --edges normal,no-proc-macro --prefix none | cut -d ' ' -f 1 | sort -u); do
-    profile+=(--config "profile.bench.package.$crate.opt-level=3")
-done
-bench=$(cargo bench --locked "${profile[@]}" -p quoit --bench paths --no-run --message-format=json-render-diagnostics |
-    sed -n 's/.*"executable":"\([^"]*\)".*/\1/p')
-
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
+
+# `cargo bench` would first build every dependency of the tests, which takes longer than all the rest.
+built=${CARGO_TARGET_DIR:-target}/release bench=$scratch/bench
+cargo build --locked --release -p quoit --features async
+rustc --edition 2024 -C opt-level=3 -L "$built/deps" --extern "quoit=$built/libquoit.rlib" -o "$bench" benches/paths.rs
 
 # A consumer that is kept off its core for a tenth of a second takes slower steps for a while. So the least of a few counts holds.
 declare -A least=()

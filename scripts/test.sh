@@ -1,8 +1,11 @@
 #!/usr/bin/env bash
 # Runs every check. It needs Rust, and on Debian it installs whatever else is missing.
+# With --strict, a test that does not run is a failure, unless scripts/check-skips.py excuses it.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source scripts/common.sh
+
+[[ $* == "" || $* == --strict ]] || { echo "usage: $0 [--strict]" >&2 && exit 2; }
 
 # The tests that only compute. They get the time that the others spend waiting.
 readonly CHECKERS=(models crash corpus)
@@ -85,6 +88,7 @@ check_program() {
 scratch=$(mktemp -d)
 declare -A started=()
 trap clean_up EXIT
+export QUOIT_SKIPS=$scratch/skips
 
 step "tools"
 install_compilers
@@ -112,7 +116,7 @@ step "the manual's blocks and links"
 scripts/check-docs.py
 
 step "the public API"
-scripts/check-api.py
+scripts/check-semver.sh --if-built
 scripts/check-features.py
 
 step "building the tests"
@@ -139,5 +143,9 @@ finish checkers
 
 step "instructions on each path"
 finish benchmark
+
+step "tests that did not run"
+cargo test --locked --workspace --quiet -- --list --ignored | sed -n 's/: test$/: it is ignored/p' >>"$QUOIT_SKIPS"
+scripts/check-skips.py "$@" <"$QUOIT_SKIPS"
 
 step "all passed"

@@ -96,8 +96,8 @@ pub mod inspect {
     };
 }
 
-// These names work at the root too. scripts/check-api.py reads this list. A new name goes only in a module.
-#[doc(hidden)]
+// These names work at the root too. A new name goes only in a module. The checks of the API set `all_names` to see them.
+#[cfg_attr(not(all_names), doc(hidden))]
 pub use self::{
     consume::{Filter, OwnedDelivery, Transaction},
     inspect::{

@@ -23,7 +23,7 @@ ruff check --quiet
 ruff format --quiet --check
 MYPYPATH=bindings/python/python mypy --strict --python-version 3.10 \
     bindings/python/python/quoit bindings/python/bench*.py bindings/c/bench/compare.py examples/conversions/*.py \
-    bindings/python/backend/*.py scripts/check-*.py
+    bindings/python/backend/*.py scripts/*.py
 # Stubtest takes an alias of several literals for a union.
 (cd "$target/python" && python -m mypy.stubtest --concise --allowlist <(printf 'quoit._types.%s\n' Idle Kind State WhenFull) quoit)
 

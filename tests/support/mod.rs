@@ -7,6 +7,7 @@
 pub mod calls;
 pub mod child;
 mod itself;
+mod skip;
 mod stores;
 mod words;
 
@@ -14,6 +15,7 @@ use std::io::Write;
 use std::time::{Duration, Instant};
 
 pub use child::{Child, Role, argument, hear, in_a_fork, linger, say, spawn};
+pub use skip::not_tested;
 pub use stores::*;
 pub use words::*;
 
@@ -81,11 +83,6 @@ pub fn timed(work: impl FnOnce()) -> Duration {
 /// Writes a line to standard error, past the test harness's capture.
 pub fn announce(line: &str) {
     _ = std::io::stderr().write_all(format!("\n{line}\n").as_bytes());
-}
-
-/// Says that this machine cannot run the current test.
-pub fn not_tested(why: &str) {
-    announce(&format!("!!! NOT TESTED: {}: {why}", std::thread::current().name().unwrap_or("a test")));
 }
 
 /// Requires an error that matches a pattern, and whose text has each of the given parts.

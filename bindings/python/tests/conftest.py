@@ -1,8 +1,18 @@
+import os
 import tempfile
 
 import pytest
 
 import quoit
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Tells scripts/check-skips.py of each test or module that did not run, or was expected to fail."""
+    reports = [*terminalreporter.getreports("skipped"), *terminalreporter.getreports("xfailed")]
+    with open(os.environ.get("QUOIT_SKIPS", os.devnull), "a") as skips:
+        for report in reports:
+            cause = report.longrepr[2] if isinstance(report.longrepr, tuple) else "it is expected to fail"
+            print(f"{report.nodeid.split('[')[0].split('::')[-1]}: {cause}", file=skips)
 
 
 @pytest.fixture

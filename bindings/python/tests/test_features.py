@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-PROBLEMS = runpy.run_path(Path(__file__).parents[3] / "scripts/check-features.py")["problems"]
+SCRIPTS = Path(__file__).parents[3] / "scripts"
 SOUND = {
     "table": """
 | *native* | It is Rust's own |
@@ -15,18 +15,21 @@ SOUND = {
 | Push | `Producer::{, try_}push` | `push` | `Queue.put` | `push --key` `push` |
 | Pools | `Pool::*` | *native* | *native* | *native* |
 """,
-    "Rust": "Producer: pub fn push(\nProducer: pub fn try_push<'a>(\nPool: pub fn join(\n",
+    "Rust": "Producer::push\nProducer::try_push\nPool::join\n",
     "C": "function quoit_status quoit_push(quoit_producer *producer)\n",
     "Python": "def Queue.put(body) -> str\n",
     "Command line": "push\npush --key <K>\n",
 }
 
 
-def problems(texts):
-    return list(PROBLEMS(texts.pop("table"), texts))
+@pytest.fixture
+def problems(monkeypatch):
+    monkeypatch.syspath_prepend(SCRIPTS)
+    check = runpy.run_path(SCRIPTS / "check-features.py")["problems"]
+    return lambda texts: list(check(texts.pop("table"), texts))
 
 
-def test_a_sound_table_passes():
+def test_a_sound_table_passes(problems):
     assert problems(dict(SOUND)) == []
 
 
@@ -37,8 +40,7 @@ def test_a_sound_table_passes():
         ("C", "function", "", "C lacks push"),
         ("Python", "def", "", "Python lacks Queue.put"),
         ("Command line", "--key", "--name", "Command line lacks push --key"),
-        ("Rust", "Pool", "Queue: pub async fn shuffle(\nPool", "has Queue::shuffle for Rust"),
-        ("Rust", "Pool", "Stats: field moods: u64\nPool", "has Stats::moods for Rust"),
+        ("Rust", "Pool", "Queue::shuffle\nPool", "has Queue::shuffle for Rust"),
         ("C", "\n", "\nfunction quoit_status quoit_shuffle(void)", "has shuffle for C"),
         ("Python", "\n", "\nasync def Queue.shuffle() -> None", "has Queue.shuffle for Python"),
         ("Command line", "\n", "\nshuffle\n", "has shuffle for Command line"),
@@ -47,5 +49,5 @@ def test_a_sound_table_passes():
         ("table", "{, try_}push", "*", "must spell out"),
     ],
 )
-def test_a_gap_is_reported(where, old, new, words):
+def test_a_gap_is_reported(where, old, new, words, problems):
     assert any(words in line for line in problems({**SOUND, where: SOUND[where].replace(old, new, 1)}))

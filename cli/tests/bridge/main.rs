@@ -17,5 +17,7 @@ mod sending;
 mod server;
 mod setup;
 mod site;
+#[path = "../../../tests/support/skip.rs"]
+mod skip;
 mod topics;
 mod trip;

@@ -108,9 +108,8 @@ fn a_record_too_large_for_nats_stops_the_sender_there() {
 
 #[test]
 fn a_small_record_does_not_pass_a_large_one_that_was_refused() {
-    // Before, a stream with `max_bytes` is refused.
     if crate::server::version() < [2, 10, 5] {
-        return;
+        return crate::skip::not_tested("the bridge refuses a stream with `max_bytes` before nats-server 2.10.5");
     }
     let (server, here, there) = (Server::new(), Site::new(), Site::new());
     server.create_stream(json!({ "retention": "workqueue", "discard": "new", "max_bytes": 20_000 }));

@@ -216,7 +216,7 @@ fn a_dump_of_the_first_release_loads() {
 fn a_store_that_cannot_be_written_can_be_looked_at() {
     let rig = Rig::new();
     if !rig.shell("unshare -Urm true").status.success() {
-        return eprintln!("NOT TESTED: this machine forbids private mounts");
+        return crate::skip::not_tested("this machine forbids private mounts");
     }
     let held = one_of_each(&rig, "worker");
     rig.shell("cp q copy && chmod 0444 copy && cp copy before && mkdir ro").ok();

@@ -26,6 +26,8 @@ mod results;
 mod rig;
 mod run;
 mod settings;
+#[path = "../../../tests/support/skip.rs"]
+mod skip;
 mod supervising;
 mod take;
 mod tmux;

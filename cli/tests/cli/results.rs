@@ -101,7 +101,7 @@ fn a_pipelines_result_is_kept_by_the_queue_in_which_it_ends() {
 fn a_user_who_may_only_read_can_wait_for_a_result() {
     let rig = keeping();
     if !rig.shell("unshare -U true").status.success() {
-        return eprintln!("NOT TESTED: this machine forbids user namespaces");
+        return crate::skip::not_tested("this machine forbids user namespaces");
     }
     let (id, consumer) = (push(&rig, "a"), rig.queue().consumer("worker").unwrap());
     rig.shell("chmod 0444 q").ok();

@@ -71,7 +71,7 @@ impl Rig {
     pub fn with_tmpfs(&self, size: &str, script: &str) -> Option<Ran> {
         let mount = format!("mkdir -p small && mount -t tmpfs -o size={size} tmpfs small");
         if self.shell(&format!("unshare -Urm sh -c '{mount}'")).status.code() != Some(0) {
-            eprintln!("cannot mount a private tmpfs here, so that part is not tested");
+            crate::skip::not_tested("this machine forbids private mounts");
             return None;
         }
         Some(self.shell(&format!("unshare -Urm sh -c '{mount} && {script}'")))

@@ -257,7 +257,7 @@ fn the_children_of_a_wrapper_are_reaped() {
 fn as_a_container_s_first_process_it_reaps_orphans_and_stops() {
     let rig = Rig::new();
     if !rig.shell("unshare -Urpf --mount-proc true").status.success() {
-        return eprintln!("NOT TESTED: PID namespaces are forbidden here");
+        return crate::skip::not_tested("PID namespaces are forbidden here");
     }
     rig.run("push q a b c last").ok();
     let job = "[ $(cat) = last ] || { sleep 600 & sleep 600 & wait; }
