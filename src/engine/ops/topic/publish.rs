@@ -62,12 +62,6 @@ pub struct Appender {
 }
 
 impl Appender {
-    /// The topic that it publishes to.
-    #[cfg(feature = "internals")]
-    pub const fn topic(&self) -> &TopicLayout {
-        &self.topic
-    }
-
     /// The place of the record that it has claimed.
     #[inline(always)]
     pub const fn mark(&self) -> &Bookmark {
