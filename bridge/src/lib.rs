@@ -13,8 +13,9 @@ mod route;
 mod outbox;
 mod send;
 
-mod acks;
 mod pull;
+
+mod acks;
 mod search;
 
 mod inbox;

@@ -26,17 +26,17 @@ mod shared;
 
 pub(crate) mod background;
 mod encode;
-mod envelope;
 mod lending;
 mod stats;
 mod wait;
 
+mod envelope;
 mod janitor;
-mod timing;
 
 mod relay;
 #[cfg_attr(not(feature = "async"), allow(dead_code, reason = "only futures leave their syncs to it"))]
 mod syncer;
+mod timing;
 
 mod store;
 

@@ -195,7 +195,7 @@ pub struct Record {
     pub note: Option<Stored>,
 }
 
-/// Order stamps started at zero, and now start at one.
+/// Order stamps start at zero in format 1, and at one in format 2.
 fn place(word: u64) -> Place {
     let place = Place { queue: bits(word, 51, 8) as u16, level: bits(word, 47, 4) as u8, rank: bits(word, 0, 47) };
     Place::decode(Place { rank: place.rank + u64::from(!place.in_ring()), ..place }.encode())

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ops::Deref;
 use std::time::Duration;
 
+use super::names::unknown_name;
 use crate::api::{Delivery, Envelope, Message, Queue, Transaction, Value};
 use crate::error::{Error, Result};
 
@@ -54,12 +55,6 @@ impl Directory {
     pub fn find(&self, name: &str) -> Result<&Queue> {
         self.0.get(name).ok_or_else(|| unknown_name(name, self.0.keys()))
     }
-}
-
-pub(super) fn unknown_name<'a>(name: &str, known: impl Iterator<Item = &'a String>) -> Error {
-    let mut known: Vec<_> = known.collect();
-    known.sort();
-    Error::Invalid(format!("there is no processor, alias or queue {name:?}; the pipeline has {known:?}"))
 }
 
 /// What steps have asked for. None of it has touched the store.

@@ -3,7 +3,6 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::OnceLock;
 
-use super::job::unknown_name;
 use crate::api::check_name;
 use crate::error::{Error, Result};
 
@@ -78,4 +77,10 @@ impl Names {
         }
         Error::Invalid(format!("the aliases form a loop: {} -> {name:?}", path.join(" -> ")))
     }
+}
+
+pub(super) fn unknown_name<'a>(name: &str, known: impl Iterator<Item = &'a String>) -> Error {
+    let mut known: Vec<_> = known.collect();
+    known.sort();
+    Error::Invalid(format!("there is no processor, alias or queue {name:?}; the pipeline has {known:?}"))
 }

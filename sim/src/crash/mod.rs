@@ -9,7 +9,8 @@
 //! `cargo run -p quoit-sim --bin simulate -- soak 600` goes on through more seeds for ten minutes.
 //! A failure prints the command that replays it step by step.
 
-// Each module uses only those above it, but the machine reports to the ledger.
+// Each group uses only itself and those above it, except that a script, the ledger and a client each hold a part from `topics`.
+// The machine and the ledger's files use one another, and so do the client's.
 mod disk;
 mod script;
 
