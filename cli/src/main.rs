@@ -10,6 +10,7 @@ mod json;
 mod manage;
 mod outlet;
 mod output;
+mod receipts;
 mod settings;
 mod signals;
 #[cfg(test)]

@@ -1,21 +1,21 @@
 //! `quoit publish`.
 
 use std::ffi::OsString;
-use std::io::{self, ErrorKind, Write};
+use std::io::Write;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use quoit::Error;
 use quoit::topic::Publisher;
 
-use crate::exit::{Status, reword};
+use crate::exit::Status;
 use crate::input::Input;
 use crate::json::{self, TopicRecord};
-use crate::output::{self, Output};
+use crate::receipts::Receipts;
 use crate::target::open_store;
-use crate::terminal::{count, note, warn};
+use crate::terminal::{note, warn};
 use crate::topics::TopicTarget;
 use crate::units::{self, show_duration};
 
@@ -59,9 +59,7 @@ pub fn run(Args { target, body, file, jsonl, timeout, json }: Args) -> Result<()
         publisher: topic.publisher()?,
         timeout: timeout.unwrap_or(Duration::MAX),
         as_json: json,
-        unit: if by_lines { Some("line") } else { (body.len() > 1).then_some("body") },
-        out: Ok(output::stdout()),
-        published: 0,
+        receipts: Receipts::new("published", "record", by_lines, body.len()),
         explained: None,
     };
 
@@ -84,10 +82,7 @@ pub fn run(Args { target, body, file, jsonl, timeout, json }: Args) -> Result<()
     } else {
         sender.send(&(1..).zip(body.into_iter().map(OsString::into_vec)).collect::<Vec<_>>())?;
     }
-    match &sender.out {
-        Err(cause) if cause.kind() != ErrorKind::BrokenPipe => bail!("{cause}; {} all the same", sender.tally()),
-        _ => Ok(()),
-    }
+    sender.receipts.finish()
 }
 
 struct Sender {
@@ -95,11 +90,7 @@ struct Sender {
     /// The longest wait for room for one record.
     timeout: Duration,
     as_json: bool,
-    /// What the bodies' numbers count, unless there is only one body.
-    unit: Option<&'static str>,
-    /// The first error stops the printing of offsets, and not the publishing.
-    out: io::Result<Output>,
-    published: usize,
+    receipts: Receipts,
     /// When it last said why it waits.
     explained: Option<Instant>,
 }
@@ -113,14 +104,14 @@ impl Sender {
         parse: impl Fn(u64, &[u8]) -> Result<Option<Vec<u8>>>,
     ) -> Result<()> {
         let mut lines = input.lines(limit);
-        while lines.fill().map_err(|error| self.stopped_at(lines.number() + 1, error))? {
+        while lines.fill().map_err(|error| self.receipts.stopped_at(lines.number() + 1, error))? {
             let mut batch = Vec::new();
             let parsed = lines.each_buffered(|number, line| {
                 batch.extend(parse(number, line)?.map(|body| (number, body)));
                 Ok(())
             });
             self.send(&batch)?;
-            parsed.map_err(|error| self.stopped_at(lines.number(), error))?;
+            parsed.map_err(|error| self.receipts.stopped_at(lines.number(), error))?;
         }
         Ok(())
     }
@@ -142,10 +133,15 @@ impl Sender {
                 }
                 Err(error) => Err(error.into()),
             };
-            self.published += offsets.len();
+            self.receipts.sent += offsets.len();
             batch = &batch[offsets.len()..];
-            self.print(&offsets);
-            sent.map_err(|error| self.stopped_at(batch.first().unwrap_or(last).0, error))?;
+            self.receipts.print(|out| {
+                offsets.iter().try_for_each(|offset| match self.as_json {
+                    true => json::write_line(out, &serde_json::json!({ "offset": offset })),
+                    false => writeln!(out, "{offset}"),
+                })
+            });
+            sent.map_err(|error| self.receipts.stopped_at(batch.first().unwrap_or(last).0, error))?;
         }
         Ok(())
     }
@@ -179,34 +175,5 @@ impl Sender {
             }
             published => Ok(published?),
         }
-    }
-
-    fn print(&mut self, offsets: &[u64]) {
-        let Ok(out) = &mut self.out else { return };
-        let printed = offsets.iter().try_for_each(|offset| match self.as_json {
-            true => json::write_line(out, &serde_json::json!({ "offset": offset })),
-            false => writeln!(out, "{offset}"),
-        });
-        if let Err(cause) = printed.and_then(|()| out.flush()) {
-            self.out = Err(cause);
-        }
-    }
-
-    fn tally(&self) -> String {
-        format!("published {}", count(self.published, "record"))
-    }
-
-    /// Adds to `error` where the publishing stopped, and what came before.
-    fn stopped_at(&self, number: u64, error: anyhow::Error) -> anyhow::Error {
-        let Some(unit) = self.unit else { return error };
-        let rest = match (error.downcast_ref(), self.published) {
-            (Some(Error::SyncFailed { .. }), _) => format!("{} before it; later ones are in doubt", self.tally()),
-            (Some(Error::Replaced { .. }), 1..) => {
-                format!("{} into the old file, and none from there on", self.tally())
-            }
-            (_, 0) => "nothing was published".into(),
-            _ => format!("{} before it, and none from there on", self.tally()),
-        };
-        reword(&error, format_args!("{unit} {number}: {error:#}; {rest}"))
     }
 }

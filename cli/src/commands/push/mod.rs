@@ -15,6 +15,7 @@ use crate::exit::Status;
 use crate::feed::{Feed, Numbered, check_priority};
 use crate::input::Input;
 use crate::json::{self, Record};
+use crate::receipts::Receipts;
 use crate::target::{Target, pair};
 use crate::terminal::warn;
 use crate::units;
@@ -136,8 +137,8 @@ pub fn run(Args { target, body, file, jsonl, mut headers, timeout, result, json 
         (true, Some(_)) if !jsonl => Reply::ExactResult,
         (true, _) => Reply::ResultLine,
     };
-    let unit = if by_lines { Some("line") } else { (body.len() > 1).then_some("body") };
-    let mut sender = Sender::new(Feed { producer: queue.producer()?, timeout }, reply, unit);
+    let receipts = Receipts::new("pushed", "message", by_lines, body.len());
+    let mut sender = Sender::new(Feed { producer: queue.producer()?, timeout }, reply, receipts);
 
     if jsonl {
         let (input, limit) = (Input::open(file.as_deref())?, || json::longest_line(limit()));
@@ -176,7 +177,7 @@ fn send_lines(
     parse: impl Fn(u64, &[u8]) -> Result<Option<Numbered>>,
 ) -> Result<()> {
     let (mut lines, mut batch) = (input.lines(limit()), Vec::<Numbered>::new());
-    while lines.fill().map_err(|error| sender.stopped_at(lines.number() + 1, error))? {
+    while lines.fill().map_err(|error| sender.receipts.stopped_at(lines.number() + 1, error))? {
         lines.limit = limit();
         let parsed = lines.each_buffered(|number, line| {
             batch.extend(parse(number, line)?);
@@ -186,7 +187,7 @@ fn send_lines(
             sender.send(&batch)?;
             batch.clear();
         }
-        parsed.map_err(|error| sender.stopped_at(lines.number(), error))?;
+        parsed.map_err(|error| sender.receipts.stopped_at(lines.number(), error))?;
     }
     sender.send(&batch)
 }

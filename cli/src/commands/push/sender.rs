@@ -1,16 +1,16 @@
 //! Pushing messages, and printing their ids or results.
 
 use std::collections::VecDeque;
-use std::io::{self, ErrorKind, Write};
+use std::io::Write;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use quoit::{Error, Id, Outcome, Ticket};
 
 use crate::feed::{Feed, Numbered, Pushed};
 use crate::json::write_line;
-use crate::output::{self, Output};
-use crate::terminal::{count, note};
+use crate::receipts::Receipts;
+use crate::terminal::note;
 use crate::units::show_duration;
 
 /// The most results awaited at once. Each keeps a slot and its heap until it is printed.
@@ -31,18 +31,13 @@ pub enum Reply {
 pub struct Sender {
     feed: Feed,
     reply: Reply,
-    /// What the messages' numbers count, unless there is only one message.
-    unit: Option<&'static str>,
-    /// The first error stops the printing of ids, and not the pushing.
-    out: io::Result<Output>,
-    /// This counts the duplicates too.
-    pushed: usize,
+    pub receipts: Receipts,
     without_result: usize,
 }
 
 impl Sender {
-    pub fn new(feed: Feed, reply: Reply, unit: Option<&'static str>) -> Self {
-        Self { feed, reply, unit, out: Ok(output::stdout()), pushed: 0, without_result: 0 }
+    pub fn new(feed: Feed, reply: Reply, receipts: Receipts) -> Self {
+        Self { feed, reply, receipts, without_result: 0 }
     }
 
     /// Pushes all of `batch` in order, and prints the replies.
@@ -56,22 +51,22 @@ impl Sender {
             for (sent, answer) in batch.iter().zip(&answers).filter(|pair| pair.1.duplicate) {
                 self.note_duplicate(sent.number, answer.id);
             }
-            self.pushed += answers.len();
+            self.receipts.sent += answers.len();
             batch = &batch[answers.len()..];
-            self.print(|out| {
+            self.receipts.print(|out| {
                 answers.iter().try_for_each(|Pushed { id, duplicate }| match as_json {
                     true => write_line(out, &serde_json::json!({ "id": id.to_string(), "duplicate": duplicate })),
                     false => writeln!(out, "{id}"),
                 })
             });
             answers.clear();
-            pushed.map_err(|error| self.stopped_at(batch.first().unwrap_or(last).number, error))?;
+            pushed.map_err(|error| self.receipts.stopped_at(batch.first().unwrap_or(last).number, error))?;
         }
         Ok(())
     }
 
     fn note_duplicate(&self, number: u64, first: Id) {
-        let place = self.unit.map(|unit| format!("{unit} {number}: ")).unwrap_or_default();
+        let place = self.receipts.unit.map(|unit| format!("{unit} {number}: ")).unwrap_or_default();
         note(format_args!("{place}a duplicate of message {first}, so nothing was added"));
     }
 
@@ -98,11 +93,11 @@ impl Sender {
                     tickets.push_back((ticket, duplicate));
                 }
                 Err(error) => {
-                    stopped = Err(self.stopped_at(*number, error));
+                    stopped = Err(self.receipts.stopped_at(*number, error));
                     break;
                 }
             }
-            self.pushed += 1;
+            self.receipts.sent += 1;
         }
         tickets.into_iter().try_for_each(|ticket| self.redeem(ticket)).and(stopped)
     }
@@ -115,8 +110,8 @@ impl Sender {
                 if self.reply == Reply::ResultLine && !result.ends_with(b"\n") {
                     result.push(b'\n');
                 }
-                self.print(|out| out.write_all(&result));
-                return self.out.as_ref().map(drop).map_err(|cause| anyhow!("{cause}; {}", self.tally()));
+                self.receipts.print(|out| out.write_all(&result));
+                return self.receipts.ensure_printed();
             }
             Ok(Outcome::Dead(reason, None)) => format!("is a dead letter: {reason}"),
             Ok(Outcome::Dead(reason, Some(text))) => format!("is a dead letter: {reason}: {}", text.trim_end()),
@@ -127,8 +122,8 @@ impl Sender {
             Ok(Outcome::Expired) => "expired".into(),
             Ok(_) => "was removed".into(),
             Err(Error::TimedOut) => {
-                let waited = show_duration(timeout);
-                bail!("timed out: message {id} has no result after {waited}, and stays in the queue; {}", self.tally())
+                let (waited, tally) = (show_duration(timeout), self.receipts.tally());
+                bail!("timed out: message {id} has no result after {waited}, and stays in the queue; {tally}")
             }
             Err(error) => return Err(error.into()),
         };
@@ -137,37 +132,11 @@ impl Sender {
         Ok(())
     }
 
-    fn print(&mut self, write: impl FnOnce(&mut Output) -> io::Result<()>) {
-        if let Ok(out) = &mut self.out
-            && let Err(cause) = write(out).and_then(|()| out.flush())
-        {
-            self.out = Err(cause);
-        }
-    }
-
-    fn tally(&self) -> String {
-        format!("pushed {}", count(self.pushed, "message"))
-    }
-
-    /// Adds to `error` where the pushing stopped, and what came before.
-    pub fn stopped_at(&self, number: u64, error: anyhow::Error) -> anyhow::Error {
-        let Some(unit) = self.unit else { return error };
-        let rest = match (error.downcast_ref(), self.pushed) {
-            (Some(Error::SyncFailed { .. }), _) => format!("{} before it; later ones are in doubt", self.tally()),
-            (Some(Error::Replaced { .. }), 1..) => {
-                format!("{} into the old file, and none from there on", self.tally())
-            }
-            (_, 0) => "nothing was pushed".into(),
-            _ => format!("{} before it, and none from there on", self.tally()),
-        };
-        crate::exit::reword(&error, format_args!("{unit} {number}: {error:#}; {rest}"))
-    }
-
     pub fn finish(self) -> Result<()> {
-        match &self.out {
-            Err(cause) if cause.kind() != ErrorKind::BrokenPipe => bail!("{cause}; {} all the same", self.tally()),
-            _ if self.without_result != 0 => bail!("no result for {} of {}", self.without_result, self.pushed),
-            _ => Ok(()),
+        self.receipts.finish()?;
+        if self.without_result != 0 {
+            bail!("no result for {} of {}", self.without_result, self.receipts.sent);
         }
+        Ok(())
     }
 }
