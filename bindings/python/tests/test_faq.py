@@ -21,6 +21,7 @@ quoit close q; quoit push q a
 cp q copy; quoit list copy
 touch empty; quoit list empty
 quoit create few --peers 2 --heap 4KiB; quoit work few -j 2 --until-empty -- true
+quoit push few a; quoit work few --until-empty --retry '0*1s' -- quoit push few b
 """
 
 # These take a second user, a fork, or a filesystem that fails or is of another kind. Other tests provoke them.

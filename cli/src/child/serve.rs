@@ -36,9 +36,11 @@ pub fn prepare() {
 pub fn check(pipeline: &Pipeline, store: Option<&Store>) -> Result<()> {
     let (budget, jobs) = (Budget::raise(), pipeline.threads());
     match store.map_or_else(|| pipeline.check_all(), |store| pipeline.check_store(store)) {
-        Err(error @ Error::TooManyPeers { .. }) => {
-            Err(error).context(format!("running {} at once takes a peer for each", count(jobs, "job")))
-        }
+        Err(Error::TooManyPeers { limit, .. }) => bail!(
+            "cannot run {} at once: each job takes a peer, and too few of the store's {limit} peers are free; \
+             `quoit resize FILE --peers N` adds more",
+            count(jobs, "job"),
+        ),
         Err(error @ Error::TooManyQueues { .. }) => Err(error).context("the pipeline's queues do not fit"),
         // If descriptors ran out, this says how many it takes.
         Err(error @ Error::Io { .. }) => budget.reserve(jobs).and(Err(error.into())),

@@ -19,7 +19,7 @@ const NAPS: (Duration, Duration) = (Duration::from_millis(1), Duration::from_mil
 
 /// Print a message's result, or say what has become of the message
 ///
-/// A result is known after its message has ended only if the queue has --keep-results. The exit status is 0 with a
+/// A result outlasts its message only if the queue has --keep-results. The exit status is 0 with a
 /// result, 3 while the message is waiting or running, 6 if it is a dead letter or has ended without a result, and 7 if
 /// it is unknown or forgotten.
 #[derive(Debug, clap::Args)]
@@ -29,7 +29,7 @@ pub struct Args {
     file: PathBuf,
     /// The message's id
     id: Id,
-    /// A queue that the store must have. The id is found in whichever queue the message has reached
+    /// Fail unless the store has this queue. The id is still looked up in every queue
     #[arg(short, long, value_name = "NAME")]
     queue: Option<String>,
     /// Wait up to this long for the message to end [default: not at all]
@@ -54,16 +54,16 @@ pub fn run(Args { file, id, queue, timeout, json }: Args) -> Result<()> {
     let detail = answer.progress.or(answer.reason).map(|text| format!(": {}", text.trim_end())).unwrap_or_default();
     let (status, fate) = match answer.state {
         Fate::Finished => return Ok(()),
-        Fate::Waiting => (Status::Empty, "is pending, and waiting"),
-        Fate::Running => (Status::Empty, "is pending, and running"),
+        Fate::Waiting => (Status::Empty, "is waiting"),
+        Fate::Running => (Status::Empty, "is running"),
         Fate::Dead => (Status::NoResult, "is a dead letter"),
         Fate::Removed => (Status::NoResult, "was removed"),
         Fate::Expired => (Status::NoResult, "expired"),
         Fate::ResultLost => (Status::NoResult, "was finished, but the store had no room for its result"),
         Fate::Unknown if store.queues()?.iter().all(|queue| queue.keep_results().is_none()) => {
-            (Status::Unknown, "is unknown, or has ended and is forgotten: no queue has --keep-results")
+            (Status::Unknown, "is unknown; if it has ended, its result is gone, since no queue has --keep-results")
         }
-        Fate::Unknown => (Status::Unknown, "is unknown, or has ended and is forgotten"),
+        Fate::Unknown => (Status::Unknown, "is unknown: the store never had it, or has forgotten it"),
     };
     Err(status.because(format_args!("message {id} {fate}{detail}")))
 }

@@ -24,7 +24,7 @@ use crate::target::Target;
 pub struct Args {
     #[command(flatten)]
     target: Target,
-    /// How many commands run at once [default: 1, or one for each CPU of --pin]
+    /// Run up to this many commands at once [default: 1, or with --pin, one for each CPU]
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZero<usize>>,
     /// Pin each worker, and its commands, to a CPU: of all that are allowed, or of a list like 0,2-4

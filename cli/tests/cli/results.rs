@@ -39,11 +39,14 @@ fn fifty_of_fifty_results_are_found_after_the_submitter_has_gone() {
 fn each_fate_has_its_words_and_its_status() {
     let rig = keeping();
     let (consumer, id) = (rig.queue().consumer("worker").unwrap(), push(&rig, "a"));
-    assert_eq!(answer(&rig, &id, 3, "waiting"), json!({ "state": "waiting" }));
+    assert_eq!(answer(&rig, &id, 3, &format!("message {id} is waiting")), json!({ "state": "waiting" }));
     rig.run(&format!("result q {id} --timeout 20ms")).ends(3, "waiting");
     let job = consumer.take().unwrap();
     job.progress_with("half").unwrap();
-    assert_eq!(answer(&rig, &id, 3, "running: half"), json!({ "state": "running", "progress": "half" }));
+    assert_eq!(
+        answer(&rig, &id, 3, &format!("message {id} is running: half")),
+        json!({ "state": "running", "progress": "half" })
+    );
     job.dead_letter("no good").unwrap();
     let dead = json!({ "state": "dead", "reason": "no good", "cause": "rejected" });
     assert_eq!(answer(&rig, &id, 6, "is a dead letter: no good"), dead);
@@ -56,12 +59,15 @@ fn each_fate_has_its_words_and_its_status() {
     rig.run(&format!("remove q {removed}")).ok();
     assert_eq!(answer(&rig, &removed, 6, "was removed"), json!({ "state": "removed" }));
     for unknown in ["0", "1", "f"] {
-        assert_eq!(answer(&rig, &unknown.repeat(32), 7, "is unknown"), json!({ "state": "unknown" }));
+        assert_eq!(
+            answer(&rig, &unknown.repeat(32), 7, "is unknown: the store never had it"),
+            json!({ "state": "unknown" })
+        );
     }
     rig.run("result q 17").ends(2, "17");
     rig.run(&format!("result q {id} -q missing")).ends(1, "missing");
     rig.run("set q --keep-results none").ok();
-    answer(&rig, &id, 7, "forgotten: no queue has --keep-results");
+    answer(&rig, &id, 7, "its result is gone, since no queue has --keep-results");
 }
 
 #[test]

@@ -191,8 +191,8 @@ fn a_pipeline_that_does_not_fit_is_refused_with_nothing_changed() {
     for (flags, text, limit, cause) in [
         ("--peers 2000", processors(1100), 4096, "at most 1024 queues"),
         ("--peers 2000", processors(1024), 4096, "at most 1024 queues"),
-        ("--peers 16", processors(20), 4096, "all 16 peers"),
-        ("--peers 16", "control = 'c'\n[processor.a]\nthreads = 15".into(), 4096, "all 16 peers"),
+        ("--peers 16", processors(20), 4096, "store's 16 peers"),
+        ("--peers 16", "control = 'c'\n[processor.a]\nthreads = 15".into(), 4096, "store's 16 peers"),
         ("", processors(50), 128, "file descriptors"),
         ("", processors(200), 128, "file descriptors"),
     ] {

@@ -265,7 +265,8 @@ fn mistakes_in_the_arguments_are_refused() {
     rig.run("work q --retry -1s -- true").ends(2, "whole number");
     rig.run("work q --time-limit 0 -- true").ends(2, "more than zero");
     rig.run("work q --pin some -- true").ends(2, "list of CPUs");
-    rig.run("work q -j 100000 -- true").ends(1, "all 256 peers");
+    let too_many = "cannot run 100000 jobs at once: each job takes a peer, and too few of the store's 256 peers";
+    rig.run("work q -j 100000 -- true").ends(1, too_many);
     rig.run("work q -q other -- true").ends(1, "there is no queue \"other\"");
     rig.run("work missing -- true").ends(1, "quoit create missing");
 }
