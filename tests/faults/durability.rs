@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use quoit::{Error, Filter, Message, Queue, QueueOptions, State, Store};
+use quoit::{Error, Filter, Message, Queue, QueueOptions, Resize, State, Store, Transaction};
 
 use crate::support::calls::{Call, is_sync};
 use crate::support::*;
@@ -86,6 +86,30 @@ fn a_failed_sync_is_reported_and_pushes_are_refused_until_a_rebuild() {
         assert!(queue.store().recovery().rebuilt);
         push_all(&queue, [persistent("after")]);
         assert_eq!(drain(&queue).into_iter().filter(|body| body != "doubtful").collect::<Vec<_>>(), ["safe", "after"]);
+    }
+}
+
+#[test]
+fn a_settlement_that_needs_the_store_to_grow_reports_a_failed_sync() {
+    let settlements: [fn(quoit::Delivery<'_>, &Queue) -> quoit::Result<()>; 3] = [
+        |job, _| job.update(vec![0; 1 << 20]),
+        |job, other| job.forward(other),
+        |job, other| job.commit(Transaction::new().forward(other)).map(drop),
+    ];
+    for settle in settlements {
+        let scratch = Scratch::disk();
+        let queue = scratch.queue(8);
+        let other = queue.store().create_queue("other").unwrap();
+        queue.store().resize(Resize::new().keys(2).max_size(1 << 30)).unwrap();
+        push_all(&queue, ["a", "b"].map(|body| Message::new(body).group("g")));
+        let consumer = queue.consumer("c").unwrap();
+        let Some(failed) = calls::intercept(fail_once(), || queue.store().sync()) else { return };
+        assert_error!(failed, Error::SyncFailed { .. });
+
+        let settler = std::thread::spawn(move || settle(take(&consumer), &other));
+        eventually("the call returns", || settler.is_finished());
+        assert_error!(settler.join().unwrap(), Error::SyncFailed { .. });
+        assert_eq!(listed(&queue, State::Ready), ["a", "b"]);
     }
 }
 

@@ -231,11 +231,14 @@ impl<M: Machine> Claims<'_, M> {
             Route::Queue(queue) => (queue.number, Verb::Back, None),
             Route::Dead(reason) => (claim.queue(), Verb::Dead(reason), None),
         };
-        let ties = self.arena.ties();
-        let reserved = if queue == claim.queue() { None } else { ties.reserve(actor, claim.slot(), queue)? };
+        // After a failed sync the store cannot grow, so the caller must not take this for a lack of room and try again.
+        let (ties, cause) = (self.arena.ties(), |fault| self.arena.disk().healthy().err().unwrap_or(fault));
+        let reserved =
+            if queue == claim.queue() { None } else { ties.reserve(actor, claim.slot(), queue).map_err(cause)? };
         let attachment = match &settlement.update {
             Some(content) => attachments
                 .attach(actor, claim.slot(), content, Purpose::Update)
+                .map_err(cause)
                 .inspect_err(|_| ties.unreserve(reserved))?,
             None => 0,
         };
