@@ -61,7 +61,7 @@ impl Case {
         let queue = options.create(dir.path().join("store"))?.queue(Queue::DEFAULT)?;
         let keys = if kind == Kind::Keys { MILLION + (ROUNDS + 1) * SAMPLE } else { 0 };
         if keys != 0 {
-            queue.store().resize(Resize::new().keys(keys))?;
+            queue.store().resize(Resize::new().keys(keys + keys / 63))?;
         }
         let (mut producer, consumer) = (queue.producer()?, queue.consumer("bench")?);
         (0..backlog).try_for_each(|_| producer.try_push(Message::new(&BODY).group("held")).map(drop))?;

@@ -19,10 +19,12 @@ use super::pusher::Patience;
 use super::queue::Queue;
 use super::settings::{QueueOptions, WhenFull};
 use super::shared::Shared;
+use super::stats::keys_used;
 use super::store::Store;
 use super::ticket::Outcome;
 use crate::engine::Arena;
 use crate::engine::ops::push::Batch;
+use crate::engine::parts::records::table_for;
 use crate::error::{Error, Result};
 use crate::format::sizes::MAX_INDEX;
 
@@ -202,11 +204,13 @@ impl Store {
         // Messages may lie in the reserves, too.
         let most = (MAX_INDEX - first.spare_slots - first.urgent_slots) as usize;
         let capacity = self.capacity().max(messages.remaining().min(most));
+        // So may their records.
+        let keys = u64::from(table_for(keys_used(self.shared().arena()?) as u32)).min(MAX_INDEX - 1);
         Resize::new()
             .capacity(capacity)
             .heap(self.heap_size())
             .peers(self.peers())
-            .keys(self.keys())
+            .keys(self.keys().max(keys as usize))
             .apply(&arena, 0)?;
         unlinked.end_turn();
 

@@ -402,8 +402,8 @@ impl<'a> Acting<'a> {
     fn send(self, claim: &mut Option<Claim>, settlement: &Settlement<'_>) -> Result<()> {
         let size = settlement.update.map_or(0, |content| content.body.len() + content.extension.len());
         self.settle(claim, |shared, actor, claim| {
-            let (claims, claim, mut remedy) =
-                (shared.arena.claims(), claim.take().ok_or(Error::Lost)?, Remedy::for_settling());
+            let (claims, claim) = (shared.arena.claims(), claim.take().ok_or(Error::Lost)?);
+            let mut remedy = Remedy::for_settling(claim.slot());
             let target = if let Route::Queue(queue) = settlement.route { Some(queue) } else { None };
             let sent = loop {
                 match claims.send(actor, &claim, settlement) {
@@ -411,6 +411,7 @@ impl<'a> Acting<'a> {
                     sent => break sent,
                 }
             };
+            remedy.end(&shared.arena, actor);
             claims.conclude(actor, claim, sent).map_err(|fault| shared.error(fault, size))
         })
     }

@@ -7,6 +7,7 @@ use super::queue::Queue;
 use super::stats::{State, keys_used};
 use crate::engine::Arena;
 use crate::engine::ops::census::Status;
+use crate::engine::parts::records::ordinary;
 use crate::error::Result;
 use crate::format::word::State as Word;
 use crate::os::mapped::Mapped;
@@ -93,8 +94,8 @@ impl Queue {
                 intake.limit,
                 largest(arena, uses, |room| room.slots)
             )
-        } else if let (keys @ 1.., true) = (now.keys() as usize, slots < capacity)
-            && keys_used(arena) + 1 >= keys
+        } else if let (keys @ 1.., true) = (now.keys(), slots < capacity)
+            && keys_used(arena) + 1 >= ordinary(keys) as usize
         {
             return Ok(format!(
                 "the store's table of {keys} keys is full of de-duplication keys and grouped messages; resize it, or \

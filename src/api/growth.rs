@@ -4,6 +4,7 @@ use rustix::io::Errno;
 
 use crate::engine::Arena;
 use crate::engine::parts::conditions::Condition;
+use crate::engine::parts::records::LEAST_WITH_SPARES;
 use crate::engine::parts::regions::Unadded;
 use crate::engine::parts::slots::Admission;
 use crate::error::{Error, Result};
@@ -62,6 +63,7 @@ impl Resize {
     }
 
     /// How many [de-duplication keys](crate::Message::dedup) and [grouped](crate::Message::group) messages fit together.
+    /// From 16,384 on, one in 64 of them is kept for forwards and transactions.
     pub fn keys(mut self, keys: usize) -> Self {
         self.keys = Some(keys);
         self
@@ -222,14 +224,29 @@ pub(crate) fn make_room(arena: &Arena<Mapped>, actor: u16, (slots, bytes): (usiz
     }
 }
 
+/// What a call that needs a record does for the table of keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Claimant {
+    /// It only adds to it.
+    Push,
+    /// It settles a delivery.
+    Settlement,
+    /// It settles one that holds up the records of ended messages.
+    Relief,
+}
+
 /// Grows the table of keys, which was full at the size `seen`. Says whether it is larger now.
 ///
-/// For a call that `settles` a delivery, it may pass the maximum size until each slot can have its records. Otherwise a pipeline
-/// could be left with no message that can go on.
-pub(crate) fn more_keys(arena: &Arena<Mapped>, actor: u16, seen: u32, settles: bool) -> bool {
+/// For a settlement, it may pass the maximum size until each slot can have its records, and for a relief also until it has spare
+/// ones. Otherwise a pipeline could be left with no message that can go on. It goes no further, since pushes fill what it gains.
+pub(crate) fn more_keys(arena: &Arena<Mapped>, actor: u16, seen: u32, claimant: Claimant) -> bool {
     let (regions, seen, now) = (arena.regions(), u64::from(seen), arena.now());
-    let wanted = (4 * seen).clamp(FIRST_KEYS, MAX_INDEX - 1);
-    let assured = if settles { (3 * u64::from(now.slot_count())).min(seen + seen / 2) } else { 0 };
+    let (wanted, spared) = ((4 * seen).clamp(FIRST_KEYS, MAX_INDEX - 1), u64::from(LEAST_WITH_SPARES));
+    let assured = match claimant {
+        Claimant::Push => 0,
+        Claimant::Relief if seen < spared => spared.max(seen + seen / 2),
+        _ => (3 * u64::from(now.slot_count())).min(seen + seen / 2),
+    };
     let size = match regions.max_size() {
         0 => MOST_KEYS.max(4 * u64::from(now.capacity())),
         _ if seen == 0 => wanted,

@@ -1,6 +1,6 @@
 //! What is tried when there is no room, before anyone waits: growing the store, and dropping a queue's oldest messages.
 
-use super::growth::{make_room, more_keys};
+use super::growth::{Claimant, make_room, more_keys};
 use crate::engine::ops::census::Status;
 use crate::engine::ops::dropping::Dropper;
 use crate::engine::parts::actor::Actor;
@@ -27,8 +27,10 @@ impl Policy {
 /// One caller's tries at making room.
 #[derive(Debug, Default)]
 pub(crate) struct Remedy {
-    /// Whether its call settles a delivery.
-    settles: bool,
+    /// The slot of the delivery that its call settles.
+    settles: Option<u32>,
+    /// Whether that call has been lent the spare records of the table of keys.
+    has_spares: bool,
     growths: u32,
     /// Whether dropping is known to free enough of the heap.
     is_worthwhile: bool,
@@ -37,9 +39,17 @@ pub(crate) struct Remedy {
 }
 
 impl Remedy {
-    /// For a call that settles a delivery.
-    pub fn for_settling() -> Self {
-        Self { settles: true, ..Self::default() }
+    /// For a call that settles the delivery in `slot`. [`Remedy::end`] must follow its last try.
+    pub fn for_settling(slot: u32) -> Self {
+        Self { settles: Some(slot), ..Self::default() }
+    }
+
+    /// Takes back what was lent for that call.
+    #[inline]
+    pub fn end(&self, arena: &Arena<Mapped>, actor: &mut Actor) {
+        if self.has_spares {
+            arena.records().recall_spares(actor);
+        }
     }
 
     /// Starts on another call.
@@ -57,6 +67,10 @@ impl Remedy {
         targets: &[QueueId],
         need: (usize, usize),
     ) -> bool {
+        if self.has_spares {
+            // The last try has passed those that it claimed and gave back.
+            arena.records().lend_spares(actor);
+        }
         if matches!(fault, Fault::Full | Fault::TooLarge) && self.growths < GROWTHS {
             self.growths += 1;
             // A failed sync is recorded in the store, so the next try meets it.
@@ -67,7 +81,7 @@ impl Remedy {
         }
         let drops = |&id: &QueueId| arena.gates().of(id).is_ok_and(|gate| gate.intake.drops_oldest && !gate.closed);
         match fault {
-            Fault::Keys(seen) => more_keys(arena, actor.number(), seen, self.settles),
+            Fault::Keys(seen) => self.find_records(arena, actor, seen),
             Fault::Limit(queue) => {
                 let mut coming = targets.iter().copied().filter(|id| id.number == queue);
                 let Some(id) = coming.next().filter(drops) else { return false };
@@ -82,6 +96,25 @@ impl Remedy {
             }),
             _ => false,
         }
+    }
+
+    /// Grows the table of keys, which was full at the size `seen`, or else borrows its spare records. Those are only for a
+    /// delivery that holds up others. Any other could use them up, and bring no record nearer to being free.
+    fn find_records(&mut self, arena: &Arena<Mapped>, actor: &mut Actor, seen: u32) -> bool {
+        let claimant = match self.settles {
+            None => Claimant::Push,
+            Some(slot) if arena.groups().holds_up_records(slot) => Claimant::Relief,
+            Some(_) => Claimant::Settlement,
+        };
+        if more_keys(arena, actor.number(), seen, claimant) {
+            return true;
+        }
+        let borrows = claimant == Claimant::Relief && !self.has_spares;
+        if borrows {
+            self.has_spares = true;
+            arena.records().lend_spares(actor);
+        }
+        borrows
     }
 
     fn drop_one(&mut self, arena: &Arena<Mapped>, actor: &mut Actor, aim: (QueueId, bool)) -> bool {

@@ -187,13 +187,14 @@ impl Transaction {
         };
         let in_heap = lengths.filter(|&len| len > arena.geo.inline_bytes()).chain(attachment.map(|len| len + OVERHEAD));
         let blocks: usize = in_heap.map(|len| arena.geo.blocks_for(len)).sum();
-        let (mut remedy, bytes) = (Remedy::for_settling(), blocks * arena.geo.sizes().block_size as usize);
+        let (mut remedy, bytes) = (Remedy::for_settling(held.slot()), blocks * arena.geo.sizes().block_size as usize);
         let mut committed = loop {
             match arena.commits().attempt_within(actor, &held, &fate, &outputs, &mut rooms, self.overdraws) {
                 Err(fault) if remedy.apply(arena, actor, fault, &targets, (outputs.len(), bytes)) => {}
                 committed => break committed,
             }
         };
+        remedy.end(arena, actor);
         let too_many = self.outputs.iter().map(|output| &output.0).find(|queue| {
             let count = || targets.iter().filter(|&&target| target == queue.id()).count();
             matches!(committed, Err(Fault::Limit(_))) && queue.limit().is_some_and(|limit| count() > limit)

@@ -209,3 +209,43 @@ fn a_queue_that_drops_its_oldest_drops_those_that_wait_for_their_group() {
     held.finish().unwrap();
     assert_eq!(drain(&queue), ["a9", "b1", "b2"]);
 }
+
+#[test]
+fn a_pipeline_drains_when_dropped_messages_fill_the_table_and_the_file_stops_growing() {
+    for keys in [256, 16_384] {
+        let options = QueueOptions::new().limit(4).when_full(quoit::WhenFull::DropOldest);
+        let (scratch, queue) = fresh_with(small(16), options);
+        let (store, other) = (queue.store(), queue.store().create_queue("other").unwrap());
+        store.resize(quoit::Resize::new().keys(keys)).unwrap();
+        store.resize(quoit::Resize::new().max_size(store.file_size())).unwrap();
+        let (mut producer, consumer) = (queue.producer().unwrap(), queue.consumer("worker").unwrap());
+        for round in 0..3 {
+            producer.push(grouped("a")).unwrap();
+            let held = take(&consumer);
+            while producer.try_push(grouped("a")).is_ok() {}
+            assert!(queue.why_full().unwrap().contains("keys is full"), "{:?}", queue.why_full());
+            match round {
+                1 => _ = held.commit(Transaction::new().push(&other, grouped("b")).push(&other, grouped("c"))).unwrap(),
+                _ => held.forward(&other).unwrap(),
+            }
+            assert_eq!(store.keys(), 16_384);
+        }
+        assert_sound(&scratch.path);
+        assert_eq!(drain(&other), ["a", "b", "c", "a"]);
+    }
+}
+
+#[test]
+fn forwards_to_a_group_that_is_held_up_leave_its_first_message_a_way_on() {
+    let (_scratch, first) = fresh(16);
+    let (store, options) = (first.store(), QueueOptions::new().limit(4).when_full(quoit::WhenFull::DropOldest));
+    let (middle, last) = (store.create_queue_with("middle", options).unwrap(), store.create_queue("last").unwrap());
+    push_grouped(&middle, "a0");
+    store.resize(quoit::Resize::new().max_size(store.file_size())).unwrap();
+    let (mut producer, early, late) =
+        (first.producer().unwrap(), first.consumer("early").unwrap(), middle.consumer("late").unwrap());
+    let held = take(&late);
+    while producer.try_push(grouped("a")).is_ok() && take(&early).forward(&middle).is_ok() {}
+    held.forward(&last).unwrap();
+    assert_eq!((drain(&last), store.keys()), (vec!["a0".to_string()], 16_384));
+}

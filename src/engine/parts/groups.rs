@@ -72,6 +72,17 @@ impl<M: Machine> Groups<'_, M> {
         matches!(self.next(record), Some(Next::Record(_)))
     }
 
+    /// Whether a record that is over lies anywhere behind the message in `slot`. It stays until the turn has passed that message.
+    pub fn holds_up_records(self, slot: u32) -> bool {
+        let later = |&record: &RecordAt| match self.next(record)? {
+            Next::Record(next) => self.arena.records().get(next),
+            _ => None,
+        };
+        // Only so many can have a message, and the bound ends a walk along a chain that is changing.
+        let most = self.arena.now().slot_count() as usize + 1;
+        std::iter::successors(self.member(slot), later).take(most).any(|record| record.phase == Phase::Over)
+    }
+
     /// A number that is higher for one which joined its group later.
     pub fn stamp(self, record: RecordAt) -> u64 {
         self.arena.records().load(record, at::STAMP)

@@ -3,6 +3,8 @@
 //! A record is claimed for a slot that is being written. Its tie comes first, so whoever gives that slot up finds it.
 //! One that is reserved for a forward names its actor instead.
 //! Every change of a record's key follows a change of its life, so a reader checks that afterwards.
+//!
+//! A search leaves out the *spare* records at the end of the table, unless they have been lent to its actor.
 
 use std::ops::Deref;
 
@@ -16,8 +18,22 @@ use crate::format::key::{Key, Phase, Record, Ref, Tie, at};
 
 /// The records that an actor looks through before it asks for more. Rivals so keep off each other's lines.
 const HANDFUL: u32 = 64;
+/// The smallest table that has spare records.
+pub const LEAST_WITH_SPARES: u32 = 1 << 14;
+/// One in so many of its records is spare.
+const SPARE_SHARE: u32 = 64;
 /// How many records ahead lines are asked for. Messages that follow one another mostly have records that do.
 pub(super) const AHEAD: u32 = 12;
+
+/// How many records of a table of so many `keys` are not spare.
+pub const fn ordinary(keys: u32) -> u32 {
+    if keys < LEAST_WITH_SPARES { keys } else { keys - keys / SPARE_SHARE }
+}
+
+/// A size of table in which at least `count` are not.
+pub const fn table_for(count: u32) -> u32 {
+    if count <= ordinary(LEAST_WITH_SPARES) { count } else { count + count / (SPARE_SHARE - 1) }
+}
 
 /// A record's state as it was read, and its address, which has been checked once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -215,7 +231,7 @@ impl<'a, M: Machine> Records<'a, M> {
     }
 
     /// Claims a record for a slot that the actor is writing, or with no tie reserves one, and gives it `key`. It takes one that
-    /// is free, or that `vacate` has no more use for. If there is none, this gives the number of records that it has looked through.
+    /// is free, or that `vacate` has no more use for. If there is none, this gives the size of the table that it has looked through.
     #[inline(always)]
     pub fn claim(
         self,
@@ -253,7 +269,7 @@ impl<'a, M: Machine> Records<'a, M> {
         vacate: impl Fn(RecordAt) -> bool,
     ) -> Result<RecordAt, u32> {
         let (phase, by) = if tie.is_some() { (Phase::Filling, 0) } else { (Phase::Reserved, actor.number()) };
-        let (mem, mut count, mut next, mut asked) = (&self.arena.mem, None, None, 0);
+        let (mem, mut keys, mut next, mut asked) = (&self.arena.mem, None, None, 0);
         loop {
             while let Some(found) = actor.records.next().and_then(|number| self.get(number)) {
                 if found.phase == Phase::Free || vacate(found) {
@@ -270,10 +286,11 @@ impl<'a, M: Machine> Records<'a, M> {
                     return Ok(record);
                 }
             }
-            let count = *count.get_or_insert_with(|| self.numbers().end);
+            let keys = *keys.get_or_insert_with(|| self.numbers().end);
+            let count = ordinary(keys);
             let handfuls = count.div_ceil(HANDFUL);
             if asked == handfuls {
-                return Err(count);
+                return Err(keys);
             }
             // Others ask meanwhile, so after the first it goes on by itself.
             let handful =
@@ -281,6 +298,17 @@ impl<'a, M: Machine> Records<'a, M> {
             (next, asked) = (Some(handful + 1), asked + 1);
             actor.records = handful as u32 * HANDFUL..count.min((handful as u32 + 1) * HANDFUL);
         }
+    }
+
+    /// Has the actor's next claims go once through the spare records.
+    pub fn lend_spares(self, actor: &mut Actor) {
+        let keys = self.numbers().end;
+        actor.records = ordinary(keys)..keys;
+    }
+
+    /// Ends that.
+    pub fn recall_spares(self, actor: &mut Actor) {
+        actor.records = 0..0;
     }
 
     #[inline(always)]

@@ -469,7 +469,8 @@ fn grow(store: &Store, error: anyhow::Error) -> Result<()> {
         return Err(error);
     }
     let (heap, keys) = (store.heap_size(), store.keys());
-    if !is_large && keys != 0 && store.stats()?.keys_used + 1 >= keys {
+    // No push gets the last sixty-fourth of a large table.
+    if !is_large && keys != 0 && store.stats()?.keys_used + 1 >= keys - keys / 64 {
         return Ok(store.resize(Resize::new().keys(keys + keys.div_ceil(4)))?);
     }
     Ok(store.resize(Resize::new().heap(heap + (heap / 8).max(limits::HEADERS)))?)
