@@ -168,8 +168,10 @@ impl Store {
     ///
     /// Each message that is there throughout is in the copy once, with its id, place, state, counts, note and headers.
     /// One that is in flight, or waits for a retry in a FIFO queue, is ready in its place. Those that have expired or are
-    /// damaged are left out, and in memory all are transient. Groups keep their order, and the de-duplication keys and results that the
+    /// damaged are left out, and in memory all are transient. Groups keep their order [within each queue](Store::messages), and the de-duplication keys and results that the
     /// store remembers come along. So do the topics, with their subscribers and each record that is kept throughout.
+    ///
+    /// A message whose headers are at their limit has no room for [all of its origin](Message::id).
     ///
     /// The copy has the store's sizes, maximum size and mode, and its queues have their settings and are closed or open
     /// alike. It is larger only if its messages need that, since each carries its id. Its totals, and the stays of its dead

@@ -11,12 +11,16 @@ use super::stats::State;
 use super::store::Store;
 use crate::engine::Arena;
 use crate::engine::ops::census::{DelayedOrder, Status};
+use crate::engine::ops::copy::Copied;
 use crate::engine::parts::parked::Entry;
 use crate::error::Result;
-use crate::format::record::Identity;
-use crate::format::word::State as Word;
+use crate::format::record::{GROUPED, Identity};
+use crate::format::word::{DEFAULT_LEVEL, State as Word};
 use crate::os::clock;
 use crate::os::mapped::Mapped;
+
+/// How often a listing of a store puts off the same message. The bound ends the chase of one that keeps moving.
+const MOST_ROUNDS: u32 = 16;
 
 /// A message that a pass over the slots found. These sort into the order of a listing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,6 +36,24 @@ impl Found {
     fn new(arena: &Arena<Mapped>, (slot, word, queue, status): (u32, Word, u16, Status), order: DelayedOrder) -> Self {
         let birth = arena.headers().get(slot).identity(slot).birth;
         Self { queue, status, entry: arena.census().sort_key(queue, slot, word, order), birth }
+    }
+
+    /// The same for a listing of the store, in which one that has a place counts as ready there.
+    fn by_place(arena: &Arena<Mapped>, (slot, word, queue, status): (u32, Word, u16, Status)) -> Self {
+        let seen = match (arena.census().kept_place(slot, word), status) {
+            (Some(place), _) => (slot, Word::Parked(place), queue, Status::Ready),
+            (None, Status::InFlight) => (slot, word, queue, Status::Ready),
+            _ => (slot, word, queue, status),
+        };
+        Self::new(arena, seen, DelayedOrder::Due)
+    }
+
+    /// The same message where it is now, unless it has ended.
+    fn again(self, arena: &Arena<Mapped>) -> Option<Self> {
+        let slot = self.entry.slot;
+        let word = arena.census().outlook(slot, arena.states().get(slot));
+        let (queue, status) = Status::of(word)?;
+        Some(Self::by_place(arena, (slot, word, queue, status))).filter(|now| now.birth == self.birth)
     }
 
     /// The identity in its slot, unless a later message has that.
@@ -53,7 +75,8 @@ fn in_group_order(arena: &Arena<Mapped>, found: std::vec::IntoIter<Found>) -> st
     let (mut found, groups): (Vec<Found>, _) = (found.collect(), arena.groups());
     let member = |(index, found): (usize, &Found)| {
         let record = groups.member(found.entry.slot)?;
-        Some((arena.records().key(record), index, groups.stamp(record), *found))
+        let key = Some(arena.records().key(record)).filter(|key| key.queue().number == found.queue)?;
+        Some((key, index, groups.stamp(record), *found))
     };
     let mut members: Vec<_> = found.iter().enumerate().filter_map(member).collect();
     members.sort_unstable();
@@ -65,9 +88,41 @@ fn in_group_order(arena: &Arena<Mapped>, found: std::vec::IntoIter<Found>) -> st
     found.into_iter()
 }
 
+/// Where the groups and the FIFO queues ended before a round of a listing was sorted. A message that lies beyond may have
+/// come behind one that the sort saw elsewhere, so it is put off to the next round.
+#[derive(Debug)]
+struct Round {
+    number: u32,
+    ends: BTreeMap<u16, u64>,
+    stamp: u64,
+    put_off: Vec<Found>,
+}
+
+impl Round {
+    fn begin(arena: &Arena<Mapped>, number: u32) -> Self {
+        let fifos = arena.directory().queues().filter(|&queue| arena.directory().settings(queue).fifo);
+        let ends = fifos.filter_map(|queue| Some((queue, arena.cells().try_end(queue, DEFAULT_LEVEL)?))).collect();
+        Self { number, ends, stamp: arena.groups().last_stamp(), put_off: Vec::new() }
+    }
+
+    /// Whether a message that has just been `copied` in `queue` got to its place there after the round began.
+    fn is_late(&self, arena: &Arena<Mapped>, found: Found, queue: u16, copied: &Copied) -> bool {
+        let (groups, place) = (arena.groups(), copied.state.place().unwrap_or(copied.head.place()));
+        if queue != found.queue {
+            true
+        } else if copied.head.has(GROUPED) && !matches!(copied.state, Word::Dead { .. }) {
+            let is_there = |&record: &_| arena.records().key(record).queue().number == queue;
+            groups.member(found.entry.slot).filter(is_there).is_none_or(|record| groups.stamp(record) > self.stamp)
+        } else {
+            let is_beyond = |end| place.in_ring() && arena.parked().widen(place).rank >= end;
+            self.ends.get(&queue).is_some_and(|&end| place.queue != queue || is_beyond(end))
+        }
+    }
+}
+
 /// The messages that one pass over a store found. See [`Store::messages`] and [`Queue::messages`].
 ///
-/// The pass fixes which messages come, and in what order; it keeps 32 bytes for each. A message is copied when its turn
+/// The pass fixes which messages come, and sorts them; it keeps 32 bytes for each. A message is copied when its turn
 /// comes, in the state that it has by then, and is left out if it has ended. So however busy the store is, none comes
 /// twice, and each that is there throughout comes once.
 #[derive(Debug)]
@@ -81,13 +136,26 @@ pub struct Messages {
     state: Option<State>,
     filter: Filter,
     found: std::vec::IntoIter<Found>,
+    /// For a listing of the store, until its last round.
+    round: Option<Round>,
     damaged: usize,
 }
 
 impl Messages {
     fn new(store: &Store, found: impl Iterator<Item = Found>) -> Self {
         let (store, queues, filter) = (store.clone(), BTreeMap::new(), Filter::new());
-        Self { store, queues, only: None, state: None, filter, found: sorted(found), damaged: 0 }
+        Self { store, queues, only: None, state: None, filter, found: sorted(found), round: None, damaged: 0 }
+    }
+
+    /// The message whose turn it is. After the last, those that were put off are sorted by where they are now.
+    fn next_found(&mut self) -> Option<Found> {
+        if self.found.len() == 0 {
+            let (arena, last) = (self.store.shared().arena().ok()?, self.round.take()?);
+            let goes_on = !last.put_off.is_empty() && last.number < MOST_ROUNDS;
+            self.round = goes_on.then(|| Round::begin(arena, last.number + 1));
+            self.found = in_group_order(arena, sorted(last.put_off.into_iter().filter_map(|found| found.again(arena))));
+        }
+        self.found.next()
     }
 
     /// Leaves out the messages that are not in one of `queues`, which belong to the same store.
@@ -100,7 +168,7 @@ impl Messages {
 
     /// The most messages that can still come.
     pub fn remaining(&self) -> usize {
-        self.found.len()
+        self.found.len() + self.round.as_ref().map_or(0, |round| round.put_off.len())
     }
 
     /// How many messages have been left out so far because their bytes are damaged.
@@ -112,7 +180,7 @@ impl Messages {
     pub fn ids(mut self) -> impl Iterator<Item = Id> {
         std::iter::from_fn(move || {
             loop {
-                let found = self.found.next()?;
+                let found = self.next_found()?;
                 let pinned = self.pinned(found, |arena, identity| pinned_id(arena, identity.slot));
                 if let id @ Some(_) = pinned.unwrap_or_else(|| Some(self.fetch(found).ok()?.id())) {
                     return id;
@@ -153,6 +221,12 @@ impl Messages {
         };
         let copied = copied.ok_or(Unshown::Gone)?;
         let number = self.wanted_in(copied.state).ok_or(Unshown::Gone)?;
+        if let Some(round) = &mut self.round
+            && round.is_late(&self.store.shared().arena, found, number, &copied)
+        {
+            round.put_off.push(found);
+            return Err(Unshown::Gone);
+        }
         if !self.queues.get(&number).is_some_and(Queue::exists) {
             let arena = &self.store.shared().arena;
             match arena.directory().areas().contains(&number).then(|| self.store.queue_at(number)) {
@@ -171,7 +245,7 @@ impl Iterator for Messages {
 
     fn next(&mut self) -> Option<Snapshot> {
         loop {
-            let found = self.found.next()?;
+            let found = self.next_found()?;
             match self.fetch(found) {
                 Ok(message) => return Some(message),
                 Err(why) => self.damaged += usize::from(why == Unshown::Damaged),
@@ -192,6 +266,10 @@ impl Store {
     /// ready, in flight, or [waiting for a retry](Snapshot::keeps_place). Then come the delayed ones by due time, and
     /// the dead letters oldest first. The messages of a [group](crate::Message::group) change places so that they come in its order.
     ///
+    /// Those that are forwarded before their turn come last, in the order of their new queues. So the messages that show one queue keep
+    /// the order of their groups, and that of a FIFO queue. But a message may show the queue that it has since left, and a later one of its group
+    /// the queue that both have gone on to.
+    ///
     /// ```
     /// # let dir = tempfile::tempdir()?;
     /// # let store = quoit::Store::open_or_create(dir.path().join("q"))?;
@@ -203,14 +281,9 @@ impl Store {
     /// ```
     pub fn messages(&self) -> Result<Messages> {
         let arena = self.shared().arena()?;
-        let by_place = |(slot, word, queue, status)| match (arena.census().kept_place(slot, word), status) {
-            (Some(place), _) => (slot, Word::Parked(place), queue, Status::Ready),
-            (None, Status::InFlight) => (slot, word, queue, Status::Ready),
-            _ => (slot, word, queue, status),
-        };
-        let found = arena.census().messages().map(|seen| Found::new(arena, by_place(seen), DelayedOrder::Due));
-        let messages = Messages::new(self, found);
-        Ok(Messages { found: in_group_order(arena, messages.found), ..messages })
+        let round = Some(Round::begin(arena, 1));
+        let messages = Messages::new(self, arena.census().messages().map(|seen| Found::by_place(arena, seen)));
+        Ok(Messages { found: in_group_order(arena, messages.found), round, ..messages })
     }
 }
 

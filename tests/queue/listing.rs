@@ -41,9 +41,9 @@ fn a_message_that_moves_during_a_listing_comes_once_in_its_new_state() {
         let expected = [
             "requeued ready default",
             "delayed delayed default",
-            "forwarded ready other",
             "dead dead default",
             "held in-flight default",
+            "forwarded ready other",
         ];
         assert_eq!(all, expected);
         assert_eq!(bodies(of_queue.unwrap()), ["requeued", "delayed", "dead", "held"]);
@@ -188,5 +188,28 @@ fn a_commit_that_was_killed_shows_either_its_input_or_its_outputs() {
             assert_eq!((allowed > 1, shown), (true, vec!["first".into(), "second".into()]));
             break;
         }
+    }
+}
+
+#[test]
+fn messages_that_are_forwarded_during_a_listing_come_after_those_that_were_there_first() {
+    for fifo in [false, true] {
+        let (_scratch, first) = fresh(8);
+        let (store, options) = (first.store(), QueueOptions::new().fifo(fifo));
+        let [second, third] = ["second", "third"].map(|name| store.create_queue_with(name, options).unwrap());
+        let message = |body| if fifo { Message::new(body) } else { Message::new(body).group("g") };
+        let forward = |from: &Queue, to| take(&from.consumer("c").unwrap()).forward(to).unwrap();
+        push_all(&second, [message("0")]);
+        push_all(&first, ["1", "2", "3"].map(message));
+        let mut listing = store.messages().unwrap();
+        (0..3).for_each(|_| forward(&first, &second));
+        assert_eq!((text(&listing.next().unwrap()), listing.remaining()), ("0".into(), 3));
+
+        // One that goes round comes back to the end.
+        forward(&second, &third);
+        assert_eq!(text(&listing.next().unwrap()), "1");
+        [&third, &first].into_iter().for_each(|to| forward(&second, to));
+        forward(&first, &second);
+        assert_eq!(listing.map(|message| text(&message)).collect::<Vec<_>>(), ["3", "2"]);
     }
 }

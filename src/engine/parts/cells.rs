@@ -119,6 +119,19 @@ impl<M: Machine> Cells<'_, M> {
         self.seek(queue, level, self.tail_hint(queue, level), |_, _| {})
     }
 
+    /// The same for a reader that cannot rebuild, which gives up on a ring whose cells lead on and on.
+    pub fn try_end(self, queue: u16, level: u8) -> Option<u64> {
+        let (geo, mut position) = (&self.arena.geo, self.tail_hint(queue, level));
+        for _ in 0..2 * geo.sizes().ring {
+            position = match self.look(geo.ring(queue, level), position) {
+                Sight::Unwritten => return Some(position),
+                Sight::Lapped(later) => later,
+                Sight::Single(_) | Sight::Run(_) => position.wrapping_add(1),
+            };
+        }
+        None
+    }
+
     /// Reads the first cell of a ring.
     pub fn touch(self, queue: u16, level: u8) {
         std::hint::black_box(self.own(self.arena.geo.ring(queue, level), 0));

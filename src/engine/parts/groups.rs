@@ -88,6 +88,11 @@ impl<M: Machine> Groups<'_, M> {
         self.arena.records().load(record, at::STAMP)
     }
 
+    /// The latest such number.
+    pub fn last_stamp(self) -> u64 {
+        self.arena.mem.load(header::GROUP_STAMP, Pair::Relaxed)
+    }
+
     /// The next such number.
     #[inline(always)]
     pub fn draw_stamp(self) -> u64 {
