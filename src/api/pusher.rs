@@ -559,6 +559,9 @@ impl Pusher {
             room.identity.epoch = id.identity().imported_epoch();
         }
         arena.pushes().seal(&room, draft);
+        // Its headers may have left no room for the id that it brings.
+        let (slot, body) = (room.identity.slot, room.extent.shape.body as usize);
+        let id = arena.contents().read(room.extent, |bytes| Id::of(slot, &arena.headers().get(slot), &bytes[body..]));
         if let Some(note) = &extras.note {
             arena.pushes().annotate(&mut self.actor, &room, note_bytes(note), batch);
         }
@@ -573,7 +576,7 @@ impl Pusher {
         } else {
             self.publish_sealed(&room, draft, false, batch);
         }
-        extras.id.unwrap_or(Id::new(room.identity))
+        id
     }
 
     #[cold]

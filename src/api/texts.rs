@@ -2,13 +2,11 @@
 
 use super::limits;
 use crate::error::{Error, Result};
-use crate::format::extension::{self, CORRELATION_ID, DEDUP, GROUP, KEY, TRACE_ID};
+use crate::format::extension::{self, CORRELATION_ID, DEDUP, GROUP, KEY, PREFIX, TRACE_ID};
 use crate::os::copy::copy_private;
 
 /// Bytes that need no allocation of their own.
 const SHORT: usize = 256;
-/// Bytes before each text.
-const PREFIX: usize = 3;
 
 /// Entries of an extension, each with a tag of its own.
 #[derive(Clone, Debug)]

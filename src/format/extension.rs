@@ -33,6 +33,9 @@ pub const GROUP: u8 = 33;
 /// The time of the push, in Unix nanoseconds, if that was asked for.
 pub const PUSH_TIME: u8 = 34;
 
+/// Bytes of an entry that come before its value.
+pub const PREFIX: usize = 3;
+
 /// Appends an entry made of `parts`. The caller refuses an extension that ends up too long,
 /// which covers an entry whose length does not fit.
 pub fn append(out: &mut Vec<u8>, tag: u8, parts: &[&[u8]]) {

@@ -161,3 +161,24 @@ fn a_kill_leaves_only_whole_copies() {
     assert!(files.len() >= 5);
     files.iter().for_each(|path| assert_eq!(ids(path), pushed));
 }
+
+#[test]
+fn a_message_with_the_longest_headers_is_copied_with_as_much_of_its_origin_as_fits() {
+    let (scratch, queue) = fresh(4);
+    let values = [19, 18, 0].map(|room| "x".repeat(quoit::limits::HEADERS - 4 - room));
+    let pushed = push_all(&queue, values.iter().map(|value| Message::new("a").property("", value.as_str())));
+    let path = scratch.path.with_extension("copy");
+    assert_eq!(queue.store().backup(&path).unwrap(), 3);
+    assert_sound(&path);
+    let copies: Vec<_> = open(&path).list(State::Ready).unwrap().collect();
+    assert!(copies.iter().map(|copy| copy.property("").unwrap().to_string()).eq(values));
+    assert_eq!(copies[0].id(), pushed[0]);
+
+    let (_other, other) = fresh(4);
+    for copy in &copies {
+        let id = push_all(&other, [copy.to_message().id(copy.id()).born_host("far").born_timestamp(7)])[0];
+        assert_eq!(other.get(id).unwrap().unwrap().id(), id);
+    }
+    let too_long = Message::new("").id(pushed[1]).property("", "x".repeat(quoit::limits::HEADERS - 3));
+    assert_error!(other.producer().unwrap().push(too_long), Error::TooLarge { .. }, "properties");
+}
