@@ -48,6 +48,8 @@ impl<M: Machine> Moves<'_, M> {
 
     /// Completes the move that the slot's word records. If the message is removed meanwhile, it just stops.
     pub fn carry_out(self, actor: &Actor, slot: u32, mut plan: Move, extra: Unrecorded<'_>) -> Result<(), Fault> {
+        // The plan may come from a word that names a queue whose area lies after a stage which is new to this process.
+        self.arena.now();
         let mut head = self.arena.headers().get(slot);
         if plan.count == Count::Owed {
             self.arena.progress().clear(slot);

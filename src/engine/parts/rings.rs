@@ -85,8 +85,9 @@ impl<'a, M: Machine> Rings<'a, M> {
 
     /// Whether `place` is written, and names `slot`.
     pub fn is_linked(self, slot: u32, place: Place) -> bool {
-        let (ring, rank) = (self.arena.geo.ring(place.queue, place.level), self.arena.parked().widen(place).rank);
-        self.arena.cells().slot_at(ring, rank) == Some(slot)
+        // Widening comes first, since it learns of the stages before the queue's area.
+        let rank = self.arena.parked().widen(place).rank;
+        self.arena.cells().slot_at(self.arena.geo.ring(place.queue, place.level), rank) == Some(slot)
     }
 
     /// Whether `slot`, which the cell for `place` names, waits there.
