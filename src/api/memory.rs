@@ -57,11 +57,12 @@ fn key_memory(arena: &Arena<Mapped>, record: RecordAt) -> Option<Memory> {
 fn outcome_memory(arena: &Arena<Mapped>, slot: u32, word: Word) -> Option<Memory> {
     let Word::Kept { queue, .. } = word else { return None };
     let (head, ended_at) = (arena.headers().get(slot), arena.headers().ended(slot)?);
+    let in_content = || {
+        let (shape, bytes) = arena.attachments().copy_content(slot, &head)?;
+        Some(Id::of(slot, &head, &bytes[shape.body as usize..]))
+    };
     let id = match head.has(IMPORTED) {
-        true => arena
-            .attachments()
-            .copy_content(slot, &head)
-            .map(|(shape, bytes)| Id::of(slot, &head, &bytes[shape.body as usize..]))?,
+        true => arena.attachments().saved_id(slot, &head).map(Id::new).or_else(in_content)?,
         false => Id::new(head.identity(slot)),
     };
     let Report::Concluded(conclusion) = arena.kept().report_on(head.identity(slot))? else { return None };

@@ -98,6 +98,24 @@ fn a_result_that_takes_the_room_of_its_body_is_kept() {
 }
 
 #[test]
+fn an_import_whose_result_takes_the_room_of_its_body_keeps_its_id() {
+    for (scratch, size) in [(Scratch::disk(), 100 << 10), (Scratch::memory(), 251 << 10)] {
+        let (queue, id) = (scratch.queue_with(small(8), keeping()), Id::from_bytes([7; 16]));
+        push_all(&queue, [Message::new(&vec![0; 250 << 10]).id(id)]);
+        let (result, copy) = ("r".repeat(size), Scratch::disk());
+        take(&queue.consumer("worker").unwrap()).finish_with(&result).unwrap();
+        std::fs::copy(&scratch.path, &copy.path).unwrap();
+        for source in [queue, open(&copy.path)] {
+            let backup = Scratch::memory();
+            assert_eq!(source.store().memories().unwrap().map(|memory| memory.id).collect::<Vec<_>>(), [id]);
+            source.store().backup(&backup.path).unwrap();
+            assert!(open(&backup.path).store().standing(id).unwrap() == finished(&result));
+            assert_sound(source.store().path());
+        }
+    }
+}
+
+#[test]
 fn a_ticket_by_id_waits_for_a_result_or_gets_the_kept_one() {
     let (scratch, queue) = fresh_with(small(8), keeping());
     let (id, store) = (push_all(&queue, ["job"])[0], Store::open(&scratch.path).unwrap());

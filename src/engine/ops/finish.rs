@@ -13,7 +13,7 @@ use crate::engine::parts::events::Kind;
 use crate::engine::parts::solo::Domain;
 use crate::engine::rules::Rule;
 use crate::engine::{Fault, Machine};
-use crate::format::record::{Blocks, PERSISTENT};
+use crate::format::record::{Blocks, IMPORTED, PERSISTENT};
 use crate::format::word::{Ending, Word};
 
 /// A finished message whose result is yet to be stored. The actor keeps the slot's bit until [`Finishes::leave_result`] is done.
@@ -148,7 +148,7 @@ impl<M: Machine> Finishes<'_, M> {
         let (arena, queue) = (self.arena, self.arena.headers().get(slot).place().queue);
         let is_kept = arena.directory().has(queue) && arena.directory().keeps_results(queue);
         let is_wanted = is_kept || !arena.rows().is_alone(actor, slot);
-        let stored = if is_wanted { self.store_over_body(actor, slot, result) } else { Ok(0) };
+        let stored = if is_wanted { self.store_over_body(actor, slot, result, is_kept) } else { Ok(0) };
         if patient && stored == Err(Fault::Full) {
             return Err(Fault::Full);
         }
@@ -159,14 +159,16 @@ impl<M: Machine> Finishes<'_, M> {
     }
 
     /// Stores a result in the blocks of the ended message's body, or else frees those and looks for others.
-    fn store_over_body(self, actor: &mut Actor, slot: u32, result: &[u8]) -> Result<u32, Fault> {
+    fn store_over_body(self, actor: &mut Actor, slot: u32, result: &[u8], is_kept: bool) -> Result<u32, Fault> {
         let (arena, content) = (self.arena, Content::plain(result));
         let (attachments, head) = (arena.attachments(), arena.headers().get(slot));
         let (identity, count) = (head.identity(slot), attachments.size(&content)?);
         let is_unread = arena.rows().is_only_reader(actor, slot) || !arena.obeys(Rule::ResultChecksReaders);
         let body =
             attachments.content_blocks(slot, &head).filter(|runs| is_unread && arena.heap().are_owned(runs, identity));
-        let mut runs = body.unwrap_or_default();
+        // An outcome that is kept needs the id, which an import has in its content.
+        let may_lose_content = || !(is_kept && head.has(IMPORTED)) || attachments.save_id(slot, &head);
+        let mut runs = body.filter(|runs| !runs.is_empty() && may_lose_content()).unwrap_or_default();
         let kept = runs.first_mut().filter(|run| run.len() >= count as usize).map(|run| {
             run.start += count;
             Blocks { first: run.start - count + 1, ..Blocks::default() }

@@ -15,7 +15,8 @@ use crate::engine::rules::Rule;
 use crate::engine::{Fault, Machine};
 use crate::format::bits::{pack, unpack};
 use crate::format::checksum::{UNCHECKED, digest};
-use crate::format::record::{Blocks, FRONT_WORDS, Head, Label, NOTE_IN_SLOT, Shape};
+use crate::format::extension::{self, ID};
+use crate::format::record::{Blocks, FRONT_WORDS, Head, Identity, Label, NOTE_IN_SLOT, Shape};
 
 const PREFIX_WORDS: u8 = 2;
 /// Bytes that an attachment needs beyond its content.
@@ -137,6 +138,32 @@ impl<M: Machine> Attachments<'_, M> {
         }
         let (contents, extent) = (self.arena.contents(), self.content(slot, head)?);
         Some((extent.shape, contents.copy(extent))).filter(|(_, bytes)| contents.is_whole(slot, head, bytes))
+    }
+
+    /// The two words of a slot's front in which an id can be saved, unless the store's slots are too small.
+    fn id_space(self, slot: u32) -> Option<usize> {
+        (self.arena.geo.front_bytes() >= size_of::<u128>()).then(|| self.arena.geo.front(slot) + FRONT_WORDS)
+    }
+
+    /// Copies the id of an import that has ended to the front of its slot, and says whether it could. Its content is in the
+    /// heap, and has no other reader.
+    pub fn save_id(self, slot: u32, head: &Head) -> bool {
+        let (Some(at), Some(extent)) = (self.id_space(slot), self.content(slot, head)) else { return false };
+        let id = self.arena.contents().read(extent, |bytes| {
+            let entry = extension::entries(&bytes[extent.shape.body as usize..]).find(|entry| entry.0 == ID)?;
+            entry.1.try_into().ok().map(u128::from_be_bytes)
+        });
+        let id = id.unwrap_or(head.identity(slot).encode());
+        // Relaxed: the change of the state word to `Kept` follows, and a reader begins with that.
+        self.arena.mem.store_many(at, [(id >> 64) as u64, id as u64]);
+        true
+    }
+
+    /// The id that was so saved, if any was. The header's epoch tells it from other bytes.
+    pub fn saved_id(self, slot: u32, head: &Head) -> Option<Identity> {
+        let ([high, low], own) = (self.arena.mem.load_many(self.id_space(slot)?), head.identity(slot));
+        Some(Identity::decode(u128::from(high) << 64 | u128::from(low)))
+            .filter(|&id| id == own || id.imported_epoch() == own.epoch)
     }
 
     /// A copy of a result, if it is this message's and whole.
