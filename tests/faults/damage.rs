@@ -116,6 +116,16 @@ fn a_damaged_cell_or_hint_loses_nothing() {
 }
 
 #[test]
+fn a_flipped_bit_in_the_phase_of_a_queue_loses_nothing() {
+    for bit in [1, 2, 4] {
+        let (scratch, geometry, _) = closed_store("middle".into());
+        flip(&scratch.path, geometry.queue(0) + quoit::format::directory::queue::GATE, bit);
+        assert_eq!(drain(&open(&scratch.path)), ["first", "middle", "last"]);
+        assert_sound(&scratch.path);
+    }
+}
+
+#[test]
 fn a_compressed_body_that_claims_a_huge_size_is_set_aside_even_with_no_checksum() {
     let (scratch, queue) = fresh(4);
     let id = push_all(&queue, [Message::new(&[0; 1000]).compress(), "next".into()])[0];

@@ -293,14 +293,17 @@ impl<'a, M: Machine> Directory<'a, M> {
     }
 
     /// For a rebuild: opens each queue that was declared, under a new name if its own is damaged, and frees the rest.
-    pub fn reset(self) {
+    /// `is_in_use` says whether any slot names an entry.
+    pub fn reset(self, is_in_use: impl Fn(u16) -> bool) {
         let (mem, gates) = (&self.arena.mem, self.arena.gates());
         for queue in self.numbers().filter(|&queue| !matches!(gates.get(queue).phase, Phase::Free | Phase::Claimed)) {
             self.arena.regions().restore_areas(usize::from(queue) + 1);
         }
         for queue in self.numbers() {
             let gate = gates.get(queue);
-            let phase = match gate.phase {
+            // A queue is decided on the disk before it gets a message, so only damage leaves one in an entry that is claimed.
+            let is_damaged = gate.phase == Phase::Claimed && is_in_use(queue);
+            let phase = match if is_damaged { Phase::Decided } else { gate.phase } {
                 _ if !self.areas().contains(&queue) => Phase::Free,
                 // The disk can have this word, and not yet the deletion that freed its name.
                 Phase::Decided if self.find(&self.name(queue)).is_some() => Phase::Free,

@@ -102,7 +102,11 @@ impl<M: Machine> Rebuilds<'_, M> {
     /// Empties the parts that hold nothing of the messages themselves.
     fn reset_parts(self) {
         let arena = self.arena;
-        arena.directory().reset();
+        let queue_of = |slot| match arena.states().get(slot) {
+            State::Kept { queue, .. } => Some(queue),
+            state => state.queue(),
+        };
+        arena.directory().reset(|queue| (0..arena.now().slot_count()).any(|slot| queue_of(slot) == Some(queue)));
         arena.flags().reset();
         arena.audience().reset();
         arena.conditions().reset();
