@@ -19,10 +19,12 @@ use super::pusher::Patience;
 use super::queue::Queue;
 use super::settings::{QueueOptions, WhenFull};
 use super::shared::Shared;
+use super::stats::keys_used;
 use super::store::Store;
 use super::ticket::Outcome;
 use crate::engine::Arena;
 use crate::engine::ops::push::Batch;
+use crate::engine::parts::records::table_for;
 use crate::error::{Error, Result};
 use crate::format::sizes::MAX_INDEX;
 
@@ -166,8 +168,10 @@ impl Store {
     ///
     /// Each message that is there throughout is in the copy once, with its id, place, state, counts, note and headers.
     /// One that is in flight, or waits for a retry in a FIFO queue, is ready in its place. Those that have expired or are
-    /// damaged are left out, and in memory all are transient. Groups keep their order, and the de-duplication keys and results that the
+    /// damaged are left out, and in memory all are transient. Groups keep their order [within each queue](Store::messages), and the de-duplication keys and results that the
     /// store remembers come along. So do the topics, with their subscribers and each record that is kept throughout.
+    ///
+    /// A message whose headers are at their limit has no room for [all of its origin](Message::id).
     ///
     /// The copy has the store's sizes, maximum size and mode, and its queues have their settings and are closed or open
     /// alike. It is larger only if its messages need that, since each carries its id. Its totals, and the stays of its dead
@@ -202,11 +206,13 @@ impl Store {
         // Messages may lie in the reserves, too.
         let most = (MAX_INDEX - first.spare_slots - first.urgent_slots) as usize;
         let capacity = self.capacity().max(messages.remaining().min(most));
+        // So may their records.
+        let keys = u64::from(table_for(keys_used(self.shared().arena()?) as u32)).min(MAX_INDEX - 1);
         Resize::new()
             .capacity(capacity)
             .heap(self.heap_size())
             .peers(self.peers())
-            .keys(self.keys())
+            .keys(self.keys().max(keys as usize))
             .apply(&arena, 0)?;
         unlinked.end_turn();
 
