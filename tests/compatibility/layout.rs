@@ -1,7 +1,10 @@
 //! What a stored file cannot show: the words that only a crash or a live peer leaves, and the regions that a rebuild refills.
 
+use quoit::format::bits::unpack;
 use quoit::format::cell::Cell;
-use quoit::format::checksum::UNCHECKED;
+use quoit::format::checksum::{UNCHECKED, digest};
+use quoit::format::concern::Classes;
+use quoit::format::directory::{Role, area, peer, queue};
 use quoit::format::gate::{Gate, Intake, Phase};
 use quoit::format::geometry::Geometry;
 use quoit::format::key::{self, Entry, Next, Record, Ref, Wait};
@@ -13,6 +16,7 @@ use quoit::format::steps::{Dimension, Step};
 use quoit::format::topic::{Closure, Newest, Oldest, Tenancy, Writer};
 use quoit::format::v1::Layout;
 use quoit::format::word::{Count, Ending, Move, Reason, State, Tally, Transaction, Verb};
+use quoit::format::{extension, header, topic};
 
 use crate::stored::stored;
 use crate::support::geometry;
@@ -101,7 +105,7 @@ fn the_words_of_a_topic_keep_their_bits() {
 
 #[test]
 fn the_regions_keep_their_addresses() {
-    let geo = geometry(&stored(2, "quoit"));
+    let geo = Geometry::new(Sizes { packed: true, ..Sizes::standard(32, 256, 32 << 10, 8) }).unwrap();
     let found = [
         geo.queue(1),
         geo.peer(1),
@@ -130,6 +134,92 @@ fn the_regions_keep_their_addresses() {
     assert_eq!(found, released);
     let in_memory = geo.packed(false);
     assert_eq!([in_memory.front(1), in_memory.back(1), in_memory.tail(1)], [9226, 10984, 12400]);
+}
+
+/// The stored files have one set of sizes, and small ones.
+#[test]
+fn the_regions_keep_their_addresses_at_other_sizes_and_after_growth() {
+    let sizes =
+        [(1, 64, 0, 2), (1000, 128, 1 << 20, 64), (100_000, 320, 64 << 20, 256), (1 << 23, 4096, 16 << 30, 1000)];
+    let digests = sizes.map(|(capacity, slot_size, heap, peers)| {
+        let mut found = Vec::new();
+        for packed in [false, true] {
+            let geo = Geometry::new(Sizes { packed, ..Sizes::standard(capacity, slot_size, heap, peers) }).unwrap();
+            use Dimension::{Blocks, Capacity, Keys, Peers, Topics};
+            for (areas, dimension) in [Keys, Peers, Capacity, Topics, Blocks, Keys].into_iter().enumerate() {
+                let step = Step::open(areas).sealed(dimension, geo.known().size(dimension) + 999);
+                let stage = geo.learn(geo.known(), geo.after(geo.known(), step).unwrap());
+                let (slot, block, peer) =
+                    (stage.slot_count() - 1, stage.block_count() - 1, stage.sizes().peers as u16 - 1);
+                let (queue, group) = (areas as u16, geo.group_of(slot));
+                found.extend([geo.front(slot), geo.back(slot), geo.tail(slot), geo.parked(slot), geo.tie(slot)]);
+                found.extend([geo.free_hint(group), geo.due_hint(group), geo.spill().start, geo.spill().end]);
+                found.extend([geo.owner(block), geo.block(block), geo.home_block(slot) as usize]);
+                found.extend([geo.peer(peer), geo.row(2 * peer, 0), geo.row(2 * peer, slot), geo.row(1, slot)]);
+                found.extend([geo.counters(queue, geo.counting_peers() - 1), geo.log(queue, 600), geo.ring(queue, 10)]);
+                found.extend([geo.record(stage.keys() - 1), geo.event(9999), geo.words_with(stage, areas)]);
+            }
+            found.extend(geo.indexes().flat_map(|(buckets, at)| [buckets.end, at]));
+            found.extend(geo.topic_areas().flat_map(|area| [area.at, area.seat(2047), area.named(1023)]));
+        }
+        digest(&unpack(&Vec::from_iter(found.into_iter().map(|at| at as u64))))
+    });
+    assert_eq!(digests, [0x5f1803b551eec00c, 0x4752c9aece31b072, 0x1fa3bf3d51209cce, 0x17fa9576f2db1dea]);
+}
+
+/// A release that moved one of these could open a stored file, but not share a live one.
+#[test]
+fn the_words_of_live_peers_keep_their_addresses() {
+    use header::*;
+    assert_eq!(
+        [BOOT, RESIDENCE, EPOCH, DAMAGED, PEERS_SEEN, IMPORTS, REACH, MAX_SIZE, DOUBTS],
+        [32, 33, 34, 35, 36, 37, 38, 39, 40]
+    );
+    assert_eq!(
+        [ROOM_WAITERS, SLOT_DEBT, HEAP_DEBT, SYNC_ERROR, SOLO, HEAP_TURN, HEAP_BAR],
+        [48, 50, 51, 52, 53, 54, 55]
+    );
+    assert_eq!([ROOM_FUTEX, WATCH_FUTEX, OUTCOME_FUTEX, EVENT_FUTEX, JANITOR_FUTEX], [64, 65, 66, 67, 68]);
+    assert_eq!([HEAP_TURN_FUTEX, SLOT_TURN_FUTEX, SLOT_TURN, OUTCOME_WAITERS, EVENT_WAITERS], [69, 70, 71, 72, 73]);
+    assert_eq!([JANITOR_WAITERS, TOPIC_FUTEX, FILTER_FUTEXES, TICKET_FUTEXES], [74, 75, 76, 78]);
+    assert_eq!([ORDER, GROUP_STAMP, RECORD_CURSOR, EVENT_TAIL, SLOT_ROUNDS, FILE_ROUNDS], [80, 81, 82, 96, 104, 107]);
+    assert_eq!(
+        [ENROLLED, SHARED_SLOT, AUDIENCE, AUDIENCE_WORDS, rounds::ARRIVALS, rounds::PLAN],
+        [110, 111, 112, 16, 1, 2]
+    );
+    assert_eq!([queue::VERSION, queue::TAKERS, queue::WATCHERS, queue::SOLO, queue::FUTEX], [1, 2, 3, 4, 6]);
+    assert_eq!([area::CHECKED, area::ADMITTED, area::LEFT, area::UPSETS, area::BEHIND], [12, 16, 17, 18, 24]);
+    assert_eq!([peer::ROLE, peer::PID, peer::MARKS, peer::DOMAINS, peer::AIMS, peer::NAME], [0, 1, 2, 4, 6, 8]);
+    assert_eq!([topic::at::READERS, topic::at::PUBLISHERS, topic::at::SALT, topic::at::WRITER], [2, 3, 5, 32]);
+    assert_eq!([topic::seat::TAKEN, topic::seat::START, topic::seat::END], [0, 1, 2]);
+    assert_eq!([topic::seat::WRITING, topic::seat::VOID], [1 << 63, 1 << 62]);
+    let roles = [Role::Store, Role::Producer, Role::Consumer, Role::Listener, Role::Publisher, Role::Subscriber];
+    assert_eq!(roles.map(|role| role as u8), [1, 2, 3, 4, 5, 6]);
+}
+
+#[test]
+fn a_message_wakes_the_same_classes_of_sleepers() {
+    let entries: [(u8, &[u8]); 5] = [
+        (extension::KEY, b"key"),
+        (extension::INTEGER, b"\x01n\x07\0\0\0\0\0\0\0"),
+        (extension::FLOAT, b"\x01n\0\0\0\0\0\0\xe0\x3f"),
+        (extension::STRING, b"\x01ntext"),
+        (extension::BOOLEAN, b"\x01n\x01"),
+    ];
+    let classes = entries.map(|(tag, entry)| {
+        let mut bytes = Vec::new();
+        extension::append(&mut bytes, tag, &[entry]);
+        Classes::in_extension(&bytes).0.trailing_zeros()
+    });
+    assert_eq!((classes, Classes::of(64)), ([20, 12, 49, 23, 36], Classes(4)));
+}
+
+/// The stored files have no record of 16 MiB or more.
+#[test]
+fn the_header_of_a_very_long_record_keeps_its_bits() {
+    let mark = topic::Bookmark { offset: 7, position: 4096, key: 9, at: 0 };
+    let header = topic::RecordHeader { len: 5 << 24 | 3, time: 99, summed: true };
+    assert_eq!(header.encode(&mark), [0x5a23a3daf479b5b5, 99 << 24 | 3]);
 }
 
 #[test]

@@ -1,16 +1,22 @@
-//! The stored file of each format version, with messages in every lasting state, opens whole.
+//! The stored files of each format version, with messages in every lasting state, open whole.
+//!
+//! That of format 1 is tested here, and those of format 2 in the modules below.
+
+pub mod clock;
+pub mod files;
+mod inventory;
+mod messages;
+mod queues;
+mod topics;
 
 use std::fmt::Write;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use quoit::{Memory, Message, Outcome, QueueOptions, Snapshot, Standing, State, Store};
+use quoit::{Memory, Snapshot, State, Store};
 
 use crate::support::*;
-
-/// For how long the stored file keeps results.
-pub const DAY: Duration = Duration::from_secs(86_400);
 
 /// The stored file of a format version, or the listing beside it.
 pub fn stored(version: u64, extension: &str) -> PathBuf {
@@ -42,6 +48,7 @@ fn line(message: &Snapshot) -> String {
     add("correlation", message.correlation_id().map(Into::into));
     add("trace", message.trace_id().map(Into::into));
     add("due", message.due_at().map(|time| time.to_string()));
+    add("keeps-place", flag(message.keeps_place()));
     add("expires", message.expires_at().map(|time| time.to_string()));
     add("reason", message.reason().map(|reason| format!("{reason:?}")));
     add("note", message.note().map(|note| format!("{note:?}")));
@@ -58,8 +65,8 @@ pub fn describe(store: &Store) -> String {
             queue.list(state).unwrap().for_each(|message| lines += &(line(&message) + "\n"));
         }
     }
-    for Memory { queue, id, what, .. } in store.memories().unwrap() {
-        lines += &format!("queue {queue} remembers {id} {what:?}\n");
+    for Memory { queue, id, what, ended_at } in store.memories().unwrap() {
+        lines += &format!("queue {queue} remembers {id} {what:?} at={ended_at}\n");
     }
     for topic in store.topics().unwrap() {
         let (name, mut reader) = (topic.name(), topic.reader().unwrap());
@@ -80,47 +87,11 @@ pub fn describe(store: &Store) -> String {
 
 #[test]
 fn version_one_opens_whole_on_disk_and_in_memory() {
-    assert_opens_whole(1);
-}
-
-#[test]
-fn version_two_opens_whole_on_disk_and_in_memory() {
-    assert_opens_whole(2);
-}
-
-/// Uses the queue that has groups, known keys and kept results, and leaves it empty.
-fn assert_keys_are_whole(store: &Store) {
-    let queue = store.queue("accounts").unwrap();
-    assert_eq!((queue.is_fair(), queue.dedup_window(), queue.keep_results()), (true, 2 * DAY, Some(DAY)));
-    let mut producer = queue.producer().unwrap();
-    let [paid, cancelled, waiting] = ["paid", "cancelled", "waiting"].map(|key| {
-        let first = producer.push(Message::new("again").dedup(key)).unwrap();
-        assert!(producer.was_duplicate());
-        store.standing(first).unwrap()
-    });
-    assert_eq!(paid, Standing::Ended(Outcome::Finished(b"a receipt".to_vec())));
-    assert_eq!((cancelled, waiting), (Standing::Ended(Outcome::Removed), Standing::Waiting));
-
-    queue.set(QueueOptions::new().keep_results(None)).unwrap();
-    assert_eq!(queue.requeue_all(State::Dead).unwrap(), 1);
-    assert_eq!(drain(&queue), ["open", "deposit", "close", "refused"]);
-}
-
-/// The subscriber resumes where it had committed, and the next record follows the last.
-fn assert_topic_goes_on(store: &Store) {
-    let topic = store.topic("ticks").unwrap();
-    assert_eq!(topic.publisher().unwrap().publish("new").unwrap(), 114);
-    let mut subscriber = topic.subscriber("risk").unwrap();
-    let bodies: Vec<_> = subscriber.read_batch(9).unwrap().map(|record| record.to_vec()).collect();
-    assert_eq!(bodies, ["tick 11 ".repeat(50).as_bytes(), b"", b"last", b"new"]);
-}
-
-fn assert_opens_whole(version: u64) {
-    assert_sound(&stored(version, "quoit"));
+    assert_sound(&stored(1, "quoit"));
     for scratch in [Scratch::disk(), Scratch::memory()] {
-        fs::write(&scratch.path, fs::read(stored(version, "quoit")).unwrap()).unwrap();
+        fs::write(&scratch.path, fs::read(stored(1, "quoit")).unwrap()).unwrap();
         let store = Store::open(&scratch.path).unwrap();
-        assert_eq!(describe(&store), expected(version));
+        assert_eq!(describe(&store), expected(1));
         assert_eq!((store.capacity(), store.slot_size(), store.heap_size()), (32, 256, 32 << 10));
 
         let (queue, orders) = (store.queue("default").unwrap(), store.queue("orders ✓").unwrap());
@@ -128,17 +99,12 @@ fn assert_opens_whole(version: u64) {
         assert_eq!((orders.is_fifo(), orders.max_attempts()), (true, None));
         assert_eq!(orders.lease(), Some(Duration::from_secs(3600)));
 
-        for line in expected(version).lines().filter(|line| !line.starts_with("queue ") && !line.starts_with("topic "))
-        {
+        for line in expected(1).lines().filter(|line| !line.starts_with("queue ") && !line.starts_with("topic ")) {
             let id = line[..32].parse().unwrap();
             let found = store.queues().unwrap().iter().find_map(|queue| queue.get(id).unwrap());
             assert_eq!(found.as_ref().map(self::line).as_deref(), Some(line));
         }
 
-        if version >= 2 {
-            assert_keys_are_whole(&store);
-            assert_topic_goes_on(&store);
-        }
         let (heap, packed) = ("heap ".repeat(600), "packed ".repeat(600));
         let returned = ["promoted", "urgent", "in flight", "released", "failed", "updated"];
         assert_eq!(drain(&queue), [&returned[..], &["", "headers", &heap, &packed, "expires", "due", "low"]].concat());
