@@ -14,7 +14,9 @@ if ! command -v cargo-semver-checks >/dev/null; then
         not_tested scripts/check-semver.sh "cargo-semver-checks is not installed"
         exit
     fi
-    CARGO_PROFILE_DEV_DEBUG=false cargo install --locked --debug --root "$tools" "cargo-semver-checks@$TOOL_VERSION"
+    # Its own profiles optimise every dependency, which takes a quarter of an hour and saves seconds.
+    cargo install --locked --debug --config profile.dev.debug=false --config 'profile.dev.package."*".opt-level=0' \
+        --root "$tools" "cargo-semver-checks@$TOOL_VERSION"
 fi
 
 # `all_names` shows the tool the names that the crate's first page leaves out.

@@ -9,7 +9,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Why a call failed. Names and paths are shown quoted, with control characters escaped.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
-// A whole word for the tag keeps the results of hot calls out of byte-wise copies.
+// A whole word for the tag keeps the results of hot calls out of byte-wise copies. It also fixes the tags, so a new variant goes last.
 #[repr(usize)]
 #[allow(missing_docs, reason = "each variant's message explains its fields")]
 pub enum Error {
@@ -34,26 +34,6 @@ pub enum Error {
     #[error("this consumer already holds {limit} messages, which is its cap")]
     #[non_exhaustive]
     InFlightCap { limit: usize },
-    /// The message would expire before it could be delivered, so it was not pushed.
-    #[error("the message would expire before it could be delivered: {detail}")]
-    #[non_exhaustive]
-    Expired { detail: String },
-    /// A body does not decode as the [type](crate::typed) that was asked for. The message or the record is still in the store.
-    #[error("{subject} is not of type {expected}: {detail}")]
-    #[non_exhaustive]
-    WrongType { subject: String, expected: &'static str, detail: String },
-    /// The queue is [closed](crate::Queue::close). For a take, it has also drained.
-    #[error("queue {queue:?} is closed")]
-    #[non_exhaustive]
-    Closed { queue: String },
-    /// The handle's queue has been deleted. One that has its name now is another.
-    #[error("queue {queue:?} has been deleted")]
-    #[non_exhaustive]
-    Deleted { queue: String },
-    /// A queue that has messages is deleted only by force.
-    #[error("queue {queue:?} has messages, so it is deleted only by force")]
-    #[non_exhaustive]
-    NotEmpty { queue: String },
     /// The handle was inherited through `fork`.
     #[error("this handle belongs to the parent process; open the store again after a fork")]
     Forked,
@@ -61,10 +41,6 @@ pub enum Error {
     #[error("{path:?} was deleted or replaced; open it again")]
     #[non_exhaustive]
     Replaced { path: PathBuf },
-    /// The call would write to a store that was opened [read-only](crate::StoreOptions::read_only).
-    #[error("{path:?} was opened for reading only")]
-    #[non_exhaustive]
-    ReadOnly { path: PathBuf },
 
     /// There is no such file.
     #[error("there is no store at {path:?}{}", detail.as_ref().map_or_else(|| advice(path), |why| format!(": {why}")))]
@@ -120,22 +96,6 @@ pub enum Error {
     #[error("there is no queue {name:?}; the store has {}", list_names(existing))]
     #[non_exhaustive]
     NoSuchQueue { name: String, existing: Vec<String> },
-    /// The store has no such topic.
-    #[error("there is no topic {name:?}; the store has {}", if existing.is_empty() { "no topics".into() } else { list_names(existing) })]
-    #[non_exhaustive]
-    NoSuchTopic { name: String, existing: Vec<String> },
-    /// The topic has been deleted.
-    #[error("topic {topic:?} has been deleted")]
-    #[non_exhaustive]
-    TopicDeleted { topic: String },
-    /// The topic does not keep a record with that offset, and will not give it to its next one.
-    #[error("topic {topic:?} cannot be read from offset {offset}: it keeps the records from {} on, and the next will be {}", kept.start, kept.end)]
-    #[non_exhaustive]
-    NoSuchOffset { topic: String, offset: u64, kept: std::ops::Range<u64> },
-    /// A named subscriber can be open only once, and cannot be deleted meanwhile.
-    #[error("subscriber {subscriber:?} of topic {topic:?} is open in process {pid}")]
-    #[non_exhaustive]
-    SubscriberInUse { topic: String, subscriber: String, pid: u32 },
     /// Every entry of the peer table belongs to a live handle.
     #[error("all {limit} peers of this store are in use: each open store, producer, consumer and listener takes one")]
     #[non_exhaustive]
@@ -155,6 +115,46 @@ pub enum Error {
     #[error("cannot {action} {path:?}: {cause}{}", detail.as_ref().map(|why| format!("; {why}")).unwrap_or_default())]
     #[non_exhaustive]
     Io { action: &'static str, path: PathBuf, cause: io::Error, detail: Option<String> },
+    /// The message would expire before it could be delivered, so it was not pushed.
+    #[error("the message would expire before it could be delivered: {detail}")]
+    #[non_exhaustive]
+    Expired { detail: String },
+    /// A body does not decode as the [type](crate::typed) that was asked for. The message or the record is still in the store.
+    #[error("{subject} is not of type {expected}: {detail}")]
+    #[non_exhaustive]
+    WrongType { subject: String, expected: &'static str, detail: String },
+    /// The queue is [closed](crate::Queue::close). For a take, it has also drained.
+    #[error("queue {queue:?} is closed")]
+    #[non_exhaustive]
+    Closed { queue: String },
+    /// The handle's queue has been deleted. One that has its name now is another.
+    #[error("queue {queue:?} has been deleted")]
+    #[non_exhaustive]
+    Deleted { queue: String },
+    /// A queue that has messages is deleted only by force.
+    #[error("queue {queue:?} has messages, so it is deleted only by force")]
+    #[non_exhaustive]
+    NotEmpty { queue: String },
+    /// The call would write to a store that was opened [read-only](crate::StoreOptions::read_only).
+    #[error("{path:?} was opened for reading only")]
+    #[non_exhaustive]
+    ReadOnly { path: PathBuf },
+    /// The store has no such topic.
+    #[error("there is no topic {name:?}; the store has {}", if existing.is_empty() { "no topics".into() } else { list_names(existing) })]
+    #[non_exhaustive]
+    NoSuchTopic { name: String, existing: Vec<String> },
+    /// The topic has been deleted.
+    #[error("topic {topic:?} has been deleted")]
+    #[non_exhaustive]
+    TopicDeleted { topic: String },
+    /// The topic does not keep a record with that offset, and will not give it to its next one.
+    #[error("topic {topic:?} cannot be read from offset {offset}: it keeps the records from {} on, and the next will be {}", kept.start, kept.end)]
+    #[non_exhaustive]
+    NoSuchOffset { topic: String, offset: u64, kept: std::ops::Range<u64> },
+    /// A named subscriber can be open only once, and cannot be deleted meanwhile.
+    #[error("subscriber {subscriber:?} of topic {topic:?} is open in process {pid}")]
+    #[non_exhaustive]
+    SubscriberInUse { topic: String, subscriber: String, pid: u32 },
 }
 
 impl Error {
