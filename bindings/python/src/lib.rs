@@ -9,6 +9,7 @@ mod check;
 mod consumers;
 mod full;
 mod loan;
+mod pace;
 mod pollable;
 mod wait;
 

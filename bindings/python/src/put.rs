@@ -17,6 +17,7 @@ use crate::headers::{Headers, Item, Letter, bare};
 use crate::hub::Writer;
 use crate::line::Line;
 use crate::link::Share;
+use crate::pace;
 use crate::receipt::Receipt;
 use crate::wait::{glance, wait};
 
@@ -81,6 +82,7 @@ pub fn plain(
     let quick = !persistent.unwrap_or_else(|| share.syncs()) && body.len() < LARGE;
     let attempt = |producer: &mut Producer| producer.try_push(bare(body, priority, persistent));
     if quick && let Some(id) = unless_pending(share.write(py, attempt))? {
+        pace::after_put(py, share.queue(), patience);
         return Ok(id.into());
     }
     one(py, share, &Headers::bare(priority, persistent).on(body, share.syncs()), patience)
@@ -93,7 +95,8 @@ pub fn at_once(py: Python<'_>, share: &Share, body: &[u8], patience: Duration) -
         return Ok(None);
     }
     let look = || unless_pending(share.write(py, |producer| producer.try_push(body)));
-    Ok(look()?.map_or_else(|| glance(patience, look), |id| Ok(Some(id)))?.map(Receipt::from))
+    let id = look()?.map_or_else(|| glance(patience, look), |id| Ok(Some(id)))?;
+    Ok(id.inspect(|_| pace::after_put(py, share.queue(), patience)).map(Receipt::from))
 }
 
 pub fn one(py: Python<'_>, share: &Share, letter: &Letter<'_>, patience: Duration) -> PyResult<Receipt> {
