@@ -228,9 +228,8 @@ impl<M: Machine> Audits<'_, M> {
         let is_due_a_recount = match state {
             State::Dead { queue, .. } => arena.totals().is_in_doubt(queue),
             // Clearing a deleted queue forgets its results.
-            State::Kept { queue, .. } => {
-                let is_live = arena.directory().has(queue) && arena.gates().get(queue).is_live();
-                !is_live || arena.totals().is_in_doubt(queue)
+            State::Kept { queue, .. } if arena.directory().has(queue) => {
+                !arena.gates().get(queue).is_live() || arena.totals().is_in_doubt(queue)
             }
             _ => false,
         };
