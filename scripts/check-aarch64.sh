@@ -8,8 +8,9 @@ source scripts/toolchain.sh
 
 readonly TARGET=aarch64-unknown-linux-gnu
 
-# qemu answers the advice to populate a mapping with success, and does nothing.
-readonly SKIPPED=prefault_and_mlock_bring_the_store_into_memory
+# qemu answers the advice to populate a mapping with success, and does nothing. It also cannot start with little address space.
+readonly SKIPPED=(prefault_and_mlock_bring_the_store_into_memory prefault_covers_what_comes_later
+    it_does_not_grow_beyond_what_a_process_with_little_address_space_has_mapped)
 
 step "tools"
 if ! hash qemu-aarch64 aarch64-linux-gnu-gcc 2>/dev/null; then
@@ -21,7 +22,15 @@ export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc
 export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER=qemu-aarch64
 export QUOIT_TEST_EMULATOR=qemu-aarch64 QEMU_LD_PREFIX=/usr/aarch64-linux-gnu
 
+tests=(cargo test --locked --no-fail-fast --target "$TARGET" -p quoit --lib --test queue --test runtime)
+
+step "building the tests"
+"${tests[@]}" --no-run
+
 step "tests"
-cargo test --locked --no-fail-fast --target "$TARGET" -p quoit --lib --test queue --test runtime -- --skip "$SKIPPED"
+# qemu keeps a record of each page that was ever mapped. So it must use addresses again, and a store must reserve few.
+export QEMU_RESERVED_VA=24G
+ulimit -v $((32 << 20))
+"${tests[@]}" -- "${SKIPPED[@]/#/--skip=}"
 
 step "all passed"
