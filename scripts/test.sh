@@ -67,7 +67,13 @@ install_test_tools() {
 }
 
 run_checkers() {
-    chrt --idle 0 cargo test --locked --workspace --no-fail-fast "${CHECKERS[@]/#/--test=}"
+    local run=(chrt --idle 0 cargo test --locked --workspace --no-fail-fast) others=("${CHECKERS[@]:1}") status=0
+    # Loom maps a stack for each thread of each execution. With a second test thread, every unmapping would interrupt the other core.
+    "${run[@]}" --test=models -- --test-threads=1 &>"$scratch/loom.log" &
+    "${run[@]}" "${others[@]/#/--test=}" || status=$?
+    wait $! || status=$?
+    cat "$scratch/loom.log"
+    return $status
 }
 
 # Naming the other targets instead would have cargo build more of them.
