@@ -165,9 +165,14 @@ impl<M: Machine> Audits<'_, M> {
             has_ended || is_owned || matches!(record.phase, Phase::Leaving | Phase::Reserved),
             "its message has gone",
         )?;
+        // The end of a message frees only the records that its header asks for.
+        let is_whole =
+            self.header_of(slot, state).is_some() && !matches!(state, State::Dead { reason: Reason::Damaged, .. });
         let flag = match record.phase {
             Phase::Member => GROUPED,
+            Phase::Idle if is_whole => GROUPED,
             Phase::Known if !has_ended => DEDUPED,
+            Phase::Offered | Phase::Spare if is_whole => DEDUPED,
             _ => 0,
         };
         require(flag == 0 || arena.headers().get(slot).has(flag), "its message has no such key")?;
