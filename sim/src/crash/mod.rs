@@ -14,6 +14,7 @@
 mod disk;
 mod script;
 
+mod changes;
 mod ledger;
 mod lives;
 mod machine;
