@@ -42,7 +42,7 @@ impl Id {
     /// The id of the message in `slot` that has this header and extension.
     #[inline]
     pub(crate) fn of(slot: u32, head: &Head, extension: &[u8]) -> Self {
-        let imported = || extension::entries(extension).find(|entry| entry.0 == ID)?.1.try_into().ok();
+        let imported = || extension::value(extension, ID)?.try_into().ok();
         head.has(IMPORTED).then(imported).flatten().map_or(Self::new(head.identity(slot)), Self::from_bytes)
     }
 

@@ -57,14 +57,19 @@ pub fn entries(mut extension: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
     })
 }
 
+/// The bytes of the first entry with `tag`.
+pub fn value(extension: &[u8], tag: u8) -> Option<&[u8]> {
+    Some(entries(extension).find(|entry| entry.0 == tag)?.1)
+}
+
 /// The text of the first entry with `tag`.
 pub fn text(extension: &[u8], tag: u8) -> Option<&str> {
-    str::from_utf8(entries(extension).find(|entry| entry.0 == tag)?.1).ok()
+    str::from_utf8(value(extension, tag)?).ok()
 }
 
 /// The number in the first entry with `tag`.
 pub fn number(extension: &[u8], tag: u8) -> Option<u64> {
-    Some(u64::from_le_bytes(entries(extension).find(|entry| entry.0 == tag)?.1.try_into().ok()?))
+    Some(u64::from_le_bytes(value(extension, tag)?.try_into().ok()?))
 }
 
 /// Splits a property's entry into its name and the bytes of its value.

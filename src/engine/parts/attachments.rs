@@ -150,8 +150,7 @@ impl<M: Machine> Attachments<'_, M> {
     pub fn save_id(self, slot: u32, head: &Head) -> bool {
         let (Some(at), Some(extent)) = (self.id_space(slot), self.content(slot, head)) else { return false };
         let id = self.arena.contents().read(extent, |bytes| {
-            let entry = extension::entries(&bytes[extent.shape.body as usize..]).find(|entry| entry.0 == ID)?;
-            entry.1.try_into().ok().map(u128::from_be_bytes)
+            extension::value(&bytes[extent.shape.body as usize..], ID)?.try_into().ok().map(u128::from_be_bytes)
         });
         let id = id.unwrap_or(head.identity(slot).encode());
         // Relaxed: the change of the state word to `Kept` follows, and a reader begins with that.

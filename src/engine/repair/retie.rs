@@ -69,10 +69,9 @@ impl<M: Machine> Reties<'_, M> {
     fn digest(self, slot: u32, head: &Head, tie: Tie) -> Option<u128> {
         let (flag, tag) = [(GROUPED, extension::GROUP), (DEDUPED, extension::DEDUP)][tie as usize];
         let extent = head.has(flag).then(|| self.arena.attachments().content(slot, head))??;
-        self.arena.contents().read(extent, |content| {
-            let mut entries = extension::entries(&content[extent.shape.body as usize..]);
-            entries.find(|entry| entry.0 == tag).map(|entry| key_digest(entry.1))
-        })
+        self.arena
+            .contents()
+            .read(extent, |content| extension::value(&content[extent.shape.body as usize..], tag).map(key_digest))
     }
 
     /// The record for such a digest. A message that was being forwarded may have one in each queue.
