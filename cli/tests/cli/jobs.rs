@@ -6,7 +6,7 @@ use std::process::Command;
 
 use quoit::{Message, Outcome, State};
 
-use crate::rig::{PATIENCE, Ran, Rig, Running, until};
+use crate::rig::{PATIENCE, Ran, Rig, Running, state, until};
 
 /// A script that says when it has started, and then waits for the file `go`.
 pub const WAITS: &str = "echo $$ >> started; until [ -e go ]; do sleep 0.02; done";
@@ -47,7 +47,7 @@ pub fn lines(rig: &Rig, name: &str, count: usize) -> Vec<String> {
 }
 
 pub fn is_alive(pid: &str) -> bool {
-    fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+    state(pid).is_some_and(|state| state != 'Z')
 }
 
 /// The delivery and failure counts of the messages in `state`.

@@ -190,6 +190,11 @@ pub fn until(mut condition: impl FnMut() -> bool) {
     }
 }
 
+/// The letter for a process's state, such as `S` if it sleeps, unless it has gone.
+pub fn state(pid: impl std::fmt::Display) -> Option<char> {
+    std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?.rsplit_once(") ")?.1.chars().next()
+}
+
 /// The numbers below `count`, a line each.
 pub fn numbers(count: usize) -> String {
     (0..count).map(|number| format!("{number}\n")).collect()

@@ -12,7 +12,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use crate::jobs::{
     WAITS, counts, finished, hear_hang_ups, is_alive, lines, read, reason, result_of, start, work_off, worker,
 };
-use crate::rig::{PATIENCE, QUOIT, Ran, Rig, Running, numbers, until};
+use crate::rig::{PATIENCE, QUOIT, Ran, Rig, Running, numbers, state, until};
 use crate::tmux::Tmux;
 
 /// A store with the message `a`.
@@ -39,7 +39,7 @@ fn signal_group(leader: &str, signal: Signal) {
 }
 
 fn is_stopped(pid: &str) -> bool {
-    fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| stat.contains(") T "))
+    state(pid) == Some('T')
 }
 
 fn go(rig: &Rig) {

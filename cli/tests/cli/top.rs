@@ -126,8 +126,8 @@ fn it_can_be_suspended_and_ends_with_its_terminal() {
     tmux.enter("fg");
     tmux.shows("QUEUE READY");
     drop(tmux);
-    let stat = format!("/proc/{}/stat", pid(&rig).as_raw_nonzero());
-    until(|| !fs::read_to_string(&stat).is_ok_and(|stat| !stat.contains(") Z")));
+    let pid = pid(&rig).as_raw_nonzero().to_string();
+    until(|| !crate::jobs::is_alive(&pid));
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Read};
 
 use serde_json::json;
 
-use crate::rig::{Rig, numbers, until};
+use crate::rig::{Rig, numbers, state, until};
 use crate::topics::{figures, fill, small, topic, with_topic};
 
 /// Makes the stores `loaded` and `copy`, and demands that their topics be like that of `q`.
@@ -79,7 +79,7 @@ fn a_topic_that_is_overwritten_during_its_dump_loads_with_no_offset_used_twice()
     while !text.contains(r#"{"record""#) {
         pipe.read_line(&mut text).unwrap();
     }
-    until(|| std::fs::read_to_string(format!("/proc/{}/stat", dump.0.id())).unwrap().contains(") S "));
+    until(|| state(dump.0.id()) == Some('S'));
     publish(40);
     pipe.read_to_string(&mut text).unwrap();
     dump.end().ends(0, "overwritten meanwhile");
