@@ -19,6 +19,7 @@ use crate::engine::parts::conditions::Condition;
 use crate::os::clock::monotonic;
 use crate::os::fork::{Generation, Global};
 use crate::os::futexes::{Alarm, Sleeper, Watched};
+use crate::os::syncs;
 use crate::os::threads::{self, Thread};
 
 /// The longest sleep, when no chore has a time.
@@ -98,6 +99,7 @@ struct Agenda {
 
 impl Agenda {
     fn run(&self) {
+        syncs::become_background();
         let (mut sleeper, mut entries) = (Sleeper::new(), Vec::new());
         let mut turn = Turn { wakers: Vec::new(), chores: 0, started: monotonic() };
         loop {

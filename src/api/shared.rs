@@ -17,6 +17,7 @@ use crate::os::alert;
 use crate::os::file::random;
 use crate::os::fork::Generation;
 use crate::os::mapped::Mapped;
+use crate::os::syncs::User;
 
 /// Heap bytes that a body must leave, so that the largest still fits with a born host or as an update.
 const HEADROOM: usize = 128;
@@ -251,7 +252,10 @@ impl Peer {
         };
         let joined = Self::at(shared, peer);
         if arena.on_disk && role != Role::Listener {
-            arena.mem.prepare_sync(peer)?;
+            if role == Role::Store {
+                arena.mem.prepare_sync(User::Background)?;
+            }
+            arena.mem.prepare_sync(User::Peer(peer))?;
             arena.rounds().enrol(peer);
         }
         Ok(joined)

@@ -1,19 +1,14 @@
 //! The engine's memory and host, for a real file.
 
-use std::fs::File;
-use std::io;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering, compiler_fence, fence};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
-
-use memmap2::{MmapOptions, MmapRaw};
 
 use super::copy::{copy, copy_private, copy_short};
 use super::file::StoreFile;
-use super::fork;
 use super::locks::{Byte, Locks};
 use super::mapping::{Mapping, prefetch};
+use super::syncs::{Syncs, User};
 use super::{barrier, clock, holes};
 use crate::engine::machine::{Barrier, Pair, Words};
 use crate::engine::{Arena, Host, Memory};
@@ -23,17 +18,6 @@ use crate::format::preamble::Preamble;
 use crate::format::record::FRONT_WORDS;
 use crate::format::sizes::{FRONT_BYTES, MAX_PEERS};
 
-/// A description for one peer's syncs. An I/O error is reported once to each description, so peers
-/// that shared one could each take another's error for their own success.
-#[derive(Debug)]
-struct Syncer {
-    file: File,
-    /// Never touched. `msync` on it is the only way to ask for `fdatasync` of a range.
-    window: MmapRaw,
-    /// The error that it has reported. The threads of an open store share a peer, and each must hear of it.
-    failure: Option<i32>,
-}
-
 /// The parts that the hot path does not need.
 #[derive(Debug)]
 struct Cold {
@@ -42,10 +26,8 @@ struct Cold {
     /// Whether heavy barriers reach this process.
     registered: bool,
     locks: Locks,
-    /// Words from the start of the file to the end of the slots that it was made with.
-    slots_end: usize,
-    syncers: Box<[Mutex<Option<Syncer>>]>,
-    /// For each of those. Relaxed: if a peer's threads race, an older value only costs a sync.
+    syncs: Syncs,
+    /// For each peer. Relaxed: if its threads race, an older value only costs a sync.
     memos: Box<[AtomicU64]>,
 }
 
@@ -74,10 +56,9 @@ impl Mapped {
         if writable && mapping.len() < geo.most_words() && !file.has_image() {
             locks.share(Byte::Unmapped(mapping.len())).map_err(Error::io("lock", &file.path))?;
         }
-        let syncers = (0..MAX_PEERS).map(|_| Mutex::new(None)).collect();
         let memos = (0..MAX_PEERS).map(|_| AtomicU64::new(0)).collect();
         let registered = writable && barrier::register();
-        let cold = Box::new(Cold { file, writable, registered, locks, slots_end: geo.slots_end(), syncers, memos });
+        let cold = Box::new(Cold { file, writable, registered, locks, syncs: Syncs::new(geo.slots_end()), memos });
         let geo = geo.located(mapping.origin(), mapping.len());
         Ok(Arena { mem: Self { mapping, cold }, geo, store_id: preamble.store_id, on_disk })
     }
@@ -96,23 +77,9 @@ impl Mapped {
         &self.cold.locks
     }
 
-    fn syncer(&self, peer: u16) -> (MutexGuard<'_, Option<Syncer>>, io::Result<()>) {
-        let mut syncer = self.cold.syncers[usize::from(peer)].lock().unwrap_or_else(PoisonError::into_inner);
-        let mut open = || {
-            if syncer.is_none() {
-                let file = fork::open(|| self.file().reopen())?;
-                let window = MmapOptions::new().len(8 * self.cold.slots_end).map_raw_read_only(&file)?;
-                *syncer = Some(Syncer { file, window, failure: None });
-            }
-            Ok(())
-        };
-        let opened = open();
-        (syncer, opened)
-    }
-
-    /// Opens a peer's description for syncs. One that is opened after an error may never hear of it.
-    pub fn prepare_sync(&self, peer: u16) -> Result<()> {
-        self.syncer(peer).1.map_err(Error::io("open", &self.file().path))
+    /// Opens the description for a user's syncs. One that is opened after an error may never hear of it.
+    pub fn prepare_sync(&self, user: User) -> Result<()> {
+        self.cold.syncs.prepare(self.file(), user).map_err(Error::io("open", &self.file().path))
     }
 
     /// Copies content that may be changing. A read-only attachment cannot pin, so it must not borrow.
@@ -408,21 +375,7 @@ impl Host for Mapped {
     }
 
     fn sync(&self, peer: u16, words: Option<Range<usize>>) -> Result<(), i32> {
-        let mut syncer = self.syncer(peer).0;
-        let synced = match (&*syncer, words) {
-            (Some(syncer), Some(words)) if words.end <= self.cold.slots_end => {
-                syncer.window.flush_range(8 * words.start, 8 * words.len())
-            }
-            (Some(syncer), _) => syncer.file.sync_data(),
-            // A recoverer that is out of descriptors. The file's first description has heard of no error yet.
-            (None, _) => self.file().file.sync_data(),
-        };
-        let mut failure = synced.err().map(|error| error.raw_os_error().unwrap_or(libc::EIO));
-        if let Some(syncer) = &mut *syncer {
-            failure = failure.or(syncer.failure);
-            syncer.failure = failure;
-        }
-        failure.map_or(Ok(()), Err)
+        self.cold.syncs.sync(self.file(), peer, words)
     }
 
     fn memo(&self, peer: u16) -> u64 {

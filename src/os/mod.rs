@@ -17,6 +17,7 @@ pub mod futexes;
 pub mod event;
 pub mod file;
 pub mod mapping;
+pub mod syncs;
 pub mod threads;
 
 pub mod locks;

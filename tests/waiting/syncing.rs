@@ -145,3 +145,23 @@ fn a_blocking_push_after_a_future_makes_its_own_sync() {
     let Some(made) = calls::made_by(|| _ = producer.push("b").unwrap()) else { return };
     assert_eq!(made.into_iter().filter(|&call| calls::is_sync(call)).count(), 1);
 }
+
+#[test]
+fn a_thread_that_is_paused_in_a_sync_holds_up_no_future() {
+    let scratch = Scratch::disk();
+    let queue = scratch.queue(4);
+    let (mut producer, (tell, told)) = (queue.producer().unwrap(), channel());
+    let mut pushed = None;
+    std::thread::scope(|scope| {
+        let mut push = Some(move || tell.send(block_on(producer.push_async("a"))));
+        let pause = |call| {
+            scope.spawn(push.take_if(|_| calls::is_sync(call))?);
+            pushed = Some(told.recv_timeout(PATIENCE));
+            None
+        };
+        calls::intercept(pause, || queue.store().sync().unwrap());
+    });
+    if let Some(pushed) = pushed {
+        assert!(queue.get(pushed.expect("the future completes").unwrap()).unwrap().unwrap().is_persistent());
+    }
+}
