@@ -21,10 +21,11 @@ const LAPS: (usize, usize) = (20_000, 16_384);
 type Path = fn(&Queue) -> Result<()>;
 
 /// Each path, and the most instructions that a message may cost on it on x86-64.
-const PATHS: [(&str, u32, Path); 12] = [
+const PATHS: [(&str, u32, Path); 13] = [
     ("plain", 280, plain),
     ("two producers and two consumers", 750, shared),
     ("reserve", 360, reserve),
+    ("reserve with a priority", 680, reserve_with),
     ("untracked", 430, untracked),
     ("two queues", 400, two_queues),
     ("key and trace id", 680, key_and_trace_id),
@@ -113,6 +114,16 @@ fn reserve(queue: &Queue) -> Result<()> {
     let (mut producer, consumer) = (queue.producer()?, queue.consumer("bench")?);
     measure(|| {
         let mut room = producer.reserve(BODY.len())?;
+        room.copy_from_slice(black_box(&BODY));
+        room.commit()?;
+        finish(consumer.take()?)
+    })
+}
+
+fn reserve_with(queue: &Queue) -> Result<()> {
+    let (mut producer, consumer) = (queue.producer()?, queue.consumer("bench")?);
+    measure(|| {
+        let mut room = producer.reserve_with(BODY.len(), &Message::default().priority(7), None)?;
         room.copy_from_slice(black_box(&BODY));
         room.commit()?;
         finish(consumer.take()?)

@@ -223,6 +223,11 @@ fn the_scenarios_for_runs_come_to_the_steps_that_they_are_for() {
         explore(&named(name), Fault::Freeze, VARIANTS, 1, |passed| lent += passed.reached.lent);
         assert!(lent > 0, "{name} makes no short reservation");
     }
+    for name in ["lend-long", "lend-long-closed", "lend-cut"] {
+        let mut lent = 0;
+        explore(&named(name), Fault::Freeze, VARIANTS, 1, |passed| lent += passed.reached.lent_bare);
+        assert!(lent > 0, "{name} makes no quick reservation");
+    }
 }
 
 #[test]

@@ -401,7 +401,7 @@ impl Consumer {
                     return self.decide(Some((claim, source)), false);
                 }
                 First::Empty => {}
-                First::Undecided => break,
+                First::Beaten | First::Undecided => break,
             }
         }
         self.decide(None, false)
@@ -418,10 +418,13 @@ impl Consumer {
 
     #[inline(never)]
     fn take_further(&self, timeout: Option<Duration>) -> Result<Delivery<'_>> {
-        match self.go_on(None, true) {
-            First::Plain(plain) => Ok(self.wrap(plain)),
-            First::Empty => self.take_lingering(timeout),
-            first => self.wait(first.claim(), timeout),
+        loop {
+            return match self.go_on(None, true) {
+                First::Plain(plain) => Ok(self.wrap(plain)),
+                First::Empty => self.take_lingering(timeout),
+                First::Beaten => continue,
+                first => self.wait(first.claim(), timeout),
+            };
         }
     }
 

@@ -276,7 +276,9 @@ impl<'a> Envelope<'a> {
     /// From 1 to 10.
     #[inline]
     pub fn priority(&self) -> u8 {
-        self.head().priority()
+        // The label lies beside the state word. The rest of the header is on a line that the producer still has.
+        let label = |home: &Home| home.shared.arena.states().front(self.slot).label();
+        self.home.map_or_else(|| self.head(), |home| Head { label: label(home), ..Head::default() }).priority()
     }
 
     /// Whether its push waited for the disk.

@@ -48,6 +48,7 @@ pub(crate) enum First<'a> {
     Plain(Plain<'a>),
     Unchecked(Claim),
     Empty,
+    Beaten,
     Undecided,
 }
 
@@ -86,7 +87,7 @@ fn third_step<'a>(
     arena: &'a Arena<Mapped>,
     scratch: &'a Scratch,
     actor: &Actor,
-    taker: &Taker,
+    taker: &mut Taker,
     (claim, ring): (Claim, Ring),
     plain: (Label, Shape),
     fit: Fit,
@@ -153,6 +154,7 @@ pub(crate) fn conclude<'a>(
         Tried::Short(claim, front, len) => First::Plain(short(arena, claim, front, len)),
         Tried::Seized(claim, ring) => second_step(arena, scratch, actor, taker, claim, ring),
         Tried::Empty => First::Empty,
+        Tried::Beaten => First::Beaten,
         Tried::Undecided => First::Undecided,
     }
 }

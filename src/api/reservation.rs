@@ -8,7 +8,7 @@ use super::encode::check_size;
 use super::id::Id;
 use super::message::Message;
 use super::producer::Producer;
-use super::pusher::{Patience, Pusher, STAGING};
+use super::pusher::{Patience, Pusher, Reserved, STAGING};
 use crate::engine::ops::push::Batch;
 use crate::engine::parts::contents::Spot;
 use crate::error::{Error, Result};
@@ -59,6 +59,7 @@ impl Producer {
 
     /// Like [`Producer::reserve`], with the headers of `headers`, waiting at most `timeout` if one is given.
     /// The body of `headers` must be empty, and it cannot ask for compression.
+    #[inline]
     pub fn reserve_with(
         &mut self,
         len: usize,
@@ -69,15 +70,13 @@ impl Producer {
     }
 
     /// Like [`Producer::reserve_with`], if there is room now.
+    #[inline]
     pub fn try_reserve_with(&mut self, len: usize, headers: &Message<'_>) -> Result<Reservation<'_>> {
         self.lend_with(len, headers, Patience::None)
     }
 
+    #[inline]
     fn lend_with(&mut self, len: usize, headers: &Message<'_>, patience: Patience) -> Result<Reservation<'_>> {
-        headers.refuse_import("a reservation")?;
-        if !headers.body.is_empty() || headers.extras.as_ref().is_some_and(|extras| extras.compress) {
-            return Err(Error::Invalid("the headers of a reservation cannot have a body, or compression".into()));
-        }
         let at = self.claim(len, headers, patience)?;
         Ok(Reservation { pusher: &mut self.pusher, short: None, at, len })
     }
@@ -97,7 +96,28 @@ impl Producer {
     }
 
     /// Claims any room, and gives the word where its body starts if that is in one piece.
+    #[inline(always)]
     fn claim(&mut self, len: usize, headers: &Message<'_>, patience: Patience) -> Result<Option<usize>> {
+        let is_bare = headers.extras.is_none() && headers.body.is_empty() && self.pusher.is_plain(headers);
+        if !(is_bare && self.pusher.try_reserve_bare(len, headers.priority, patience != Patience::None)) {
+            self.claim_in_full(len, headers, patience)?;
+        }
+        let Pusher { reserved, staging, .. } = &mut self.pusher;
+        if let Spot::Whole(at) = reserved.room.extent.spot {
+            return Ok(Some(at));
+        }
+        if staging.len() < len {
+            staging.resize(len, 0);
+        }
+        Ok(None)
+    }
+
+    #[inline(never)]
+    fn claim_in_full(&mut self, len: usize, headers: &Message<'_>, patience: Patience) -> Result<()> {
+        headers.refuse_import("a reservation")?;
+        if !headers.body.is_empty() || headers.extras.as_ref().is_some_and(|extras| extras.compress) {
+            return Err(Error::Invalid("the headers of a reservation cannot have a body, or compression".into()));
+        }
         let pusher = &mut self.pusher;
         check_size(&pusher.shared, len, self.encoder.max_body())?;
         let (draft, content) = self.encoder.encode(&pusher.shared, headers)?;
@@ -109,12 +129,8 @@ impl Producer {
         if !content.extension.is_empty() {
             pusher.shared.arena.contents().write_at(room.extent, len, content.extension);
         }
-        pusher.reserved = Some((room, draft));
-        if let Spot::Whole(at) = room.extent.spot {
-            return Ok(Some(at));
-        }
-        pusher.staging.resize(len, 0);
-        Ok(None)
+        pusher.reserved = Reserved { room, draft, is_bare: false };
+        Ok(())
     }
 }
 
@@ -140,16 +156,20 @@ impl Reservation<'_> {
 
 #[inline(never)]
 fn commit(pusher: &mut Pusher, len: usize) -> Result<Id> {
-    let (mut room, draft) = pusher.reserved.take().expect("a reservation that is not short has a room");
-    let arena = pusher.shared.arena()?;
+    let (arena, room) = (pusher.shared.arena()?, &mut pusher.reserved.room);
     if !matches!(room.extent.spot, Spot::Whole(_)) {
         arena.contents().write_at(room.extent, 0, &pusher.staging[..len]);
     }
     if len != room.extent.shape.body as usize {
-        room = arena.pushes().shorten(room, len as u32);
+        *room = arena.pushes().shorten(*room, len as u32);
     }
     trim(pusher);
-    let mut batch = Batch::default();
+    if pusher.reserved.is_bare { Ok(pusher.publish_bare()) } else { commit_in_full(pusher) }
+}
+
+#[inline(never)]
+fn commit_in_full(pusher: &mut Pusher) -> Result<Id> {
+    let (Reserved { room, draft, .. }, mut batch) = (pusher.reserved, Batch::default());
     let id = pusher.publish(&room, &draft, false, &mut batch);
     pusher.complete(batch).map(|()| id)
 }
@@ -203,9 +223,9 @@ impl Drop for Reservation<'_> {
             trim(pusher);
             let Ok(arena) = pusher.shared.arena() else { return };
             arena.waits().keep_place(pusher.actor.number(), &mut pusher.wait);
-            match (short, pusher.reserved.take()) {
-                (Some(slot), _) => arena.pushes().abort_short(&mut pusher.actor, arena.geo.slot(slot)),
-                (None, reserved) => reserved.iter().for_each(|(room, _)| arena.pushes().abort(&mut pusher.actor, room)),
+            match short {
+                Some(slot) => arena.pushes().abort_short(&mut pusher.actor, arena.geo.slot(slot)),
+                None => arena.pushes().abort(&mut pusher.actor, &pusher.reserved.room),
             }
         }
         abort(self.pusher, self.short.map(Slot::number));

@@ -17,7 +17,7 @@ use super::steps::{STEPS, Step};
 use super::topic::TopicArea;
 
 /// How many slots ahead producers and consumers ask for cache lines.
-const AHEAD: usize = 12;
+pub const AHEAD: usize = 12;
 /// The most peers that have counters of their own in an area, and the most pairs of lines that those are spread over.
 const COUNTERS: (usize, usize) = (256, 32);
 

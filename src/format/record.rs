@@ -92,7 +92,7 @@ pub const MAX_EXTENSION: usize = EXTENSION_LEN.max() as usize;
 pub const NOTE_IN_SLOT: u32 = NOTE.max() as u32;
 
 /// What a message id is made of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Identity {
     /// The store's epoch at the push.
     pub epoch: u64,

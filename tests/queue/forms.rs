@@ -179,6 +179,35 @@ fn a_reservation_carries_headers() {
 }
 
 #[test]
+fn reservations_of_mixed_sizes_and_priorities_keep_their_order_between_rivals() {
+    let (_scratch, queue) = fresh_with(small(4096).heap(4 << 20), quoit::QueueOptions::new());
+    let (mut producers, mut rng) = ([(); 2].map(|()| queue.producer().unwrap()), fastrand::Rng::with_seed(1));
+    let consumers = [(); 2].map(|()| queue.consumer("reader").unwrap());
+    let mut pushed = Vec::new();
+    for number in 0..3000 {
+        let (len, priority) = (rng.choice([0, 64, 65, 128, 129, 192, 193, 1500]).unwrap(), rng.u8(1..=10));
+        let headers = Message::default().priority(priority.into());
+        let mut room = producers[rng.usize(..2)].try_reserve_with(len, &headers).unwrap();
+        room.fill(number as u8);
+        if rng.bool() {
+            room.truncate(rng.usize(..=len));
+        }
+        let body = room.to_vec();
+        pushed.extend((number % 7 != 0).then(|| (room.commit().unwrap(), priority, body)));
+    }
+    pushed.sort_by_key(|message| std::cmp::Reverse(message.1));
+    for message in pushed {
+        let job = consumers[rng.usize(..2)].take_timeout(PATIENCE).unwrap();
+        assert_eq!((job.id(), job.priority(), job.body().to_vec()), message);
+        job.finish().unwrap();
+    }
+    queue.close().unwrap();
+    assert_error!(producers[0].reserve_with(100, &Message::default().priority(3), None), Error::Closed { .. });
+    queue.reopen().unwrap();
+    assert_all_room_is_back(&queue);
+}
+
+#[test]
 fn a_stopper_ends_blocked_calls_until_it_is_reset() {
     let (_scratch, queue) = fresh(1);
     let empty = queue.store().create_queue("empty").unwrap();

@@ -394,6 +394,24 @@ impl Seat {
             }
             return Ok(());
         }
+        let is_bare = draft.facts.flags == 0 && draft.due == 0 && content.extension.is_empty() && !content.compressed;
+        if is_bare
+            && !sim.on_disk
+            && matches!(op, Op::Abort(_) | Op::Reserve(..))
+            && let Some(room) = sim.pushes().try_lend(actor, lane, padded.len() as u32, Admission::push(spec.priority))
+        {
+            sim.contents().write(room.extent, &written);
+            ledger(sim).reached.lent_bare += 1;
+            if matches!(op, Op::Abort(_)) {
+                sim.pushes().abort(actor, &room);
+            } else {
+                let room = if spare == 0 { room } else { sim.pushes().shorten(room, spec.len as u32) };
+                sim.pushes().publish_lent(actor, lane, &room, &draft.facts);
+                ledger(sim).require_events(sim.mem.process, 1);
+                ledger(sim).messages[message].promised.kept = true;
+            }
+            return Ok(());
+        }
         sim.pushes().renew(actor, lane, false);
         let hold = |slot| {
             sim.pushes().hold_ticket(keeper, slot);

@@ -24,6 +24,8 @@ pub struct Reached {
     pub swift: u32,
     /// Short reservations.
     pub lent: u32,
+    /// Other reservations that took the quick steps.
+    pub lent_bare: u32,
 }
 
 /// The messages that have joined the back of each queue. A count follows its change, so the store's lacks exactly

@@ -73,7 +73,9 @@ pub enum Tried {
     Seized(Claim, Ring),
     /// There is nothing to take.
     Empty,
-    /// Something is parked, or another taker won: [`Takes::take`] must decide.
+    /// Another taker has won. The cursor has caught up, so the first step is worth another try.
+    Beaten,
+    /// Something is parked, or unusual: [`Takes::take`] must decide.
     Undecided,
 }
 
@@ -191,7 +193,7 @@ impl<M: Machine> Takes<'_, M> {
         unfailed: bool,
     ) -> Tried {
         let (arena, cursors, states, slot) = (self.arena, self.arena.cursors(), self.arena.states(), front.number());
-        states.prefetch(front, cursors.ahead(&taker.cursor, ring));
+        cursors.prefetch_slots(&taker.cursor, ring, front, held.is_none());
         if unfailed && self.has_failed(front, word) {
             return Tried::Empty;
         }
@@ -205,7 +207,7 @@ impl<M: Machine> Takes<'_, M> {
         if !is_seized {
             return self
                 .seize_further(actor, taker, (slot, ring), word, held.unwrap_or(taker.held))
-                .map_or(Tried::Undecided, |claim| Tried::Seized(claim, ring));
+                .map_or(Tried::Beaten, |claim| Tried::Seized(claim, ring));
         }
         let claim = Claim::new(slot, 0, word);
         if cursors.step(&mut taker.cursor, ring) || (held.is_some() && arena.audience().hears(taker.queue)) {
@@ -237,7 +239,7 @@ impl<M: Machine> Takes<'_, M> {
     #[inline(always)]
     pub fn locate(
         self,
-        taker: &Taker,
+        taker: &mut Taker,
         (claim, ring): (Claim, Ring),
         (label, shape): (Label, Shape),
         fit: Fit,
@@ -245,9 +247,7 @@ impl<M: Machine> Takes<'_, M> {
         let (arena, contents, slot) = (self.arena, self.arena.contents(), claim.slot());
         let extent =
             Extent { spot: contents.plain_spot(slot, arena.geo.front(slot), label, fit, shape.total())?, shape };
-        if fit != Fit::Front && arena.cursors().ahead(&taker.cursor, ring) != 0 {
-            contents.prefetch_later(slot, fit, shape.total(), false);
-        }
+        arena.cursors().prefetch_content(&mut taker.cursor, ring, slot, (fit, shape.total()));
         if label.checksum() == UNCHECKED || !arena.obeys(Rule::VerifyOnTake) {
             return Some(extent);
         }
@@ -371,7 +371,7 @@ impl<M: Machine> Takes<'_, M> {
                 Some(taken(claim, Extent { spot, shape }))
             }
             Tried::Seized(claim, ring) => {
-                let locate = |taker: &Taker, plain: (Label, Shape)| {
+                let locate = |taker: &mut Taker, plain: (Label, Shape)| {
                     self.locate(taker, (claim, ring), plain, Fit::of(&arena.geo, plain.1.total()))
                 };
                 let Some(extent) = self.examine(actor, taker, claim, ring).and_then(|plain| locate(taker, plain))
@@ -381,7 +381,7 @@ impl<M: Machine> Takes<'_, M> {
                 self.report(claim);
                 Some(taken(claim, extent))
             }
-            Tried::Empty | Tried::Undecided => None,
+            Tried::Empty | Tried::Beaten | Tried::Undecided => None,
         }
     }
 

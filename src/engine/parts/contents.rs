@@ -71,10 +71,18 @@ impl Fit {
             Self::Split
         }
     }
+
+    /// Whether any of it is the slot's tail.
+    #[inline(always)]
+    pub const fn has_tail(self) -> bool {
+        matches!(self, Self::Tail | Self::Split)
+    }
 }
 
 /// Where some bytes start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// With a tag of one byte, each copy of a room would wait for the stores that made it.
+#[repr(u64)]
 pub enum Spot {
     /// They are all in a row, from this word on.
     Whole(usize),
@@ -144,15 +152,23 @@ impl<M: Machine> Contents<'_, M> {
     #[inline(always)]
     pub fn prefetch_later(self, slot: u32, fit: Fit, bytes: usize, write: bool) {
         let (mem, geo) = (&self.arena.mem, &self.arena.geo);
-        let (at, bytes) = match fit {
-            Fit::Tail | Fit::Split => (geo.tail(slot + AHEAD.0), 128),
-            Fit::Heap if bytes <= geo.sizes().block_size as usize => (geo.block(geo.home_block(slot + AHEAD.1)), bytes),
-            _ => return,
-        };
-        for pair in 0..bytes.min(1024).div_ceil(128) {
-            mem.prefetch::<0>(at + 16 * pair, write);
-            mem.prefetch::<64>(at + 16 * pair, write);
+        if fit.has_tail() {
+            self.prefetch_tail(slot + AHEAD.0, write);
+        } else if fit == Fit::Heap && bytes <= geo.sizes().block_size as usize {
+            let at = geo.block(geo.home_block(slot + AHEAD.1));
+            for pair in 0..bytes.min(1024).div_ceil(128) {
+                mem.prefetch::<0>(at + 16 * pair, write);
+                mem.prefetch::<64>(at + 16 * pair, write);
+            }
         }
+    }
+
+    /// Asks for the first lines of a slot's tail.
+    #[inline(always)]
+    pub fn prefetch_tail(self, slot: u32, write: bool) {
+        let at = self.arena.geo.tail(slot);
+        self.arena.mem.prefetch::<0>(at, write);
+        self.arena.mem.prefetch::<64>(at, write);
     }
 
     /// The run that holds `bytes` from `block`, which counts from one, if it is inside the heap.

@@ -6,6 +6,7 @@ use std::cmp::Reverse;
 
 use self::fair::Fair;
 use super::actor::Actor;
+use super::contents::Fit;
 use super::parked::{Entry, Order, View};
 use super::readers::{Peek, Reader};
 use super::rings::RINGS;
@@ -303,7 +304,7 @@ impl<'a, M: Machine> Cursors<'a, M> {
         if cursor.shares {
             self.arena.rings().share_head(place);
         }
-        reader.run_mask = Label::mask(place.rank < reader.fresh_from);
+        (reader.run_mask, reader.has_tails) = (Label::mask(place.rank < reader.fresh_from), false);
         // Nobody has paused since it was last found crowding.
         if cursor.crowding.take().is_some() {
             cursor.crowding_every = (2 * cursor.crowding_every).min(CROWDING_EVERY.1);
@@ -331,6 +332,18 @@ impl<'a, M: Machine> Cursors<'a, M> {
     #[inline(always)]
     pub fn ahead(self, cursor: &Cursor, ring: Ring) -> usize {
         cursor.readers[ring.index()].ahead
+    }
+
+    /// Asks for `front`, which is next in `ring`, or for one that comes later. It may be known to be `in_run`.
+    #[inline(always)]
+    pub fn prefetch_slots(self, cursor: &Cursor, ring: Ring, front: Front<impl Words>, in_run: bool) {
+        self.arena.readers().prefetch_slots(&cursor.readers[ring.index()], front, in_run);
+    }
+
+    /// Asks for the content of a later message, if that is like the one which has just been taken from `slot`.
+    #[inline(always)]
+    pub fn prefetch_content(self, cursor: &mut Cursor, ring: Ring, slot: u32, size: (Fit, usize)) {
+        self.arena.readers().prefetch_content(&mut cursor.readers[ring.index()], slot, size);
     }
 
     /// The label of a bare message in `ring`, and the bits of it that count for one that is known to be `in_run`, or not.

@@ -1,17 +1,21 @@
 //! A reader's private cursor in one ring: finding the next position that may have a message.
 
 use super::cells::Sight;
+use super::contents::Fit;
 use super::states::Front;
 use crate::engine::Machine;
 use crate::engine::machine::{Pair, Words};
 use crate::engine::rules::Rule;
-use crate::format::inside::Inside;
+use crate::format::inside::{Inside, Slot};
 use crate::format::record::Label;
 use crate::format::ring::{Kind, RingCell};
 use crate::format::word::{Place, State, Word};
 
 /// No cell is this, since no run starts at the last slot. Zero would not do: it is a cell of the lap that wraps.
 const UNWATCHED: RingCell = RingCell(u64::MAX);
+
+/// How many cells ahead a reader looks for a slot to ask for: while the producers are close, and while they are not.
+const CELLS_AHEAD: (u64, u64) = (2, 6);
 
 /// Where one reader is in one ring.
 #[derive(Clone, Copy, Debug, Default)]
@@ -29,6 +33,8 @@ pub struct Reader {
     watched: RingCell,
     /// Words from the front that it takes to one that it may ask for, since producers are done with it.
     pub(super) ahead: usize,
+    /// Whether a message outside a run has had a tail since the last milestone.
+    pub(super) has_tails: bool,
     /// The label of a bare message of this level.
     pub(super) bare: Label,
     /// The bits of a label in a run that must match it.
@@ -222,6 +228,35 @@ impl<'a, M: Machine> Readers<'a, M> {
             reader.position = earlier.unwrap_or(later);
         }
         Some(reader.in_run(reader.position).0)
+    }
+
+    /// Asks for the lines of a slot that the reader will soon take, which mostly lies a fixed way after `front`. With
+    /// tails, a wrong guess costs more than a look at a later cell.
+    #[inline(always)]
+    pub(super) fn prefetch_slots(self, reader: &Reader, front: Front<impl Words>, in_run: bool) {
+        let (geo, states, contents) = (&self.arena.geo, self.arena.states(), self.arena.contents());
+        if in_run || !reader.has_tails {
+            return states.prefetch(front, reader.ahead);
+        }
+        let ask = |slot: Slot| {
+            states.prefetch(states.front_of(slot), 0);
+            contents.prefetch_tail(slot.number(), false);
+        };
+        ask(front.slot);
+        let later = reader.position.wrapping_add(if reader.ahead == 0 { CELLS_AHEAD.0 } else { CELLS_AHEAD.1 });
+        let named =
+            RingCell(self.arena.mem.load(geo.cell(reader.ring, later), Pair::Relaxed)).past(geo.first_cell(later));
+        u32::try_from(named).ok().and_then(|slot| geo.try_slot(slot)).into_iter().for_each(ask);
+    }
+
+    /// Learns from the message that it has just passed, which is in `slot`, what else to ask for.
+    #[inline(always)]
+    pub(super) fn prefetch_content(self, reader: &mut Reader, slot: u32, (fit, bytes): (Fit, usize)) {
+        if fit.has_tail() && reader.position > reader.run_end {
+            reader.has_tails = true;
+        } else if fit != Fit::Front && reader.ahead != 0 && !reader.has_tails {
+            self.arena.contents().prefetch_later(slot, fit, bytes, false);
+        }
     }
 
     /// Asks for the cells that the reader will soon want. Producers are done with them.

@@ -95,6 +95,12 @@ impl<'a, M: Machine> Rings<'a, M> {
         self.arena.has_slot(slot) && self.arena.states().word(slot).unpinned() == State::Ready(place).word()
     }
 
+    /// Asks for the cell at the cursor, in order to write it.
+    #[inline(always)]
+    pub fn expect_link(self, tail: &Tail) {
+        self.arena.mem.prefetch::<0>(self.arena.geo.cell(tail.ring, tail.place.rank), true);
+    }
+
     /// Moves the cursor to a position that can be written.
     #[inline(always)]
     fn make_way(self, actor: &Actor, tail: &mut Tail) -> Way<impl Words + use<'a, M>> {

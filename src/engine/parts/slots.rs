@@ -185,11 +185,11 @@ impl<'a, M: Machine> Slots<'a, M> {
 
     /// Makes `stretch` one of the next few groups, if that seems wholly free and none of the actor's other priorities
     /// has it. The actor has joined the domain of claims, and may go solo there. If it `drops_back`, it lets a consumer
-    /// that is at work on the next group get ahead.
-    pub fn renew(self, actor: &mut Actor, stretch: &mut Stretch, priority: u8, drops_back: bool) {
+    /// that is at work on the next group get ahead. It says whether it has jumped to one that does not follow its last.
+    pub fn renew(self, actor: &mut Actor, stretch: &mut Stretch, priority: u8, drops_back: bool) -> bool {
         let (geo, states, end) = (&self.arena.geo, self.arena.states(), self.arena.reach().end());
         self.arena.solo().offer(actor, Domain::CLAIMS);
-        actor.groups[usize::from(priority) & 15] = u32::MAX;
+        let last = std::mem::replace(&mut actor.groups[usize::from(priority) & 15], u32::MAX);
         let (groups, first) = (geo.groups(end), actor.next_group.min(geo.groups(end)));
         let is_free = |&group: &u32| {
             let slots = geo.group_slots(group, end);
@@ -207,6 +207,7 @@ impl<'a, M: Machine> Slots<'a, M> {
             actor.groups[usize::from(priority) & 15] = group;
             self.arena.mem.prefetch::<0>(geo.front(slots.end + geo.sizes().group as u32 - 1), true);
         }
+        found.is_some_and(|group| group != last.wrapping_add(1))
     }
 
     /// Spins in which a busy consumer frees many slots, but does not run out of messages.

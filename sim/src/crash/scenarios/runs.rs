@@ -14,6 +14,8 @@ pub const WIDE_RUNS: Sizes = Sizes { capacity: 8, window: 8, group: 4, ring: 8, 
 
 /// A message that is pushed in one go.
 pub const QUICK: Spec = Spec { len: 8, ..SMALL.volatile() };
+/// One that is too long for a short reservation.
+const LONG: Spec = QUICK.bytes(150);
 /// The same, at the highest level that an aged store has in use.
 const HIGH: Spec = QUICK.priority(9);
 
@@ -132,6 +134,14 @@ pub fn all() -> Vec<Scenario> {
             Set(MAIN, Change::Closed(true)),
             Drained(MAIN),
         ]),
+        opened("lend-long").with([Abort(LONG), Reserve(LONG, 0)]).with([Push(QUICK), TAKE]),
+        opened("lend-long-closed").with([Reserve(LONG, 0)]).with([
+            TAKE,
+            Finish,
+            Set(MAIN, Change::Closed(true)),
+            Drained(MAIN),
+        ]),
+        Scenario::new("lend-cut").with([Reserve(QUICK, 200), Reserve(LONG, 200)]).with([Reserve(LONG, 0), TAKE]),
         brimful("debt-own").after(0, [TAKE]).with([borrow.clone(), Push(QUICK)]),
         brimful("debt-visited").after(1, [TAKE]).with([Push(QUICK)]).with([borrow]),
     ]

@@ -30,6 +30,7 @@ use crate::engine::parts::totals::{Counter, Total};
 use crate::engine::rules::Rule;
 use crate::engine::{Fault, Machine};
 use crate::format::gate::QueueId;
+use crate::format::geometry::AHEAD;
 use crate::format::inside::Stretch;
 use crate::format::record::{Blocks, EXPIRES, Facts, Head, Identity, PERSISTENT, Shape, TIED};
 use crate::format::stage::Stage;
@@ -46,6 +47,8 @@ pub struct Lane {
     /// Its actor's count of pushes, and whether that is known. It is while it has a run.
     counter: Counter,
     has_counter: bool,
+    /// Whether a message outside a run has had a tail since it turned to its group.
+    has_tails: bool,
 }
 
 impl Lane {
@@ -87,7 +90,7 @@ pub struct Target {
 }
 
 /// A slot that is being written, and the place for its content.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Room {
     /// The id that the message will have.
     pub identity: Identity,
@@ -178,7 +181,24 @@ impl<M: Machine> Pushes<'_, M> {
     fn turn_to_group(self, actor: &mut Actor, lane: &mut Lane, patient: bool) {
         if self.arena.solo().has_joined(actor, Domain::CLAIMS) {
             let drops_back = patient && lane.tail.run.is_complete();
-            self.arena.slots().renew(actor, &mut lane.stretch, lane.tail.level(), drops_back);
+            if self.arena.slots().renew(actor, &mut lane.stretch, lane.tail.level(), drops_back) {
+                self.prefetch_start(lane);
+            }
+            lane.has_tails = false;
+        }
+    }
+
+    /// Asks for the first slots of the lane's stretch, which no earlier push has asked for.
+    #[inline(never)]
+    fn prefetch_start(self, lane: &Lane) {
+        let (mem, geo) = (&self.arena.mem, &self.arena.geo);
+        for slot in lane.stretch.numbers().take(AHEAD) {
+            mem.prefetch::<0>(geo.front(slot), true);
+            mem.prefetch::<64>(geo.front(slot), true);
+            mem.prefetch::<0>(geo.back(slot), true);
+            if lane.has_tails {
+                self.arena.contents().prefetch_tail(slot, true);
+            }
         }
     }
 
@@ -194,6 +214,20 @@ impl<M: Machine> Pushes<'_, M> {
         self.arena.states().prefetch(front, self.arena.geo.ahead().0);
         self.arena.headers().prefetch(back, true);
         self.arena.contents().prefetch_later(front.number(), fit, shape.total(), true);
+    }
+
+    /// The same outside a run. Where sizes are mixed, it expects the later push to have a tail.
+    #[inline(always)]
+    fn prefetch_in_lane(
+        self,
+        lane: &mut Lane,
+        front: Front<impl Words>,
+        back: Back<impl Words>,
+        fit: Fit,
+        shape: Shape,
+    ) {
+        lane.has_tails |= fit.has_tail();
+        self.prefetch_ahead(front, back, if lane.has_tails { Fit::Tail } else { fit }, shape);
     }
 
     /// Makes a sealed slot `Ready` with `flag`: in the lane's run, or else with a cell. While a run is open, nobody sleeps

@@ -184,8 +184,15 @@ impl<M: Machine> Pushes<'_, M> {
         if usual.is_none() && !self.could_fit(fit, shape) {
             return None;
         }
+        let may_be_mixed = !is_in_run && usual.is_none();
+        if may_be_mixed {
+            arena.rings().expect_link(&lane.tail);
+        }
         let (front, back) = (arena.slots().try_claim(actor, slot)?, arena.headers().back(slot));
-        self.prefetch_ahead(front, back, fit, shape);
+        match may_be_mixed {
+            true => self.prefetch_in_lane(lane, front, back, fit, shape),
+            false => self.prefetch_ahead(front, back, fit, shape),
+        }
         let admission = usual.is_none().then_some(Admission::push(facts.priority));
         let Ok(room) = self.furnish(actor, front, back, (fit, shape), admission) else {
             arena.solo().unmark(actor);
