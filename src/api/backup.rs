@@ -138,7 +138,7 @@ impl Filling<'_> {
     }
 
     fn larger_heap(&self, body: usize) -> usize {
-        self.copy.heap_size() + (self.copy.heap_size() / 8).max(body + limits::HEADERS)
+        self.copy.heap_size() + (self.copy.heap_size() / 8).max(body + 2 * limits::HEADERS)
     }
 
     /// Restores what would have been in the way, gives up the peers, and says how many messages there are.
@@ -170,8 +170,6 @@ impl Store {
     /// One that is in flight, or waits for a retry in a FIFO queue, is ready in its place. Those that have expired or are
     /// damaged are left out, and in memory all are transient. Groups keep their order [within each queue](Store::messages), and the de-duplication keys and results that the
     /// store remembers come along. So do the topics, with their subscribers and each record that is kept throughout.
-    ///
-    /// A message whose headers are at their limit has no room for [all of its origin](Message::id).
     ///
     /// The copy has the store's sizes, maximum size and mode, and its queues have their settings and are closed or open
     /// alike. It is larger only if its messages need that, since each carries its id. Its totals, and the stays of its dead

@@ -135,7 +135,7 @@ impl Deref for Snapshot {
 /// changing. Any other is pinned or held.
 #[inline(always)]
 pub(crate) fn passes(arena: &Arena<Mapped>, filter: &Filter, extent: Extent) -> bool {
-    let (body, len) = (extent.shape.body as usize, usize::from(extent.shape.extension));
+    let (body, len) = (extent.shape.body as usize, extent.shape.extension as usize);
     match extent.spot {
         Spot::Whole(at) if body % 8 + len <= 32 => {
             passes_in_copy::<32>(arena, filter, at + body / 8, body % 8..body % 8 + len)

@@ -1,7 +1,5 @@
 //! Turning a [`Message`] into what the protocol stores, and compressed bodies back into plain ones.
 
-use std::ops::Range;
-
 use super::lifetime::lifetime;
 use super::limits;
 use super::message::{Extras, Message};
@@ -48,8 +46,13 @@ pub(crate) fn decompress(stored: &[u8]) -> Option<Vec<u8>> {
     (lz4_flex::block::decompress_into(block, &mut plain).ok()? == len).then_some(plain)
 }
 
-/// Appends properties to an extension, and checks its length, but for so many bytes that are `exempt`.
-pub(crate) fn append_properties(out: &mut Vec<u8>, properties: &[(String, Value)], exempt: usize) -> Result<()> {
+/// Appends properties to an extension, and checks its length.
+///
+/// The entries that tell of a message's origin do not count. It gains them as it is imported, and whatever one store has
+/// accepted, another must.
+pub(crate) fn append_properties(out: &mut Vec<u8>, properties: &[(String, Value)]) -> Result<()> {
+    let origin = extension::entries(out).filter(|(tag, _)| [ID, BORN_TIME, BORN_HOST].contains(tag));
+    let exempt: usize = origin.map(|(_, value)| extension::PREFIX + value.len()).sum();
     for (name, value) in properties {
         Error::limit("a property's name", name.len(), limits::PROPERTY_NAME)?;
         if let Value::String(text) = value {
@@ -59,29 +62,6 @@ pub(crate) fn append_properties(out: &mut Vec<u8>, properties: &[(String, Value)
         Error::limit("the headers and properties", out.len() - exempt, limits::HEADERS)?;
     }
     Ok(())
-}
-
-/// The tags that tell of an import's origin, which it may have had no entries for in the store that it comes from. The least
-/// needed is first.
-fn origin(extras: &Extras) -> impl Iterator<Item = u8> {
-    let given = [
-        (BORN_HOST, extras.born_host.is_some()),
-        (BORN_TIME, extras.born_timestamp.is_some()),
-        (ID, extras.id.is_some()),
-    ];
-    given.into_iter().filter_map(|(tag, is_given)| is_given.then_some(tag))
-}
-
-/// Where the entry with `tag` lies in an extension. With none, that is empty.
-fn span_of(extension: &[u8], tag: u8) -> Range<usize> {
-    let mut span = 0..0;
-    for (its, value) in extension::entries(extension) {
-        span = span.end..span.end + extension::PREFIX + value.len();
-        if its == tag {
-            return span;
-        }
-    }
-    0..0
 }
 
 /// `text`, cut to the limit on notes.
@@ -270,14 +250,7 @@ impl Encoder {
             draft.facts.flags |= EXPIRES;
             extension::append(out, EXPIRES_AT, &[&draft.expiry.to_le_bytes()]);
         }
-        // Whatever one store has accepted, another must.
-        let exempt = origin(extras).map(|tag| span_of(out, tag).len()).sum();
-        append_properties(out, &extras.properties, exempt)?;
-        for tag in origin(extras) {
-            if out.len() > limits::HEADERS {
-                out.drain(span_of(out, tag));
-            }
-        }
+        append_properties(out, &extras.properties)?;
         let compressed = extras.compress && compress(body, &mut self.compressed)?;
         Ok((draft, Content { body: if compressed { &self.compressed } else { body }, extension: out, compressed }))
     }

@@ -293,7 +293,7 @@ impl Ear {
         if !self.kinds.contains(&kind) || self.queue.as_ref().is_some_and(|queue| queue.number != raw.queue) {
             return None;
         }
-        let headers = usize::from(raw.shape.extension);
+        let headers = raw.shape.extension as usize;
         let (mut extension, mut body) = raw.sample.split_at(headers.min(raw.sample.len()));
         if extension.len() == headers && !self.filter.matches(extension) {
             return None;
@@ -317,7 +317,7 @@ impl Ear {
             Some(Some(plain)) => (plain, true),
             Some(None) => (Vec::new(), false),
         };
-        let shape = Shape { body: content.len() as u32, extension: extension.len() as u16, ..raw.shape };
+        let shape = Shape { body: content.len() as u32, extension: extension.len() as u32, ..raw.shape };
         content.extend_from_slice(extension);
         let queue = self.addresses.entry(raw.queue).or_insert_with(|| self.store.queue_at(raw.queue));
         if !queue.exists() {

@@ -329,9 +329,6 @@ impl<'a> Message<'a> {
 
     /// For importing: it keeps this id. No message of the store may have it already. It is never taken for a
     /// [duplicate](Self::dedup). Only the `push` calls accept this.
-    ///
-    /// If its [headers](crate::limits::HEADERS) leave no room, it does without its born host, then without its born time, and at
-    /// last gets a new id, which the push returns.
     pub fn id(self, id: Id) -> Self {
         self.with(|extras| extras.id = Some(id))
     }

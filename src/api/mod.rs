@@ -126,8 +126,9 @@ pub mod limits {
     pub const KEY: usize = 1024;
     /// Bytes in the name of a property.
     pub const PROPERTY_NAME: usize = 255;
-    /// Bytes in all of a message's optional headers and properties, with three or four for each on top.
-    pub const HEADERS: usize = crate::format::record::MAX_EXTENSION;
+    /// Bytes in all of a message's optional headers and properties, with three or four for each on top. Its id, born time
+    /// and born host do not count.
+    pub const HEADERS: usize = 65_535;
     /// Bytes in a compressed body once it is decompressed.
     pub const DECOMPRESSED: usize = 256 << 20;
     /// Bytes in a note or a dead letter's reason. Longer text is cut, not refused.

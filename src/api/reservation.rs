@@ -121,7 +121,7 @@ impl Producer {
         let pusher = &mut self.pusher;
         check_size(&pusher.shared, len, self.encoder.max_body())?;
         let (draft, content) = self.encoder.encode(&pusher.shared, headers)?;
-        let shape = Shape { body: len as u32, extension: content.extension.len() as u16, compressed: false };
+        let shape = Shape { body: len as u32, extension: content.extension.len() as u32, compressed: false };
         let room = match pusher.try_room(shape, &draft, patience)? {
             Ok(room) => room,
             Err(fault) => pusher.overcome(fault, shape, &draft, patience, Batch::default())?,

@@ -68,7 +68,7 @@ impl Revision {
                 extension::append(&mut revision.extension, entry.0, &[entry.1]);
             }
         }
-        append_properties(&mut revision.extension, properties, 0)?;
+        append_properties(&mut revision.extension, properties)?;
         let mut packed = Vec::new();
         if input.is_compressed() && compress(body, &mut packed)? {
             revision.compressed = Some(packed);

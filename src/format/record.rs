@@ -6,7 +6,7 @@
 //! tail    the rest of the slot's content
 //!
 //! label    checksum 32 | body length, low 12 | short extension length 8 | priority 4 | depth 3 | home 1 | plain 1
-//! life     birth 48 | extension length 16
+//! life     birth 48 | extension length, low 16
 //! origin   epoch 56 | flags 8
 //! born     Unix ms 44 | body length, high 20
 //! place    rank 45 | level 4 | queue 10
@@ -85,9 +85,11 @@ pub const GROUPED: u8 = 16;
 pub const DEDUPED: u8 = 32;
 /// Either of those.
 pub const TIED: u8 = GROUPED | DEDUPED;
+/// Flag: the high bit of the extension's length.
+const LONG: u8 = 64;
 
-/// The longest extension: key, ids and properties together.
-pub const MAX_EXTENSION: usize = EXTENSION_LEN.max() as usize;
+/// The longest extension: key, ids and properties together, and what an import says of its origin.
+pub const MAX_EXTENSION: usize = 2 * EXTENSION_LEN.max() as usize + 1;
 /// In place of an attachment: the note lies in a part of the slot that its content leaves free.
 pub const NOTE_IN_SLOT: u32 = NOTE.max() as u32;
 
@@ -126,7 +128,7 @@ pub struct Shape {
     /// Bytes of body, as stored.
     pub body: u32,
     /// Bytes of extension.
-    pub extension: u16,
+    pub extension: u32,
     /// Whether the body is compressed.
     pub compressed: bool,
 }
@@ -143,12 +145,14 @@ impl Shape {
 
     /// The first word of an attachment.
     pub const fn encode(self) -> u64 {
-        self.body as u64 | (self.extension as u64) << 32 | (self.compressed as u64) << 48
+        let (low, high) = (self.extension as u64 & 0xffff, self.extension as u64 >> 16);
+        self.body as u64 | low << 32 | (self.compressed as u64) << 48 | high << 50
     }
 
     /// The inverse of [`Shape::encode`].
     pub const fn decode(bits: u64) -> Self {
-        Self { body: bits as u32, extension: (bits >> 32) as u16, compressed: bits >> 48 & 1 != 0 }
+        let extension = bits >> 32 & 0xffff | (bits >> 50 & 1) << 16;
+        Self { body: bits as u32, extension: extension as u32, compressed: bits >> 48 & 1 != 0 }
     }
 }
 
@@ -227,7 +231,7 @@ impl Label {
         }
         Some(Shape {
             body: LENGTH_LOW.get(self.0) as u32,
-            extension: SHORT_EXTENSION.get(self.0) as u16,
+            extension: SHORT_EXTENSION.get(self.0) as u32,
             compressed: false,
         })
     }
@@ -301,8 +305,10 @@ impl Head {
     /// The header of a new message, which is [`UNCHECKED`] and has no place yet.
     #[inline(always)]
     pub fn new(identity: Identity, facts: &Facts, shape: Shape, blocks: Blocks) -> Self {
-        let flags = facts.flags | if shape.compressed { COMPRESSED } else { 0 };
         let (body, extension) = (u64::from(shape.body), u64::from(shape.extension));
+        let flags = facts.flags & !LONG
+            | if shape.compressed { COMPRESSED } else { 0 }
+            | if extension > EXTENSION_LEN.max() { LONG } else { 0 };
         let is_plain = body <= LENGTH_LOW.max()
             && extension <= SHORT_EXTENSION.max()
             && flags & (COMPRESSED | EXPIRES) == 0
@@ -360,7 +366,7 @@ impl Head {
     pub const fn shape(&self) -> Shape {
         Shape {
             body: (LENGTH_HIGH.get(self.born) << 12 | LENGTH_LOW.get(self.label.0)) as u32,
-            extension: EXTENSION_LEN.get(self.life) as u16,
+            extension: EXTENSION_LEN.get(self.life) as u32 | (self.has(LONG) as u32) << 16,
             compressed: self.has(COMPRESSED),
         }
     }
@@ -440,7 +446,7 @@ impl Head {
     pub const fn blank(&mut self) {
         self.label = Label(self.label.0 & (PRIORITY.put(u64::MAX) | DEPTH.put(u64::MAX)));
         self.life = BIRTH.get(self.life);
-        self.origin &= !FLAGS.put(TIED as u64);
+        self.origin &= !FLAGS.put((TIED | LONG) as u64);
         self.born = TIME.get(self.born);
         self.counts = NOTE.set(self.counts, 0);
         self.content = 0;

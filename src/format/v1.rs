@@ -364,7 +364,7 @@ impl<S: Source> Reader<'_, S> {
         let stored = if is_updated {
             self.attachment(identity, block, checksum)?
         } else {
-            let (body, extension) = (bits(size, 0, 32) as u32, bits(life, 48, 16) as u16);
+            let (body, extension) = (bits(size, 0, 32) as u32, bits(life, 48, 16) as u32);
             let pushed =
                 self.pushed(identity, block, Shape { body, extension, compressed: flags & COMPRESSED != 0 })?;
             pushed.filter(|pushed| sum == UNCHECKED || sum == checksum(digest(&pushed.bytes)))
@@ -425,7 +425,7 @@ impl<S: Source> Reader<'_, S> {
         let Some(at) = self.owned(identity, block, 0)? else { return Ok(None) };
         let [word, sum] = self.words(at)?;
         let shape =
-            Shape { body: word as u32, extension: bits(word, 32, 16) as u16, compressed: bits(word, 48, 1) != 0 };
+            Shape { body: word as u32, extension: bits(word, 32, 16) as u32, compressed: bits(word, 48, 1) != 0 };
         if self.owned(identity, block, 8 * PREFIX_WORDS + shape.total())?.is_none() {
             return Ok(None);
         }

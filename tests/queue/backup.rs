@@ -163,7 +163,7 @@ fn a_kill_leaves_only_whole_copies() {
 }
 
 #[test]
-fn a_message_with_the_longest_headers_is_copied_with_as_much_of_its_origin_as_fits() {
+fn a_message_with_the_longest_headers_is_copied_with_all_of_its_origin() {
     let (scratch, queue) = fresh(4);
     let values = [19, 18, 0].map(|room| "x".repeat(quoit::limits::HEADERS - 4 - room));
     let pushed = push_all(&queue, values.iter().map(|value| Message::new("a").property("", value.as_str())));
@@ -172,13 +172,32 @@ fn a_message_with_the_longest_headers_is_copied_with_as_much_of_its_origin_as_fi
     assert_sound(&path);
     let copies: Vec<_> = open(&path).list(State::Ready).unwrap().collect();
     assert!(copies.iter().map(|copy| copy.property("").unwrap().to_string()).eq(values));
-    assert_eq!(copies[0].id(), pushed[0]);
+    assert!(copies.iter().map(|copy| copy.id()).eq(pushed.iter().copied()));
 
-    let (_other, other) = fresh(4);
-    for copy in &copies {
-        let id = push_all(&other, [copy.to_message().id(copy.id()).born_host("far").born_timestamp(7)])[0];
-        assert_eq!(other.get(id).unwrap().unwrap().id(), id);
-    }
     let too_long = Message::new("").id(pushed[1]).property("", "x".repeat(quoit::limits::HEADERS - 3));
-    assert_error!(other.producer().unwrap().push(too_long), Error::TooLarge { .. }, "properties");
+    assert_error!(fresh(4).1.producer().unwrap().push(too_long), Error::TooLarge { .. }, "properties");
+}
+
+#[test]
+fn an_import_with_the_longest_headers_keeps_its_origin_through_an_update_and_a_rebuild() {
+    let (id, host) = ("0123456789abcdef0123456789abcdef".parse().unwrap(), "h".repeat(quoit::limits::KEY));
+    let value = |letter: &str| letter.repeat(quoit::limits::HEADERS - 4);
+    let scratch = Scratch::disk();
+    let queue = scratch.queue(4);
+    let assert_kept = |letter: &str| {
+        let path = scratch.path.with_extension(letter);
+        std::fs::copy(&scratch.path, &path).unwrap();
+        for found in [queue.get(id), open(&path).get(id)].map(|found| found.unwrap().unwrap()) {
+            assert_eq!((found.id(), found.born_host(), found.born_timestamp()), (id, &*host, 7));
+            assert!(found.property("").unwrap().to_string() == value(letter));
+        }
+    };
+    let message = Message::new("a").property("", value("x")).id(id).born_host(&host).born_timestamp(7);
+    assert_eq!(push_all(&queue, [message]), [id]);
+    assert_kept("x");
+
+    let mut update = quoit::Transaction::new();
+    update.set_property("", value("y")).forward(&queue);
+    take(&queue.consumer("editor").unwrap()).commit(&update).unwrap();
+    assert_kept("y");
 }

@@ -14,7 +14,7 @@ fn longest_body(len: usize) -> usize {
 
 /// The longest line that a message with a body of `max_body` bytes can need.
 pub fn longest_line(max_body: usize) -> usize {
-    longest_body(max_body) + ESCAPE * (limits::HEADERS + 2 * limits::NOTE) + 4096
+    longest_body(max_body) + ESCAPE * (limits::HEADERS + limits::KEY + 2 * limits::NOTE) + 4096
 }
 
 /// Whether a body can be written as text. If not, base64 keeps its line within [`longest_line`].

@@ -384,9 +384,7 @@ impl Pusher {
             room.identity.epoch = id.identity().imported_epoch();
         }
         arena.pushes().seal(&room, draft);
-        // Its headers may have left no room for the id that it brings.
-        let (slot, body) = (room.identity.slot, room.extent.shape.body as usize);
-        let id = arena.contents().read(room.extent, |bytes| Id::of(slot, &arena.headers().get(slot), &bytes[body..]));
+        let id = extras.id.unwrap_or(Id::new(room.identity));
         if let Some(note) = &extras.note {
             arena.pushes().annotate(&mut self.actor, &room, note_bytes(note), batch);
         }

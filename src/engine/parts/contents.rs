@@ -43,7 +43,7 @@ impl<'a> Content<'a> {
         if self.body.len() > u32::MAX as usize || self.extension.len() > MAX_EXTENSION {
             return Err(Fault::TooLarge);
         }
-        Ok(Shape { body: self.body.len() as u32, extension: self.extension.len() as u16, compressed: self.compressed })
+        Ok(Shape { body: self.body.len() as u32, extension: self.extension.len() as u32, compressed: self.compressed })
     }
 }
 
