@@ -418,19 +418,19 @@ impl Consumer {
 
     #[inline(never)]
     fn take_further(&self, timeout: Option<Duration>) -> Result<Delivery<'_>> {
-        loop {
-            return match self.go_on(None, true) {
-                First::Plain(plain) => Ok(self.wrap(plain)),
-                First::Empty => self.take_lingering(timeout),
-                First::Beaten => continue,
-                first => self.wait(first.claim(), timeout),
-            };
+        match self.go_on(None, true) {
+            First::Plain(plain) => Ok(self.wrap(plain)),
+            First::Empty => self.take_again(timeout, true),
+            First::Beaten => self.take_again(timeout, false),
+            first => self.wait(first.claim(), timeout),
         }
     }
 
     #[inline(never)]
-    fn take_lingering(&self, timeout: Option<Duration>) -> Result<Delivery<'_>> {
-        self.linger(timeout != Some(Duration::ZERO));
+    fn take_again(&self, timeout: Option<Duration>, lingers: bool) -> Result<Delivery<'_>> {
+        if lingers {
+            self.linger(timeout != Some(Duration::ZERO));
+        }
         match self.go_on(None, false) {
             First::Plain(plain) => Ok(self.wrap(plain)),
             first => self.wait(first.claim(), timeout),
