@@ -116,7 +116,7 @@ impl<'a, M: Machine> Heap<'a, M> {
         has_it.then_some(word)
     }
 
-    /// Claims blocks for a new message's content. Content that needs one tries its slot's home block first.
+    /// Claims blocks for a new message's content. Content that needs one mostly tries its slot's home block first.
     #[inline(always)]
     pub fn claim_content(
         self,
@@ -125,7 +125,8 @@ impl<'a, M: Machine> Heap<'a, M> {
         bytes: usize,
         admission: Admission,
     ) -> Option<Blocks> {
-        let home = if bytes <= self.arena.geo.sizes().block_size as usize { self.claim_home(identity) } else { None };
+        let tries_home = bytes <= self.arena.geo.sizes().block_size as usize && !admission.is_sparse();
+        let home = if tries_home { self.claim_home(identity) } else { None };
         home.or_else(|| self.claim(actor, Need { identity, prefix: 0, bytes, admission }))
     }
 

@@ -45,13 +45,16 @@ pub struct Admission {
     restores: bool,
     /// Whether it may pass a bar.
     overtakes: bool,
+    /// Whether it does without its slot's home block.
+    sparse: bool,
 }
 
 impl Admission {
     /// Results, updates and notes, which help messages on their way out.
     pub const ATTACHMENT: Self = Self { keep: 4, ..Self::EXCHANGE };
     /// A transaction that needs no more room than its input frees.
-    pub const EXCHANGE: Self = Self { keep: 0, urgent: false, patient: false, restores: false, overtakes: false };
+    pub const EXCHANGE: Self =
+        Self { keep: 0, urgent: false, patient: false, restores: false, overtakes: false, sparse: false };
 
     /// A push with this priority.
     #[inline(always)]
@@ -76,6 +79,16 @@ impl Admission {
     #[inline(always)]
     pub const fn overtaking(self, overtakes: bool) -> Self {
         Self { overtakes, ..self }
+    }
+
+    /// The same, for a push whose neighbours mostly need no block. Home blocks would then lie on many pages that are seldom used.
+    #[inline(always)]
+    pub const fn sparse(self, sparse: bool) -> Self {
+        Self { sparse, ..self }
+    }
+
+    pub(super) const fn is_sparse(self) -> bool {
+        self.sparse
     }
 
     pub(super) const fn overtakes(self) -> bool {

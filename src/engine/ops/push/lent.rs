@@ -67,7 +67,7 @@ impl<M: Machine> Pushes<'_, M> {
         arena.solo().unmark(actor);
         let fit = Fit::of(&arena.geo, shape.total());
         self.prefetch_in_lane(lane, front, back, fit, shape);
-        let room = self.furnish(actor, front, back, (fit, shape), Some(admission));
+        let room = self.furnish(actor, front, back, (fit, shape), Some(admission.sparse(lane.has_tails)));
         room.inspect_err(|_| arena.slots().depart_first(actor, slot)).ok()
     }
 

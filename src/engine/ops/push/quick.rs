@@ -193,7 +193,7 @@ impl<M: Machine> Pushes<'_, M> {
             true => self.prefetch_in_lane(lane, front, back, fit, shape),
             false => self.prefetch_ahead(front, back, fit, shape),
         }
-        let admission = usual.is_none().then_some(Admission::push(facts.priority));
+        let admission = usual.is_none().then_some(Admission::push(facts.priority).sparse(lane.has_tails));
         let Ok(room) = self.furnish(actor, front, back, (fit, shape), admission) else {
             arena.solo().unmark(actor);
             return None;
