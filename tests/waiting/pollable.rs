@@ -127,6 +127,8 @@ fn a_busy_consumer_and_its_producer_make_no_system_call() {
     assert!(drained(&pollable, &consumer).is_empty());
     producer.push("wakes").unwrap();
     assert!(readable(&pollable, PATIENCE));
+    // The background thread may have raised the flag again just as that push lowered it. It must not do so from now on.
+    producer.push("lowers it").unwrap();
     std::thread::sleep(ms(300));
     let (producer, consumer, pollable) = (&mut producer, &mut { consumer }, &pollable);
     let calls = calls::made_by(move || {
