@@ -9,6 +9,7 @@ use quoit::format::gate::{Gate, Intake, Phase};
 use quoit::format::geometry::Geometry;
 use quoit::format::key::{self, Entry, Next, Record, Ref, Wait};
 use quoit::format::preamble::Preamble;
+use quoit::format::record::{Blocks, Facts, Head, Identity, Shape};
 use quoit::format::ring::{Kind, RingCell};
 use quoit::format::round::{Plan, Series};
 use quoit::format::sizes::Sizes;
@@ -57,6 +58,14 @@ fn the_words_of_unfinished_operations_keep_their_bits() {
     let dropped = State::Retired { ending: Ending::Dropped, result: 0, birth: 2 };
     assert_eq!((dropped.word().0, dropped.word().state()), (8 << 60 | 2 << 26 | 1 << 24 | 1, dropped));
     assert_eq!(UNCHECKED, 0x4b43_4e55);
+}
+
+#[test]
+fn the_high_bit_of_an_extensions_length_keeps_its_places() {
+    let shape = Shape { body: 9, extension: 1 << 16 | 5, compressed: false };
+    assert_eq!((shape.encode(), Shape::decode(shape.encode())), (1 << 50 | 5 << 32 | 9, shape));
+    let head = Head::new(Identity::default(), &Facts::default(), shape, Blocks::default());
+    assert_eq!((head.life, head.origin, head.shape()), (5 << 48, 64 << 56, shape));
 }
 
 #[test]

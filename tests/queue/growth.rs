@@ -212,3 +212,13 @@ fn a_commit_of_many_small_outputs_grows_the_heap_and_not_the_capacity() {
     take(&queue.consumer("worker").unwrap()).commit(&transaction).unwrap();
     assert_eq!((queue.store().capacity(), queue.ready().unwrap()), (2048, 1000));
 }
+
+#[test]
+fn a_reservation_grows_an_empty_heap_and_leaves_the_reserve_alone() {
+    let (_scratch, queue) = fresh_with(small(8).heap(0).max_size(64 << 20), QueueOptions::new());
+    let mut producer = queue.producer().unwrap();
+    producer.push("short").unwrap();
+    assert_eq!(queue.store().heap_size(), 0);
+    let _room = producer.reserve(500).unwrap();
+    assert!(queue.store().heap_size() >= 500);
+}

@@ -53,7 +53,8 @@ impl<M: Machine> Pushes<'_, M> {
     #[inline(always)]
     pub fn try_lend(self, actor: &mut Actor, lane: &mut Lane, len: u32, admission: Admission) -> Option<Room> {
         let (arena, shape) = (self.arena, Shape { body: len, ..Shape::default() });
-        if !arena.gates().is_wide_open(lane.target().queue) {
+        let fit = Fit::of(&arena.geo, shape.total());
+        if !(self.could_fit(fit, shape) && arena.gates().is_wide_open(lane.target().queue)) {
             return None;
         }
         self.renew(actor, lane, false);
@@ -65,7 +66,6 @@ impl<M: Machine> Pushes<'_, M> {
             return None;
         }
         arena.solo().unmark(actor);
-        let fit = Fit::of(&arena.geo, shape.total());
         self.prefetch_in_lane(lane, front, back, fit, shape);
         let room = self.furnish(actor, front, back, (fit, shape), Some(admission.sparse(lane.has_tails)));
         room.inspect_err(|_| arena.slots().depart_first(actor, slot)).ok()
