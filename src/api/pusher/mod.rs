@@ -95,6 +95,8 @@ pub(crate) struct Pusher {
     short_below: usize,
     /// A body shorter than this is [summed](Usual::Summed).
     summed_below: usize,
+    /// A longer one than those, and shorter than this, is [in a slot](Usual::InSlot).
+    tail_below: usize,
     /// The lengths of bodies that take a [block](Usual::Block).
     block: Range<usize>,
     max_body: usize,
@@ -136,6 +138,7 @@ impl Pusher {
             others: Vec::new(),
             short_below: lengths(Usual::Short).end,
             summed_below: lengths(Usual::Summed).end,
+            tail_below: lengths(Usual::InSlot).end,
             block: lengths(Usual::Block),
             max_body: encoder.max_body(),
             host: encoder.host().into(),

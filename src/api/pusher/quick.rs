@@ -30,12 +30,12 @@ impl Pusher {
         [says, patient]: [bool; 2],
     ) -> Option<Id> {
         let pushed = if body.len() > FRONT_BYTES {
-            match self.block.contains(&body.len()) {
-                true => self.try_block(body, priority, born.unwrap_or(0)).map(Id::unshared),
-                false if body.len() < self.block.start => {
-                    self.try_tail(body, priority, born.unwrap_or(0)).map(Id::unshared)
-                }
-                false => None,
+            if self.block.contains(&body.len()) {
+                self.try_block(body, priority, born.unwrap_or(0)).map(Id::unshared)
+            } else if body.len() < self.tail_below {
+                self.try_tail(body, priority, born.unwrap_or(0)).map(Id::unshared)
+            } else {
+                None
             }
         } else if body.len() < self.levels[Level::index(priority)].short_below {
             if born.is_none() {
@@ -78,11 +78,11 @@ impl Pusher {
         self.try_usual(Usual::Block, body, priority, || if born == 0 { clock::wall_coarse() } else { born }, born != 0)
     }
 
-    /// The same for a body that is too long for a front, and too short for a block.
+    /// The same for a body that fits a tail.
     #[inline(never)]
     fn try_tail(&mut self, body: &[u8], priority: u8, born: u64) -> Option<Id> {
         let level = &mut self.levels[Level::index(priority)];
-        if !self.calm.lasts() || !level.lane.has_run() || body.len() > self.max_body {
+        if !self.calm.lasts() || !level.lane.has_run() {
             return None;
         }
         let facts = Level::facts(priority, if born == 0 { clock::wall_coarse() } else { born });

@@ -57,6 +57,7 @@ impl<M: Machine> Pushes<'_, M> {
                 geo.inline_bytes() + 1
                     ..LONGEST_USUAL.min(geo.sizes().block_size as usize).min(geo.known().heap_bytes()) + 1
             }
+            (Usual::InSlot, false) => 0..geo.tail_bytes().max(geo.front_bytes()).min(LONGEST_IN_SLOT) + 1,
             _ => 0..0,
         }
     }
