@@ -253,11 +253,14 @@ impl<M: Machine> Groups<'_, M> {
                 Wait::Unplaced => false,
                 Wait::Given => true,
                 Wait::First => self.arena.index().has_won(own) || self.next(own) != Some(Next::Open),
-                Wait::For(last) | Wait::Passed(last) => {
-                    let follows = |last| self.next(last) == Some(Next::Record(own.of.number));
-                    self.arena.records().living(last).is_some_and(follows) || self.wait(own) == Wait::Given
-                }
+                Wait::For(last) | Wait::Passed(last) => self.has_followed(own, last),
             }
+    }
+
+    /// Whether a record that has declared that it waits for `last` has got behind that.
+    fn has_followed(self, own: RecordAt, last: Ref) -> bool {
+        let follows = |last| self.next(last) == Some(Next::Record(own.of.number));
+        self.arena.records().living(last).is_some_and(follows) || self.wait(own) == Wait::Given
     }
 
     /// Moves the entry on to `next`, if it still names the record before that.
@@ -381,14 +384,26 @@ impl<M: Machine> Groups<'_, M> {
         }
     }
 
-    /// Checks that nothing follows a record that is joining, but one that waits for it.
+    /// Checks that nothing follows a record that is joining, but one that waits for it, and that undoing the join would leave no entry.
     pub fn audit_join(self, own: RecordAt) -> Soundness {
         let follows = |next: RecordAt| self.wait(next).awaited() == Some(own.of);
         let is_sound = match self.next(own) {
             Some(Next::Record(next)) => self.arena.records().get(next).is_some_and(follows),
             next => next != Some(Next::Closed),
         };
-        require(is_sound, "the turn of its group cannot go on from it")
+        require(is_sound, "the turn of its group cannot go on from it")?;
+        let has_stray_entry = || {
+            self.arena.index().naming(own).is_some_and(|Found { entry, .. }| {
+                match self.next(own).map(|_| self.wait(own)) {
+                    None | Some(Wait::Unplaced) => true,
+                    Some(Wait::First) => false,
+                    Some(Wait::Given) => !entry.is_decided(),
+                    Some(Wait::For(last) | Wait::Passed(last)) => !(entry.is_decided() && self.has_followed(own, last)),
+                }
+            })
+        };
+        // A joiner that is at work may have given up an entry that was not decided, between the first look's loads.
+        require(!(has_stray_entry() && has_stray_entry()), "the index has an entry for a join that it has not made")
     }
 
     /// Checks that the entry of its group has not stayed behind at a record.
