@@ -56,7 +56,7 @@ pub fn run(bytes: &[u8]) {
         _ if choice >= 0x40 => (&*CHECKED_TOPICS, true),
         _ => {
             fs::write(path, input.0).unwrap();
-            return exercise(path, None, 0);
+            return exercise(path, None, true, 0);
         }
     };
     // Only the whole recording has every kind of run, of queue, or of record.
@@ -88,13 +88,15 @@ pub fn run(bytes: &[u8]) {
     if !harmed {
         assert_eq!(Store::check(path, |_, _| {}).unwrap().problems, [""; 0], "a kill is not damage");
     }
-    exercise(path, (!harmed || (checksums && !victim.forged)).then_some(template), style);
+    exercise(path, (!harmed || (checksums && !victim.forged)).then_some(template), harmed, style);
 }
 
 /// Knows what each message must hold.
 struct Witness<'a> {
     /// `None` if nothing vouches for the messages that were in the file.
     template: Option<&'a Template>,
+    /// Whether the file has been damaged, beyond what kills leave.
+    harmed: bool,
     pushed: HashMap<Id, Vec<u8>>,
     /// Only sometimes, because it takes every finish off the fast path.
     listener: Option<Listener>,
@@ -107,7 +109,10 @@ impl Witness<'_> {
         if let Some(body) = self.pushed.get(&message.id()) {
             assert_eq!(message.body(), body, "a new message is torn");
         } else if let Some(template) = self.template {
-            let bodies = template.bodies.get(&message.id()).expect("a message that nobody pushed");
+            let duplicate = template.duplicate.as_ref().filter(|(id, _)| self.harmed && *id == message.id());
+            let bodies = template.bodies.get(&message.id()).map(Vec::as_slice);
+            let bodies =
+                bodies.or(duplicate.map(|(_, body)| std::slice::from_ref(body))).expect("a message that nobody pushed");
             assert!(bodies.iter().any(|body| body == message.body()), "torn: {message:?} {:?}", message.body());
             assert_eq!(message.key(), Some(KEY), "torn headers");
             assert!(message.note().is_none_or(|note| note == NOTE), "a torn note: {:?}", message.note());
@@ -237,7 +242,7 @@ fn is_refusal(error: &Error) -> bool {
     )
 }
 
-fn exercise(path: &Path, template: Option<&Template>, style: u8) {
+fn exercise(path: &Path, template: Option<&Template>, harmed: bool, style: u8) {
     let before = fs::read(path).unwrap();
     let checked = Store::check(path, |_, _| {});
     let store = match scratch::options().open(path) {
@@ -254,7 +259,7 @@ fn exercise(path: &Path, template: Option<&Template>, style: u8) {
     // With the smallest peer table, a listener would leave no room for a consumer.
     let listener = (style % 4 == 1).then(|| store.listener().unwrap().kinds(&[EventKind::Push, EventKind::Take]));
     let mut witness =
-        Witness { template, pushed: HashMap::new(), listener: listener.filter(|_| store.listener().is_ok()) };
+        Witness { template, harmed, pushed: HashMap::new(), listener: listener.filter(|_| store.listener().is_ok()) };
     let extra = store.create_queue("extra");
     assert!(matches!(extra, Ok(_) | Err(Error::TooManyQueues { .. })), "{extra:?}");
     let queues = store.queues().unwrap();
@@ -320,7 +325,7 @@ mod tests {
         [header::BOOT, header::RESIDENCE].into_iter().for_each(|at| words[at] = local[at]);
         words[at] = change(words[at]);
         scratch::overwrite(path, &Victim::new(&template.geo, words).bytes());
-        exercise(path, Some(template), 0);
+        exercise(path, Some(template), true, 0);
     }
 
     #[test]

@@ -75,6 +75,8 @@ pub struct Template {
     made: usize,
     /// Each body that each message ever had.
     pub bodies: HashMap<Id, Vec<Vec<u8>>>,
+    /// The id and the body of a push that found its key known. Damage to that key lets it in, if it was cut short.
+    pub duplicate: Option<(Id, Vec<u8>)>,
 }
 
 impl Template {
@@ -100,7 +102,7 @@ impl Template {
         let mut headers = Vec::new();
         extension::append(&mut headers, extension::KEY, &[KEY.as_bytes()]);
         extension::append(&mut headers, extension::INTEGER, &[b"\x01n", &1_i64.to_le_bytes()]);
-        let mut script = Script { arena: &arena, headers: &headers, bodies: HashMap::new() };
+        let mut script = Script { arena: &arena, headers: &headers, bodies: HashMap::new(), duplicate: None };
         match story {
             Story::States => script.play(),
             Story::Runs => script.play_runs(),
@@ -109,7 +111,8 @@ impl Template {
             Story::Topics => super::topics::record(&arena),
         }
         let words = arena.regions().words();
-        Self { story, geo: arena.geo.clone(), words, writes: arena.mem.writes.take(), made, bodies: script.bodies }
+        let Script { bodies, duplicate, .. } = script;
+        Self { story, geo: arena.geo.clone(), words, writes: arena.mem.writes.take(), made, bodies, duplicate }
     }
 
     /// How many steps can be cut from the end.
@@ -129,6 +132,7 @@ struct Script<'a> {
     arena: &'a Arena<Tape>,
     headers: &'a [u8],
     bodies: HashMap<Id, Vec<Vec<u8>>>,
+    duplicate: Option<(Id, Vec<u8>)>,
 }
 
 fn draft(priority: u8) -> Draft {
@@ -279,7 +283,9 @@ impl<'a> Script<'a> {
             arena.mem.now.set(NOW);
             grow(if key == lapsed { 4 } else { 24 });
         }
-        self.push_tied(producer, 0, ["", ended], 3);
+        let body = noise(self.bodies.len() as u64, 3);
+        let given_up = arena.headers().identity(self.push_tied(producer, 0, ["", ended], 3).slot + 1);
+        self.duplicate = Some((Id::from_bytes(given_up.encode().to_be_bytes()), body));
 
         // A dead letter and a forward each hand the turn on, and a delay keeps it.
         self.push_tied(producer, 1, [h, ""], 7);

@@ -98,7 +98,7 @@ fn drain(subscriber: &mut Subscriber, whole: u64) {
 /// Opens its subscribers, and deletes any whose name has been damaged.
 fn subscribers(topic: &Topic) -> Vec<Subscriber> {
     let open = |name: String| match topic.subscriber(&name) {
-        Err(Error::Invalid(_)) => {
+        Err(Error::Invalid(_) | Error::TooLarge { .. }) => {
             assert!(topic.delete_subscriber(&name).unwrap());
             None
         }
