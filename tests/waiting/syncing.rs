@@ -152,16 +152,17 @@ fn a_thread_that_is_paused_in_a_sync_holds_up_no_future() {
     let queue = scratch.queue(4);
     let (mut producer, (tell, told)) = (queue.producer().unwrap(), channel());
     let mut pushed = None;
-    std::thread::scope(|scope| {
+    let watched = std::thread::scope(|scope| {
         let mut push = Some(move || tell.send(block_on(producer.push_async("a"))));
         let pause = |call| {
             scope.spawn(push.take_if(|_| calls::is_sync(call))?);
             pushed = Some(told.recv_timeout(PATIENCE));
             None
         };
-        calls::intercept(pause, || queue.store().sync().unwrap());
+        calls::intercept(pause, || queue.store().sync().unwrap())
     });
-    if let Some(pushed) = pushed {
+    if watched.is_some() {
+        let pushed = pushed.expect("the thread makes a sync");
         assert!(queue.get(pushed.expect("the future completes").unwrap()).unwrap().unwrap().is_persistent());
     }
 }
