@@ -277,8 +277,9 @@ impl<'a> Envelope<'a> {
     #[inline]
     pub fn priority(&self) -> u8 {
         // The label lies beside the state word. The rest of the header is on a line that the producer still has.
-        let label = |home: &Home| home.shared.arena.states().front(self.slot).label();
-        self.home.map_or_else(|| self.head(), |home| Head { label: label(home), ..Head::default() }).priority()
+        self.home
+            .map_or_else(|| self.head().label, |home| home.shared.arena.states().front(self.slot).label())
+            .priority()
     }
 
     /// Whether its push waited for the disk.

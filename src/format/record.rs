@@ -266,6 +266,12 @@ impl Label {
         self.0 & HOME != 0
     }
 
+    /// The priority, forced into 1 to 10.
+    #[inline]
+    pub fn priority(self) -> u8 {
+        (PRIORITY.get(self.0) as u8).clamp(1, 10)
+    }
+
     /// The stored checksum.
     #[inline(always)]
     pub const fn checksum(self) -> u32 {
@@ -387,9 +393,9 @@ impl Head {
         TIME.get(self.born)
     }
 
-    /// The priority, forced into 1 to 10.
+    /// See [`Label::priority`].
     pub fn priority(&self) -> u8 {
-        (PRIORITY.get(self.label.0) as u8).clamp(1, 10)
+        self.label.priority()
     }
 
     /// See [`Facts::depth`].

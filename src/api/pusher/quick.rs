@@ -81,16 +81,11 @@ impl Pusher {
     /// The same for a body that fits a tail.
     #[inline(never)]
     fn try_tail(&mut self, body: &[u8], priority: u8, born: u64) -> Option<Id> {
-        let level = &mut self.levels[Level::index(priority)];
-        if !self.calm.lasts() || !level.lane.has_run() {
+        let level = Level::index(priority);
+        if !self.levels[level].lane.has_run() {
             return None;
         }
-        let facts = Level::facts(priority, if born == 0 { clock::wall_coarse() } else { born });
-        self.shared
-            .arena
-            .pushes()
-            .try_append_in_slot(&mut self.actor, &mut level.lane, &facts, &Content::plain(body))
-            .map(Id::new)
+        self.append_in_slot(body, &[], (if born == 0 { clock::wall_coarse() } else { born }, level as u8))
     }
 
     /// For a short body in memory, outside a run.
@@ -131,6 +126,12 @@ impl Pusher {
 
     #[inline(never)]
     fn try_in_slot(&mut self, body: &[u8], extension: &[u8], (born, priority): (u64, u8)) -> Option<Id> {
+        self.append_in_slot(body, extension, (born, priority))
+    }
+
+    /// Inlined, so that a body with no extension gets code of its own.
+    #[inline(always)]
+    fn append_in_slot(&mut self, body: &[u8], extension: &[u8], (born, priority): (u64, u8)) -> Option<Id> {
         if !self.calm.lasts() || body.len() > self.max_body {
             return None;
         }

@@ -77,7 +77,7 @@ impl<M: Machine> Pushes<'_, M> {
         let (arena, slot) = (self.arena, self.arena.geo.slot(room.identity.slot));
         let (front, back) = (arena.states().front_of(slot), arena.headers().back(slot));
         self.write_header(front, back, room, &Draft { facts: *facts, ..Draft::default() }, None);
-        let is_in_run = lane.tail.run.slots().first().is_some_and(|next| next.number() == slot.number());
+        let is_in_run = lane.is_next_in_run(slot.number());
         let link = Link { is_in_run, flag: Word::FREE, announces: Some(&[]), has_pass: true };
         if is_in_run {
             lane.stretch = Stretch::default();

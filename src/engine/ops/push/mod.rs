@@ -70,6 +70,12 @@ impl Lane {
         self.tail.run.slots().first().is_some()
     }
 
+    /// Whether `slot` is the next of that run.
+    #[inline(always)]
+    fn is_next_in_run(&self, slot: u32) -> bool {
+        self.tail.run.slots().first().is_some_and(|next| next.number() == slot)
+    }
+
     /// The slots that it tries next.
     #[inline(always)]
     pub fn stretch(&mut self) -> &mut Stretch {

@@ -166,7 +166,7 @@ impl<M: Machine> Pushes<'_, M> {
             let front = arena.states().front(slot);
             // A taker that watches a run looks only for a word that is not pinned.
             let may_append = !pinned || !arena.obeys(Rule::NoPinnedAppend);
-            let is_in_run = may_append && lane.tail.run.slots().first().is_some_and(|next| next.number() == slot);
+            let is_in_run = may_append && lane.is_next_in_run(slot);
             let link = Link { is_in_run, flag, announces: None, has_pass: true };
             if link.is_in_run {
                 lane.stretch = Stretch::default();
